@@ -1,0 +1,3 @@
+"""An event-driven Kubernetes descheduler."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,1 @@
+"""Commands and their files; wires the other layers together."""

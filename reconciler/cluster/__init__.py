@@ -1,0 +1,1 @@
+"""The store, its indexes, and which fields an event changed."""

@@ -1,0 +1,1 @@
+"""The router, the queue, timers and the single decision loop."""

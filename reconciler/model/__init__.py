@@ -1,0 +1,1 @@
+"""Compact immutable records, quantities and selectors."""

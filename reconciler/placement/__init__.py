@@ -1,0 +1,1 @@
+"""The scheduler's hard rules: where a pod could land."""

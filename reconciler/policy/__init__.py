@@ -1,0 +1,1 @@
+"""Turns a policy's text into validated strategy instances."""

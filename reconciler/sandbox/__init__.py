@@ -1,0 +1,1 @@
+"""A throw-away real control plane, for the demo, tests and benchmarks."""
