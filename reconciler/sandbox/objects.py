@@ -1,0 +1,85 @@
+"""Builders for the objects that a sandbox cluster starts with, as plain dicts."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from reconciler.sandbox.client import Object
+
+ZONE = "topology.kubernetes.io/zone"
+HOSTNAME = "kubernetes.io/hostname"
+
+
+def taint(text: str) -> Object:
+    """From kubectl's `key[=value][:effect]`. The effect defaults to NoSchedule."""
+    pair, _, effect = text.partition(":")
+    key, _, value = pair.partition("=")
+    return {"key": key, "effect": effect or "NoSchedule"} | ({"value": value} if value else {})
+
+
+def node(
+    name: str,
+    *,
+    labels: Mapping[str, str] | None = None,
+    zone: str | None = None,
+    taints: Sequence[str] = (),
+    cpu: str = "8",
+    memory: str = "32Gi",
+    pods: int = 110,
+    ready: bool = True,
+    **spec: Any,
+) -> Object:
+    resources = {"cpu": cpu, "memory": memory, "pods": str(pods)}
+    return {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {
+            "name": name,
+            "labels": {HOSTNAME: name, **({ZONE: zone} if zone else {}), **(labels or {})},
+        },
+        "spec": {"taints": [taint(text) for text in taints], **spec},
+        "status": {
+            "capacity": resources,
+            "allocatable": dict(resources),
+            "conditions": [{"type": "Ready", "status": str(ready)}],
+        },
+    }
+
+
+def pod_template(
+    *,
+    labels: Mapping[str, str] | None = None,
+    annotations: Mapping[str, str] | None = None,
+    cpu: str | None = "100m",
+    memory: str | None = "64Mi",
+    **spec: Any,
+) -> Object:
+    """Other keywords are fields of the pod's spec, such as `nodeSelector`."""
+    requests = {name: amount for name, amount in (("cpu", cpu), ("memory", memory)) if amount}
+    return {
+        "metadata": {"labels": dict(labels or {}), "annotations": dict(annotations or {})},
+        "spec": {
+            "containers": [{"name": "app", "image": "app", "resources": {"requests": requests}}],
+            **spec,
+        },
+    }
+
+
+def deployment(
+    name: str,
+    replicas: int = 1,
+    *,
+    namespace: str = "default",
+    labels: Mapping[str, str] | None = None,
+    **template: Any,
+) -> Object:
+    """Its pods carry the label `app=NAME`. Other keywords go to `pod_template`."""
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": name, "namespace": namespace},
+        "spec": {
+            "replicas": replicas,
+            "selector": {"matchLabels": {"app": name}},
+            "template": pod_template(labels={"app": name, **(labels or {})}, **template),
+        },
+    }

@@ -1,0 +1,15 @@
+"""Pinned builds of the programs that tests check our files with."""
+
+from reconciler.sandbox.binaries import install
+
+PACKAGES = {
+    "helm": {"kubernetes-helm": "4.2.0"},
+    "kustomize": {"kustomize": "5.8.1"},
+    "kubectl": {"kubernetes-client": "1.34.3"},
+    "prometheus": {"prometheus": "2.34.0"},
+}
+
+
+def tool(name):
+    """The program's path, installed into the user's cache on first use."""
+    return install(PACKAGES[name]) / name
