@@ -1,0 +1,194 @@
+"""Requests to the API server, in raw dicts, with every failure turned into an ApiError."""
+
+import time
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import aiohttp
+import anyio
+import orjson
+from aiohttp.http import HttpProcessingError
+
+from reconciler import __version__
+from reconciler.kube.credentials import find_source
+from reconciler.kube.errors import ApiError, ConnectError, error_from_reply
+from reconciler.kube.pacing import Backoff, TokenBucket
+from reconciler.kube.session import Session
+
+__all__ = ["ApiError", "Client", "ConnectError", "Connection", "Raw", "connect"]
+
+Raw = dict[str, Any]
+Query = Mapping[str, str | int]
+
+_CONNECT_SECONDS = 5.0
+_PROBE_RETRIES = 3
+_NEVER_SENT = (
+    aiohttp.ClientConnectorError,
+    aiohttp.ConnectionTimeoutError,
+    aiohttp.ClientHttpProxyError,
+    aiohttp.InvalidURL,
+    aiohttp.NonHttpUrlClientError,
+)
+
+
+@dataclass(frozen=True)
+class Connection:
+    kubeconfig: str | None = None
+    context: str | None = None
+    qps: float = 100
+    burst: int = 200
+
+
+class Client:
+    def __init__(self, session: Session, bucket: TokenBucket) -> None:
+        self._session = session
+        self._bucket = bucket
+        self.host = session.host
+        # The epoch in the latest Date header, and time.monotonic() when it came.
+        self.server_time: tuple[float, float] | None = None
+
+    async def throttle(self) -> None:
+        """Wait for a token of the client rate."""
+        await self._bucket.take()
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        query: Query | None = None,
+        body: Any = None,
+        content_type: str = "application/json",
+        timeout: float = 15,
+        throttle: bool = True,
+    ) -> Raw:
+        if throttle:
+            await self.throttle()
+        headers = {} if body is None else {"Content-Type": content_type}
+        data = None if body is None else orjson.dumps(body)
+        with _as_api_errors(), anyio.fail_after(timeout):
+            async with await self._open(method, path, query, headers, data) as response:
+                return decode(await response.read())
+
+    @asynccontextmanager
+    async def stream(
+        self, path: str, query: Query, *, answer_within: float, timeout: float, compress: bool = True
+    ) -> AsyncIterator["Stream"]:
+        """GET a long reply piece by piece, unthrottled."""
+        headers = {} if compress else {"Accept-Encoding": "identity"}
+        ends = anyio.current_time() + timeout
+        with _as_api_errors(), anyio.fail_after(answer_within):
+            response = await self._open("GET", path, query, headers, None)
+        try:
+            yield Stream(response, ends)
+        finally:
+            response.release()
+
+    async def _open(
+        self, method: str, path: str, query: Query | None, headers: dict[str, str], data: bytes | None
+    ) -> aiohttp.ClientResponse:
+        response = await self._session.send(
+            method,
+            path,
+            {"Accept": "application/json", "User-Agent": f"descheduler-reconciler/{__version__}", **headers},
+            params=query,
+            data=data,
+            timeout=aiohttp.ClientTimeout(connect=_CONNECT_SECONDS),
+            middlewares=() if method == "GET" else (_send_once,),
+        )
+        with suppress(ValueError):
+            date = parsedate_to_datetime(response.headers.get("Date", ""))
+            self.server_time = (date.timestamp(), time.monotonic())
+        if response.status >= 300:
+            async with response:
+                raise error_from_reply(response.status, response.headers, await response.read())
+        return response
+
+
+class Stream:
+    def __init__(self, response: aiohttp.ClientResponse, ends: float) -> None:
+        self._content = response.content
+        self._ends = ends
+
+    async def read(self) -> bytes:
+        """Whatever has arrived, waiting if nothing has; empty at a clean end."""
+        with _as_api_errors():
+            left = self._ends - anyio.current_time()
+            if left <= 0:
+                raise TimeoutError
+            with anyio.fail_after(left):
+                return await self._content.readany()
+
+
+@asynccontextmanager
+async def connect(connection: Connection) -> AsyncIterator[Client]:
+    source = find_source(connection.kubeconfig, connection.context)
+    session = Session(source, await source.load())
+    try:
+        client = Client(session, TokenBucket(connection.qps, connection.burst))
+        await _probe(client, source.name)
+        yield client
+    finally:
+        with anyio.CancelScope(shield=True):
+            await session.close()
+
+
+async def _probe(client: Client, source: str) -> None:
+    server = f"the API server at {client.host}"
+    backoff = Backoff()
+    while True:
+        try:
+            await client.request("GET", "/version", timeout=10, throttle=False)
+        except ApiError as error:
+            if error.status == 401:
+                raise ConnectError(f"{server} rejects the credentials of {source} (HTTP 401)") from None
+            if error.reason == "Forbidden":
+                return  # it knows us; whoever lacks a permission will name it
+            if error.reason == "TLS":
+                raise ConnectError(f"TLS with {server} failed: {error}; check {source}") from None
+            if not (error.status and error.transient) or backoff.failures >= _PROBE_RETRIES:
+                raise ConnectError(f"cannot reach {server}, named by {source}: {error}") from None
+            await backoff.wait(error)
+        else:
+            return
+
+
+def decode(body: bytes | bytearray) -> Raw:
+    try:
+        value = orjson.loads(body)
+    except orjson.JSONDecodeError:
+        value = None
+    if not isinstance(value, dict):
+        raise ApiError(0, "BadReply", "the reply is not a JSON object", maybe_applied=True)
+    return value
+
+
+async def _send_once(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """aiohttp repeats a PUT or DELETE whose connection drops, unless it doesn't know the error."""
+    with _as_api_errors():
+        return await send(request)
+
+
+@contextmanager
+def _as_api_errors() -> Iterator[None]:
+    try:
+        yield
+    except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
+        if isinstance(error, aiohttp.ClientConnectorCertificateError):
+            reason, message = "TLS", str(error.certificate_error)
+        elif isinstance(error, aiohttp.ClientSSLError):
+            reason, message = "TLS", str(error.os_error)
+        elif isinstance(error, TimeoutError):
+            reason, message = "Timeout", "no reply in time"
+        elif isinstance(error, aiohttp.ClientConnectorError):
+            reason, message = "Network", str(error.os_error) or "the connection was closed"
+        elif isinstance(error, aiohttp.ClientResponseError):
+            reason, message = "Network", error.message  # the full text may show a proxy's password
+        else:
+            reason, message = "Network", f"{type(error).__name__}: {error}"
+        raise ApiError(0, reason, message, maybe_applied=not isinstance(error, _NEVER_SENT)) from None

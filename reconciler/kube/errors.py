@@ -1,0 +1,55 @@
+"""What can go wrong between this program and the API server."""
+
+from collections.abc import Mapping
+
+import orjson
+
+
+class ConnectError(Exception):
+    """The program cannot work with this cluster. The message says why, and holds no credential."""
+
+
+class ApiError(Exception):
+    """A failed request. `status` is the HTTP status, or 0 when no usable reply came."""
+
+    def __init__(
+        self,
+        status: int,
+        reason: str,
+        message: str,
+        *,
+        causes: tuple[str, ...] = (),
+        retry_after: float | None = None,
+        maybe_applied: bool = False,
+    ) -> None:
+        super().__init__(f"{message} (HTTP {status})" if status else message)
+        self.status = status
+        self.reason = reason
+        self.message = message
+        self.causes = causes  # the `reason` of each cause, such as "DisruptionBudget"
+        self.retry_after = retry_after
+        self.maybe_applied = maybe_applied  # False when the request surely had no effect
+
+    @property
+    def transient(self) -> bool:
+        return self.status in (0, 429) or self.status >= 500
+
+
+def error_from_reply(code: int, headers: Mapping[str, str], body: bytes) -> ApiError:
+    """Read an error reply: a Status, or plain text when it comes from throttling or a proxy."""
+    try:
+        status = orjson.loads(body)
+    except orjson.JSONDecodeError:
+        status = None
+    if not isinstance(status, dict) or status.get("kind") != "Status":
+        status = {"message": " ".join(body[:300].decode(errors="replace").split())}
+    details = status.get("details") or {}
+    wait = headers.get("Retry-After", "")
+    return ApiError(
+        code,
+        status.get("reason") or "",
+        status.get("message") or "the server gave no reason",
+        causes=tuple(cause.get("reason", "") for cause in details.get("causes") or ()),
+        retry_after=float(wait) if wait.isdecimal() else details.get("retryAfterSeconds"),
+        maybe_applied=code >= 500,
+    )

@@ -1,0 +1,65 @@
+"""Ask the API server to evict one pod, and say what its answer means."""
+
+import enum
+from dataclasses import dataclass
+
+from reconciler.kube.client import Client, Raw
+from reconciler.kube.errors import ApiError
+
+_TIMEOUT = 20.0  # refusing a Pending pod's stale UID takes the server 10 s
+
+
+class ReplyKind(enum.StrEnum):
+    ACCEPTED = "accepted"
+    GONE = "gone"  # no such pod, or another under its name
+    BUDGET = "budget"
+    EVACUATING = "evacuating"  # a webhook began to move the pod in the background
+    THROTTLED = "throttled"
+    REFUSED = "refused"  # surely not evicted
+    UNKNOWN = "unknown"  # perhaps evicted
+
+
+@dataclass(frozen=True)
+class Reply:
+    kind: ReplyKind
+    message: str = ""
+    retry_after: float | None = None
+
+
+async def evict(
+    client: Client, *, namespace: str, name: str, uid: str, grace_seconds: int | None, reason: str
+) -> Reply:
+    """Send one eviction, unthrottled. `reason` is the whole text of the annotation of that name."""
+    options: Raw = {"preconditions": {"uid": uid}}
+    if grace_seconds is not None:
+        options["gracePeriodSeconds"] = grace_seconds
+    annotations = {"requested-by": "sigs.k8s.io/descheduler", "reason": reason}
+    body = {
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"namespace": namespace, "name": name, "annotations": annotations},
+        "deleteOptions": options,
+    }
+    path = f"/api/v1/namespaces/{namespace}/pods/{name}/eviction"
+    try:
+        await client.request("POST", path, body=body, timeout=_TIMEOUT, throttle=False)
+    except ApiError as error:
+        return Reply(_kind_of(error), error.message, error.retry_after)
+    return Reply(ReplyKind.ACCEPTED)
+
+
+def _kind_of(error: ApiError) -> ReplyKind:
+    status, message = error.status, error.message
+    if status == 429 and "Eviction triggered evacuation" in message:
+        return ReplyKind.EVACUATING
+    if (
+        "DisruptionBudget" in error.causes
+        or (status == 500 and "more than one PodDisruptionBudget" in message)
+        or (status == 403 and message.startswith("poddisruptionbudget"))
+    ):
+        return ReplyKind.BUDGET
+    if error.reason == "NotFound" or (status == 409 and "UID in" in message):
+        return ReplyKind.GONE
+    if status in (409, 429):  # any other conflict is a lost race to update the budget or the pod
+        return ReplyKind.THROTTLED
+    return ReplyKind.UNKNOWN if error.maybe_applied else ReplyKind.REFUSED

@@ -1,0 +1,105 @@
+"""The ConfigMap that carries the ledger across restarts and failovers."""
+
+import uuid
+
+import anyio
+
+from reconciler.kube.client import Client, Raw
+from reconciler.kube.errors import ApiError
+
+_KEY = "ledger.json"
+_WRITER = "reconciler.descheduler.io/writer"
+_ATTEMPTS = 3
+
+
+class LedgerConflict(Exception):
+    """Someone else wrote the ledger since we last loaded or saved it."""
+
+
+class LedgerForbidden(Exception):
+    """The ledger cannot be kept here. The message says what would allow it."""
+
+
+class LedgerStore:
+    def __init__(self, client: Client, namespace: str, name: str) -> None:
+        self._client = client
+        self._namespace = namespace
+        self._name = name
+        self._maps = f"/api/v1/namespaces/{namespace}/configmaps"
+        self._writer = str(uuid.uuid4())
+        self._known: Raw | None = None
+        self._in_doubt = False  # a write of ours may have landed without our hearing of it
+        self._lock = anyio.Lock()
+
+    async def load(self) -> str | None:
+        async with self._lock:
+            self._known = await self._read()
+            return _content(self._known)[1]
+
+    async def save(self, text: str) -> None:
+        """Write unless someone else has. After an ApiError it is safe to save again."""
+        async with self._lock:
+            for attempts_left in reversed(range(_ATTEMPTS)):
+                try:
+                    await self._write(text)
+                except ApiError as error:
+                    if error.status not in (404, 409) or not attempts_left:
+                        raise
+                    await self._catch_up()
+                else:
+                    return
+
+    async def _write(self, text: str) -> None:
+        known = self._known or {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": self._name}}
+        annotations = {**known["metadata"].get("annotations", {}), _WRITER: self._writer}
+        body = {
+            **known,
+            "metadata": {**known["metadata"], "annotations": annotations},
+            "data": {**known.get("data", {}), _KEY: text},
+        }
+        method, path = ("PUT", f"{self._maps}/{self._name}") if self._known else ("POST", self._maps)
+        was_in_doubt, self._in_doubt = self._in_doubt, True  # set first, as we may be cancelled
+        try:
+            self._known = await self._request(method, path, body)
+        except ApiError as error:
+            self._in_doubt = was_in_doubt or error.maybe_applied
+            if method == "POST" and error.status == 404:
+                raise LedgerForbidden(f"the ledger's namespace {self._namespace} does not exist") from None
+            raise
+        self._in_doubt = False
+
+    async def _catch_up(self) -> None:
+        """Build on what is there now, if it is gone, ours, or changed only around the ledger."""
+        current = await self._read()
+        ours = self._in_doubt and _content(current)[0] == self._writer
+        if current and not ours and _content(current) != _content(self._known):
+            raise LedgerConflict(f"someone else wrote the ConfigMap {self._namespace}/{self._name}")
+        self._known = current
+
+    async def _read(self) -> Raw | None:
+        try:
+            return await self._request("GET", f"{self._maps}/{self._name}")
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def _request(self, method: str, path: str, body: Raw | None = None) -> Raw:
+        try:
+            return await self._client.request(method, path, body=body, throttle=False)
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            raise LedgerForbidden(
+                f"{error.message}; in namespace {self._namespace} the ledger needs the RBAC rules "
+                '{apiGroups: [""], resources: ["configmaps"], verbs: ["create"]} and '
+                f'{{apiGroups: [""], resources: ["configmaps"], resourceNames: ["{self._name}"], '
+                'verbs: ["get", "update"]}'
+            ) from None
+
+
+def _content(config_map: Raw | None) -> tuple[str | None, str | None]:
+    """Who wrote the ledger, and its text."""
+    if config_map is None:
+        return None, None
+    return config_map["metadata"].get("annotations", {}).get(_WRITER), config_map.get("data", {}).get(_KEY)

@@ -1,0 +1,171 @@
+"""Read every object of a kind, page by page, holding only a few of them as dicts at a time."""
+
+from collections.abc import Iterable, Iterator
+from typing import Protocol
+
+import anyio
+import orjson
+
+from reconciler.kube.client import Client, Raw, decode
+from reconciler.kube.errors import ApiError
+from reconciler.kube.pacing import Backoff, Turn
+from reconciler.kube.resources import Resource
+
+PAGE_SIZE = 1000
+COMPRESS = True
+
+_PAGE_SECONDS = 65.0  # the server gives up after 60
+_RETRIES = 5
+_SLICE_BYTES = 128 * 1024
+_ITEMS = b',"items":['
+_BETWEEN_ITEMS = b'},{"metadata":{'
+
+
+class Sink(Protocol):
+    def begin_list(self) -> None:
+        """A full list starts, or starts over."""
+
+    def put(self, raw: Raw) -> None: ...
+
+    def remove(self, raw: Raw) -> None: ...
+
+    def end_list(self) -> Iterable[None]:
+        """Delete what the list lacked, a step at a time."""
+
+
+async def list_into(client: Client, resource: Resource, sink: Sink) -> str:
+    """Give `sink` a consistent list, and return its resource version. Raises ApiError."""
+    listing = _Listing(client, resource, sink)
+    backoff = Backoff()
+    restarts = 0
+    while True:
+        token = listing.token
+        error = await listing.read_on()
+        if error is None:
+            await end_list(sink)
+            return listing.version
+        if listing.token != token:
+            backoff.reset()
+        if error.status == 410 and restarts < _RETRIES:
+            # The token that comes with the error would mix two moments in one list.
+            listing.token = ""
+            restarts += 1
+        elif not error.transient or backoff.failures >= _RETRIES:
+            raise error
+        await backoff.wait(error)
+
+
+async def end_list(sink: Sink) -> None:
+    turn = Turn()
+    for _ in sink.end_list():
+        if turn.over:
+            await turn.give_way()
+
+
+class _Listing:
+    def __init__(self, client: Client, resource: Resource, sink: Sink) -> None:
+        self._client = client
+        self._resource = resource
+        self._sink = sink
+        self.token = ""  # asks for the first page that the sink has not had
+        self.version = ""
+
+    async def read_on(self) -> ApiError | None:
+        """Read to the end or to the first failure. The server encodes a page while we reduce the last."""
+        async with anyio.create_task_group() as tasks:
+
+            def fetch(token: str) -> _Page:
+                page = _Page()
+                tasks.start_soon(page.fetch, self._client, self._resource, token)
+                return page
+
+            try:
+                page: _Page | None = fetch(self.token)
+                while page:
+                    metadata = await page.metadata()
+                    token = metadata.get("continue", "")
+                    following = fetch(token) if token else None
+                    await self._reduce(await page.items())
+                    page, self.token, self.version = following, token, metadata["resourceVersion"]
+            except ApiError as error:
+                tasks.cancel_scope.cancel()
+                return error
+        return None
+
+    async def _reduce(self, items: Iterable[Raw]) -> None:
+        if not self.token:
+            self._sink.begin_list()
+        turn = Turn()
+        for raw in items:
+            self._sink.put(raw)
+            if turn.over:
+                await turn.give_way()
+
+
+class _Page:
+    def __init__(self) -> None:
+        self._body = bytearray()
+        self._head: Raw | None = None
+        self._error: ApiError | None = None
+        self._head_read = anyio.Event()
+        self._done = anyio.Event()
+
+    async def fetch(self, client: Client, resource: Resource, token: str) -> None:
+        query = {"limit": str(PAGE_SIZE)} | ({"continue": token} if token else {})
+        try:
+            async with client.stream(
+                resource.path, query, answer_within=_PAGE_SECONDS, timeout=_PAGE_SECONDS, compress=COMPRESS
+            ) as stream:
+                while chunk := await stream.read():
+                    self._body += chunk
+                    if self._head is None and (head := _read_head(self._body)):
+                        self._head = head
+                        self._head_read.set()
+        except ApiError as error:
+            self._error = error
+        self._head_read.set()
+        self._done.set()
+
+    async def metadata(self) -> Raw:
+        await self._head_read.wait()
+        if self._error:
+            raise self._error
+        metadata: Raw = (self._head or decode(self._body)).get("metadata") or {}
+        if "resourceVersion" not in metadata:
+            raise ApiError(0, "BadReply", "the reply is not a list")
+        return metadata
+
+    async def items(self) -> Iterable[Raw]:
+        await self._done.wait()
+        if self._error:
+            raise self._error
+        return split_items(self._body) if self._head else decode(self._body).get("items") or ()
+
+
+def _read_head(body: bytearray) -> Raw | None:
+    """Built-in kinds put the list's metadata before its items; custom resources put it after."""
+    end = body.find(_ITEMS, 0, 8192)
+    if end < 0:
+        return None
+    try:
+        head: Raw = orjson.loads(body[:end] + b"}")
+    except orjson.JSONDecodeError:
+        return None
+    return head if "metadata" in head else None
+
+
+def split_items(body: bytearray) -> Iterator[Raw]:
+    """Decode a list's items in slices. A whole page of dicts would stall the loop and swell the heap.
+
+    The separator cannot occur in a string, where quotes are escaped. Where it occurs inside an item,
+    the slice has open brackets and fails to parse, and the rest is decoded in one piece.
+    """
+    start = body.index(_ITEMS) + len(_ITEMS)
+    while (end := body.find(_BETWEEN_ITEMS, start + _SLICE_BYTES)) >= 0:
+        try:
+            items = orjson.loads(b"[" + body[start : end + 1] + b"]")
+        except orjson.JSONDecodeError:
+            break
+        yield from items
+        start = end + 2
+    yield from decode(b'{"items":[' + body[start:])["items"]

@@ -1,0 +1,65 @@
+"""Ways to slow down: a rate limit, a back-off, and sharing the event loop."""
+
+import random
+import time
+
+import anyio
+import anyio.lowlevel
+
+from reconciler.kube.errors import ApiError
+
+_FIRST_WAIT = 0.1
+_LONGEST_WAIT = 2.0  # short, because nothing is enforced until the next attempt succeeds
+_LONGEST_RETRY_AFTER = 60.0
+_TURN = 0.004
+
+
+class TokenBucket:
+    """Serves callers in order. As in client-go, a rate of zero or less means no limit."""
+
+    def __init__(self, per_second: float, burst: int) -> None:
+        self._per_second = per_second
+        self._burst = max(burst, 1)
+        self._tokens = float(self._burst)  # negative while callers wait
+        self._counted_at = time.monotonic()
+
+    async def take(self) -> None:
+        if self._per_second <= 0:
+            return
+        now = time.monotonic()
+        self._tokens = min(self._burst, self._tokens + (now - self._counted_at) * self._per_second) - 1
+        self._counted_at = now
+        if self._tokens < 0:
+            try:
+                await anyio.sleep(-self._tokens / self._per_second)
+            except anyio.get_cancelled_exc_class():
+                self._tokens += 1
+                raise
+
+
+class Backoff:
+    def __init__(self) -> None:
+        self.failures = 0
+
+    def reset(self) -> None:
+        self.failures = 0
+
+    async def wait(self, error: ApiError) -> None:
+        ours = min(_FIRST_WAIT * 2 ** min(self.failures, 10), _LONGEST_WAIT) * random.uniform(0.75, 1)
+        self.failures += 1
+        await anyio.sleep(max(ours, min(error.retry_after or 0, _LONGEST_RETRY_AFTER)))
+
+
+class Turn:
+    """Lets a long loop give way to other tasks: `if turn.over: await turn.give_way()`."""
+
+    def __init__(self) -> None:
+        self._ends = time.monotonic() + _TURN
+
+    @property
+    def over(self) -> bool:
+        return time.monotonic() > self._ends
+
+    async def give_way(self) -> None:
+        await anyio.lowlevel.checkpoint()
+        self._ends = time.monotonic() + _TURN

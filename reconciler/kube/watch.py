@@ -1,0 +1,234 @@
+"""Keep a sink in step with one kind, and say honestly whether it is."""
+
+import enum
+import math
+import os
+import random
+import time
+from collections.abc import Callable
+
+import anyio
+import orjson
+import structlog
+
+from reconciler.kube.client import Client, Stream, decode
+from reconciler.kube.errors import ApiError, ConnectError, error_from_reply
+from reconciler.kube.listing import Sink, end_list, list_into
+from reconciler.kube.pacing import Backoff, Turn
+from reconciler.kube.resources import Resource
+
+__all__ = ["Sink", "Watch", "WatchState", "list_into"]
+
+log = structlog.get_logger()
+
+_WATCH_SECONDS = 25
+_PROMPT_SECONDS = 1.0  # a routine reconnect that takes longer leaves us blind
+_ANSWER_SECONDS = 10.0
+_OVERDUE_SECONDS = 3.0  # past the server's own timeout, the connection counts as half-open
+_QUIET_SECONDS = 0.1
+_QUIET_SECONDS_AFTER_FAILURE = 0.3
+_STABLE_SECONDS = 2.0
+_UNAVAILABLE_SECONDS = 3.0
+
+
+class WatchState(enum.StrEnum):
+    LOADING = "loading"
+    SYNCED = "synced"
+    BROKEN = "broken"
+    UNAVAILABLE = "unavailable"  # an optional kind that is forbidden or absent
+
+
+class Watch:
+    """`on_restart` gets one of: expired, rewound, closed, timeout, network, throttled, forbidden, error."""
+
+    def __init__(
+        self,
+        client: Client,
+        resource: Resource,
+        sink: Sink,
+        on_state: Callable[[], None],
+        on_restart: Callable[[str], None],
+        watch_seconds: int | None = None,
+    ) -> None:
+        self.resource = resource
+        self.state = WatchState.LOADING
+        self.problem = ""
+        self.forbidden = False
+        self._client = client
+        self._sink = sink
+        self._on_state = on_state
+        self._on_restart = on_restart
+        self._seconds = watch_seconds or _default_seconds()
+        self._backoff = Backoff()
+        self._version = ""  # of the last event handled; empty when a list is needed
+        self._verb = "list"  # of the request under way
+        self._synced_at: float | None = None
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self._follow()
+            except ApiError as error:
+                await self._recover(error)
+
+    async def _follow(self) -> None:
+        if self.state is WatchState.UNAVAILABLE:
+            # With leave to list but not to watch, each retry would otherwise fill and empty the sink.
+            version = await self._server_version()
+            self._verb = "watch"
+            query = {"watch": "true", "resourceVersion": version, "timeoutSeconds": "1"}
+            async with self._client.stream(
+                self.resource.path, query, answer_within=_ANSWER_SECONDS, timeout=_ANSWER_SECONDS
+            ):
+                self._set(WatchState.LOADING)
+        if not self._version:
+            self._verb = "list"
+            self._version = await list_into(self._client, self.resource, self._sink)
+        present = await self._server_version()
+        if _is_before(present, self._version):
+            # The server would answer a watch from the future with silence.
+            raise ApiError(410, "Rewound", "the server's data went back in time, as after a restore of etcd")
+        while True:
+            await self._watch_once(present)
+
+    async def _server_version(self) -> str:
+        self._verb = "list"
+        reply = await self._client.request(
+            "GET", self.resource.path, query={"limit": 1}, timeout=_ANSWER_SECONDS, throttle=False
+        )
+        return str(reply.get("metadata", {}).get("resourceVersion", ""))
+
+    async def _watch_once(self, present: str) -> None:
+        self._verb = "watch"
+        seconds = random.randint(math.ceil(self._seconds * 0.8), self._seconds)
+        query = {
+            "watch": "true",
+            "resourceVersion": self._version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(seconds),
+        }
+        patience = _PROMPT_SECONDS if self.state is WatchState.SYNCED else _ANSWER_SECONDS
+        started = time.monotonic()
+        async with self._client.stream(
+            self.resource.path, query, answer_within=patience, timeout=seconds + _OVERDUE_SECONDS
+        ) as stream:
+            rest = await self._read(stream, present)
+        if rest:
+            raise ApiError(0, "Network", "the stream ended in the middle of an event")
+        if time.monotonic() - started < seconds * 0.9:
+            # The server ends a watch early, and cleanly, when it stops or when we fall behind.
+            raise ApiError(0, "Closed", "the server closed the watch early")
+
+    async def _read(self, stream: Stream, present: str) -> bytes:
+        """Handle events until the stream ends, and return what is left of an unfinished line."""
+        rest = b""
+        turn = Turn()
+        while True:
+            if self.state is WatchState.SYNCED or rest:
+                chunk = await stream.read()
+            else:
+                chunk = await self._read_backlog(stream)
+            if not chunk:
+                return rest
+            *lines, rest = (rest + chunk).split(b"\n")
+            for line in filter(None, lines):
+                self._handle(line)
+                if self.state is not WatchState.SYNCED and _has_reached(self._version, present):
+                    self._set(WatchState.SYNCED)
+                if turn.over:
+                    await turn.give_way()
+
+    async def _read_backlog(self, stream: Stream) -> bytes:
+        """Nothing marks the end of a replay. A busy kind reaches the present version; another goes quiet."""
+        quiet = _QUIET_SECONDS if self._synced_at is None else _QUIET_SECONDS_AFTER_FAILURE
+        # In steps, so that one stall of our own event loop cannot pass for the server's silence.
+        for _ in range(4):
+            with anyio.move_on_after(quiet / 4):
+                return await stream.read()
+        self._set(WatchState.SYNCED)
+        return await stream.read()
+
+    def _handle(self, line: bytes) -> None:
+        event = decode(line)
+        kind, raw = event.get("type"), event.get("object")
+        if not isinstance(raw, dict):
+            raise ApiError(0, "BadReply", "the stream holds something that is not an event")
+        if kind == "ERROR":
+            raise error_from_reply(raw.get("code", 500), {}, orjson.dumps(raw))
+        version = raw["metadata"]["resourceVersion"]
+        if kind == "DELETED":
+            self._sink.remove(raw)
+        elif kind != "BOOKMARK":
+            self._sink.put(raw)
+        self._version = version
+
+    async def _recover(self, error: ApiError) -> None:
+        resource = self.resource
+        forbidden = error.status == 403
+        if forbidden:
+            problem = f"not allowed to {self._verb} {resource.plural}; add the RBAC rule {resource.rule}"
+        elif error.status == 404:
+            problem = f"{resource.plural} are absent: the server does not serve {resource.path}"
+        else:
+            problem = f"cannot {self._verb} {resource.plural}: {error}"
+
+        refused = error.status in (403, 404)
+        if refused and not resource.optional and self._synced_at is None:
+            raise ConnectError(problem)
+        if refused and resource.optional:
+            await self._do_without(problem, forbidden)
+        if self.state is WatchState.UNAVAILABLE:
+            await anyio.sleep(max(_UNAVAILABLE_SECONDS, min(error.retry_after or 0, 60)))
+            return
+
+        if self.state is WatchState.SYNCED and time.monotonic() - (self._synced_at or 0) > _STABLE_SECONDS:
+            self._backoff.reset()
+        if error.status == 410 or "ResourceVersionTooLarge" in error.causes:
+            self._version = ""
+        if self.state is not WatchState.BROKEN:
+            log.warning("Watch interrupted", resource=resource.plural, problem=problem)
+        self._set(WatchState.BROKEN, problem, forbidden)
+        self._on_restart(_restart_reason(error))
+        await self._backoff.wait(error)
+
+    async def _do_without(self, problem: str, forbidden: bool) -> None:
+        if self.state is WatchState.SYNCED:
+            self._set(WatchState.BROKEN, problem, forbidden)  # nothing may act on a half-emptied sink
+        if self.state is not WatchState.UNAVAILABLE:
+            self._version = ""
+            self._sink.begin_list()
+            await end_list(self._sink)
+        self._set(WatchState.UNAVAILABLE, problem, forbidden)
+
+    def _set(self, state: WatchState, problem: str = "", forbidden: bool = False) -> None:
+        if (state, problem) == (self.state, self.problem):
+            return
+        if state is WatchState.SYNCED:
+            self._synced_at = time.monotonic()
+            if self.state is WatchState.BROKEN:
+                log.info("Watch resumed", resource=self.resource.plural)
+        self.state, self.problem, self.forbidden = state, problem, forbidden
+        self._on_state()
+
+
+def _default_seconds() -> int:
+    text = os.environ.get("RECONCILER_WATCH_SECONDS") or str(_WATCH_SECONDS)
+    if not text.isdecimal() or int(text) < 1:
+        raise ConnectError(f"RECONCILER_WATCH_SECONDS must be a whole number above 0, not {text!r}")
+    return int(text)
+
+
+def _is_before(version: str, other: str) -> bool:
+    return version.isdecimal() and other.isdecimal() and int(version) < int(other)
+
+
+def _has_reached(version: str, other: str) -> bool:
+    return version == other or _is_before(other, version)
+
+
+def _restart_reason(error: ApiError) -> str:
+    if error.reason in ("Rewound", "Closed"):
+        return error.reason.lower()
+    if error.status == 0:
+        return "timeout" if error.reason == "Timeout" else "network"
+    return {403: "forbidden", 410: "expired", 429: "throttled"}.get(error.status, "error")
