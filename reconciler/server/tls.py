@@ -1,0 +1,181 @@
+"""The server's TLS: a generated certificate, or files that are read again when they change."""
+
+import ipaddress
+import os
+import ssl
+import tempfile
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import structlog
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+log = structlog.get_logger()
+
+# Go's names and OpenSSL's. None: TLS 1.3 suites, which are always on, and RC4 and 3DES, which never are.
+CIPHER_SUITES: dict[str, str | None] = {
+    **{
+        f"TLS_ECDHE_{key}_WITH_{go}": f"ECDHE-{key}-{openssl}"
+        for key in ("ECDSA", "RSA")
+        for go, openssl in (
+            ("AES_128_CBC_SHA", "AES128-SHA"),
+            ("AES_256_CBC_SHA", "AES256-SHA"),
+            ("AES_128_CBC_SHA256", "AES128-SHA256"),
+            ("AES_128_GCM_SHA256", "AES128-GCM-SHA256"),
+            ("AES_256_GCM_SHA384", "AES256-GCM-SHA384"),
+            ("CHACHA20_POLY1305", "CHACHA20-POLY1305"),
+            ("CHACHA20_POLY1305_SHA256", "CHACHA20-POLY1305"),
+        )
+    },
+    "TLS_RSA_WITH_AES_128_CBC_SHA": "AES128-SHA",
+    "TLS_RSA_WITH_AES_256_CBC_SHA": "AES256-SHA",
+    "TLS_RSA_WITH_AES_128_CBC_SHA256": "AES128-SHA256",
+    "TLS_RSA_WITH_AES_128_GCM_SHA256": "AES128-GCM-SHA256",
+    "TLS_RSA_WITH_AES_256_GCM_SHA384": "AES256-GCM-SHA384",
+    "TLS_AES_128_GCM_SHA256": None,
+    "TLS_AES_256_GCM_SHA384": None,
+    "TLS_CHACHA20_POLY1305_SHA256": None,
+    "TLS_ECDHE_ECDSA_WITH_RC4_128_SHA": None,
+    "TLS_ECDHE_RSA_WITH_RC4_128_SHA": None,
+    "TLS_ECDHE_RSA_WITH_3DES_EDE_CBC_SHA": None,
+    "TLS_RSA_WITH_3DES_EDE_CBC_SHA": None,
+    "TLS_RSA_WITH_RC4_128_SHA": None,
+}
+
+# Python can restrict a server to one curve but not to several, so the first allowed of these is used.
+CURVES = {23: "prime256v1", 29: "X25519", 24: "secp384r1", 25: "secp521r1"}
+
+
+class CertificateError(Exception):
+    """A certificate or key that cannot be served."""
+
+
+@dataclass(frozen=True)
+class KeyPair:
+    cert: Path
+    key: Path
+    names: tuple[str, ...] = ()  # The hosts it is for. Empty: those in the certificate.
+
+
+@dataclass(frozen=True)
+class TlsSettings:
+    default: KeyPair | None = None
+    named: tuple[KeyPair, ...] = ()
+    cipher_suites: tuple[str, ...] = ()
+    curve: str | None = None
+    require_tls13: bool = False
+
+
+def server_context(settings: TlsSettings) -> ssl.SSLContext:
+    default = _Files(settings.default, settings) if settings.default else None
+    # Names that were spelt out win over those found in a certificate.
+    named = [_Files(pair, settings) for pair in sorted(settings.named, key=lambda pair: not pair.names)]
+
+    def choose(connection: ssl.SSLSocket | ssl.SSLObject, host: str | None, _: object) -> None:
+        host = (host or "").lower()
+        wanted = (host, "*." + host.partition(".")[2])
+        files = next((files for name in wanted for files in named if name in files.names), default)
+        if files:
+            connection.context = files.current()
+
+    context = default.current() if default else _generated(settings)
+    context.sni_callback = choose
+    return context
+
+
+def _bare_context(settings: TlsSettings) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    ciphers = ":".join(filter(None, (CIPHER_SUITES[suite] for suite in settings.cipher_suites)))
+    only_tls13 = settings.require_tls13 or (settings.cipher_suites and not ciphers)
+    context.minimum_version = ssl.TLSVersion.TLSv1_3 if only_tls13 else ssl.TLSVersion.TLSv1_2
+    if ciphers:
+        context.set_ciphers(ciphers)
+    if settings.curve:
+        context.set_ecdh_curve(settings.curve)
+    return context
+
+
+class _Files:
+    """A certificate and key on disk. A rotation that cannot be read leaves the last good pair in use."""
+
+    def __init__(self, pair: KeyPair, settings: TlsSettings) -> None:
+        self._pair = pair
+        self._settings = settings
+        self._seen = self._stamp()
+        self._context, self.names = self._load()
+
+    def current(self) -> ssl.SSLContext:
+        if (stamp := self._stamp()) != self._seen:
+            self._seen = stamp
+            try:
+                self._context, self.names = self._load()
+            except CertificateError as error:
+                log.warning("Keeping the previous certificate", why=str(error))
+        return self._context
+
+    def _stamp(self) -> list[tuple[int, int, int]]:
+        try:
+            stats = self._pair.cert.stat(), self._pair.key.stat()
+        except OSError:
+            return []
+        return [(stat.st_ino, stat.st_mtime_ns, stat.st_size) for stat in stats]
+
+    def _load(self) -> tuple[ssl.SSLContext, tuple[str, ...]]:
+        cert, key = self._pair.cert, self._pair.key
+        context = _bare_context(self._settings)
+        try:
+            certificate = x509.load_pem_x509_certificate(cert.read_bytes())
+            key.open("rb").close()  # OpenSSL's own error does not name the file.
+            # With no password, OpenSSL would prompt for that of an encrypted key.
+            context.load_cert_chain(cert, key, password="")
+            return context, self._pair.names or _names_in(certificate)
+        except ssl.SSLError:
+            raise CertificateError(f"{key} is not the unencrypted PEM key of {cert}") from None
+        except OSError as error:
+            raise CertificateError(f"cannot read {error.filename or cert}: {error.strerror}") from None
+        except ValueError:
+            raise CertificateError(f"{cert} is not a PEM certificate") from None
+
+
+def _names_in(certificate: x509.Certificate) -> tuple[str, ...]:
+    names = [str(name.value) for name in certificate.subject.get_attributes_for_oid(NameOID.COMMON_NAME)]
+    for extension in certificate.extensions:
+        if isinstance(extension.value, x509.SubjectAlternativeName):
+            names += extension.value.get_values_for_type(x509.DNSName)
+    return tuple(name.lower() for name in names)
+
+
+def _generated(settings: TlsSettings) -> ssl.SSLContext:
+    # An RSA key is slow to make, but a list of suites written for upstream's generated key needs one.
+    needs_rsa = any("_RSA_" in suite for suite in settings.cipher_suites) or settings.curve
+    key = rsa.generate_private_key(65537, 2048) if needs_rsa else ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "descheduler")])
+    hosts = [x509.DNSName("localhost"), x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]
+    now = datetime.now(UTC)
+    certificate = (
+        x509.CertificateBuilder()
+        .subject_name(name)
+        .issuer_name(name)
+        .public_key(key.public_key())
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(now - timedelta(hours=1))
+        .not_valid_after(now + timedelta(days=3650))
+        .add_extension(x509.SubjectAlternativeName(hosts), critical=False)
+        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    pem = certificate.public_bytes(serialization.Encoding.PEM) + key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    context = _bare_context(settings)
+    # The ssl module loads keys only by path, and the container has no writable disk.
+    in_memory = hasattr(os, "memfd_create")
+    with open(os.memfd_create("tls"), "wb") if in_memory else tempfile.NamedTemporaryFile() as file:
+        file.write(pem)
+        file.flush()
+        context.load_cert_chain(f"/proc/self/fd/{file.fileno()}" if in_memory else file.name)
+    return context
