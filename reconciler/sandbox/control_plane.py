@@ -18,7 +18,7 @@ from reconciler.sandbox.certificates import Authority
 from reconciler.sandbox.client import CONNECTION_ERRORS, ApiError, Client
 from reconciler.sandbox.errors import SandboxError
 from reconciler.sandbox.kubelets import Kubelets
-from reconciler.sandbox.processes import ProcessGroup, free_port
+from reconciler.sandbox.processes import ProcessGroup, free_port, tail
 
 CONTROLLERS = ("deployment", "replicaset", "statefulset", "job", "disruption", "resourcequota")
 
@@ -217,8 +217,7 @@ class Sandbox:
         problem = (
             f"was not ready in {self._start_timeout:g} s" if code is None else f"exited with code {code}"
         )
-        tail = "\n".join(self._log(name).read_text(errors="replace").splitlines()[-10:])
-        raise SandboxError(f"{name} {problem}. Its log ends:\n{tail}")
+        raise SandboxError(f"{name} {problem}. Its log ends:\n{tail(self._log(name))}")
 
     def _log(self, name: str) -> Path:
         return self.directory / f"{name}.log"

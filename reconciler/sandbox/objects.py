@@ -1,4 +1,4 @@
-"""Builders for the objects that a sandbox cluster starts with, as plain dicts."""
+"""Builds and reads the objects of a sandbox cluster, as plain dicts."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -45,6 +45,12 @@ def node(
     }
 
 
+def node_affinity(key: str, *values: str) -> Object:
+    """A pod's `affinity` that requires a node label."""
+    term = {"matchExpressions": [{"key": key, "operator": "In", "values": list(values)}]}
+    return {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}
+
+
 def pod_template(
     *,
     labels: Mapping[str, str] | None = None,
@@ -83,3 +89,9 @@ def deployment(
             "template": pod_template(labels={"app": name, **(labels or {})}, **template),
         },
     }
+
+
+def is_ready(pod: Object) -> bool:
+    conditions = pod["status"].get("conditions", ())
+    ready = any(each["type"] == "Ready" and each["status"] == "True" for each in conditions)
+    return ready and "deletionTimestamp" not in pod["metadata"]

@@ -74,3 +74,7 @@ def free_port() -> int:
             except OSError:
                 continue
         return port
+
+
+def tail(log: Path) -> str:
+    return "\n".join(log.read_text(errors="replace").splitlines()[-10:])

@@ -3,7 +3,8 @@
 import pytest
 
 from reconciler.sandbox import ApiError, Client, path_of
-from tests.support.cluster import SWEPT, Cluster, is_ready
+from reconciler.sandbox.objects import is_ready
+from tests.support.cluster import SWEPT, Cluster
 from tests.support.objects import deployment, job, kubelet, pdb, pod, statefulset
 from tests.support.wait import wait_until
 

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from reconciler.sandbox import ApiError, Follower, path_of
+from reconciler.sandbox.objects import is_ready
 from tests.support import objects
 from tests.support.wait import wait_until
 
@@ -40,12 +41,6 @@ def ignoring(*statuses):
     except ApiError as error:
         if error.status not in statuses:
             raise
-
-
-def is_ready(pod):
-    conditions = pod["status"].get("conditions", ())
-    ready = any(each["type"] == "Ready" and each["status"] == "True" for each in conditions)
-    return ready and "deletionTimestamp" not in pod["metadata"]
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from reconciler.sandbox import free_port
 from tests.support.wait import wait_until
 
+RUN = (sys.executable, "-m", "reconciler", "run")
+
 
 class Metrics:
     """One scrape."""
@@ -44,14 +46,14 @@ def https_get(port, path):
 class Controller:
     """`reconciler run` with JSON logs. Flags in `args` come last, so they override the defaults."""
 
-    def __init__(self, sandbox, directory, policy, args=(), env=None, kubeconfig=None):
+    def __init__(self, sandbox, directory, policy, args=(), env=None, kubeconfig=None, program=RUN):
         directory.mkdir()
         self.policy_file = directory / "policy.yaml"
         self.log_file = directory / "controller.log"
         self.port = free_port()
         self.write_policy(policy)
         command = [
-            *(sys.executable, "-m", "reconciler", "run"),
+            *program,
             f"--kubeconfig={kubeconfig or sandbox.kubeconfig}",
             f"--policy-config-file={self.policy_file}",
             "--logging-format=json",

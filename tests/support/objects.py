@@ -1,7 +1,7 @@
 """Terse builders of API objects and policies, as plain dicts."""
 
 from reconciler.sandbox.kubelets import PREFIX
-from reconciler.sandbox.objects import HOSTNAME, ZONE, deployment, node, pod_template, taint
+from reconciler.sandbox.objects import HOSTNAME, ZONE, deployment, node, node_affinity, pod_template, taint
 
 __all__ = [
     "HOSTNAME",
@@ -87,12 +87,6 @@ def pdb(app, *, name=None, namespace="default", **spec):
         "metadata": {"name": name or app, "namespace": namespace},
         "spec": {"selector": {"matchLabels": {"app": app}}, **spec},
     }
-
-
-def node_affinity(key, *values):
-    """A pod's `affinity` that requires a node label."""
-    term = {"matchExpressions": [{"key": key, "operator": "In", "values": list(values)}]}
-    return {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}
 
 
 def anti_affinity(app, key=HOSTNAME):

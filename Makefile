@@ -1,0 +1,32 @@
+# Needs Python 3.11+ and make. Everything else goes into $(VENV) and the user's cache.
+PYTHON ?= python3
+VENV ?= .venv
+WORKERS ?= 3
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint bench
+
+demo: $(VENV)/.sandbox
+	$(BIN)/reconciler demo $(ARGS)
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -n $(WORKERS) $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check reconciler tests
+	$(BIN)/ruff format --check reconciler tests
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.sandbox
+	$(BIN)/python -m tests.benchmarks $(ARGS)
+
+$(VENV)/.sandbox: pyproject.toml deploy/requirements.txt deploy/requirements-sandbox.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --disable-pip-version-check -r deploy/requirements-sandbox.txt -e .
+	@touch $@
+
+$(VENV)/.dev: $(VENV)/.sandbox deploy/requirements-dev.txt
+	$(BIN)/pip install --quiet --disable-pip-version-check -r deploy/requirements-dev.txt
+	@touch $@

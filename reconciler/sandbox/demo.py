@@ -1,0 +1,169 @@
+"""The demo's story: taint one node, relabel another, and show what the controller does."""
+
+import signal
+import sys
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+
+import orjson
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from reconciler.sandbox import objects
+from reconciler.sandbox.binaries import EXAMPLE, control_plane
+from reconciler.sandbox.client import Follower, Object
+from reconciler.sandbox.control_plane import Sandbox
+from reconciler.sandbox.errors import SandboxError
+from reconciler.sandbox.processes import free_port, tail
+
+DISKS = {"node-1": "hdd", "node-2": "hdd", "node-3": "ssd", "node-4": "ssd", "node-5": "ssd", "node-6": "ssd"}
+# No node gets more than a quarter of a workload, so the maxUnavailable guard delays no eviction.
+REPLICAS = {"web": 12, "api": 6, "cache": 8}
+PATIENCE = 90
+
+
+@dataclass
+class _Pod:
+    name: str
+    app: str
+    node: str = ""
+    ready: bool = False
+    left_at: float | None = None
+
+
+def run(*, keep: bool) -> None:
+    console = Console(highlight=False, markup=False)
+    control_plane()  # A first run downloads it, with progress bars that a spinner would garble.
+    with ExitStack() as stack:
+        with console.status("Starting etcd, the API server, the scheduler and the controller manager"):
+            began = time.monotonic()
+            sandbox = stack.enter_context(Sandbox())
+        console.print(
+            f"A real control plane is up after {time.monotonic() - began:.1f} s. Kubelets are simulated."
+        )
+        demo = _Demo(sandbox, console)
+        stack.callback(Follower(sandbox.api, "/api/v1/pods", demo.note).stop)
+        demo.deploy()
+        demo.taint()
+        demo.relabel()
+        console.print(
+            "\nReaction runs from sending the node's update to seeing the pod's deletion on a watch."
+        )
+        if keep:
+            demo.stay()
+
+
+class _Demo:
+    def __init__(self, sandbox: Sandbox, console: Console) -> None:
+        self._sandbox = sandbox
+        self._console = console
+        self._pods: dict[str, _Pod] = {}
+        self._log = sandbox.directory / "controller.log"
+        self._status_port = free_port()
+        command = [
+            *(sys.executable, "-m", "reconciler", "run"),
+            f"--kubeconfig={sandbox.kubeconfig}",
+            f"--policy-config-file={EXAMPLE / 'policy.yaml'}",
+            "--bind-address=127.0.0.1",
+            "--secure-port=0",
+            f"--status-port={self._status_port}",
+            "--logging-format=json",
+        ]
+        self._controller = sandbox.spawn(command, self._log)
+
+    def note(self, change: str, obj: Object) -> None:
+        metadata = obj["metadata"]
+        app = metadata.get("labels", {}).get("app", "")
+        pod = self._pods.setdefault(metadata["uid"], _Pod(metadata["name"], app))
+        pod.node, pod.ready = obj["spec"].get("nodeName", ""), objects.is_ready(obj)
+        if pod.left_at is None and (change == "DELETED" or "deletionTimestamp" in metadata):
+            pod.left_at = time.monotonic()
+
+    def deploy(self) -> None:
+        for name, disk in DISKS.items():
+            self._sandbox.api.add(objects.node(name, labels={"disk": disk}))
+        for app, replicas in REPLICAS.items():
+            affinity = objects.node_affinity("disk", "ssd") if app == "cache" else None
+            self._sandbox.api.add(objects.deployment(app, replicas, affinity=affinity))
+        self._wait("the workloads to start", self._all_ready)
+        self._wait("the controller to sync", lambda: self._logged("Synced"))
+        self._console.print("The controller is watching. The cache pods require a node with disk=ssd.")
+        table = Table("Node", "Disk", *REPLICAS, box=box.SIMPLE_HEAD)
+        for name, disk in DISKS.items():
+            apps = [pod.app for pod in self._running() if pod.node == name]
+            table.add_row(name, disk, *("o" * apps.count(app) for app in REPLICAS))
+        self._console.print(table)
+
+    def taint(self) -> None:
+        self._console.print("$ kubectl taint node node-1 maintenance:NoSchedule", style="bold")
+        victims = [pod for pod in self._running() if pod.node == "node-1"]
+        self._change("node-1", {"spec": {"taints": [objects.taint("maintenance")]}}, victims)
+
+    def relabel(self) -> None:
+        self._console.print("$ kubectl label node node-3 disk=hdd --overwrite", style="bold")
+        victims = [pod for pod in self._running() if pod.node == "node-3" and pod.app == "cache"]
+        self._change("node-3", {"metadata": {"labels": {"disk": "hdd"}}}, victims)
+
+    def stay(self) -> None:
+        # A script that starts the demo in the background hands it SIGINT ignored.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.default_int_handler)
+        with suppress(KeyboardInterrupt):
+            self._console.print(
+                f"\nStatus page: http://127.0.0.1:{self._status_port}/\n"
+                f"Controller log: {self._log}\n"
+                f"Try it yourself:\n  export KUBECONFIG={self._sandbox.kubeconfig}\n"
+                "  kubectl taint node node-2 maintenance:NoSchedule\n"
+                "Ctrl-C stops and removes everything.",
+                soft_wrap=True,
+            )
+            self._controller.wait()
+            raise self._failure("The controller exited")
+
+    def _change(self, node: str, patch: Object, victims: list[_Pod]) -> None:
+        known = set(self._pods)
+        sent = time.monotonic()
+        self._sandbox.api.patch(f"/api/v1/nodes/{node}", patch)
+        self._wait("the evictions", lambda: all(pod.left_at for pod in victims))
+        self._wait("the replacements", self._all_ready)
+        replacements = [pod for uid, pod in dict(self._pods).items() if uid not in known]
+        table = Table("Evicted", "Reaction", "Replacement", "Scheduled on", box=box.SIMPLE_HEAD)
+        for left_at, pod in sorted(
+            ((pod.left_at, pod) for pod in victims if pod.left_at), key=lambda p: p[0]
+        ):
+            # Replicas are interchangeable, so pair them with their workload's new pods in order.
+            new = next(each for each in replacements if each.app == pod.app)
+            replacements.remove(new)
+            table.add_row(pod.name, f"{(left_at - sent) * 1000:.0f} ms", new.name, new.node)
+        self._console.print(table)
+        causes = {
+            (line["strategy"], line["reason"]) for line in self._logged("Evicted pod") if line["node"] == node
+        }
+        for strategy, reason in sorted(causes):
+            self._console.print(f"  {strategy}: {reason}\n", style="dim")
+
+    def _running(self) -> list[_Pod]:
+        return [pod for pod in list(self._pods.values()) if pod.ready and pod.left_at is None]
+
+    def _all_ready(self) -> bool:
+        return len(self._running()) == sum(REPLICAS.values())
+
+    def _logged(self, message: str) -> list[Object]:
+        whole_lines = self._log.read_bytes().split(b"\n")[:-1]
+        lines = [orjson.loads(line) for line in whole_lines if line.startswith(b"{")]
+        return [line for line in lines if line.get("msg") == message]
+
+    def _wait(self, what: str, done: Callable[[], object]) -> None:
+        deadline = time.monotonic() + PATIENCE
+        while not done():
+            if self._controller.poll() is not None:
+                raise self._failure("The controller exited")
+            if time.monotonic() > deadline:
+                raise self._failure(f"Waited {PATIENCE} s in vain for {what}")
+            time.sleep(0.05)
+
+    def _failure(self, problem: str) -> SandboxError:
+        return SandboxError(f"{problem}. The controller's log ends:\n{tail(self._log)}")
