@@ -144,7 +144,7 @@ connection_options = _together(
         "--kubeconfig",
         "--client-connection-kubeconfig",
         "kubeconfig",
-        **_FILE,
+        metavar="FILE",
         help="Credentials. Default: in-cluster, else KUBECONFIG, else ~/.kube/config.",
     ),
     _option("--context", help="The kubeconfig's context. Default: its current one."),

@@ -18,7 +18,6 @@ from reconciler.server.tracing import TraceSettings
 Flags = Mapping[str, Any]
 
 DEFAULT_INTERVAL = 300.0
-_UNLIMITED_QPS = 1e9
 # client-go stretches each retry by up to this factor.
 _RETRY_JITTER = 1.2
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
@@ -84,11 +83,10 @@ class RunOptions:
 
 def connection_from(flags: Flags) -> Connection:
     # As in client-go, zero asks for the default and a negative rate for no limit.
-    qps = flags["client_connection_qps"] or DEFAULT_QPS
     return Connection(
-        kubeconfig=flags["kubeconfig"],
+        kubeconfig=flags["kubeconfig"] or None,
         context=flags["context"] or None,
-        qps=qps if qps > 0 else _UNLIMITED_QPS,
+        qps=flags["client_connection_qps"] or DEFAULT_QPS,
         burst=flags["client_connection_burst"] or DEFAULT_BURST,
     )
 
