@@ -1,0 +1,86 @@
+"""Small containers that the store's indexes are made of. None keeps an empty entry."""
+
+from collections.abc import Collection, Hashable, Iterable, Iterator
+from typing import Generic, TypeVar
+
+from reconciler.model.selectors import Labels, Selector
+
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V", bound=Hashable)
+
+
+class Groups(Generic[K, V]):
+    """Keys to sets of values, in the order of arrival."""
+
+    __slots__ = ("_groups",)
+
+    def __init__(self) -> None:
+        # A lone value is kept in a tuple, a fifth the size of a dict: most groups have one.
+        self._groups: dict[K, tuple[V] | dict[V, None]] = {}
+
+    def add(self, key: K, value: V) -> None:
+        group = self._groups.get(key)
+        if group is None:
+            self._groups[key] = (value,)
+        elif isinstance(group, dict):
+            group[value] = None
+        elif group[0] != value:
+            self._groups[key] = {group[0]: None, value: None}
+
+    def discard(self, key: K, value: V) -> None:
+        group = self._groups.get(key, ())
+        if value not in group:
+            return
+        if isinstance(group, dict) and len(group) > 1:
+            del group[value]
+        else:
+            del self._groups[key]
+
+    def __getitem__(self, key: K) -> Collection[V]:
+        return self._groups.get(key, ())
+
+    def __contains__(self, key: K) -> bool:
+        return key in self._groups
+
+    def __iter__(self) -> Iterator[K]:
+        return iter(self._groups)
+
+    def __len__(self) -> int:
+        return len(self._groups)
+
+
+class SelectorIndex(Generic[V]):
+    """Finds the rules whose selector may match a pod, without trying every rule."""
+
+    def __init__(self) -> None:
+        self._rules: Groups[tuple[str | None, tuple[str, str] | None], V] = Groups()
+
+    def add(self, namespaces: Iterable[str | None], selector: Selector, rule: V) -> None:
+        """A namespace of None stands for all."""
+        for slot in _slots(namespaces, selector):
+            self._rules.add(slot, rule)
+
+    def discard(self, namespaces: Iterable[str | None], selector: Selector, rule: V) -> None:
+        for slot in _slots(namespaces, selector):
+            self._rules.discard(slot, rule)
+
+    def candidates(self, namespace: str, labels: Labels) -> Iterator[V]:
+        if self._rules:
+            for scope in (namespace, None):
+                for pair in (None, *labels.items()):
+                    yield from self._rules[scope, pair]
+
+
+def _slots(
+    namespaces: Iterable[str | None], selector: Selector
+) -> list[tuple[str | None, tuple[str, str] | None]]:
+    anchor = selector.anchor()
+    pairs = [(anchor.key, value) for value in anchor.values] if anchor else [None]
+    return [(namespace, pair) for namespace in namespaces for pair in pairs]
+
+
+def count(counts: dict[K, int], key: K, step: int) -> None:
+    if total := counts.get(key, 0) + step:
+        counts[key] = total
+    else:
+        counts.pop(key, None)

@@ -1,0 +1,95 @@
+"""Feeds API objects of one kind into the store, from a list, a watch or a snapshot."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import structlog
+
+from reconciler.cluster.store import Store
+from reconciler.model import wire
+from reconciler.model.needs import Raw
+from reconciler.model.others import Budget, Namespace
+from reconciler.model.pods import BOOKED
+from reconciler.model.selectors import EVERYTHING
+
+log = structlog.get_logger()
+
+KINDS = (
+    *("Node", "Namespace", "Pod", "PodDisruptionBudget"),
+    *("PersistentVolumeClaim", "PersistentVolume", "PriorityClass"),
+)
+
+
+def _namespaced(raw: Raw) -> tuple[str, str]:
+    return wire.namespace_of(raw), wire.name_of(raw)
+
+
+class Intake:
+    """A relist is applied in place, as ordinary changes, so it needs no second copy of the cluster."""
+
+    def __init__(self, store: Store, kind: str) -> None:
+        self.kind = kind
+        self.events = 0
+        self._key: Callable[[Raw], Any]
+        self._read: Callable[[Raw], Any]
+        self._set: Callable[[Any, Any], None]
+        self.table: Mapping[Any, Any]
+        self._key, self._read, self._set, self.table = {
+            "Pod": (wire.uid_of, wire.read_pod, store.set_pod, store.pods),
+            "Node": (wire.name_of, wire.read_node, store.set_node, store.nodes),
+            "Namespace": (wire.name_of, wire.read_namespace, store.set_namespace, store.namespaces),
+            "PodDisruptionBudget": (_namespaced, wire.read_budget, store.set_budget, store.budgets),
+            "PersistentVolumeClaim": (_namespaced, wire.read_claim, store.set_claim, store.claims),
+            "PersistentVolume": (wire.name_of, wire.read_volume, store.set_volume, store.volumes),
+            "PriorityClass": (
+                *(wire.name_of, wire.read_priority_class),
+                *(store.set_priority_class, store.priority_classes),
+            ),
+        }[kind]
+        self._unseen: set[Any] = set()
+
+    def begin_list(self) -> None:
+        self._unseen = set(self.table)
+
+    def end_list(self) -> Iterator[None]:
+        unseen, self._unseen = self._unseen, set()
+        for key in unseen:
+            if getattr(self.table.get(key), "presence", None) is not BOOKED:
+                self._set(key, None)
+                yield
+
+    def put(self, raw: Raw) -> None:
+        self.events += 1
+        try:
+            key = self._key(raw)
+        except wire.MALFORMED as error:
+            log.warning("Skipping an object with no name", kind=self.kind, error=wire.describe(error))
+            return
+        self._unseen.discard(key)
+        try:
+            record = self._read(raw)
+            problem = self._problem(record)
+        except wire.MALFORMED as error:
+            record, problem = self._closed(key), wire.describe(error)
+        if problem and problem != self._problem(self.table.get(key)):
+            name = raw["metadata"].get("name")
+            namespace = raw["metadata"].get("namespace", "")
+            log.warning("Cannot understand object", kind=self.kind, namespace=namespace, name=name, error=problem)
+        self._set(key, record)
+
+    def remove(self, raw: Raw) -> None:
+        self.events += 1
+        self._set(self._key(raw), None)
+
+    def _problem(self, record: Any) -> str:
+        if record is None:
+            return ""
+        return str(getattr(record.template if self.kind == "Pod" else record, "unreadable", ""))
+
+    def _closed(self, key: Any) -> Namespace | Budget | None:
+        """What stands in for an unreadable object: a missing claim, volume or class already holds."""
+        if self.kind == "Namespace":
+            return Namespace(key, {}, opted_out=True)
+        if self.kind == "PodDisruptionBudget":
+            return Budget(key[0], key[1], EVERYTHING, False, 0, 0, 0, False, frozenset())
+        return None

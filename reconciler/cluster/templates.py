@@ -1,0 +1,139 @@
+"""Pods by what they share: namespace, labels, owner, and the rules that they carry."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+from reconciler.cluster.indexes import Groups, SelectorIndex
+from reconciler.model.others import Namespace
+from reconciler.model.pods import Owner, Pod, PodTerm, Spread, Template, Topology
+from reconciler.model.selectors import Labels, Selector
+
+
+class TemplateIndex:
+    """Selectors are matched against templates, so ten replicas cost one match."""
+
+    def __init__(self, namespaces: Mapping[str, Namespace]) -> None:
+        self._namespaces = namespaces
+        self._pods: dict[Template, dict[str, Pod]] = {}
+        # Only the label keys that some selector has asked for: namespace, key, value.
+        self._by_label: dict[str, dict[str, Groups[str, Template]]] = {}
+        self._repellers: SelectorIndex[PodTerm] = SelectorIndex()
+        self._spreads: SelectorIndex[Spread] = SelectorIndex()
+        self.by_namespace: Groups[str, Template] = Groups()
+        self.by_owner: Groups[Owner, Template] = Groups()
+        self.by_workload: Groups[str, Template] = Groups()
+        self.by_anti_affinity: Groups[PodTerm, Template] = Groups()
+        self.by_spread: Groups[Spread, Template] = Groups()
+        self.spreads_over: Groups[Topology, Spread] = Groups()
+
+    def put(self, pod: Pod) -> None:
+        pods = self._pods.get(pod.template)
+        if pods is None:
+            pods = self._pods[pod.template] = {}
+            self._enter(pod.template)
+        pods[pod.uid] = pod
+
+    def remove(self, pod: Pod) -> None:
+        pods = self._pods[pod.template]
+        del pods[pod.uid]
+        if not pods:
+            del self._pods[pod.template]
+            self._leave(pod.template)
+
+    def pods_of(self, templates: Iterable[Template]) -> Iterator[Pod]:
+        for template in templates:
+            yield from self._pods[template].values()
+
+    def size_of(self, templates: Iterable[Template]) -> int:
+        return sum(len(self._pods[template]) for template in templates)
+
+    def selected(self, namespace: str, selector: Selector) -> Iterator[Template]:
+        candidates: Iterable[Template] = self.by_namespace[namespace]
+        if candidates and (anchor := selector.anchor()):
+            by_value = self._label_index(namespace, anchor.key)
+            candidates = (template for value in anchor.values for template in by_value[value])
+        return (template for template in candidates if selector.matches(template.labels))
+
+    def selected_by(self, term: PodTerm) -> Iterator[Template]:
+        for namespace in self.namespaces_of(term):
+            yield from self.selected(namespace, term.selector)
+
+    def namespaces_of(self, term: PodTerm) -> Collection[str]:
+        if term.namespace_selector is None:
+            return term.namespaces
+        return {*term.namespaces, *(name for name in self.by_namespace if self._covers(term, name))}
+
+    def selects(self, term: PodTerm, template: Template) -> bool:
+        return self._covers(term, template.namespace) and term.selector.matches(template.labels)
+
+    def terms_against(self, template: Template) -> Iterator[PodTerm]:
+        """The anti-affinity terms, of any pod, that select this template."""
+        candidates = self._repellers.candidates(template.namespace, template.labels)
+        return (term for term in candidates if self.selects(term, template))
+
+    def spreads_counting(self, template: Template) -> Iterator[Spread]:
+        candidates = self._spreads.candidates(template.namespace, template.labels)
+        return (spread for spread in candidates if spread.selector.matches(template.labels))
+
+    def counted_by(self, spread: Spread) -> Iterator[Pod]:
+        """Unfinished pods that are not leaving. To the scheduler an empty selector counts nothing."""
+        if spread.selector.requirements:
+            for pod in self.pods_of(self.selected(spread.namespace, spread.selector)):
+                if not pod.leaving and not pod.status.finished:
+                    yield pod
+
+    def _covers(self, term: PodTerm, namespace: str) -> bool:
+        if namespace in term.namespaces:
+            return True
+        known = self._namespaces.get(namespace)
+        labels: Labels = known.labels if known else {}
+        selector = term.namespace_selector
+        return selector is not None and selector.matches(labels)
+
+    def _label_index(self, namespace: str, key: str) -> Groups[str, Template]:
+        by_key = self._by_label.setdefault(namespace, {})
+        if key not in by_key:
+            by_value = by_key[key] = Groups()
+            for template in self.by_namespace[namespace]:
+                if key in template.labels:
+                    by_value.add(template.labels[key], template)
+        return by_key[key]
+
+    def _enter(self, template: Template) -> None:
+        self.by_namespace.add(template.namespace, template)
+        for key, by_value in self._by_label.get(template.namespace, {}).items():
+            if key in template.labels:
+                by_value.add(template.labels[key], template)
+        for owner in template.owners:
+            self.by_owner.add(owner, template)
+        if template.workload:
+            self.by_workload.add(template.workload, template)
+        for term in template.needs.anti_affinity:
+            self.by_anti_affinity.add(term, template)
+            self._repellers.add(_reach(term), term.selector, term)
+        for spread in template.needs.spread:
+            self.by_spread.add(spread, template)
+            self._spreads.add([spread.namespace], spread.selector, spread)
+            self.spreads_over.add(spread.topology, spread)
+
+    def _leave(self, template: Template) -> None:
+        self.by_namespace.discard(template.namespace, template)
+        for key, by_value in self._by_label.get(template.namespace, {}).items():
+            by_value.discard(template.labels.get(key, ""), template)
+        if template.namespace not in self.by_namespace:
+            self._by_label.pop(template.namespace, None)
+        for owner in template.owners:
+            self.by_owner.discard(owner, template)
+        self.by_workload.discard(template.workload, template)
+        for term in template.needs.anti_affinity:
+            self.by_anti_affinity.discard(term, template)
+            if term not in self.by_anti_affinity:
+                self._repellers.discard(_reach(term), term.selector, term)
+        for spread in template.needs.spread:
+            self.by_spread.discard(spread, template)
+            if spread not in self.by_spread:
+                self._spreads.discard([spread.namespace], spread.selector, spread)
+                self.spreads_over.discard(spread.topology, spread)
+
+
+def _reach(term: PodTerm) -> Iterable[str | None]:
+    return term.namespaces if term.namespace_selector is None else [None]

@@ -1,0 +1,194 @@
+"""Reads a pod spec as the scheduler does. Runs once for each distinct spec."""
+
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import Any, TypeVar, cast
+
+from reconciler.model.nodes import ANY_NODE, NodeChoice, NodeTerm, Toleration, Tolerations
+from reconciler.model.pods import HostPort, Needs, PodTerm, Spread, Topology
+from reconciler.model.quantities import add_to, from_thousandths, thousandths
+from reconciler.model.selectors import (
+    NOTHING,
+    Labels,
+    Requirement,
+    equalities,
+    read_expressions,
+    read_selector,
+    selector_of,
+    text,
+)
+
+Raw = Mapping[str, Any]
+T = TypeVar("T")
+
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _recent(value: object) -> object:
+    return value
+
+
+def shared(value: T) -> T:
+    """An equal value that was seen lately, so that the two take the memory of one."""
+    return cast(T, _recent(value))
+
+
+def integer(value: object) -> int:
+    if type(value) is not int:
+        raise ValueError(f"expected an integer, found {value!r:.40}")
+    return value
+
+
+def read_needs(spec: Raw, namespace: str, labels: Labels, resized: Mapping[str, list[Raw]]) -> Needs:
+    """`resized` replaces the requests of containers in a resize with those that they may hold."""
+    affinity = spec.get("affinity") or {}
+    by_node = affinity.get("nodeAffinity") or {}
+    choice = NodeChoice(selector_of(equalities(spec.get("nodeSelector"))), read_terms(by_node.get(REQUIRED)))
+    tolerations = tuple(
+        Toleration(*(text(each.get(field) or "") for field in Toleration._fields))
+        for each in spec.get("tolerations") or ()
+    )
+    containers = [*spec["containers"], *(spec.get("initContainers") or ())]
+    lasting = [*spec["containers"], *filter(_is_sidecar, spec.get("initContainers") or ())]
+    scheduler = text(spec.get("schedulerName") or "")
+    return Needs(
+        requests=_requests(spec, resized),
+        requested_names=shared(tuple(sorted({name for each in containers for name in requests_of(each)}))),
+        tolerations=shared(tolerations),
+        choice=shared(choice),
+        preferences=shared(
+            tuple((integer(each["weight"]), _node_term(each["preference"])) for each in by_node.get(PREFERRED) or ())
+        ),
+        affinity=_pod_terms(affinity.get("podAffinity"), namespace),
+        anti_affinity=_pod_terms(affinity.get("podAntiAffinity"), namespace),
+        spread=_spread(spec.get("topologySpreadConstraints") or [], namespace, labels, choice, tolerations),
+        ports=tuple(_host_ports(lasting, bool(spec.get("hostNetwork")))),
+        resource_claims=bool(spec.get("resourceClaims")),
+        other_scheduler="" if scheduler == "default-scheduler" else scheduler,
+        gated=bool(spec.get("schedulingGates")),
+    )
+
+
+def requests_of(holder: Raw) -> Raw:
+    return (holder.get("resources") or {}).get("requests") or {}
+
+
+def derived_qos(spec: Raw) -> int:
+    """For pods whose status does not state the class."""
+    sides = [
+        [
+            thousandths(((container.get("resources") or {}).get(side) or {}).get(name, 0))
+            for container in (*spec["containers"], *(spec.get("initContainers") or ()))
+            for name in ("cpu", "memory")
+        ]
+        for side in ("requests", "limits")
+    ]
+    if not any(map(any, sides)):
+        return 0
+    return 2 if all(sides[1]) and sides[0] == sides[1] else 1
+
+
+def read_terms(raw: Raw | None) -> tuple[NodeTerm, ...] | None:
+    return None if raw is None else tuple(map(_node_term, raw.get("nodeSelectorTerms") or ()))
+
+
+def _node_term(raw: Raw) -> NodeTerm:
+    names = tuple(read_expressions(raw.get("matchFields")))
+    if any(each.key != "metadata.name" for each in names):
+        raise ValueError("matchFields knows only metadata.name")
+    return NodeTerm(selector_of(read_expressions(raw.get("matchExpressions"))), names)
+
+
+def _is_sidecar(container: Raw) -> bool:
+    return container.get("restartPolicy") == "Always"
+
+
+def _largest(amounts: Iterable[Mapping[str, int]]) -> dict[str, int]:
+    largest: dict[str, int] = {}
+    for each in amounts:
+        for name, amount in each.items():
+            largest[name] = max(amount, largest.get(name, 0))
+    return largest
+
+
+def _amounts(raw: Raw | None) -> dict[str, int]:
+    return {name: thousandths(quantity) for name, quantity in (raw or {}).items()}
+
+
+def _requests(spec: Raw, resized: Mapping[str, list[Raw]]) -> dict[str, int]:
+    def held_by(container: Raw) -> dict[str, int]:
+        return _largest(map(_amounts, resized.get(container.get("name", "")) or [requests_of(container)]))
+
+    running: dict[str, int] = {}
+    peaks = []
+    for container in spec.get("initContainers") or ():
+        if _is_sidecar(container):
+            add_to(running, held_by(container))
+        else:
+            peaks.append(dict(running))
+            add_to(peaks[-1], _amounts(requests_of(container)))
+    for container in spec["containers"]:
+        add_to(running, held_by(container))
+    total = _largest([running, *peaks])
+    for name, amount in _amounts(requests_of(spec)).items():
+        if name in ("cpu", "memory") or name.startswith("hugepages-"):
+            total[name] = amount
+    add_to(total, _amounts(spec.get("overhead")))
+    return {name: from_thousandths(name, amount) for name, amount in total.items() if amount} | {"pods": 1}
+
+
+def _pod_terms(raw: Raw | None, namespace: str) -> tuple[PodTerm, ...]:
+    terms = []
+    for each in (raw or {}).get(REQUIRED) or ():
+        names = tuple(sorted(map(text, each.get("namespaces") or ())))
+        by_label = each.get("namespaceSelector")
+        terms.append(
+            PodTerm(
+                text(each["topologyKey"]),
+                read_selector(each.get("labelSelector")),
+                names or ((namespace,) if by_label is None else ()),
+                None if by_label is None else read_selector(by_label),
+            )
+        )
+    return shared(tuple(terms))
+
+
+def _spread(
+    raw: list[Raw], namespace: str, labels: Labels, choice: NodeChoice, tolerations: Tolerations
+) -> tuple[Spread, ...]:
+    found = []
+    for each in raw:
+        when = each["whenUnsatisfiable"]
+        selector = read_selector(each.get("labelSelector"))
+        if selector != NOTHING:
+            own = [Requirement(key, "In", (labels[key],)) for key in each.get("matchLabelKeys") or () if key in labels]
+            selector = selector_of([*selector.requirements, *own])
+        topology = Topology(
+            text(each["topologyKey"]),
+            tuple(sorted({other["topologyKey"] for other in raw if other["whenUnsatisfiable"] == when})),
+            ANY_NODE if each.get("nodeAffinityPolicy") == "Ignore" else choice,
+            tolerations if each.get("nodeTaintsPolicy") == "Honor" else None,
+        )
+        if integer(each["maxSkew"]) < 1:
+            raise ValueError("maxSkew must be at least 1")
+        found.append(
+            Spread(
+                namespace,
+                selector,
+                shared(topology),
+                each["maxSkew"],
+                integer(each.get("minDomains") or 1),
+                hard=when == "DoNotSchedule",
+            )
+        )
+    return shared(tuple(found))
+
+
+def _host_ports(containers: Iterable[Raw], host_network: bool) -> Iterable[HostPort]:
+    for container in containers:
+        for each in container.get("ports") or ():
+            if port := each.get("hostPort") or (host_network and each.get("containerPort")):
+                ip = text(each.get("hostIP") or "")
+                yield HostPort(integer(port), text(each.get("protocol") or "TCP"), "" if ip == "0.0.0.0" else ip)

@@ -1,0 +1,90 @@
+"""Nodes, and the rules by which a pod chooses among them."""
+
+from typing import NamedTuple
+
+from reconciler.model.quantities import Resources
+from reconciler.model.selectors import EVERYTHING, Labels, Requirement, Selector, compare_integers
+
+
+class Taint(NamedTuple):
+    key: str
+    value: str
+    effect: str
+    added: float | None = None
+
+    def __str__(self) -> str:
+        return f"{self.key}{'=' if self.value else ''}{self.value}:{self.effect}"
+
+
+class Node(NamedTuple):
+    name: str
+    labels: Labels
+    taints: tuple[Taint, ...]
+    cordoned: bool
+    ready: bool
+    allocatable: Resources
+    opted_out: bool
+    unreadable: str = ""  # Why it could not be understood. Such a node is never ready.
+
+
+class Toleration(NamedTuple):
+    key: str
+    operator: str
+    value: str
+    effect: str
+
+    def covers(self, taint: Taint) -> bool:
+        if (self.effect and self.effect != taint.effect) or (self.key and self.key != taint.key):
+            return False
+        if self.operator in ("Gt", "Lt"):
+            return compare_integers(taint.value, self.operator, self.value)
+        return self.operator == "Exists" or (self.operator in ("", "Equal") and self.value == taint.value)
+
+
+Tolerations = tuple[Toleration, ...]
+
+
+def tolerates(tolerations: Tolerations, taint: Taint) -> bool:
+    return any(toleration.covers(taint) for toleration in tolerations)
+
+
+def blocking_taint(tolerations: Tolerations, node: Node) -> Taint | None:
+    """A taint that keeps the scheduler from placing such a pod on the node."""
+    for taint in node.taints:
+        if taint.effect != "PreferNoSchedule" and not tolerates(tolerations, taint):
+            return taint
+    return None
+
+
+class NodeTerm(NamedTuple):
+    labels: Selector
+    names: tuple[Requirement, ...] = ()
+
+    def matches(self, node: Node) -> bool:
+        if not self.names:
+            return bool(self.labels.requirements) and self.labels.matches(node.labels)
+        return self.labels.matches(node.labels) and all(each.holds(node.name) for each in self.names)
+
+    def __str__(self) -> str:
+        return ",".join(map(str, self.labels.requirements + self.names)) or "an empty term"
+
+
+class NodeChoice(NamedTuple):
+    """A pod's `nodeSelector` and required node affinity."""
+
+    selector: Selector = EVERYTHING
+    terms: tuple[NodeTerm, ...] | None = None
+
+    def matches(self, node: Node) -> bool:
+        if not self.selector.matches(node.labels):
+            return False
+        return self.terms is None or any(term.matches(node) for term in self.terms)
+
+
+ANY_NODE = NodeChoice()
+
+Preferences = tuple[tuple[int, NodeTerm], ...]
+
+
+def preference_score(preferences: Preferences, node: Node) -> int:
+    return sum(weight for weight, term in preferences if term.matches(node))

@@ -1,0 +1,60 @@
+"""Records of the kinds that protections and placement consult."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from reconciler.model.nodes import NodeTerm
+from reconciler.model.quantities import Resources
+from reconciler.model.selectors import Labels, Requirement, Selector
+
+
+class Namespace(NamedTuple):
+    name: str
+    labels: Labels
+    opted_out: bool = False
+    window: str | None = None
+    terminating: bool = False
+
+
+class Budget(NamedTuple):
+    """A PodDisruptionBudget."""
+
+    namespace: str
+    name: str
+    selector: Selector
+    current: bool  # The status reflects the latest spec.
+    allowed: int
+    healthy: int
+    desired: int
+    always_allow_unready: bool
+    disrupted: frozenset[str]
+
+
+class Claim(NamedTuple):
+    namespace: str
+    name: str
+    storage_class: str
+    volume: str
+
+
+class Volume(NamedTuple):
+    name: str
+    terms: tuple[NodeTerm, ...] | None
+    zones: tuple[Requirement, ...]
+
+
+class PriorityClass(NamedTuple):
+    name: str
+    value: int
+
+
+class Sample(NamedTuple):
+    at: float
+    used: Resources
+
+
+class Usage(NamedTuple):
+    """One poll of a metrics provider."""
+
+    nodes: Mapping[str, Sample]
+    pods: Mapping[tuple[str, str], Resources]

@@ -1,0 +1,184 @@
+"""Pods, split so that replicas share all but a small tuple.
+
+`Template` and `Needs` compare by identity: the decoder keeps one of each while a pod uses it,
+which also makes them cheap keys for caches.
+"""
+
+from array import array
+from dataclasses import dataclass
+from enum import Enum
+from typing import NamedTuple
+
+from reconciler.model.nodes import ANY_NODE, Node, NodeChoice, Preferences, Tolerations, blocking_taint
+from reconciler.model.quantities import Resources
+from reconciler.model.selectors import Labels, Selector
+
+
+class PodTerm(NamedTuple):
+    """A required pod affinity or anti-affinity term, with its default namespace filled in."""
+
+    key: str
+    selector: Selector
+    namespaces: tuple[str, ...]
+    namespace_selector: Selector | None
+
+
+class Topology(NamedTuple):
+    """Which nodes a spread constraint counts, and the label that groups them into domains."""
+
+    key: str
+    required_keys: tuple[str, ...]
+    choice: NodeChoice
+    tolerations: Tolerations | None  # None when taints are ignored.
+
+    def domain_of(self, node: Node) -> str | None:
+        if not all(key in node.labels for key in self.required_keys) or not self.choice.matches(node):
+            return None
+        if self.tolerations is not None and blocking_taint(self.tolerations, node):
+            return None
+        return node.labels[self.key]
+
+
+class Spread(NamedTuple):
+    namespace: str
+    selector: Selector
+    topology: Topology
+    max_skew: int
+    min_domains: int
+    hard: bool
+
+
+class HostPort(NamedTuple):
+    port: int
+    protocol: str
+    ip: str  # Empty for the wildcard.
+
+    def clashes(self, other: "HostPort") -> bool:
+        return self[:2] == other[:2] and (self.ip == other.ip or not self.ip or not other.ip)
+
+
+@dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
+class Needs:
+    """What the scheduler reads of a pod."""
+
+    requests: Resources  # Includes one of `pods`; never a zero.
+    requested_names: tuple[str, ...] = ()
+    tolerations: Tolerations = ()
+    choice: NodeChoice = ANY_NODE
+    preferences: Preferences = ()
+    affinity: tuple[PodTerm, ...] = ()
+    anti_affinity: tuple[PodTerm, ...] = ()
+    spread: tuple[Spread, ...] = ()
+    ports: tuple[HostPort, ...] = ()
+    resource_claims: bool = False
+    other_scheduler: str = ""
+    gated: bool = False
+
+
+class Marks(NamedTuple):
+    """The annotations and labels that speak to a descheduler."""
+
+    opted_out: bool = False
+    autoscaler: str = ""  # The autoscaler's own do-not-evict mark, if set.
+    forced: bool = False
+    prefers_to_stay: bool = False
+    static: bool = False
+    window: str | None = None
+    profile: str | None = None
+    request_only: bool = False
+    in_progress: bool = False
+    deletion_cost: int = 0
+
+
+NO_MARKS = Marks()
+
+
+class Owner(NamedTuple):
+    namespace: str
+    kind: str
+    name: str
+    uid: str
+
+
+@dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
+class Template:
+    """What replicas have in common."""
+
+    namespace: str
+    labels: Labels
+    needs: Needs
+    marks: Marks = NO_MARKS
+    owners: tuple[Owner, ...] = ()
+    workload: str = ""  # namespace/Kind/name of the controller; empty for a bare pod.
+    revision: str = ""
+    priority: int | None = None
+    priority_class: str = ""
+    qos: int = 0  # BestEffort, Burstable, Guaranteed.
+    images: tuple[str, ...] = ()
+    claims: tuple[str, ...] = ()
+    local_storage: bool = False
+    unreadable: str = ""  # Why it could not be understood. Such a pod is never evicted.
+
+
+class Containers(NamedTuple):
+    """The present state of one list of containers."""
+
+    restarts: int = 0
+    waiting: tuple[str, ...] = ()
+    terminated: tuple[str, ...] = ()
+    exit_codes: tuple[int, ...] = ()
+
+
+class Condition(NamedTuple):
+    type: str
+    status: str
+    reason: str
+
+
+class Status(NamedTuple):
+    phase: str = ""
+    finished: bool = False
+    ready: bool = False
+    reason: str = ""
+    main: Containers = Containers()
+    init: Containers = Containers()
+    ephemeral: Containers = Containers()
+    conditions: tuple[Condition, ...] = ()
+
+
+class Presence(Enum):
+    STAYING = "staying"
+    ADMITTED = "admitted"  # We have decided to evict it; the watch does not show that yet.
+    TERMINATING = "terminating"
+    BOOKED = "booked"  # No real pod: room kept for the replacement of one that we evict.
+
+
+STAYING, ADMITTED, TERMINATING, BOOKED = Presence
+
+
+class Pod(NamedTuple):
+    uid: str
+    name: str
+    node: str  # Empty until it is bound.
+    template: Template
+    status: Status
+    presence: Presence
+    created: float
+    started: float | None
+    packed_transitions: bytes  # A third the size of a tuple of floats.
+
+    @property
+    def namespace(self) -> str:
+        return self.template.namespace
+
+    @property
+    def leaving(self) -> bool:
+        return self.presence is ADMITTED or self.presence is TERMINATING
+
+    @property
+    def transitions(self) -> list[float]:
+        """When each of `status.conditions` last changed; zero where the pod does not say."""
+        return array("d", self.packed_transitions).tolist()
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"

@@ -1,0 +1,146 @@
+"""Label selectors, from API objects and from strings."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+Labels = Mapping[str, str]
+
+_OPERATORS = {"In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"}
+_INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+_NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_KEY = re.compile(rf"(?:[a-z0-9](?:[-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_NAME}")
+_VALUE = re.compile(rf"(?:{_NAME})?")
+_CLAUSE = re.compile(
+    r"(?P<absent>!\s*)?(?P<key>[^\s=!<>(),]+)"
+    r"(?:\s*(?P<sign>==|=|!=|>|<)\s*(?P<value>[^\s=!<>(),]*)|\s+(?P<word>in|notin)\s*\((?P<list>[^()]*)\))?"
+)
+_SIGNS = {"=": "In", "==": "In", "in": "In", "!=": "NotIn", "notin": "NotIn", ">": "Gt", "<": "Lt"}
+
+
+def compare_integers(left: str | None, operator: str, right: str) -> bool:
+    """`Gt` or `Lt`; false unless both sides are integers."""
+    if left is None or not _INTEGER.fullmatch(left) or not _INTEGER.fullmatch(right):
+        return False
+    return int(left) > int(right) if operator == "Gt" else int(left) < int(right)
+
+
+class Requirement(NamedTuple):
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+    def holds(self, value: str | None) -> bool:
+        operator = self.operator
+        if operator == "In":
+            return value in self.values
+        if operator == "NotIn":
+            return value not in self.values
+        if operator == "Exists":
+            return value is not None
+        if operator == "DoesNotExist":
+            return value is None
+        return compare_integers(value, operator, self.values[0])
+
+    def __str__(self) -> str:
+        if self.operator == "In" and len(self.values) == 1:
+            return f"{self.key}={self.values[0]}"
+        return f"{self.key} {self.operator}" + (f" ({', '.join(self.values)})" if self.values else "")
+
+
+class Selector(NamedTuple):
+    requirements: tuple[Requirement, ...] = ()
+
+    def matches(self, labels: Labels) -> bool:
+        for requirement in self.requirements:  # noqa: SIM110 - a hot path; all() is three times slower
+            if not requirement.holds(labels.get(requirement.key)):
+                return False
+        return True
+
+    def anchor(self) -> Requirement | None:
+        """A requirement that an index by label value can answer."""
+        return next((each for each in self.requirements if each.operator == "In"), None)
+
+    def __str__(self) -> str:
+        return ",".join(map(str, self.requirements)) or "anything"
+
+
+EVERYTHING = Selector()
+NOTHING = Selector((Requirement("", "In"),))
+
+
+def selector_of(requirements: Iterable[Requirement]) -> Selector:
+    """Sorted, so that equal selectors compare equal however they were written."""
+    return Selector(tuple(sorted(set(requirements))))
+
+
+def text(value: object) -> str:
+    if not isinstance(value, str):
+        raise ValueError(f"expected text, found {value!r:.40}")
+    return value
+
+
+def read_labels(raw: Mapping[str, Any] | None) -> dict[str, str]:
+    return {text(key): text(value) for key, value in (raw or {}).items()}
+
+
+def requirement(key: str, operator: str, values: Iterable[str] | None) -> Requirement:
+    if isinstance(values, str):
+        raise ValueError(f"the values of {key!r} must be a list")
+    made = Requirement(text(key), operator, tuple(sorted({text(value) for value in values or ()})))
+    if operator not in _OPERATORS:
+        raise ValueError(f"unknown operator {operator!r}")
+    if operator in ("Exists", "DoesNotExist"):
+        if made.values:
+            raise ValueError(f"{operator} takes no values")
+    elif not made.values:
+        raise ValueError(f"{operator} needs values")
+    elif operator in ("Gt", "Lt") and (len(made.values) > 1 or not _INTEGER.fullmatch(made.values[0])):
+        raise ValueError(f"{operator} needs one integer")
+    return made
+
+
+def read_expressions(raw: Iterable[Mapping[str, Any]] | None) -> list[Requirement]:
+    return [requirement(each["key"], each["operator"], each.get("values")) for each in raw or ()]
+
+
+def equalities(labels: Mapping[str, Any] | None) -> list[Requirement]:
+    return [Requirement(key, "In", (value,)) for key, value in read_labels(labels).items()]
+
+
+def read_selector(raw: Mapping[str, Any] | None) -> Selector:
+    """An API label selector. A missing one matches nothing, an empty one everything."""
+    if raw is None:
+        return NOTHING
+    return selector_of(equalities(raw.get("matchLabels")) + read_expressions(raw.get("matchExpressions")))
+
+
+def check_syntax(selector: Selector) -> Selector:
+    """Refuse keys and values that no label can have."""
+    for each in selector.requirements:
+        if not _KEY.fullmatch(each.key):
+            raise ValueError(f"{each.key!r} is not a valid label key")
+        for value in each.values:
+            if not _VALUE.fullmatch(value):
+                raise ValueError(f"{value!r} is not a valid label value")
+    return selector
+
+
+def parse_selector(source: str) -> Selector:
+    """A selector string such as `pool=spot,zone in (a,b),!gpu`."""
+    if not source.strip():
+        return EVERYTHING
+    if len(source) > 16384:
+        raise ValueError("the selector is longer than 16,384 characters")
+    found = []
+    for clause in re.split(r",(?![^()]*\))", source):
+        match = _CLAUSE.fullmatch(clause.strip())
+        how = match and (match["sign"] or match["word"])
+        if not match or (how and match["absent"]):
+            raise ValueError(f"{clause.strip()!r} is not a label selector; write it like pool=spot")
+        if how:
+            values = (match["value"] if match["sign"] else match["list"]).split(",")
+            found.append(requirement(match["key"], _SIGNS[how], map(str.strip, values)))
+        else:
+            found.append(Requirement(match["key"], "DoesNotExist" if match["absent"] else "Exists"))
+    return check_syntax(selector_of(found))

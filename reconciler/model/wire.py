@@ -1,0 +1,310 @@
+"""The one step from API objects to records. Nothing keeps the dicts.
+
+A pod's shared parts are looked up by a digest of the fields that they are read from, so a replica
+costs two small hashes instead of a parse. A field that `needs.py` or `_template` reads must be in
+the digest.
+"""
+
+import sys
+from array import array
+from hashlib import blake2b
+from typing import Any
+from weakref import WeakValueDictionary
+
+import orjson
+
+from reconciler.model import marks
+from reconciler.model.durations import parse_time
+from reconciler.model.needs import Raw, derived_qos, integer, read_needs, read_terms, requests_of, shared
+from reconciler.model.nodes import Node, NodeTerm, Taint
+from reconciler.model.others import Budget, Claim, Namespace, PriorityClass, Volume
+from reconciler.model.pods import (
+    STAYING,
+    TERMINATING,
+    Condition,
+    Containers,
+    Needs,
+    Owner,
+    Pod,
+    Status,
+    Template,
+)
+from reconciler.model.quantities import read_resources
+from reconciler.model.selectors import Labels, Requirement, read_labels, read_selector, text
+
+MALFORMED = (AttributeError, LookupError, OverflowError, TypeError, ValueError)
+ZONE_LABELS = {
+    "topology.kubernetes.io/zone": "topology.kubernetes.io/zone",
+    "topology.kubernetes.io/region": "topology.kubernetes.io/region",
+    "failure-domain.beta.kubernetes.io/zone": "topology.kubernetes.io/zone",
+    "failure-domain.beta.kubernetes.io/region": "topology.kubernetes.io/region",
+}
+SCHEDULING_FIELDS = (
+    *("affinity", "topologySpreadConstraints", "tolerations", "nodeSelector", "resources", "overhead"),
+    *("hostNetwork", "schedulerName", "schedulingGates"),
+)
+
+_QOS = {"BestEffort": 0, "Burstable": 1, "Guaranteed": 2}
+_NO_CONTAINERS = Containers()
+_ONE_SLOT = Needs({"pods": 1})
+_needs: WeakValueDictionary[bytes, Needs] = WeakValueDictionary()
+_templates: WeakValueDictionary[bytes, Template] = WeakValueDictionary()
+
+
+def shared_parts() -> int:
+    """How many shared parts are alive. Each is freed with its last pod."""
+    return len(_needs) + len(_templates)
+
+
+def describe(error: Exception) -> str:
+    return f"it has no {error}" if isinstance(error, KeyError) else str(error)[:200]
+
+
+def name_of(raw: Raw) -> str:
+    return sys.intern(text(raw["metadata"]["name"]))
+
+
+def namespace_of(raw: Raw) -> str:
+    return sys.intern(text(raw["metadata"].get("namespace") or "default"))
+
+
+def uid_of(raw: Raw) -> str:
+    """Objects written by hand for a snapshot have no UID."""
+    return text(raw["metadata"].get("uid") or f"{namespace_of(raw)}/{raw['metadata']['name']}")
+
+
+def read_pod(raw: Raw) -> Pod:
+    """Raises only if the pod has no name. One that cannot be understood still takes a slot."""
+    metadata = raw["metadata"]
+    uid, name = uid_of(raw), text(metadata["name"])
+    presence = TERMINATING if metadata.get("deletionTimestamp") else STAYING
+    node = ""
+    try:
+        spec, status = raw["spec"], raw.get("status") or {}
+        node = sys.intern(spec.get("nodeName") or "")
+        conditions = status.get("conditions") or ()
+        times = [_time(each.get("lastTransitionTime")) or 0.0 for each in conditions]
+        return Pod(
+            uid,
+            name,
+            node,
+            _template(metadata, spec, status),
+            _status(status, conditions),
+            presence,
+            _time(metadata.get("creationTimestamp")) or float("inf"),  # Of unknown age: never old.
+            _time(status.get("startTime")),
+            array("d", times).tobytes(),
+        )
+    except MALFORMED as error:
+        try:
+            labels = read_labels(metadata.get("labels"))
+        except MALFORMED:
+            labels = {}
+        template = Template(namespace_of(raw), labels, _ONE_SLOT, unreadable=describe(error))
+        return Pod(uid, name, node, template, Status(), presence, float("inf"), None, b"")
+
+
+def _time(raw: str | None) -> float | None:
+    return parse_time(raw) if raw else None
+
+
+def _digest(*parts: Any) -> bytes:
+    return blake2b(orjson.dumps(parts), digest_size=16).digest()
+
+
+def _template(metadata: Raw, spec: Raw, status: Raw) -> Template:
+    namespace, labels = metadata.get("namespace") or "default", metadata.get("labels") or {}
+    containers, init = spec["containers"], spec.get("initContainers") or ()
+    resized = _resized([*containers, *init], status)
+    spread = spec.get("topologySpreadConstraints")
+    needs_key = _digest(
+        list(map(spec.get, SCHEDULING_FIELDS)),
+        [(each.get("resources"), each.get("ports")) for each in containers],
+        [(each.get("resources"), each.get("ports"), each.get("restartPolicy")) for each in init],
+        resized and [resized.get(each.get("name")) for each in (*containers, *init)],
+        bool(spec.get("resourceClaims")),
+        namespace if spread or spec.get("affinity") else None,
+        spread and [labels.get(key) for each in spread for key in each.get("matchLabelKeys") or ()],
+    )
+    claims, local_storage = [], False
+    for volume in spec.get("volumes") or ():
+        if "persistentVolumeClaim" in volume:
+            claims.append(volume["persistentVolumeClaim"]["claimName"])
+        elif "emptyDir" in volume or "hostPath" in volume:
+            local_storage = True
+    annotations = metadata.get("annotations")
+    images = [each.get("image") or "" for each in containers]
+    references = metadata.get("ownerReferences") or ()
+    priority, priority_class = spec.get("priority"), spec.get("priorityClassName") or ""
+    qos = status.get("qosClass")
+    key = needs_key + _digest(
+        (namespace, labels, references, priority, priority_class, qos, images, claims, local_storage),
+        [pair for pair in annotations.items() if pair[0] in marks.ANNOTATIONS] if annotations else (),
+    )
+    if template := _templates.get(key):
+        return template
+
+    namespace, labels = sys.intern(namespace), _shared_labels(labels)
+    if not (needs := _needs.get(needs_key)):
+        needs = _needs[needs_key] = read_needs(spec, namespace, labels, resized)
+    owners = tuple(
+        Owner(namespace, shared(text(each["kind"])), text(each["name"]), text(each.get("uid") or ""))
+        for each in sorted(references, key=lambda each: not each.get("controller"))
+    )
+    workload, revision = _workload(owners[0], labels) if owners else ("", "")
+    template = _templates[key] = Template(
+        namespace=namespace,
+        labels=labels,
+        needs=needs,
+        marks=shared(marks.read_marks(metadata)),
+        owners=shared(owners),
+        workload=shared(workload),
+        revision=revision,
+        priority=None if priority is None else integer(priority),
+        priority_class=shared(text(priority_class)),
+        qos=_QOS[qos] if qos in _QOS else derived_qos(spec),
+        images=shared(tuple(sorted(map(text, images)))),
+        claims=tuple(map(text, claims)),
+        local_storage=local_storage,
+    )
+    return template
+
+
+def _shared_labels(raw: Raw | None) -> Labels:
+    return {shared(key): shared(value) for key, value in read_labels(raw).items()}
+
+
+def _workload(controller: Owner, labels: Labels) -> tuple[str, str]:
+    """The workload and its revision. One Deployment's ReplicaSets are one workload."""
+    if controller.kind == "ReplicaSet":
+        for label, kind in (("pod-template-hash", "Deployment"), ("rollouts-pod-template-hash", "Rollout")):
+            name, _, revision = controller.name.rpartition("-")
+            if name and labels.get(label) == revision:
+                return f"{controller.namespace}/{kind}/{name}", labels[label]
+    revision = labels.get("controller-revision-hash", "")
+    return f"{controller.namespace}/{controller.kind}/{controller.name}", revision
+
+
+def _resized(containers: list[Raw], status: Raw) -> dict[str, list[Raw]]:
+    """For each container whose status disagrees with its spec, the requests that it may hold."""
+    found = {}
+    for state in (*(status.get("containerStatuses") or ()), *(status.get("initContainerStatuses") or ())):
+        if not (held := [each for each in (requests_of(state), state.get("allocatedResources")) if each]):
+            continue
+        asked = next((requests_of(each) for each in containers if each["name"] == state["name"]), {})
+        if held[0] != asked or held[-1] != asked:
+            infeasible = any(
+                each.get("type") == "PodResizePending" and each.get("reason") == "Infeasible"
+                for each in status.get("conditions") or ()
+            )
+            found[state["name"]] = held if infeasible else [*held, asked]
+    return found
+
+
+def _status(raw: Raw, conditions: list[Raw] | tuple[()]) -> Status:
+    phase = raw.get("phase") or ""
+    states = tuple([Condition(each["type"], each["status"], each.get("reason") or "") for each in conditions])
+    ready = False
+    for state in states:
+        if state[0] == "Ready":
+            ready = text(state[1]) == "True"
+    return shared(
+        Status(
+            phase,
+            phase == "Succeeded" or phase == "Failed",
+            ready,
+            raw.get("reason") or "",
+            _containers(raw.get("containerStatuses")),
+            _containers(raw.get("initContainerStatuses")),
+            _containers(raw.get("ephemeralContainerStatuses")),
+            states,
+        )
+    )
+
+
+def _containers(raw: list[Raw] | None) -> Containers:
+    if not raw:
+        return _NO_CONTAINERS
+    restarts, waiting, terminated, codes = 0, [], [], []
+    for each in raw:
+        restarts += each.get("restartCount") or 0
+        state = each.get("state") or {}
+        if reason := state.get("waiting"):
+            waiting.append(reason.get("reason") or "")
+        elif end := state.get("terminated"):
+            terminated.append(end.get("reason") or "")
+            codes.append(end.get("exitCode") or 0)
+    if not (restarts or waiting or terminated):
+        return _NO_CONTAINERS
+    return Containers(restarts, tuple(waiting), tuple(terminated), tuple(codes))
+
+
+def read_node(raw: Raw) -> Node:
+    """Raises only if the node has no name."""
+    name = name_of(raw)
+    try:
+        spec, status = raw.get("spec") or {}, raw.get("status") or {}
+        return Node(
+            name,
+            _shared_labels(raw["metadata"].get("labels")),
+            tuple(
+                Taint(text(t["key"]), text(t.get("value") or ""), text(t["effect"]), _time(t.get("timeAdded")))
+                for t in spec.get("taints") or ()
+            ),
+            cordoned=bool(spec.get("unschedulable")),
+            ready=all(text(c["status"]) == "True" for c in status.get("conditions") or () if c["type"] == "Ready"),
+            allocatable=read_resources(status.get("allocatable") or status.get("capacity")),
+            opted_out=marks.opted_out(raw["metadata"]),
+        )
+    except MALFORMED as error:
+        return Node(name, {}, (), True, False, {}, True, unreadable=describe(error))
+
+
+def read_namespace(raw: Raw) -> Namespace:
+    metadata = raw["metadata"]
+    return Namespace(
+        name_of(raw),
+        _shared_labels(metadata.get("labels")),
+        marks.opted_out(metadata),
+        marks.annotation(metadata, marks.WINDOW),
+        terminating=bool(metadata.get("deletionTimestamp")),
+    )
+
+
+def read_budget(raw: Raw) -> Budget:
+    spec, status = raw.get("spec") or {}, raw.get("status") or {}
+    return Budget(
+        namespace_of(raw),
+        name_of(raw),
+        read_selector(spec.get("selector")),
+        current=status.get("observedGeneration", 0) >= raw["metadata"].get("generation", 0),
+        allowed=integer(status.get("disruptionsAllowed", 0)),
+        healthy=integer(status.get("currentHealthy", 0)),
+        desired=integer(status.get("desiredHealthy", 0)),
+        always_allow_unready=spec.get("unhealthyPodEvictionPolicy") == "AlwaysAllow",
+        disrupted=shared(frozenset(status.get("disruptedPods") or ())),
+    )
+
+
+def read_claim(raw: Raw) -> Claim:
+    spec = raw.get("spec") or {}
+    storage_class = shared(text(spec.get("storageClassName") or ""))
+    return Claim(namespace_of(raw), name_of(raw), storage_class, text(spec.get("volumeName") or ""))
+
+
+def read_volume(raw: Raw) -> Volume:
+    terms = read_terms(((raw.get("spec") or {}).get("nodeAffinity") or {}).get("required"))
+    if terms is not None:
+        # The scheduler matches a volume's terms against labels alone, and skips their fields.
+        unlabelled = any(term.names and not term.labels.requirements for term in terms)
+        terms = None if unlabelled else tuple(NodeTerm(term.labels) for term in terms)
+    zones = tuple(
+        Requirement(key, "In", tuple(value.split("__")))
+        for key, value in read_labels(raw["metadata"].get("labels")).items()
+        if key in ZONE_LABELS
+    )
+    return Volume(name_of(raw), shared(terms), shared(zones))
+
+
+def read_priority_class(raw: Raw) -> PriorityClass:
+    return PriorityClass(name_of(raw), integer(raw.get("value", 0)))
