@@ -1,0 +1,46 @@
+{{/* The program's flags as a YAML map. Permissions, probes and replicas are all derived from it. */}}
+{{- define "descheduler.flags" -}}
+{{- $election := .Values.leaderElection | default dict -}}
+{{- /* resourceNamescape is a misspelling that upstream's chart accepts. */ -}}
+{{- $flags := dict
+  "policy-config-file" "/policy-dir/policy.yaml"
+  "leader-elect-resource-name" ($election.resourceName | default "descheduler")
+  "leader-elect-resource-namespace" (coalesce $election.resourceNamespace $election.resourceNamescape "kube-system") -}}
+{{- if eq .Values.kind "Deployment" -}}
+  {{- $_ := set $flags "descheduling-interval" .Values.deschedulingInterval -}}
+  {{- if $election.enabled -}}
+    {{- $_ := set $flags "leader-elect" true -}}
+    {{- range $key := list "leaseDuration" "renewDeadline" "retryPeriod" "resourceLock" -}}
+      {{- with index $election $key }}{{ $_ := set $flags (print "leader-elect-" (kebabcase $key)) . }}{{ end -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+{{- range $name, $value := .Values.cmdOptions -}}
+  {{- $_ := set $flags (replace "_" "-" $name) $value -}}
+{{- end -}}
+{{ toYaml $flags }}
+{{- end }}
+
+{{- define "descheduler.args" -}}
+{{- range $name, $given := include "descheduler.flags" . | fromYaml }}
+{{- range $value := kindIs "slice" $given | ternary $given (list $given) }}
+{{- if kindIs "invalid" $value }}
+- {{ print "--" $name | quote }}
+{{- else }}
+{{- /* toJson keeps a large number from turning into 1e+06. */}}
+- {{ print "--" $name "=" (kindIs "string" $value | ternary $value (toJson $value)) | quote }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Takes the root and a boolean flag's name. Prints something only if the flag is on. */}}
+{{- define "descheduler.isOn" -}}
+{{- $flags := include "descheduler.flags" (first .) | fromYaml -}}
+{{- $value := index $flags (last .) -}}
+{{- if and (hasKey $flags (last .)) (not (has (toString $value | lower) (list "false" "f" "0"))) }}on{{ end -}}
+{{- end }}
+
+{{- define "descheduler.port" -}}
+{{ include "descheduler.flags" . | fromYaml | dig "secure-port" 10258 | int }}
+{{- end }}

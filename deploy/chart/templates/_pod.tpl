@@ -1,0 +1,60 @@
+{{/* The pod template of both kinds. It has no checksum of the policy, which is reloaded in place. */}}
+{{- define "descheduler.pod" -}}
+{{- $values := .Values -}}
+{{- $deployment := eq $values.kind "Deployment" -}}
+{{- $port := include "descheduler.port" . | int -}}
+{{- $selector := include "descheduler.selector" . | fromYaml -}}
+metadata:
+  labels: {{- merge (deepCopy $selector) ($values.podLabels | default dict) | toYaml | nindent 4 }}
+  {{- with $values.podAnnotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+spec:
+  serviceAccountName: {{ include "descheduler.serviceAccount" . | quote }}
+  restartPolicy: {{ $deployment | ternary "Always" "Never" }}
+  {{- with $values.podSecurityContext }}
+  securityContext: {{- toYaml . | nindent 4 }}
+  {{- end }}
+  {{- include "descheduler.copy" (list $values "priorityClassName" "imagePullSecrets" "automountServiceAccountToken" "dnsConfig" "nodeSelector" "affinity" "tolerations" "topologySpreadConstraints" "initContainers") | indent 2 }}
+  {{- if and $deployment (not $values.topologySpreadConstraints) }}
+  topologySpreadConstraints:
+    {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+    - topologyKey: {{ . }}
+      maxSkew: 1
+      whenUnsatisfiable: ScheduleAnyway
+      labelSelector:
+        matchLabels: {{- toYaml $selector | nindent 10 }}
+    {{- end }}
+  {{- end }}
+  containers:
+    - name: descheduler
+      image: {{ print $values.image.repository ":" ($values.image.tag | default .Chart.AppVersion) | quote }}
+      imagePullPolicy: {{ $values.image.pullPolicy }}
+      args: {{- include "descheduler.args" . | indent 8 }}
+      {{- include "descheduler.copy" (list $values "command" "resources" "securityContext" "ports") | indent 6 }}
+      {{- if $port }}
+      {{- if not $values.ports }}
+      ports:
+        - {name: https, containerPort: {{ $port }}}
+      {{- end }}
+      {{- range $name := $deployment | ternary (list "livenessProbe" "readinessProbe") (list "livenessProbe") }}
+      {{- with index $values $name }}
+      {{- $probe := deepCopy . }}
+      {{- with $probe.httpGet }}{{ $_ := set . "port" (.port | default $port) }}{{ end }}
+      {{ $name }}: {{- toYaml $probe | nindent 8 }}
+      {{- end }}
+      {{- end }}
+      {{- end }}
+      volumeMounts:
+        - {name: policy-volume, mountPath: /policy-dir, readOnly: true}
+        {{- with $values.extraServiceAccountVolumeMounts }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+  volumes:
+    - name: policy-volume
+      configMap:
+        name: {{ include "descheduler.fullname" . | quote }}
+    {{- with $values.extraServiceAccountVolumes }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+{{- end }}

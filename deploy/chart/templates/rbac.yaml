@@ -1,0 +1,94 @@
+{{/* Takes `root`, `kind`, `name` and `namespace`. Prints a binding, and then its role up to the rules. */}}
+{{- define "descheduler.role" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ .kind }}Binding
+{{ include "descheduler.metadata" . }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ .kind }}, name: {{ quote .name }}}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "descheduler.serviceAccount" .root | quote }}
+    namespace: {{ include "descheduler.namespace" .root | quote }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ .kind }}
+{{ include "descheduler.metadata" . }}
+{{- end }}
+
+{{- if .Values.rbac.create }}
+{{- $name := include "descheduler.fullname" . }}
+{{- $flags := include "descheduler.flags" . | fromYaml }}
+{{- $lease := index $flags "leader-elect-resource-name" }}
+{{- $policy := .Values.deschedulerPolicy | default dict }}
+{{- $metrics := ($policy.metricsCollector | default dict).enabled }}
+{{- $secret := dict }}
+{{- range $policy.metricsProviders }}
+  {{- if eq (toString .source) "KubernetesMetrics" }}{{ $metrics = true }}{{ end }}
+  {{- if eq (toString .source) "Prometheus" }}{{ $secret = ((.prometheus).authToken).secretReference }}{{ end }}
+{{- end }}
+
+{{- include "descheduler.role" (dict "root" . "kind" "ClusterRole" "name" $name "namespace" "") }}
+rules:
+  - apiGroups: [""]
+    resources: [pods, namespaces, persistentvolumeclaims, persistentvolumes]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [list, watch]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+  - apiGroups: [reconciler.descheduler.io]
+    resources: [deschedulingpolicies]
+    verbs: [list, watch]
+  - apiGroups: [reconciler.descheduler.io]
+    resources: [deschedulingpolicies/status]
+    verbs: [patch]
+  {{- if $metrics }}
+  - apiGroups: [metrics.k8s.io]
+    resources: [nodes, pods]
+    verbs: [list]
+  {{- end }}
+  {{- with .Values.rbac.extraRules }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+
+{{- include "descheduler.role" (dict "root" . "kind" "Role" "name" (print $name "-state") "namespace" (index $flags "leader-elect-resource-namespace")) }}
+rules:
+  # RBAC cannot limit `create` to a name.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ print $lease "-ledger" | quote }}]
+    verbs: [get, update]
+  {{- if include "descheduler.isOn" (list . "leader-elect") }}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ quote $lease }}]
+    verbs: [get, update, list, watch]
+  {{- end }}
+
+{{- with $secret }}
+{{- $needs := "deschedulerPolicy: a Prometheus secretReference needs a name and a namespace." }}
+{{- include "descheduler.role" (dict "root" $ "kind" "Role" "name" (print $name "-prometheus-token") "namespace" (required $needs .namespace)) }}
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ required $needs .name | quote }}]
+    verbs: [get]
+{{- end }}
+{{- end }}
