@@ -167,9 +167,12 @@ class Cluster:
         conditions = [{"type": "Ready", "status": str(ready)}]
         self.api.patch(f"/api/v1/nodes/{node}/status", {"status": {"conditions": conditions}})
 
+    def close(self):
+        self.recorder.stop()
+
     def reset(self):
         """Leave the sandbox as the test found it, but for empty namespaces."""
-        self.recorder.stop()
+        self.close()
         if "kube-apiserver" not in self.sandbox.processes:
             self.sandbox.start_apiserver()
         swept = {path.rpartition("/")[2] for path in SWEPT}

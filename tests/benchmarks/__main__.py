@@ -1,0 +1,114 @@
+"""`make bench ARGS="--nodes 500 --peer PATH"`."""
+
+import json
+import os
+import platform
+import time
+from pathlib import Path
+
+import click
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+# gRPC reads this when it is imported. Without it, each child process that we start draws a warning.
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+
+from reconciler.sandbox import SandboxError
+from tests.benchmarks import reaction, rig, stage, table
+from tests.benchmarks.shapes import SHAPES
+
+SCENARIOS = ("reaction", "table", *SHAPES)
+
+
+@click.command(
+    help="Measure the controller on a real API server. With no scenario named, run them all. "
+    "`shapes` stands for all but reaction and table; they run for ours only."
+)
+@click.argument("scenarios", nargs=-1, type=click.Choice([*SCENARIOS, "shapes"]))
+@click.option(
+    "--nodes", default=500, show_default=True, type=click.IntRange(min=20), help="A multiple of 10."
+)
+@click.option(
+    "--peer",
+    type=click.Path(exists=True, dir_okay=False, executable=True, resolve_path=True),
+    help="Another program that takes upstream's flags, to measure in the same run.",
+)
+@click.option("--only-peer", is_flag=True, help="Leave ours out.")
+@click.option(
+    "--seconds",
+    default=60,
+    show_default=True,
+    type=click.IntRange(min=3),
+    help="Length of the storm and of each CPU sample. Below 300, the peer's CPU at 5m is derived.",
+)
+@click.option(
+    "--keep-data",
+    type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
+    help="Keep the loaded etcd data in this directory, and reuse what is there.",
+)
+@click.option("--json", "output", type=click.Path(dir_okay=False, path_type=Path), help="Write results here.")
+def main(scenarios, nodes, peer, only_peer, seconds, keep_data, output):
+    if nodes % 10:
+        raise click.BadParameter("must be a multiple of 10.", param_hint="--nodes")
+    if only_peer and not peer:
+        raise click.UsageError("--only-peer needs --peer.")
+    chosen = set(scenarios or SCENARIOS) | (set(SHAPES) if "shapes" in scenarios else set())
+    programs = ({} if only_peer else {"ours": None}) | ({"peer": peer} if peer else {})
+    shapes = set() if only_peer else chosen & set(SHAPES)
+    report = Report(output, nodes, seconds)
+    try:
+        if "reaction" in chosen:
+            report.add("reaction", ((name, reaction.measure(path)) for name, path in programs.items()))
+        if "table" in chosen or shapes:
+            began = time.monotonic()
+            with rig.loaded(nodes, keep_data) as cluster:
+                click.echo(f"{nodes} nodes are served after {time.monotonic() - began:.0f} s", err=True)
+                if "table" in chosen:
+                    rows = ((name, table.measure(cluster, path, seconds)) for name, path in programs.items())
+                    report.add("table", rows)
+                if shapes:
+                    for name, figures in stage.measure(cluster, shapes, seconds):
+                        report.add(name, [("ours", figures)])
+    except SandboxError as error:
+        raise click.ClickException(str(error)) from error
+
+
+class Report:
+    """Prints each scenario's figures, and saves them as they come, so that a late failure loses none."""
+
+    def __init__(self, output, nodes, seconds):
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        machine = {
+            "cores": len(os.sched_getaffinity(0)),
+            "memory_gib": round(memory / 2**30),
+            "architecture": platform.machine(),
+            "python": platform.python_version(),
+        }
+        self._output = output
+        self._results = {"nodes": nodes, "seconds": seconds, "machine": machine}
+        self._save()
+
+    def add(self, scenario, measurements):
+        columns = self._results[scenario] = {}
+        for program, figures in measurements:
+            columns[program] = figures
+            self._save()
+        shown = Table(scenario, *columns, box=box.SIMPLE_HEAD)
+        for figure in dict.fromkeys(key for figures in columns.values() for key in figures):
+            shown.add_row(figure, *(_text(figures.get(figure, "")) for figures in columns.values()))
+        Console().print(shown)
+
+    def _save(self):
+        if self._output:
+            self._output.write_text(json.dumps(self._results, indent=2) + "\n")
+
+
+def _text(value):
+    if not isinstance(value, float):
+        return str(value)
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,177 @@
+"""Hard shapes of cluster. Each is injected through the proxy, and may return figures of its own.
+
+Counts are those for 5,000 nodes, and shrink with the cluster.
+"""
+
+import statistics
+import threading
+import time
+
+from tests.benchmarks import templates
+from tests.benchmarks.rig import background, ticks
+from tests.benchmarks.world import SLOTS, ZONES, node_name
+from tests.support import objects
+
+STORM_RATE = 2000
+STORM_TICK = 0.01
+
+
+def storm(stage):
+    """2,000 pod events a second, a fifth of them deletions and creations, while nodes are really tainted."""
+    rig, overlay, subject = stage.rig, stage.overlay, stage.subject
+    samples, reactions = [], []
+
+    def replay(stopped):
+        tens = round(STORM_RATE * STORM_TICK / 10)
+        for _ in ticks(STORM_TICK, stopped):
+            steps = ([overlay.touch] * 8 + [overlay.replace]) * tens
+            overlay.send("pods", [event for step in steps for event in step(overlay.some_place())])
+
+    def sample(stopped):
+        for _ in ticks(1, stopped):
+            due = (time.monotonic() - began) * STORM_RATE
+            metrics = subject.metrics()
+            # The rig's own updates are in the count too.
+            real = rig.updates - updates
+            read = stage.pod_events(metrics) - events - real
+            samples.append((metrics.value("descheduler_queue_depth"), max(0, due - read)))
+
+    nodes = rig.world.probe_nodes
+    with rig.probes(nodes):
+        stage.settle()
+        rig.proxy.absorb = None
+        events, updates, sent = stage.pod_events(subject.metrics()), rig.updates, overlay.sent
+        began = time.monotonic()
+        with background(replay), background(sample):
+            for number, _ in zip(nodes, ticks(stage.seconds / len(nodes), threading.Event()), strict=False):
+                reactions.append(rig.trial(subject, number, templates.TOLERATED_TAINT, 1)[0] * 1000)
+        rate = (overlay.sent - sent) / (time.monotonic() - began)
+    third = max(1, len(samples) // 3)
+    result = {
+        "events_a_second": rate,
+        "trials": len(reactions),
+        "reaction_median_ms": statistics.median(reactions),
+        "reaction_p99_ms": statistics.quantiles(reactions, n=100, method="inclusive")[98],
+    }
+    for name, series in zip(("queue_depth", "events_behind"), zip(*samples, strict=True), strict=True):
+        result[f"{name}_first_third"] = statistics.mean(series[:third])
+        result[f"{name}_last_third"] = statistics.mean(series[-third:])
+    return result
+
+
+def giant_workload(stage):
+    """3,000 replicas with hostname anti-affinity and zone spread, breaking both rules."""
+    size = stage.rig.world.size
+    replicas = size * 3 // 5
+    # One zone is full, and the last few replicas double up.
+    numbers = sorted(range(size), key=lambda number: number % ZONES != 0)[: replicas - replicas // 100 - 1]
+    numbers += numbers[: replicas - len(numbers)]
+    rules = {
+        "affinity": objects.anti_affinity("giant"),
+        "topologySpreadConstraints": [objects.spread("giant")],
+    }
+    stage.overlay.add_pods(
+        [
+            templates.pod(f"giant-{index}", "default", "giant", node_name(number), **rules)
+            for index, number in enumerate(numbers)
+        ]
+    )
+    stage.churn(stage.overlay.replace, 50)
+
+
+def node_joins(stage):
+    """An empty node joins while a tenth of the nodes are overused, so it is a destination for many."""
+    size = stage.rig.world.size
+    stage.overlay.change_nodes(range(0, size, 10), _with_cpu(lambda _: 5000))
+    stage.settle()
+    stage.overlay.change_nodes([size], lambda number, node: None)
+    stage.churn(stage.overlay.replace, 50)
+
+
+def nodes_unready(stage):
+    """A third of the nodes turn unready at once, and are tainted for it."""
+
+    def fail(_, node):
+        node["status"]["conditions"][0]["status"] = "Unknown"
+        effects = ("NoSchedule", "NoExecute")
+        node["spec"]["taints"] = [
+            {"key": "node.kubernetes.io/unreachable", "effect": each} for each in effects
+        ]
+
+    stage.overlay.change_nodes(range(0, stage.rig.world.size, 3), fail)
+    stage.churn(stage.overlay.replace, 50)
+
+
+def full_cluster(stage):
+    """nodeFit is on, no node has room, and 10,000 pods are on tainted nodes. Then room appears bit by bit."""
+    world = stage.rig.world
+    fill = _with_cpu(lambda number: sum(world.cpu(number, slot) for slot in range(SLOTS)) + 40)
+
+    def fill_and_taint(number, node):
+        fill(number, node)
+        node["spec"]["taints"] = [objects.taint("bench/drain")]
+
+    stage.use_policy(evictor={"nodeFit": True})
+    stage.overlay.change_nodes(range(world.size), fill)
+    stage.overlay.change_nodes(range(0, world.size, 15), fill_and_taint)
+    stage.settle()
+    held = stage.subject.metrics().value("descheduler_held_pods")
+    stage.churn(stage.overlay.remove, 10)
+    return {"held_before_room_appears": held}
+
+
+def deviation(stage):
+    """Thresholds relative to the mean, which moves with each of 200 replacements a second."""
+    margins = dict.fromkeys(("cpu", "memory", "pods"), 10)
+    utilization = {"useDeviationThresholds": True, "thresholds": margins, "targetThresholds": margins}
+    stage.use_policy(utilization=utilization)
+
+    def enlarge(_, node):
+        node["status"]["allocatable"] = {"cpu": "32", "memory": "128Gi", "pods": "440"}
+
+    size = stage.rig.world.size
+    stage.overlay.change_nodes(range(1, size, 10), _with_cpu(lambda _: 5000))
+    stage.overlay.change_nodes(range(2, size, 10), enlarge)
+    stage.churn(stage.overlay.replace, 200)
+
+
+def relist(stage):
+    """Every watch expires."""
+    seconds = stage.rig.relist(stage.subject)
+    stage.overlay.forget()
+    return {"relist_s": seconds}
+
+
+def unique_specs(stage):
+    """Every pod gets labels, requests and tolerations of its own. Nothing undoes it, so it goes last."""
+
+    def event(index, place):
+        pod = stage.overlay.pod(place)
+        pod["metadata"]["labels"]["replica"] = str(index)
+        pod["spec"]["containers"][0]["resources"]["requests"]["memory"] = str((256 << 20) + index)
+        pod["spec"]["tolerations"].append({"key": f"own-{index}", "operator": "Exists"})
+        return "MODIFIED", pod
+
+    stage.overlay.send("pods", (event(*each) for each in enumerate(stage.rig.world.places())))
+
+
+def _with_cpu(millicores):
+    def change(number, node):
+        node["status"]["allocatable"]["cpu"] = f"{millicores(number)}m"
+
+    return change
+
+
+SHAPES = {
+    shape.__name__.replace("_", "-"): shape
+    for shape in (
+        storm,
+        giant_workload,
+        node_joins,
+        nodes_unready,
+        full_cluster,
+        deviation,
+        relist,
+        unique_specs,
+    )
+}
