@@ -38,8 +38,8 @@ class Proxy:
 
     def __init__(self, sandbox):
         self.evictions = 0
-        # When set, called with (namespace, name, uid) in place of passing an eviction on.
-        # It returns the pod to report as deleted.
+        # When set, called with (namespace, name, uid) for each eviction. If it returns a pod,
+        # that pod is reported as deleted and the API server hears nothing.
         self.absorb = None
         self.version = "1"
         self._sandbox = sandbox
@@ -112,9 +112,9 @@ class Proxy:
         body = await request.read()
         if resource == "eviction":
             self.evictions += 1
-            if self.absorb:
-                uid = orjson.loads(body)["deleteOptions"]["preconditions"]["uid"]
-                await self._write("pods", self._encode([("DELETED", self.absorb(parts[-4], parts[-2], uid))]))
+            uid = orjson.loads(body)["deleteOptions"]["preconditions"]["uid"] if self.absorb else None
+            if uid and (pod := self.absorb(parts[-4], parts[-2], uid)):
+                await self._write("pods", self._encode([("DELETED", pod)]))
                 return web.json_response(_STATUS | {"status": "Success", "code": 201}, status=201)
         # A streaming list fails on the sandbox's etcd, and must not pass for a synced client.
         is_watch = request.query.get("watch", "").lower() in ("true", "1") and (

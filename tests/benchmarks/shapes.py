@@ -39,7 +39,6 @@ def storm(stage):
     nodes = rig.world.probe_nodes
     with rig.probes(nodes):
         stage.settle()
-        rig.proxy.absorb = None
         events, updates, sent = stage.pod_events(subject.metrics()), rig.updates, overlay.sent
         began = time.monotonic()
         with background(replay), background(sample):

@@ -24,6 +24,8 @@ def measure(rig, names, seconds):
             rig.start(None, "--leader-elect", f"--leader-elect-retry-period={RENEW_SECONDS}s")
         )
         stage = Stage(rig, subject, seconds)
+        # Evictions stop at the proxy, which leaves the real cluster whole for the next shape.
+        rig.proxy.absorb = stage.overlay.evict
         stack.callback(setattr, rig.proxy, "absorb", None)
         lease = Follower(rig.api, LEASES, stage.note_renewal, fieldSelector="metadata.name=descheduler")
         stack.callback(lease.stop)
@@ -48,8 +50,6 @@ class Stage:
 
     def run(self, shape):
         subject, proxy = self.subject, self.rig.proxy
-        # Evictions stop at the proxy, which leaves the real cluster whole for the next shape.
-        proxy.absorb = self.overlay.evict
         self.overlay.undo()
         self.use_policy()
         depths = []
