@@ -49,9 +49,7 @@ def run(*, keep: bool) -> None:
         demo.deploy()
         demo.taint()
         demo.relabel()
-        console.print(
-            "\nReaction runs from sending the node's update to seeing the pod's deletion on a watch."
-        )
+        console.print("Reaction: from sending the node's update to seeing the pod's deletion.")
         if keep:
             demo.stay()
 
