@@ -74,7 +74,9 @@ class Intake:
         if problem and problem != self._problem(self.table.get(key)):
             name = raw["metadata"].get("name")
             namespace = raw["metadata"].get("namespace", "")
-            log.warning("Cannot understand object", kind=self.kind, namespace=namespace, name=name, error=problem)
+            log.warning(
+                "Cannot understand object", kind=self.kind, namespace=namespace, name=name, error=problem
+            )
         self._set(key, record)
 
     def remove(self, raw: Raw) -> None:

@@ -42,6 +42,7 @@ class Store:
         self._on_node: dict[str, dict[str, Pod]] = {}
         self._loads: dict[str, Load] = {}
         self._admitted: set[str] = set()
+        self._vacated: dict[str, float] = {}
         self._budget_index: SelectorIndex[tuple[str, str]] = SelectorIndex()
 
     def pods_on(self, node: str) -> Collection[Pod]:
@@ -52,6 +53,11 @@ class Store:
     def load(self, node: str) -> Load:
         return self._loads.get(node, _NO_LOAD)
 
+    def last_exit(self, node: str) -> float:
+        """When the last pod that we evicted from the node exited; infinite while one has yet to."""
+        exiting = any(pod.uid in self._admitted and not pod.status.finished for pod in self.pods_on(node))
+        return float("inf") if exiting else self._vacated.get(node, 0.0)
+
     def budgets_of(self, template: Template) -> list[Budget]:
         keys = self._budget_index.candidates(template.namespace, template.labels)
         return [self.budgets[key] for key in keys if self.budgets[key].selector.matches(template.labels)]
@@ -60,6 +66,8 @@ class Store:
         if uid in self._admitted:
             if new is None:
                 self._admitted.remove(uid)
+                if (node := self.pods[uid].node) in self.nodes:
+                    self._vacated[node] = self._now()
             elif new.presence is STAYING:
                 new = new._replace(presence=ADMITTED)
         old = self.pods.get(uid)
@@ -101,6 +109,8 @@ class Store:
         if (old := self.nodes.get(name)) != new:
             self.node_index.replace(name, new, self._now())
             self.room_changed.add(name)
+            if new is None:
+                self._vacated.pop(name, None)
             self.version += 1
             self._tell(node_fields(old, new), old, new)
 

@@ -16,7 +16,7 @@ UNSCHEDULED = "unscheduled pods"
 
 
 def about(what: str, which: Hashable) -> Topic:
-    """`what` is node, namespace, budgets, claims, workload, owner, peers or limit."""
+    """`what` is node, pods on, namespace, budgets, claims, workload, owner, peers or limit."""
     return what, which
 
 

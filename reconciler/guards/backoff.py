@@ -50,4 +50,6 @@ class Backoffs:
     def expire(self, now: float) -> None:
         """Forget a workload that has been quiet for the longest wait after its own."""
         longest = self.settings.max if self.settings else 0
-        self.strikes = {name: last for name, last in self.strikes.items() if now < last.at + last.wait + longest}
+        self.strikes = {
+            name: last for name, last in self.strikes.items() if now < last.at + last.wait + longest
+        }

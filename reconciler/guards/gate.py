@@ -32,12 +32,16 @@ class Rule:
 class Gate:
     """The guards of one strategy instance. It only reads; the engine charges the accounts."""
 
-    def __init__(self, rule: Rule, settings: Settings, store: Store, accounts: Accounts, placement: Placement):
+    def __init__(
+        self, rule: Rule, settings: Settings, store: Store, accounts: Accounts, placement: Placement
+    ):
         self.rule = rule
         self._settings, self._guards = settings, settings.guards
         self._store, self._accounts, self._placement = store, accounts, placement
         self._protections = [Protections(args, store) for args in rule.profile.evictors]
-        self._node_fit = [parse_selector(args.node_selector) for args in rule.profile.evictors if args.node_fit]
+        self._node_fit = [
+            parse_selector(args.node_selector) for args in rule.profile.evictors if args.node_fit
+        ]
 
     def protections(self, pod: Pod, now: float) -> Iterator[Hold]:
         """The holds that come from what the pod is, not from the moment."""
@@ -62,7 +66,9 @@ class Gate:
         own = rule.wait is not None and (rule.profile.team is None or rule.wait > default)
         wait = (rule.wait or 0.0) if own else default
         if now < since + wait:
-            why = f"the {'imbalance' if rule.balancing else 'violation'} is younger than {show_duration(wait)}"
+            why = (
+                f"the {'imbalance' if rule.balancing else 'violation'} is younger than {show_duration(wait)}"
+            )
             yield Hold("for" if own else "settle", why, "time", since + wait, blanket=rule.balancing)
         name = proposal.pod.template.workload
         workload = self._store.workloads.get(name)
@@ -70,7 +76,9 @@ class Gate:
             until = workload.newest + 1 + settle  # Creation times are cut to the second.
             if now < until:
                 wakes = (topics.about("workload", name),)
-                yield Hold("settle", "its workload is rolling out", "the rollout ending or pausing", until, wakes)
+                yield Hold(
+                    "settle", "its workload is rolling out", "the rollout ending or pausing", until, wakes
+                )
 
     def budgets(self, pod: Pod, now: float) -> Iterator[Hold]:
         """The holds that come from earlier evictions."""
@@ -108,8 +116,12 @@ class Gate:
         guarded = self._guards.placement and proposal.motive is Motive.BALANCE
         needs = pod.template.needs
         if guarded and (needs.resource_claims or needs.other_scheduler):
-            what = "it has resource claims" if needs.resource_claims else f"{needs.other_scheduler} schedules it"
-            return Hold("placement", f"where it would land cannot be judged: {what}", "guards.placement: false")
+            what = (
+                "it has resource claims" if needs.resource_claims else f"{needs.other_scheduler} schedules it"
+            )
+            return Hold(
+                "placement", f"where it would land cannot be judged: {what}", "guards.placement: false"
+            )
         required = guarded or proposal.must_fit
         if not required and not self._node_fit and (pod.status.finished or not pod.template.workload):
             return None

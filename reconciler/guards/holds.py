@@ -42,4 +42,5 @@ class Proposal:
     rank: tuple[Any, ...] | None = None  # Its place among the strategy's victims on all nodes.
     domain: tuple[str, str] | None = None  # The label that it is moved off, if more than its node.
     read_node: bool = False  # The verdict rests on the node's taints or labels.
-    wait: Hold | None = None  # A wait of the strategy's own.
+    wait: Hold | None = None  # A wait of the strategy's own, which one pass counts as served.
+    obstacle: Hold | None = None  # A hold of the strategy's own, which always applies.

@@ -51,7 +51,9 @@ def window_holds(pod: Pod, store: Store, profile: Profile, settings: Settings, n
     yield from _shut("the profile", profile.windows, now, blanket=True)
     namespace = store.namespaces.get(pod.namespace)
     if namespace and namespace.window is not None:
-        yield from _annotated("its namespace", namespace.window, now, topics.about("namespace", pod.namespace))
+        yield from _annotated(
+            "its namespace", namespace.window, now, topics.about("namespace", pod.namespace)
+        )
     if pod.template.marks.window is not None:
         yield from _annotated("the pod", pod.template.marks.window, now)
 
@@ -65,7 +67,9 @@ def _annotated(whose: str, source: str, now: float, *wakes: Topic) -> Iterator[H
         yield from _shut(whose, windows, now, *wakes)
 
 
-def _shut(whose: str, windows: Iterable[Window], now: float, *wakes: Topic, blanket: bool = False) -> Iterator[Hold]:
+def _shut(
+    whose: str, windows: Iterable[Window], now: float, *wakes: Topic, blanket: bool = False
+) -> Iterator[Hold]:
     if opening := next_opening(windows, now):
         lifted_by = f"its opening at {show_time(opening)}"
         yield Hold("window", f"the window of {whose} is shut", lifted_by, opening, wakes, blanket)

@@ -47,7 +47,15 @@ class Moves:
         if pod.template.workload and not pod.status.finished:
             self._store.book(pod, destination or "")
             move = Move(
-                pod.uid, pod.name, pod.template.workload, rule, proposal.motive, now, pod.node, proposal.domain, 0
+                pod.uid,
+                pod.name,
+                pod.template.workload,
+                rule,
+                proposal.motive,
+                now,
+                pod.node,
+                proposal.domain,
+                0,
             )
             self._add(move, now + REPLACEMENT_TIMEOUT)
 

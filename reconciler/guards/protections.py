@@ -36,7 +36,9 @@ class Protections:
     def __init__(self, args: EvictorArgs, store: Store) -> None:
         self._args, self._store = args, store
         self._on = args.protections()
-        self._classes = {each.name for each in args.pod_protections.config.pods_with_pvc.protected_storage_classes}
+        self._classes = {
+            each.name for each in args.pod_protections.config.pods_with_pvc.protected_storage_classes
+        }
 
     def holds(self, pod: Pod, now: float, forced: bool) -> Iterator[Hold]:
         if not forced:
@@ -46,7 +48,9 @@ class Protections:
             namespace = self._store.namespaces.get(pod.namespace)
             if not namespace or not wanted.selector.matches(namespace.labels):
                 why = "its namespace does not match the evictor's namespaceLabelSelector"
-                yield _hold(why, f"namespace labels {wanted.selector}", topics.about("namespace", pod.namespace))
+                yield _hold(
+                    why, f"namespace labels {wanted.selector}", topics.about("namespace", pod.namespace)
+                )
 
     def _of_kind(self, pod: Pod) -> Iterator[Hold]:
         template, on = pod.template, self._on
@@ -64,9 +68,13 @@ class Protections:
         if "SystemCriticalPods" in on and (hold := self._priority(template.priority)):
             yield hold
         if "PodsWithPVC" in on and (claim := self._protected_claim(pod)):
-            yield _opted_in(f"it mounts the claim {claim}", "PodsWithPVC", topics.about("claims", pod.namespace))
+            yield _opted_in(
+                f"it mounts the claim {claim}", "PodsWithPVC", topics.about("claims", pod.namespace)
+            )
         if "PodsWithoutPDB" in on and not self._store.budgets_of(template):
-            yield _hold("no PodDisruptionBudget covers it", "a budget", topics.about("budgets", pod.namespace))
+            yield _hold(
+                "no PodDisruptionBudget covers it", "a budget", topics.about("budgets", pod.namespace)
+            )
         if "PodsWithResourceClaims" in on and template.needs.resource_claims:
             yield _opted_in("it has resource claims", "PodsWithResourceClaims")
 
@@ -75,7 +83,9 @@ class Protections:
         if template.marks.prefers_to_stay and args.no_eviction_policy == "Mandatory":
             yield _hold("it is marked prefer-no-eviction, which is Mandatory", "removing the annotation")
         if args.label_selector and not args.label_selector.selector.matches(template.labels):
-            yield _hold("it does not match the evictor's labelSelector", f"labels {args.label_selector.selector}")
+            yield _hold(
+                "it does not match the evictor's labelSelector", f"labels {args.label_selector.selector}"
+            )
         if args.min_replicas > 1 and len(template.owners) == 1 and not self._enough_replicas(pod):
             why = f"its owner has fewer than {args.min_replicas} pods (minReplicas)"
             yield _hold(why, "more replicas", topics.about("owner", template.owners[0]))
@@ -102,7 +112,12 @@ class Protections:
     def _protected_claim(self, pod: Pod) -> str | None:
         for name in pod.template.claims:
             claim = self._store.claims.get((pod.namespace, name))
-            if not self._classes or not claim or not claim.storage_class or claim.storage_class in self._classes:
+            if (
+                not self._classes
+                or not claim
+                or not claim.storage_class
+                or claim.storage_class in self._classes
+            ):
                 return name
         return None
 

@@ -152,7 +152,9 @@ class EvictorArgs(Section):
         lists = self.pod_protections
         flipped = {name for name, on in self._switches().items() if on}
         flipped.update(lists.default_disabled, lists.extra_enabled)
-        return frozenset(flipped ^ {"FailedBarePods", "DaemonSetPods", "PodsWithLocalStorage", "SystemCriticalPods"})
+        return frozenset(
+            flipped ^ {"FailedBarePods", "DaemonSetPods", "PodsWithLocalStorage", "SystemCriticalPods"}
+        )
 
     def _switches(self) -> dict[str, bool]:
         return {

@@ -40,7 +40,9 @@ class Window(Section):
         try:
             next(CronSim(schedule, datetime(2000, 1, 1)))
         except (CronSimError, StopIteration) as error:
-            raise ValueError(f"{schedule!r} is not a usable schedule: {str(error) or 'it never occurs'}") from None
+            raise ValueError(
+                f"{schedule!r} is not a usable schedule: {str(error) or 'it never occurs'}"
+            ) from None
         return schedule
 
     @field_validator("duration")

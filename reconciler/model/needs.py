@@ -59,7 +59,10 @@ def read_needs(spec: Raw, namespace: str, labels: Labels, resized: Mapping[str, 
         tolerations=shared(tolerations),
         choice=shared(choice),
         preferences=shared(
-            tuple((integer(each["weight"]), _node_term(each["preference"])) for each in by_node.get(PREFERRED) or ())
+            tuple(
+                (integer(each["weight"]), _node_term(each["preference"]))
+                for each in by_node.get(PREFERRED) or ()
+            )
         ),
         affinity=_pod_terms(affinity.get("podAffinity"), namespace),
         anti_affinity=_pod_terms(affinity.get("podAntiAffinity"), namespace),
@@ -163,7 +166,11 @@ def _spread(
         when = each["whenUnsatisfiable"]
         selector = read_selector(each.get("labelSelector"))
         if selector != NOTHING:
-            own = [Requirement(key, "In", (labels[key],)) for key in each.get("matchLabelKeys") or () if key in labels]
+            own = [
+                Requirement(key, "In", (labels[key],))
+                for key in each.get("matchLabelKeys") or ()
+                if key in labels
+            ]
             selector = selector_of([*selector.requirements, *own])
         topology = Topology(
             text(each["topologyKey"]),
@@ -191,4 +198,6 @@ def _host_ports(containers: Iterable[Raw], host_network: bool) -> Iterable[HostP
         for each in container.get("ports") or ():
             if port := each.get("hostPort") or (host_network and each.get("containerPort")):
                 ip = text(each.get("hostIP") or "")
-                yield HostPort(integer(port), text(each.get("protocol") or "TCP"), "" if ip == "0.0.0.0" else ip)
+                yield HostPort(
+                    integer(port), text(each.get("protocol") or "TCP"), "" if ip == "0.0.0.0" else ip
+                )

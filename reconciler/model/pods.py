@@ -145,6 +145,14 @@ class Status(NamedTuple):
     ephemeral: Containers = Containers()
     conditions: tuple[Condition, ...] = ()
 
+    def reasons(self, init: bool, ephemeral: bool = False) -> set[str]:
+        """The pod's own reason, and why its containers wait or ended."""
+        lists = [self.main, *[self.init] * init, *[self.ephemeral] * ephemeral]
+        return {self.reason, *(reason for each in lists for reason in each.waiting + each.terminated)} - {""}
+
+    def exit_codes(self, init: bool) -> set[int]:
+        return {*self.main.exit_codes, *self.init.exit_codes * init}
+
 
 class Presence(Enum):
     STAYING = "staying"

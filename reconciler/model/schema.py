@@ -21,7 +21,9 @@ from reconciler.model.selectors import Selector, check_syntax, parse_selector, r
 class Section(BaseModel):
     """Part of a policy: camelCase keys, exact types, no unknown keys. Null means left out."""
 
-    model_config = ConfigDict(alias_generator=to_camel, extra="forbid", frozen=True, strict=True, defer_build=True)
+    model_config = ConfigDict(
+        alias_generator=to_camel, extra="forbid", frozen=True, strict=True, defer_build=True
+    )
 
     @model_validator(mode="before")
     @classmethod

@@ -248,11 +248,15 @@ def read_node(raw: Raw) -> Node:
             name,
             _shared_labels(raw["metadata"].get("labels")),
             tuple(
-                Taint(text(t["key"]), text(t.get("value") or ""), text(t["effect"]), _time(t.get("timeAdded")))
+                Taint(
+                    text(t["key"]), text(t.get("value") or ""), text(t["effect"]), _time(t.get("timeAdded"))
+                )
                 for t in spec.get("taints") or ()
             ),
             cordoned=bool(spec.get("unschedulable")),
-            ready=all(text(c["status"]) == "True" for c in status.get("conditions") or () if c["type"] == "Ready"),
+            ready=all(
+                text(c["status"]) == "True" for c in status.get("conditions") or () if c["type"] == "Ready"
+            ),
             allocatable=read_resources(status.get("allocatable") or status.get("capacity")),
             opted_out=marks.opted_out(raw["metadata"]),
         )

@@ -3,7 +3,9 @@
 from functools import cached_property
 from typing import NamedTuple
 
+from reconciler.cluster import topics
 from reconciler.cluster.store import Store
+from reconciler.cluster.topics import Topic
 from reconciler.model.nodes import Node, NodeChoice, Taint, Tolerations, blocking_taint, tolerates
 from reconciler.model.others import Volume
 from reconciler.model.pods import Needs, Pod
@@ -84,6 +86,15 @@ class Fit:
                 return VOLUME_ZONE
         return self.peers.refusal(node)
 
+    def peer_topics(self) -> list[Topic]:
+        by_namespace = [topics.about("peers", namespace) for namespace in self.peers.namespaces]
+        return [topics.ANY_NODE_CHANGE, topics.ANY_NAMESPACE, *by_namespace]
+
+    def volume_topics(self) -> list[Topic]:
+        return (
+            [topics.VOLUMES, topics.about("claims", self._pod.namespace)] if self._pod.template.claims else []
+        )
+
     def _port_clash(self, node: Node) -> bool:
         return any(
             ours.clashes(theirs)
@@ -99,7 +110,11 @@ class Fit:
         if not store.unavailable.isdisjoint(("PersistentVolumeClaim", "PersistentVolume")):
             return []
         claims = [store.claims.get((self._pod.namespace, name)) for name in self._pod.template.claims]
-        return [store.volumes.get(claim.volume) if claim else None for claim in claims if not claim or claim.volume]
+        return [
+            store.volumes.get(claim.volume) if claim else None
+            for claim in claims
+            if not claim or claim.volume
+        ]
 
 
 def _reaches(volume: Volume, node: Node) -> bool:

@@ -27,7 +27,9 @@ class Peers:
             self._barred.append((term.key, self._domains(term.key, index.selected_by(term)), ANTI_AFFINITY))
         for term in index.terms_against(template):
             if term not in needs.anti_affinity or not self._covered(index.by_anti_affinity[term], term):
-                self._barred.append((term.key, self._domains(term.key, index.by_anti_affinity[term]), REPELLED))
+                self._barred.append(
+                    (term.key, self._domains(term.key, index.by_anti_affinity[term]), REPELLED)
+                )
 
         self._wanted: dict[str, set[str]] = {}
         self._may_go_first = False
@@ -58,7 +60,9 @@ class Peers:
         return all(self._store.templates.selects(term, carrier) for carrier in carriers)
 
     def _attracts(self, template: Template) -> bool:
-        return all(self._store.templates.selects(term, template) for term in self._pod.template.needs.affinity)
+        return all(
+            self._store.templates.selects(term, template) for term in self._pod.template.needs.affinity
+        )
 
     def _others(self, pods: Iterable[Pod]) -> Iterator[Pod]:
         uid = self._pod.uid
@@ -69,7 +73,9 @@ class Peers:
         self.namespaces.update(template.namespace for template in templates)
         nodes = self._store.nodes
         names = {pod.node for pod in self._others(self._store.templates.pods_of(templates))}
-        return {value for name in names if name in nodes and (value := nodes[name].labels.get(key)) is not None}
+        return {
+            value for name in names if name in nodes and (value := nodes[name].labels.get(key)) is not None
+        }
 
     def _spread(self, spread: Spread) -> tuple[Counter[str], int]:
         """The pods in each domain, and the most that a domain may hold and still take this one."""

@@ -43,7 +43,9 @@ class Found(NamedTuple):
 def summarize(refused: Mapping[str, int], nodes: int, fitting: int = 0) -> str:
     """As the scheduler puts it: `0/40 nodes: 37 too little memory, 3 cordoned`."""
     rules = sorted((pair for pair in refused.items() if pair[1]), key=lambda pair: (-pair[1], pair[0]))
-    return f"{fitting}/{nodes} nodes" + (": " if rules else "") + ", ".join(f"{n} {rule}" for rule, n in rules)
+    return (
+        f"{fitting}/{nodes} nodes" + (": " if rules else "") + ", ".join(f"{n} {rule}" for rule, n in rules)
+    )
 
 
 class Placement:
@@ -70,7 +72,9 @@ class Placement:
     def refusals(self, pod: Pod) -> dict[str, str | None]:
         """Every node's verdict; None where the pod's replacement could land."""
         fit = self.fit(pod)
-        return {name: OWN_NODE if name == pod.node else fit.refusal(n) for name, n in self._store.nodes.items()}
+        return {
+            name: OWN_NODE if name == pod.node else fit.refusal(n) for name, n in self._store.nodes.items()
+        }
 
     def fitting(self, pod: Pod) -> Iterator[Node]:
         """The other nodes that would take the pod's replacement, roomiest first."""
@@ -155,9 +159,8 @@ class Placement:
     def _wakes(self, pod: Pod, fit: Fit, refused: Counter[str]) -> Iterator[Topic]:
         yield Room.of(pod.template.needs)
         if not peers.RULES.isdisjoint(refused):
-            yield from (topics.ANY_NODE_CHANGE, topics.ANY_NAMESPACE)
-            yield from (topics.about("peers", namespace) for namespace in fit.peers.namespaces)
+            yield from fit.peer_topics()
         if VOLUME_ZONE in refused or VOLUME_UNKNOWN in refused:
-            yield from (topics.VOLUMES, topics.about("claims", pod.namespace))
+            yield from fit.volume_topics()
         if KEPT_FOR_PENDING in refused:
             yield topics.UNSCHEDULED

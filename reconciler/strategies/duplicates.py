@@ -1,0 +1,124 @@
+"""Spreads the replicas of one owner over the nodes that can take them."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from reconciler.cluster import topics
+from reconciler.cluster.changes import Change, Field
+from reconciler.guards.holds import Motive, Proposal
+from reconciler.model.nodes import Node, blocking_taint
+from reconciler.model.pods import BOOKED, Owner, Pod
+from reconciler.placement.fit import Room
+from reconciler.placement.search import Goal
+from reconciler.strategies.base import NamespacedArgs, Review, Trigger, on
+from reconciler.strategies.group_rule import GroupRule
+
+
+class DuplicatesArgs(NamespacedArgs):
+    exclude_owner_kinds: list[str] = []
+
+
+class Duplicates(GroupRule[DuplicatesArgs]):
+    """The scope is an owner. Its pods with the same images are one group."""
+
+    name = "RemoveDuplicates"
+    Args = DuplicatesArgs
+
+    def triggers(self) -> list[Trigger]:
+        pods = [Field.POD_BOUND, Field.POD_LEAVING, Field.POD_REMOVED, Field.POD_PHASE, Field.POD_OWNERS]
+        pods += [Field.POD_IMAGES, Field.POD_LABELS, Field.POD_MARKS, Field.POD_STARTED, Field.POD_RULES]
+        return on(self._its_owners, *pods)
+
+    def scopes(self) -> Iterable[Owner]:
+        index = self.store.templates
+        if self.team is not None:
+            return sorted({owner for each in index.by_namespace[self.team] for owner in each.owners})
+        return sorted(owner for owner in index.by_owner if self.covers(owner.namespace))
+
+    def candidates(self, scope: Owner, review: Review) -> Iterator[Proposal]:
+        for pods in self._groups(scope).values():
+            if len({pod.node for pod in pods}) < len(pods):
+                yield from self._surplus(scope, pods, review)
+
+    def facts(self, pod: Pod, review: Review) -> str:
+        if pod.status.finished or not pod.template.owners:
+            return "it has finished" if pod.status.finished else "it has no owner"
+        if self._excluded(pod) or review.protected(pod):
+            return "it is not counted, being protected or of an excluded kind"
+        group = self._groups(pod.template.owners[0])[pod.template.images]
+        here = sum(other.node == pod.node for other in group)
+        return f"its node holds {here} of its group's {len(group)} pods, and this one need not move"
+
+    def _its_owners(self, change: Change) -> Iterable[Owner]:
+        if not self.covers(change.latest.namespace):
+            return ()
+        return {owner for pod in change.sides for owner in pod.template.owners}
+
+    def _excluded(self, pod: Pod) -> bool:
+        return any(owner.kind in self.args.exclude_owner_kinds for owner in pod.template.owners)
+
+    def _groups(self, owner: Owner) -> dict[tuple[str, ...], list[Pod]]:
+        index = self.store.templates
+        groups: dict[tuple[str, ...], list[Pod]] = {}
+        for pod in index.pods_of(index.by_owner[owner]):
+            if not pod.leaving and not pod.status.finished and (pod.node or pod.presence is BOOKED):
+                groups.setdefault(pod.template.images, []).append(pod)
+        return groups
+
+    def _surplus(self, owner: Owner, pods: list[Pod], review: Review) -> Iterator[Proposal]:
+        review.wait_for(topics.ANY_NODE_CHANGE)
+        nodes = self.store.nodes
+        pooled = [
+            p for p in pods if p.presence is not BOOKED and p.node in nodes and self.in_pool(nodes[p.node])
+        ]
+        counted = [pod for pod in pooled if not self._excluded(pod) and not review.protected(pod)]
+        on_node = Counter(pod.node for pod in counted)
+        crowded = sorted((pod for pod in counted if on_node[pod.node] > 1), key=self.order)
+        if not crowded:
+            return
+        size = len(counted) + sum(pod.presence is BOOKED for pod in pods)
+        held = Counter(pod.node for pod in pods)
+        targets = self._targets(crowded, held, size, review)
+        if targets < 2:
+            return
+        share = math.ceil(size / targets)
+        goals: dict[str, Goal] = {}
+        for pod in sorted(crowded, key=lambda pod: -on_node[pod.node]):
+            here = on_node[pod.node]
+            if here > share and self.may_move(pod):
+                goal = goals.get(pod.node) or goals.setdefault(pod.node, self._goal(held, here))
+                reason = (
+                    f"its node holds {here} of {size} pods of {owner.kind} {owner.name}; the share is {share}"
+                )
+                yield Proposal(pod, reason, Motive.BALANCE, imbalance=pod.template.images, goal=goal)
+
+    def _targets(self, crowded: list[Pod], held: Counter[str], size: int, review: Review) -> int:
+        """The nodes that the group can use. More than one a pod would not change its share."""
+        nodes = self.store.nodes
+        usable: set[str] = set()
+        for needs, pod in {pod.template.needs: pod for pod in crowded}.items():
+            for node in (nodes[name] for name in held if name in nodes):
+                if (
+                    self.in_pool(node)
+                    and needs.choice.matches(node)
+                    and not blocking_taint(needs.tolerations, node)
+                ):
+                    usable.add(node.name)
+            fitting = (n for n in self.placement.fitting(pod) if n.name not in usable and self.in_pool(n))
+            others = [node.name for node in islice(fitting, max(0, size - len(usable)))]
+            usable.update(others)
+            fit = self.placement.fit(pod)
+            review.wait_for(*fit.peer_topics(), *fit.volume_topics())
+            review.wait_for(*(topics.about("pods on", name) for name in others))
+            if len(usable) >= size:
+                break
+            review.wait_for(Room.of(needs))
+        return len(usable)
+
+    def _goal(self, held: Counter[str], here: int) -> Goal:
+        def score(pod: Pod, node: Node) -> float | None:
+            return -held[node.name] if held[node.name] <= here - 2 and self.in_pool(node) else None
+
+        return Goal("not two replicas fewer", score)

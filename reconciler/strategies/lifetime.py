@@ -1,0 +1,205 @@
+"""Evicts pods by age, state, condition or exit code."""
+
+import math
+from collections.abc import Iterable
+from hashlib import blake2b
+from typing import Any, Literal, Self
+
+from pydantic import Field as Option
+from pydantic import model_validator
+
+from reconciler.cluster.changes import Change, Field
+from reconciler.guards.holds import Hold, Motive, Proposal
+from reconciler.model.durations import show_duration, show_time
+from reconciler.model.nodes import Node
+from reconciler.model.pods import Condition, Pod
+from reconciler.model.schema import Count, Integer, NameFilter, Section
+from reconciler.strategies.base import NamespacedArgs, Review, Trigger, on
+from reconciler.strategies.pod_rule import PodRule
+
+COIN_TOSS_SECONDS = 300
+STATE_WAIT = 300.0
+# A crash loop or a failing pull leaves its state briefly at every retry. That is no recovery.
+STATE_GAP = 60.0
+
+State = Literal[
+    "Running", "Pending", "Succeeded", "Failed", "Unknown", "NodeAffinity", "NodeLost", "Shutdown",
+    "UnexpectedAdmissionError", "PodInitializing", "ContainerCreating", "ImagePullBackOff",
+    "CrashLoopBackOff", "CreateContainerConfigError", "ErrImagePull", "CreateContainerError",
+    "InvalidImageName", "OOMKilled", "Error", "Completed", "DeadlineExceeded", "Evicted",
+    "ContainerCannotRun", "StartError",
+]  # fmt: skip
+
+
+class ConditionFilter(Section):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    min_time_since_last_transition_seconds: Count | None = None
+
+    @model_validator(mode="after")
+    def _not_empty(self) -> Self:
+        if (
+            not (self.type or self.status or self.reason)
+            and self.min_time_since_last_transition_seconds is None
+        ):
+            raise ValueError("set at least one of type, status, reason and minTimeSinceLastTransitionSeconds")
+        return self
+
+    def met_at(self, condition: Condition, transition: float) -> float:
+        wanted = zip((self.type, self.status, self.reason), condition, strict=True)
+        if any(value and value != actual for value, actual in wanted):
+            return math.inf
+        if self.min_time_since_last_transition_seconds is None:
+            return 0.0
+        return transition + self.min_time_since_last_transition_seconds if transition else math.inf
+
+
+class LifetimeArgs(NamespacedArgs):
+    max_pod_life_time_seconds: Count | None = None
+    extended_pod_life_time_seconds: Count = 0
+    extended_pod_life_time_eviction_probability: float | None = Option(None, ge=0, le=1)
+    states: list[State] = []
+    conditions: list[ConditionFilter] = []
+    exit_codes: list[Integer] = []
+    owner_kinds: NameFilter = NameFilter()
+    including_init_containers: bool = False
+    including_ephemeral_containers: bool = False
+
+    @model_validator(mode="after")
+    def _has_a_rule(self) -> Self:
+        if self.max_pod_life_time_seconds is None:
+            if not self.by_state:
+                raise ValueError(
+                    "set at least one of maxPodLifeTimeSeconds, states, conditions and exitCodes"
+                )
+            if self.extended_pod_life_time_seconds:
+                raise ValueError("extendedPodLifeTimeSeconds needs maxPodLifeTimeSeconds")
+        if (
+            self.extended_pod_life_time_eviction_probability is not None
+            and not self.extended_pod_life_time_seconds
+        ):
+            raise ValueError("extendedPodLifeTimeEvictionProbability needs extendedPodLifeTimeSeconds")
+        return self
+
+    @property
+    def by_state(self) -> bool:
+        return bool(self.states or self.conditions or self.exit_codes)
+
+
+def extension(uid: str, longest: int, chance: float | None) -> int:
+    """A pod's extra seconds of life. Changing this formula would move every running pod's deadline."""
+    draw = int.from_bytes(blake2b(uid.encode(), digest_size=6).digest()) / 2**48
+    if chance is None:
+        return int(draw * (longest + 1))
+    if chance in (0, 1):
+        return 0 if chance else longest
+    misses = min(math.log1p(-draw) / math.log1p(-chance), longest)
+    return min(longest, int(misses) * COIN_TOSS_SECONDS)
+
+
+class PodLifeTime(PodRule[LifetimeArgs]):
+    name = "PodLifeTime"
+    Args = LifetimeArgs
+
+    def triggers(self) -> list[Trigger]:
+        args = self.args
+        reads = {
+            Field.POD_PHASE: args.states,
+            Field.POD_STATES: args.states or args.exit_codes,
+            Field.POD_CONDITIONS: args.conditions,
+            Field.POD_OWNERS: args.owner_kinds.include or args.owner_kinds.exclude,
+        }
+        return super().triggers() + on(self.its_node, *(field for field, read in reads.items() if read))
+
+    def violation(self, pod: Pod, node: Node, review: Review) -> Proposal | None:
+        if self._spared(pod):
+            return None
+        args, now = self.args, review.now
+        due = max(self.deadline(pod) or 0.0, self._conditions_met_at(pod))
+        wait = None
+        if args.by_state and not pod.status.finished and (args.for_ is None or self.team is not None):
+            # The state is timed alongside the age, so a pod that has long been stuck goes at its deadline.
+            if now < due - STATE_WAIT:
+                review.look_again(due - STATE_WAIT)
+            elif now < (until := review.since(("state", pod.uid), STATE_GAP) + STATE_WAIT):
+                wait = Hold(
+                    "for", f"it has been in that state for under {show_duration(STATE_WAIT)}", "time", until
+                )
+        if now < due:
+            review.look_again(due)
+            return None
+        failing = args.by_state and not pod.status.ready
+        return Proposal(pod, self._reason(pod, now), Motive.FAILURE if failing else Motive.AGE, wait=wait)
+
+    def its_node(self, change: Change) -> Iterable[str]:
+        """Only a pod that matches, or did, can change what its node's review finds."""
+        return super().its_node(change) if not all(map(self._spared, change.sides)) else ()
+
+    def deadline(self, pod: Pod) -> float | None:
+        """Ages are whole seconds, and must be strictly over the lifetime."""
+        args = self.args
+        if args.max_pod_life_time_seconds is None:
+            return None
+        longest, chance = (
+            args.extended_pod_life_time_seconds,
+            args.extended_pod_life_time_eviction_probability,
+        )
+        return (
+            pod.created
+            + args.max_pod_life_time_seconds
+            + 1
+            + (longest and extension(pod.uid, longest, chance))
+        )
+
+    def rank(self, pod: Pod) -> tuple[Any, ...]:
+        return pod.created, *self.order(pod)
+
+    def facts(self, pod: Pod, review: Review) -> str:
+        if spared := self._spared(pod):
+            return spared
+        due = max(self.deadline(pod) or 0.0, self._conditions_met_at(pod))
+        if due == math.inf:
+            return "it has no creation time"
+        return f"it is {show_duration(max(0, review.now - pod.created))} old, and is due at {show_time(due)}"
+
+    def _reason(self, pod: Pod, now: float) -> str:
+        args, told = self.args, []
+        if deadline := self.deadline(pod):
+            lifetime = show_duration(deadline - pod.created - 1)
+            told.append(f"it is {show_duration(now - pod.created)} old, past its lifetime of {lifetime}")
+        if args.states:
+            told.append(f"it is {', '.join(sorted(self._states(pod).intersection(args.states)))}")
+        if args.conditions:
+            told.append("it has a listed condition")
+        if args.exit_codes:
+            told.append("a container ended with a listed exit code")
+        return "; ".join(told)
+
+    def _states(self, pod: Pod) -> set[str]:
+        args = self.args
+        return {pod.status.phase} | pod.status.reasons(
+            args.including_init_containers, args.including_ephemeral_containers
+        )
+
+    def _conditions_met_at(self, pod: Pod) -> float:
+        if not self.args.conditions:
+            return 0.0
+        present = list(zip(pod.status.conditions, pod.transitions, strict=True))
+        return min(
+            (each.met_at(*pair) for each in self.args.conditions for pair in present), default=math.inf
+        )
+
+    def _spared(self, pod: Pod) -> str | None:
+        args = self.args
+        if not args.owner_kinds.admits(*[owner.kind for owner in pod.template.owners]):
+            return "its owner's kind is not selected"
+        if args.states and self._states(pod).isdisjoint(args.states):
+            return f"it is not {' or '.join(args.states)}"
+        if args.exit_codes and pod.status.exit_codes(args.including_init_containers).isdisjoint(
+            args.exit_codes
+        ):
+            return "it has none of the listed exit codes"
+        if self._conditions_met_at(pod) == math.inf:
+            return "it has none of the listed conditions"
+        return None

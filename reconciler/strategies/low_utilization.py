@@ -1,0 +1,177 @@
+"""Moves pods off overused nodes while underused ones can take them."""
+
+from collections.abc import Iterator
+from statistics import fmean
+from typing import Literal, Self
+
+from pydantic import Field as Option
+from pydantic import model_validator
+
+from reconciler.cluster.changes import Field
+from reconciler.guards.holds import Hold, Proposal
+from reconciler.model.nodes import Node
+from reconciler.model.others import Usage
+from reconciler.model.pods import Pod
+from reconciler.model.schema import Count, Section
+from reconciler.placement.search import Goal
+from reconciler.strategies.base import Review, Trigger, on
+from reconciler.strategies.gauges import METRIC_RESOURCE, STALE_AFTER, QueryGauge, RequestGauge, SampleGauge
+from reconciler.strategies.utilization import (
+    Percentages,
+    Round,
+    Thresholds,
+    Utilization,
+    UtilizationArgs,
+    show,
+    within,
+)
+
+
+class EvictionLimits(Section):
+    node: Count | None = None
+
+
+class PrometheusQuery(Section):
+    query: str = Option(min_length=1)
+
+
+class MetricsUtilization(Section):
+    source: Literal["", "KubernetesMetrics", "Prometheus"] = ""
+    metrics_server: bool = False
+    prometheus: PrometheusQuery | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if not self.source and not self.metrics_server:
+            raise ValueError("set source to KubernetesMetrics or Prometheus")
+        if self.source and self.metrics_server:
+            raise ValueError("set only one of source and metricsServer")
+        if (self.source == "Prometheus") != (self.prometheus is not None):
+            raise ValueError("prometheus.query and source: Prometheus go together")
+        return self
+
+    @property
+    def query(self) -> str:
+        """Empty for metrics-server."""
+        return self.prometheus.query if self.prometheus else ""
+
+
+class LowUtilizationArgs(UtilizationArgs):
+    target_thresholds: Thresholds
+    use_deviation_thresholds: bool = False
+    eviction_limits: EvictionLimits = EvictionLimits()
+    metrics_utilization: MetricsUtilization | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.thresholds.keys() != self.target_thresholds.keys():
+            raise ValueError("thresholds and targetThresholds must name the same resources")
+        for name, low in self.thresholds.items():
+            if low > self.target_thresholds[name] and not self.use_deviation_thresholds:
+                raise ValueError(f"the threshold of {name} is above its target")
+        if metrics := self.metrics_utilization:
+            known = {METRIC_RESOURCE} if metrics.query else {"cpu", "memory", "pods"}
+            if not known.issuperset(self.thresholds):
+                raise ValueError(
+                    f"with this metrics source, thresholds can name only {', '.join(sorted(known))}"
+                )
+        return self
+
+    def max_per_node(self) -> int | None:
+        return self.eviction_limits.node
+
+
+class LowNodeUtilization(Utilization[LowUtilizationArgs]):
+    name = "LowNodeUtilization"
+    Args = LowUtilizationArgs
+
+    def triggers(self) -> list[Trigger]:
+        return super().triggers() + (
+            on(self.whole_pool, Field.USAGE) if self.args.metrics_utilization else []
+        )
+
+    def review(self, scope: str, review: Review) -> Iterator[None]:
+        if usage := self._usage():
+            expiries = (sample.at + STALE_AFTER for sample in usage.nodes.values())
+            review.look_again(min((at for at in expiries if at > review.now), default=float("inf")))
+        return super().review(scope, review)
+
+    def sort_nodes(self, now: float, usage: Usage | None = None) -> Round:
+        gauge = RequestGauge(self.store)
+        if metrics := self.args.metrics_utilization:
+            gauge = (QueryGauge if metrics.query else SampleGauge)(self.store, usage or self._usage(), now)
+        nodes = [node for node in self.store.nodes.values() if self.in_pool(node) and gauge.measures(node)]
+        round = Round(gauge, *self._bounds(nodes, gauge), [], {})
+        for node in nodes:
+            capacity = gauge.capacity(node)
+            if not within(gauge.as_source(node), capacity, round.target):
+                if self.is_source(node):
+                    round.sources.append(node)
+            elif not node.cordoned and within(gauge.as_destination(node), capacity, round.low):
+                round.destinations[node.name] = node
+        round.idle_because = self.idle_because(len(round.destinations), len(nodes))
+        if not round.idle_because:
+            tracked = sorted(round.tracked)
+            round.sources.sort(key=lambda node: (-sum(round.shares(node, tracked).values()), node.name))
+        return round
+
+    def goal(self, round: Round) -> Goal:
+        return Goal("not underused, or it would pass its target", round.score, nodes=round.destinations)
+
+    def drain(self, node: Node, round: Round, review: Review) -> Iterator[Proposal]:
+        gauge = round.gauge
+        resting = self._resting(node, gauge, review)
+        ceilings = {name: round.ceiling(node, name) for name in round.tracked}
+        # A query cannot say what one pod frees, so it takes a fixed number.
+        most = (self.args.eviction_limits.node or 1) if isinstance(gauge, QueryGauge) else float("inf")
+        slots = gauge.as_source(node).get("pods", 0)
+        reason = ""
+        for pod in self.victims(node):
+            used = gauge.as_source(node)
+            over = [name for name, ceiling in ceilings.items() if used.get(name, 0) > ceiling]
+            if not over or slots - used.get("pods", 0) >= most:
+                return
+            reason = (
+                reason or f"its node is at {show(round.shares(node, round.low))}, over {show(round.target)}"
+            )
+            proposal = self.proposal(pod, reason)
+            proposal.obstacle = resting or self._no_gain(pod, over, gauge)
+            yield proposal
+
+    def _usage(self) -> Usage | None:
+        metrics = self.args.metrics_utilization
+        return self.store.usage.get(metrics.query) if metrics else None
+
+    def _bounds(self, nodes: list[Node], gauge: RequestGauge) -> tuple[Percentages, Percentages]:
+        args = self.args
+        if not args.use_deviation_thresholds:
+            return args.thresholds, args.target_thresholds
+        loads = [(gauge.settled(node), gauge.capacity(node)) for node in nodes]
+        low, target = {}, {}
+        for name in args.thresholds:
+            listed = [(used.get(name, 0), capacity[name]) for used, capacity in loads if name in capacity]
+            mean = fmean([used / total * 100 if total else 0 for used, total in listed] or [0])
+            low[name] = min(100, max(0, mean - args.thresholds[name]))
+            target[name] = min(100, mean + args.target_thresholds[name])
+        return low, target
+
+    def _resting(self, node: Node, gauge: RequestGauge, review: Review) -> Hold | None:
+        """Real usage falls only after a victim exits, so an old sample would take too many."""
+        if not isinstance(gauge, SampleGauge):
+            return None
+        if until := review.rested_at(node.name):
+            return Hold("usage", "its node has been a source in this interval", "time", until, blanket=True)
+        if gauge.usage.nodes[node.name].at <= self.store.last_exit(node.name):
+            return Hold(
+                "usage", "its node's sample predates its last victim's exit", "a new sample", blanket=True
+            )
+        return None
+
+    def _no_gain(self, pod: Pod, over: list[str], gauge: RequestGauge) -> Hold | None:
+        size = gauge.size(pod)
+        if size is None:
+            return Hold("usage", "it has no usage sample", "a sample")
+        if self.settings.guards.placement and METRIC_RESOURCE not in over and not any(map(size.get, over)):
+            why = f"moving it would free none of the {' or '.join(sorted(over))} that its node lacks"
+            return Hold("placement", why, "guards.placement: false")
+        return None

@@ -1,0 +1,105 @@
+"""Evicts pods whose node no longer meets their node affinity, or meets it less well than another."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+from pydantic import Field as Option
+
+from reconciler.cluster import topics
+from reconciler.cluster.changes import Field
+from reconciler.guards.holds import Motive, Proposal
+from reconciler.model.needs import PREFERRED, REQUIRED
+from reconciler.model.nodes import Node, NodeChoice, Preferences, preference_score
+from reconciler.model.pods import Pod
+from reconciler.placement.search import Goal
+from reconciler.strategies.base import NamespacedArgs, Review
+from reconciler.strategies.pod_rule import PodRule
+
+
+class NodeAffinityArgs(NamespacedArgs):
+    node_affinity_type: list[str] = Option(min_length=1)  # Upstream accepts unknown entries.
+
+
+class BetterNode(NamedTuple):
+    """A wish for a node that scores higher."""
+
+    preferences: Preferences
+    score: int
+
+    def granted_by(self, node: Node, taken: dict[str, int]) -> bool:
+        return node.ready and preference_score(self.preferences, node) > self.score
+
+
+class NodeAffinity(PodRule[NodeAffinityArgs]):
+    name = "RemovePodsViolatingNodeAffinity"
+    Args = NodeAffinityArgs
+    node_fields = (Field.NODE_LABELS,)
+
+    def suspects(self, pod: Pod) -> bool:
+        needs = pod.template.needs
+        return needs.choice.terms is not None or bool(needs.preferences)
+
+    def violation(self, pod: Pod, node: Node, review: Review) -> Proposal | None:
+        if self._misplaced(pod, node):
+            choice = pod.template.needs.choice
+            unmet = (
+                " or ".join(map(str, choice.terms or ()))
+                if choice.selector.matches(node.labels)
+                else choice.selector
+            )
+            reason = f"its node does not meet its required affinity: {unmet}"
+            return Proposal(pod, reason, Motive.MISPLACED, must_fit=True, read_node=True)
+        preferences = pod.template.needs.preferences
+        if not preferences or pod.status.finished or PREFERRED not in self.args.node_affinity_type:
+            return None
+        score, most = preference_score(preferences, node), sum(weight for weight, _ in preferences)
+        if score == most:
+            return None
+        wish = BetterNode(preferences, score)
+        if not (better := self._granting(wish, node)):
+            review.wait_for(wish)
+            return None
+        review.wait_for(topics.about("node", better.name))
+
+        def gain(_: Pod, other: Node) -> float | None:
+            return theirs if (theirs := preference_score(preferences, other)) > score else None
+
+        reason = f"its node scores {score} of {most} on its preferred affinity, and another scores higher"
+        goal = Goal("no higher score", gain, most)
+        return Proposal(pod, reason, Motive.BALANCE, goal=goal, must_fit=True, read_node=True)
+
+    def breaks(self, pod: Pod) -> bool:
+        return self._misplaced(pod, self.store.nodes[pod.node])
+
+    def facts(self, pod: Pod, review: Review) -> str:
+        needs, types = pod.template.needs, self.args.node_affinity_type
+        if pod.status.finished:
+            return "it has finished"
+        told = []
+        if needs.choice.terms is not None and REQUIRED in types:
+            told.append("its node meets its required affinity")
+        if needs.preferences and PREFERRED in types:
+            score = preference_score(needs.preferences, self.store.nodes[pod.node])
+            told.append(f"its node scores {score} on its preferred affinity, and none scores higher")
+        return "; ".join(told) or "it has no node affinity of the chosen types"
+
+    def _misplaced(self, pod: Pod, node: Node) -> bool:
+        choice = pod.template.needs.choice
+        if choice.terms is None or pod.status.finished or REQUIRED not in self.args.node_affinity_type:
+            return False
+        return not choice.matches(node)
+
+    @cached_property
+    def _answers(self) -> dict[tuple[BetterNode, int], Node | None]:
+        return {}
+
+    def _granting(self, wish: BetterNode, own: Node) -> Node | None:
+        index = self.store.node_index
+        if (key := (wish, index.version)) not in self._answers:
+            if len(self._answers) > 1024:
+                self._answers.clear()
+            # A higher score needs a term that the pod's own node misses.
+            missed = (NodeChoice(terms=(term,)) for _, term in wish.preferences if not term.matches(own))
+            candidates = (node for choice in missed for node in index.matching(choice))
+            self._answers[key] = next((node for node in candidates if wish.granted_by(node, {})), None)
+        return self._answers[key]

@@ -1,0 +1,93 @@
+"""Evicts pods that do not tolerate a taint of their node."""
+
+from fnmatch import fnmatchcase
+from typing import Self
+
+from pydantic import model_validator
+
+from reconciler.cluster.changes import Field
+from reconciler.guards.holds import Hold, Motive, Proposal
+from reconciler.model.durations import show_duration
+from reconciler.model.nodes import Node, Taint, tolerates
+from reconciler.model.pods import Pod
+from reconciler.strategies.base import NamespacedArgs, Review
+from reconciler.strategies.pod_rule import PodRule
+
+# Their owners drain these nodes themselves, once replacements exist.
+DRAIN_TAINTS = {
+    "karpenter.sh/disrupted",
+    "ToBeDeletedByClusterAutoscaler",
+    "DeletionCandidateOfClusterAutoscaler",
+}
+
+
+class NodeTaintsArgs(NamespacedArgs):
+    include_prefer_no_schedule: bool = False
+    excluded_taints: list[str] = []
+    included_taints: list[str] | None = None
+
+    @model_validator(mode="after")
+    def _one_list(self) -> Self:
+        if self.excluded_taints and self.included_taints:
+            raise ValueError("set only one of includedTaints and excludedTaints")
+        return self
+
+
+def _listed(taint: Taint, entries: list[str]) -> bool:
+    return taint.key in entries or (bool(taint.value) and f"{taint.key}={taint.value}" in entries)
+
+
+class NodeTaints(PodRule[NodeTaintsArgs]):
+    name = "RemovePodsViolatingNodeTaints"
+    Args = NodeTaintsArgs
+    pod_fields = (Field.POD_RULES,)
+    node_fields = (Field.NODE_TAINTS,)
+
+    def concerns(self, node: Node) -> bool:
+        return any(map(self._counts, node.taints))
+
+    def violation(self, pod: Pod, node: Node, review: Review) -> Proposal | None:
+        if not (taints := self._untolerated(pod, node)):
+            return None
+        taint = min(taints, key=lambda each: self._lasting_at(node, each))
+        reason = f"it does not tolerate the taint {taint}"
+        proposal = Proposal(pod, reason, Motive.MISPLACED, read_node=True)
+        if (passing := self.settings.guards.passing_taints) and review.now < (
+            at := self._lasting_at(node, taint)
+        ):
+            why = f"the taint {taint.key} may pass: it is younger than {show_duration(passing.for_)}"
+            proposal.wait = Hold("passingTaints", why, "time", until=at)
+        return proposal
+
+    def breaks(self, pod: Pod) -> bool:
+        return bool(self._untolerated(pod, self.store.nodes[pod.node]))
+
+    def facts(self, pod: Pod, review: Review) -> str:
+        node = self.store.nodes[pod.node]
+        if pod.status.finished:
+            return "it has finished"
+        told = [
+            f"{taint} {'is tolerated' if self._counts(taint) else 'does not count'}" for taint in node.taints
+        ]
+        return "; ".join(told) or "its node has no taints"
+
+    def _untolerated(self, pod: Pod, node: Node) -> list[Taint]:
+        if pod.status.finished:
+            return []
+        tolerations = pod.template.needs.tolerations
+        return [taint for taint in node.taints if self._counts(taint) and not tolerates(tolerations, taint)]
+
+    def _counts(self, taint: Taint) -> bool:
+        args = self.args
+        soft = taint.effect == "PreferNoSchedule" and args.include_prefer_no_schedule
+        if (taint.effect != "NoSchedule" and not soft) or _listed(taint, args.excluded_taints):
+            return False
+        if taint.key in DRAIN_TAINTS and (args.included_taints is None or self.team is not None):
+            return False
+        return args.included_taints is None or _listed(taint, args.included_taints)
+
+    def _lasting_at(self, node: Node, taint: Taint) -> float:
+        passing = self.settings.guards.passing_taints
+        if passing and any(fnmatchcase(taint.key, pattern) for pattern in passing.keys):
+            return self.store.node_index.tainted_since(node, taint) + passing.for_
+        return 0.0

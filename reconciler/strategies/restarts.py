@@ -1,0 +1,58 @@
+"""Evicts pods whose containers have restarted too often."""
+
+from typing import Any, Literal
+
+from pydantic import Field as Option
+
+from reconciler.cluster.changes import Field
+from reconciler.guards.holds import Motive, Proposal
+from reconciler.model.nodes import Node
+from reconciler.model.pods import Pod
+from reconciler.model.schema import Integer
+from reconciler.strategies.base import NamespacedArgs, Review, Trigger, on
+from reconciler.strategies.pod_rule import PodRule
+
+
+class RestartsArgs(NamespacedArgs):
+    pod_restart_threshold: Integer = Option(ge=1)
+    including_init_containers: bool = False
+    states: list[Literal["Running", "CrashLoopBackOff"]] = []
+
+
+class TooManyRestarts(PodRule[RestartsArgs]):
+    name = "RemovePodsHavingTooManyRestarts"
+    Args = RestartsArgs
+    pod_fields = (Field.POD_RESTARTS,)
+
+    def triggers(self) -> list[Trigger]:
+        by_state = on(self.its_node, Field.POD_PHASE, Field.POD_STATES) if self.args.states else []
+        return super().triggers() + by_state
+
+    def suspects(self, pod: Pod) -> bool:
+        return self._restarts(pod) >= self.args.pod_restart_threshold
+
+    def violation(self, pod: Pod, node: Node, review: Review) -> Proposal | None:
+        return Proposal(pod, self._count(pod), Motive.FAILURE) if self._in_state(pod) else None
+
+    def rank(self, pod: Pod) -> tuple[Any, ...]:
+        return -self._restarts(pod), *self.order(pod)
+
+    def facts(self, pod: Pod, review: Review) -> str:
+        return self._count(pod) + (
+            "" if self._in_state(pod) else f"; it is not {' or '.join(self.args.states)}"
+        )
+
+    def _count(self, pod: Pod) -> str:
+        return f"it has restarted {self._restarts(pod)} times; the threshold is {self.args.pod_restart_threshold}"
+
+    def _restarts(self, pod: Pod) -> int:
+        return pod.status.main.restarts + pod.status.init.restarts * self.args.including_init_containers
+
+    def _in_state(self, pod: Pod) -> bool:
+        status = pod.status
+        states = (
+            status.phase,
+            *status.main.waiting,
+            *status.init.waiting * self.args.including_init_containers,
+        )
+        return not self.args.states or any(state in states for state in self.args.states)

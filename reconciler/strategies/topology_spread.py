@@ -1,0 +1,160 @@
+"""Evicts the fewest pods that restore a topology spread constraint's `maxSkew`."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+from reconciler.cluster.changes import Change, Field
+from reconciler.cluster.nodes import Domains, domain_in
+from reconciler.guards.holds import Motive, Proposal
+from reconciler.model.nodes import ANY_NODE, Node
+from reconciler.model.pods import BOOKED, STAYING, Pod, Spread, Topology
+from reconciler.placement.search import Goal
+from reconciler.strategies.base import NamespacedArgs, Review, Trigger, on
+from reconciler.strategies.group_rule import GroupRule
+
+
+class SpreadArgs(NamespacedArgs):
+    constraints: list[Literal["DoNotSchedule", "ScheduleAnyway"]] = []
+    topology_balance_node_fit: bool = True
+
+
+class Tally:
+    """A constraint's pods by domain. Only real pods make a donor; those on their way fill a receiver."""
+
+    def __init__(self, spread: Spread, pods: Iterable[Pod], domains: Domains, expected: set[str]) -> None:
+        self.domains = domains
+        self.pods: dict[str, list[Pod]] = {}
+        self.filled: Counter[str] = Counter()
+        self.elsewhere: list[Pod] = []
+        unplaced = 0
+        for pod in pods:
+            if not pod.node:
+                unplaced += pod.uid not in expected and not pod.template.needs.gated
+            elif (domain := domains.of_node.get(pod.node)) is None:
+                self.elsewhere.append(pod)
+            else:
+                self.filled[domain] += 1
+                if pod.presence is not BOOKED:
+                    self.pods.setdefault(domain, []).append(pod)
+        self.lowest = self._lowest(unplaced)
+        self.floor = self.lowest if len(domains.sizes) >= spread.min_domains else 0
+
+    def _lowest(self, unplaced: int) -> int:
+        """The smallest domain, once the pods with no node yet have gone to the smallest."""
+        at_level = Counter(self.filled.values())
+        at_level[0] = len(self.domains.sizes) - len(self.filled)
+        level, below = 0, at_level[0]
+        while self.domains.sizes and below <= unplaced:
+            level, unplaced = level + 1, unplaced - below
+            below += at_level[level]
+        return level
+
+
+class TopologySpread(GroupRule[SpreadArgs]):
+    """The scope is one distinct constraint."""
+
+    name = "RemovePodsViolatingTopologySpreadConstraint"
+    Args = SpreadArgs
+
+    def triggers(self) -> list[Trigger]:
+        pods = [Field.POD_CREATED, Field.POD_BOUND, Field.POD_LEAVING, Field.POD_REMOVED, Field.POD_LABELS]
+        pods += [Field.POD_PHASE, Field.POD_RULES]
+        nodes = Field.NODE_ADDED, Field.NODE_REMOVED, Field.NODE_LABELS, Field.NODE_TAINTS, Field.NODE_READY
+        return on(self._around_pod, *pods) + on(self._around_node, *nodes)
+
+    def scopes(self) -> Iterable[Spread]:
+        spreads = filter(self._enforced, self.store.templates.by_spread)
+        return sorted(spreads, key=lambda each: (*each[:2], each.topology.key, not each.hard, each.max_skew))
+
+    def candidates(self, scope: Spread, review: Review) -> Iterator[Proposal]:
+        if not (tally := self._tally(scope)):
+            return
+        key = scope.topology.key
+        sizes = {len(pods) for pods in tally.pods.values() if len(pods) - tally.floor > scope.max_skew}
+        for size in sorted(sizes, reverse=True):
+            donors = (pod for pods in tally.pods.values() if len(pods) == size for pod in pods)
+            goals: dict[str, Goal] = {}
+            # A pod without the constraint would be rescheduled with no regard for it.
+            for pod in sorted(filter(self.may_move, donors), key=lambda pod: self._rank(pod, scope)):
+                domain = tally.domains.of_node[pod.node]
+                yield Proposal(
+                    pod,
+                    f"{key}={domain} holds {size} pods of {scope.selector} against {tally.floor} "
+                    f"in the emptiest domain; maxSkew is {scope.max_skew}",
+                    Motive.BALANCE,
+                    imbalance="skew",
+                    goal=goals.get(domain) or goals.setdefault(domain, self._goal(scope, tally, size)),
+                    must_fit=self.args.topology_balance_node_fit,
+                    domain=(key, domain),
+                )
+
+    def facts(self, pod: Pod, review: Review) -> str:
+        told = []
+        for spread in filter(self._enforced, self.store.templates.spreads_counting(pod.template)):
+            if (tally := self._tally(spread)) and (domain := tally.domains.of_node.get(pod.node)) is not None:
+                told.append(
+                    f"{spread.topology.key}={domain} holds {len(tally.pods.get(domain, ()))} against {tally.floor} "
+                    f"in the emptiest domain (maxSkew {spread.max_skew}), and this pod need not move"
+                )
+        return "; ".join(told) or "no constraint of the chosen kinds counts it"
+
+    def _rank(self, pod: Pod, spread: Spread) -> tuple[object, ...]:
+        needs = pod.template.needs
+        return self.order(
+            pod, spread not in needs.spread, needs.choice != ANY_NODE or bool(needs.preferences)
+        )
+
+    def _enforced(self, spread: Spread) -> bool:
+        kind = "DoNotSchedule" if spread.hard else "ScheduleAnyway"
+        return kind in (self.args.constraints or ["DoNotSchedule"]) and self.covers(spread.namespace)
+
+    def _tally(self, spread: Spread) -> Tally | None:
+        store, index = self.store, self.store.templates
+        carriers = index.pods_of(index.by_spread[spread])
+        if not any(pod.presence is STAYING and pod.node and not pod.status.finished for pod in carriers):
+            return None
+        domains = store.node_index.domains(spread.topology, self.settings.pool)
+        return Tally(spread, index.counted_by(spread), domains, store.expected)
+
+    def _goal(self, spread: Spread, tally: Tally, donor: int) -> Goal:
+        # The scheduler also counts pods on nodes that are unready or outside the pool.
+        levels = tally.filled.copy()
+        for pod in tally.elsewhere:
+            if (domain := domain_in(spread.topology, None, self.store.nodes.get(pod.node))) is not None:
+                levels[domain] += 1
+
+        def score(pod: Pod, node: Node) -> float | None:
+            domain = tally.domains.of_node.get(node.name)
+            level = donor if domain is None else max(levels[domain], tally.lowest)
+            return -level if level <= donor - 2 else None
+
+        return Goal("not in a domain with two fewer", score, -tally.lowest)
+
+    def _around_pod(self, change: Change) -> Iterable[Spread]:
+        index = self.store.templates
+        templates = {pod.template for pod in change.sides}
+        touched = {each for t in templates for each in (*t.needs.spread, *index.spreads_counting(t))}
+        return filter(self._enforced, touched)
+
+    def _around_node(self, change: Change) -> Iterable[Spread]:
+        index, name = self.store.templates, change.latest.name
+        counting = {each for pod in self.store.pods_on(name) for each in index.spreads_counting(pod.template)}
+        touched = counting if len(set(map(self.is_source, change.sides))) > 1 else set()
+        for topology in index.spreads_over:
+            sides = {domain_in(topology, self.settings.pool, node) for node in (change.old, change.new)}
+            if len(sides) == 1:
+                continue
+            if any(domain is not None and self._alone_in(topology, domain, name) for domain in sides):
+                touched = touched.union(index.spreads_over[topology])
+            else:
+                touched = touched.union(each for each in counting if each.topology == topology)
+        return filter(self._enforced, touched)
+
+    def _alone_in(self, topology: Topology, domain: str, name: str) -> bool:
+        """Whether the domain comes or goes with this node."""
+        nodes, pool = self.store.nodes, self.settings.pool
+        others = self.store.node_index.with_label(topology.key, domain)
+        return not any(
+            other != name and domain_in(topology, pool, nodes[other]) is not None for other in others
+        )

@@ -1,0 +1,206 @@
+"""What the two utilization strategies share. Their one scope is the pool of nodes."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Self, TypeVar
+
+from pydantic import Field as Option
+from pydantic import model_validator
+
+from reconciler.cluster import topics
+from reconciler.cluster.changes import Change, Field
+from reconciler.guards.holds import Hold, Motive, Proposal
+from reconciler.model.nodes import Node, Tolerations, blocking_taint
+from reconciler.model.pods import Pod
+from reconciler.model.quantities import add_to
+from reconciler.model.schema import Count, NameFilter
+from reconciler.placement.search import Goal
+from reconciler.strategies.base import CommonArgs, Review, Strategy, Trigger, on
+from reconciler.strategies.gauges import RequestGauge
+
+POOL = "pool"
+
+Percentages = Mapping[str, float]
+Thresholds = Annotated[dict[str, Annotated[float, Option(ge=0, le=100)]], Option(min_length=1)]
+
+
+class UtilizationArgs(CommonArgs):
+    thresholds: Thresholds
+    number_of_nodes: Count = 0
+    evictable_namespaces: NameFilter = NameFilter()
+
+    @model_validator(mode="after")
+    def _exclude_only(self) -> Self:
+        if self.evictable_namespaces.include:
+            raise ValueError("evictableNamespaces takes only exclude")
+        return self
+
+    def namespace_filter(self) -> NameFilter:
+        return self.evictable_namespaces
+
+
+def percentages(
+    used: Mapping[str, int], capacity: Mapping[str, int], names: Iterable[str]
+) -> dict[str, float]:
+    return {name: used.get(name, 0) / total * 100 if (total := capacity.get(name)) else 0.0 for name in names}
+
+
+def within(used: Mapping[str, int], capacity: Mapping[str, int], bounds: Percentages) -> bool:
+    for name, bound in bounds.items():
+        if (total := capacity.get(name)) and used.get(name, 0) / total * 100 > bound:
+            return False
+    return True
+
+
+def show(shares: Percentages) -> str:
+    return ", ".join(f"{name} {share:.0f}%" for name, share in shares.items())
+
+
+@dataclass
+class Round:
+    """One sorting of the pool into sources and destinations. It stands until the review ends."""
+
+    gauge: RequestGauge
+    low: Percentages
+    target: Percentages  # How full a destination may get.
+    sources: list[Node]
+    destinations: dict[str, Node]
+    idle_because: str = ""
+    spare: dict[str, int] = field(default_factory=dict)  # What all destinations together can take.
+    tolerated: dict[Tolerations, bool] = field(default_factory=dict)
+
+    @property
+    def tracked(self) -> set[str]:
+        return {*self.low, "cpu", "memory", "pods"}
+
+    def shares(self, node: Node, names: Iterable[str]) -> dict[str, float]:
+        return percentages(self.gauge.as_source(node), self.gauge.capacity(node), names)
+
+    def ceiling(self, node: Node, name: str) -> int:
+        total = self.gauge.capacity(node).get(name, 0)
+        return int(self.target[name] * 0.01 * total) if name in self.target else total
+
+    def score(self, pod: Pod, node: Node) -> float | None:
+        if node.name not in self.destinations:
+            return None
+        used, size = self.gauge.as_destination(node), self.gauge.size(pod) or {}
+        fits = all(used.get(name, 0) + size.get(name, 0) <= self.ceiling(node, name) for name in self.target)
+        return 0 if fits else None
+
+
+U = TypeVar("U", bound=UtilizationArgs)
+
+
+class Utilization(Strategy[U]):
+    balancing = True
+    cluster_wide = True
+
+    @abstractmethod
+    def sort_nodes(self, now: float) -> Round: ...
+
+    @abstractmethod
+    def goal(self, round: Round) -> Goal: ...
+
+    @abstractmethod
+    def drain(self, node: Node, round: Round, review: Review) -> Iterator[Proposal]:
+        """The next pod to try, for as long as the node should lose one."""
+
+    def triggers(self) -> list[Trigger]:
+        pods = [Field.POD_BOUND, Field.POD_LEAVING, Field.POD_REMOVED, Field.POD_PHASE, Field.POD_REQUESTS]
+        nodes = [
+            Field.NODE_ADDED,
+            Field.NODE_REMOVED,
+            Field.NODE_READY,
+            Field.NODE_CORDON,
+            Field.NODE_ALLOCATABLE,
+        ]
+        if self.picks_nodes:
+            nodes.append(Field.NODE_LABELS)
+        relabelled = on(self.whole_pool, Field.POD_LABELS) if self.labels.requirements else []
+        return on(self._if_load_changed, *pods) + on(self.whole_pool, *nodes) + relabelled
+
+    def scopes(self) -> Iterable[str]:
+        return [POOL]
+
+    def review(self, scope: str, review: Review) -> Iterator[None]:
+        round = self.sort_nodes(review.now)
+        if round.idle_because:
+            return
+        guarded, goal = self.settings.guards.placement, self.goal(round)
+        if not guarded:
+            for node in round.destinations.values():
+                used = round.gauge.as_destination(node)
+                add_to(
+                    round.spare,
+                    {name: round.ceiling(node, name) - used.get(name, 0) for name in round.tracked},
+                )
+        for source in round.sources:
+            yield
+            for proposal in self.drain(source, round, review):
+                pod = proposal.pod
+                proposal.goal = goal
+                proposal.obstacle = proposal.obstacle or (None if guarded else self._unwanted(pod, round))
+                hold, destination = review.propose(proposal)
+                if not hold:
+                    round.gauge.moved(pod, destination)
+                    add_to(round.spare, round.gauge.size(pod) or {}, -1)
+                elif hold.blanket:
+                    break
+                yield
+
+    def facts(self, pod: Pod, review: Review) -> str:
+        round, node = self.sort_nodes(review.now), self.store.nodes[pod.node]
+        if not round.gauge.measures(node):
+            return "its node has no recent usage sample"
+        if node not in round.sources:
+            verdict = "so it is no source"
+        else:
+            verdict = f"but {round.idle_because or 'this pod need not move'}"
+        return f"its node is at {show(round.shares(node, round.low))}, {verdict}"
+
+    def victims(self, source: Node) -> Iterator[Pod]:
+        """In order, each read afresh. It ends if the node has changed since the round began."""
+        store = self.store
+        for uid in [pod.uid for pod in sorted(store.pods_on(source.name), key=self.order)]:
+            if store.nodes.get(source.name) is not source:
+                return
+            if (pod := store.pods.get(uid)) and self.selects(pod) and not pod.status.finished:
+                yield pod
+
+    def proposal(self, pod: Pod, reason: str) -> Proposal:
+        return Proposal(pod, reason, Motive.BALANCE, imbalance=pod.node)
+
+    def idle_because(self, underused: int, nodes: int) -> str:
+        if not underused:
+            return "no node is underused"
+        if underused <= self.args.number_of_nodes:
+            return f"only {underused} nodes are underused, and numberOfNodes is {self.args.number_of_nodes}"
+        return "every node is underused" if underused == nodes else ""
+
+    def whole_pool(self, change: Change) -> Iterable[str]:
+        return [POOL]
+
+    def _if_load_changed(self, change: Change) -> Iterable[str]:
+        def load(pod: Pod | None) -> object:
+            return (
+                pod and pod.node and not pod.status.finished and (pod.presence, pod.template.needs.requests)
+            )
+
+        return [POOL] if (load(change.old) or None) != (load(change.new) or None) else []
+
+    def _unwanted(self, pod: Pod, round: Round) -> Hold | None:
+        """The coarser checks that stand in for the placement guard when it is off."""
+        tolerations = pod.template.needs.tolerations
+        if tolerations not in round.tolerated:
+            destinations = round.destinations.values()
+            round.tolerated[tolerations] = any(not blocking_taint(tolerations, node) for node in destinations)
+        if not round.tolerated[tolerations]:
+            why = "it tolerates the taints of no destination"
+            return Hold("nodeFit", why, "a destination that it tolerates", wakes=(topics.ANY_NODE_CHANGE,))
+        size = round.gauge.size(pod) or {}
+        if short := [name for name in sorted(round.tracked) if size.get(name, 0) > max(0, round.spare[name])]:
+            return Hold(
+                "nodeFit", f"the destinations together have too little {short[0]}", "more room on them"
+            )
+        return None
