@@ -141,7 +141,8 @@ class Elector:
         self._permitted = True
         if not self._released and _now() < sent + self._settings.renew_deadline:
             if not self.leading:
-                self._announce()  # a lapse that nobody has been told of, as after a freeze
+                if self._announced[0]:
+                    self._announce()  # a lapse that nobody has been told of, as after a freeze
                 self.term += 1
             self._deadline = sent + self._settings.renew_deadline
             self._announce()

@@ -29,6 +29,7 @@ _QUIET_SECONDS = 0.1
 _QUIET_SECONDS_AFTER_FAILURE = 0.3
 _STABLE_SECONDS = 2.0
 _UNAVAILABLE_SECONDS = 3.0
+_DOUBT_SECONDS = 3.0  # a server that is starting answers 403 and 404 until it has read its roles and CRDs
 
 
 class WatchState(enum.StrEnum):
@@ -63,6 +64,7 @@ class Watch:
         self._version = ""  # of the last event handled; empty when a list is needed
         self._verb = "list"  # of the request under way
         self._synced_at: float | None = None
+        self._refused_since = math.inf
 
     async def run(self) -> None:
         while True:
@@ -175,13 +177,16 @@ class Watch:
         refused = error.status in (403, 404)
         if refused and not resource.optional and self._synced_at is None:
             raise ConnectError(problem)
-        if refused and resource.optional:
+        now = time.monotonic()
+        self._refused_since = min(self._refused_since, now) if refused else math.inf
+        believed = self._synced_at is None or now - self._refused_since >= _DOUBT_SECONDS
+        if refused and resource.optional and believed:
             await self._do_without(problem, forbidden)
         if self.state is WatchState.UNAVAILABLE:
             await anyio.sleep(max(_UNAVAILABLE_SECONDS, min(error.retry_after or 0, 60)))
             return
 
-        if self.state is WatchState.SYNCED and time.monotonic() - (self._synced_at or 0) > _STABLE_SECONDS:
+        if self.state is WatchState.SYNCED and now - (self._synced_at or 0) > _STABLE_SECONDS:
             self._backoff.reset()
         if error.status == 410 or "ResourceVersionTooLarge" in error.causes:
             self._version = ""
@@ -192,8 +197,6 @@ class Watch:
         await self._backoff.wait(error)
 
     async def _do_without(self, problem: str, forbidden: bool) -> None:
-        if self.state is WatchState.SYNCED:
-            self._set(WatchState.BROKEN, problem, forbidden)  # nothing may act on a half-emptied sink
         if self.state is not WatchState.UNAVAILABLE:
             self._version = ""
             self._sink.begin_list()
@@ -204,7 +207,7 @@ class Watch:
         if (state, problem) == (self.state, self.problem):
             return
         if state is WatchState.SYNCED:
-            self._synced_at = time.monotonic()
+            self._synced_at, self._refused_since = time.monotonic(), math.inf
             if self.state is WatchState.BROKEN:
                 log.info("Watch resumed", resource=self.resource.plural)
         self.state, self.problem, self.forbidden = state, problem, forbidden

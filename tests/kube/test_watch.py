@@ -1,0 +1,214 @@
+import random
+
+import orjson
+import pytest
+
+from reconciler.kube import listing
+from reconciler.kube.client import ConnectError
+from reconciler.kube.resources import BUDGETS, NODES, PODS, POLICIES
+from reconciler.kube.watch import Watch, WatchState, list_into
+from tests.support import objects
+from tests.support.wait import wait_until
+
+SYNCED, BROKEN, UNAVAILABLE = WatchState.SYNCED, WatchState.BROKEN, WatchState.UNAVAILABLE
+
+
+class Mirror:
+    """A sink that also notes what it held at each change of its watch's state."""
+
+    def __init__(self):
+        self.objects = {}
+        self.lists = 0
+        self.history = []
+        self.restarts = []
+
+    def follow(self, loop, client, resource=NODES, **options):
+        self.watch = Watch(client, resource, self, self._note, self.restarts.append, **options)
+        self.task = loop.start(self.watch.run)
+        return self
+
+    def wait(self, *states):
+        wait_until(lambda: len(self.history) >= len(states), f"the states {states}")
+        assert [state for state, _ in self.history] == list(states)
+        return self.history[-1][1]
+
+    def begin_list(self):
+        self.lists += 1
+        self._stale = set(self.objects)
+
+    def put(self, raw):
+        self.objects[raw["metadata"]["name"]] = raw
+        self._stale.discard(raw["metadata"]["name"])
+
+    def remove(self, raw):
+        del self.objects[raw["metadata"]["name"]]
+
+    def end_list(self):
+        for name in self._stale:
+            del self.objects[name]
+            yield
+
+    def _note(self):
+        if not self.history or self.history[-1][0] != self.watch.state:
+            self.history.append((self.watch.state, set(self.objects)))
+
+
+@pytest.fixture
+def mirror(cluster, loop, client):
+    cluster.add_nodes("a")
+    mirror = Mirror().follow(loop, client)
+    assert mirror.wait(SYNCED) == {"a"}
+    return mirror
+
+
+def test_a_list_resumes_after_an_error_and_starts_over_after_a_410(cluster, loop, client, proxy):
+    names = set(cluster.add_nodes(5))
+    proxy.page_size = 2
+    sink = Mirror()
+    proxy.fail(503, continued=True, times=2)
+    loop.call(list_into, client, NODES, sink)
+    assert (set(sink.objects), sink.lists) == (names, 1)
+
+    cluster.api.delete("/api/v1/nodes/node-0")
+    proxy.expire_list("nodes")
+    loop.call(list_into, client, NODES, sink)
+    assert (set(sink.objects), sink.lists) == (names - {"node-0"}, 3)
+
+
+def test_slicing_a_page_gives_its_items_whatever_they_hold(monkeypatch):
+    rng = random.Random(1)
+    extras = [None, '},{"metadata":{', [{"metadata": {}}, {"metadata": {}}], {"a": 1, "items": [1]}]
+    for _ in range(300):
+        monkeypatch.setattr(listing, "_SLICE_BYTES", rng.randrange(200))
+        items = [{"metadata": {"n": n}, "spec": rng.choice(extras)} for n in range(rng.randrange(10))]
+        body = orjson.dumps({"kind": "List", "metadata": {}, "items": items}) + b"\n"
+        assert list(listing.split_items(bytearray(body))) == items
+
+
+def test_routine_reconnects_stay_synced_and_never_relist(cluster, loop, client, proxy):
+    mirror = Mirror().follow(loop, client, watch_seconds=1)
+    wait_until(lambda: len(proxy.seen(watch=True)) >= 3)
+    cluster.add_nodes("a")
+    wait_until(lambda: "a" in mirror.objects)
+    mirror.wait(SYNCED)
+    assert (mirror.lists, mirror.restarts) == (1, [])
+
+    with proxy.hold(watch=True):
+        mirror.wait(SYNCED, BROKEN)
+    mirror.wait(SYNCED, BROKEN, SYNCED)
+
+
+def test_a_half_open_connection_is_noticed(cluster, loop, client, proxy):
+    mirror = Mirror().follow(loop, client, watch_seconds=2)
+    mirror.wait(SYNCED)
+    proxy.half_open()
+    cluster.add_nodes("a")
+    assert mirror.wait(SYNCED, BROKEN, SYNCED) == {"a"}
+    assert mirror.restarts == ["timeout"]
+
+
+def test_after_an_outage_it_is_synced_only_with_the_backlog_in(cluster, proxy, mirror):
+    proxy.down()
+    mirror.wait(SYNCED, BROKEN)
+    names = cluster.add_nodes(20)
+    cluster.api.delete("/api/v1/nodes/a")
+    proxy.up()
+    assert mirror.wait(SYNCED, BROKEN, SYNCED) == set(names)
+    assert mirror.lists == 1
+
+
+def test_an_event_cut_in_half_comes_again(cluster, proxy, mirror):
+    proxy.cut_mid_line()
+    cluster.add_nodes("b")
+    assert mirror.wait(SYNCED, BROKEN, SYNCED) == {"a", "b"}
+
+
+def test_a_410_relists_and_finds_what_was_deleted(cluster, proxy, mirror):
+    with proxy.hold(resource="nodes"):
+        proxy.expire_watch()
+        mirror.wait(SYNCED, BROKEN)
+        cluster.api.delete("/api/v1/nodes/a")
+    assert mirror.wait(SYNCED, BROKEN, SYNCED) == set()
+    assert (mirror.lists, mirror.restarts) == (2, ["expired"])
+
+
+def test_a_server_that_went_back_in_time_is_listed_again(proxy, mirror):
+    past = {"metadata": {"resourceVersion": "1"}, "items": []}
+    with proxy.serve(NODES.path, past):
+        proxy.end_watch()
+        wait_until(lambda: "rewound" in mirror.restarts)
+        wait_until(lambda: not mirror.objects)
+
+
+def test_retry_after_is_honoured(proxy, mirror):
+    proxy.throttle(1, watch=True)
+    proxy.end_watch()
+    mirror.wait(SYNCED, BROKEN, SYNCED)
+    refused, following = proxy.seen(watch=True)[-2:]
+    assert following.at - refused.at >= 1
+    assert mirror.restarts == ["closed", "throttled"]
+
+
+def test_a_huge_object_arrives_by_watch_and_by_list(cluster, loop, client, proxy):
+
+    mirror = Mirror().follow(loop, client, PODS)
+    mirror.wait(SYNCED)
+    pod = objects.pod("huge", schedulerName="none")
+    pod["spec"]["containers"][0]["args"] = ["x" * 1_500_000]
+    with proxy.pause_watch("pods") as pause:
+        cluster.create(pod)
+        pause.wait()
+        assert not mirror.objects
+    wait_until(lambda: "huge" in mirror.objects)
+    listed = Mirror()
+    loop.call(list_into, client, PODS, listed)
+    assert listed.objects["huge"]["spec"] == mirror.objects["huge"]["spec"]
+
+
+@pytest.mark.parametrize(("granted", "missing"), [("watch", "list"), ("list", "watch")])
+def test_a_required_kind_forbidden_at_start_names_the_permission(loop, account, granted, missing):
+    account.allow(("", "nodes", granted))
+    mirror = Mirror().follow(loop, loop.connect(account.kubeconfig))
+    with pytest.raises(ConnectError, match=f"not allowed to {missing} nodes"):
+        mirror.task.result(30)
+
+
+def test_permissions_taken_away_and_given_back(cluster, loop, account):
+    cluster.create(objects.pdb("web", minAvailable=1))
+    rights = [("", "nodes", "list watch"), ("policy", "poddisruptionbudgets", "list watch")]
+    account.allow(*rights)
+    client = loop.connect(account.kubeconfig)
+    nodes, budgets = (Mirror().follow(loop, client, kind, watch_seconds=1) for kind in (NODES, BUDGETS))
+    nodes.wait(SYNCED)
+    assert budgets.wait(SYNCED) == {"web"}
+
+    account.allow(("policy", "poddisruptionbudgets", "list"))
+    nodes.wait(SYNCED, BROKEN)
+    assert budgets.wait(SYNCED, BROKEN, UNAVAILABLE) == set()
+    assert budgets.watch.forbidden
+    assert "not allowed to watch poddisruptionbudgets" in budgets.watch.problem
+
+    account.allow(*rights)
+    nodes.wait(SYNCED, BROKEN, SYNCED)
+    assert budgets.wait(SYNCED, BROKEN, UNAVAILABLE, WatchState.LOADING, SYNCED) == {"web"}
+    assert (budgets.watch.problem, budgets.watch.forbidden) == ("", False)
+
+
+def test_a_passing_refusal_does_not_empty_an_optional_kind(cluster, loop, client, proxy):
+    cluster.create(objects.pdb("web", minAvailable=1))
+    budgets = Mirror().follow(loop, client, BUDGETS)
+    budgets.wait(SYNCED)
+    proxy.fail(403, times=2)
+    proxy.end_watch()
+    assert budgets.wait(SYNCED, BROKEN, SYNCED) == {"web"}
+    assert budgets.lists == 1
+
+
+def test_an_absent_kind_is_noticed_once_installed(cluster, loop, client, proxy, install_policies):
+    proxy.page_size = 1
+    mirror = Mirror().follow(loop, client, POLICIES)
+    mirror.wait(UNAVAILABLE)
+    assert "absent" in mirror.watch.problem
+    assert not mirror.watch.forbidden
+    install_policies("one", "two")
+    wait_until(lambda: mirror.watch.state is SYNCED and set(mirror.objects) == {"one", "two"})
