@@ -75,13 +75,12 @@ class Client:
 
     @asynccontextmanager
     async def stream(
-        self, path: str, query: Query, *, answer_within: float, timeout: float, compress: bool = True
+        self, path: str, query: Query, *, answer_within: float, timeout: float
     ) -> AsyncIterator["Stream"]:
         """GET a long reply piece by piece, unthrottled."""
-        headers = {} if compress else {"Accept-Encoding": "identity"}
         ends = anyio.current_time() + timeout
         with _as_api_errors(), anyio.fail_after(answer_within):
-            response = await self._open("GET", path, query, headers, None)
+            response = await self._open("GET", path, query, {}, None)
         try:
             yield Stream(response, ends)
         finally:

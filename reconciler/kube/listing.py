@@ -1,4 +1,4 @@
-"""Read every object of a kind, page by page, holding only a few of them as dicts at a time."""
+"""Read every object of a kind, page by page, holding only one of them as a dict at a time."""
 
 from collections.abc import Iterable, Iterator
 from typing import Protocol
@@ -11,12 +11,9 @@ from reconciler.kube.errors import ApiError
 from reconciler.kube.pacing import Backoff, Turn
 from reconciler.kube.resources import Resource
 
-PAGE_SIZE = 1000
-COMPRESS = True
-
+_PAGE_SIZE = 1000
 _PAGE_SECONDS = 65.0  # the server gives up after 60
 _RETRIES = 5
-_SLICE_BYTES = 128 * 1024
 _ITEMS = b',"items":['
 _BETWEEN_ITEMS = b'},{"metadata":{'
 
@@ -111,10 +108,10 @@ class _Page:
         self._done = anyio.Event()
 
     async def fetch(self, client: Client, resource: Resource, token: str) -> None:
-        query = {"limit": str(PAGE_SIZE)} | ({"continue": token} if token else {})
+        query = {"limit": str(_PAGE_SIZE)} | ({"continue": token} if token else {})
         try:
             async with client.stream(
-                resource.path, query, answer_within=_PAGE_SECONDS, timeout=_PAGE_SECONDS, compress=COMPRESS
+                resource.path, query, answer_within=_PAGE_SECONDS, timeout=_PAGE_SECONDS
             ) as stream:
                 while chunk := await stream.read():
                     self._body += chunk
@@ -155,17 +152,17 @@ def _read_head(body: bytearray) -> Raw | None:
 
 
 def split_items(body: bytearray) -> Iterator[Raw]:
-    """Decode a list's items in slices. A whole page of dicts would stall the loop and swell the heap.
+    """Decode a list's items one by one. Even 20 at once outlive young collections and set off full ones.
 
     The separator cannot occur in a string, where quotes are escaped. Where it occurs inside an item,
-    the slice has open brackets and fails to parse, and the rest is decoded in one piece.
+    the piece has open brackets and fails to parse, and the rest is decoded in one piece.
     """
     start = body.index(_ITEMS) + len(_ITEMS)
-    while (end := body.find(_BETWEEN_ITEMS, start + _SLICE_BYTES)) >= 0:
+    while (end := body.find(_BETWEEN_ITEMS, start)) >= 0:
         try:
-            items = orjson.loads(b"[" + body[start : end + 1] + b"]")
+            item = orjson.loads(body[start : end + 1])
         except orjson.JSONDecodeError:
             break
-        yield from items
+        yield item
         start = end + 2
     yield from decode(b'{"items":[' + body[start:])["items"]

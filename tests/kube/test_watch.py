@@ -75,11 +75,10 @@ def test_a_list_resumes_after_an_error_and_starts_over_after_a_410(cluster, loop
     assert (set(sink.objects), sink.lists) == (names - {"node-0"}, 3)
 
 
-def test_slicing_a_page_gives_its_items_whatever_they_hold(monkeypatch):
+def test_splitting_a_page_gives_its_items_whatever_they_hold():
     rng = random.Random(1)
     extras = [None, '},{"metadata":{', [{"metadata": {}}, {"metadata": {}}], {"a": 1, "items": [1]}]
     for _ in range(300):
-        monkeypatch.setattr(listing, "_SLICE_BYTES", rng.randrange(200))
         items = [{"metadata": {"n": n}, "spec": rng.choice(extras)} for n in range(rng.randrange(10))]
         body = orjson.dumps({"kind": "List", "metadata": {}, "items": items}) + b"\n"
         assert list(listing.split_items(bytearray(body))) == items
