@@ -1,0 +1,24 @@
+"""Reads a policy file from disk."""
+
+from pathlib import Path
+
+from reconciler.policy.errors import PolicyError
+from reconciler.policy.load import Loaded, load_policy
+from reconciler.policy.text import MAX_BYTES
+
+
+def read_policy_bytes(path: str | Path) -> bytes:
+    """At most one byte more than a policy may have, which is enough for loading to refuse it."""
+    try:
+        with open(path, "rb") as file:
+            return file.read(MAX_BYTES + 1)
+    except FileNotFoundError:
+        raise PolicyError(f"{path}: there is no such policy file") from None
+    except IsADirectoryError:
+        raise PolicyError(f"{path}: this is a directory; name the policy file in it") from None
+    except OSError as error:
+        raise PolicyError(f"{path}: the policy file cannot be read: {error.strerror}") from None
+
+
+def load_policy_file(path: str | Path) -> Loaded:
+    return load_policy(read_policy_bytes(path), str(path))

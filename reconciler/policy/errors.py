@@ -1,0 +1,63 @@
+"""How the mistakes in a policy are collected and worded."""
+
+import re
+from dataclasses import dataclass, field
+
+Path = tuple[str | int, ...]
+
+MAX_PROBLEMS = 20
+
+
+class PolicyError(Exception):
+    """A policy that cannot be used. Its text is the whole message, one problem a line."""
+
+
+def show_path(path: Path) -> str:
+    def step(part: str | int) -> str:
+        if isinstance(part, int):
+            return f"[{part}]"
+        return f".{part}" if re.fullmatch(r"[\w#/.-]{1,80}", part, re.ASCII) else f".{part[:80]!a}"
+
+    return "".join(map(step, path)).removeprefix(".")
+
+
+@dataclass
+class Report:
+    """The errors and warnings of one policy."""
+
+    source: str = ""
+    lines: dict[Path, int] = field(default_factory=dict)
+    shared: set[Path] = field(default_factory=set)  # Anchored values that an alias uses elsewhere.
+    origins: dict[Path, Path] = field(default_factory=dict)  # Where a converted setting was written.
+    errors: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    unknown_keys: int = 0
+
+    def error(self, path: Path, text: str) -> None:
+        self.errors.append(self._word(path, text))
+        if len(self.errors) >= MAX_PROBLEMS:
+            self.errors.append(self._word((), f"stopped after {MAX_PROBLEMS} problems"))
+            self.raise_errors()
+
+    def warn(self, path: Path, text: str) -> None:
+        self.warnings.append(self._word(path, text))
+
+    def fatal(self, path: Path, text: str) -> PolicyError:
+        """An error to raise, for a problem that nothing can be read past."""
+        return PolicyError("\n".join([*self.errors, self._word(path, text)]))
+
+    def raise_errors(self) -> None:
+        if self.errors:
+            raise PolicyError("\n".join(self.errors))
+
+    def _word(self, path: Path, text: str) -> str:
+        moved = next((part for part in _prefixes(path) if part in self.origins), None)
+        if moved is not None:
+            path = self.origins[moved] + path[len(moved) :]
+        line = next((self.lines[part] for part in _prefixes(path) if part in self.lines), None)
+        place = f"{self.source}:{line}" if line else self.source
+        return ": ".join(filter(None, [place, show_path(path), text]))
+
+
+def _prefixes(path: Path) -> list[Path]:
+    return [path[:length] for length in range(len(path), -1, -1)]

@@ -1,0 +1,64 @@
+"""From the bytes of a policy file to a policy, or to its v1alpha2 text."""
+
+from typing import Any, NamedTuple
+
+import yaml
+
+from reconciler.policy.document import KIND, read_document
+from reconciler.policy.errors import Report
+from reconciler.policy.policy import Policy
+from reconciler.policy.schema import V1ALPHA1, V1ALPHA2
+from reconciler.policy.v1alpha1 import upgrade
+from reconciler.policy.v1alpha2 import build
+from reconciler.policy.values import is_plain_text
+
+
+class Loaded(NamedTuple):
+    policy: Policy
+    warnings: list[str]
+
+
+def load_policy(data: bytes, source: str) -> Loaded:
+    """Raises PolicyError. `source` is the file's name in messages."""
+    return _load(data, source)[0]
+
+
+def convert(data: bytes, source: str) -> tuple[str, list[str]]:
+    """A valid policy of either version as v1alpha2 YAML, and its warnings. Raises PolicyError."""
+    loaded, document = _load(data, source)
+    return yaml.dump(document, Dumper=_Dumper, sort_keys=False), loaded.warnings
+
+
+def _load(data: bytes, source: str) -> tuple[Loaded, dict[str, Any]]:
+    report = Report(source)
+    document = read_document(data, report)
+    if _version(document, report) == V1ALPHA1:
+        document = upgrade(document, report)
+    policy = build(document, report)
+    report.raise_errors()
+    return Loaded(policy, report.warnings), document
+
+
+def _version(document: dict[str, Any], report: Report) -> str:
+    version = document.get("apiVersion")
+    likely = V1ALPHA1 if document.get("strategies") and "profiles" not in document else V1ALPHA2
+    if version is None and "deschedulerPolicy" in document:
+        raise report.fatal((), "these are Helm values, not a policy; render them with `helm template`")
+    if version not in (V1ALPHA1, V1ALPHA2):
+        found = "it is missing" if version is None else f"unknown version {version!a:.60}"
+        raise report.fatal(("apiVersion",), f"{found}; write apiVersion: {likely}")
+    if (kind := document.get("kind")) not in (None, "", KIND):
+        raise report.fatal(("kind",), f"unknown kind {kind!a:.60}; write kind: {KIND}")
+    return str(version)
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def _text(self, text: str) -> yaml.Node:
+        # PyYAML would leave `y` and `1e3` bare, which Kubernetes reads as a boolean and a number.
+        return self.represent_scalar("tag:yaml.org,2002:str", text, None if is_plain_text(text) else '"')
+
+
+_Dumper.add_representer(str, _Dumper._text)

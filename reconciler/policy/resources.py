@@ -1,0 +1,78 @@
+"""Adds the teams' DeschedulingPolicy resources to the policy of the file."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from reconciler.guards.settings import EvictorArgs, Profile
+from reconciler.policy.policy import Instance, Policy
+from reconciler.policy.profiles import DEFAULT_EVICTOR
+from reconciler.policy.team import Refusal, TeamSpec, read_team_policy
+from reconciler.policy.v1alpha2 import in_pass_order
+
+MAX_PER_NAMESPACE = 10
+MAX_IN_CLUSTER = 500
+
+
+class Verdict(NamedTuple):
+    """A resource's `Accepted` condition."""
+
+    accepted: bool
+    reason: str
+    message: str
+
+
+class Merged(NamedTuple):
+    policy: Policy
+    verdicts: dict[str, Verdict]  # By UID.
+
+
+def merge_resources(base: Policy, resources: Iterable[dict[str, Any]]) -> Merged:
+    """`base` is the file's policy. A refused resource adds nothing, and uses none of the quota."""
+    imposed = _distinct([DEFAULT_EVICTOR, *(each for profile in base.profiles for each in profile.evictors)])
+    profiles, instances = list(base.profiles), list(base.instances)
+    verdicts: dict[str, Verdict] = {}
+    accepted: Counter[str] = Counter()
+    for resource in sorted(resources, key=_seniority):
+        namespace, name, uid = (_metadata(resource, key) for key in ("namespace", "name", "uid"))
+        spec = _admit(resource, namespace, accepted[namespace], len(profiles) - len(base.profiles))
+        if isinstance(spec, Refusal):
+            verdicts[uid] = Verdict(False, *spec)
+            continue
+        accepted[namespace] += 1
+        own = () if spec.evictor in imposed else (spec.evictor,)
+        profile = Profile(f"{namespace}/{name}", (imposed[0], *own, *imposed[1:]), spec.windows, namespace)
+        profiles.append(profile)
+        instances += [Instance(rule.strategy, rule.id, rule.args, profile) for rule in spec.rules]
+        running = ", ".join(dict.fromkeys(rule.strategy.name for rule in spec.rules)) or "no strategy"
+        verdicts[uid] = Verdict(True, "Accepted", "\n".join([f"Runs {running}", *spec.warnings]))
+    return Merged(replace(base, instances=in_pass_order(instances), profiles=tuple(profiles)), verdicts)
+
+
+def _admit(
+    resource: dict[str, Any], namespace: str, in_namespace: int, in_cluster: int
+) -> TeamSpec | Refusal:
+    if not namespace:
+        return Refusal("Invalid", "metadata.namespace: it is required; add it")
+    if _metadata(resource, "deletionTimestamp"):
+        return Refusal("Deleting", "it is being deleted")
+    if in_namespace >= MAX_PER_NAMESPACE:
+        return Refusal("TooMany", f"its namespace has {MAX_PER_NAMESPACE} older policies, which is the limit")
+    if in_cluster >= MAX_IN_CLUSTER:
+        return Refusal("TooMany", f"the cluster has {MAX_IN_CLUSTER} older policies, which is the limit")
+    return read_team_policy(resource, namespace)
+
+
+def _metadata(resource: dict[str, Any], key: str) -> str:
+    metadata = resource.get("metadata")
+    return str(metadata.get(key) or "") if isinstance(metadata, dict) else ""
+
+
+def _seniority(resource: dict[str, Any]) -> list[str]:
+    """The API server writes every time in UTC and in one format, so they sort as text."""
+    return [_metadata(resource, key) for key in ("creationTimestamp", "namespace", "name")]
+
+
+def _distinct(evictors: list[EvictorArgs]) -> list[EvictorArgs]:
+    return [each for index, each in enumerate(evictors) if each not in evictors[:index]]

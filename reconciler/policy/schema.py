@@ -1,0 +1,191 @@
+"""The keys of a policy outside `args`, in both versions."""
+
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+from pydantic import Field, field_validator, model_validator
+
+from reconciler.guards.settings import EvictorArgs, GuardSettings
+from reconciler.guards.windows import MAX_WINDOWS, Window
+from reconciler.model.schema import Count, Duration, Integer, LabelSelector, NameFilter, Section, SelectorText
+from reconciler.strategies.registry import STRATEGIES
+
+V1ALPHA1 = "descheduler/v1alpha1"
+V1ALPHA2 = "descheduler/v1alpha2"
+EVICTOR = "DefaultEvictor"
+
+ARGS: dict[str, type[Section]] = {EVICTOR: EvictorArgs} | {
+    name: each.Args for name, each in STRATEGIES.items()
+}
+
+
+class PluginConfig(Section):
+    name: str
+    id: str = Field("", max_length=63)
+    args: dict[str, Any] = {}
+
+
+class PluginSet(Section):
+    enabled: list[str] = []
+    disabled: list[str] = []
+
+
+class Plugins(Section):
+    presort: PluginSet | None = None
+    sort: PluginSet | None = None
+    deschedule: PluginSet | None = None
+    balance: PluginSet | None = None
+    filter: PluginSet | None = None
+    preevictionfilter: PluginSet | None = None
+
+    def points(self) -> dict[str, PluginSet]:
+        return {point: plugins for point, plugins in self if plugins}
+
+
+class ProfileSpec(Section):
+    """A profile without its name. It is also the spec of a DeschedulingPolicy."""
+
+    plugin_config: list[PluginConfig] = []
+    plugins: Plugins | None = None
+    windows: list[Window] = Field([], max_length=MAX_WINDOWS)
+
+
+class NamedProfile(ProfileSpec):
+    name: str = ""
+
+
+class SecretReference(Section):
+    namespace: str = Field(min_length=1)
+    name: str = Field(min_length=1)
+
+
+class AuthToken(Section):
+    secret_reference: SecretReference
+
+
+class Prometheus(Section):
+    url: str
+    auth_token: AuthToken | None = None
+
+    @field_validator("url")
+    @classmethod
+    def _reachable(cls, url: str) -> str:
+        try:
+            parts = urlsplit(url)
+            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            usable = False
+        if not usable:
+            # The URL may hold a password, so it is not repeated.
+            raise ValueError("this is not a usable URL; write it like https://prometheus.monitoring:9090")
+        return url
+
+
+class MetricsProvider(Section):
+    source: str = ""
+    prometheus: Prometheus | None = None
+
+    @model_validator(mode="after")
+    def _has_an_address(self) -> Self:
+        if self.source == "Prometheus" and not self.prometheus:
+            raise ValueError("source: Prometheus needs prometheus.url")
+        return self
+
+
+class MetricsCollector(Section):
+    enabled: bool = False
+
+
+class TopLevel(Section):
+    """What both versions have."""
+
+    api_version: str
+    kind: str = ""
+    node_selector: SelectorText = ""
+    max_no_of_pods_to_evict_per_node: Count | None = None
+    max_no_of_pods_to_evict_per_namespace: Count | None = None
+    max_no_of_pods_to_evict_total: Count | None = None
+    windows: list[Window] = Field([], max_length=MAX_WINDOWS)
+    guards: GuardSettings = GuardSettings()
+
+
+class Document(TopLevel):
+    grace_period_seconds: Integer | None = None
+    eviction_failure_event_notification: bool = False
+    metrics_collector: MetricsCollector | None = None
+    metrics_providers: list[MetricsProvider] = []
+    profiles: list[NamedProfile] = []
+
+
+# In v1alpha1, a value of type Any is checked later, as the argument that it becomes.
+
+
+class OldThresholds(Section):
+    thresholds: Any = None
+    target_thresholds: Any = None
+    use_deviation_thresholds: Any = None
+    number_of_nodes: Any = None
+
+
+class OldRestarts(Section):
+    pod_restart_threshold: Any = None
+    including_init_containers: Any = None
+
+
+class OldDuplicates(Section):
+    exclude_owner_kinds: Any = None
+
+
+class OldFailedPods(Section):
+    exclude_owner_kinds: Any = None
+    min_pod_lifetime_seconds: Any = None
+    reasons: Any = None
+    including_init_containers: Any = None
+
+
+class OldAges(Section):
+    max_pod_life_time_seconds: Any = None
+    extended_pod_life_time_seconds: Any = None
+    extended_pod_life_time_eviction_probability: Any = None
+
+
+class OldLifetime(OldAges):
+    pod_status_phases: list[str] = []
+    states: list[str] = []
+
+
+class OldParams(OldAges):
+    threshold_priority: Integer | None = None
+    threshold_priority_class_name: str = ""
+    node_fit: bool = False
+    namespaces: NameFilter | None = None
+    label_selector: LabelSelector | None = None
+    prefer_label_selector: LabelSelector | None = None
+    node_selector: Any = None
+    priority_class_names: Any = None
+    for_: Duration | None = Field(None, alias="for")
+    node_affinity_type: Any = None
+    include_prefer_no_schedule: Any = None
+    excluded_taints: Any = None
+    included_taints: Any = None
+    include_soft_constraints: bool = False
+    node_resource_utilization_thresholds: OldThresholds | None = None
+    pods_having_too_many_restarts: OldRestarts | None = None
+    remove_duplicates: OldDuplicates | None = None
+    failed_pods: OldFailedPods | None = None
+    pod_life_time: OldLifetime | None = None
+
+
+class OldStrategy(Section):
+    enabled: bool = False
+    weight: Integer = 0
+    params: OldParams | None = None
+
+
+class OldDocument(TopLevel):
+    evict_local_storage_pods: bool = False
+    evict_system_critical_pods: bool = False
+    evict_failed_bare_pods: bool = False
+    evict_daemon_set_pods: bool = False
+    ignore_pvc_pods: bool = False
+    strategies: dict[str, Any] = {}

@@ -1,0 +1,90 @@
+"""Takes unknown keys out of a policy, and decides whether losing each is safe."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+from reconciler.model.schema import Section
+from reconciler.policy.errors import Path, Report
+from reconciler.policy.schema import V1ALPHA2
+from reconciler.policy.vocabulary import closest, keys_of, known_key, meaning, restricts, whereabouts
+
+MAX_UNKNOWN_KEYS = 200
+
+# Their `name`, `namespace` and labels describe an object, and select no pods.
+_DESCRIPTIVE = {"metadata", "secretReference"}
+
+
+class Refuse(Enum):
+    ALL = auto()
+    RESTRICTIONS = auto()
+
+
+@dataclass(frozen=True)
+class Strays:
+    report: Report
+    refuse: Refuse
+    version: str = V1ALPHA2
+
+    def prune(self, model: type[Section], data: Any, path: Path) -> Any:
+        """The data without unknown keys and nulls. What has the wrong shape is left for validation."""
+        if isinstance(data, list):
+            return [self.prune(model, item, (*path, index)) for index, item in enumerate(data)]
+        if not isinstance(data, dict):
+            return data
+        keys, kept = keys_of(model), {}
+        for key, value in data.items():
+            if key not in keys:
+                self._judge(model, key, value, (*path, key))
+            elif value is not None:
+                kept[key] = self.prune(inner, value, (*path, key)) if (inner := keys[key]) else value
+        return kept
+
+    def restrictions(self, value: Any, path: Path) -> Iterator[str]:
+        """The restrictions inside a value that are lost with it. An alias keeps its anchor's in use."""
+        if path in self.report.shared or path[-1] in _DESCRIPTIVE:
+            return
+        if isinstance(value, list):
+            for index, item in enumerate(value):
+                yield from self.restrictions(item, (*path, index))
+        elif isinstance(value, dict):
+            for word, item in value.items():
+                if (key := known_key(word)) and self._is_lost(key, item, (*path, word)):
+                    yield key
+                else:
+                    yield from self.restrictions(item, (*path, word))
+
+    def _is_lost(self, key: str, value: Any, path: Path) -> bool:
+        return restricts(key, value) and path not in self.report.shared
+
+    def _judge(self, model: type[Section], word: str, value: Any, path: Path) -> None:
+        report = self.report
+        report.unknown_keys += 1
+        if report.unknown_keys > MAX_UNKNOWN_KEYS:
+            raise report.fatal(path, f"there are over {MAX_UNKNOWN_KEYS} unknown keys; is this a policy?")
+        key = meaning(word, model)
+        fix = self._fix(model, word, key)
+        if self.refuse is Refuse.ALL:
+            report.error(path, f"unknown key; {fix}")
+        elif key == "enabled" and value is False and key not in keys_of(model):
+            report.error(path, "this switches nothing off; list the strategy under disabled, or remove it")
+        elif key and self._is_lost(key, value, path):
+            report.error(path, f"unknown key, and ignoring it could evict more pods; {fix}")
+        elif not self._is_all_rules(model, key) and (lost := next(self.restrictions(value, path), None)):
+            fix = fix if key else whereabouts(lost, self.version)
+            report.error(path, f"unknown key, and ignoring the {lost} in it could evict more pods; {fix}")
+        else:
+            report.warn(path, f"unknown key, ignored; {fix}" if key else "unknown key, ignored")
+
+    def _is_all_rules(self, model: type[Section], key: str | None) -> bool:
+        """With a whole list of rules go the evictions that its restrictions would have narrowed."""
+        return key in ("profiles", "strategies") and "apiVersion" in keys_of(model)
+
+    def _fix(self, model: type[Section], word: str, key: str | None) -> str:
+        here = keys_of(model)
+        if key in here:
+            return f"did you mean {key}?"
+        if near := closest(word, here):
+            return f"did you mean {near}?" + (f" Otherwise, {whereabouts(key, self.version)}" if key else "")
+        return whereabouts(key, self.version) if key else f"the keys here are {', '.join(here)}"

@@ -1,0 +1,115 @@
+"""Builds a policy from a v1alpha2 document."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from reconciler.guards.settings import Profile, Settings
+from reconciler.model.selectors import parse_selector
+from reconciler.policy.errors import Report
+from reconciler.policy.policy import Instance, Policy, PrometheusProvider
+from reconciler.policy.profiles import Rule, read_profile
+from reconciler.policy.schema import Document, MetricsProvider
+from reconciler.policy.strays import Refuse, Strays
+from reconciler.policy.validate import validate
+from reconciler.policy.vocabulary import suggest
+from reconciler.strategies.low_utilization import LowUtilizationArgs
+
+_SOURCES = ("KubernetesMetrics", "Prometheus")
+
+
+def build(data: dict[str, Any], report: Report) -> Policy:
+    strays = Strays(report, Refuse.RESTRICTIONS)
+    document = validate(Document, strays.prune(Document, data, ()), (), report)
+    if document is None:
+        return Policy()
+    providers = _providers(document, report)
+    profiles, instances = [], []
+    taken: set[tuple[str, str, str]] = set()
+    for index, spec in enumerate(document.profiles):
+        evictor, rules = read_profile(spec, ("profiles", index), report)
+        profiles.append(profile := Profile(spec.name, (evictor,), tuple(spec.windows)))
+        for rule in rules:
+            if _has_its_metrics(rule, providers, report):
+                instances.append(
+                    Instance(rule.strategy, _free_id(spec.name, rule, taken), rule.args, profile)
+                )
+    _refuse_leftover_restrictions(data.get("strategies"), instances, strays)
+    if not instances:
+        report.warn((), "no strategy is enabled, so this file evicts nothing")
+    return Policy(
+        instances=in_pass_order(instances),
+        profiles=tuple(profiles),
+        settings=Settings(
+            pool=parse_selector(document.node_selector),
+            max_per_node=document.max_no_of_pods_to_evict_per_node,
+            max_per_namespace=document.max_no_of_pods_to_evict_per_namespace,
+            max_total=document.max_no_of_pods_to_evict_total,
+            windows=tuple(document.windows),
+            guards=document.guards,
+        ),
+        grace_seconds=document.grace_period_seconds,
+        failure_events=document.eviction_failure_event_notification,
+        prometheus=_prometheus(providers.get("Prometheus")),
+    )
+
+
+def in_pass_order(instances: Iterable[Instance]) -> tuple[Instance, ...]:
+    return tuple(sorted(instances, key=lambda instance: instance.strategy.balancing))
+
+
+def _free_id(profile: str, rule: Rule, taken: set[tuple[str, str, str]]) -> str:
+    """Profiles may share a name, but logs, metrics and the ledger must tell their instances apart."""
+    chosen, count = rule.id, 1
+    while (profile, rule.strategy.name, chosen) in taken:
+        count += 1
+        chosen = f"{rule.id}-{count}" if rule.id else str(count)
+    taken.add((profile, rule.strategy.name, chosen))
+    return chosen
+
+
+def _providers(document: Document, report: Report) -> dict[str, MetricsProvider]:
+    providers: dict[str, MetricsProvider] = {}
+    for index, provider in enumerate(document.metrics_providers):
+        where = ("metricsProviders", index, "source")
+        if provider.source in providers:
+            report.error(where, "an earlier provider has this source; keep one")
+        elif provider.source not in _SOURCES:
+            report.warn(where, f"unknown source, ignored; {suggest(provider.source, _SOURCES)}")
+        providers[provider.source] = provider
+    if document.metrics_collector and document.metrics_collector.enabled:
+        if "KubernetesMetrics" in providers:
+            report.error(("metricsCollector",), "it repeats the KubernetesMetrics provider; remove it")
+        providers["KubernetesMetrics"] = MetricsProvider(source="KubernetesMetrics")
+    return providers
+
+
+def _prometheus(provider: MetricsProvider | None) -> PrometheusProvider | None:
+    if not provider or not (server := provider.prometheus):
+        return None
+    secret = server.auth_token.secret_reference if server.auth_token else None
+    return PrometheusProvider(server.url, (secret.namespace, secret.name) if secret else None)
+
+
+def _has_its_metrics(rule: Rule, providers: dict[str, MetricsProvider], report: Report) -> bool:
+    if not isinstance(rule.args, LowUtilizationArgs) or not (metrics := rule.args.metrics_utilization):
+        return True
+    if (source := metrics.source or "KubernetesMetrics") not in providers:
+        report.warn(
+            (*rule.path, "args", "metricsUtilization"),
+            f"this {rule.strategy.name} does not run; add `- source: {source}` to metricsProviders",
+        )
+    return source in providers
+
+
+def _refuse_leftover_restrictions(leftover: Any, instances: list[Instance], strays: Strays) -> None:
+    """Helm merges old `strategies` values with a chart's default profile, which then runs unrestricted."""
+    running = {instance.strategy.name for instance in instances}
+    for name, entry in leftover.items() if isinstance(leftover, dict) else ():
+        if name in running and isinstance(entry, dict):
+            path = ("strategies", name)
+            off = entry.get("enabled") is False
+            if lost := "enabled: false" if off else next(strays.restrictions(entry, path), None):
+                strays.report.error(
+                    path,
+                    f"v1alpha2 ignores this {lost}, yet a profile runs {name}; move it there or remove it",
+                )
