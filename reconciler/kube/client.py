@@ -25,6 +25,7 @@ Query = Mapping[str, str | int]
 
 _CONNECT_SECONDS = 5.0
 _PROBE_RETRIES = 3
+_FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError)
 _NEVER_SENT = (
     aiohttp.ClientConnectorError,
     aiohttp.ConnectionTimeoutError,
@@ -78,16 +79,21 @@ class Client:
         self, path: str, query: Query, *, answer_within: float, timeout: float
     ) -> AsyncIterator["Stream"]:
         """GET a long reply piece by piece, unthrottled."""
-        ends = anyio.current_time() + timeout
         with _as_api_errors(), anyio.fail_after(answer_within):
-            response = await self._open("GET", path, query, {}, None)
+            response = await self._open("GET", path, query, {}, None, timeout)
         try:
-            yield Stream(response, ends)
+            yield Stream(response)
         finally:
             response.release()
 
     async def _open(
-        self, method: str, path: str, query: Query | None, headers: dict[str, str], data: bytes | None
+        self,
+        method: str,
+        path: str,
+        query: Query | None,
+        headers: dict[str, str],
+        data: bytes | None,
+        timeout: float | None = None,
     ) -> aiohttp.ClientResponse:
         response = await self._session.send(
             method,
@@ -95,7 +101,7 @@ class Client:
             {"Accept": "application/json", "User-Agent": f"descheduler-reconciler/{__version__}", **headers},
             params=query,
             data=data,
-            timeout=aiohttp.ClientTimeout(connect=_CONNECT_SECONDS),
+            timeout=aiohttp.ClientTimeout(total=timeout, connect=_CONNECT_SECONDS),
             middlewares=() if method == "GET" else (_send_once,),
         )
         with suppress(ValueError):
@@ -108,18 +114,15 @@ class Client:
 
 
 class Stream:
-    def __init__(self, response: aiohttp.ClientResponse, ends: float) -> None:
+    def __init__(self, response: aiohttp.ClientResponse) -> None:
         self._content = response.content
-        self._ends = ends
 
     async def read(self) -> bytes:
         """Whatever has arrived, waiting if nothing has; empty at a clean end."""
-        with _as_api_errors():
-            left = self._ends - anyio.current_time()
-            if left <= 0:
-                raise TimeoutError
-            with anyio.fail_after(left):
-                return await self._content.readany()
+        try:
+            return await self._content.readany()
+        except _FAILURES as error:
+            raise _api_error(error) from None
 
 
 @asynccontextmanager
@@ -177,17 +180,21 @@ async def _send_once(
 def _as_api_errors() -> Iterator[None]:
     try:
         yield
-    except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
-        if isinstance(error, aiohttp.ClientConnectorCertificateError):
-            reason, message = "TLS", str(error.certificate_error)
-        elif isinstance(error, aiohttp.ClientSSLError):
-            reason, message = "TLS", str(error.os_error)
-        elif isinstance(error, TimeoutError):
-            reason, message = "Timeout", "no reply in time"
-        elif isinstance(error, aiohttp.ClientConnectorError):
-            reason, message = "Network", str(error.os_error) or "the connection was closed"
-        elif isinstance(error, aiohttp.ClientResponseError):
-            reason, message = "Network", error.message  # the full text may show a proxy's password
-        else:
-            reason, message = "Network", f"{type(error).__name__}: {error}"
-        raise ApiError(0, reason, message, maybe_applied=not isinstance(error, _NEVER_SENT)) from None
+    except _FAILURES as error:
+        raise _api_error(error) from None
+
+
+def _api_error(error: Exception) -> ApiError:
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        reason, message = "TLS", str(error.certificate_error)
+    elif isinstance(error, aiohttp.ClientSSLError):
+        reason, message = "TLS", str(error.os_error)
+    elif isinstance(error, TimeoutError):
+        reason, message = "Timeout", "no reply in time"
+    elif isinstance(error, aiohttp.ClientConnectorError):
+        reason, message = "Network", str(error.os_error) or "the connection was closed"
+    elif isinstance(error, aiohttp.ClientResponseError):
+        reason, message = "Network", error.message  # the full text may show a proxy's password
+    else:
+        reason, message = "Network", f"{type(error).__name__}: {error}"
+    return ApiError(0, reason, message, maybe_applied=not isinstance(error, _NEVER_SENT))

@@ -124,7 +124,6 @@ class Watch:
     async def _read(self, stream: Stream, present: str) -> bytes:
         """Handle events until the stream ends, and return what is left of an unfinished line."""
         rest = b""
-        turn = Turn()
         while True:
             if self.state is WatchState.SYNCED or rest:
                 chunk = await stream.read()
@@ -132,6 +131,7 @@ class Watch:
                 chunk = await self._read_backlog(stream)
             if not chunk:
                 return rest
+            turn = Turn()
             *lines, rest = (rest + chunk).split(b"\n")
             for line in filter(None, lines):
                 self._handle(line)
