@@ -19,6 +19,9 @@ KINDS = (
     *("PersistentVolumeClaim", "PersistentVolume", "PriorityClass"),
 )
 
+# How to key an object, read it and store it, and the table that it ends in.
+_Route = tuple[Callable[[Raw], Any], Callable[[Raw], Any], Callable[[Any, Any], None], Mapping[Any, Any]]
+
 
 def _namespaced(raw: Raw) -> tuple[str, str]:
     return wire.namespace_of(raw), wire.name_of(raw)
@@ -30,11 +33,7 @@ class Intake:
     def __init__(self, store: Store, kind: str) -> None:
         self.kind = kind
         self.events = 0
-        self._key: Callable[[Raw], Any]
-        self._read: Callable[[Raw], Any]
-        self._set: Callable[[Any, Any], None]
-        self.table: Mapping[Any, Any]
-        self._key, self._read, self._set, self.table = {
+        routes: dict[str, _Route] = {
             "Pod": (wire.uid_of, wire.read_pod, store.set_pod, store.pods),
             "Node": (wire.name_of, wire.read_node, store.set_node, store.nodes),
             "Namespace": (wire.name_of, wire.read_namespace, store.set_namespace, store.namespaces),
@@ -42,10 +41,13 @@ class Intake:
             "PersistentVolumeClaim": (_namespaced, wire.read_claim, store.set_claim, store.claims),
             "PersistentVolume": (wire.name_of, wire.read_volume, store.set_volume, store.volumes),
             "PriorityClass": (
-                *(wire.name_of, wire.read_priority_class),
-                *(store.set_priority_class, store.priority_classes),
+                wire.name_of,
+                wire.read_priority_class,
+                store.set_priority_class,
+                store.priority_classes,
             ),
-        }[kind]
+        }
+        self._key, self._read, self._set, self.table = routes[kind]
         self._unseen: set[Any] = set()
 
     def begin_list(self) -> None:

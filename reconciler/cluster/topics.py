@@ -1,7 +1,6 @@
 """What a review can wait for besides time. The router wakes whoever waits on a topic."""
 
 from collections.abc import Hashable
-from typing import Protocol, runtime_checkable
 
 from reconciler.model.nodes import Node
 
@@ -16,14 +15,14 @@ UNSCHEDULED = "unscheduled pods"
 
 
 def about(what: str, which: Hashable) -> Topic:
-    """`what` is node, pods on, namespace, budgets, claims, workload, owner, peers or limit."""
+    """`what` is node, pods on, held on, namespace, budgets, claims, workload, owner, peers or limit."""
     return what, which
 
 
-@runtime_checkable
-class NodeWish(Protocol):
+class NodeWish:
     """A topic that is tried against each node that changes or gains room."""
 
-    def granted_by(self, node: Node, taken: dict[str, int]) -> bool: ...
+    __slots__ = ()
 
-    def __hash__(self) -> int: ...
+    def granted_by(self, node: Node, taken: dict[str, int]) -> bool:
+        raise NotImplementedError

@@ -6,6 +6,7 @@ from itertools import chain
 
 from reconciler.cluster import topics
 from reconciler.cluster.store import Store
+from reconciler.cluster.topics import Topic
 from reconciler.guards.accounts import Accounts
 from reconciler.guards.holds import Hold, Motive, Proposal
 from reconciler.guards.limits import TEAMS, TOTAL
@@ -51,6 +52,13 @@ class Gate:
         forced = pod.template.marks.forced and profile.team is None
         for protections in self._protections:
             yield from protections.holds(pod, now, forced)
+
+    def protection_topics(self, pod: Pod) -> list[Topic]:
+        """Changes, other than to the pod or a node, that could put it under a protection."""
+        return [
+            topics.about("namespace", pod.namespace),
+            *(t for each in self._protections for t in each.topics(pod)),
+        ]
 
     def standing(self, pod: Pod, now: float) -> Iterator[Hold]:
         """The holds that our own admission does not affect, so they can be checked again before sending."""

@@ -102,6 +102,7 @@ class Bucket:
     def __init__(self) -> None:
         self.spent = 0.0
         self.at = 0.0
+        self.last_taken = 0.0, 0.0  # Both figures at the latest use: all that the ledger needs.
 
     def refills_at(self, per_second: float, burst: float, now: float) -> float | None:
         """None if there is a token."""
@@ -112,3 +113,5 @@ class Bucket:
 
     def take(self, tokens: int = 1) -> None:
         self.spent = max(0.0, self.spent + tokens)
+        if tokens:
+            self.last_taken = self.spent, self.at

@@ -89,6 +89,8 @@ class Moves:
                 if not move.replacement and pods and pods[-1].created >= math.floor(move.at):
                     move.replacement = pods.pop().uid
                 replacement = self._store.pods.get(move.replacement)
+                if victim and not move.replacement:
+                    self._store.book(victim, "")
                 if move.replacement and not replacement:
                     self._drop(move)
                 elif replacement and replacement.node and not move.landed:

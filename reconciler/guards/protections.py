@@ -52,6 +52,14 @@ class Protections:
                     why, f"namespace labels {wanted.selector}", topics.about("namespace", pod.namespace)
                 )
 
+    def topics(self, pod: Pod) -> Iterator[Topic]:
+        if "PodsWithoutPDB" in self._on:
+            yield topics.about("budgets", pod.namespace)
+        if self._classes and pod.template.claims:
+            yield topics.about("claims", pod.namespace)
+        if self._args.priority_threshold.name:
+            yield topics.PRIORITY_CLASSES
+
     def _of_kind(self, pod: Pod) -> Iterator[Hold]:
         template, on = pod.template, self._on
         if template.marks.static:

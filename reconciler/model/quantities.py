@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from functools import lru_cache
 
@@ -36,3 +36,10 @@ def read_resources(raw: Mapping[str, str] | None) -> dict[str, int]:
 def add_to(total: dict[str, int], amounts: Resources, sign: int = 1) -> None:
     for name, amount in amounts.items():
         total[name] = total.get(name, 0) + sign * amount
+
+
+def sum_resources(parts: Iterable[Mapping[str, str]]) -> dict[str, int]:
+    total: dict[str, int] = {}
+    for part in parts:
+        add_to(total, read_resources(part))
+    return total

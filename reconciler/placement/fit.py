@@ -1,11 +1,12 @@
 """Whether one pod's replacement could land on a node, and if not, which rule refuses."""
 
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from reconciler.cluster import topics
 from reconciler.cluster.store import Store
-from reconciler.cluster.topics import Topic
+from reconciler.cluster.topics import NodeWish, Topic
 from reconciler.model.nodes import Node, NodeChoice, Taint, Tolerations, blocking_taint, tolerates
 from reconciler.model.others import Volume
 from reconciler.model.pods import Needs, Pod
@@ -40,7 +41,8 @@ class NodeRules(NamedTuple):
         return "" if self.choice.matches(node) else NODE_AFFINITY
 
 
-class Room(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Room(NodeWish):
     """A wish for a node that has room for such a pod."""
 
     requests: tuple[tuple[str, int], ...]

@@ -6,6 +6,7 @@ from reconciler.cluster.changes import Change, Field
 from reconciler.guards.holds import Motive, Proposal
 from reconciler.model.nodes import Node
 from reconciler.model.pods import BOOKED, STAYING, Pod, PodTerm, Template
+from reconciler.model.selectors import Labels
 from reconciler.strategies.base import NamespacedArgs, Review, Trigger, on
 from reconciler.strategies.pod_rule import PodRule
 
@@ -94,7 +95,7 @@ class AntiAffinity(PodRule[NamespacedArgs]):
 
     def _across_namespaces(self, change: Change) -> Iterable[str]:
         def verdicts(term: PodTerm) -> set[bool]:
-            sides = (side.labels if side else {} for side in (change.old, change.new))
+            sides: Iterable[Labels] = (side.labels if side else {} for side in (change.old, change.new))
             selector = term.namespace_selector
             return set() if selector is None else set(map(selector.matches, sides))
 

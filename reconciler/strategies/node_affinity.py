@@ -1,7 +1,7 @@
 """Evicts pods whose node no longer meets their node affinity, or meets it less well than another."""
 
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 from pydantic import Field as Option
 
@@ -20,7 +20,8 @@ class NodeAffinityArgs(NamespacedArgs):
     node_affinity_type: list[str] = Option(min_length=1)  # Upstream accepts unknown entries.
 
 
-class BetterNode(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class BetterNode(topics.NodeWish):
     """A wish for a node that scores higher."""
 
     preferences: Preferences

@@ -1,0 +1,3 @@
+from reconciler.cli.main import reconciler
+
+reconciler(prog_name="reconciler")

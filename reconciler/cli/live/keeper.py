@@ -1,0 +1,82 @@
+"""Keeps the ledger: reads it on taking charge, and writes it as the accounts change."""
+
+from collections.abc import Callable
+
+import anyio
+import structlog
+
+from reconciler.engine import ledger
+from reconciler.engine.engine import Engine
+from reconciler.kube.errors import ApiError
+from reconciler.kube.ledger import LedgerConflict, LedgerForbidden, LedgerStore
+
+log = structlog.get_logger()
+
+SAVE_EVERY = 0.5
+ASK_AGAIN_AFTER = 30.0
+
+
+class Keeper:
+    def __init__(self, store: LedgerStore, engine: Engine) -> None:
+        self._store, self._engine = store, engine
+        self.forbidden: str | None = None  # Without the permission, we go on without a ledger.
+        self._ask_again_at = 0.0
+        self._saved = ledger.encode(engine.accounts, engine.now())
+        self._lock = anyio.Lock()
+        self._failing = False
+
+    async def load(self) -> None:
+        """Raises ApiError: to start without a ledger that may exist would reset the limits."""
+        async with self._lock:
+            await self._load()
+
+    async def save(self) -> str | None:
+        """What kept the accounts, as they are now, from being written; None if nothing that we wait for."""
+        async with self._lock:
+            now = self._engine.now()
+            if self.forbidden and now < self._ask_again_at:
+                return None
+            if (text := ledger.encode(self._engine.accounts, now)) == self._saved:
+                return None
+            try:
+                try:
+                    await self._store.save(text)
+                except LedgerConflict as error:
+                    await self._load()
+                    return str(error)
+            except LedgerForbidden as error:
+                self._do_without(error)
+                return None
+            except ApiError as error:
+                if not self._failing:
+                    log.warning("Cannot write the ledger", error=str(error))
+                self._failing = True
+                return str(error)
+            self._saved, self.forbidden, self._failing = text, None, False
+            return None
+
+    async def run(self, in_charge: Callable[[], bool]) -> None:
+        while True:
+            await anyio.sleep(SAVE_EVERY)
+            if in_charge():
+                await self.save()
+
+    async def _load(self) -> None:
+        engine = self._engine
+        try:
+            text = await self._store.load()
+        except LedgerForbidden as error:
+            self._do_without(error)
+            return
+        if text is None:
+            return
+        self._saved = text
+        try:
+            ledger.restore(engine.accounts, text, engine.now(), with_limits=not engine.desk.one_pass)
+        except ledger.LedgerError as error:
+            log.warning("Ignoring the ledger", why=str(error), effect="limits and back-offs start afresh")
+            # Left as it is until we have something of our own to write.
+            self._saved = ledger.encode(engine.accounts, engine.now())
+
+    def _do_without(self, error: LedgerForbidden) -> None:
+        self.forbidden, self._ask_again_at = str(error), self._engine.now() + ASK_AGAIN_AFTER

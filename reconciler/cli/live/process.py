@@ -1,0 +1,62 @@
+"""The controller's life as a process: start, signals, and an orderly end."""
+
+import signal
+from contextlib import AsyncExitStack
+
+import anyio
+import structlog
+
+from reconciler import __version__
+from reconciler.cli.live.controller import Controller
+from reconciler.cli.live.errors import plain_errors
+from reconciler.cli.live.once import run_once
+from reconciler.cli.live.policies import Policies
+from reconciler.cli.options import RunOptions
+from reconciler.kube.client import connect
+from reconciler.server.https import serve
+from reconciler.server.metrics import Metrics
+from reconciler.server.tracing import Tracer, tracing
+
+log = structlog.get_logger()
+
+
+def run_controller(options: RunOptions) -> None:
+    with plain_errors(), tracing(options.tracing) as tracer:
+        anyio.run(_run, options, tracer)
+
+
+async def _run(options: RunOptions, tracer: Tracer) -> None:
+    """Every task has a group, so one that dies takes the process with it."""
+    policies, metrics = Policies(options.policy_file), Metrics()
+    log.info("Starting", version=__version__, once=options.once, dryRun=options.dry_run)
+    for warning in options.warnings:
+        log.warning("Flag ignored", warning=warning)
+    controller: Controller | None = None
+    working = anyio.CancelScope()
+
+    def unhealthy() -> str | None:
+        return controller.unhealthy() if controller else None
+
+    def unready() -> str | None:
+        return controller.mirror.blind if controller else "connecting"
+
+    async def stop_on_signal() -> None:
+        with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+            async for number in signals:
+                log.info("Stopping", signal=signal.Signals(number).name)
+                (working if controller else process.cancel_scope).cancel()
+
+    async with anyio.create_task_group() as process, AsyncExitStack() as stack:
+        process.start_soon(stop_on_signal)
+        await stack.enter_async_context(serve(options.serving, metrics, unhealthy, unready))
+        client = await stack.enter_async_context(connect(options.connection))
+        controller = Controller(options, client, policies, metrics, tracer)
+        metrics.observe(controller.readings)
+        async with anyio.create_task_group() as tasks:
+            with working:
+                await controller.load(tasks)
+                await (run_once(controller) if options.once else controller.run(tasks))
+            await controller.finish()
+            tasks.cancel_scope.cancel()
+        await stack.aclose()
+        process.cancel_scope.cancel()

@@ -1,0 +1,136 @@
+"""Sends admitted evictions, concurrently, each checked once more just before it goes."""
+
+from collections.abc import Callable
+
+import anyio
+
+from reconciler.cli.live.bell import Bell
+from reconciler.cli.live.keeper import Keeper
+from reconciler.engine.engine import Engine
+from reconciler.engine.flights import Eviction
+from reconciler.kube.client import Client
+from reconciler.kube.errors import ApiError
+from reconciler.kube.evictions import Reply, ReplyKind, evict
+from reconciler.kube.resources import NODES
+from reconciler.model.nodes import Node
+from reconciler.model.wire import read_node
+
+MAX_REQUESTS = 48
+
+
+class _NodeReading:
+    """One read of a node, shared by the evictions that were decided together."""
+
+    def __init__(self, client: Client, name: str) -> None:
+        self._client, self._name = client, name
+        self._lock = anyio.Lock(fast_acquire=True)
+        self._result: Node | ApiError | None = None
+
+    async def objection(self, decided_on: Node) -> str | None:
+        async with self._lock:
+            if self._result is None:
+                try:
+                    raw = await self._client.request(
+                        "GET", f"{NODES.path}/{self._name}", timeout=4, throttle=False
+                    )
+                    self._result = read_node(raw)
+                except ApiError as error:
+                    self._result = error
+        if isinstance(self._result, ApiError):
+            return f"its node could not be read to confirm the violation: {self._result}"
+        return (
+            None if self._result == decided_on else "its node has changed, and our watch has yet to show it"
+        )
+
+
+class Sender:
+    def __init__(
+        self, client: Client, engine: Engine, keeper: Keeper | None, may_act: Callable[[], bool]
+    ) -> None:
+        """Without a keeper it is a dry run."""
+        self._client, self._engine, self._keeper, self._may_act = client, engine, keeper, may_act
+        self._flights = engine.flights
+        self._slots = anyio.Semaphore(MAX_REQUESTS, fast_acquire=True)
+        self.bell = Bell()
+
+    @property
+    def idle(self) -> bool:
+        return not self._flights.outbox and self._slots.value == MAX_REQUESTS
+
+    async def run(self) -> None:
+        outbox = self._flights.outbox
+        async with anyio.create_task_group() as requests:
+            while True:
+                while not outbox:
+                    await self.bell.wait()
+                batch = len(outbox)
+                unwritten = await self._write_down()
+                readings: dict[str, _NodeReading] = {}
+                for _ in range(batch):
+                    eviction = outbox[0]
+                    if not self._wanted(eviction):
+                        self._flights.cancelled(eviction)
+                    elif unwritten:
+                        self._flights.postponed(
+                            eviction, f"the ledger could not be written first: {unwritten}"
+                        )
+                    elif not self._keeper:
+                        self._flights.rehearsed(eviction)
+                    else:
+                        await self._client.throttle()
+                        await self._slots.acquire()
+                        name = eviction.node.name
+                        reading = readings.get(name) or readings.setdefault(
+                            name, _NodeReading(self._client, name)
+                        )
+                        requests.start_soon(self._send, eviction, reading)
+                    outbox.popleft()
+                self._engine.on_work()
+
+    async def _write_down(self) -> str | None:
+        """Where a limit is set, a crash after the request must not forget its use."""
+        engine, settings = self._engine, self._engine.policy.settings
+        limits = [settings.max_total, settings.max_per_node, settings.max_per_namespace]
+        limits += [worker.rule.max_per_node for worker in engine.workers]
+        if not self._keeper or engine.desk.one_pass or not self._may_act() or set(limits) == {None}:
+            return None
+        return await self._keeper.save()
+
+    def _wanted(self, eviction: Eviction) -> bool:
+        return self._flights.still_wanted(eviction) and self._may_act()
+
+    async def _send(self, eviction: Eviction, reading: _NodeReading) -> None:
+        pod, worker = eviction.pod, eviction.worker
+        try:
+            # The watches are not ordered against each other: the pod may be newer than our node.
+            objection = await reading.objection(eviction.node) if eviction.proposal.read_node else None
+            if not self._wanted(eviction):
+                self._flights.cancelled(eviction)
+            elif objection:
+                self._flights.postponed(eviction, objection)
+            else:
+                reply = await evict(
+                    self._client,
+                    namespace=pod.namespace,
+                    name=pod.name,
+                    uid=pod.uid,
+                    grace_seconds=self._engine.policy.grace_seconds,
+                    reason=f"triggered by {worker.profile}/{worker.name}: {eviction.proposal.reason}"[:1024],
+                )
+                self._settle(eviction, reply)
+        finally:
+            self._slots.release()
+            self._engine.on_work()
+
+    def _settle(self, eviction: Eviction, reply: Reply) -> None:
+        match reply.kind:
+            case ReplyKind.ACCEPTED:
+                self._flights.accepted(eviction)
+            case ReplyKind.UNKNOWN:
+                self._flights.unsure(eviction, reply.message)
+            case ReplyKind.EVACUATING:
+                self._flights.evacuating(eviction, reply.message)
+            case _:
+                self._flights.refused(
+                    eviction, reply.message, reply.kind is ReplyKind.BUDGET, reply.retry_after
+                )

@@ -1,0 +1,48 @@
+"""The two programs. Each command is imported when it is used, so that `plan` starts quickly."""
+
+import sys
+from importlib import import_module
+
+import click
+
+from reconciler import __version__
+
+_COMMANDS = {
+    "run": "run",
+    "plan": "plan",
+    "explain": "explain",
+    "check": "check",
+    "convert": "check",
+    "demo": "demo",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*_COMMANDS, *self.commands]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return self.commands.get(cmd_name)
+        command: click.Command = getattr(import_module(f"reconciler.cli.{_COMMANDS[cmd_name]}"), cmd_name)
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__)
+def reconciler() -> None:
+    """An event-driven Kubernetes descheduler that evicts only when it helps."""
+
+
+@reconciler.command()
+def version() -> None:
+    """Print the version."""
+    click.echo(f"descheduler-reconciler {__version__}")
+
+
+def descheduler() -> None:
+    """`reconciler run` under upstream's name, with upstream's defaults."""
+    if sys.argv[1:2] == ["version"]:
+        version(sys.argv[2:])
+    else:
+        import_module("reconciler.cli.run").descheduler()

@@ -1,0 +1,113 @@
+"""What the latest review of each scope left behind: holds, ages, and what would wake it."""
+
+from collections.abc import Collection, Hashable, Iterator
+from dataclasses import dataclass, field
+
+from reconciler.cluster.indexes import Groups, count
+from reconciler.cluster.topics import NodeWish, Topic
+from reconciler.engine.worker import Key, Worker
+from reconciler.guards.holds import Hold
+from reconciler.model.pods import Pod
+
+LASTING = 5.0
+
+
+@dataclass(slots=True)
+class Held:
+    """A pod that a strategy wants gone, and why it stays."""
+
+    pod: Pod
+    worker: Worker
+    reason: str
+    hold: Hold
+    trigger: str
+    since: float
+    quiet: bool  # Expected, or one of many alike: not worth a line or an Event of its own.
+    logged: tuple[str, ...] = ()  # The guards that have been reported for it.
+    announced: tuple[str, ...] = ()
+
+
+@dataclass(slots=True)
+class Age:
+    since: float
+    gap: float = 0.0
+    paused_at: float | None = None
+
+
+@dataclass(slots=True)
+class Finding:
+    holds: dict[str, Held] = field(default_factory=dict)
+    ages: dict[Hashable, Age] = field(default_factory=dict)
+    topics: set[Topic] = field(default_factory=set)
+
+
+NOTHING_FOUND = Finding()
+
+
+class Findings:
+    def __init__(self) -> None:
+        self.by_key: dict[Key, Finding] = {}
+        self.by_guard: dict[str, int] = {}
+        self.waiters: Groups[Topic, Key] = Groups()
+        self.wishes: set[NodeWish] = set()
+        self._unannounced: dict[tuple[Key, str], float] = {}
+
+    def __iter__(self) -> Iterator[Held]:
+        return (held for finding in self.by_key.values() for held in finding.holds.values())
+
+    def of(self, key: Key) -> Finding:
+        return self.by_key.get(key, NOTHING_FOUND)
+
+    def subscribe(self, key: Key, topic: Topic) -> None:
+        """Takes effect at once, so that a change during a paused review is not lost."""
+        self.waiters.add(topic, key)
+        if isinstance(topic, NodeWish):
+            self.wishes.add(topic)
+
+    def unsubscribe(self, key: Key, topics: Collection[Topic]) -> None:
+        for topic in topics:
+            self.waiters.discard(topic, key)
+            if isinstance(topic, NodeWish) and topic not in self.waiters:
+                self.wishes.discard(topic)
+
+    def replace(self, key: Key, new: Finding, now: float) -> list[Held]:
+        """Returns the holds that are news."""
+        old = self.by_key.pop(key, NOTHING_FOUND)
+        if new.holds or new.ages or new.topics:
+            self.by_key[key] = new
+        self.unsubscribe(key, old.topics - new.topics)
+        for uid, held in old.holds.items():
+            count(self.by_guard, held.hold.guard, -1)
+            if uid not in new.holds:
+                self._unannounced.pop((key, uid), None)
+        news = []
+        for uid, held in new.holds.items():
+            guard = held.hold.guard
+            count(self.by_guard, guard, 1)
+            if before := old.holds.get(uid):
+                held.since, held.trigger = before.since, before.trigger
+                held.logged, held.announced = before.logged, before.announced
+            if guard not in held.logged:
+                held.logged += (guard,)
+                news.append(held)
+            if not held.quiet and guard not in held.announced:
+                self._unannounced.setdefault((key, uid), now + LASTING)
+        return news
+
+    def resume_age(self, key: Key, uid: str, age: Age) -> None:
+        """A refused eviction does not make its violation young again."""
+        self.by_key.setdefault(key, Finding()).ages[uid] = age
+
+    def take_lasting(self, now: float, most: int) -> list[Held]:
+        """Holds that have lasted, each once for a pod and guard. The rest wait for the next call."""
+        taken: list[Held] = []
+        while self._unannounced and len(taken) < most:
+            (key, uid), due = next(iter(self._unannounced.items()))
+            if due > now:
+                break
+            del self._unannounced[key, uid]
+            held = self.by_key[key].holds[uid]
+            if not held.quiet and held.hold.guard not in held.announced:
+                held.announced += (held.hold.guard,)
+                taken.append(held)
+        return taken
