@@ -22,9 +22,10 @@ def storm(stage):
     samples, reactions = [], []
 
     def replay(stopped):
-        tens = round(STORM_RATE * STORM_TICK / 10)
         for _ in ticks(STORM_TICK, stopped):
-            steps = ([overlay.touch] * 8 + [overlay.replace]) * tens
+            # Whatever is due goes in one batch, so that a late tick costs no rate.
+            due = min((time.monotonic() - began) * STORM_RATE - (overlay.sent - sent), STORM_RATE / 10)
+            steps = ([overlay.touch] * 8 + [overlay.replace]) * int(due / 10)
             overlay.send("pods", [event for step in steps for event in step(overlay.some_place())])
 
     def sample(stopped):
