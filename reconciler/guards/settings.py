@@ -45,7 +45,7 @@ def _false_is(meaning: object) -> BeforeValidator:
 
 
 class PassingTaints(Section):
-    for_: Duration = Field(300.0, alias="for")
+    for_: Duration = Field(default=300.0, alias="for")
     keys: list[str] = ["node.kubernetes.io/*", "*not-ready"]
 
 
@@ -61,8 +61,8 @@ class Backoff(Section):
 
 
 class Rate(Section):
-    per_second: float = Field(10, gt=0, allow_inf_nan=False)
-    burst: Count = Field(110, ge=1)
+    per_second: float = Field(default=10, gt=0, allow_inf_nan=False)
+    burst: Count = Field(default=110, ge=1)
 
 
 class GuardSettings(Section):
@@ -103,7 +103,7 @@ class ProtectedClaims(Section):
 
 
 class ProtectionConfig(Section):
-    pods_with_pvc: ProtectedClaims = Field(ProtectedClaims(), alias="PodsWithPVC")
+    pods_with_pvc: ProtectedClaims = Field(default=ProtectedClaims(), alias="PodsWithPVC")
 
 
 class PodProtections(Section):
@@ -138,7 +138,7 @@ class EvictorArgs(Section):
     evict_local_storage_pods: bool = False
     evict_system_critical_pods: bool = False
     ignore_pvc_pods: bool = False
-    ignore_pods_without_pdb: bool = Field(False, alias="ignorePodsWithoutPDB")
+    ignore_pods_without_pdb: bool = Field(default=False, alias="ignorePodsWithoutPDB")
 
     @model_validator(mode="after")
     def _one_spelling(self) -> Self:

@@ -27,7 +27,7 @@ class Report:
 
     source: str = ""
     lines: dict[Path, int] = field(default_factory=dict)
-    shared: set[Path] = field(default_factory=set)  # Anchored values that an alias uses elsewhere.
+    shared: set[Path] = field(default_factory=set)  # Where the anchors that aliases use are defined.
     origins: dict[Path, Path] = field(default_factory=dict)  # Where a converted setting was written.
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

@@ -2,15 +2,13 @@
 
 from typing import Any, NamedTuple
 
-import yaml
-
 from reconciler.policy.document import KIND, read_document
 from reconciler.policy.errors import Report
 from reconciler.policy.policy import Policy
 from reconciler.policy.schema import V1ALPHA1, V1ALPHA2
 from reconciler.policy.v1alpha1 import upgrade
 from reconciler.policy.v1alpha2 import build
-from reconciler.policy.values import is_plain_text
+from reconciler.policy.writing import write_yaml
 
 
 class Loaded(NamedTuple):
@@ -26,7 +24,7 @@ def load_policy(data: bytes, source: str) -> Loaded:
 def convert(data: bytes, source: str) -> tuple[str, list[str]]:
     """A valid policy of either version as v1alpha2 YAML, and its warnings. Raises PolicyError."""
     loaded, document = _load(data, source)
-    return yaml.dump(document, Dumper=_Dumper, sort_keys=False), loaded.warnings
+    return write_yaml(document), loaded.warnings
 
 
 def _load(data: bytes, source: str) -> tuple[Loaded, dict[str, Any]]:
@@ -50,15 +48,3 @@ def _version(document: dict[str, Any], report: Report) -> str:
     if (kind := document.get("kind")) not in (None, "", KIND):
         raise report.fatal(("kind",), f"unknown kind {kind!a:.60}; write kind: {KIND}")
     return str(version)
-
-
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-    def _text(self, text: str) -> yaml.Node:
-        # PyYAML would leave `y` and `1e3` bare, which Kubernetes reads as a boolean and a number.
-        return self.represent_scalar("tag:yaml.org,2002:str", text, None if is_plain_text(text) else '"')
-
-
-_Dumper.add_representer(str, _Dumper._text)

@@ -7,7 +7,7 @@ from reconciler.guards.settings import EvictorArgs
 from reconciler.model.schema import Section
 from reconciler.policy.advice import advise
 from reconciler.policy.errors import Path, Report
-from reconciler.policy.schema import ARGS, EVICTOR, PluginConfig, PluginSet, ProfileSpec
+from reconciler.policy.schema import ARGS, EVICTOR, METRICS_SOURCES, PluginConfig, PluginSet, ProfileSpec
 from reconciler.policy.strays import Refuse, Strays
 from reconciler.policy.validate import validate
 from reconciler.policy.vocabulary import closest, suggest
@@ -79,11 +79,24 @@ def _read_args(entry: PluginConfig, path: Path, report: Report) -> Section | Non
     data = {key: value for key, value in entry.args.items() if key not in ("apiVersion", "kind")}
     before = len(report.errors)
     data = Strays(report, Refuse.ALL).prune(model, data, path)
-    # A misspelt key would be reported again, as missing.
-    args = validate(model, data, path, report) if len(report.errors) == before else None
+    if len(report.errors) > before:
+        return None  # A misspelt key would be reported again, as missing.
+    if (source := _unknown_source(data.get("metricsUtilization"))) is not None:
+        fix = suggest(source, METRICS_SOURCES)
+        report.warn((*path, "metricsUtilization", "source"), f"unknown source, so this does not run; {fix}")
+        return None
+    args = validate(model, data, path, report)
     for where, text in advise(args) if args else ():
         report.warn((*path, *where), text)
     return args
+
+
+def _unknown_source(metrics: Any) -> str | None:
+    """Upstream starts with one, and runs its other strategies."""
+    if not isinstance(metrics, dict) or metrics.get("metricsServer"):
+        return None
+    source = metrics.get("source", "")
+    return source if isinstance(source, str) and source not in METRICS_SOURCES else None
 
 
 def _enabled(points: dict[str, PluginSet], path: Path, report: Report) -> dict[str, Path]:

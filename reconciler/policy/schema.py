@@ -1,5 +1,6 @@
 """The keys of a policy outside `args`, in both versions."""
 
+import re
 from typing import Any, Self
 from urllib.parse import urlsplit
 
@@ -13,6 +14,7 @@ from reconciler.strategies.registry import STRATEGIES
 V1ALPHA1 = "descheduler/v1alpha1"
 V1ALPHA2 = "descheduler/v1alpha2"
 EVICTOR = "DefaultEvictor"
+METRICS_SOURCES = ("KubernetesMetrics", "Prometheus")
 
 ARGS: dict[str, type[Section]] = {EVICTOR: EvictorArgs} | {
     name: each.Args for name, each in STRATEGIES.items()
@@ -21,7 +23,7 @@ ARGS: dict[str, type[Section]] = {EVICTOR: EvictorArgs} | {
 
 class PluginConfig(Section):
     name: str
-    id: str = Field("", max_length=63)
+    id: str = Field(default="", max_length=63)
     args: dict[str, Any] = {}
 
 
@@ -47,7 +49,7 @@ class ProfileSpec(Section):
 
     plugin_config: list[PluginConfig] = []
     plugins: Plugins | None = None
-    windows: list[Window] = Field([], max_length=MAX_WINDOWS)
+    windows: list[Window] = Field(default=[], max_length=MAX_WINDOWS)
 
 
 class NamedProfile(ProfileSpec):
@@ -55,8 +57,15 @@ class NamedProfile(ProfileSpec):
 
 
 class SecretReference(Section):
-    namespace: str = Field(min_length=1)
-    name: str = Field(min_length=1)
+    namespace: str
+    name: str
+
+    @field_validator("namespace", "name")
+    @classmethod
+    def _object_name(cls, name: str) -> str:
+        if not re.fullmatch(r"[a-z0-9][-a-z0-9.]{0,252}", name):
+            raise ValueError("write a Kubernetes name, in lower-case letters, digits and dashes")
+        return name
 
 
 class AuthToken(Section):
@@ -105,7 +114,7 @@ class TopLevel(Section):
     max_no_of_pods_to_evict_per_node: Count | None = None
     max_no_of_pods_to_evict_per_namespace: Count | None = None
     max_no_of_pods_to_evict_total: Count | None = None
-    windows: list[Window] = Field([], max_length=MAX_WINDOWS)
+    windows: list[Window] = Field(default=[], max_length=MAX_WINDOWS)
     guards: GuardSettings = GuardSettings()
 
 
@@ -163,7 +172,7 @@ class OldParams(OldAges):
     prefer_label_selector: LabelSelector | None = None
     node_selector: Any = None
     priority_class_names: Any = None
-    for_: Duration | None = Field(None, alias="for")
+    for_: Duration | None = Field(default=None, alias="for")
     node_affinity_type: Any = None
     include_prefer_no_schedule: Any = None
     excluded_taints: Any = None

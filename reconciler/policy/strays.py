@@ -7,8 +7,9 @@ from typing import Any
 
 from reconciler.model.schema import Section
 from reconciler.policy.errors import Path, Report
-from reconciler.policy.schema import V1ALPHA2
+from reconciler.policy.schema import V1ALPHA1, V1ALPHA2, Document, OldDocument
 from reconciler.policy.vocabulary import closest, keys_of, known_key, meaning, restricts, whereabouts
+from reconciler.strategies.registry import STRATEGIES
 
 MAX_UNKNOWN_KEYS = 200
 
@@ -50,13 +51,11 @@ class Strays:
                 yield from self.restrictions(item, (*path, index))
         elif isinstance(value, dict):
             for word, item in value.items():
-                if (key := known_key(word)) and self._is_lost(key, item, (*path, word)):
+                key = known_key(word)
+                if key and restricts(key, item) and (*path, word) not in self.report.shared:
                     yield key
                 else:
                     yield from self.restrictions(item, (*path, word))
-
-    def _is_lost(self, key: str, value: Any, path: Path) -> bool:
-        return restricts(key, value) and path not in self.report.shared
 
     def _judge(self, model: type[Section], word: str, value: Any, path: Path) -> None:
         report = self.report
@@ -67,9 +66,13 @@ class Strays:
         fix = self._fix(model, word, key)
         if self.refuse is Refuse.ALL:
             report.error(path, f"unknown key; {fix}")
+        elif len(path) == 1 and path in report.shared and not closest(word, keys_of(model)):
+            report.warn(path, "unknown key, used only through its anchor")
+        elif len(path) == 1 and word in STRATEGIES and self.version == V1ALPHA1:
+            report.warn(path, "it does not run; indent it under strategies")
         elif key == "enabled" and value is False and key not in keys_of(model):
             report.error(path, "this switches nothing off; list the strategy under disabled, or remove it")
-        elif key and self._is_lost(key, value, path):
+        elif key and restricts(key, value):
             report.error(path, f"unknown key, and ignoring it could evict more pods; {fix}")
         elif not self._is_all_rules(model, key) and (lost := next(self.restrictions(value, path), None)):
             fix = fix if key else whereabouts(lost, self.version)
@@ -79,7 +82,7 @@ class Strays:
 
     def _is_all_rules(self, model: type[Section], key: str | None) -> bool:
         """With a whole list of rules go the evictions that its restrictions would have narrowed."""
-        return key in ("profiles", "strategies") and "apiVersion" in keys_of(model)
+        return (model, key) in [(Document, "profiles"), (Document, "strategies"), (OldDocument, "strategies")]
 
     def _fix(self, model: type[Section], word: str, key: str | None) -> str:
         here = keys_of(model)

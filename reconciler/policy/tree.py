@@ -11,6 +11,7 @@ from reconciler.policy.text import MAX_BYTES
 MAX_DEPTH = 32
 MAX_VALUES = 50_000
 
+_TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -19,7 +20,7 @@ class Node:
     line: int
     event: yaml.ScalarEvent | yaml.CollectionStartEvent
     children: list["Node"] = field(default_factory=list)  # Of a mapping: key, value, key, value.
-    shared: bool = False
+    shared: bool = False  # An alias uses it.
     # With every alias written out:
     values: int = 1
     characters: int = 0
@@ -85,7 +86,7 @@ class _Composer:
         self._values += node.values
         self._characters += node.characters
         if len(self._open) + node.height > MAX_DEPTH:
-            raise self._refusal(f"it is nested more than {MAX_DEPTH} levels deep")
+            raise self._refusal(_TOO_DEEP)
         if self._values > MAX_VALUES or self._characters > MAX_BYTES:
             raise self._refusal(f"it holds over {MAX_VALUES:,} values or 1 MiB, with its aliases written out")
         return node
@@ -109,12 +110,14 @@ class _Composer:
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str, lines_before: int) -> PolicyError:
     lines = text.split("\n")
     index = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
+    place = f"{source}:{lines_before + index + 1}"
+    if "nesting depth" in (error.problem or ""):  # libyaml reads ahead, and can meet its own limit first.
+        return PolicyError(f"{place}: {_TOO_DEEP}")
     if "\t" in lines[index].removesuffix(lines[index].lstrip()):
         fix = "indent with spaces, not tabs"
     elif error.context_mark and error.context_mark.line != index:
-        fix = f"check the indentation, quotes and brackets from line {lines_before + error.context_mark.line + 1} on"
+        start = lines_before + error.context_mark.line + 1
+        fix = f"check the indentation, quotes and brackets from line {start} on"
     else:
         fix = "check the indentation, quotes and brackets"
-    return PolicyError(
-        f"{source}:{lines_before + index + 1}: this is not YAML or JSON: {error.problem}; {fix}"
-    )
+    return PolicyError(f"{place}: this is not YAML or JSON: {error.problem}; {fix}")

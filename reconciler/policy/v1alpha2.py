@@ -8,18 +8,20 @@ from reconciler.model.selectors import parse_selector
 from reconciler.policy.errors import Report
 from reconciler.policy.policy import Instance, Policy, PrometheusProvider
 from reconciler.policy.profiles import Rule, read_profile
-from reconciler.policy.schema import Document, MetricsProvider
+from reconciler.policy.schema import METRICS_SOURCES, Document, MetricsProvider
 from reconciler.policy.strays import Refuse, Strays
 from reconciler.policy.validate import validate
 from reconciler.policy.vocabulary import suggest
 from reconciler.strategies.low_utilization import LowUtilizationArgs
 
-_SOURCES = ("KubernetesMetrics", "Prometheus")
-
 
 def build(data: dict[str, Any], report: Report) -> Policy:
-    strays = Strays(report, Refuse.RESTRICTIONS)
-    document = validate(Document, strays.prune(Document, data, ()), (), report)
+    """Takes the unknown keys out of `data`."""
+    strays, leftover = Strays(report, Refuse.RESTRICTIONS), data.get("strategies")
+    known = strays.prune(Document, data, ())
+    data.clear()
+    data.update(known)
+    document = validate(Document, data, (), report)
     if document is None:
         return Policy()
     providers = _providers(document, report)
@@ -33,7 +35,7 @@ def build(data: dict[str, Any], report: Report) -> Policy:
                 instances.append(
                     Instance(rule.strategy, _free_id(spec.name, rule, taken), rule.args, profile)
                 )
-    _refuse_leftover_restrictions(data.get("strategies"), instances, strays)
+    _refuse_leftover_restrictions(leftover, instances, strays)
     if not instances:
         report.warn((), "no strategy is enabled, so this file evicts nothing")
     return Policy(
@@ -73,8 +75,8 @@ def _providers(document: Document, report: Report) -> dict[str, MetricsProvider]
         where = ("metricsProviders", index, "source")
         if provider.source in providers:
             report.error(where, "an earlier provider has this source; keep one")
-        elif provider.source not in _SOURCES:
-            report.warn(where, f"unknown source, ignored; {suggest(provider.source, _SOURCES)}")
+        elif provider.source not in METRICS_SOURCES:
+            report.warn(where, f"unknown source, ignored; {suggest(provider.source, METRICS_SOURCES)}")
         providers[provider.source] = provider
     if document.metrics_collector and document.metrics_collector.enabled:
         if "KubernetesMetrics" in providers:

@@ -41,6 +41,7 @@ class _Reader:
 
     def value(self, node: Node, path: Path) -> Any:
         if node.shared:
+            node.shared = False  # Later visits come through its aliases.
             self._report.shared.add(path)
         tag = (node.event.tag or "").removeprefix(_STANDARD)
         if tag not in ("", "!", "str", "int", "float", "bool", "null", "map", "seq"):
