@@ -17,7 +17,7 @@ class Lane(IntEnum):
     BALANCE = 2
 
 
-# A key is due once it has been quiet for the first figure, and at the latest the second after its first touch.
+# How long a key must be quiet, and the ceiling on that wait from its first touch.
 DEBOUNCE = {Lane.FRESH: (0.003, 0.05), Lane.BULK: (0.01, 0.1), Lane.BALANCE: (0.1, 1.0)}
 
 

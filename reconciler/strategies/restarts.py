@@ -43,7 +43,8 @@ class TooManyRestarts(PodRule[RestartsArgs]):
         )
 
     def _count(self, pod: Pod) -> str:
-        return f"it has restarted {self._restarts(pod)} times; the threshold is {self.args.pod_restart_threshold}"
+        threshold = self.args.pod_restart_threshold
+        return f"it has restarted {self._restarts(pod)} times; the threshold is {threshold}"
 
     def _restarts(self, pod: Pod) -> int:
         return pod.status.main.restarts + pod.status.init.restarts * self.args.including_init_containers

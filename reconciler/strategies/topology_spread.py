@@ -93,8 +93,9 @@ class TopologySpread(GroupRule[SpreadArgs]):
         told = []
         for spread in filter(self._enforced, self.store.templates.spreads_counting(pod.template)):
             if (tally := self._tally(spread)) and (domain := tally.domains.of_node.get(pod.node)) is not None:
+                size = len(tally.pods.get(domain, ()))
                 told.append(
-                    f"{spread.topology.key}={domain} holds {len(tally.pods.get(domain, ()))} against {tally.floor} "
+                    f"{spread.topology.key}={domain} holds {size} against {tally.floor} "
                     f"in the emptiest domain (maxSkew {spread.max_skew}), and this pod need not move"
                 )
         return "; ".join(told) or "no constraint of the chosen kinds counts it"

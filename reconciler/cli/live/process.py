@@ -52,6 +52,10 @@ async def _run(options: RunOptions, tracer: Tracer) -> None:
         client = await stack.enter_async_context(connect(options.connection))
         controller = Controller(options, client, policies, metrics, tracer)
         metrics.observe(controller.readings)
+        if options.status_port:
+            from reconciler.cli.live.status import status_page
+
+            await stack.enter_async_context(status_page(options.status_port, controller))
         async with anyio.create_task_group() as tasks:
             with working:
                 await controller.load(tasks)
