@@ -1,5 +1,6 @@
 """Warnings about arguments that are valid, but do not do what they seem to."""
 
+import re
 from collections.abc import Iterator
 
 from reconciler.guards.settings import EvictorArgs, PriorityThreshold
@@ -7,11 +8,18 @@ from reconciler.model.needs import PREFERRED, REQUIRED
 from reconciler.model.schema import Section
 from reconciler.policy.errors import Path
 from reconciler.policy.vocabulary import suggest
+from reconciler.strategies.base import CommonArgs, NamespacedArgs
 from reconciler.strategies.node_affinity import NodeAffinityArgs
 from reconciler.strategies.node_taints import NodeTaintsArgs
 
 
 def advise(args: Section) -> Iterator[tuple[Path, str]]:
+    if isinstance(args, CommonArgs):
+        key = "namespaces" if isinstance(args, NamespacedArgs) else "evictableNamespaces"
+        for side, names in args.namespace_filter():
+            for index, name in enumerate(names):
+                if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", name):
+                    yield (key, side, index), f"no namespace can be called {name[:80]!a}; list exact names"
     if isinstance(args, EvictorArgs):
         on = args.protections()
         if args.node_selector and not args.node_fit:

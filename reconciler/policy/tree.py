@@ -113,8 +113,15 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str, lines_bef
     place = f"{source}:{lines_before + index + 1}"
     if "nesting depth" in (error.problem or ""):  # libyaml reads ahead, and can meet its own limit first.
         return PolicyError(f"{place}: {_TOO_DEEP}")
+    near = lines[max(0, index - 1) : index + 1]
     if "\t" in lines[index].removesuffix(lines[index].lstrip()):
         fix = "indent with spaces, not tabs"
+    elif lines[index].lstrip().startswith("```"):
+        fix = "remove the Markdown fence"
+    elif any("\xa0" in line for line in near):
+        fix = "replace the no-break space on this line or the one above with a plain one"
+    elif any(line.lstrip().startswith(("//", "/*")) for line in near):
+        fix = "a comment starts with #"
     elif error.context_mark and error.context_mark.line != index:
         start = lines_before + error.context_mark.line + 1
         fix = f"check the indentation, quotes and brackets from line {start} on"

@@ -195,6 +195,7 @@ def test_an_invalid_setting_is_refused_with_a_fix(policy, words):
     [
         ("RemovePodsViolatingNodeAffinity", {"nodeAffinityType": ["required"]}, "unknown type 'required'"),
         ("RemovePodsViolatingNodeTaints", {"includedTaints": []}, "matches no taint"),
+        ("RemoveDuplicates", {"namespaces": {"exclude": ["kube-*"]}}, "exclude[0]: no namespace can be"),
         ("DefaultEvictor", {"nodeSelector": "a=b"}, "nodeFit is off"),
         ("DefaultEvictor", {"priorityThreshold": {"value": 1}, "evictSystemCriticalPods": True}, "no effect"),
     ],
