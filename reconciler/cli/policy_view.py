@@ -1,0 +1,73 @@
+"""The policy in force, as lines to read. It comes from the loaded policy, never from the file's text,
+whose comments and URLs may hold credentials."""
+
+import re
+from typing import Any
+
+from pydantic import BaseModel
+
+from reconciler.guards.settings import Share
+from reconciler.model.durations import show_duration
+from reconciler.policy.policy import Instance, Policy
+
+_DURATIONS = {"for", "minPodAge", "settle", "initial", "max", "duration"}
+_USER = re.compile(r"(?<=://)\S*@")
+_QUERY = re.compile(r"(://[^\s?#]*)[?#]\S*")
+
+
+def without_credentials(text: str) -> str:
+    return _QUERY.sub(r"\1", _USER.sub("", text))
+
+
+def describe_instance(instance: Instance) -> dict[str, Any]:
+    profile = instance.profile
+    lines = _written(instance.args)
+    lines += [f"DefaultEvictor {line}" for evictor in profile.evictors for line in _written(evictor)]
+    lines += [f"window: {_show(window)}" for window in profile.windows]
+    return {"profile": profile.name, "strategy": instance.strategy.name, "id": instance.id, "args": lines}
+
+
+def describe_settings(policy: Policy, interval: float) -> list[tuple[str, str]]:
+    settings = policy.settings
+    limits = {
+        "maxNoOfPodsToEvictTotal": settings.max_total,
+        "maxNoOfPodsToEvictPerNode": settings.max_per_node,
+        "maxNoOfPodsToEvictPerNamespace": settings.max_per_namespace,
+    }
+    rows = [
+        (name, f"{most} in {show_duration(interval)}") for name, most in limits.items() if most is not None
+    ]
+    if settings.pool.requirements:
+        rows.append(("nodeSelector", str(settings.pool)))
+    rows += [("window", _show(window)) for window in settings.windows]
+    if policy.grace_seconds is not None:
+        rows.append(("gracePeriodSeconds", str(policy.grace_seconds)))
+    if policy.prometheus:
+        rows.append(("Prometheus", without_credentials("".join(policy.prometheus.url.split()))))
+    return rows + _fields(settings.guards, written_only=False)
+
+
+def _written(section: BaseModel) -> list[str]:
+    return [f"{key}: {value}" for key, value in _fields(section, written_only=True)]
+
+
+def _fields(section: BaseModel, written_only: bool) -> list[tuple[str, str]]:
+    return [
+        (field.alias or name, _show(getattr(section, name), field.alias, written_only))
+        for name, field in type(section).model_fields.items()
+        if name in section.model_fields_set or not written_only
+    ]
+
+
+def _show(value: object, key: str | None = None, written_only: bool = True) -> str:
+    if value is None or isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, BaseModel):
+        return "{" + ", ".join(f"{name}: {text}" for name, text in _fields(value, written_only)) + "}"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{name}: {_show(each)}" for name, each in value.items()) + "}"
+    if isinstance(value, list | tuple) and not isinstance(value, Share):
+        return "[" + ", ".join(map(_show, value)) + "]"
+    if isinstance(value, float):
+        return show_duration(value) if key in _DURATIONS else f"{value:g}"
+    return without_credentials(str(value))

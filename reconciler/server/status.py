@@ -1,0 +1,115 @@
+"""Serves the read-only status page on loopback. It knows nothing of what the page shows."""
+
+import os
+import re
+import socket
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from importlib.resources import files
+from typing import Any
+
+import anyio
+import orjson
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from reconciler.server.https import ServeError
+
+# Builds the page's data, with only the holds that contain this text.
+Source = Callable[[str], Awaitable[dict[str, Any]]]
+
+ADDRESS = "127.0.0.1"
+FRESH_FOR = 0.5
+REST_FACTOR, LONGEST_REST = 4, 5.0
+LONGEST_SEARCH = 320
+
+_FILES = {
+    "/": ("index.html", "text/html"),
+    "/page.css": ("page.css", "text/css"),
+    "/page.js": ("page.js", "text/javascript"),
+    "/nodes.js": ("nodes.js", "text/javascript"),
+    "/dom.js": ("dom.js", "text/javascript"),
+}
+# Any port, since `kubectl port-forward` may listen on another than ours.
+_LOCAL_HOST = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:[0-9]{1,5})?", re.IGNORECASE)
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+}
+
+
+@asynccontextmanager
+async def serve_status(port: int, source: Source) -> AsyncIterator[str]:
+    """Yields the page's address."""
+    app = web.Application(middlewares=[_only_local_names])
+    app.on_response_prepare.append(_add_headers)
+    for path, (name, kind) in _FILES.items():
+        app.router.add_get(path, _file(name, kind))
+    app.router.add_get("/status.json", _Data(source).answer)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    with _listen(port) as listener:
+        try:
+            await runner.setup()
+            await web.SockSite(runner, listener).start()
+            yield f"http://{ADDRESS}:{listener.getsockname()[1]}/"
+        finally:
+            with anyio.CancelScope(shield=True):
+                await runner.cleanup()
+
+
+def _listen(port: int) -> socket.socket:
+    try:
+        return socket.create_server((ADDRESS, port))
+    except OSError as error:
+        raise ServeError(
+            f"cannot serve the status page on {ADDRESS} port {port}: {os.strerror(error.errno or 0)}. "
+            "Change --status-port; 0 turns the page off."
+        ) from None
+
+
+@web.middleware
+async def _only_local_names(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """A web site can point its own name at 127.0.0.1, and then read whatever answers there."""
+    if not _LOCAL_HOST.fullmatch(request.headers.get("Host", "")):
+        return web.Response(status=403, text="Open this page as localhost or 127.0.0.1.")
+    return await handler(request)
+
+
+async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_HEADERS)
+
+
+def _file(name: str, kind: str) -> Handler:
+    body = (files("reconciler.server") / "status_page" / name).read_bytes()
+
+    async def answer(_: web.Request) -> web.Response:
+        return web.Response(body=body, content_type=kind, charset="utf-8")
+
+    return answer
+
+
+class _Data:
+    """However many look, one build runs at a time, and a rest in proportion follows it."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._turn = anyio.Lock()
+        self._search, self._body = "", b""
+        self._fresh_until = self._rest_until = 0.0
+
+    async def answer(self, request: web.Request) -> web.Response:
+        search = request.query.get("search", "")[:LONGEST_SEARCH]
+        async with self._turn:
+            if search != self._search or time.monotonic() >= self._fresh_until:
+                await anyio.sleep(max(0.0, self._rest_until - time.monotonic()))
+                began = time.monotonic()
+                self._body, self._search = orjson.dumps(await self._source(search)), search
+                ended = time.monotonic()
+                self._rest_until = ended + min((ended - began) * REST_FACTOR, LONGEST_REST)
+                self._fresh_until = max(self._rest_until, ended + FRESH_FOR)
+            return web.Response(body=self._body, content_type="application/json")

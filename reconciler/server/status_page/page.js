@@ -1,0 +1,148 @@
+// Asks the controller for its status while the tab is visible, and draws it.
+
+import { byId, fill, make, number, table } from "./dom.js";
+import { showNodes } from "./nodes.js";
+
+const EVERY_MS = 1000;
+const PATIENCE_MS = 15000;
+
+let status = null;
+
+const search = () => byId("search").value.trim();
+const pill = (tone, text) => make(`span.pill.${tone}`, text);
+const note = (text) => make("small", text);
+const milliseconds = (ms) => (ms < 1000 ? `${Math.round(ms)} ms` : `${(ms / 1000).toFixed(1)} s`);
+const instance = (each) => each.strategy + (each.id ? ` (${each.id})` : "");
+
+function clock(seconds) {
+  const time = new Date(seconds * 1000);
+  const today = time.toDateString() === new Date(status.now * 1000).toDateString();
+  return today ? time.toLocaleTimeString("en-GB") : time.toLocaleString("sv");
+}
+
+function matches(...fields) {
+  const text = fields.join(" ").toLowerCase();
+  return search().toLowerCase().split(/\s+/).every((word) => text.includes(word));
+}
+
+function role() {
+  if (status.holder === null) return status.leader ? pill("good", "Active") : pill("warn", "Starting");
+  if (status.leader) return pill("good", "Leader");
+  return pill("warn", status.holder ? `Standby for ${status.holder}` : "Standby");
+}
+
+function showState() {
+  fill("version", status.version);
+  const sync = status.blind ? pill("bad", "Not synced") : pill("good", "Synced");
+  fill("state", role(), sync, status.dryRun && pill("warn", "Dry run"));
+  fill(
+    "alerts",
+    status.blind && make("p.bad", `Nothing is evicted until the watches are in step: ${status.blind}`),
+    ...status.policy.errors.map((error) => make("p.bad", `Policy refused: ${error}`)),
+    ...Object.entries(status.checksOff).map(([check, why]) => make("p.warn", `Off: ${check}. ${why}`)),
+  );
+}
+
+function showFigures() {
+  const reactions = status.evictions.map((each) => each.reactionMs).sort((a, b) => a - b);
+  const figure = (value, label) => make("div", make("b", value), note(label));
+  fill(
+    "figures",
+    figure(number(status.nodes.length), "nodes"),
+    figure(number(status.pods), "pods"),
+    figure(number(Object.values(status.heldBy).reduce((sum, count) => sum + count, 0)), "holds"),
+    figure(number(status.queue), "reviews waiting"),
+    figure(reactions.length ? milliseconds(reactions[reactions.length >> 1]) : "none yet", "median recent reaction"),
+  );
+}
+
+function showEvictions() {
+  const rows = status.evictions
+    .filter((each) => matches(`${each.namespace}/${each.pod}`, each.node, each.profile, instance(each)))
+    .map((each) => [
+      make("time", clock(each.at)),
+      [make("b", `${each.namespace}/${each.pod}`), note(each.node + (each.destination && ` → ${each.destination}`))],
+      [instance(each), note(each.reason)],
+      each.trigger,
+      make("span.figure", milliseconds(each.reactionMs)),
+    ]);
+  fill("evictions-title", status.dryRun ? "Would have evicted" : "Recent evictions");
+  const none = search() ? "No recent eviction matches." : "None since this process started.";
+  fill("evictions", table(["Time", "Pod", "Why", "Trigger", "Reaction"], rows, none));
+}
+
+function showHolds() {
+  const { groups, rows } = status.holds;
+  const names = (each) => each.pods.join(", ") + (each.count > each.pods.length ? ` and ${number(each.count - each.pods.length)} more` : "");
+  const lines = rows.map((each) => [
+    make("time", clock(each.since)),
+    [make("b", each.workload), note(names(each))],
+    [instance(each), note(each.reason)],
+    [pill("warn", each.heldBy), note(each.why)],
+    [each.liftedBy, each.until && note(clock(Date.parse(each.until) / 1000))],
+  ]);
+  const guards = Object.entries(status.heldBy).sort((a, b) => b[1] - a[1]);
+  fill("guards", ...guards.map(([guard, count]) => pill("plain", `${guard} ${number(count)}`)));
+  const none = search() ? "No hold matches." : status.leader ? "No pod is held." : "Only the leader reviews pods.";
+  fill(
+    "holds",
+    table(["Since", "Workload", "Wanted by", "Held by", "Lifted by"], lines, none),
+    groups > rows.length && make("p.empty", `${number(groups - rows.length)} more rows. Search to find a pod.`),
+  );
+}
+
+function showPolicy() {
+  const { file, instances, settings } = status.policy;
+  const strategy = (each) =>
+    make(
+      "div.strategy",
+      make("b", instance(each)),
+      note(`profile ${each.profile}`),
+      ...each.args.map((line) => make("code", line)),
+      each.obstacle && make("p.warn", `Cannot act: ${each.obstacle}`),
+    );
+  fill(
+    "policy",
+    note(file),
+    make("div.strategies", ...instances.map(strategy)),
+    make("h3", "Limits and guards"),
+    make("dl", ...settings.flatMap(([name, value]) => [make("dt", name), make("dd", value)])),
+  );
+}
+
+function draw() {
+  if (!status) return;
+  showState();
+  showFigures();
+  showNodes(status.nodes, matches);
+  showEvictions();
+  showHolds();
+  showPolicy();
+}
+
+async function refresh() {
+  try {
+    const query = new URLSearchParams({ search: search() });
+    const response = await fetch(`status.json?${query}`, { signal: AbortSignal.timeout(PATIENCE_MS) });
+    status = await response.json();
+    document.body.classList.remove("stale");
+  } catch {
+    document.body.classList.add("stale");
+    fill("state", pill("bad", "No answer from the controller"));
+    return;
+  }
+  draw();
+}
+
+async function follow() {
+  try {
+    if (!document.hidden) await refresh();
+  } finally {
+    setTimeout(follow, EVERY_MS);
+  }
+}
+
+for (const id of ["search", "measure"]) {
+  byId(id).addEventListener("input", () => document.body.classList.contains("stale") || draw());
+}
+follow();
