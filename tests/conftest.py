@@ -1,14 +1,21 @@
 """Fixtures for tests on a real control plane: one sandbox a process, emptied after each test."""
 
+import re
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
 from reconciler.sandbox import Sandbox
-from tests.support.cluster import Cluster
-from tests.support.controller import Controller
+from tests.support.cluster import Cluster, ignoring
+from tests.support.controller import RUN, Controller
+from tests.support.installed import LEASE, shipped_args, shipped_token
+from tests.support.wait import wait_until
 
 CONTROLLERS = pytest.StashKey[list]()
+ONE_PASS = re.compile(r"--once(=true)?|--descheduling-interval=0[a-z]*")
+NO_ELECTION = re.compile(r"--dry-run(=true)?|--leader-elect=false")
+LEDGER_UNREAD = "Waiting for the ledger before evicting"
 
 
 @pytest.fixture(scope="session")
@@ -28,17 +35,36 @@ def cluster(sandbox):
 def controller(cluster, tmp_path, request):
     """Starts a controller: `controller(policy, "--flag", env={...}, kubeconfig=path)`.
 
-    It returns once the caches have synced, unless `wait=False`. A test may start several.
+    It runs as the chart installs it: with the rendered arguments, so under election unless it makes
+    one pass, and with the ServiceAccount's token wherever the kubeconfig has the administrator's.
+    It returns once it has synced, and leads if it has no rival, unless `wait=False`.
     """
     started = request.node.stash.setdefault(CONTROLLERS, [])
+    sandbox, electing = cluster.sandbox, []
 
-    def start(policy, *args, env=None, kubeconfig=None, wait=True):
+    def start(policy, *args, env=None, kubeconfig=None, wait=True, program=RUN):
         directory = tmp_path / f"controller-{len(started)}"
-        process = Controller(cluster.sandbox, directory, policy, args, env, kubeconfig)
+        kubeconfig = Path(kubeconfig or sandbox.kubeconfig)
+        if kubeconfig.exists() and sandbox.token in (text := kubeconfig.read_text()):
+            kubeconfig = tmp_path / f"{directory.name}.kubeconfig"
+            kubeconfig.write_text(text.replace(sandbox.token, shipped_token(sandbox, policy)))
+        one_pass = any(ONE_PASS.fullmatch(str(arg)) for arg in args)
+        elects = not one_pass and not any(NO_ELECTION.fullmatch(str(arg)) for arg in args)
+        alone = all(rival.process.poll() is not None for rival in electing)
+        if electing and alone:
+            with ignoring(404):
+                cluster.api.delete(LEASE)  # Rather than wait out a killed controller's 137 s.
+        process = Controller(
+            sandbox, directory, policy, (*shipped_args(one_pass), *args), env, kubeconfig, program
+        )
         started.append(process)
         stack.callback(process.stop)
+        if elects:
+            electing.append(process)
         if wait:
             process.wait_log("Synced", timeout=60)
+        if wait and elects and alone:
+            wait_until(lambda: process.logs("Became leader") or process.logs(LEDGER_UNREAD), "a leader")
         return process
 
     with ExitStack() as stack:
