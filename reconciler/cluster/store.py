@@ -100,7 +100,10 @@ class Store:
     def book(self, victim: Pod, node: str) -> None:
         """Keep room for the victim's replacement; on node "" if none could be predicted."""
         uid = _booking_uid(victim.uid)
-        self.set_pod(uid, victim._replace(uid=uid, node=node, presence=BOOKED, status=_PENDING))
+        booking = victim._replace(
+            uid=uid, node=node, presence=BOOKED, status=_PENDING, packed_transitions=b""
+        )
+        self.set_pod(uid, booking)
 
     def unbook(self, victim_uid: str) -> None:
         self.set_pod(_booking_uid(victim_uid), None)

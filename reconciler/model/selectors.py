@@ -1,7 +1,8 @@
 """Label selectors, from API objects and from strings."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 Labels = Mapping[str, str]
@@ -126,6 +127,19 @@ def check_syntax(selector: Selector) -> Selector:
     return selector
 
 
+def _clauses(source: str) -> Iterator[str]:
+    """Splits at the commas outside parentheses."""
+    start, inside = 0, False
+    for place, character in enumerate(source):
+        if character in "()":
+            inside = character == "("
+        elif character == "," and not inside:
+            yield source[start:place]
+            start = place + 1
+    yield source[start:]
+
+
+@lru_cache(maxsize=256)
 def parse_selector(source: str) -> Selector:
     """A selector string such as `pool=spot,zone in (a,b),!gpu`."""
     if not source.strip():
@@ -133,7 +147,7 @@ def parse_selector(source: str) -> Selector:
     if len(source) > 16384:
         raise ValueError("the selector is longer than 16,384 characters")
     found = []
-    for clause in re.split(r",(?![^()]*\))", source):
+    for clause in _clauses(source):
         match = _CLAUSE.fullmatch(clause.strip())
         how = match and (match["sign"] or match["word"])
         if not match or (how and match["absent"]):

@@ -27,9 +27,9 @@ class Duplicates(GroupRule[DuplicatesArgs]):
     Args = DuplicatesArgs
 
     def triggers(self) -> list[Trigger]:
-        pods = [Field.POD_BOUND, Field.POD_LEAVING, Field.POD_REMOVED, Field.POD_PHASE, Field.POD_OWNERS]
-        pods += [Field.POD_IMAGES, Field.POD_LABELS, Field.POD_MARKS, Field.POD_STARTED, Field.POD_RULES]
-        return on(self._its_owners, *pods)
+        """Only what can make a duplicate or change a protection. A group with duplicates waits on more."""
+        pods = Field.POD_BOUND, Field.POD_LEAVING, Field.POD_OWNERS, Field.POD_IMAGES
+        return on(self._its_owners, *pods, Field.POD_MARKS, Field.POD_STARTED)
 
     def scopes(self) -> Iterable[Owner]:
         index = self.store.templates
@@ -68,7 +68,7 @@ class Duplicates(GroupRule[DuplicatesArgs]):
         return groups
 
     def _surplus(self, owner: Owner, pods: list[Pod], review: Review) -> Iterator[Proposal]:
-        review.wait_for(topics.ANY_NODE_CHANGE)
+        review.wait_for(topics.ANY_NODE_CHANGE, topics.about("peers", owner.namespace))
         nodes = self.store.nodes
         pooled = [
             p for p in pods if p.presence is not BOOKED and p.node in nodes and self.in_pool(nodes[p.node])

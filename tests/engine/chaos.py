@@ -1,0 +1,210 @@
+"""Random changes to a small cluster, of every kind that a strategy can depend on."""
+
+import random
+
+from reconciler.cluster.changes import Field
+from reconciler.model.durations import show_time
+from reconciler.model.needs import PREFERRED
+from reconciler.model.others import Sample, Usage
+from tests.support import objects
+from tests.support.objects import HOSTNAME, ZONE
+from tests.support.simulation import START, Simulation, budget, running
+
+NODES = [f"n{number}" for number in range(5)]
+NAMESPACES = ["default", "other"]
+APPS = ["plain", "picky", "fond", "shy", "zonal", "spread", "hostly"]
+OPT_OUT = {"descheduler.alpha.kubernetes.io/evict": "false"}
+FIELDS = [field for field in Field if field not in (Field.CLAIM, Field.VOLUME, Field.PRIORITY_CLASS)]
+
+
+def rules_of(app):
+    in_pool = objects.node_affinity("pool", "a")
+    term = {"matchExpressions": [{"key": ZONE, "operator": "In", "values": ["z0"]}]}
+    across = objects.anti_affinity("plain", ZONE)
+    for each in next(iter(across["podAntiAffinity"].values())):
+        each["namespaceSelector"] = {"matchLabels": {"tier": "x"}}
+    return {
+        "plain": {},
+        "picky": {"affinity": in_pool},
+        "fond": {"affinity": {"nodeAffinity": {PREFERRED: [{"weight": 1, "preference": term}]}}},
+        "shy": {"affinity": objects.anti_affinity("shy")},
+        "zonal": {"affinity": across},
+        "spread": {"topologySpreadConstraints": [objects.spread("spread") | {"nodeTaintsPolicy": "Honor"}]},
+        "hostly": {"topologySpreadConstraints": [objects.spread("plain", HOSTNAME, when="ScheduleAnyway")]},
+    }[app]
+
+
+class Chaos(Simulation):
+    def __init__(self, seed, apps=APPS):
+        super().__init__(objects.namespace("default", {"tier": "x"}), objects.namespace("other"))
+        self.random, self.apps = random.Random(seed), apps
+        self.pick = self.random.choice
+        self.admitted = None
+        for name in NODES[:4]:
+            self.put(self.some_node(name))
+        for _ in range(self.pick([8, 14, 20])):
+            self.create_pod()
+        for field in [Field.POD_RESTARTS, Field.POD_STATES] * 12 + [Field.POD_PHASE] * self.pick([0, 12]):
+            self.change_pod(field)
+
+    def change(self, field=None):
+        """Change this field of some object, or do anything at all."""
+        match field or self.pick([*FIELDS, *[Field.POD_CREATED] * 3, *[Field.NODE_TAINTS, "relist", "time"]]):
+            case "relist":
+                self.miss_events()
+            case "time":
+                self.run(self.pick([20, 200]))
+            case Field.POD_CREATED:
+                self.create_pod()
+            case Field.POD_REMOVED:
+                self.delete_pod()
+            case Field.POD_LEAVING if field:
+                self.admit_or_take_back()
+            case Field.NODE_ADDED | Field.NODE_REMOVED:
+                self.add_or_remove_node()
+            case Field.NAMESPACE:
+                marks = self.pick([{}] * 5 + [OPT_OUT])
+                self.put(objects.namespace(self.pick(NAMESPACES), {"tier": self.pick("xxy")}, marks))
+            case Field.BUDGET:
+                self.change_budget()
+            case Field.USAGE:
+                self.sample_usage()
+            case other if other.name.startswith("POD"):
+                self.change_pod(other)
+            case other:
+                self.change_node(other)
+
+    def twin(self):
+        """The same objects in a store that has seen no history."""
+        twin = Simulation(*self.objects.values(), now=self.now)
+        twin.store.set_usage("", self.store.usage.get(""))
+        if self.admitted:
+            twin.store.admit(self.admitted)
+        return twin
+
+    def names(self, kind):
+        return [name for each, name in self.objects if each == kind]
+
+    def some_node(self, name):
+        pick = self.pick
+        node = objects.node(
+            name, zone=pick(["z0", "z1", "z2"]), labels={"pool": pick("aab")}, cpu=pick("234")
+        )
+        node["spec"]["taints"] = pick([[], [], [objects.taint("bad")]])
+        return node
+
+    def create_pod(self):
+        pick, name = self.pick, f"p{self.random.randrange(22)}"
+        if ("Pod", name) in self.objects:
+            self.delete_pod(name)
+        app, namespace = pick(self.apps), pick(["default"] * 4 + ["other"])
+        labels = {"app": app, "team": pick("rrrb")}
+        node = pick([*NODES, *NODES[:2], None])
+        pod = objects.pod(
+            name, node, namespace=namespace, owner=app, labels=labels, cpu="400m", **rules_of(app)
+        )
+        self.put(running(pod, age=START - self.now + pick([0, 500, 5000, 5000])))
+
+    def delete_pod(self, name=None):
+        if self.admitted:  # When a victim exited is history, which a twin lacks.
+            self.admit_or_take_back()
+        if names := self.names("Pod"):
+            self.delete("Pod", name or self.pick(names))
+
+    def admit_or_take_back(self):
+        """As when another instance's eviction is admitted, and later refused."""
+        if self.admitted:
+            self.store.take_back(self.admitted)
+            self.admitted = None
+        elif self.store.pods:
+            self.admitted = self.pick(sorted(self.store.pods))
+            self.store.admit(self.admitted)
+
+    def change_pod(self, field):
+        pick, names = self.pick, self.names("Pod")
+        if field is Field.POD_BOUND:
+            names = [name for name in names if "nodeName" not in self.objects["Pod", name]["spec"]]
+        if not names:
+            self.create_pod()
+            return
+        pod = self.get("Pod", pick(names))
+        metadata, spec, status = pod["metadata"], pod["spec"], pod["status"]
+        container = status.setdefault("containerStatuses", [{"name": "app"}])[0]
+        match field:
+            case Field.POD_BOUND:
+                spec["nodeName"] = pick(NODES)
+            case Field.POD_LABELS:
+                metadata["labels"] |= pick([{"team": "r"}, {"team": "b"}, {"app": pick(self.apps)}])
+            case Field.POD_MARKS:
+                metadata["annotations"] = pick([{}, OPT_OUT])
+            case Field.POD_OWNERS:
+                metadata["ownerReferences"][0]["kind"] = pick(["ReplicaSet", "Job"])
+            case Field.POD_LEAVING:
+                metadata["deletionTimestamp"] = show_time(self.now)
+            case Field.POD_RULES:
+                spec["tolerations"] = pick([[], [{"key": "bad", "operator": "Exists"}]])
+            case Field.POD_REQUESTS:
+                spec["containers"][0]["resources"]["requests"]["cpu"] = pick(["100m", "1500m"])
+            case Field.POD_IMAGES:
+                spec["containers"][0]["image"] = pick(["app", "app:2"])
+            case Field.POD_PHASE if status["phase"] not in ("Failed", "Succeeded"):
+                status["phase"] = pick(["Running", "Pending", "Pending", "Failed", "Failed", "Succeeded"])
+            case Field.POD_RESTARTS:
+                container["restartCount"] = pick([0, 9, 9])
+            case Field.POD_STATES:
+                waiting = {"waiting": {"reason": "CrashLoopBackOff"}}
+                container["state"] = pick([{}, waiting, {"terminated": {"reason": "Error", "exitCode": 1}}])
+            case Field.POD_READY | Field.POD_CONDITIONS:
+                changed = show_time(self.now - pick([0, 60]))
+                status["conditions"][0] |= {"status": pick(["True", "False"]), "lastTransitionTime": changed}
+            case Field.POD_STARTED:
+                status["startTime"] = pick([None, show_time(self.now - 500)])
+        self.put(pod)
+
+    def change_node(self, field):
+        pick = self.pick
+        node = self.get("Node", pick(self.names("Node")))
+        match field:
+            case Field.NODE_TAINTS:
+                node["spec"]["taints"] = pick([[], [], [objects.taint("bad")]])
+            case Field.NODE_LABELS:
+                node["metadata"]["labels"] |= pick([{"pool": pick("aab")}, {ZONE: pick(["z0", "z1", "z2"])}])
+            case Field.NODE_READY:
+                node["status"]["conditions"][0]["status"] = pick(["True", "True", "False"])
+            case Field.NODE_CORDON:
+                node["spec"]["unschedulable"] = pick([False, False, True])
+            case Field.NODE_ALLOCATABLE:
+                node["status"]["allocatable"]["cpu"] = pick("1248")
+            case Field.NODE_MARKS:
+                node["metadata"]["annotations"] = pick([{}, {}, {}, OPT_OUT])
+        self.put(node)
+
+    def add_or_remove_node(self):
+        name = self.pick(NODES)
+        if ("Node", name) not in self.objects:
+            self.put(self.some_node(name))
+        elif len(self.names("Node")) > 3:
+            self.delete("Node", name)
+
+    def change_budget(self):
+        app = self.pick(self.apps)
+        if ("PodDisruptionBudget", app) in self.objects and self.random.random() < 0.5:
+            self.delete("PodDisruptionBudget", app)
+        else:
+            self.put(budget(app, allowed=self.pick([0, 50])))
+
+    def miss_events(self):
+        """Things happen unseen, and a relist finds them."""
+        intakes, self.intakes = self.intakes, Simulation().intakes
+        for _ in range(3):
+            self.change(
+                self.pick([Field.POD_CREATED, Field.POD_REMOVED, Field.POD_LABELS, Field.NODE_TAINTS])
+            )
+        self.intakes = intakes
+        self.relist("Pod")
+        self.relist("Node")
+
+    def sample_usage(self):
+        nodes = {name: Sample(self.now, {"cpu": self.pick([100, 1900]), "memory": 1}) for name in NODES[1:]}
+        pods = {(namespace, f"p{number}"): {"cpu": 300} for namespace in NAMESPACES for number in range(22)}
+        self.store.set_usage("", Usage(nodes, pods))

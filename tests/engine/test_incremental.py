@@ -1,0 +1,164 @@
+"""After any sequence of events, the engine has found what a fresh review finds."""
+
+from dataclasses import replace
+from functools import cache
+
+import pytest
+
+from reconciler.engine import one_pass
+from reconciler.strategies.registry import STRATEGIES
+from tests.engine.chaos import APPS, FIELDS, Chaos
+from tests.support.objects import policy
+from tests.support.simulation import loaded
+
+NARROW = {"nodeSelector": "pool=a", "labelSelector": {"matchLabels": {"team": "r"}}}
+LOW = {"thresholds": {"cpu": 25}, "targetThresholds": {"cpu": 45}}
+BOTH = ["requiredDuringSchedulingIgnoredDuringExecution", "preferredDuringSchedulingIgnoredDuringExecution"]
+UNREADY = {"type": "Ready", "status": "False", "minTimeSinceLastTransitionSeconds": 10}
+# Per strategy: the kinds of pod that exercise it, and sets of arguments.
+TRIALS = {
+    "RemovePodsViolatingNodeTaints": (["plain"], [{}]),
+    "RemovePodsViolatingNodeAffinity": (["picky", "fond"], [{"nodeAffinityType": BOTH}]),
+    "RemovePodsViolatingInterPodAntiAffinity": (["plain", "shy", "zonal"], [{}]),
+    "RemovePodsViolatingTopologySpreadConstraint": (
+        ["spread", "spread", "plain", "hostly"],
+        [{"constraints": ["DoNotSchedule", "ScheduleAnyway"]}],
+    ),
+    "RemoveDuplicates": (["plain", "plain", "picky", "shy"], [{"excludeOwnerKinds": ["Job"]}]),
+    "LowNodeUtilization": (
+        ["plain"],
+        [
+            LOW,
+            {"thresholds": {"cpu": 10}, "targetThresholds": {"cpu": 10}, "useDeviationThresholds": True},
+            LOW | {"metricsUtilization": {"source": "KubernetesMetrics"}},
+        ],
+    ),
+    "HighNodeUtilization": (["plain"], [{"thresholds": {"cpu": 35}}]),
+    "PodLifeTime": (
+        ["plain"],
+        [
+            {
+                "maxPodLifeTimeSeconds": 600,
+                "extendedPodLifeTimeSeconds": 99,
+                "ownerKinds": {"exclude": ["Job"]},
+            },
+            {"states": ["Pending", "CrashLoopBackOff"], "for": "0s"},
+            {"conditions": [UNREADY], "for": "0s"},
+        ],
+    ),
+    "RemovePodsHavingTooManyRestarts": (
+        ["plain"],
+        [{"podRestartThreshold": 5, "states": [state]} for state in ("Running", "CrashLoopBackOff")],
+    ),
+    "RemoveFailedPods": (
+        ["plain"],
+        [
+            {"minPodLifetimeSeconds": 300, "excludeOwnerKinds": ["Job"]},
+            {"minPodLifetimeSeconds": 0, "exitCodes": [1]},
+        ],
+    ),
+}
+# Waits depend on history by design, so they are off.
+NO_WAITS = {"settle": "0s", "backoff": False, "rate": False, "maxUnavailable": False}
+PROVIDERS = [{"source": "KubernetesMetrics"}]
+
+
+@cache
+def instances_of(name):
+    made = [
+        loaded(policy({name: args | extra}, evictor=evictor, guards=NO_WAITS, metricsProviders=PROVIDERS))
+        for args in TRIALS[name][1]
+        for extra, evictor in (({}, {}), (NARROW, {"minPodAge": "60s", "nodeFit": True}))
+    ]
+    instances = tuple(replace(each.instances[0], id=str(place)) for place, each in enumerate(made))
+    return replace(made[0], instances=instances)
+
+
+def label(trigger):
+    return f"{trigger.field} -> {trigger.scopes.__name__}"
+
+
+def without(instance, dropped):
+    class Mutant(instance.strategy):
+        def triggers(self):
+            return [trigger for trigger in super().triggers() if label(trigger) != dropped]
+
+    return replace(instance, strategy=Mutant)
+
+
+def found(engine):
+    findings = engine.findings.by_key.items()
+    return {(worker.id, scope, uid) for (worker, scope), finding in findings for uid in finding.holds}
+
+
+def fresh(chaos, plain):
+    """What a review of everything finds, at the last moment that the engine has had time to act on."""
+    twin = chaos.twin()
+    engine = one_pass.planner(twin.store, plain, lambda: twin.now)
+    one_pass.plan(engine)
+    return found(engine)
+
+
+def settle(chaos):
+    chaos.run()
+    while len(chaos.engine.queue):
+        chaos.run(0.2)
+
+
+def test_every_strategy_has_a_trial():
+    assert TRIALS.keys() == STRATEGIES.keys()
+
+
+def disagreements(name, seed, steps, favoured=None, lost=None):
+    """Plays a sequence, and after each step yields how the engine differs from a fresh review."""
+    plain, chaos = instances_of(name), Chaos(seed, TRIALS[name][0])
+    # A limit of none holds every violation, so that each can be compared.
+    plain = replace(plain, settings=replace(plain.settings, max_per_namespace=0))
+    chaos.start(replace(plain, instances=tuple(without(each, lost) for each in plain.instances)))
+    for _ in range(steps):
+        for _ in range(chaos.pick([1, 1, 1, 3])):
+            chaos.change(chaos.pick([favoured, favoured, None]))
+        settle(chaos)
+        right = fresh(chaos, plain)
+        yield right, found(chaos.engine) ^ right
+
+
+@pytest.mark.parametrize("name", TRIALS)
+def test_incremental_equals_fresh(name):
+    violations = 0
+    for seed, favoured in enumerate([None] * 6 + FIELDS):
+        for step, (right, wrong) in enumerate(disagreements(name, seed, 25 if favoured else 60, favoured)):
+            assert not wrong, f"seed {seed}, step {step}"
+            violations += len(right)
+    assert violations > 100
+
+
+@pytest.mark.parametrize("name", TRIALS)
+def test_that_fails_without_any_one_trigger(name):
+    workers = Chaos(0).start(instances_of(name)).engine.workers
+    fields = {label(trigger): trigger.field for worker in workers for trigger in worker.strategy.triggers()}
+    for lost, field in fields.items():
+        runs = (disagreements(name, seed, 20, field, lost) for seed in range(60))
+        assert any(wrong for run in runs for _, wrong in run), f"nothing notices the loss of {lost}"
+
+
+@pytest.mark.parametrize("name", TRIALS)
+def test_no_hold_sleeps_through_what_lifts_it(name):
+    """Evictions go ahead here, so holds for room, peers and budgets come into play."""
+    evictions = 0
+    for seed in range(18):
+        both = instances_of(name)
+        one = replace(both, instances=(both.instances[seed % len(both.instances)],))
+        chaos = Chaos(seed, TRIALS[name][0] * 3 + APPS).start(one)
+        for step in range(40):
+            chaos.change()
+            chaos.run(6)
+            settle(chaos)
+            store, listener = chaos.store, chaos.store.listener
+            store.listener = None
+            chaos.engine.placement.room.refresh()  # Before the planner consumes the store's notes.
+            missed = one_pass.plan(one_pass.planner(store, one, lambda chaos=chaos: chaos.now)).evictions
+            assert [each.pod.name for each in missed] == [], f"seed {seed}, step {step}: {chaos.held}"
+            store.listener = listener
+        evictions += len(chaos.evicted)
+    assert evictions

@@ -1,0 +1,90 @@
+"""From API objects to records."""
+
+import copy
+
+import pytest
+
+from reconciler.model import wire
+from tests.support import objects
+from tests.support.simulation import Simulation, replicas, running
+
+
+def container(cpu, **fields):
+    return {"name": f"c{cpu}", "resources": {"requests": {"cpu": cpu}}, **fields}
+
+
+def cpu_of(status=None, **spec):
+    pod = objects.pod("p")
+    pod["spec"] |= spec
+    return wire.read_pod(pod | {"status": status or {}}).template.needs.requests["cpu"]
+
+
+def test_requests_are_summed_as_the_scheduler_does():
+    main, sidecar = [container("1"), container("2")], container("500m", restartPolicy="Always")
+    assert cpu_of(containers=main) == 3000
+    assert cpu_of(containers=main, initContainers=[container("4")]) == 4000
+    assert cpu_of(containers=main, initContainers=[sidecar]) == 3500
+    assert cpu_of(containers=main, initContainers=[sidecar, container("4")]) == 4500
+    assert cpu_of(containers=main, initContainers=[container("4"), sidecar]) == 4000
+    assert cpu_of(containers=main, overhead={"cpu": "10m"}) == 3010
+    assert cpu_of(containers=main, resources={"requests": {"cpu": "8"}}) == 8000
+
+
+def test_a_resize_holds_the_larger_amount_unless_it_is_infeasible():
+    holds = {"containerStatuses": [{"name": "c2", "resources": {"requests": {"cpu": "3"}}}]}
+    assert cpu_of(holds, containers=[container("2")]) == 3000
+    holds["containerStatuses"][0]["resources"]["requests"]["cpu"] = "1"
+    assert cpu_of(holds, containers=[container("2")]) == 2000
+    holds["conditions"] = [{"type": "PodResizePending", "status": "True", "reason": "Infeasible"}]
+    assert cpu_of(holds, containers=[container("2")]) == 1000
+
+
+def test_replicas_share_their_parts_until_the_last_goes():
+    before = wire.shared_parts()
+    pods = [wire.read_pod(pod) for pod in replicas("sharing", "a", "b", cpu="123m")]
+    assert pods[0].template is pods[1].template
+    assert wire.shared_parts() == before + 2
+    del pods
+    assert wire.shared_parts() <= before
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"nodeSelector": {"a": "b"}},
+        {"tolerations": [{"operator": "Exists"}]},
+        {"affinity": objects.anti_affinity("x")},
+        {"topologySpreadConstraints": [objects.spread("x")]},
+        {"priority": 7},
+        {"priorityClassName": "high"},
+        {"schedulerName": "other"},
+        {"overhead": {"cpu": "1"}},
+        {"resourceClaims": [{"name": "gpu"}]},
+        {"schedulingGates": [{"name": "wait"}]},
+        {"volumes": [{"name": "v", "emptyDir": {}}]},
+        {"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]},
+        {"initContainers": [container("9")]},
+    ],
+    ids=lambda spec: next(iter(spec)),
+)
+def test_pods_that_differ_share_no_template(spec):
+    plain = objects.pod("p")
+    other = copy.deepcopy(plain)
+    other["spec"] |= spec
+    first = wire.read_pod(plain)
+    assert wire.read_pod(other).template is not first.template
+
+
+def test_one_deployments_replica_sets_are_one_workload():
+    made = [objects.pod("p", owner=f"web-{h}", labels={"pod-template-hash": h}) for h in ("a1", "b2")]
+    assert {wire.read_pod(pod).template.workload for pod in made} == {"default/Deployment/web"}
+
+
+def test_what_cannot_be_understood_is_never_evicted_and_stops_nothing():
+    nodes = [objects.node(name) for name in ("a", "b", "odd", "spare")]
+    nodes[2]["status"]["allocatable"]["cpu"] = "lots"
+    pods = [running(objects.pod("fine", "a")), running(objects.pod("on-odd", "odd"))]
+    sim = Simulation(*nodes, *pods, running(objects.pod("garbled", "a", cpu="much")))
+    sim.taint("a", "bad")
+    sim.taint("odd", "bad")
+    assert sim.start(objects.policy("RemovePodsViolatingNodeTaints")).evicted == ["fine"]

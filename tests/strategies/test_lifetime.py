@@ -1,0 +1,69 @@
+"""Deadlines, and how the extension spreads them."""
+
+import random
+import uuid
+from collections import Counter
+
+import pytest
+
+from reconciler.strategies.lifetime import extension
+from tests.support import objects
+from tests.support.simulation import START, Simulation, running
+
+_random = random.Random(5)
+UIDS = [str(uuid.UUID(int=_random.getrandbits(128))) for _ in range(20_000)]
+
+
+def shares(values):
+    return {value: count / len(UIDS) for value, count in Counter(values).items()}
+
+
+def test_the_extension_is_uniform_by_default():
+    assert shares(extension(uid, 9, None) for uid in UIDS) == pytest.approx(
+        dict.fromkeys(range(10), 0.1), abs=0.01
+    )
+
+
+@pytest.mark.parametrize("chance", [0.1, 0.5, 0.9])
+def test_a_probability_is_a_coin_tossed_every_five_minutes(chance):
+    expected = {300 * toss: chance * (1 - chance) ** toss for toss in range(3)} | {800: (1 - chance) ** 3}
+    assert shares(extension(uid, 800, chance) for uid in UIDS) == pytest.approx(expected, abs=0.01)
+
+
+def test_certain_coins():
+    assert {(extension(uid, 800, 1), extension(uid, 800, 0)) for uid in UIDS[:50]} == {(0, 800)}
+
+
+def test_deadlines_stay_the_same_between_releases():
+    assert [extension(uid, 7200, None) for uid in ("a", "b", "c")] == [1890, 4532, 7173]
+
+
+def test_a_timer_evicts_each_pod_at_its_deadline_across_a_restart():
+    policy = objects.policy({"PodLifeTime": {"maxPodLifeTimeSeconds": 60, "extendedPodLifeTimeSeconds": 200}})
+    pods = [running(objects.pod(f"p{number}", "a"), age=0) for number in range(30)]
+    sim = Simulation(objects.node("a"), objects.node("b"), *pods).start(policy).run(150)
+    assert 0 < len(sim.evicted) < 30
+    sim.start(policy).run(150)
+    due = {pod["metadata"]["name"]: START + 61 + extension(pod["metadata"]["uid"], 200, None) for pod in pods}
+    assert sim.evicted_at == pytest.approx(due, abs=0.1)
+
+
+def test_a_state_must_last_five_minutes_but_may_flicker():
+    def waiting(name, reason):
+        pod = sim.get("Pod", name)
+        pod["status"]["containerStatuses"] = [{"name": "app", "state": {"waiting": {"reason": reason}}}]
+        sim.put(pod)
+
+    pods = [running(objects.pod(name, "a"), ready=False) for name in ("stuck", "recovers")]
+    sim = Simulation(objects.node("a"), objects.node("b"), *pods)
+    sim.start(objects.policy({"PodLifeTime": {"states": ["ImagePullBackOff"]}}))
+    waiting("recovers", "ImagePullBackOff")
+    for _ in range(4):
+        waiting("stuck", "ImagePullBackOff")
+        sim.run(60)
+        waiting("stuck", "ErrImagePull")
+        sim.run(10)
+    waiting("recovers", "ContainerCreating")
+    waiting("stuck", "ImagePullBackOff")
+    assert sim.run(15).evicted == []
+    assert sim.run(600).evicted == ["stuck"]

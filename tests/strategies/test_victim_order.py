@@ -1,0 +1,40 @@
+"""Who goes first, when a limit or the rate lets only some go."""
+
+import random
+
+from tests.support import objects
+from tests.support.simulation import Simulation, running
+
+COST = "controller.kubernetes.io/pod-deletion-cost"
+POLICY = {"RemovePodsViolatingNodeTaints": {"preferLabelSelector": {"matchLabels": {"env": "test"}}}}
+IN_ORDER = {
+    "low-priority": {"priority": 1, "cpu": "1"},
+    "preferred": {"priority": 5, "labels": {"env": "test"}, "cpu": "1"},
+    "best-effort": {"priority": 5, "cpu": None, "memory": None},
+    "cheap": {"priority": 5, "annotations": {COST: "-1"}, "cpu": "1"},
+    "a-name": {"priority": 5, "cpu": "1"},
+    "b-name": {"priority": 5, "cpu": "1"},
+    "preferred-but-important": {"priority": 9, "labels": {"env": "test"}},
+}
+
+
+def tainted_cluster(seed):
+    shuffled, nodes = random.Random(seed), ["a", "b", "c"]
+    names = shuffled.sample(list(IN_ORDER), len(IN_ORDER))
+    pods = [running(objects.pod(name, shuffled.choice(nodes), **IN_ORDER[name])) for name in names]
+    sim = Simulation(*map(objects.node, [*nodes, "spare"]), *pods)
+    for node in nodes:
+        sim.taint(node, "bad")
+    return sim
+
+
+def test_a_plan_has_one_order_across_nodes():
+    for seed in range(10):
+        assert tainted_cluster(seed).plan(objects.policy(POLICY))[0] == list(IN_ORDER)
+
+
+def test_the_controller_keeps_that_order_under_a_limit():
+    for seed in range(10):
+        sim = tainted_cluster(seed).start(objects.policy(POLICY, maxNoOfPodsToEvictTotal=2), window=60)
+        assert sim.evicted == list(IN_ORDER)[:2]
+        assert sim.run(300).evicted == list(IN_ORDER)
