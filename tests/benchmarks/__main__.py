@@ -23,7 +23,7 @@ SCENARIOS = ("reaction", "table", *SHAPES)
 
 @click.command(
     help="Measure the controller on a real API server. With no scenario named, run them all. "
-    "`shapes` stands for all but reaction and table; they run for ours only."
+    "`shapes` stands for all but reaction, table and soak. Shapes and the soak run for ours only."
 )
 @click.argument("scenarios", nargs=-1, type=click.Choice([*SCENARIOS, "shapes"]))
 @click.option(
@@ -53,7 +53,7 @@ def main(scenarios, nodes, peer, only_peer, seconds, keep_data, output):
         raise click.BadParameter("must be a multiple of 10.", param_hint="--nodes")
     if only_peer and not peer:
         raise click.UsageError("--only-peer needs --peer.")
-    chosen = set(scenarios or SCENARIOS) | (set(SHAPES) if "shapes" in scenarios else set())
+    chosen = set(scenarios or SCENARIOS) | (set(SHAPES) - {"soak"} if "shapes" in scenarios else set())
     programs = ({} if only_peer else {"ours": None}) | ({"peer": peer} if peer else {})
     shapes = set() if only_peer else chosen & set(SHAPES)
     report = Report(output, nodes, seconds)

@@ -51,6 +51,16 @@ class Overlay:
         self._extra_pods |= {pod["metadata"]["name"]: pod for pod in pods}
         self.send("pods", (("ADDED", pod) for pod in pods))
 
+    def gone(self, pods):
+        """Those of the added pods that have been evicted."""
+        return [pod for pod in pods if pod["metadata"]["name"] not in self._extra_pods]
+
+    def remove_pods(self, namespace):
+        pods = [pod for pod in list(self._extra_pods.values()) if pod["metadata"]["namespace"] == namespace]
+        for pod in pods:
+            self._extra_pods.pop(pod["metadata"]["name"], None)
+        self.send("pods", (("DELETED", pod) for pod in pods))
+
     def change_nodes(self, numbers, change):
         """`change(number, node)` edits each node in place. A number past the world's size is a new node."""
 

@@ -7,13 +7,14 @@ import statistics
 import threading
 import time
 
-from tests.benchmarks import templates
+from tests.benchmarks import templates, turnover
 from tests.benchmarks.rig import background, ticks
 from tests.benchmarks.world import SLOTS, ZONES, node_name
 from tests.support import objects
 
 STORM_RATE = 2000
 STORM_TICK = 0.01
+SOAK_PODS = 1_000_000
 
 
 def storm(stage):
@@ -142,6 +143,30 @@ def relist(stage):
     return {"relist_s": seconds}
 
 
+def soak(stage):
+    """Replaces a million pods, with their workloads, nodes and namespaces. Not part of `shapes`."""
+    overlay, subject, memory = stage.overlay, stage.subject, {}
+    stage.load_policy(turnover.turnover_policy())
+    living, per_round = [], 100 * turnover.NODES
+    for number in range(1, SOAK_PODS // per_round + 1):
+        namespace, nodes, pods = turnover.round_of(number, workloads=100)
+        overlay.send("namespaces", [("ADDED", namespace)])
+        overlay.send("nodes", [("ADDED", node) for node in nodes])
+        overlay.add_pods(pods)
+        living.append((namespace, nodes, pods))
+        # Old enough that its evictions have been sent.
+        if len(living) > 3:
+            overlay.add_pods([turnover.returned(pod) for pod in overlay.gone(living[-3][2])])
+            namespace, nodes, _ = living.pop(0)
+            overlay.remove_pods(namespace["metadata"]["name"])
+            overlay.send("nodes", [("DELETED", node) for node in nodes])
+            overlay.send("namespaces", [("DELETED", namespace)])
+        if number * per_round % (SOAK_PODS // 10) == 0:
+            memory[f"mib_after_{number * per_round}_pods"] = subject.memory_mib()
+    series = len(subject.metrics().series("descheduler_pods_evicted_total"))
+    return memory | {"backoffs": len(subject.logs("Backing off")), "eviction_series": series}
+
+
 def unique_specs(stage):
     """Every pod gets labels, requests and tolerations of its own. Nothing undoes it, so it goes last."""
 
@@ -172,6 +197,7 @@ SHAPES = {
         full_cluster,
         deviation,
         relist,
+        soak,
         unique_specs,
     )
 }

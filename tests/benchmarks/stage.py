@@ -89,8 +89,10 @@ class Stage:
         }
 
     def use_policy(self, **changes):
+        self.load_policy(policy(guards=GUARDS, **changes))
+
+    def load_policy(self, wanted):
         """Have the running controller reload its policy, if this is another one."""
-        wanted = policy(guards=GUARDS, **changes)
         if wanted != self._policy:
             loads = len(self.subject.logs("Policy loaded"))
             self.subject.write_policy(wanted)

@@ -1,0 +1,100 @@
+"""Counts that keep large clusters affordable. The benchmarks measure what they buy."""
+
+import gc
+import tracemalloc
+from types import FunctionType, ModuleType
+
+import orjson
+import pytest
+
+from reconciler.cluster.intake import Intake
+from reconciler.cluster.store import Store
+from reconciler.model import wire
+from tests.benchmarks import templates
+from tests.benchmarks.turnover import returned, round_of, turnover_policy
+from tests.benchmarks.world import SLOTS, World, node_name, policy
+from tests.support import objects
+from tests.support.simulation import Simulation
+
+
+def at_rest(size, **changes):
+    sim = Simulation(*World(size).everything()).start(policy(**changes)).run(60)
+    assert not sim.evicted and not sim.held
+    sim.journal.reviews.clear()
+    return sim
+
+
+def test_bytes_a_pod():
+    wires = [orjson.dumps(each) for each in World(100).everything() if each["kind"] == "Pod"]
+    intake = Intake(Store(lambda: 0), "Pod")
+    gc.collect()
+    tracemalloc.start()
+    try:
+        for text in wires:
+            intake.put(orjson.loads(text))
+        used = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert len(intake.table) == 100 * SLOTS
+    assert used / len(wires) < 850
+
+
+@pytest.mark.parametrize("size", [100, 200])
+def test_emptying_a_node_costs_the_same_in_any_cluster(size):
+    sim = at_rest(size, evictor={"nodeFit": True})
+    sim.taint(node_name(0), "drain")
+    assert len(sim.run().evicted) == SLOTS
+    assert len(sim.journal.reviews) <= 45
+    assert sim.engine.placement.examined <= 2 * SLOTS
+
+
+def test_a_full_cluster_refuses_without_examining_nodes_and_wakes_when_room_appears():
+    world, sim = World(100), at_rest(100, evictor={"nodeFit": True})
+    for number in range(world.size):
+        node = world.node(number)
+        node["status"]["allocatable"]["pods"] = str(SLOTS)
+        node["spec"]["taints"] = [objects.taint("drain")] * (number < 5)
+        sim.put(node)
+    assert set(sim.run().held.values()) == {"nodeFit"} and len(sim.held) == 5 * SLOTS
+    assert sim.engine.placement.examined == 0
+
+    sim.journal.reviews.clear()
+    sim.put(templates.touched(world.pod(50, 0), 1))
+    assert sim.run().journal.reviews == []
+    sim.delete("Pod", "pod-50-9")
+    assert len(sim.run().evicted) == 1
+    assert sim.engine.placement.examined <= 5 * len(sim.held)
+
+
+def reachable(root):
+    """How many objects and entries the root keeps alive."""
+    seen, entries, pending = set(), 0, [root]
+    while pending:
+        each = pending.pop()
+        if id(each) not in seen and not isinstance(each, type | ModuleType | FunctionType):
+            seen.add(id(each))
+            entries += 1 + (len(each) if isinstance(each, dict | set | list) else 0)
+            pending += gc.get_referents(each)
+    return entries
+
+
+def test_turnover_leaves_nothing_behind():
+    sim = Simulation(objects.node("a"), objects.node("b")).start(turnover_policy())
+    sizes, guards = [], set()
+    for number in range(30):
+        namespace, nodes, pods = round_of(number, workloads=12)
+        sim.put(namespace, *nodes, *pods)
+        evicted = set(sim.run().evicted)
+        sim.put(*[returned(pod) for pod in pods if pod["metadata"]["name"] in evicted][:2])
+        guards |= set(sim.run().held.values())
+        for kind, name in [key for key in sim.objects if key[1].startswith("round-")]:
+            sim.delete(kind, name)
+        if number % 10 == 9:
+            sim.run(600).engine.tidy()
+            sim.evicted_at.clear()
+            sim.journal.__init__()
+            gc.collect()
+            sizes.append((reachable(sim.engine), wire.shared_parts()))
+    assert {"mark", "backoff", "maxNoOfPodsToEvictPerNode"} <= guards
+    assert sizes[-1][0] < sizes[0][0] + 20  # Fewer than one entry a round.
+    assert sizes[-1][1] <= sizes[0][1]
