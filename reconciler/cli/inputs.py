@@ -1,7 +1,7 @@
 """What `plan` and `explain` look at: a policy, and a snapshot or one reading of the live cluster."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,11 @@ import structlog
 from reconciler.cli.flags import connection_options, lease_name_options, log_options
 from reconciler.cli.logs import configure_logs
 from reconciler.cli.policy_file import load_policy_file
-from reconciler.cli.snapshot import load_snapshot
+from reconciler.cli.progress import Progress
+from reconciler.cli.snapshot import read_snapshot
+from reconciler.cli.snapshot_format import Recording
+from reconciler.cli.terminal import counted
+from reconciler.cli.watcher import Watcher
 from reconciler.cluster.store import Store
 from reconciler.engine import ledger
 from reconciler.engine.engine import Engine
@@ -24,11 +28,11 @@ from reconciler.policy.resources import merge_resources
 
 log = structlog.get_logger()
 
-Observer = Callable[[str, Mapping[str, Any]], None]  # Sees each live object, with its kind.
-
 
 def _time(ctx: click.Context, param: click.Parameter, text: str | None) -> float | None:
     try:
+        if text is not None and parse_time(text) < 0:
+            raise ValueError(text)
         return None if text is None else parse_time(text)
     except (ValueError, OverflowError):
         raise click.BadParameter(f"{text!r} is not a time like 2030-01-31T12:00:00Z") from None
@@ -57,26 +61,43 @@ def input_options(command: Any) -> Any:
 class Inputs:
     engine: Engine  # A planner that has not run yet.
     ledger: str | None  # The running controller's, if it could be read.
+    events: list[dict[str, Any]]  # Ours, about the pod that was asked for.
 
 
-def load_inputs(flags: Mapping[str, Any], observer: Observer | None = None) -> Inputs:
+def load_inputs(
+    flags: Mapping[str, Any],
+    progress: Progress,
+    save_to: Path | None = None,
+    events_of: tuple[str, str] | None = None,
+) -> Inputs:
     configure_logs(flags)
     now = time.time() if flags["now"] is None else flags["now"]
     store, text = Store(lambda: now), None
+    events: list[dict[str, Any]] = []
+    watcher = Watcher(progress, Recording(save_to) if save_to else None)
     try:
         policy, warnings = load_policy_file(flags["policy_config_file"])
         for warning in warnings:
             log.warning("Policy warning", warning=warning)
         if flags["snapshot"]:
-            resources = load_snapshot(flags["snapshot"], store)
+            progress("Reading the snapshot")
+            snapshot = read_snapshot(flags["snapshot"])
+            if snapshot.header:
+                text = snapshot.header.ledger
+                now = snapshot.header.now if flags["now"] is None else now
+            resources = snapshot.fill(store, watcher)
         else:
             from reconciler.cli.live.reading import read_cluster
 
-            resources, text, server_now = read_cluster(flags, store, policy, observer)
+            progress("Connecting")
+            resources, text, events, server_now = read_cluster(flags, store, policy, watcher, events_of)
             now = server_now if flags["now"] is None else now
+        if watcher.recording:  # Before anything is decided, so that a crash can be reported too.
+            watcher.recording.save(store, now, text)
         check_priority_classes(policy, store.priority_classes)
     except PolicyError as error:
         raise click.ClickException(str(error)) from None
+    progress(f"Reviewing {counted(len(store.pods), 'pod')} on {counted(len(store.nodes), 'node')}")
     policy, verdicts = merge_resources(policy, resources)
     for verdict in verdicts.values():
         if not verdict.accepted:
@@ -88,4 +109,4 @@ def load_inputs(flags: Mapping[str, Any], observer: Observer | None = None) -> I
         except ledger.LedgerError as error:
             log.warning("Ignoring the ledger", why=str(error))
             text = None
-    return Inputs(engine, text)
+    return Inputs(engine, text, events)

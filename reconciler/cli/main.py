@@ -25,6 +25,9 @@ class _Commands(click.Group):
         if cmd_name not in _COMMANDS:
             return self.commands.get(cmd_name)
         command: click.Command = getattr(import_module(f"reconciler.cli.{_COMMANDS[cmd_name]}"), cmd_name)
+        if ctx.resilient_parsing:
+            # Completion reads unfinished lines, which our Go-style parser would refuse.
+            return click.Command(cmd_name, params=command.params, help=command.help)
         return command
 
 
@@ -38,6 +41,18 @@ def reconciler() -> None:
 def version() -> None:
     """Print the version."""
     click.echo(f"descheduler-reconciler {__version__}")
+
+
+@reconciler.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print a shell's completion script.
+
+    Load it with: source <(reconciler completion bash)
+    """
+    from click.shell_completion import shell_complete
+
+    shell_complete(reconciler, {}, "reconciler", "_RECONCILER_COMPLETE", f"{shell}_source")
 
 
 def descheduler() -> None:

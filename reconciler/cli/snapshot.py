@@ -1,88 +1,69 @@
-"""Reads a snapshot: what `kubectl get -A -o json` or `-o yaml` prints."""
+"""Reads a snapshot: what `kubectl get -A -o json` or `-o yaml` prints, or `plan --save-snapshot` writes."""
 
-import json
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import click
-import orjson
 import structlog
 import yaml
 
+from reconciler.cli.documents import read_documents
+from reconciler.cli.snapshot_format import KEY, Header, read_header
+from reconciler.cli.terminal import printable
+from reconciler.cli.watcher import Watcher
 from reconciler.cluster.intake import KINDS, Intake
 from reconciler.cluster.store import Store
 from reconciler.model import wire
 from reconciler.model.durations import parse_time
-from reconciler.model.others import Namespace, Sample, Usage
+from reconciler.model.others import Sample, Usage
 from reconciler.model.quantities import read_resources, sum_resources
 
 log = structlog.get_logger()
 
-MAX_YAML_DEPTH = 64
+POLICY = "DeschedulingPolicy"
+HOW = "make one with: kubectl get nodes,pods,namespaces,pdb,pvc,pv,pc -A -o json"
+
+_SPELLINGS = {kind.lower() + ending: kind for kind in (*KINDS, POLICY) for ending in ("", "s")}
 
 
-class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
-    """Leaves times as the text that they are in JSON."""
+@dataclass
+class Snapshot:
+    objects: list[dict[str, Any]]
+    header: Header | None  # Only `--save-snapshot` writes one.
+
+    def fill(self, store: Store, watcher: Watcher) -> list[dict[str, Any]]:
+        """Returns the DeschedulingPolicy resources."""
+        intakes = {kind: Intake(store, kind) for kind in KINDS}
+        for raw in self.objects:
+            if raw["kind"] in intakes or raw["kind"] == POLICY:
+                watcher.saw(raw["kind"], raw)
+            if raw["kind"] in intakes:
+                intakes[raw["kind"]].put(raw)
+        if self.header:
+            self.header.apply(store)
+        else:
+            _allow_for_gaps(store, self.objects, watcher)
+        return [raw for raw in self.objects if raw["kind"] == POLICY]
 
 
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
-
-
-def load_snapshot(path: Path, store: Store) -> list[dict[str, Any]]:
-    """Fill the store, and return the snapshot's DeschedulingPolicy resources."""
+def read_snapshot(path: Path) -> Snapshot:
     try:
-        objects = list(_objects(_documents(path.read_bytes())))
-        _fill(store, objects)
+        documents = read_documents(path.read_bytes())
+        headers = [read_header(each[KEY]) for each in documents if isinstance(each, dict) and KEY in each]
+        if len(headers) > 1:
+            raise ValueError("it holds more than one saved snapshot")
+        objects = list(_objects(documents))
+        if not headers and not any(raw["kind"] == "Node" for raw in objects):
+            raise ValueError(f"it holds no nodes; {HOW}")
+        return Snapshot(objects, headers[0] if headers else None)
     except OSError as error:
-        raise click.ClickException(f"cannot read the snapshot {path}: {error.strerror}") from None
+        problem = str(error.strerror)
     except (ValueError, RecursionError, yaml.YAMLError) as error:
-        raise click.ClickException(
-            f"cannot read the snapshot {path}: {' '.join(str(error).split())}"
-        ) from None
-    return [raw for raw in objects if raw["kind"] == "DeschedulingPolicy"]
-
-
-def _documents(data: bytes) -> list[Any]:
-    text = data.decode(json.detect_encoding(data)).strip()
-    try:
-        return [orjson.loads(text)]
-    except orjson.JSONDecodeError as error:
-        if text.startswith(('{"', "[")) or text[1:].lstrip().startswith('"'):
-            return _joined_json(text, error)
-    _check_shape(text)
-    return [document for document in yaml.load_all(text, _Loader) if document is not None]
-
-
-def _joined_json(text: str, error: ValueError) -> list[Any]:
-    """The output of several kubectl commands in one file."""
-    documents, decoder = [], json.JSONDecoder()
-    while text:
-        try:
-            document, end = decoder.raw_decode(text)
-        except ValueError:
-            raise ValueError(f"it is not valid JSON: {error}") from None
-        documents.append(document)
-        text = text[end:].lstrip()
-    return documents
-
-
-def _check_shape(text: str) -> None:
-    """Refuse what would overflow the parser's stack, or expand without end."""
-    sizes: dict[str, int] = {}
-    open_nodes: list[tuple[str | None, int]] = []
-    size = 0
-    for event in yaml.parse(text, _Loader):
-        size += sizes.get(event.anchor or "", 1) if isinstance(event, yaml.AliasEvent) else 1
-        if isinstance(event, yaml.CollectionStartEvent):
-            open_nodes.append((event.anchor, size))
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, start = open_nodes.pop()
-            if anchor:
-                sizes[anchor] = size - start
-        if len(open_nodes) > MAX_YAML_DEPTH or size > 1_000_000 + 20 * len(text):
-            raise ValueError("it nests too deeply, or its aliases expand too far")
+        problem = " ".join(str(error).split())
+    raise click.ClickException(printable(f"cannot read the snapshot {path}: {problem}"))
 
 
 def _objects(documents: list[Any], kind: str = "") -> Iterator[dict[str, Any]]:
@@ -90,37 +71,52 @@ def _objects(documents: list[Any], kind: str = "") -> Iterator[dict[str, Any]]:
         if isinstance(document, list):
             yield from _objects(document)
         elif not isinstance(document, dict):
-            raise ValueError("it holds something other than Kubernetes objects")
-        elif "items" in document:
-            if not isinstance(document["items"] or [], list):
-                raise ValueError("its items are not a list")
+            raise ValueError(f"it holds something other than Kubernetes objects; {HOW}")
+        elif "items" in document or document.get("kind") == "List":
             # The API's own lists name the kind once, not in each item.
-            yield from _objects(document["items"] or [], str(document.get("kind", "")).removesuffix("List"))
-        elif isinstance(document.get("kind") or kind or None, str):
-            yield {**document, "kind": document.get("kind") or kind}
+            yield from _objects(_items(document), str(document.get("kind", "")).removesuffix("List"))
         else:
-            raise ValueError("an object in it has no kind")
+            yield {**document, "kind": _kind(document.get("kind") or kind)}
 
 
-def _fill(store: Store, objects: list[dict[str, Any]]) -> None:
+def _items(listing: dict[str, Any]) -> list[Any]:
+    """Part of a list would pass for a smaller cluster, with fewer budgets and marks."""
+    items, metadata = listing.get("items", "none") or [], listing.get("metadata")
+    if not isinstance(items, list):
+        raise ValueError("a List in it has no list of items")
+    if "apiVersion" in listing and "kind" not in listing:
+        raise ValueError("a list in it has no kind, which kubectl writes last: is the file cut short?")
+    if isinstance(metadata, dict) and metadata.get("continue"):
+        raise ValueError(f"it holds only one page of a longer list; {HOW}")
+    return items
+
+
+def _kind(written: object) -> str:
+    if not written or not isinstance(written, str):
+        raise ValueError("an object in it has no kind")
+    if (meant := _SPELLINGS.get(written.strip().lower(), written)) != written:
+        raise ValueError(f"an object in it has the kind {written!r}; write {meant}")
+    return written
+
+
+def _allow_for_gaps(store: Store, objects: list[dict[str, Any]], watcher: Watcher) -> None:
+    """kubectl's output does not say which kinds were asked for."""
     kinds = Counter(raw["kind"] for raw in objects)
-    if not kinds["Node"]:
-        raise ValueError(
-            "it holds no nodes; make one with: kubectl get nodes,pods,namespaces,pdb,pvc,pv,pc -A -o json"
-        )
-    intakes = {kind: Intake(store, kind) for kind in KINDS}
-    for raw in objects:
-        if raw["kind"] in intakes:
-            intakes[raw["kind"]].put(raw)
+    if not kinds["Pod"]:
+        log.warning("The snapshot holds no pods")
     store.unavailable.update(
         kind for kind in ("PersistentVolumeClaim", "PersistentVolume") if not kinds[kind]
     )
     if store.unavailable and any(pod.template.claims for pod in store.pods.values()):
         log.warning("The snapshot lacks claims or volumes, so their zones are not checked")
+    if missing := sorted({pod.node for pod in store.pods.values() if pod.node} - store.nodes.keys()):
+        log.warning("The snapshot lacks nodes, so their pods are not reviewed", nodes=missing[:10])
     if missing := sorted(name for name in store.templates.by_namespace if name not in store.namespaces):
         log.warning("The snapshot lacks namespaces, so their marks are not checked", namespaces=missing[:10])
         for name in missing:
-            store.set_namespace(name, Namespace(name, {"kubernetes.io/metadata.name": name}))
+            raw = {"metadata": {"name": name, "labels": {"kubernetes.io/metadata.name": name}}}
+            watcher.saw("Namespace", raw)
+            store.set_namespace(name, wire.read_namespace(raw))
     if kinds["NodeMetrics"]:
         store.set_usage("", _usage(objects))
 

@@ -1,9 +1,11 @@
 """How holds, workloads and node loads appear, in `plan`, `explain` and the status page alike."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from reconciler.cluster.store import Store
+from reconciler.engine.worker import Worker
 from reconciler.guards.holds import Hold
 from reconciler.model.durations import show_time
 from reconciler.model.pods import Pod
@@ -17,6 +19,22 @@ Loads = dict[str, tuple[float, ...]]  # By node: the percentage requested of eac
 def hold_fields(hold: Hold) -> dict[str, Any]:
     until = show_time(hold.until) if hold.until and hold.until != math.inf else None
     return {"heldBy": hold.guard, "why": hold.why, "liftedBy": hold.lifted_by, "until": until}
+
+
+def instance_fields(worker: Worker) -> dict[str, str]:
+    return {"profile": worker.profile, "strategy": worker.name, "id": worker.id}
+
+
+def instance_name(fields: Mapping[str, Any]) -> str:
+    return str(fields["strategy"]) + (f" ({fields['id']})" if fields["id"] else "")
+
+
+def lifting(hold: Mapping[str, Any]) -> str:
+    """What lifts a hold, from its `hold_fields`."""
+    what, until = hold["liftedBy"], hold["until"]
+    if until and what == "time":
+        return f"until {until}"
+    return f"lifted by {what}" + (f" ({until})" if until and until not in what else "")
 
 
 def workload_of(pod: Pod) -> str:

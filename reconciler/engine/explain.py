@@ -23,7 +23,8 @@ class Opinion:
     worker: Worker
     verdict: str  # evict, held, wanted (another instance evicts it first), fine or skipped
     facts: str
-    holds: list[Hold] = field(default_factory=list)  # The first is the one that `plan` shows.
+    # If held, the first is the one that `plan` shows. If fine, these would hold it were it wanted.
+    holds: list[Hold] = field(default_factory=list)
     later: list[Hold] = field(default_factory=list)  # What a running controller would wait for besides.
     destination: str | None = None
     deadline: float | None = None
@@ -34,6 +35,13 @@ class Explanation:
     pod: Pod
     opinions: list[Opinion]
     refusals: dict[str, str | None]  # By node, before any move; None where its replacement could land.
+
+    @property
+    def verdict(self) -> str:
+        verdicts = {opinion.verdict for opinion in self.opinions}
+        if self.pod.leaving:
+            return "terminating"
+        return "evict" if "evict" in verdicts else "held" if "held" in verdicts else "stays"
 
 
 def explain(engine: Engine, pod: Pod, running: Accounts | None = None) -> Explanation:
@@ -46,21 +54,27 @@ def explain(engine: Engine, pod: Pod, running: Accounts | None = None) -> Explan
             return
         worker = review.key[0]
         opinion, gate = opinions[worker], worker.gate
-        opinion.facts, opinion.holds = proposal.reason, list(review.holds(proposal, review.now))
+        opinion.verdict, opinion.facts = "wanted", proposal.reason
+        opinion.holds = list(review.holds(proposal, review.now))
         if isinstance(outcome := gate.destination(proposal), Hold):
             opinion.holds.append(outcome)
         opinion.later = list(gate.waits(proposal, review.now, review.now))
         if running:
             live = Gate(worker.rule, engine.policy.settings, engine.store, running, engine.placement)
-            opinion.later += live.limits(pod, review.now)
+            present = {hold.guard for hold in opinion.holds}
+            opinion.later += (hold for hold in live.limits(pod, review.now) if hold.guard not in present)
 
     engine.desk.overhear = overhear
     plan(engine)
+    stopped: dict[Worker, Hold] = {}
     for held in engine.findings:
+        if held.hold.blanket and held.worker.balancing:
+            stopped[held.worker] = held.hold
         if held.pod.uid == pod.uid:
             opinion = opinions[held.worker]
             opinion.verdict, opinion.facts = "held", held.reason
-            opinion.holds = [held.hold, *(hold for hold in opinion.holds if hold.why != held.hold.why)]
+            others = (hold for hold in opinion.holds if hold[:2] != held.hold[:2])
+            opinion.holds = [held.hold, *others]
     if eviction := engine.flights.open.get(pod.uid):
         opinion = opinions[eviction.worker]
         opinion.verdict, opinion.facts, opinion.holds = "evict", eviction.proposal.reason, []
@@ -70,6 +84,8 @@ def explain(engine: Engine, pod: Pod, running: Accounts | None = None) -> Explan
             if opinion.verdict == "wanted":
                 opinion.verdict = "fine"
                 opinion.facts += ", but other evictions resolve that first"
+            elif opinion.verdict == "fine" and (hold := stopped.get(opinion.worker)):
+                opinion.facts += f"; but balancing stopped early, at {hold.guard}, as {hold.why}"
     return Explanation(pod, list(opinions.values()), refusals)
 
 
@@ -77,14 +93,8 @@ def _first_look(engine: Engine, worker: Worker, pod: Pod) -> Opinion:
     """The verdict on the cluster as it is, for when the pass never proposes the pod."""
     strategy, node = worker.strategy, engine.store.nodes.get(pod.node)
     if pod.leaving or node is None:
-        why = (
-            "it is terminating"
-            if pod.leaving
-            else "its node is not known"
-            if pod.node
-            else "it has no node yet"
-        )
-        return Opinion(worker, "skipped", why)
+        homeless = "its node is not known" if pod.node else "it has no node yet"
+        return Opinion(worker, "skipped", "it is terminating" if pod.leaving else homeless)
     if skipped := strategy.passes_over(pod):
         return Opinion(worker, "skipped", skipped)
     if not strategy.is_source(node):
@@ -100,7 +110,7 @@ def _first_look(engine: Engine, worker: Worker, pod: Pod) -> Opinion:
         if proposal
         else Opinion(worker, "fine", strategy.facts(pod, review))
     )
-    opinion.holds = list(worker.gate.standing(pod, review.now))
+    opinion.holds = [*worker.gate.standing(pod, review.now), *worker.gate.budgets(pod, review.now)]
     if isinstance(strategy, PodLifeTime) and (deadline := strategy.deadline(pod)) != math.inf:
         opinion.deadline = deadline
     return opinion

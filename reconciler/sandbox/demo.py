@@ -114,6 +114,8 @@ class _Demo:
                 f"\nStatus page: http://127.0.0.1:{self._status_port}/\n"
                 f"Controller log: {self._log}\n"
                 f"Try it yourself:\n  export KUBECONFIG={self._sandbox.kubeconfig}\n"
+                f"  {sys.executable} -m reconciler explain default/{self._running()[0].name} \\\n"
+                f"    --policy-config-file={EXAMPLE / 'policy.yaml'}\n"
                 "  kubectl taint node node-2 maintenance:NoSchedule\n"
                 "Ctrl-C stops and removes everything.",
                 soft_wrap=True,
@@ -141,7 +143,7 @@ class _Demo:
             (line["strategy"], line["reason"]) for line in self._logged("Evicted pod") if line["node"] == node
         }
         for strategy, reason in sorted(causes):
-            self._console.print(f"  {strategy}: {reason}\n", style="dim")
+            self._console.print(f"  {strategy}:\n  {reason}\n", style="dim")
 
     def _running(self) -> list[_Pod]:
         return [pod for pod in list(self._pods.values()) if pod.ready and pod.left_at is None]

@@ -12,7 +12,7 @@ import structlog
 from reconciler import __version__
 from reconciler.cli.live.controller import Controller
 from reconciler.cli.policy_view import describe_instance, describe_settings, without_credentials
-from reconciler.cli.views import RESOURCES, hold_fields, workload_of
+from reconciler.cli.views import RESOURCES, hold_fields, instance_fields, workload_of
 from reconciler.cluster.store import Store
 from reconciler.engine.findings import Findings, Held
 from reconciler.engine.review import QUIET_GUARDS
@@ -131,12 +131,12 @@ def _importance(group: _Alike) -> tuple[object, ...]:
 
 
 def _hold_row(group: _Alike) -> dict[str, Any]:
-    held, worker = group.first, group.first.worker
+    held = group.first
     return {
         "workload": workload_of(held.pod),
         "count": group.count,
         "pods": group.names,
-        **{"profile": worker.profile, "strategy": worker.name, "id": worker.id},
+        **instance_fields(held.worker),
         "reason": held.reason,
         "since": held.since,
         **hold_fields(held.hold),

@@ -1,0 +1,73 @@
+"""Parses the JSON or YAML documents of a snapshot file."""
+
+import json
+import re
+from typing import Any
+
+import orjson
+import yaml
+
+MAX_YAML_DEPTH = 64
+
+_JSON_START = re.compile(r'[\s\[]*\{\s*"')
+
+
+class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    """Leaves times as the text that they are in JSON, and refuses a key that is written twice."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        seen = set()
+        for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
+            if isinstance(key, yaml.ScalarNode) and key.tag != "tag:yaml.org,2002:merge":
+                if key.value in seen:
+                    raise ValueError(
+                        f"line {key.start_mark.line + 1} repeats the key {key.value!r}; "
+                        "between joined files, put a line with ---"
+                    )
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+
+
+def read_documents(data: bytes) -> list[Any]:
+    """Raises ValueError, RecursionError or YAMLError."""
+    text = data.decode(json.detect_encoding(data))
+    try:
+        return [orjson.loads(text)]
+    except orjson.JSONDecodeError as error:
+        if _JSON_START.match(text):
+            return _joined_json(text.strip(), error)
+    _check_shape(text)
+    return [document for document in yaml.load_all(text, _Loader) if document is not None]
+
+
+def _joined_json(text: str, error: ValueError) -> list[Any]:
+    """The output of several kubectl commands in one file."""
+    documents, decoder = [], json.JSONDecoder()
+    while text:
+        try:
+            _, end = decoder.raw_decode(text)
+            documents.append(orjson.loads(text[:end]))  # Stricter: no NaN, no lone surrogate.
+        except ValueError:
+            raise ValueError(f"it is not valid JSON: {error}") from None
+        text = text[end:].lstrip()
+    return documents
+
+
+def _check_shape(text: str) -> None:
+    """Refuse what would overflow the parser's stack, or expand without end."""
+    sizes: dict[str, int] = {}
+    open_nodes: list[tuple[str | None, int]] = []
+    size = 0
+    for event in yaml.parse(text, _Loader):
+        size += sizes.get(event.anchor or "", 1) if isinstance(event, yaml.AliasEvent) else 1
+        if isinstance(event, yaml.CollectionStartEvent):
+            open_nodes.append((event.anchor, size))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = open_nodes.pop()
+            if anchor:
+                sizes[anchor] = size - start
+        if len(open_nodes) > MAX_YAML_DEPTH or size > 1_000_000 + 20 * len(text):
+            raise ValueError("it nests too deeply, or its aliases expand too far")

@@ -1,0 +1,101 @@
+"""An explanation as text. It is drawn from the JSON form, so the two cannot differ."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from reconciler.cli.terminal import Page, Row, Styled
+from reconciler.cli.views import instance_name, lifting
+
+Entry = dict[str, Any]
+
+MOST_NAMES = 4
+
+# In the order in which they are shown.
+_STYLES = {"evict": "red", "held": "yellow", "wanted": "yellow", "fine": "green", "skipped": "dim"}
+
+
+def print_explanation(result: Entry) -> None:
+    page = Page()
+    page.line(f"{result['namespace']}/{result['name']} {_outcome(result)}.", "bold")
+    if result["verdict"] != "gone":
+        state = f"{result['phase'] or 'No phase'}, {'ready' if result['ready'] else 'not ready'}"
+        where = f"on {result['node']}" if result["node"] else "on no node"
+        page.line(f"{state}, {where}. Workload {result['workload']}. As of {result['now']}.", "dim")
+        _strategies(page, result["strategies"])
+        _shields(page, result["strategies"])
+        _nodes(page, result["nodes"])
+    if result["history"]:
+        page.heading("History")
+        page.table([[Styled(each["at"], "dim"), each["what"]] for each in result["history"]], indent=2)
+    if result.get("ledger") is False:
+        page.line()
+        page.line("No ledger was read, so a controller's back-offs and used limits are not shown.", "dim")
+    page.show()
+
+
+def _outcome(result: Entry) -> str:
+    verdict = result["verdict"]
+    deciding = [each for each in result.get("strategies", ()) if each["verdict"] == verdict]
+    if verdict == "evict":
+        return f"would be evicted by {instance_name(deciding[0])}"
+    if verdict == "held":
+        guards = dict.fromkeys(hold["heldBy"] for each in deciding for hold in each["holds"])
+        return f"is wanted gone, but held by {', '.join(guards)}"
+    return {"stays": "stays: no strategy proposes it", "terminating": "is terminating", "gone": "is gone"}[
+        verdict
+    ]
+
+
+def _strategies(page: Page, opinions: list[Entry]) -> None:
+    page.heading("Strategies")
+    rows: list[Row] = []
+    for each in sorted(opinions, key=lambda each: list(_STYLES).index(each["verdict"])):
+        verdict = Styled(each["verdict"], _STYLES[each["verdict"]])
+        rows.append([verdict, Styled(f"{instance_name(each)}, profile {each['profile']}", "bold")])
+        rows += (["", detail] for detail in _details(each))
+    page.table(rows or [["The policy runs none."]], indent=2)
+
+
+def _details(opinion: Entry) -> Iterator[Styled]:
+    yield Styled(opinion["facts"])
+    if opinion["obstacle"]:
+        yield Styled(f"this instance cannot act: {opinion['obstacle']}", "yellow")
+    if opinion["deadline"] and opinion["deadline"] not in opinion["facts"]:
+        yield Styled(f"lifetime deadline: {opinion['deadline']}")
+    if opinion["destination"]:
+        yield Styled(f"its replacement should land on {opinion['destination']}")
+    if opinion["verdict"] == "wanted":
+        yield Styled("another instance evicts it first")
+    if opinion["verdict"] == "held":
+        for hold in opinion["holds"]:
+            yield Styled(f"held by {_hold(hold)}", "yellow")
+    if opinion["verdict"] in ("evict", "held"):
+        for hold in opinion["waits"]:
+            # When the controller first saw the violation is not known here, so neither is the wait's end.
+            yield Styled(f"a running controller waits while {hold['why']} ({hold['heldBy']})", "dim")
+
+
+def _shields(page: Page, opinions: list[Entry]) -> None:
+    """Said once, since most apply to every instance."""
+    shown = {_hold(hold) for each in opinions if each["verdict"] == "held" for hold in each["holds"]}
+    holds = (_hold(hold) for each in opinions if each["verdict"] == "fine" for hold in each["holds"])
+    if rest := [text for text in dict.fromkeys(holds) if text not in shown]:
+        page.heading("Would hold it", "if an instance that finds it fine wanted it gone")
+        page.table([[text] for text in rest], indent=2)
+
+
+def _hold(hold: Entry) -> str:
+    return f"{hold['heldBy']}: {hold['why']}; {lifting(hold)}"
+
+
+def _nodes(page: Page, nodes: Entry) -> None:
+    page.heading("Where a replacement fits", "before the pass moves anything")
+    page.line(nodes["summary"], indent=2)
+    rows: list[Row] = [[Styled("fits", "green"), _some(nodes["fitting"])]] if nodes["fitting"] else []
+    rows += [[rule, Styled(_some(names), "dim")] for rule, names in nodes["refused"].items()]
+    page.table(rows, indent=4)
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - MOST_NAMES
+    return ", ".join(names[:MOST_NAMES]) + (f" and {more:,} more" if more > 0 else "")

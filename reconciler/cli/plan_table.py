@@ -1,0 +1,90 @@
+"""A plan as a table. It is drawn from the JSON form, so the two cannot differ."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from reconciler.cli.terminal import Page, Row, Styled, counted
+from reconciler.cli.views import RESOURCES, instance_name, lifting
+
+Entry = dict[str, Any]
+
+MOST_HELD_ALIKE = 3
+MOST_NODES = 20
+
+
+def print_plan(plan: Entry, everything: bool) -> None:
+    """Every eviction is listed. Holds that are alike, and nodes, are cut short unless `everything`."""
+    page = Page()
+    entries = [*plan["evictions"], *plan["held"]]
+    for (profile, *_), own in _grouped(entries, "profile", "strategy", "id").items():
+        page.heading(instance_name(own[0]), f"profile {profile}")
+        rows: list[Row] = [[Styled(title, "dim") for title in ("", "POD", "FROM", "TO", "WHY")]]
+        for (workload,), pods in sorted(_grouped(own, "workload").items()):
+            rows += [[Styled(workload, "bold")], *_workload_rows(pods, everything)]
+        page.table(rows, indent=2)
+    for each in plan["obstacles"]:
+        page.heading(instance_name(each), f"profile {each['profile']}")
+        page.line(f"Cannot act: {each['why']}", "yellow", indent=2)
+    if plan["nodes"]:
+        _nodes(page, plan["nodes"], everything)
+    _summary(page, plan)
+    page.show()
+
+
+def _grouped(entries: Iterable[Entry], *keys: str) -> dict[tuple[str, ...], list[Entry]]:
+    groups: dict[tuple[str, ...], list[Entry]] = {}
+    for entry in entries:
+        groups.setdefault(tuple(entry[key] for key in keys), []).append(entry)
+    return groups
+
+
+def _workload_rows(pods: list[Entry], everything: bool) -> Iterator[Row]:
+    for pod in pods:
+        if "heldBy" not in pod:
+            to = pod["destination"] or Styled("-", "dim")
+            yield [Styled("  evict", "red"), pod["name"], pod["node"], to, pod["reason"]]
+    held = (pod for pod in pods if "heldBy" in pod)
+    for (guard, why, *_), alike in _grouped(held, "heldBy", "why", "liftedBy", "until").items():
+        shown = alike if everything or len(alike) <= MOST_HELD_ALIKE + 1 else alike[:MOST_HELD_ALIKE]
+        for pod in shown:
+            yield [Styled("  hold", "yellow"), pod["name"], pod["node"], "", pod["reason"]]
+        if more := len(alike) - len(shown):
+            yield ["", Styled(f"and {more:,} more (--all lists them)", "dim")]
+        yield ["", Styled(f"held by {guard}: {why}; {lifting(alike[0])}", "yellow")]
+
+
+def _nodes(page: Page, nodes: list[Entry], everything: bool) -> None:
+    def change(node: Entry) -> float:
+        return float(max(abs(node["after"][name] - node["before"][name]) for name in RESOURCES))
+
+    shown = nodes if everything else sorted(nodes, key=change, reverse=True)[:MOST_NODES]
+    page.heading("Nodes that change", "requests as a share of allocatable, before -> after")
+    rows: list[Row] = [[Styled(title.upper(), "dim") for title in ("node", *RESOURCES)]]
+    for node in sorted(shown, key=lambda node: node["name"]):
+        rows.append(
+            [node["name"], *(_shift(node["before"][name], node["after"][name]) for name in RESOURCES)]
+        )
+    if more := len(nodes) - len(shown):
+        rows.append([Styled(f"and {more:,} more that change less (--all lists them)", "dim")])
+    page.table(rows, indent=2)
+
+
+def _shift(before: float, after: float) -> Styled:
+    style = "green" if after < before else "yellow" if after > before else "dim"
+    return Styled(f"{before:3.0f}% -> {after:3.0f}%", style)
+
+
+def _summary(page: Page, plan: Entry) -> None:
+    # Several instances may hold one pod; it counts under the first's guard.
+    held = {(each["namespace"], each["name"]): each["heldBy"] for each in reversed(plan["held"])}
+    guards = ", ".join(f"{count:,} {guard}" for guard, count in Counter(held.values()).most_common())
+    evictions, reviewed = len(plan["evictions"]), plan["reviewed"]
+    outcome = f"One pass would evict {counted(evictions, 'pod') if evictions else 'nothing'}"
+    page.line()
+    page.line(outcome + (f" and hold {len(held):,} ({guards})." if held else "."), "bold")
+    page.line(
+        f"Reviewed {counted(reviewed['pods'], 'pod')} on {counted(reviewed['nodes'], 'node')}, "
+        f"as of {plan['now']}. For one pod's reasons: reconciler explain NAMESPACE/POD",
+        "dim",
+    )

@@ -1,0 +1,94 @@
+"""The fields that decisions read, by kind. A saved snapshot holds these and nothing else.
+
+A dict names the keys to keep, a list of one shape applies it to each item, and WHOLE keeps a value
+as it is. A field that `model.wire` starts to read must be added here; a test checks that.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from reconciler.model import marks, wire
+
+WHOLE = object()
+
+
+def _whole(*keys: str) -> dict[str, Any]:
+    return dict.fromkeys(keys, WHOLE)
+
+
+_NAMED = _whole("name", "namespace")
+_MARKED = _NAMED | _whole("labels") | {"annotations": _whole(*marks.ANNOTATIONS)}
+_CONTAINER = _whole("name", "image", "restartPolicy") | {
+    "resources": _whole("requests", "limits"),
+    "ports": [_whole("containerPort", "hostPort", "hostIP", "protocol")],
+}
+_CONTAINER_STATUS = _whole("name", "restartCount", "allocatedResources") | {
+    "resources": _whole("requests"),
+    "state": {"waiting": _whole("reason"), "terminated": _whole("reason", "exitCode")},
+}
+_POD = {
+    "metadata": _MARKED
+    | _whole("uid", "creationTimestamp", "deletionTimestamp")
+    | {"ownerReferences": [_whole("kind", "name", "uid", "controller")]},
+    "spec": _whole("nodeName", "priority", "priorityClassName", *wire.SCHEDULING_FIELDS)
+    | {
+        "containers": [_CONTAINER],
+        "initContainers": [_CONTAINER],
+        "resourceClaims": [_whole("name")],
+        "volumes": [
+            _whole("name")
+            | {"persistentVolumeClaim": _whole("claimName"), "emptyDir": {}, "hostPath": {}, "ephemeral": {}}
+        ],
+    },
+    "status": _whole("phase", "reason", "startTime", "qosClass", "nominatedNodeName")
+    | {
+        "conditions": [_whole("type", "status", "reason", "lastTransitionTime")],
+        "containerStatuses": [_CONTAINER_STATUS],
+        "initContainerStatuses": [_CONTAINER_STATUS],
+        "ephemeralContainerStatuses": [_CONTAINER_STATUS],
+    },
+}
+
+FIELDS: dict[str, dict[str, Any]] = {
+    "Pod": _POD,
+    "Node": {
+        "metadata": _MARKED | _whole("creationTimestamp", "deletionTimestamp"),
+        "spec": _whole("taints", "unschedulable"),
+        "status": _whole("allocatable", "capacity") | {"conditions": [_whole("type", "status")]},
+    },
+    "Namespace": {"metadata": _MARKED | _whole("deletionTimestamp")},
+    "PodDisruptionBudget": {
+        "metadata": _NAMED | _whole("generation"),
+        "spec": _whole("selector", "unhealthyPodEvictionPolicy"),
+        "status": _whole("observedGeneration", "disruptionsAllowed", "disruptedPods")
+        | _whole("currentHealthy", "desiredHealthy"),
+    },
+    "PersistentVolumeClaim": {"metadata": _NAMED, "spec": _whole("storageClassName", "volumeName")},
+    "PersistentVolume": {
+        "metadata": _NAMED | {"labels": _whole(*wire.ZONE_LABELS)},
+        "spec": _whole("nodeAffinity"),
+    },
+    "PriorityClass": {"metadata": _NAMED, "value": WHOLE},
+    "DeschedulingPolicy": {
+        "metadata": _NAMED | _whole("uid", "creationTimestamp", "deletionTimestamp"),
+        "spec": WHOLE,
+    },
+}
+
+
+def trim(kind: str, raw: Mapping[str, Any]) -> dict[str, Any]:
+    kept = {"kind": kind, **_keep(raw, FIELDS[kind])}
+    if kind == "DeschedulingPolicy":
+        # A key beside `spec` gets the policy refused, whatever it holds.
+        kept |= dict.fromkeys(key for key in raw if key not in (*kept, "apiVersion", "status"))
+    return kept
+
+
+def _keep(value: Any, shape: Any) -> Any:
+    if shape is WHOLE or not value:
+        return value
+    if isinstance(shape, dict) and isinstance(value, dict):
+        return {key: _keep(each, shape[key]) for key, each in value.items() if key in shape}
+    if isinstance(shape, list) and isinstance(value, list):
+        return [_keep(each, shape[0]) for each in value]
+    return "malformed"  # It could hold anything. This stays as unreadable as it was.

@@ -1,0 +1,94 @@
+"""The snapshot that `plan --save-snapshot` writes: a List, with a header for what no object says."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import click
+import orjson
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from reconciler.cli.snapshot_fields import FIELDS, trim
+from reconciler.cluster.store import Store
+from reconciler.model.others import Sample, Usage
+
+KEY = "reconcilerSnapshot"
+VERSION = 1
+
+_Time = Annotated[float, Field(ge=0, le=2.5e11)]
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(defer_build=True, extra="forbid")
+
+
+class _Usage(_Part):
+    nodes: list[tuple[str, _Time, dict[str, int]]]  # name, when sampled, used
+    pods: list[tuple[str, str, dict[str, int]]]  # namespace, name, used
+
+
+class Header(_Part):
+    version: Annotated[int, Field(ge=1, le=VERSION)]
+    now: _Time
+    unavailable: list[str]
+    usage: dict[str, _Usage]
+    ledger: str | None
+
+    def apply(self, store: Store) -> None:
+        store.unavailable.update(self.unavailable)
+        for source, usage in self.usage.items():
+            nodes = {name: Sample(at, used) for name, at, used in usage.nodes}
+            pods = {(namespace, name): used for namespace, name, used in usage.pods}
+            store.set_usage(source, Usage(nodes, pods))
+
+
+def read_header(raw: object) -> Header:
+    """Raises ValueError."""
+    version = raw.get("version") if isinstance(raw, dict) else None
+    if isinstance(version, int) and version > VERSION:
+        raise ValueError(f"it has format {version}, and this release reads up to {VERSION}; upgrade")
+    try:
+        return Header.model_validate(raw)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise ValueError(f"{'.'.join(map(str, (KEY, *first['loc'])))}: {first['msg']}") from None
+
+
+class Recording:
+    """The objects of one reading, each trimmed as it arrives."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._lines: dict[str, list[bytes]] = {kind: [] for kind in FIELDS}
+
+    def restart(self, kind: str) -> None:
+        self._lines[kind].clear()
+
+    def add(self, kind: str, raw: Mapping[str, Any]) -> None:
+        self._lines[kind].append(self._encode(trim(kind, raw)))
+
+    def save(self, store: Store, now: float, ledger: str | None) -> None:
+        """One object a line, so that it can be read and searched before it is shared."""
+        usage = {
+            source: {
+                "nodes": [(name, *sample) for name, sample in each.nodes.items()],
+                "pods": [(*key, used) for key, used in each.pods.items()],
+            }
+            for source, each in store.usage.items()
+        }
+        header = {"version": VERSION, "now": now, "unavailable": sorted(store.unavailable)}
+        text = b'{"kind":"List","%s":%s,"items":[\n%s\n]}\n' % (
+            KEY.encode(),
+            self._encode({**header, "usage": usage, "ledger": ledger}),
+            b",\n".join(line for lines in self._lines.values() for line in lines),
+        )
+        try:
+            self.path.write_bytes(text)
+        except OSError as error:
+            raise click.ClickException(f"cannot write the snapshot {self.path}: {error.strerror}") from None
+
+    def _encode(self, data: object) -> bytes:
+        try:
+            return orjson.dumps(data)
+        except orjson.JSONEncodeError as error:
+            raise click.ClickException(f"cannot write the snapshot {self.path} as JSON: {error}") from None

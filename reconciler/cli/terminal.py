@@ -1,0 +1,101 @@
+"""Writes results. All text passes through `printable`, and nothing here reads markup."""
+
+import json
+import os
+import shutil
+import sys
+import textwrap
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import click
+
+NARROWEST_COLUMN = 36  # With less room than this, a row's last cell goes on a line of its own.
+
+_STYLES: dict[str, dict[str, Any]] = {
+    "bold": {"bold": True},
+    "dim": {"dim": True},
+    "red": {"fg": "red", "bold": True},
+    "yellow": {"fg": "yellow"},
+    "green": {"fg": "green"},
+}
+
+
+class Styled(NamedTuple):
+    text: str
+    style: str = ""
+
+
+Row = Sequence[str | Styled]
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, so that no text can steer a terminal or forge a line."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def print_json(data: object) -> None:
+    # Unlike orjson, the standard encoder escapes all but printable ASCII.
+    click.echo(json.dumps(data, indent=2))
+
+
+class Page:
+    """On a terminal: colour, and prose wrapped to its width. Elsewhere: plain lines, never wrapped."""
+
+    def __init__(self) -> None:
+        terminal = sys.stdout.isatty()
+        self._colour = terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        self._width = shutil.get_terminal_size().columns if terminal else None
+        self._lines: list[str] = []
+
+    def line(self, text: str = "", style: str = "", indent: int = 0) -> None:
+        self.table([[Styled(text, style)]], indent)
+
+    def heading(self, text: str, note: str = "") -> None:
+        self.line()
+        self.table([[Styled(text, "bold"), Styled(note, "dim")]])
+
+    def table(self, rows: Sequence[Row], indent: int = 0) -> None:
+        """A row's last cell takes the rest of the line, so a short row spans the columns after it."""
+        cells = [[_clean(cell) for cell in row] for row in rows]
+        widths: dict[int, int] = {}
+        for row in cells:
+            for column, cell in enumerate(row[:-1]):
+                widths[column] = max(widths.get(column, 0), len(cell.text))
+        for *aligned, last in cells:
+            start, margin = " " * indent, indent
+            for column, cell in enumerate(aligned):
+                start += self._paint(cell) + " " * (widths[column] - len(cell.text) + 2)
+                margin += widths[column] + 2
+            if aligned and self._width and self._width - margin < min(len(last.text), NARROWEST_COLUMN):
+                self._lines.append(start.rstrip())
+                margin = indent + min(widths[0] + 4, 12)
+                start = " " * margin
+            for part in self._wrap(last.text, margin):
+                self._lines.append((start + self._paint(Styled(part, last.style))).rstrip())
+                start = " " * margin
+
+    def show(self) -> None:
+        click.echo("\n".join(self._lines).strip("\n"), color=self._colour)
+
+    def _wrap(self, text: str, margin: int) -> list[str]:
+        if not self._width or margin + len(text) <= self._width:
+            return [text]
+        # Names stay whole, so that they can be copied.
+        room = max(20, self._width - margin)
+        return textwrap.wrap(text, room, break_long_words=False, break_on_hyphens=False) or [""]
+
+    def _paint(self, cell: Styled) -> str:
+        painted = self._colour and cell.style and cell.text
+        return click.style(cell.text, **_STYLES[cell.style]) if painted else cell.text
+
+
+def _clean(cell: str | Styled) -> Styled:
+    text, style = (cell, "") if isinstance(cell, str) else cell
+    return Styled(printable(text), style)
