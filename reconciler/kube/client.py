@@ -1,7 +1,7 @@
 """Requests to the API server, in raw dicts, with every failure turned into an ApiError."""
 
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
@@ -14,7 +14,7 @@ from aiohttp.http import HttpProcessingError
 
 from reconciler import __version__
 from reconciler.kube.credentials import find_source
-from reconciler.kube.errors import ApiError, ConnectError, error_from_reply
+from reconciler.kube.errors import ApiError, ConnectError, Withdrawn, error_from_reply
 from reconciler.kube.pacing import Backoff, TokenBucket
 from reconciler.kube.session import Session
 
@@ -65,14 +65,31 @@ class Client:
         content_type: str = "application/json",
         timeout: float = 15,
         throttle: bool = True,
+        only_if: Callable[[], bool] | None = None,
     ) -> Raw:
+        """Raises Withdrawn unless `only_if` still holds after any wait for a connection or a credential."""
+        withdrawn = False
+
+        def before_body() -> None:
+            nonlocal withdrawn
+            if only_if and not only_if():
+                withdrawn = True
+                raise Withdrawn
+
         if throttle:
             await self.throttle()
         headers = {} if body is None else {"Content-Type": content_type}
         data = None if body is None else orjson.dumps(body)
-        with _as_api_errors(), anyio.fail_after(timeout):
-            async with await self._open(method, path, query, headers, data) as response:
-                return decode(await response.read())
+        try:
+            with _as_api_errors(), anyio.fail_after(timeout):
+                async with await self._open(
+                    method, path, query, headers, data, None, before_body
+                ) as response:
+                    return decode(await response.read())
+        except ApiError:
+            if withdrawn:  # aiohttp reports it as a broken connection
+                raise Withdrawn from None
+            raise
 
     @asynccontextmanager
     async def stream(
@@ -94,11 +111,13 @@ class Client:
         headers: dict[str, str],
         data: bytes | None,
         timeout: float | None = None,
+        before_body: Callable[[], None] | None = None,
     ) -> aiohttp.ClientResponse:
         response = await self._session.send(
             method,
             path,
             {"Accept": "application/json", "User-Agent": f"descheduler-reconciler/{__version__}", **headers},
+            before_body,
             params=query,
             data=data,
             timeout=aiohttp.ClientTimeout(total=timeout, connect=_CONNECT_SECONDS),

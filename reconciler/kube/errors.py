@@ -9,6 +9,10 @@ class ConnectError(Exception):
     """The program cannot work with this cluster. The message says why, and holds no credential."""
 
 
+class Withdrawn(Exception):
+    """The request was no longer wanted when it was about to leave, so it had no effect."""
+
+
 class ApiError(Exception):
     """A failed request. `status` is the HTTP status, or 0 when no usable reply came."""
 

@@ -1,10 +1,11 @@
 """Ask the API server to evict one pod, and say what its answer means."""
 
 import enum
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from reconciler.kube.client import Client, Raw
-from reconciler.kube.errors import ApiError
+from reconciler.kube.errors import ApiError, Withdrawn
 
 _TIMEOUT = 20.0  # refusing a Pending pod's stale UID takes the server 10 s
 
@@ -17,6 +18,7 @@ class ReplyKind(enum.StrEnum):
     THROTTLED = "throttled"
     REFUSED = "refused"  # surely not evicted
     UNKNOWN = "unknown"  # perhaps evicted
+    WITHDRAWN = "withdrawn"  # `only_if` kept it from leaving
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,14 @@ class Reply:
 
 
 async def evict(
-    client: Client, *, namespace: str, name: str, uid: str, grace_seconds: int | None, reason: str
+    client: Client,
+    *,
+    namespace: str,
+    name: str,
+    uid: str,
+    grace_seconds: int | None,
+    reason: str,
+    only_if: Callable[[], bool] | None = None,
 ) -> Reply:
     """Send one eviction, unthrottled. `reason` is the whole text of the annotation of that name."""
     options: Raw = {"preconditions": {"uid": uid}}
@@ -42,7 +51,9 @@ async def evict(
     }
     path = f"/api/v1/namespaces/{namespace}/pods/{name}/eviction"
     try:
-        await client.request("POST", path, body=body, timeout=_TIMEOUT, throttle=False)
+        await client.request("POST", path, body=body, timeout=_TIMEOUT, throttle=False, only_if=only_if)
+    except Withdrawn:
+        return Reply(ReplyKind.WITHDRAWN)
     except ApiError as error:
         return Reply(_kind_of(error), error.message, error.retry_after)
     return Reply(ReplyKind.ACCEPTED)

@@ -3,6 +3,8 @@
 import asyncio
 import ssl
 import time
+from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import aiohttp
@@ -35,8 +37,15 @@ class Session:
         self._old_pool: aiohttp.ClientSession | None = None
 
     async def send(
-        self, method: str, path: str, headers: dict[str, str], **options: Any
+        self,
+        method: str,
+        path: str,
+        headers: dict[str, str],
+        before_body: Callable[[], None] | None = None,
+        **options: Any,
     ) -> aiohttp.ClientResponse:
+        """`before_body` runs just before the body is written, in each try. If it raises, none is."""
+        options["trace_request_ctx"] = before_body
         if time.monotonic() >= self._due:
             self._start_reload()
         used = self._credentials
@@ -102,4 +111,13 @@ class Session:
             pool: aiohttp.ClientSession = RESTClientObject(configuration).pool_manager
         except (ssl.SSLError, OSError) as error:
             raise ConnectError(f"cannot use the certificates of {self._source.name}: {error}") from None
+        hooks = aiohttp.TraceConfig()
+        hooks.on_request_chunk_sent.append(_before_body)  # Despite its name, it runs before the write.
+        hooks.freeze()
+        pool.trace_configs.append(hooks)
         return pool
+
+
+async def _before_body(_: aiohttp.ClientSession, context: SimpleNamespace, __: object) -> None:
+    if context.trace_request_ctx:
+        context.trace_request_ctx()

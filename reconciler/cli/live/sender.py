@@ -92,9 +92,9 @@ class Sender:
         engine, settings = self._engine, self._engine.policy.settings
         limits = [settings.max_total, settings.max_per_node, settings.max_per_namespace]
         limits += [worker.rule.max_per_node for worker in engine.workers]
-        if not self._keeper or engine.desk.one_pass or not self._may_act() or set(limits) == {None}:
+        if not self._keeper or engine.desk.one_pass or set(limits) == {None}:
             return None
-        return await self._keeper.save()
+        return await self._keeper.save() if self._may_act() else "this replica may not act now"
 
     def _wanted(self, eviction: Eviction) -> bool:
         return self._flights.still_wanted(eviction) and self._may_act()
@@ -116,6 +116,7 @@ class Sender:
                     uid=pod.uid,
                     grace_seconds=self._engine.policy.grace_seconds,
                     reason=f"triggered by {worker.profile}/{worker.name}: {eviction.proposal.reason}"[:1024],
+                    only_if=lambda: self._wanted(eviction),
                 )
                 self._settle(eviction, reply)
         finally:
@@ -126,6 +127,8 @@ class Sender:
         match reply.kind:
             case ReplyKind.ACCEPTED:
                 self._flights.accepted(eviction)
+            case ReplyKind.WITHDRAWN:
+                self._flights.cancelled(eviction)
             case ReplyKind.UNKNOWN:
                 self._flights.unsure(eviction, reply.message)
             case ReplyKind.EVACUATING:
