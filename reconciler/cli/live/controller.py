@@ -24,6 +24,7 @@ from reconciler.kube.events import EventWriter
 from reconciler.kube.lease import Elector
 from reconciler.kube.ledger import LedgerStore
 from reconciler.kube.pacing import Turn
+from reconciler.model.pods import BOOKED
 from reconciler.policy.priority import check_priority_classes
 from reconciler.server.metrics import Metrics, Readings
 from reconciler.server.tracing import Tracer
@@ -81,13 +82,15 @@ class Controller:
     def readings(self) -> Readings:
         intakes = self.mirror.intakes
         refused = sum(not verdict.accepted for verdict in self.policies.verdicts.values())
+        cached = {resource.kind: len(intake.table) for resource, intake in intakes.items()}
+        cached["Pod"] -= sum(pod.presence is BOOKED for pod in self.store.pods.values())
         return Readings(
             queue_depth=len(self.engine.queue),
             held=dict(self.engine.findings.by_guard),
             leader=self.in_charge,
             synced=not self.mirror.blind,
             policy_errors={"file": int(self.policies.error is not None), "resource": refused},
-            cached={resource.kind: len(intake.table) for resource, intake in intakes.items()},
+            cached=cached,
             watch_events={resource.plural: intake.events for resource, intake in intakes.items()},
             nodes_without_usage=len(self.usage.unmeasured),
         )
@@ -203,6 +206,8 @@ class Controller:
             for _ in range(TIDY_EVERY):
                 await anyio.sleep(1)
                 self._follow_server()
+                if self.keeper:
+                    await self.keeper.probe()
                 self._warn_of_checks_off()
                 for held in self.engine.findings.take_lasting(self.clock.now(), HOLD_EVENTS_A_SECOND):
                     self.reporter.lasting(held)

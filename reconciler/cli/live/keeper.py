@@ -1,5 +1,6 @@
 """Keeps the ledger: reads it on taking charge, and writes it as the accounts change."""
 
+import math
 from collections.abc import Callable
 
 import anyio
@@ -14,6 +15,7 @@ log = structlog.get_logger()
 
 SAVE_EVERY = 0.5
 ASK_AGAIN_AFTER = 30.0
+DOUBT_FOR = 3.0  # An API server that is starting forbids everything until it has read its roles.
 
 
 class Keeper:
@@ -24,11 +26,31 @@ class Keeper:
         self._saved = ledger.encode(engine.accounts, engine.now())
         self._lock = anyio.Lock()
         self._failing = False
+        self._was_readable = False
+        self._refused_since = math.inf
+
+    async def probe(self) -> None:
+        """So that a standby learns of a missing permission before the day that it leads."""
+        if self._was_readable or self.forbidden or self._lock.locked():
+            return
+        async with self._lock:
+            try:
+                await self._store.load()
+                self._was_readable = True
+            except LedgerForbidden as error:
+                self._do_without(error)
+            except ApiError:
+                pass  # `load` will say, if it lasts.
 
     async def load(self) -> None:
         """Raises ApiError: to start without a ledger that may exist would reset the limits."""
         async with self._lock:
-            await self._load()
+            try:
+                await self._load()
+                self.forbidden = None
+            except LedgerForbidden as error:
+                if not self._do_without(error):
+                    raise ApiError(403, "Forbidden", str(error)) from None
 
     async def save(self) -> str | None:
         """What kept the accounts, as they are now, from being written; None if nothing that we wait for."""
@@ -45,14 +67,14 @@ class Keeper:
                     await self._load()
                     return str(error)
             except LedgerForbidden as error:
-                self._do_without(error)
-                return None
+                return None if self._do_without(error) else str(error)
             except ApiError as error:
                 if not self._failing:
                     log.warning("Cannot write the ledger", error=str(error))
-                self._failing = True
+                self._failing, self._refused_since = True, math.inf
                 return str(error)
             self._saved, self.forbidden, self._failing = text, None, False
+            self._refused_since = math.inf
             return None
 
     async def run(self, in_charge: Callable[[], bool]) -> None:
@@ -63,11 +85,8 @@ class Keeper:
 
     async def _load(self) -> None:
         engine = self._engine
-        try:
-            text = await self._store.load()
-        except LedgerForbidden as error:
-            self._do_without(error)
-            return
+        text = await self._store.load()
+        self._was_readable, self._refused_since = True, math.inf
         if text is None:
             return
         self._saved = text
@@ -78,5 +97,11 @@ class Keeper:
             # Left as it is until we have something of our own to write.
             self._saved = ledger.encode(engine.accounts, engine.now())
 
-    def _do_without(self, error: LedgerForbidden) -> None:
-        self.forbidden, self._ask_again_at = str(error), self._engine.now() + ASK_AGAIN_AFTER
+    def _do_without(self, error: LedgerForbidden) -> bool:
+        """False while a refusal is too new to be believed."""
+        now = self._engine.now()
+        self._refused_since = min(self._refused_since, now)
+        if self._was_readable and not self.forbidden and now < self._refused_since + DOUBT_FOR:
+            return False
+        self.forbidden, self._ask_again_at = str(error), now + ASK_AGAIN_AFTER
+        return True
