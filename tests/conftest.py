@@ -10,6 +10,7 @@ from reconciler.sandbox import Sandbox
 from tests.support.cluster import Cluster, ignoring
 from tests.support.controller import RUN, Controller
 from tests.support.installed import LEASE, shipped_args, shipped_token
+from tests.support.proxy import Proxy
 from tests.support.wait import wait_until
 
 CONTROLLERS = pytest.StashKey[list]()
@@ -29,6 +30,13 @@ def cluster(sandbox):
     cluster = Cluster(sandbox)
     yield cluster
     cluster.reset()
+
+
+@pytest.fixture
+def proxy(sandbox):
+    """Name it before `controller`, so that it outlives the controllers behind it."""
+    with Proxy(sandbox) as proxy:
+        yield proxy
 
 
 @pytest.fixture

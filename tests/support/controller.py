@@ -6,6 +6,7 @@ import signal
 import ssl
 import subprocess
 import sys
+import textwrap
 from contextlib import closing
 from http.client import HTTPSConnection
 
@@ -16,6 +17,12 @@ from reconciler.sandbox import free_port
 from tests.support.wait import wait_until
 
 RUN = (sys.executable, "-m", "reconciler", "run")
+
+
+def run_after(prelude):
+    """A `program` that runs this Python first, to stage what nothing outside the process can."""
+    start = "from reconciler.cli.main import reconciler; reconciler()"
+    return sys.executable, "-c", f"{textwrap.dedent(prelude)}\n{start}", "run"
 
 
 class Metrics:

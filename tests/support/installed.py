@@ -11,6 +11,7 @@ from tests.deploy.rendered import chart, chart_args, kubeconfig_for
 from tests.support.cluster import Cluster
 
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/descheduler"
+LEDGER = "/api/v1/namespaces/kube-system/configmaps/descheduler-ledger"
 
 _releases = count()
 
