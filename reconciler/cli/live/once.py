@@ -45,7 +45,7 @@ async def _work(controller: Controller, worker: Worker, undone: list[Eviction]) 
             if engine.flights.outbox:
                 controller.sender.bell.ring()
             if not_before > engine.now() or turn.over or engine.flights.outbox:
-                await anyio.sleep(not_before - engine.now())
+                await anyio.sleep(max(0.0, not_before - engine.now()))
                 await turn.give_way()
             await _sight(controller)
             if worker.retired:
