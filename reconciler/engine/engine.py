@@ -24,6 +24,7 @@ SLICE = 0.01  # A review that runs longer is paused at its next `yield`.
 OVERDUE = 2.0  # Work that has waited this long gets every fourth step, whatever its lane.
 COSTLY = 0.02  # Balancing that takes longer then rests, so that churn cannot make it run back to back.
 REST_FACTOR, LONGEST_REST = 9, 30.0
+WISH_REST = 0.02  # For each scope that new room woke: in a full cluster, most find it taken again.
 MAX_OUTBOX = 256
 LANES = tuple(Lane)
 
@@ -198,8 +199,10 @@ class Engine:
         for key, at in self.timers.pop_until(now):
             self._touch(key, Lane.BULK, Cause("timer", at), now)
         if self._router.changed_nodes and now >= self._wishes_at:
-            self._touch_all(self._router.granted(), Cause("room", now))
-            self._wishes_at = now + max(0.02, (self.now() - now) * (REST_FACTOR + 1))
+            granted = dict.fromkeys(self._router.granted())
+            self._touch_all(granted, Cause("room", now))
+            asking = (self.now() - now) * (REST_FACTOR + 1)
+            self._wishes_at = now + min(LONGEST_REST, max(0.02, asking, len(granted) * WISH_REST))
         if now >= self._survey_at:
             self.survey()
 

@@ -55,9 +55,7 @@ class ScopeReview:
             self._desk.overhear(self, proposal)
         token = pod.uid if proposal.imbalance is None else proposal.imbalance
         since = self.since(token) if gate.rule.wait or gate.rule.balancing else self.now
-        outcome = (
-            next(self.holds(proposal, since), None) or self._turn(proposal) or self._destination(proposal)
-        )
+        outcome = next(self.holds(proposal, since), None) or self._destination_in_turn(proposal)
         if not isinstance(outcome, Hold):
             self._desk.accounts.moves.judge(proposal, gate.rule.name, self.now)
             outcome = gate.backoff(pod, self.now) or outcome
@@ -115,6 +113,14 @@ class ScopeReview:
                     self.found.ages[token] = Age(age.since, age.gap, paused_at)
                     self.look_again(paused_at + age.gap)
         return self.found
+
+    def _destination_in_turn(self, proposal: Proposal) -> str | Hold | None:
+        """A pod with nowhere to go needs no turn, which would cost its scope a review for each."""
+        turn = self._turn(proposal)
+        if turn and self.place_in_line:
+            return turn
+        outcome = self._destination(proposal)
+        return outcome if isinstance(outcome, Hold) else turn or outcome
 
     def _turn(self, proposal: Proposal) -> Hold | None:
         """A fresh change is acted on at once; other work queues up by rank first."""
