@@ -6,12 +6,26 @@ from collections.abc import Iterable, Iterator
 from reconciler.cluster.store import Store
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod, PodTerm, Spread, Template
+from reconciler.model.selectors import EVERYTHING
 
 AFFINITY = "pod affinity"
 ANTI_AFFINITY = "pod anti-affinity"
 REPELLED = "another pod's anti-affinity"
 SPREAD = "topology spread"
 RULES = frozenset([AFFINITY, ANTI_AFFINITY, REPELLED, SPREAD])
+
+
+def _widest(term: PodTerm) -> PodTerm:
+    """kube-scheduler 1.34 takes an incoming pod's all-negative namespaceSelector for every namespace.
+
+    We cannot tell which scheduler runs, so a destination must pass under both readings.
+    """
+    selector = term.namespace_selector
+    return (
+        term._replace(namespace_selector=EVERYTHING)
+        if selector is not None and selector.matches({})
+        else term
+    )
 
 
 class Peers:
@@ -23,7 +37,7 @@ class Peers:
         self.namespaces = {template.namespace}  # Where a pod's arrival or exit can change the answer.
 
         self._barred: list[tuple[str, set[str], str]] = []
-        for term in needs.anti_affinity:
+        for term in map(_widest, needs.anti_affinity):
             self._barred.append((term.key, self._domains(term.key, index.selected_by(term)), ANTI_AFFINITY))
         for term in index.terms_against(template):
             if term not in needs.anti_affinity or not self._covered(index.by_anti_affinity[term], term):
@@ -31,13 +45,10 @@ class Peers:
                     (term.key, self._domains(term.key, index.by_anti_affinity[term]), REPELLED)
                 )
 
-        self._wanted: dict[str, set[str]] = {}
-        self._may_go_first = False
+        self._wanted: list[tuple[str, set[str] | None]] = []  # None: any domain will do.
         if needs.affinity:
-            self.namespaces.update(index.namespaces_of(needs.affinity[0]))
-            matching = [each for each in index.selected_by(needs.affinity[0]) if self._attracts(each)]
-            self._wanted = {term.key: self._domains(term.key, matching) for term in needs.affinity}
-            self._may_go_first = not any(self._wanted.values()) and self._attracts(template)
+            for terms in {needs.affinity, tuple(map(_widest, needs.affinity))}:
+                self._wanted += self._attracting(terms)
 
         self._spreads = [(each, *self._spread(each)) for each in needs.spread if each.hard]
 
@@ -47,8 +58,8 @@ class Peers:
             domain = labels.get(spread.topology.key)
             if domain is None or counts[domain] > most:
                 return SPREAD
-        for key, domains in self._wanted.items():
-            if key not in labels or not (self._may_go_first or labels[key] in domains):
+        for key, wanted in self._wanted:
+            if key not in labels or (wanted is not None and labels[key] not in wanted):
                 return AFFINITY
         for key, domains, rule in self._barred:
             if labels.get(key) in domains:
@@ -59,10 +70,18 @@ class Peers:
         """Whether the pod's own copy of the term already bars every domain of its carriers."""
         return all(self._store.templates.selects(term, carrier) for carrier in carriers)
 
-    def _attracts(self, template: Template) -> bool:
-        return all(
-            self._store.templates.selects(term, template) for term in self._pod.template.needs.affinity
-        )
+    def _attracting(self, terms: tuple[PodTerm, ...]) -> list[tuple[str, set[str] | None]]:
+        """For each term's key, the domains with a pod that matches all the terms."""
+        index = self._store.templates
+
+        def attracts(template: Template) -> bool:
+            return all(index.selects(term, template) for term in terms)
+
+        self.namespaces.update(index.namespaces_of(terms[0]))
+        matching = list(filter(attracts, index.selected_by(terms[0])))
+        found = {term.key: self._domains(term.key, matching) for term in terms}
+        goes_first = not any(found.values()) and attracts(self._pod.template)
+        return [(key, None if goes_first else domains) for key, domains in found.items()]
 
     def _others(self, pods: Iterable[Pod]) -> Iterator[Pod]:
         uid = self._pod.uid

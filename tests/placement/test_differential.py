@@ -1,0 +1,101 @@
+"""Our verdict on each pod and node against the real kube-scheduler's. PLACEMENT_CLUSTERS lengthens it."""
+
+import json
+import os
+import time
+from collections import Counter
+
+from reconciler.cluster.intake import Intake
+from reconciler.cluster.store import Store
+from reconciler.placement import fit, peers
+from reconciler.placement.search import OWN_NODE, Placement
+from reconciler.sandbox import path_of
+from tests.placement.generator import Generator, spelt_out
+from tests.placement.oracle import feasible_nodes
+
+CLUSTERS = int(os.environ.get("PLACEMENT_CLUSTERS", 4))
+RESIDENTS, PROBES = 30, 80
+FITS = "fits"
+RULES = {
+    *(FITS, "cordoned", "untolerated taint", fit.NODE_AFFINITY, "host port in use", fit.VOLUME_ZONE),
+    *("too little cpu", "too little memory", "too little example.com/gpu", "too many pods"),
+    *peers.RULES,
+}
+
+
+def build(cluster, generator):
+    cluster.create(*generator.setting())
+    for index in range(RESIDENTS):
+        pod, status, terminating = generator.resident(f"resident-{index}")
+        path = path_of(cluster.create(pod))
+        cluster.api.patch(f"{path}/status", {"status": status})
+        if terminating:
+            cluster.api.delete(path, {"gracePeriodSeconds": 3600})
+
+
+def read_store(cluster):
+    store = Store(time.time)
+    for kind in ("Node", "Namespace", "PersistentVolume", "PersistentVolumeClaim", "Pod"):
+        intake = Intake(store, kind)
+        for raw in cluster.api.list(f"/api/v1/{kind.lower()}s"):
+            intake.put(raw)
+    return store
+
+
+def judge(store, placement, raw, node):
+    """Our verdicts and our destination, while the pod is on this node ("" for none)."""
+    intake = Intake(store, "Pod")
+    intake.put(raw | {"spec": raw["spec"] | {"nodeName": node}})
+    pod = store.pods[raw["metadata"]["uid"]]
+    assert not pod.template.unreadable
+    answer = placement.refusals(pod), placement.search(pod).node
+    intake.remove(raw)
+    return answer
+
+
+def compare(cluster, seed, directory, counts):
+    generator = Generator(seed)
+    build(cluster, generator)
+    store = read_store(cluster)
+    placement, nodes = Placement(store), sorted(store.nodes)
+    probes = [generator.probe(f"probe-{index}") for index in range(PROBES)]
+    # This scheduler reads a negative namespaceSelector as every namespace, and others as it is written.
+    # A destination must suit both, so such a pod is also asked about with the namespaces named.
+    twins = [twin for probe in probes if (twin := spelt_out(probe)) != probe]
+    for twin in twins:
+        twin["metadata"]["name"] += "-twin"
+    answers = feasible_nodes(cluster, probes + twins, directory)
+    for index in range(PROBES):
+        name = f"probe-{index}"
+        raw, feasible = answers[name]
+        feasible = feasible & answers.get(f"{name}-twin", answers[name])[1]
+        # A bound pod is judged as its replacement would be, so its own presence must change nothing.
+        for source in ("", nodes[index % len(nodes)]):
+            refusals, destination = judge(store, placement, raw, source)
+            expected = feasible - {source}
+            wrong = {node: rule for node, rule in refusals.items() if (rule is None) != (node in expected)}
+            if wrong or destination not in (expected or {None}):
+                yield (
+                    f"seed {seed}, {name} on {source or 'no node'}: the scheduler takes {sorted(expected)}; "
+                    f"we say {wrong}, and choose {destination}. {json.dumps(raw['spec'])}"
+                )
+            if source:
+                assert refusals[source] == OWN_NODE
+            else:
+                counts.update(map(rule_name, refusals.values()))
+
+
+def rule_name(refusal):
+    return "untolerated taint" if refusal and refusal.startswith("untolerated") else refusal or FITS
+
+
+def test_every_verdict_is_the_schedulers(cluster, tmp_path):
+    counts, disagreements = Counter(), []
+    for seed in range(CLUSTERS):
+        disagreements += compare(cluster, seed, tmp_path, counts)
+        cluster.reset()
+    print(f"\n{counts.total()} pod-node pairs, {len(disagreements)} disagreements")
+    for rule, count in counts.most_common():
+        print(f"{count:7} {rule}")
+    assert not disagreements, "\n\n".join(disagreements[:10])
+    assert counts.keys() >= RULES
