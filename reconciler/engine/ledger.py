@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from reconciler.guards.accounts import Accounts
 from reconciler.guards.backoff import Strike
 from reconciler.guards.holds import Motive
-from reconciler.guards.limits import Charge
+from reconciler.guards.limits import Bucket, Charge, Limits
 from reconciler.guards.moves import Move
 
 VERSION = 1
@@ -42,8 +42,9 @@ class _Ledger(BaseModel):
 
 def encode(accounts: Accounts, now: float) -> str:
     """When it does not all fit, the oldest entries go, and moves that landed before those that did not."""
-    accounts.limits.expire(now)
-    charges = sorted(accounts.limits.charges.values(), key=lambda charge: -charge.at)
+    limits, rate, team_rate = _recorded(accounts)
+    limits.expire(now)
+    charges = sorted(limits.charges.values(), key=lambda charge: -charge.at)
     strikes = sorted(accounts.backoffs.strikes.items(), key=lambda pair: -(pair[1].at + pair[1].wait))
     moves = sorted(accounts.moves, key=lambda move: (bool(move.landed), -move.at))
     most = MAX_ENTRIES
@@ -56,9 +57,9 @@ def encode(accounts: Accounts, now: float) -> str:
                     (c.uid, c.node, c.namespace, c.rule, c.team, None if c.at == math.inf else c.at)
                     for c in charges[:most]
                 ],
-                "forgottenUntil": max(dropped, accounts.limits.forgotten_until),
-                "rate": accounts.rate.last_taken,
-                "teamRate": accounts.team_rate.last_taken,
+                "forgottenUntil": max(dropped, limits.forgotten_until),
+                "rate": rate.last_taken,
+                "teamRate": team_rate.last_taken,
                 "backoffs": [(name, last.at, last.wait, last.why) for name, last in strikes[:most]],
                 "moves": [[getattr(move, name) for name in Move.__slots__] for move in moves[: most // 4]],
             }
@@ -71,20 +72,25 @@ def encode(accounts: Accounts, now: float) -> str:
 def restore(accounts: Accounts, text: str, now: float, with_limits: bool = True) -> None:
     """Merge a ledger into what we know. Nothing changes unless all of it can be read."""
     ledger = _decode(text)
-    limits = accounts.limits
-    if with_limits:
-        for uid, node, namespace, rule, team, at in sorted(ledger.charges, key=lambda entry: entry[5] or now):
-            if uid not in limits.charges:
-                limits.charge(Charge(uid, node, namespace, rule, team, min(at or now, now)))
-        limits.forgotten_until = max(limits.forgotten_until, min(ledger.forgotten_until, now))
-        for bucket, (spent, at) in ((accounts.rate, ledger.rate), (accounts.team_rate, ledger.team_rate)):
-            if at > bucket.last_taken[1]:
-                bucket.spent, bucket.at = bucket.last_taken = spent, min(at, now)
+    if not with_limits:
+        accounts.inherited = Limits(math.inf), Bucket(), Bucket()
+    limits, rate, team_rate = _recorded(accounts)
+    for uid, node, namespace, rule, team, at in sorted(ledger.charges, key=lambda entry: entry[5] or now):
+        if uid not in limits.charges:
+            limits.charge(Charge(uid, node, namespace, rule, team, min(at or now, now)))
+    limits.forgotten_until = max(limits.forgotten_until, min(ledger.forgotten_until, now))
+    for bucket, (spent, at) in ((rate, ledger.rate), (team_rate, ledger.team_rate)):
+        if at > bucket.last_taken[1]:
+            bucket.spent, bucket.at = bucket.last_taken = spent, min(at, now)
     strikes = accounts.backoffs.strikes
     for workload, at, wait, why in ledger.backoffs:
         if workload not in strikes or strikes[workload].at < at:
             strikes[workload] = Strike(min(at, now), wait, why)
     accounts.moves.restore([Move(*entry) for entry in ledger.moves], now)
+
+
+def _recorded(accounts: Accounts) -> tuple[Limits, Bucket, Bucket]:
+    return accounts.inherited or (accounts.limits, accounts.rate, accounts.team_rate)
 
 
 def _decode(text: str) -> _Ledger:

@@ -13,6 +13,8 @@ class Accounts:
         self.limits = Limits(window)
         self.rate = Bucket()
         self.team_rate = Bucket()
+        # One pass has limits of its own, and writes the ledger's back as it found them.
+        self.inherited: tuple[Limits, Bucket, Bucket] | None = None
         self.budgets = Budgets(store)
         self.backoffs = Backoffs()
         self.moves = Moves(store, self.backoffs)

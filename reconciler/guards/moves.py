@@ -76,7 +76,9 @@ class Moves:
         index = self._store.templates
         fresh = [move for move in moves if move.uid not in known]
         for move in fresh:
-            self._add(move, move.deadline)
+            ahead = max(0.0, move.at - now)  # The writer's clock ran ahead of ours.
+            move.at -= ahead
+            self._add(move, max(0.0, move.deadline - ahead))
         for workload in {move.workload for move in fresh}:
             taken = {uid for move in self._moves[workload] for uid in (move.uid, move.replacement)}
             pods = [p for p in index.pods_of(index.by_workload[workload]) if p.presence is not BOOKED]

@@ -1,0 +1,126 @@
+"""Which evictions are futile, and the wait that they earn."""
+
+from itertools import pairwise
+
+import pytest
+
+from tests.guards.scene import DUPLICATES, TAINTS, arrive, enforcing, hold_of, loner, run_to, scene, seconds
+from tests.support.objects import node, policy, spread
+from tests.support.simulation import START, Simulation, loaded, replicas, running
+
+CRASHING = {"containerStatuses": [{"name": "app", "restartCount": 9}]}
+
+
+def futile(sim, name):
+    assert sim.held[name] == "backoff"
+    return hold_of(sim, name).why
+
+
+def keep_returning(sim, times):
+    """The wait of each replacement, all of which land on the tainted node."""
+    waits = []
+    for _ in range(times):
+        name, born = f"again-{len(sim.evicted)}", sim.now
+        assert futile(arrive(sim, name, "bad"), name).endswith(" bad")
+        run_to(sim, hold_of(sim, name).until + 1)
+        waits.append(round(sim.evicted_at[name] - born))
+    return waits
+
+
+def test_wait_doubles_from_five_minutes_to_six_hours():
+    sim = enforcing(*replicas("web", "bad"))
+    assert [wait / 60 for wait in keep_returning(sim, 9)] == [5, 10, 20, 40, 80, 160, 320, 360, 360]
+
+
+@pytest.mark.parametrize(("stays", "next_wait"), [(290, 1200), (310, 300)])
+def test_move_that_lasts_clears_the_record(stays, next_wait):
+    sim = enforcing(*replicas("web", "bad"))
+    assert keep_returning(sim, 2) == [300, 600]
+    arrive(sim, "settled", "a").run(stays).taint("a", "broken")
+    assert sim.run().evicted[-1] == "settled"
+    assert keep_returning(sim, 1) == [next_wait]
+
+
+def test_quiet_workload_is_forgotten():
+    sim = enforcing(*replicas("web", "bad"))
+    arrive(sim, "back", "bad").taint("bad")
+    sim.run(300 + 6 * 3600).engine.tidy()
+    sim.taint("bad", "broken")
+    assert keep_returning(sim.run(), 1) == [300]
+
+
+def test_moves_under_way_together_are_one_mistake():
+    sim = enforcing(*replicas("web", *["bad"] * 8))
+    born = sim.now
+    arrive(arrive(sim, "one", "bad"), "two", "bad")
+    assert hold_of(sim, "two").until == born + 300
+
+
+def test_other_workloads_go_on():
+    sim = arrive(enforcing(*replicas("web", "bad")), "back", "bad")
+    sim.put(loner("other"))
+    assert sim.run().evicted == ["web-0", "other"]
+
+
+@pytest.mark.parametrize(("backoff", "at"), [(False, 0), ({"initial": "10s", "max": "1m"}, 60)])
+def test_policy_change_shortens_a_running_wait(backoff, at):
+    sim = enforcing(*replicas("web", "bad"))
+    born = sim.now
+    arrive(sim, "back", "bad").engine.set_policy(loaded(policy(TAINTS, guards={"backoff": backoff})))
+    assert sim.run(100).evicted_at["back"] - born == pytest.approx(at, abs=2)
+
+
+def test_replacement_that_breaks_the_same_rule_elsewhere():
+    sim = arrive(enforcing(*replicas("web", "bad")), "new", "worse")
+    assert "broke the same rule on worse" in futile(sim, "new")
+
+
+def test_replacement_that_never_comes():
+    sim = enforcing(*replicas("web", "bad", "a"), guards={"maxUnavailable": False}).run(125)
+    sim.taint("a", "broken")
+    assert "never came" in futile(sim.run(), "web-1")
+
+
+def test_replacement_that_is_never_scheduled():
+    sim = enforcing(*replicas("web", "bad", "bad"))
+    arrive(sim, "new", None, ready=False, status={"phase": "Pending"}).run(125)
+    assert "not scheduled" in futile(arrive(sim, "new", "a"), "web-1")
+
+
+def test_replacement_that_fails_in_the_same_way_an_hour_later():
+    sim = scene(running(replicas("web", "a")[0], **CRASHING))
+    sim.start(policy({"RemovePodsHavingTooManyRestarts": {"podRestartThreshold": 5}}))
+    arrive(sim, "new", "b").run(3600)
+    assert "failed in the same way" in futile(arrive(sim, "new", "b", status=CRASHING), "new")
+    assert sim.evicted == ["web-0"]
+
+
+def test_replacement_that_returns_to_the_crowded_zone():
+    rule = {"topologySpreadConstraints": [spread("web")]}
+    nodes = node("e1", zone="east"), node("e2", zone="east"), node("w1", zone="west")
+    sim = Simulation(*nodes, *replicas("web", "e1", "e1", **rule))
+    sim.start(policy("RemovePodsViolatingTopologySpreadConstraint", guards={"settle": False}))
+    arrive(sim, "new", "e2", **rule)
+    assert len(sim.evicted) == 1
+    assert "returned to topology.kubernetes.io/zone=east" in futile(sim, next(iter(sim.held)))
+
+
+def test_balancing_move_that_is_not_wanted_where_it_landed():
+    sim = Simulation(node("a"), node("b"), node("c"), *replicas("web", "a", "a", "b"))
+    sim.start(policy(DUPLICATES, guards={"settle": False}))
+    assert "not wanted on b either" in futile(arrive(sim, "new", "b"), next(iter(sim.held)))
+    assert len(sim.evicted) == 1
+
+
+def test_ageing_again_on_the_same_node_is_not_futile():
+    sim = scene(*replicas("web", "a")).start(policy({"PodLifeTime": {"maxPodLifeTimeSeconds": 60}}))
+    for index in range(3):
+        arrive(sim, f"new-{index}", "a").run(61)
+    assert len(sim.evicted) == 4
+    assert all(later - earlier < 65 for earlier, later in pairwise(seconds(sim)))
+
+
+def test_new_taint_on_the_new_node_is_not_futile():
+    sim = arrive(enforcing(*replicas("web", "bad")), "new", "a")
+    sim.taint("a", "broken")
+    assert sim.run().evicted_at["new"] < START + 5

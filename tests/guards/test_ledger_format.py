@@ -1,0 +1,160 @@
+"""The ledger's text: what it carries over, what it refuses, and how large it can get."""
+
+import json
+
+import pytest
+
+from reconciler.engine import ledger
+from reconciler.guards.backoff import Strike
+from reconciler.guards.holds import Motive
+from reconciler.guards.limits import TOTAL, Charge
+from reconciler.guards.moves import Move
+from tests.guards.scene import TAINTS, arrive, enforcing, hold_of, loner, loners, scene, seconds
+from tests.support.objects import policy
+from tests.support.simulation import START, replicas
+
+# Never edit this text: every later release must still open it. START is 1900000000.
+VERSION_1 = """{
+  "version": 1,
+  "charges": [
+    ["uid-2", "bad", "default", "default/RemovePodsViolatingNodeTaints", false, null],
+    ["uid-1", "bad", "default", "default/RemovePodsViolatingNodeTaints", true, 1899999900.5]
+  ],
+  "forgottenUntil": 0.0,
+  "rate": [2.0, 1899999999.0],
+  "teamRate": [1.0, 1899999900.5],
+  "backoffs": [["default/ReplicaSet/web", 1899999900.0, 600.0, "its replacement returned to bad"]],
+  "moves": [
+    ["uid-2", "db-9", "default/ReplicaSet/db", "default/RemovePodsViolatingNodeTaints", "misplaced",
+     1899999999.0, "bad", ["topology.kubernetes.io/zone", "east"], 1900000119.0, "", ""]
+  ]
+}"""
+
+
+def resumed(text, *objs, now=START, **settings):
+    """A new process that finds these objects and this ledger."""
+    sim = scene(now=now).start(policy(TAINTS, **settings))
+    sim.engine.stop()
+    sim.put(*objs)
+    ledger.restore(sim.engine.accounts, text, sim.now)
+    sim.engine.start()
+    return sim.run()
+
+
+def written(sim):
+    return ledger.encode(sim.engine.accounts, sim.now)
+
+
+def test_version_1_still_gives_its_limits():
+    sim = resumed(VERSION_1, *loners(2), maxNoOfPodsToEvictPerNode=2)
+    assert seconds(sim.run(400)) == pytest.approx([200.5, 301.5])
+
+
+def test_version_1_still_gives_its_rate():
+    sim = resumed(VERSION_1, loner(), guards={"rate": {"perSecond": 0.1, "burst": 2}})
+    assert seconds(sim.run(20)) == [9]
+
+
+def test_version_1_still_gives_its_backoffs_and_moves():
+    sim = resumed(VERSION_1, *replicas("web", "bad"), *replicas("db", "bad", "a", "a"))
+    assert sim.held == {"web-0": "backoff", "db-0": "maxUnavailable"}
+    assert hold_of(sim, "web-0").until == START + 500
+
+
+def test_what_is_written_reads_back_the_same():
+    sim = arrive(enforcing(*replicas("web", "bad"), *replicas("db", "bad", "a")), "back", "bad")
+    text = written(sim)
+    assert all(json.loads(text)[key] for key in ("charges", "backoffs", "moves"))
+    assert written(resumed(text, sim.get("Pod", "db-1"), now=sim.now)) == text
+
+
+def test_replacement_that_returned_while_no_controller_ran_is_futile():
+    sim = enforcing(*replicas("web", "bad"))
+    [back] = replicas("web", "bad", age=-5)
+    back["metadata"]["uid"] = "back"
+    assert resumed(written(sim), back, now=START + 10).held == {"web-0": "backoff"}
+
+
+def test_eviction_that_was_written_down_but_never_sent_is_tried_again():
+    sim = scene(*replicas("web", "bad", "a"))
+    sim.accepting = False
+    sim.start(policy(TAINTS, maxNoOfPodsToEvictTotal=1))
+    pods = sim.get("Pod", "web-0"), sim.get("Pod", "web-1")
+    assert resumed(written(sim), *pods, now=START + 10, maxNoOfPodsToEvictTotal=1).evicted == ["web-0"]
+
+
+def test_times_from_the_future_hold_no_longer_than_times_from_now():
+    year_ago = START - 365 * 86400
+    pods = replicas("web", "bad", age=400 * 86400)
+    sim = resumed(VERSION_1, *pods, now=year_ago, maxNoOfPodsToEvictTotal=2)
+    assert seconds(sim.run(1000), year_ago) == pytest.approx([600], abs=2)
+
+
+def test_move_from_the_future_is_judged_in_the_usual_time():
+    sim = resumed(VERSION_1, *replicas("db", "a", age=400 * 86400), now=START - 365 * 86400).run(125)
+    assert "never came" in sim.engine.accounts.backoffs.strikes["default/ReplicaSet/db"].why
+
+
+def test_one_pass_neither_obeys_nor_wipes_the_limits_of_a_running_controller():
+    accounts = enforcing(window=float("inf")).engine.accounts
+    ledger.restore(accounts, VERSION_1, START, with_limits=False)
+    assert accounts.limits.frees_at(TOTAL, 1, START) is None
+
+    accounts.limits.charge(Charge("own", "bad", "default", "", False, START))
+    after, before = json.loads(ledger.encode(accounts, START)), json.loads(VERSION_1)
+    before["charges"][0][-1] = START  # Its request can have ended no later.
+    for key in ("charges", "forgottenUntil", "rate", "teamRate"):
+        assert after[key] == before[key]
+
+
+@pytest.mark.parametrize(
+    ("text", "why"),
+    [
+        ("", "not JSON"),
+        (VERSION_1[:200], "not JSON"),
+        ("[" * 5000, "not JSON"),
+        ("null", "damaged"),
+        ("{}", "damaged at version"),
+        ('{"version": 2}', "format 2"),
+        (VERSION_1.replace("600.0", "-1"), "damaged at backoffs.0.2"),
+        (VERSION_1.replace("600.0", '"inf"'), "damaged at backoffs.0.2"),
+        (VERSION_1.replace('"misplaced"', '"bored"'), "damaged at moves.0.4"),
+    ],
+    ids=range(9),
+)
+def test_unreadable_text_names_its_fault_and_changes_nothing(text, why):
+    sim = enforcing(loner())
+    before = written(sim)
+    with pytest.raises(ledger.LedgerError, match=why):
+        ledger.restore(sim.engine.accounts, text, sim.now)
+    assert written(sim) == before
+
+
+@pytest.mark.parametrize("name_length", [8, 253])
+def test_size_is_bounded_and_what_did_not_fit_still_holds_the_limits(name_length):
+    sim = enforcing()
+    accounts, names = sim.engine.accounts, [f"{index:0{name_length}}" for index in range(5000)]
+    for index, name in enumerate(names):
+        at = START - 50 + index / 100
+        accounts.limits.charge(Charge(name, name, "default", "rule", False, at))
+        accounts.backoffs.strikes[name] = Strike(at, 300, "why")
+    moves = [Move(name, name, name, "rule", Motive.AGE, START, name, None, START + 120) for name in names]
+    accounts.moves.restore(moves, sim.now)
+
+    text = written(sim)
+    kept = json.loads(text)
+    assert len(text.encode()) <= 700_000
+    assert 100 < len(kept["charges"]) <= 4000 and 0 < len(kept["moves"]) <= 1000
+    assert kept["charges"][0][0] == kept["backoffs"][0][0] == names[-1]
+
+    # No charge that was kept is on this node, but a dropped one might have been.
+    last_dropped = START - 50 + (len(names) - len(kept["charges"]) - 1) / 100
+    after = resumed(text, loner(), now=sim.now, maxNoOfPodsToEvictPerNode=1).run(400)
+    assert seconds(after, last_dropped) == [300]
+
+
+def test_entries_leave_once_they_no_longer_matter():
+    sim = arrive(enforcing(*replicas("web", "bad")), "back", "bad")
+    sim.delete("Pod", "back")
+    sim.run(7 * 3600).engine.tidy()
+    assert [json.loads(written(sim))[key] for key in ("charges", "backoffs", "moves")] == [[], [], []]

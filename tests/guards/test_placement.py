@@ -1,0 +1,91 @@
+"""The placement guard's holds, and what wakes them. Its verdicts are tested against the scheduler."""
+
+import pytest
+
+from reconciler.model.needs import REQUIRED
+from reconciler.placement.search import Placement
+from tests.guards.scene import enforcing, guards_holding, hold_of, loner, loners
+from tests.support.objects import HOSTNAME, anti_affinity, namespace, node, pod, policy
+from tests.support.simulation import Simulation, replicas, running
+
+PREFERS_SSD = {
+    "nodeAffinity": {
+        "preferredDuringSchedulingIgnoredDuringExecution": [
+            {"weight": 1, "preference": {"matchExpressions": [{"key": "ssd", "operator": "Exists"}]}}
+        ]
+    }
+}
+TYPES = {"nodeAffinityType": list(PREFERS_SSD["nodeAffinity"])}
+
+
+def ssd(**keywords):
+    return node("ssd", labels={"ssd": ""}, cpu="2", **keywords)
+
+
+def preferring(*objs, **guards):
+    sim = Simulation(node("hdd"), *replicas("web", "hdd", cpu="1", affinity=PREFERS_SSD), *objs)
+    return sim.start(policy({"RemovePodsViolatingNodeAffinity": TYPES}, guards={"settle": False, **guards}))
+
+
+@pytest.mark.parametrize(
+    "blocker",
+    [
+        loner("blocker", "ssd", cpu="1500m"),
+        loner("blocker", "ssd", affinity=anti_affinity("web")),
+        running(pod("blocker", cpu="1500m"), ready=False, phase="Pending"),
+    ],
+    ids=["no room", "repelled", "room kept for an unscheduled pod"],
+)
+def test_move_waits_for_the_pod_in_its_way_to_leave(blocker):
+    sim = preferring(ssd(), blocker)
+    assert sim.run(3600).evicted == []
+    sim.delete("Pod", "blocker")
+    assert sim.run().evicted == ["web-0"]
+
+
+@pytest.mark.parametrize("fault", [{"taints": ["full"]}, {"unschedulable": True}, {"ready": False}])
+def test_move_waits_for_its_destination_to_recover(fault):
+    sim = preferring(ssd(**fault), node("other"))
+    assert sim.run(3600).evicted == []
+    sim.put(ssd())
+    assert sim.run().evicted == ["web-0"]
+
+
+def test_room_is_booked_for_moves_already_admitted():
+    sim = preferring(ssd(), *loners(4, "hdd", cpu="1", affinity=PREFERS_SSD))
+    assert len(sim.evicted) == 2
+
+
+def test_enforcement_needs_a_destination_only_under_node_fit():
+    assert enforcing(loner(cpu="20")).evicted == ["victim"]
+
+    sim = enforcing(loner(cpu="20"), evictor={"nodeFit": True})
+    assert guards_holding(sim) == {"nodeFit"}
+    assert "too little cpu" in hold_of(sim, "victim").why
+    sim.put(node("large", cpu="32"))
+    assert sim.run().evicted == ["victim"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "app", "peer_namespace", "fitting"),
+    [
+        ("podAntiAffinity", "web", "shop", {"b"}),
+        ("podAntiAffinity", "web", "default", {"b"}),
+        ("podAffinity", "web", "shop", set()),
+        ("podAffinity", "web", "default", {"a"}),
+        ("podAffinity", "db", "shop", {"a"}),  # As written it may go first, anywhere.
+    ],
+)
+def test_negative_namespace_selector_must_pass_as_written_and_as_every_namespace(
+    kind, app, peer_namespace, fitting
+):
+    not_shop = {"matchExpressions": [{"key": "shop", "operator": "DoesNotExist"}]}
+    term = {
+        "topologyKey": HOSTNAME,
+        "labelSelector": {"matchLabels": {"app": "db"}},
+        "namespaceSelector": not_shop,
+    }
+    mover = loner("mover", "c", labels={"app": app}, affinity={kind: {REQUIRED: [term]}})
+    peer = loner("peer", "a", namespace=peer_namespace, labels={"app": "db"})
+    store = Simulation(namespace("shop", {"shop": ""}), node("a"), node("b"), node("c"), mover, peer).store
+    assert {each.name for each in Placement(store).fitting(store.pods[mover["metadata"]["uid"]])} == fitting
