@@ -23,9 +23,12 @@ class Verdict(NamedTuple):
     message: str
 
 
+DELETING = Verdict(False, "Deleting", "it is being deleted")
+
+
 class Merged(NamedTuple):
     policy: Policy
-    verdicts: dict[str, Verdict]  # By UID.
+    verdicts: dict[str, Verdict]  # By UID. A resource that is being deleted has none: it is no mistake.
 
 
 def merge_resources(base: Policy, resources: Iterable[dict[str, Any]]) -> Merged:
@@ -35,6 +38,8 @@ def merge_resources(base: Policy, resources: Iterable[dict[str, Any]]) -> Merged
     verdicts: dict[str, Verdict] = {}
     accepted: Counter[str] = Counter()
     for resource in sorted(resources, key=_seniority):
+        if _metadata(resource, "deletionTimestamp"):
+            continue
         namespace, name, uid = (_metadata(resource, key) for key in ("namespace", "name", "uid"))
         spec = _admit(resource, namespace, accepted[namespace], len(profiles) - len(base.profiles))
         if isinstance(spec, Refusal):
@@ -55,8 +60,6 @@ def _admit(
 ) -> TeamSpec | Refusal:
     if not namespace:
         return Refusal("Invalid", "metadata.namespace: it is required; add it")
-    if _metadata(resource, "deletionTimestamp"):
-        return Refusal("Deleting", "it is being deleted")
     if in_namespace >= MAX_PER_NAMESPACE:
         return Refusal("TooMany", f"its namespace has {MAX_PER_NAMESPACE} older policies, which is the limit")
     if in_cluster >= MAX_IN_CLUSTER:

@@ -85,7 +85,8 @@ def test_a_resource_that_is_malformed_or_being_deleted_does_not_run():
     leaving = resource(name="leaving")
     leaving["metadata"]["deletionTimestamp"] = "2030-01-02T00:00:00Z"
     broken = [resource(name="beside", windows=[WINDOW]), resource(name="bare") | {"spec": None}, {}, leaving]
-    assert refused(broken) == {"beside": "Invalid", "bare": "Invalid", "": "Invalid", "leaving": "Deleting"}
+    assert refused(broken) == {"beside": "Invalid", "bare": "Invalid", "": "Invalid"}
+    assert merge_resources(BASE, broken).policy == BASE
 
 
 def test_the_oldest_good_policies_of_a_namespace_win():

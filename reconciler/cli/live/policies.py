@@ -16,7 +16,7 @@ from reconciler.policy.errors import PolicyError
 from reconciler.policy.load import load_policy
 from reconciler.policy.policy import Policy
 from reconciler.policy.priority import check_priority_classes
-from reconciler.policy.resources import Verdict, merge_resources
+from reconciler.policy.resources import DELETING, Verdict, merge_resources
 
 log = structlog.get_logger()
 
@@ -116,11 +116,12 @@ class Policies:
         problem = ""
         while True:
             await self._statuses.wait(STATUS_RETRY_SECONDS)
-            for uid in list(self.verdicts):
+            for uid in list(self.resources.by_uid):
                 if self.stale or not may_write():
                     break
                 try:
-                    if (raw := self.resources.by_uid.get(uid)) and (verdict := self.verdicts.get(uid)):
+                    if raw := self.resources.by_uid.get(uid):
+                        verdict = self.verdicts.get(uid, DELETING)
                         await write_status(
                             client, raw, verdict.accepted, verdict.reason, verdict.message, now()
                         )
