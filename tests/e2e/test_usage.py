@@ -1,0 +1,147 @@
+"""LowNodeUtilization on real usage. Requests are tiny throughout, so only usage can explain a move."""
+
+import json
+import sys
+import threading
+import time
+from datetime import UTC, datetime
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from reconciler.sandbox import free_port
+from tests.support.gauges import wait_holds, wait_metric
+from tests.support.objects import pod, policy
+from tests.support.proxy import Proxy
+from tests.support.tools import tool
+from tests.support.wait import wait_until
+
+METRICS = "/apis/metrics.k8s.io/v1beta1"
+LEFT_OUT = "Leaving out nodes with no recent usage sample"
+TOKEN = "token-of-the-secret"
+HASTE = """
+import runpy
+from reconciler.cli.live import usage
+usage.POLL_SECONDS = 0.5
+runpy.run_module("reconciler", run_name="__main__")
+"""
+POLLING_OFTEN = (sys.executable, "-c", HASTE, "run")
+
+
+@pytest.fixture
+def pods(cluster):
+    cluster.add_nodes("hot", "cold", "stale", "silent")
+    names = ["hot-1", "hot-2", "hot-3", "stale-1", "silent-1"]
+    cluster.deploy(*(pod(name, name.partition("-")[0]) for name in names))
+    return names
+
+
+def low(resource, utilization, provider):
+    args = {"thresholds": {resource: 20}, "targetThresholds": {resource: 50}}
+    rule = {"LowNodeUtilization": args | {"metricsUtilization": utilization}}
+    return policy(rule, metricsProviders=[provider], guards={"settle": False})
+
+
+def test_metrics_server_samples_move_pods_and_a_node_without_a_fresh_one_is_left_out(
+    cluster, controller, pods
+):
+    samples = {"hot": ("6500m", 0), "cold": ("500000000n", 0), "stale": ("5", 600)}  # Usage, and its age.
+
+    def nodes(_):
+        items = [
+            {
+                "metadata": {"name": name},
+                "timestamp": datetime.fromtimestamp(time.time() - age, UTC).isoformat(),
+                "usage": {"cpu": cpu, "memory": "1Gi"},
+            }
+            for name, (cpu, age) in samples.items()
+        ]
+        return {"items": items}
+
+    containers = [{"usage": {"cpu": "750m", "memory": "1Mi"}}] * 2
+    items = [{"metadata": {"namespace": "default", "name": name}, "containers": containers} for name in pods]
+    source = {"source": "KubernetesMetrics"}
+    with Proxy(cluster.sandbox) as proxy:
+        proxy.serve(f"{METRICS}/nodes", nodes)
+        proxy.serve(f"{METRICS}/pods", {"items": items})
+        process = controller(low("cpu", source, source), kubeconfig=proxy.kubeconfig, program=POLLING_OFTEN)
+        assert process.wait_log(LEFT_OUT)["nodes"] == ["silent", "stale"]
+        assert {each.name for each in cluster.recorder.wait(2)} == {"hot-1", "hot-2"}
+
+        # The hot node's figure stays as it was, as a lagging one would: that must not cost it more pods.
+        samples["stale"] = ("5", 0)
+        process.wait_log("Evicted pod", pod="stale-1", timeout=60)
+        wait_holds(process, usage=1)
+        wait_metric(process, "descheduler_nodes_without_usage", 1)
+        assert len(process.logs("Evicted pod")) == 3
+        assert len(process.logs(LEFT_OUT)) == 1
+        paths = {request.path for request in proxy.requests if request.path.startswith(METRICS)}
+        assert paths == {f"{METRICS}/nodes", f"{METRICS}/pods"}
+
+
+@pytest.fixture
+def prometheus(sandbox, tmp_path):
+    """The port of a real Prometheus that records samples for `hot` and `cold` only."""
+    port, rules, config = free_port(), tmp_path / "rules", tmp_path / "config"
+    records = [
+        {"record": "busy", "expr": f"vector({share})", "labels": {"instance": node}}
+        for node, share in (("hot", 0.9), ("cold", 0.05))
+    ]
+    rules.write_text(json.dumps({"groups": [{"name": "usage", "interval": "100ms", "rules": records}]}))
+    config.write_text(json.dumps({"rule_files": [str(rules)]}))
+    flags = [f"--web.listen-address=127.0.0.1:{port}", f"--storage.tsdb.path={tmp_path / 'data'}"]
+    process = sandbox.spawn([tool("prometheus"), *flags, f"--config.file={config}"], tmp_path / "log")
+    wait_until(lambda: "ready to receive web requests" in (tmp_path / "log").read_text())
+    yield port
+    process.kill()
+    process.wait()
+
+
+@pytest.fixture
+def guarded_url(prometheus):
+    """Prometheus checks no bearer token itself, so this stands in front, as kube-rbac-proxy would."""
+
+    class Gate(BaseHTTPRequestHandler):
+        def do_GET(self):
+            status, body = 401, b"Unauthorized"
+            if self.headers["Authorization"] == f"Bearer {TOKEN}":
+                connection = HTTPConnection("127.0.0.1", prometheus, timeout=30)
+                connection.request("GET", self.path)
+                reply = connection.getresponse()
+                status, body = reply.status, reply.read()
+                connection.close()
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(body)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Gate) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_a_prometheus_query_moves_one_pod_once_the_secret_holds_the_right_token(
+    cluster, controller, pods, guarded_url
+):
+    reference = {"namespace": "default", "name": "prometheus"}
+    wrong = {"stringData": {"prometheusAuthToken": "an-old-token"}}
+    cluster.create({"apiVersion": "v1", "kind": "Secret", "metadata": reference, **wrong})
+    provider = {"url": guarded_url, "authToken": {"secretReference": reference}}
+    source = {"source": "Prometheus"}
+    query = source | {"prometheus": {"query": "busy"}}
+    rules = low("MetricResource", query, source | {"prometheus": provider})
+    process = controller(rules, program=POLLING_OFTEN)
+    assert "401" in process.wait_log("Cannot read usage")["error"]
+    wait_metric(process, "descheduler_nodes_without_usage", 4)
+
+    right = {"stringData": {"prometheusAuthToken": TOKEN}}
+    cluster.api.patch("/api/v1/namespaces/default/secrets/prometheus", right)
+    line = process.wait_log("Evicted pod", timeout=60)
+    assert (line["node"], line["destination"]) == ("hot", "cold")
+    assert "90%" in line["reason"]
+    wait_metric(process, "descheduler_nodes_without_usage", 2)
+    wait_holds(process, usage=1)
+    assert len(process.logs("Evicted pod")) == 1
+    assert TOKEN not in process.output
+    assert "an-old-token" not in process.output
