@@ -1,0 +1,221 @@
+"""Every policy in the docs loads, and each recipe does what its text says."""
+
+import re
+import shlex
+from collections import Counter
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+import yaml
+
+from reconciler.model.marks import PROFILE
+from reconciler.policy.policy import Policy
+from reconciler.policy.resources import merge_resources
+from tests.policy.policies import load
+from tests.policy.policies import running as instances
+from tests.support.objects import namespace, node, pod, policy
+from tests.support.simulation import START, Simulation, running
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+RECIPES = dict(part.split("\n", 1) for part in (ROOT / "docs/recipes.md").read_text().split("\n## ")[1:])
+DAY = 86400
+TWICE = "The same in v1alpha1"
+PROVEN = set()
+
+
+def blocks(text, language="yaml"):
+    return re.findall(rf"(?ms)^ *```{language}\n(.*?)^ *```", text)
+
+
+def policy_of(text):
+    """The policy in a block, whether a file, a resource or the chart's values. None if it holds none."""
+    if re.search(r"kind: \W?DeschedulingPolicy", text):
+        merged = merge_resources(Policy(), [yaml.safe_load(text)])
+        [verdict] = merged.verdicts.values()
+        assert verdict.accepted, verdict.message
+        return merged.policy, verdict.message.splitlines()[1:]
+    if re.search(r"(?m)^ *deschedulerPolicy:", text):
+        return load({"apiVersion": "descheduler/v1alpha2"} | yaml.safe_load(text)["deschedulerPolicy"])
+    if re.search(r"apiVersion: \W?descheduler/", text):
+        return load(text)
+    if re.search(r"(?m)^ *(profiles|guards|windows|maxNoOfPodsToEvict\w+):", text):
+        return load(policy("RemoveDuplicates") | yaml.safe_load(text))  # An excerpt.
+    return None
+
+
+def proves(*titles):
+    PROVEN.update(titles)
+    return pytest.mark.parametrize("recipe", titles, indirect=True)
+
+
+@pytest.fixture
+def recipe(request):
+    return RECIPES[request.param]
+
+
+def written(recipe):
+    [text] = blocks(recipe)
+    return policy_of(text)[0]
+
+
+def commands(recipe):
+    """Each `kubectl annotate|label KIND NAME KEY=VALUE`, as the kind, the name and the metadata."""
+    for line in blocks(recipe, "sh")[0].replace("\\\n", "").splitlines():
+        _, verb, kind, name, mark = shlex.split(line)
+        place = {"annotate": "annotations", "label": "labels"}[verb]
+        yield kind.title(), name, place, dict([mark.split("=", 1)])
+
+
+def mark(world, kind, name, place, marks):
+    obj = world.get(kind, name)
+    obj["metadata"][place] = obj["metadata"].get(place, {}) | marks
+    world.put(obj)
+
+
+def born(name, node="a", age=0, **template):
+    return running(pod(name, node, **template), age)
+
+
+def lifetimes(world):
+    return {name: round(at - START) - 1 for name, at in world.evicted_at.items()}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_policy_on_the_page_loads_without_a_warning(page):
+    text = page.read_text()
+    found = {block: loaded for block in blocks(text, "ya?ml") if (loaded := policy_of(block))}
+    assert len(found) >= len(re.findall(r"(?m)^ *apiVersion: \W?(descheduler|reconciler)", text))
+    for block, (loaded, warnings) in found.items():
+        assert loaded.instances, block
+        assert len(warnings) == (block in RECIPES[TWICE]), warnings
+
+
+def test_every_recipe_has_a_test():
+    assert RECIPES.keys() == PROVEN
+
+
+@proves("Clear stuck CronJob pods, and recycle everything daily", TWICE)
+def test_two_lifetimes(recipe):
+    def stuck(name, **template):
+        state = {"name": "app", "state": {"waiting": {"reason": "CreateContainerError"}}}
+        return running(pod(name, "a", **template), 0, False, "Pending", containerStatuses=[state])
+
+    cron = {"priorityClassName": "cron"}
+    world = Simulation(
+        node("a"), node("b"), stuck("stuck-cron", **cron), stuck("stuck"), born("cron", **cron)
+    )
+    world.start(written(recipe)).run(2 * DAY)
+    assert lifetimes(world) == {"stuck-cron": 600, "stuck": DAY, "cron": DAY}
+    ids = [id for _, _, id in instances(written(recipe))]
+    assert ids == (["1", "2"] if recipe is RECIPES[TWICE] else ["stuck-cron", "daily"])
+
+
+@proves("Let a pod choose its rule")
+def test_profile_mark(recipe):
+    chosen = [born(name, annotations={PROFILE: name}) for name in ("weekly", "no-such")]
+    world = Simulation(node("a"), node("b"), born("plain"), *chosen).start(written(recipe)).run(30 * DAY)
+    assert lifetimes(world) == {"plain": DAY, "weekly": 7 * DAY}
+
+
+@proves("Let a team own its rules")
+def test_team_policy(recipe):
+    def restarted(name, where, count):
+        return running(pod(name, "a", namespace=where), containerStatuses=[{"restartCount": count}])
+
+    pods = (
+        restarted("looping", "shop", 20),
+        restarted("shaky", "shop", 19),
+        restarted("theirs", "default", 20),
+    )
+    world = Simulation(node("a"), node("b"), namespace("shop"), *pods)
+    assert world.start(written(recipe)).run(DAY).evicted == ["looping"]
+
+
+@proves("Move only labelled pods, test pods first")
+@pytest.mark.parametrize(
+    ("fixed", "victims"),
+    [("2", ["test"]), ("3", ["test", "production"]), ("5", ["test", "production", "high-test"])],
+)
+def test_labels(recipe, fixed, victims):
+    movable, test = {"movable": "yes"}, {"movable": "yes", "env": "test"}
+    world = Simulation(
+        *(node("a"), node("b")),
+        born("fixed", cpu=fixed, priority=0),
+        born("high-test", cpu="1", labels=test, priority=10),
+        born("production", cpu="1", labels=movable, priority=0),
+        born("test", cpu="1", labels=test, priority=0),
+    )
+    assert world.start(written(recipe)).run(60).evicted == victims
+
+
+@proves("Drain autoscaled nodes onto fixed ones")
+def test_strategy_node_selector(recipe):
+    pods = born("small", "scaled"), born("wide", "scaled", memory="16Gi"), born("resident", "fixed")
+    world = Simulation(node("scaled"), node("fixed", memory="8Gi"), *pods).start(written(recipe)).run(3600)
+    assert (world.evicted, world.journal.obstacles) == ([], ["no ready node matches its nodeSelector"])
+    mark(world, "Node", "scaled", "labels", {"pool": "autoscaled"})
+    assert (world.run(60).evicted, world.held) == (["small"], {"wide": "placement"})
+
+
+@proves("Try a policy on one node")
+def test_pool_of_one(recipe):
+    names = ["worker-1", "worker-2"]
+    world = Simulation(*(node(name, taints=["repair"]) for name in names), *(born(n, n) for n in names))
+    assert world.start(written(recipe)).run(DAY).evicted == ["worker-1"]
+
+
+@proves("Leave a pod alone")
+def test_marks(recipe):
+    pods = born("db-0"), born("pay", namespace="payments"), born("local", "worker-2"), born("plain")
+    world = Simulation(node("a"), node("worker-2"), namespace("payments"), *pods)
+    unmarked = [world.get(kind, name) for kind, name, *_ in commands(recipe)]
+    for command in commands(recipe):
+        mark(world, *command)
+    world.start(policy({"PodLifeTime": {"maxPodLifeTimeSeconds": 60}}))
+    assert world.run(DAY).evicted == ["plain"]
+    for obj, released in zip(unmarked, ["db-0", "pay", "local"], strict=True):
+        assert released not in world.evicted
+        world.put(obj)
+        assert world.run().evicted[-1] == released
+
+
+@proves("Evict only in a maintenance window")
+@pytest.mark.parametrize(("month", "day", "utc_hour"), [(3, 30, 1), (4, 6, 0)], ids=["winter", "summer"])
+def test_windows(recipe, month, day, utc_hour):
+    opening = datetime(2030, month, day, utc_hour, tzinfo=UTC).timestamp()
+    pods = born("plain"), born("shopper", namespace="shop")
+    world = Simulation(node("a"), node("b"), namespace("shop"), *pods, now=opening - 6 * DAY)
+    mark(world, *next(commands(recipe)))
+    world.start(written(recipe)).run(6 * DAY + 4 * 3600)
+    world.put(born("too-late"))
+    world.run(6 * DAY)
+    waited = {name: round(at - opening) for name, at in world.evicted_at.items()}
+    assert (waited, world.held) == ({"plain": 0, "shopper": 3 * 3600}, {"too-late": "window"})
+
+
+def crowd(size):
+    nodes = [node(f"n{index}") for index in range(size // 10)]
+    return Simulation(*nodes, *(born(f"pod-{index}", f"n{index // 10}") for index in range(size)))
+
+
+@proves("Spread lifetimes evenly")
+def test_uniform_spread(recipe):
+    steady = lifetimes(crowd(400).start(written(recipe)).run(2 * DAY))
+    by_half_hour = Counter((lifetime - DAY) // 1800 for lifetime in steady.values() if lifetime != DAY + 7200)
+    assert (len(steady), sorted(by_half_hour)) == (400, [0, 1, 2, 3])
+    assert all(75 <= count <= 125 for count in by_half_hour.values())
+
+    restarted = crowd(400).start(written(recipe)).run(DAY + 3600)
+    assert lifetimes(restarted.start(written(recipe)).run(DAY)) == steady
+
+
+@proves("Spread lifetimes by chance")
+def test_spread_by_chance(recipe):
+    spent = lifetimes(crowd(400).start(written(recipe)).run(2 * DAY))
+    by_toss = Counter((lifetime - DAY) // 300 for lifetime in spent.values())
+    expected = {toss: 400 * 0.75**toss * (0.25 if toss < 6 else 1) for toss in range(7)}
+    assert by_toss.keys() == expected.keys()
+    chi_squared = sum((by_toss[toss] - count) ** 2 / count for toss, count in expected.items())
+    assert chi_squared < 16.8  # The 1% level for six degrees of freedom. The UIDs are the same in every run.
