@@ -70,4 +70,4 @@ def _entry(pod: Pod, worker: Worker, reason: str) -> dict[str, Any]:
 
 
 def _shares(load: tuple[float, ...]) -> dict[str, float]:
-    return {name: round(share, 1) for name, share in zip(RESOURCES, load, strict=True)}
+    return {name: round(share, 2) for name, share in zip(RESOURCES, load, strict=True)}

@@ -62,7 +62,7 @@ def read_snapshot(path: Path) -> Snapshot:
     except OSError as error:
         problem = str(error.strerror)
     except (ValueError, RecursionError, yaml.YAMLError) as error:
-        problem = " ".join(str(error).split())
+        problem = " ".join(str(error).replace('in "<unicode string>",', "at").split())
     raise click.ClickException(printable(f"cannot read the snapshot {path}: {problem}"))
 
 
@@ -76,7 +76,7 @@ def _objects(documents: list[Any], kind: str = "") -> Iterator[dict[str, Any]]:
             # The API's own lists name the kind once, not in each item.
             yield from _objects(_items(document), str(document.get("kind", "")).removesuffix("List"))
         else:
-            yield {**document, "kind": _kind(document.get("kind") or kind)}
+            yield _named({**document, "kind": _kind(document.get("kind") or kind)})
 
 
 def _items(listing: dict[str, Any]) -> list[Any]:
@@ -97,6 +97,14 @@ def _kind(written: object) -> str:
     if (meant := _SPELLINGS.get(written.strip().lower(), written)) != written:
         raise ValueError(f"an object in it has the kind {written!r}; write {meant}")
     return written
+
+
+def _named(raw: dict[str, Any]) -> dict[str, Any]:
+    metadata = raw.get("metadata")
+    name = metadata.get("name") if isinstance(metadata, dict) else None
+    if raw["kind"] in KINDS and not (name and isinstance(name, str)):
+        raise ValueError(f"a {raw['kind']} in it has {name!r:.40} as its metadata.name, which must be text")
+    return raw
 
 
 def _allow_for_gaps(store: Store, objects: list[dict[str, Any]], watcher: Watcher) -> None:

@@ -15,7 +15,7 @@ from reconciler.model.others import Sample, Usage
 KEY = "reconcilerSnapshot"
 VERSION = 1
 
-_Time = Annotated[float, Field(ge=0, le=2.5e11)]
+_Time = Annotated[float, Field(ge=0, le=2.6e11)]
 
 
 class _Part(BaseModel):

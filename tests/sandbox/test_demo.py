@@ -44,6 +44,9 @@ def test_kept_demo_serves_until_interrupted():
             with closing(HTTPConnection(re.search(r"http://(127\.0\.0\.1:\d+)/", text)[1])) as page:
                 page.request("GET", "/")
                 assert page.getresponse().status == 200
+            hint = re.search(r"reconciler (explain \S+) \\\s+(\S+)", text)
+            explain = [*RECONCILER, *hint[1].split(), hint[2], f"--kubeconfig={kubeconfig}"]
+            assert "stays" in subprocess.check_output(explain, text=True)
             demo.send_signal(signal.SIGINT)
             assert demo.wait(30) == 0
         finally:

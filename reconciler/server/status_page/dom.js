@@ -12,6 +12,9 @@ export function make(what, ...children) {
   return element;
 }
 
+// A long camelCase name, in parts that let a line break between its words.
+export const breakable = (name) => name.split(/(?<=[a-z])(?=[A-Z])/).flatMap((word) => [word, make("wbr")]);
+
 // Leaves equal content alone, so that a selection outlives the next update.
 export function fill(id, ...children) {
   const target = byId(id);

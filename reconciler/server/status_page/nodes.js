@@ -26,11 +26,12 @@ function describe(node) {
 function layOut(nodes, size) {
   const zones = new Map();
   cells = new Map();
-  for (const node of nodes.toSorted((a, b) => order(a.zone, b.zone) || order(a.name, b.name))) {
+  const zoneOf = (node) => (size === "cards" ? "" : node.zone);
+  for (const node of nodes.toSorted((a, b) => order(zoneOf(a), zoneOf(b)) || order(a.name, b.name))) {
     const element = make("div");
     element.dataset.name = node.name;
     cells.set(node.name, { element });
-    const zone = size === "cards" ? "" : node.zone;
+    const zone = zoneOf(node);
     if (!zones.has(zone)) zones.set(zone, make(`div.${size}`));
     zones.get(zone).append(element);
   }
@@ -50,7 +51,7 @@ function card(node) {
 
 function showDetail(found) {
   const node = cells.get(pointedAt)?.node ?? (found?.length === 1 ? found[0] : null);
-  byId("node-detail").textContent = node ? describe(node) : "Point at a node, or search for it.";
+  byId("node-detail").textContent = node ? describe(node) : "Requests as a share of allocatable. Point at a node, or search for it.";
 }
 
 export function showNodes(rows, matches) {

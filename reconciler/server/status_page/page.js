@@ -1,6 +1,6 @@
 // Asks the controller for its status while the tab is visible, and draws it.
 
-import { byId, fill, make, number, table } from "./dom.js";
+import { breakable, byId, fill, make, number, table } from "./dom.js";
 import { showNodes } from "./nodes.js";
 
 const EVERY_MS = 1000;
@@ -50,7 +50,7 @@ function showFigures() {
     "figures",
     figure(number(status.nodes.length), "nodes"),
     figure(number(status.pods), "pods"),
-    figure(number(Object.values(status.heldBy).reduce((sum, count) => sum + count, 0)), "holds"),
+    figure(number(Object.values(status.heldBy).reduce((sum, count) => sum + count, 0)), "held"),
     figure(number(status.queue), "reviews waiting"),
     figure(reactions.length ? milliseconds(reactions[reactions.length >> 1]) : "none yet", "median recent reaction"),
   );
@@ -96,7 +96,7 @@ function showPolicy() {
   const strategy = (each) =>
     make(
       "div.strategy",
-      make("b", instance(each)),
+      make("b", ...breakable(instance(each))),
       note(`profile ${each.profile}`),
       ...each.args.map((line) => make("code", line)),
       each.obstacle && make("p.warn", `Cannot act: ${each.obstacle}`),
@@ -106,7 +106,7 @@ function showPolicy() {
     note(file),
     make("div.strategies", ...instances.map(strategy)),
     make("h3", "Limits and guards"),
-    make("dl", ...settings.flatMap(([name, value]) => [make("dt", name), make("dd", value)])),
+    make("dl", ...settings.flatMap(([name, value]) => [make("dt", ...breakable(name)), make("dd", value)])),
   );
 }
 

@@ -1,0 +1,204 @@
+"""Reading snapshots, and saving them."""
+
+import json
+
+import pytest
+import yaml
+
+from reconciler.cli.snapshot_fields import FIELDS, WHOLE
+from reconciler.cluster.intake import KINDS, Intake
+from reconciler.cluster.store import Store
+from reconciler.model.durations import show_time
+from reconciler.sandbox.binaries import EXAMPLE
+from tests.support.commands import input_flags, invoke, json_of, policy_flag
+from tests.support.objects import anti_affinity, namespace, node, policy, spread
+from tests.support.simulation import START, budget, replicas
+
+TAINTS = "RemovePodsViolatingNodeTaints"
+SECRET = "hunter2"
+LIST = yaml.safe_load((EXAMPLE / "snapshot.yaml").read_text())
+ITEMS = LIST["items"]
+
+# As it was first released. Bug reports outlive releases, so this must stay readable.
+VERSION_1 = r"""{"kind":"List","reconcilerSnapshot":{"version":1,"now":1900000000.0,
+"unavailable":["PersistentVolume"],
+"usage":{"":{"nodes":[["a",1899999990.0,{"cpu":3600,"memory":1000}],["b",1899999990.0,{"cpu":100,"memory":1000}]],
+"pods":[["shop","web-1",{"cpu":900,"memory":10}],["shop","api-1",{"cpu":900,"memory":10}]]}},
+"ledger":"{\"version\":1,\"charges\":[],\"forgottenUntil\":0,\"rate\":[0,0],\"teamRate\":[0,0],\"moves\":[],\"backoffs\":[[\"shop/ReplicaSet/api\",1899999940,300,\"futile\"]]}"},"items":[
+{"kind":"Pod","metadata":{"name":"api-1","namespace":"shop","uid":"1","ownerReferences":[{"kind":"ReplicaSet","name":"api"}]},"spec":{"nodeName":"a","containers":[{"name":"app"}]},"status":{"phase":"Running"}},
+{"kind":"Pod","metadata":{"name":"web-1","namespace":"shop","uid":"2","ownerReferences":[{"kind":"ReplicaSet","name":"web"}]},"spec":{"nodeName":"a","containers":[{"name":"app"}]},"status":{"phase":"Running"}},
+{"kind":"Node","metadata":{"name":"a"},"status":{"allocatable":{"cpu":"4","memory":"16Gi","pods":"110"}}},
+{"kind":"Node","metadata":{"name":"b"},"status":{"allocatable":{"cpu":"4","memory":"16Gi","pods":"110"}}},
+{"kind":"Namespace","metadata":{"name":"shop"}}
+]}
+"""
+
+
+@pytest.fixture
+def plan_of(tmp_path):
+    def run(content):
+        file = tmp_path / "given"
+        file.write_bytes(content if isinstance(content, bytes) else content.encode())
+        flags = f"--policy-config-file={EXAMPLE / 'policy.yaml'}", f"--snapshot={file}"
+        return invoke("plan", *flags, "--output=json", f"--now={show_time(START)}")
+
+    return run
+
+
+def every_kind():
+    """Objects with each optional part that is read, and a secret wherever one could hide."""
+    rules = {"affinity": anti_affinity("web"), "topologySpreadConstraints": [spread("web")]}
+    (pod,) = replicas("web", "a", annotations={"example.com/token": SECRET}, **rules)
+    container = pod["spec"]["containers"][0]
+    container |= {"env": [{"name": "A", "value": SECRET}], "command": [SECRET], "args": [SECRET]}
+    container |= {
+        "livenessProbe": {"exec": {"command": [SECRET]}},
+        "ports": [{"hostPort": 80, "name": SECRET}],
+    }
+    pod["spec"] |= {"initContainers": [container | {"name": "init"}], "ephemeralContainers": [container]}
+    pod["spec"]["volumes"] = [
+        {"name": "data", "persistentVolumeClaim": {"claimName": "data"}},
+        {"name": "host", "hostPath": {"path": SECRET}},
+        {"name": "csi", "csi": {"volumeAttributes": {"key": SECRET}}},
+    ]
+    states = [
+        {"waiting": {"reason": "A", "message": SECRET}},
+        {"terminated": {"exitCode": 1, "message": SECRET}},
+    ]
+    resized = {"name": "app", "resources": {"requests": {"cpu": "1"}}}
+    for key in ("containerStatuses", "initContainerStatuses", "ephemeralContainerStatuses"):
+        pod["status"][key] = [resized | {"state": state, "lastState": states[1]} for state in states]
+    pod["status"]["conditions"][0]["message"] = pod["status"]["message"] = SECRET
+    others = [
+        {"kind": "PersistentVolumeClaim", "metadata": {"name": "data"}, "spec": {"volumeName": "disk"}},
+        {"kind": "PersistentVolume", "metadata": {"name": "disk"}, "spec": {"csi": {"volumeHandle": SECRET}}},
+        {"kind": "PriorityClass", "metadata": {"name": "high"}, "value": 5, "description": SECRET},
+    ]
+    items = [
+        pod,
+        node("a", taints=["repair"], providerID=SECRET),
+        node("b"),
+        namespace("x"),
+        budget("web", 1),
+    ]
+    for item in (*items, *others):
+        annotations = item["metadata"].setdefault("annotations", {})
+        annotations["kubectl.kubernetes.io/last-applied-configuration"] = SECRET
+    return [*items, *others]
+
+
+def test_a_saved_snapshot_has_no_secret_and_gives_the_same_plan(tmp_path):
+    broken = replicas("odd", "a", containers={"env": SECRET})
+    spec = {"pluginConfig": [{"name": TAINTS}], "plugins": {"deschedule": {"enabled": [TAINTS]}}}
+    metadata = {"name": "own", "namespace": "default", "uid": "1", "annotations": {"a": SECRET}}
+    team = {"apiVersion": "reconciler.descheduler.io/v1alpha1", "kind": "DeschedulingPolicy"}
+    extras = team | {"metadata": metadata, "spec": spec}, {"kind": "Secret", "data": {"key": SECRET}}
+    flags = input_flags(tmp_path, policy(TAINTS), *every_kind(), *broken, *replicas("api", "a"), *extras)
+    saved = tmp_path / "saved.json"
+    before = json_of("plan", *flags, f"--save-snapshot={saved}")
+    after = json_of("plan", flags[0], f"--snapshot={saved}")
+    assert SECRET not in saved.read_text()
+    assert [each["name"] for each in before["evictions"]] == ["api-0"]
+    assert {each["profile"] for each in before["held"]} == {"default", "default/own"}
+    assert {each["heldBy"] for each in before["held"]} == {"protection", "unreadable"}
+    assert after == before
+
+
+class Spy(dict):
+    """Notes each key that is asked for but would not be saved."""
+
+    def __init__(self, raw, shape, path, lost):
+        super().__init__({key: spy_on(each, shape.get(key), (*path, key), lost) for key, each in raw.items()})
+        self.note = lambda key: key in shape or lost.add(".".join((*path, key)))
+
+    def __getitem__(self, key):
+        self.note(key)
+        return super().__getitem__(key)
+
+    def __contains__(self, key):
+        self.note(key)
+        return super().__contains__(key)
+
+    def get(self, key, default=None):
+        self.note(key)
+        return super().get(key, default)
+
+
+def spy_on(value, shape, path, lost):
+    if shape in (None, WHOLE):
+        return value
+    if isinstance(shape, list):
+        return [spy_on(each, shape[0], path, lost) for each in value]
+    return Spy(value, shape, path, lost)
+
+
+def test_every_field_that_is_read_is_saved():
+    store, lost, items = Store(lambda: START), set(), every_kind()
+    assert {each["kind"] for each in items} == set(KINDS)
+    for raw in items:
+        Intake(store, raw["kind"]).put(spy_on(raw, FIELDS[raw["kind"]], (raw["kind"],), lost))
+    assert [pod.template.unreadable for pod in store.pods.values()] == [""]
+    assert lost == set()
+
+
+def test_version_1_is_read_with_its_time_usage_and_ledger(tmp_path):
+    args = {"thresholds": {"cpu": 20}, "targetThresholds": {"cpu": 70}}
+    args["metricsUtilization"] = {"source": "KubernetesMetrics"}
+    rules = policy({"LowNodeUtilization": args}, metricsProviders=[{"source": "KubernetesMetrics"}])
+    old, new = tmp_path / "old.json", tmp_path / "new.json"
+    old.write_text(VERSION_1)
+    plan = json_of("plan", policy_flag(tmp_path, rules), f"--snapshot={old}", f"--save-snapshot={new}")
+    assert [(each["name"], each["destination"]) for each in plan["evictions"]] == [("web-1", "b")]
+    assert [(each["name"], each["heldBy"]) for each in plan["held"]] == [("api-1", "backoff")]
+    assert json.loads(new.read_text()) == json.loads(VERSION_1)
+
+
+FORMS = {
+    "utf-16": json.dumps(LIST).encode("utf-16"),
+    "bom and crlf": yaml.safe_dump(LIST).replace("\n", "\r\n").encode("utf-8-sig"),
+    "json lines": "\n".join(map(json.dumps, ITEMS)),
+    "yaml documents": yaml.safe_dump_all(ITEMS),
+    "indented yaml": "".join(f"  {line}\n" for line in yaml.safe_dump(LIST).splitlines()),
+    "flow yaml": yaml.safe_dump(ITEMS, default_flow_style=True),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_other_forms_give_the_same_plan(plan_of, form):
+    expected = plan_of(json.dumps(LIST)).stdout
+    assert "cache-1" in expected
+    assert plan_of(FORMS[form]).stdout == expected
+
+
+REFUSED = {
+    "holds no nodes": "",
+    "not valid JSON": json.dumps(LIST)[:-40],
+    "cut short": yaml.safe_dump(LIST).removesuffix("kind: List\n"),
+    "repeats the key 'apiVersion'": yaml.safe_dump(LIST) * 2,
+    "one page": json.dumps(LIST | {"metadata": {"continue": "token"}}),
+    "write PodDisruptionBudget": json.dumps([*ITEMS, {"kind": "poddisruptionbudget"}]),
+    "as its metadata.name": json.dumps([*ITEMS, {"kind": "Node", "metadata": {"name": ""}}]),
+    "has no kind": json.dumps([*ITEMS, {"metadata": {}}]),
+    "other than Kubernetes objects": "NAME READY STATUS\nweb-1 1/1 Running\n",
+    "format 2": VERSION_1.replace('{"version":1,"now"', '{"version":2,"now"'),
+    "reconcilerSnapshot.now": VERSION_1.replace("1900000000.0", '"soon"'),
+    "more than one saved snapshot": VERSION_1 * 2,
+    "surrogate": json.dumps([*ITEMS, {"kind": "Node", "metadata": {"name": "\ud800"}}]),
+    "nests too deeply": "a: " + "[" * 100 + "]" * 100,
+}
+
+
+@pytest.mark.parametrize("cause", REFUSED)
+def test_a_snapshot_that_could_be_misread_is_refused(plan_of, cause):
+    done = plan_of(REFUSED[cause])
+    assert (done.exit_code, done.stdout) == (1, "")
+    assert cause in done.stderr
+
+
+def test_saving_loses_nothing(tmp_path):
+    flags = input_flags(tmp_path, policy(TAINTS), node("a"))
+    for name in ("snapshot.json", "policy.yaml"):
+        before = (tmp_path / name).read_text()
+        assert "would overwrite" in invoke("plan", *flags, f"--save-snapshot={tmp_path / name}").stderr
+        assert (tmp_path / name).read_text() == before
+    assert "cannot write the snapshot" in invoke("plan", *flags, f"--save-snapshot={tmp_path}/no/file").stderr
