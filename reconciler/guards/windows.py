@@ -69,9 +69,7 @@ class Window(Section):
 @lru_cache(maxsize=1024)
 def _first_start(schedule: str, zone: str, after: int) -> float:
     since = datetime.fromtimestamp(after, ZoneInfo(zone))
-    if since.fold:
-        # In the hour that the clocks repeat, cron would count from its first pass.
-        since = datetime.fromtimestamp(after - 7200, ZoneInfo(zone))
+    # In the hour that the clocks repeat, cron may offer a start from its first pass.
     starts = (start.timestamp() for start in CronSim(schedule, since))
     return next((start for start in starts if start > after), math.inf)
 
