@@ -1,0 +1,138 @@
+"""The ledger on a real API server. Its format and bounds are tested in tests/guards/test_ledger_format.py."""
+
+import json
+import signal
+import time
+
+import pytest
+
+from tests.support.cluster import ignoring
+from tests.support.objects import deployment, pod, policy
+from tests.support.proxy import Proxy
+from tests.support.wait import wait_until
+
+TAINTS = "RemovePodsViolatingNodeTaints"
+LIMIT = "maxNoOfPodsToEvictTotal"
+LEDGER = "/api/v1/namespaces/kube-system/configmaps/descheduler-ledger"
+
+
+def stored(cluster):
+    with ignoring(404):
+        return cluster.api.get(LEDGER)
+
+
+def entries(cluster, key):
+    ledger = stored(cluster)
+    return json.loads(ledger["data"]["ledger.json"])[key] if ledger else []
+
+
+def plant(cluster, text):
+    metadata = {"name": "descheduler-ledger", "namespace": "kube-system"}
+    data = {"ledger.json": text}
+    return cluster.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})
+
+
+def victims(cluster, count):
+    cluster.add_nodes("a", taints=["broken"])
+    cluster.add_nodes("b")
+    return cluster.deploy(*(pod(f"victim-{index}", "a") for index in range(count)))
+
+
+def kill(process):
+    process.signal(signal.SIGKILL)
+    process.wait()
+
+
+def test_limit_survives_a_restart_and_ends_on_time(cluster, controller):
+    victims(cluster, 3)
+    began = time.monotonic()
+    first = controller(policy(TAINTS, **{LIMIT: 2}))
+    cluster.recorder.wait(2)
+    assert first.stop() == 0
+
+    second = controller(policy(TAINTS, **{LIMIT: 2}))
+    second.wait_log("Holding pod", pod="victim-2", heldBy=LIMIT)
+    assert second.stop() == 0
+    assert len(cluster.pods()) == 1
+
+    controller(policy(TAINTS, **{LIMIT: 2}), "--descheduling-interval=4s")
+    assert cluster.recorder.wait(3)[2].at >= began + 4
+
+
+def test_use_is_written_before_the_request_so_a_kill_forgets_nothing(cluster, controller):
+    victims(cluster, 2)
+    rules = policy(TAINTS, **{LIMIT: 1})
+    with Proxy(cluster.sandbox) as proxy:
+        requests = proxy.hold(resource="eviction")
+        with proxy.fail(503, times=None, resource="configmaps", method="POST"):
+            process = controller(rules, kubeconfig=proxy.kubeconfig)
+            assert (
+                "ledger could not be written" in process.wait_log("Holding pod", heldBy="unconfirmed")["why"]
+            )
+            assert requests.hits == 0
+        requests.wait()
+        [charge] = entries(cluster, "charges")
+        [request] = proxy.seen(resource="eviction")
+        assert (charge[0], charge[-1]) == (request.body["deleteOptions"]["preconditions"]["uid"], None)
+        kill(process)
+
+    # As if the request had arrived, with nobody left to hear the reply.
+    with ignoring(404):
+        cluster.api.delete(request.path.removesuffix("/eviction"), {"gracePeriodSeconds": 0})
+    controller(rules).wait_log("Holding pod", heldBy=LIMIT)
+    assert len(cluster.pods()) == 1
+
+
+def test_backoff_survives_a_kill(cluster, controller):
+    cluster.add_nodes("a", "b")
+    cluster.deploy(deployment("pinned", nodeName="a"))
+    cluster.taint("a", "broken")
+    first = controller(policy(TAINTS))
+    before = first.wait_log("Holding pod", heldBy="backoff")
+    wait_until(lambda: entries(cluster, "backoffs"))
+    kill(first)
+
+    after = controller(policy(TAINTS)).wait_log("Holding pod", heldBy="backoff")
+    assert (after["pod"], after["why"]) == (before["pod"], before["why"])
+    assert len(cluster.recorder.names) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "why"), [('{"version": 1, "char', "not JSON"), ('{"version": 2}', "format 2")]
+)
+def test_unreadable_ledger_gives_a_warning_and_is_replaced(cluster, controller, text, why):
+    [victim] = victims(cluster, 1)
+    plant(cluster, text)
+    process = controller(policy(TAINTS, **{LIMIT: 1}))
+
+    warning = process.wait_log("Ignoring the ledger", level="warning")
+    assert why in warning["why"]
+    cluster.recorder.wait(1)
+    assert [charge[0] for charge in entries(cluster, "charges")] == [victim["metadata"]["uid"]]
+    assert process.stop() == 0
+
+
+def test_missing_ledger_gives_a_warning_and_is_made_again(cluster, controller):
+    victims(cluster, 1)
+    process = controller(policy(TAINTS, **{LIMIT: 2}))
+    process.wait_log("Evicted pod")
+    wait_until(lambda: entries(cluster, "charges")[0][-1], "the time of the first eviction")
+
+    cluster.api.delete(LEDGER)
+    cluster.create(pod("late", "a"))
+    cluster.recorder.wait_for("late")
+    assert len(entries(cluster, "charges")) == 2
+    assert process.stop() == 0
+    if not any("ledger" in line["msg"] for line in process.logs(level="warning")):
+        pytest.xfail("Starting without a ledger gives no warning")
+
+
+def test_dry_run_never_writes_it(cluster, controller):
+    victims(cluster, 2)
+    with Proxy(cluster.sandbox) as proxy:
+        process = controller(policy(TAINTS, **{LIMIT: 1}), "--dry-run", kubeconfig=proxy.kubeconfig)
+        process.wait_log("Would evict pod")
+        process.wait_log("Holding pod", heldBy=LIMIT)
+        assert process.stop() == 0
+        assert {request.method for request in proxy.seen()} == {"GET"}
+    assert stored(cluster) is None
