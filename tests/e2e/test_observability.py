@@ -71,9 +71,10 @@ def test_decisions_show_in_metrics_logs_events_and_traces(proxy, cluster, contro
         ("watch_restarts_total", {"resource": "namespaces", "reason": "expired"}, 1),
     ):
         assert [each.value for each in metrics.series(f"descheduler_{name}", **labels)] == [expected], name
-    for name, labels, kind in re.findall(
-        r"^\| `(descheduler_\w+)` \|(.*?)\| (\w+) ", OPERATING.read_text(), re.M
-    ):
+    documented = re.findall(r"^\| `(descheduler_\w+)` \|(.*?)\| (\w+) ", OPERATING.read_text(), re.M)
+    served = re.findall(r"^# TYPE (descheduler_\w+)", metrics.text, re.M)
+    assert {name for name, *_ in documented} == set(served)
+    for name, labels, kind in documented:
         sample, *_ = metrics.series(f"{name}_count" if kind == "histogram" else name)
         assert set(sample.labels) == set(re.findall(r"`(\w+)`", labels)), name
 
