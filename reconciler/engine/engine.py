@@ -70,6 +70,7 @@ class Engine:
         same_settings = policy.settings == self.policy.settings
         self.policy = policy
         self.accounts.backoffs.settings = policy.settings.guards.backoff
+        self.flights.max_total = policy.settings.max_total
         known: dict[tuple[str, str, str], list[Worker]] = {}
         for worker in self.workers:
             known.setdefault((worker.profile, worker.name, worker.id), []).append(worker)

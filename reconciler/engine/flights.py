@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from reconciler.cluster import topics
@@ -16,7 +16,7 @@ from reconciler.engine.worker import Key, Worker
 from reconciler.guards import budgets
 from reconciler.guards.accounts import Accounts
 from reconciler.guards.holds import Hold, Proposal
-from reconciler.guards.limits import Charge
+from reconciler.guards.limits import TEAMS, Charge
 from reconciler.model.nodes import Node
 from reconciler.model.pods import ADMITTED, STAYING, TERMINATING, Pod
 
@@ -62,6 +62,7 @@ class Flights:
         self.outbox: deque[Eviction] = deque()
         self.background_evictions = False
         self.retries = True
+        self.max_total: int | None = None
         self.on_undone: Callable[[Eviction, list[Topic]], None] = lambda eviction, wakes: None
         self.on_budget_freed: Callable[[str], None] = lambda namespace: None
         self._deadlines: Agenda[str] = Agenda()
@@ -122,7 +123,8 @@ class Flights:
         self.accepted(eviction)
         self._accounts.moves.forget(eviction.pod)
         self._rehearsed.add(eviction.pod.uid)
-        self._free_budget(eviction.pod.uid, eviction.pod.namespace)
+        self._accounts.budgets.release(eviction.pod.uid)
+        self.on_budget_freed(eviction.pod.namespace)  # It wakes maxUnavailable's holds too.
 
     def cancelled(self, eviction: Eviction) -> None:
         """It was never sent."""
@@ -190,12 +192,20 @@ class Flights:
         under_way = marks.request_only and marks.in_progress and not pod.status.finished and not gone
         if under_way and pod.presence is STAYING and pod.uid not in self._adopted:
             self._adopted.add(pod.uid)
-            self._accounts.limits.charge(Charge(pod.uid, pod.node, pod.namespace, "", False))
+            self._charge_adopted(pod)
             self._store.admit(pod.uid)
         elif not under_way and pod.uid in self._adopted:
             self._adopted.remove(pod.uid)
             self._accounts.limits.settle(pod.uid, self._now())
             self._store.take_back(pod.uid)
+
+    def _charge_adopted(self, pod: Pod) -> None:
+        """Anyone can write the annotations, so they use only the teams' half of the total limit."""
+        limits = self._accounts.limits
+        if ours := limits.charges.get(pod.uid):
+            limits.charge(replace(ours, at=math.inf))
+        elif self.max_total is None or not limits.frees_at(TEAMS, self.max_total // 2, self._now()):
+            limits.charge(Charge(pod.uid, pod.node, pod.namespace, "", team=True))
 
     def _await_watch(self, eviction: Eviction, stage: Stage, seconds: float) -> None:
         eviction.stage = stage

@@ -52,7 +52,7 @@ def read_marks(metadata: Mapping[str, Any]) -> Marks:
     return Marks(
         opted_out=opted_out(metadata),
         autoscaler=next((key for key, word in AUTOSCALER_MARKS.items() if _says(metadata, key, word)), ""),
-        forced=EVICT in annotations,
+        forced=EVICT in annotations and not opted_out(metadata),
         prefers_to_stay=PREFER_NO_EVICTION in annotations,
         static=MIRROR in annotations or annotations.get(SOURCE, "api") != "api",
         window=annotation(metadata, WINDOW),

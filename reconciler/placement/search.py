@@ -1,5 +1,6 @@
 """Finds a destination through the store's indexes."""
 
+from bisect import bisect_left
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -113,13 +114,16 @@ class Placement:
         allowed, rule = self._store.node_index.narrowed(needs.choice), NODE_AFFINITY
         if goal and goal.nodes is not None and (allowed is None or len(goal.nodes) < len(allowed)):
             allowed, rule = goal.nodes, goal.otherwise
+        position = partial(self.room.position, resource)
         names: Iterator[str]
         if allowed is not None and len(allowed) * 8 < enough:
             known = [name for name in allowed if name in nodes]
             refused[rule] += len(nodes) - len(known)
-            names = iter(sorted(known, key=partial(self.room.position, resource)))
+            names = iter(sorted(known, key=position))
         else:
-            refused[too_little(resource)] += len(nodes) - enough
+            own_is_short = pod.node in nodes and bisect_left(order, position(pod.node)) >= enough
+            refused[OWN_NODE] += own_is_short
+            refused[too_little(resource)] += len(nodes) - enough - own_is_short
             names = (name for _, name in islice(order, enough))
         for name in names:
             self.examined += 1

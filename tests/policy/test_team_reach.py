@@ -276,7 +276,6 @@ def test_pods_that_claim_another_namespaces_owner_do_not_count_as_its_replicas()
     assert with_impostors(v2(profile(rule, evictor(minReplicas=3))))[0] == []
 
 
-@pytest.mark.xfail(strict=True, reason="each adopted migration is charged to the limits, without bound")
 def test_pods_that_claim_to_be_migrating_cannot_use_up_the_clusters_limit():
     simulation = world(running(pod("admin", "b"))).start(
         v2(profile(entry(TAINTS)), maxNoOfPodsToEvictTotal=4)
