@@ -49,6 +49,7 @@ deschedulerPolicy:
 
 command: [/bin/descheduler]
 # Flags without their dashes, such as `dry-run: true`. A list repeats the flag.
+# `status-port: 8080` serves the status page, for kubectl port-forward.
 cmdOptions:
   v: 3
 

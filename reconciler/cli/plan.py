@@ -43,7 +43,7 @@ def plan(output: str, everything: bool, save_snapshot: Path | None, **flags: Any
 
 def _make(engine: Engine) -> dict[str, Any]:
     before = node_loads(engine.store)
-    reviewed = {"nodes": len(engine.store.nodes), "pods": len(engine.store.pods)}
+    reviewed = {"nodes": len(engine.store.nodes), "pods": engine.store.pod_count}
     made = one_pass.plan(engine)
     return {
         "evictions": [

@@ -42,8 +42,14 @@ class Store:
         self._on_node: dict[str, dict[str, Pod]] = {}
         self._loads: dict[str, Load] = {}
         self._admitted: set[str] = set()
+        self._bookings = 0
         self._vacated: dict[str, float] = {}
         self._budget_index: SelectorIndex[tuple[str, str]] = SelectorIndex()
+
+    @property
+    def pod_count(self) -> int:
+        """Real pods, without the bookings."""
+        return len(self.pods) - self._bookings
 
     def pods_on(self, node: str) -> Collection[Pod]:
         """Bookings too. The node "" holds the unscheduled."""
@@ -168,6 +174,8 @@ class Store:
         self._count(old, -1)
 
     def _count(self, pod: Pod, step: int) -> None:
+        if pod.presence is BOOKED:
+            self._bookings += step
         if pod.status.finished:
             return
         if node := pod.node:

@@ -17,7 +17,7 @@ log = structlog.get_logger()
 
 QUEUE_SIZE = 2000
 
-_CONTROLLER = "sigs.k8s.io.descheduler"
+REPORTER = "sigs.k8s.io.descheduler"
 _RETRIES = 4
 
 
@@ -27,7 +27,7 @@ class EventWriter:
     def __init__(self, client: Client, now: Callable[[], float]) -> None:
         self._client = client
         self._now = now
-        self._instance = f"{_CONTROLLER}-{socket.gethostname()}"[:128]
+        self._instance = f"{REPORTER}-{socket.gethostname()}"[:128]
         self._queue: deque[Raw] = deque()
         self._arrived = anyio.Event()
         self._sending = anyio.Lock()
@@ -59,7 +59,7 @@ class EventWriter:
                 "reason": reason[:128],
                 "action": action[:128],
                 "note": note.encode(errors="replace")[:1024].decode(errors="ignore"),
-                "reportingController": _CONTROLLER,
+                "reportingController": REPORTER,
                 "reportingInstance": self._instance,
             }
         )

@@ -123,8 +123,7 @@ def test_missing_ledger_gives_a_warning_and_is_made_again(cluster, controller):
     cluster.recorder.wait_for("late")
     assert len(entries(cluster, "charges")) == 2
     assert process.stop() == 0
-    if not any("ledger" in line["msg"] for line in process.logs(level="warning")):
-        pytest.xfail("Starting without a ledger gives no warning")
+    assert process.logs("There is no ledger yet", level="warning")
 
 
 def test_dry_run_never_writes_it(cluster, controller):

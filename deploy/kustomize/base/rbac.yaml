@@ -23,7 +23,7 @@ rules:
     verbs: [list, watch]
   - apiGroups: [events.k8s.io]
     resources: [events]
-    verbs: [create, patch]
+    verbs: [create]
   - apiGroups: [reconciler.descheduler.io]
     resources: [deschedulingpolicies]
     verbs: [list, watch]

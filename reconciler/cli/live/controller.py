@@ -24,7 +24,6 @@ from reconciler.kube.events import EventWriter
 from reconciler.kube.lease import Elector
 from reconciler.kube.ledger import LedgerStore
 from reconciler.kube.pacing import Turn
-from reconciler.model.pods import BOOKED
 from reconciler.policy.priority import check_priority_classes
 from reconciler.server.metrics import Metrics, Readings
 from reconciler.server.tracing import Tracer
@@ -83,7 +82,7 @@ class Controller:
         intakes = self.mirror.intakes
         refused = sum(not verdict.accepted for verdict in self.policies.verdicts.values())
         cached = {resource.kind: len(intake.table) for resource, intake in intakes.items()}
-        cached["Pod"] -= sum(pod.presence is BOOKED for pod in self.store.pods.values())
+        cached["Pod"] = self.store.pod_count
         return Readings(
             queue_depth=len(self.engine.queue),
             held=dict(self.engine.findings.by_guard),

@@ -88,6 +88,7 @@ class Keeper:
         text = await self._store.load()
         self._was_readable, self._refused_since = True, math.inf
         if text is None:
+            log.warning("There is no ledger yet", effect="no earlier limits or back-offs are known")
             return
         self._saved = text
         try:

@@ -20,6 +20,7 @@ from reconciler.engine.clock import SteadyClock
 from reconciler.engine.one_pass import planner
 from reconciler.kube.client import Client, Raw, connect
 from reconciler.kube.errors import ApiError, ConnectError
+from reconciler.kube.events import REPORTER
 from reconciler.kube.ledger import LedgerForbidden, LedgerStore
 from reconciler.kube.listing import Sink, list_into
 from reconciler.kube.resources import POLICIES, Resource
@@ -27,7 +28,6 @@ from reconciler.policy.policy import Policy
 
 log = structlog.get_logger()
 
-REPORTER = "sigs.k8s.io.descheduler"
 _NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
 
 

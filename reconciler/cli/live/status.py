@@ -45,7 +45,7 @@ async def _status(controller: Controller, search: str) -> dict[str, Any]:
         "holder": elector.holder if elector else None,
         "blind": controller.mirror.blind and without_credentials(controller.mirror.blind),
         "checksOff": controller.mirror.checks_off(),
-        "pods": len(controller.store.pods),
+        "pods": controller.store.pod_count,
         "queue": len(engine.queue),
         "heldBy": dict(engine.findings.by_guard),
         "evictions": list(reversed(controller.reporter.recent)),
