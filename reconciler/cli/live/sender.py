@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import anyio
+from anyio.abc import TaskGroup
 
 from reconciler.cli.live.bell import Bell
 from reconciler.cli.live.keeper import Keeper
@@ -16,6 +17,8 @@ from reconciler.model.nodes import Node
 from reconciler.model.wire import read_node
 
 MAX_REQUESTS = 48
+# The first request after a lull goes alone. Thirty at once would all wait for each other's handshakes.
+HEAD_START = 0.03
 
 
 class _NodeReading:
@@ -58,34 +61,38 @@ class Sender:
         return not self._flights.outbox and self._slots.value == MAX_REQUESTS
 
     async def run(self) -> None:
-        outbox = self._flights.outbox
         async with anyio.create_task_group() as requests:
             while True:
-                while not outbox:
+                while not self._flights.outbox:
                     await self.bell.wait()
-                batch = len(outbox)
-                unwritten = await self._write_down()
-                readings: dict[str, _NodeReading] = {}
-                for _ in range(batch):
-                    eviction = outbox[0]
-                    if not self._wanted(eviction):
-                        self._flights.cancelled(eviction)
-                    elif unwritten:
-                        self._flights.postponed(
-                            eviction, f"the ledger could not be written first: {unwritten}"
-                        )
-                    elif not self._keeper:
-                        self._flights.rehearsed(eviction)
-                    else:
-                        await self._client.throttle()
-                        await self._slots.acquire()
-                        name = eviction.node.name
-                        reading = readings.get(name) or readings.setdefault(
-                            name, _NodeReading(self._client, name)
-                        )
-                        requests.start_soon(self._send, eviction, reading)
-                    outbox.popleft()
+                await self._send_batch(requests)
                 self._engine.on_work()
+
+    async def _send_batch(self, requests: TaskGroup) -> None:
+        outbox = self._flights.outbox
+        batch = len(outbox)
+        unwritten = await self._write_down()
+        readings: dict[str, _NodeReading] = {}
+        first = anyio.Event() if self._slots.value == MAX_REQUESTS else None
+        for _ in range(batch):
+            eviction, answered = outbox[0], None
+            if not self._wanted(eviction):
+                self._flights.cancelled(eviction)
+            elif unwritten:
+                self._flights.postponed(eviction, f"the ledger could not be written first: {unwritten}")
+            elif not self._keeper:
+                self._flights.rehearsed(eviction)
+            else:
+                await self._client.throttle()
+                await self._slots.acquire()
+                name = eviction.node.name
+                reading = readings.get(name) or readings.setdefault(name, _NodeReading(self._client, name))
+                answered, first = first, None
+                requests.start_soon(self._send, eviction, reading, answered)
+            outbox.popleft()
+            if answered:
+                with anyio.move_on_after(HEAD_START):
+                    await answered.wait()
 
     async def _write_down(self) -> str | None:
         """Where a limit is set, a crash after the request must not forget its use."""
@@ -99,7 +106,7 @@ class Sender:
     def _wanted(self, eviction: Eviction) -> bool:
         return self._flights.still_wanted(eviction) and self._may_act()
 
-    async def _send(self, eviction: Eviction, reading: _NodeReading) -> None:
+    async def _send(self, eviction: Eviction, reading: _NodeReading, answered: anyio.Event | None) -> None:
         pod, worker = eviction.pod, eviction.worker
         try:
             # The watches are not ordered against each other: the pod may be newer than our node.
@@ -120,6 +127,8 @@ class Sender:
                 )
                 self._settle(eviction, reply)
         finally:
+            if answered:
+                answered.set()
             self._slots.release()
             self._engine.on_work()
 
