@@ -5,7 +5,7 @@ import math
 import os
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 import anyio
 import orjson
@@ -27,6 +27,7 @@ _ANSWER_SECONDS = 10.0
 _OVERDUE_SECONDS = 3.0  # past the server's own timeout, the connection counts as half-open
 _QUIET_SECONDS = 0.1
 _QUIET_SECONDS_AFTER_FAILURE = 0.3
+_SMALL_BATCH = 128 * 1024
 _STABLE_SECONDS = 2.0
 _UNAVAILABLE_SECONDS = 3.0
 _DOUBT_SECONDS = 3.0  # a server that is starting answers 403 and 404 until it has read its roles and CRDs
@@ -50,6 +51,7 @@ class Watch:
         on_state: Callable[[], None],
         on_restart: Callable[[str], None],
         watch_seconds: int | None = None,
+        pause: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
         self.resource = resource
         self.state = WatchState.LOADING
@@ -59,6 +61,7 @@ class Watch:
         self._sink = sink
         self._on_state = on_state
         self._on_restart = on_restart
+        self._pause = pause  # awaited after each small batch of events
         self._seconds = watch_seconds or _default_seconds()
         self._backoff = Backoff()
         self._version = ""  # of the last event handled; empty when a list is needed
@@ -139,6 +142,8 @@ class Watch:
                     self._set(WatchState.SYNCED)
                 if turn.over:
                     await turn.give_way()
+            if self._pause and self.state is WatchState.SYNCED and not rest and len(chunk) < _SMALL_BATCH:
+                await self._pause()
 
     async def _read_backlog(self, stream: Stream) -> bytes:
         """Nothing marks the end of a replay. A busy kind reaches the present version; another goes quiet."""

@@ -12,6 +12,7 @@ from reconciler.cli.live.mirror import Mirror
 from reconciler.cli.live.policies import Policies
 from reconciler.cli.live.pulse import Pulse
 from reconciler.cli.live.reporter import Reporter
+from reconciler.cli.live.rest import Rest
 from reconciler.cli.live.sender import Sender
 from reconciler.cli.live.usage import UsagePoller
 from reconciler.cli.options import RunOptions
@@ -52,7 +53,10 @@ class Controller:
         self.engine = Engine(self.store, now, self.reporter, options.interval, one_pass=options.once)
         self.engine.flights.background_evictions = options.background_evictions
         self.engine.on_work = policies.on_change = self.bell.ring
-        self.mirror = Mirror(client, self.store, policies.resources, self.bell.ring, metrics.watch_restart)
+        self._rest = Rest(self._idle)
+        self.mirror = Mirror(
+            client, self.store, policies.resources, self.bell.ring, metrics.watch_restart, self._rest.take
+        )
         self.elector = Elector(client, options.lease, self.bell.ring) if options.elect else None
         ledger = LedgerStore(client, options.lease.namespace, f"{options.lease.name}-ledger")
         self.keeper = None if options.dry_run else Keeper(ledger, self.engine)
@@ -124,6 +128,7 @@ class Controller:
             )
         while True:
             self._decided_at = time.monotonic()
+            await self._rest.end()
             if self.policies.stale and not self.mirror.blind:
                 self.apply_policy()
             await self._follow_lease()
@@ -166,6 +171,10 @@ class Controller:
         self._warn_of_checks_off()
         return True
 
+    def _idle(self) -> bool:
+        engine = self.engine
+        return not (self.options.once or engine.flights.open) and engine.due > self.clock.now() + 1
+
     def _present_term(self) -> int | None:
         if not self.elector:
             return 0
@@ -189,7 +198,7 @@ class Controller:
         if not engine.started and not self.mirror.blind:
             engine.step()  # A standby reviews nothing, but still sees its last requests to their end.
         steps = 0
-        while self.may_act() and engine.step():
+        while self.may_act() and not self._rest.resting and engine.step():
             steps += 1
             if engine.flights.outbox:
                 self.sender.bell.ring()

@@ -1,6 +1,6 @@
 """Keeps the store in step with the cluster, and knows when it is not."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 import structlog
@@ -35,14 +35,16 @@ class Mirror:
         policies: Sink,
         on_state: Callable[[], None],
         on_restart: Callable[[str, str], None],
+        pause_pods: Callable[[], Awaitable[None]],
     ) -> None:
         self._store, self._on_state = store, on_state
         self.intakes = {resource: Intake(store, resource.kind) for resource in STORED}
         sinks: dict[resources.Resource, Sink] = {**self.intakes, resources.POLICIES: policies}
-        self.watches = [
-            Watch(client, resource, sink, self._state_changed, partial(on_restart, resource.plural))
-            for resource, sink in sinks.items()
-        ]
+        self.watches: list[Watch] = []
+        for resource, sink in sinks.items():
+            restarted = partial(on_restart, resource.plural)
+            pause = pause_pods if resource is resources.PODS else None
+            self.watches.append(Watch(client, resource, sink, self._state_changed, restarted, pause=pause))
         self.blind: str | None = "the watches have not started"
 
     def start(self, tasks: TaskGroup) -> None:
