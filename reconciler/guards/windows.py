@@ -57,7 +57,7 @@ class Window(Section):
     def _known(cls, name: str) -> str:
         try:
             ZoneInfo(name)
-        except (KeyError, ValueError, OSError):
+        except Exception:  # The name is tried as a path and then as a module, and each fails in many ways.
             raise ValueError(f"{name!r} is not a time zone; write it like Europe/Berlin") from None
         return name
 

@@ -26,13 +26,16 @@ PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 @lru_cache(maxsize=4096, typed=True)
-def _recent(value: object) -> object:
+def _recent(value: object, item_type: object) -> object:
     return value
 
 
 def shared(value: T) -> T:
     """An equal value that was seen lately, so that the two take the memory of one."""
-    return cast(T, _recent(value))
+    # Named tuples of different types can be equal: an owner must not come back as a toleration.
+    key: Any = value
+    item_type: Any = type(key[0]) if type(key) is tuple and key else None
+    return cast(T, _recent(key, item_type))
 
 
 def integer(value: object) -> int:

@@ -118,6 +118,8 @@ def test_decision_is_not_sent_after_closing_time():
         (json.dumps(window("* * * * *", "0s")), "duration"),
         (json.dumps(window("* * * * *", zone="Mars/Olympus")), "not a time zone"),
         (json.dumps(window("* * * * *", zone="Europe")), "not a time zone"),
+        (json.dumps(window("* * * * *", zone="__init__/Berlin")), "not a time zone"),
+        (json.dumps(window("* * * * *", zone="a/" * 1500 + "b")), "not a time zone"),
         (json.dumps([window("* * * * *"), {"schedule": "@daily"}]), "duration"),
     ],
     ids=lambda text: text[:40],

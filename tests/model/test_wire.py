@@ -88,3 +88,11 @@ def test_what_cannot_be_understood_is_never_evicted_and_stops_nothing():
     sim.taint("a", "bad")
     sim.taint("odd", "bad")
     assert sim.start(objects.policy("RemovePodsViolatingNodeTaints")).evicted == ["fine"]
+
+
+def test_owner_that_reads_like_a_toleration_is_not_shared_with_it():
+    odd = objects.pod("odd", owner="x", owner_kind="Equal")
+    fields = {"key": "default", "operator": "Equal", "value": "x", "effect": "default-x"}
+    [owner] = wire.read_pod(odd).template.owners
+    [toleration] = wire.read_pod(objects.pod("p", tolerations=[fields])).template.needs.tolerations
+    assert (owner.kind, toleration.operator) == ("Equal", "Equal")
