@@ -20,11 +20,16 @@ class Move:
     rule: str
     motive: Motive
     at: float
-    source: str
+    source: str  # Cleared once the move is overdue, which the ledger then keeps too.
     domain: tuple[str, str] | None
     deadline: float
     replacement: str = ""
     landed: str = ""
+
+    @property
+    def overdue(self) -> bool:
+        """Judged futile for want of a replacement. It only counts as a pod down."""
+        return not self.source
 
 
 class Moves:
@@ -93,15 +98,20 @@ class Moves:
                 replacement = self._store.pods.get(move.replacement)
                 if victim and not move.replacement:
                     self._store.book(victim, "")
-                if move.replacement and not replacement:
+                if move.replacement and (move.overdue or not replacement):
                     self._drop(move)
                 elif replacement and replacement.node and not move.landed:
                     self._land(move, replacement, min(now, replacement.created))
 
     def created(self, pod: Pod, now: float) -> None:
         waiting = [move for move in self._moves.get(pod.template.workload, ()) if not move.replacement]
-        if waiting:
-            move = next((move for move in waiting if move.name == pod.name), waiting[0])
+        if not waiting:
+            return
+        # An overdue move comes last, or it would take the replacement of every move after it.
+        move = min(waiting, key=lambda move: (move.name != pod.name, move.overdue))
+        if move.overdue:
+            self._drop(move)
+        else:
             move.replacement = pod.uid
             self._store.expected.add(pod.uid)
             self._extend(move, now + REPLACEMENT_TIMEOUT)
@@ -147,8 +157,9 @@ class Moves:
                 move.deadline = now + REPLACEMENT_TIMEOUT
             elif move.workload in self._store.workloads:
                 self._store.unbook(move.uid)
-                self._backoffs.strike(move.workload, move.at, "its replacement never came", now)
-                move.deadline = now + REPLACEMENT_TIMEOUT
+                if not move.overdue:
+                    self._backoffs.strike(move.workload, move.at, "its replacement never came", now)
+                move.source, move.deadline = "", now + REPLACEMENT_TIMEOUT
             else:
                 self._store.unbook(move.uid)
                 self._drop(move)

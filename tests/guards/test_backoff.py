@@ -81,6 +81,39 @@ def test_replacement_that_never_comes():
     assert "never came" in futile(sim.run(), "web-1")
 
 
+def test_one_lost_replacement_does_not_make_later_moves_futile():
+    sim = enforcing(*replicas("web", "bad", *["a"] * 11)).run(600)  # A scale-down took its replacement.
+    for index in range(3):
+        sim.put(node(f"n{index}"))
+        moved = sim.get("Pod", f"web-{index + 1}")
+        moved["spec"]["nodeName"] = f"n{index}"
+        sim.put(moved)
+        sim.taint(f"n{index}", "broken")
+        assert sim.run().evicted[-1] == f"web-{index + 1}"
+        arrive(sim, f"new-{index}", "b").run(200)
+    assert sim.run(300).engine.accounts.backoffs.strikes == {}
+    assert sim.engine.accounts.moves.unreplaced("default/ReplicaSet/web") == 1
+
+
+def test_lost_replacement_is_held_against_its_workload_once():
+    sim = enforcing(*replicas("web", "bad", *["a"] * 7))
+    sim.run(7 * 3600).engine.tidy()
+    assert sim.run(130).engine.accounts.backoffs.strikes == {}
+
+    sim.taint("bad")
+    arrive(sim, "scaled-up", "bad").taint("a", "broken")
+    assert len(sim.run().evicted) == 1 + 2
+
+
+def test_overdue_move_is_not_judged_again_after_a_restart():
+    sim = enforcing(*replicas("web", "bad", "a")).run(125)
+    moves = list(sim.engine.accounts.moves)
+    accounts = sim.start(policy(TAINTS)).engine.accounts
+    accounts.moves.restore(moves, sim.now)
+    assert sim.run(600).engine.accounts.backoffs.strikes == {}
+    assert accounts.moves.unreplaced("default/ReplicaSet/web") == 1
+
+
 def test_replacement_that_is_never_scheduled():
     sim = enforcing(*replicas("web", "bad", "bad"))
     arrive(sim, "new", None, ready=False, status={"phase": "Pending"}).run(125)
