@@ -25,6 +25,7 @@ class Node(NamedTuple):
     allocatable: Resources
     opted_out: bool
     unreadable: str = ""  # Why it could not be understood. Such a node is never ready.
+    ready_since: float = 0.0  # Zero if it does not say.
 
 
 class Toleration(NamedTuple):

@@ -244,6 +244,7 @@ def read_node(raw: Raw) -> Node:
     name = name_of(raw)
     try:
         spec, status = raw.get("spec") or {}, raw.get("status") or {}
+        readiness = [each for each in status.get("conditions") or () if each["type"] == "Ready"]
         return Node(
             name,
             _shared_labels(raw["metadata"].get("labels")),
@@ -254,8 +255,9 @@ def read_node(raw: Raw) -> Node:
                 for t in spec.get("taints") or ()
             ),
             cordoned=bool(spec.get("unschedulable")),
-            ready=all(
-                text(c["status"]) == "True" for c in status.get("conditions") or () if c["type"] == "Ready"
+            ready=all(text(each["status"]) == "True" for each in readiness),
+            ready_since=max(
+                (_time(each.get("lastTransitionTime")) or 0.0 for each in readiness), default=0.0
             ),
             allocatable=read_resources(status.get("allocatable") or status.get("capacity")),
             opted_out=marks.opted_out(raw["metadata"]),

@@ -15,12 +15,9 @@ from reconciler.model.nodes import Node
 from reconciler.model.pods import Condition, Pod
 from reconciler.model.schema import Count, Integer, NameFilter, Section
 from reconciler.strategies.base import NamespacedArgs, Review, Trigger, on
-from reconciler.strategies.pod_rule import PodRule
+from reconciler.strategies.pod_rule import STATE_GAP, STATE_WAIT, PodRule
 
 COIN_TOSS_SECONDS = 300
-STATE_WAIT = 300.0
-# A crash loop or a failing pull leaves its state briefly at every retry. That is no recovery.
-STATE_GAP = 60.0
 
 State = Literal[
     "Running", "Pending", "Succeeded", "Failed", "Unknown", "NodeAffinity", "NodeLost", "Shutdown",
@@ -129,6 +126,8 @@ class PodLifeTime(PodRule[LifetimeArgs]):
         if now < due:
             review.look_again(due)
             return None
+        if args.by_state:
+            self.bridge_retries(pod, review)
         failing = args.by_state and not pod.status.ready
         return Proposal(pod, self._reason(pod, now), Motive.FAILURE if failing else Motive.AGE, wait=wait)
 

@@ -55,7 +55,7 @@ class NodeTaints(PodRule[NodeTaintsArgs]):
         if (passing := self.settings.guards.passing_taints) and review.now < (
             at := self._lasting_at(node, taint)
         ):
-            why = f"the taint {taint.key} may pass: it is younger than {show_duration(passing.for_)}"
+            why = f"the taint {taint.key} may pass: it has not lasted {show_duration(passing.for_)}"
             proposal.wait = Hold("passingTaints", why, "time", until=at)
         return proposal
 
@@ -89,5 +89,6 @@ class NodeTaints(PodRule[NodeTaintsArgs]):
     def _lasting_at(self, node: Node, taint: Taint) -> float:
         passing = self.settings.guards.passing_taints
         if passing and any(fnmatchcase(taint.key, pattern) for pattern in passing.keys):
-            return self.store.node_index.tainted_since(node, taint) + passing.for_
+            # A node that recovers turns ready first, and loses the taints of its outage afterwards.
+            return max(self.store.node_index.tainted_since(node, taint), node.ready_since) + passing.for_
         return 0.0

@@ -10,6 +10,10 @@ from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
 from reconciler.strategies.base import A, Review, Strategy, Trigger, on
 
+STATE_WAIT = 300.0
+# A crash loop or a failing pull leaves its state briefly at every retry. That is no recovery.
+STATE_GAP = 60.0
+
 
 class PodRule(Strategy[A]):
     pod_fields: ClassVar[tuple[Field, ...]] = ()  # What `violation` reads of a pod,
@@ -63,6 +67,11 @@ class PodRule(Strategy[A]):
         pod: Pod = change.new
         node = self.store.nodes.get(pod.node)
         return (pod.node,) if node and self.concerns(node) and self._eligible(pod) else ()
+
+    def bridge_retries(self, pod: Pod, review: Review) -> None:
+        """Retries come at least every five minutes, so without this a `for` that long would never end."""
+        if (self.args.for_ or 0) >= STATE_WAIT:
+            review.since(pod.uid, STATE_GAP)
 
     def _eligible(self, pod: Pod) -> bool:
         return self.suspects(pod) and self.selects(pod)

@@ -32,7 +32,10 @@ class TooManyRestarts(PodRule[RestartsArgs]):
         return self._restarts(pod) >= self.args.pod_restart_threshold
 
     def violation(self, pod: Pod, node: Node, review: Review) -> Proposal | None:
-        return Proposal(pod, self._count(pod), Motive.FAILURE) if self._in_state(pod) else None
+        if not self._in_state(pod):
+            return None
+        self.bridge_retries(pod, review)
+        return Proposal(pod, self._count(pod), Motive.FAILURE)
 
     def rank(self, pod: Pod) -> tuple[Any, ...]:
         return -self._restarts(pod), *self.order(pod)

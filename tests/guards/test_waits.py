@@ -106,6 +106,39 @@ def test_taints_own_time_counts():
     assert seconds(sim.run(400)) == pytest.approx([100], abs=0.5)
 
 
+@pytest.mark.parametrize("key", ["node.kubernetes.io/unreachable", "node.cilium.io/agent-not-ready"])
+@pytest.mark.parametrize("clears", [True, False])
+def test_taint_left_from_an_outage_is_timed_from_the_recovery(key, clears):
+    sim = scene(node("c", taints=[key], ready=False), loner(on="c")).start(policy(TAINTS))
+    back = node("c", taints=[key])
+    back["status"]["conditions"][0]["lastTransitionTime"] = show_time(START + 900)
+    run_to(sim, START + 900).put(back)
+    assert sim.run(5).held == {"victim": "passingTaints"}
+    if clears:
+        sim.taint("c")
+    assert seconds(sim.run(600)) == pytest.approx([] if clears else [1200], abs=0.5)
+
+
+@pytest.mark.parametrize(
+    "rule", [{"PodLifeTime": {}}, {"RemovePodsHavingTooManyRestarts": {"podRestartThreshold": 5}}]
+)
+@pytest.mark.parametrize(("wait", "at"), [("10m", [600]), ("5m", [300]), ("4m", [])])
+def test_crash_loops_retries_do_not_restart_a_long_for(rule, wait, at):
+    def enter(state):
+        statuses = [{"name": "app", "restartCount": 9, "state": state}]
+        sim.put(running(sim.get("Pod", "victim"), ready=False, containerStatuses=statuses))
+
+    [(name, args)] = rule.items()
+    sim = scene(loner(on="a")).start(policy({name: {"states": ["CrashLoopBackOff"], "for": wait, **args}}))
+    began = sim.now
+    while not sim.evicted and sim.now < began + 1000:
+        enter({"waiting": {"reason": "CrashLoopBackOff"}})
+        if not sim.run(160).evicted:
+            enter({"running": {}})
+            sim.run(5)
+    assert seconds(sim, began) == pytest.approx(at, abs=1)
+
+
 def test_one_pass_counts_every_wait_as_served():
     sim = scene(node("c", taints=[PRESSURE]), loner(on="c"), *replicas("web", "a", "a"))
     assert sim.plan(policy({TAINTS: {"for": "1h"}}, DUPLICATES)) == (["victim", "web-0"], {})
