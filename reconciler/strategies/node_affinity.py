@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from pydantic import Field as Option
 
@@ -68,6 +69,11 @@ class NodeAffinity(PodRule[NodeAffinityArgs]):
         reason = f"its node scores {score} of {most} on its preferred affinity, and another scores higher"
         goal = Goal("no higher score", gain, most)
         return Proposal(pod, reason, Motive.BALANCE, goal=goal, must_fit=True, read_node=True)
+
+    def rank(self, pod: Pod) -> tuple[Any, ...]:
+        """In the order of `nodeAffinityType`."""
+        kind = REQUIRED if self._misplaced(pod, self.store.nodes[pod.node]) else PREFERRED
+        return self.args.node_affinity_type.index(kind), *self.order(pod)
 
     def breaks(self, pod: Pod) -> bool:
         return self._misplaced(pod, self.store.nodes[pod.node])

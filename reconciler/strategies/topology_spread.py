@@ -102,8 +102,8 @@ class TopologySpread(GroupRule[SpreadArgs]):
 
     def _rank(self, pod: Pod, spread: Spread) -> tuple[object, ...]:
         needs = pod.template.needs
-        return self.order(
-            pod, spread not in needs.spread, needs.choice != ANY_NODE or bool(needs.preferences)
+        return needs.choice != ANY_NODE or bool(needs.preferences), *self.order(
+            pod, spread not in needs.spread
         )
 
     def _enforced(self, spread: Spread) -> bool:

@@ -148,6 +148,8 @@ class Utilization(Strategy[U]):
                 elif hold.blanket:
                     break
                 yield
+            if self.store.nodes.get(source.name) is not source:
+                review.look_again(review.now)  # Its drain was cut short, perhaps by no trigger of ours.
 
     def facts(self, pod: Pod, review: Review) -> str:
         round, node = self.sort_nodes(review.now), self.store.nodes[pod.node]

@@ -2,6 +2,8 @@
 
 import pytest
 
+from reconciler.engine.findings import Finding
+from reconciler.engine.queue import Cause, Lane
 from reconciler.model.needs import REQUIRED
 from reconciler.placement.search import Placement
 from tests.guards.scene import enforcing, guards_holding, hold_of, loner, loners
@@ -89,3 +91,16 @@ def test_negative_namespace_selector_must_pass_as_written_and_as_every_namespace
     peer = loner("peer", "a", namespace=peer_namespace, labels={"app": "db"})
     store = Simulation(namespace("shop", {"shop": ""}), node("a"), node("b"), node("c"), mover, peer).store
     assert {each.name for each in Placement(store).fitting(store.pods[mover["metadata"]["uid"]])} == fitting
+
+
+def test_source_that_changes_during_a_paused_review_is_reviewed_again():
+    rule = {"LowNodeUtilization": {"thresholds": {"cpu": 20}, "targetThresholds": {"cpu": 50}}}
+    sim = Simulation(node("full"), node("empty"), *loners(3, "full", cpu="2"))
+    engine = sim.start(policy(rule, guards={"settle": "10s"})).engine
+    [key] = engine.findings.by_key
+    review = engine.begin(key, Lane.BALANCE, Cause("test", sim.now), has_turn=False)
+    assert not engine.advance(review, -1)
+    engine.findings.replace(key, Finding(), sim.now)  # As in a first review: nothing is held yet.
+    sim.put(node("full", labels={"patched": "yes"}))
+    assert engine.advance(review, 1)
+    assert len(sim.run(60).evicted) == 1

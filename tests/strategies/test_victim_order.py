@@ -2,8 +2,11 @@
 
 import random
 
+import pytest
+
+from reconciler.model.needs import PREFERRED, REQUIRED
 from tests.support import objects
-from tests.support.simulation import Simulation, running
+from tests.support.simulation import Simulation, replicas, running
 
 COST = "controller.kubernetes.io/pod-deletion-cost"
 POLICY = {"RemovePodsViolatingNodeTaints": {"preferLabelSelector": {"matchLabels": {"env": "test"}}}}
@@ -38,3 +41,24 @@ def test_the_controller_keeps_that_order_under_a_limit():
         sim = tainted_cluster(seed).start(objects.policy(POLICY, maxNoOfPodsToEvictTotal=2), window=60)
         assert sim.evicted == list(IN_ORDER)[:2]
         assert sim.run(300).evicted == list(IN_ORDER)
+
+
+@pytest.mark.parametrize("types", [[REQUIRED, PREFERRED], [PREFERRED, REQUIRED]])
+def test_node_affinity_takes_its_types_in_the_order_listed(types):
+    on_ssd = {"matchExpressions": [{"key": "ssd", "operator": "Exists"}]}
+    terms = {REQUIRED: {"nodeSelectorTerms": [on_ssd]}, PREFERRED: [{"weight": 1, "preference": on_ssd}]}
+    pods = [
+        running(objects.pod(kind, "hdd", priority=-place, affinity={"nodeAffinity": {kind: terms[kind]}}))
+        for place, kind in enumerate(types)
+    ]
+    sim = Simulation(objects.node("hdd"), objects.node("ssd", labels={"ssd": ""}), *pods)
+    rule = {"RemovePodsViolatingNodeAffinity": {"nodeAffinityType": types}}
+    assert sim.plan(objects.policy(rule, maxNoOfPodsToEvictPerNode=1))[0] == types[:1]
+
+
+def test_spread_moves_a_pod_that_chooses_no_nodes_before_one_of_lower_priority():
+    rule = {"labels": {"app": "web"}, "topologySpreadConstraints": [objects.spread("web")]}
+    nodes = (objects.node(zone, zone=zone, labels={"os": "linux"}) for zone in "ab")
+    choosy = replicas("choosy", "a", priority=0, nodeSelector={"os": "linux"}, **rule)
+    sim = Simulation(*nodes, *choosy, *replicas("free", "a", priority=9, **rule))
+    assert sim.plan(objects.policy("RemovePodsViolatingTopologySpreadConstraint"))[0] == ["free-0"]
