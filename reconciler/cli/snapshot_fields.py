@@ -54,7 +54,8 @@ FIELDS: dict[str, dict[str, Any]] = {
     "Node": {
         "metadata": _MARKED | _whole("creationTimestamp", "deletionTimestamp"),
         "spec": _whole("taints", "unschedulable"),
-        "status": _whole("allocatable", "capacity") | {"conditions": [_whole("type", "status")]},
+        "status": _whole("allocatable", "capacity")
+        | {"conditions": [_whole("type", "status", "lastTransitionTime")]},
     },
     "Namespace": {"metadata": _MARKED | _whole("deletionTimestamp")},
     "PodDisruptionBudget": {

@@ -2,6 +2,7 @@
 apiVersion: v1
 kind: List
 items:
+- {apiVersion: v1, kind: Namespace, metadata: {name: shop}}
 - apiVersion: v1
   kind: Node
   metadata: {name: node-a, uid: node-a, labels: {kubernetes.io/hostname: node-a, disk: hdd}}
