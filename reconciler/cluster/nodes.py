@@ -81,6 +81,10 @@ class NodeIndex:
                     by_value.add(node.labels[key], node.name)
         return self._by_label[key][value]
 
+    def tidy(self) -> None:
+        """Stop indexing the label keys that no node has."""
+        self._by_label = {key: by_value for key, by_value in self._by_label.items() if by_value}
+
     def narrowed(self, choice: NodeChoice) -> Collection[str] | None:
         """A superset of the nodes that match, or None if the index cannot tell."""
         if (found := self._anchored(NodeTerm(choice.selector))) is not None or choice.terms is None:

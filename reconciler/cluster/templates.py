@@ -81,6 +81,12 @@ class TemplateIndex:
                 if not pod.leaving and not pod.status.finished:
                     yield pod
 
+    def tidy(self) -> None:
+        """Stop indexing the label keys that no pod of the namespace has."""
+        for by_key in self._by_label.values():
+            for key in [key for key, by_value in by_key.items() if not by_value]:
+                del by_key[key]
+
     def _covers(self, term: PodTerm, namespace: str) -> bool:
         if namespace in term.namespaces:
             return True

@@ -21,6 +21,7 @@ from reconciler.placement.search import Placement
 from reconciler.policy.policy import Policy
 
 SLICE = 0.01  # A review that runs longer is paused at its next `yield`.
+LONGEST_PAUSE = 30.0  # Well above any wait in a queue, or a long review might never end.
 OVERDUE = 2.0  # Work that has waited this long gets every fourth step, whatever its lane.
 COSTLY = 0.02  # Balancing that takes longer then rests, so that churn cannot make it run back to back.
 REST_FACTOR, LONGEST_REST = 9, 30.0
@@ -51,6 +52,7 @@ class Engine:
         self._survey_at = math.inf
         self._wishes_at = 0.0
         self._steps = 0
+        self._advancing = False
         self.flights.retries = not one_pass
         self.flights.on_undone = self._undone
         self.flights.on_budget_freed = lambda namespace: self._wake(
@@ -140,6 +142,8 @@ class Engine:
             scope, cause = source.line.pop()
             key, lane = (source, scope), Lane.BALANCE if source.balancing else Lane.BULK
         if not key[0].retired:
+            if (paused := self._running.get(key)) and now > paused.now + LONGEST_PAUSE:
+                self._drop(paused)  # What it worked out before the pause is too old to act on.
             review = self._running.get(key) or self.begin(key, lane, cause, has_turn=source is key[0])
             if not self.advance(review, SLICE):
                 self.queue.put_now(key, review.lane, cause, self.now())
@@ -154,13 +158,16 @@ class Engine:
     def advance(self, review: ScopeReview, seconds: float) -> bool:
         """Run the review for about this long. True if it has ended."""
         began = review.now = self.now()
+        self._advancing = True
         for _ in review.steps:
             review.now = self.now()
             if review.now - began > seconds or (
                 len(self.flights.outbox) >= MAX_OUTBOX and seconds < math.inf
             ):
                 review.seconds += review.now - began
+                self._advancing = False
                 return False
+        self._advancing = False
         review.seconds += self.now() - began
         self._finish(review)
         return True
@@ -179,6 +186,8 @@ class Engine:
         self.accounts.limits.expire(now)
         self.accounts.backoffs.expire(now)
         self.placement.room.refresh()
+        self.store.node_index.tidy()
+        self.store.templates.tidy()
         for worker in self.workers:
             worker.rests = {scope: until for scope, until in worker.rests.items() if until > now}
 
@@ -251,7 +260,8 @@ class Engine:
             self._touch(key, Lane.FRESH, Cause(field, now), now)
         if woken := self._router.woken(change, self._running.__contains__):
             self._touch_all(woken, Cause(change.fields[0], now))
-        if len(self.queue) > 10_000 + 2 * len(self.workers) * (len(self.store.pods) + len(self.store.nodes)):
+        most = 10_000 + 2 * len(self.workers) * (len(self.store.pods) + len(self.store.nodes))
+        if len(self.queue) > most and not self._advancing:
             # Mostly scopes that have come and gone while we could not act.
             self._abandon(set(self.workers))
             self.queue = WorkQueue()
@@ -282,9 +292,14 @@ class Engine:
         now = self.now()
         for worker in self._lines:
             worker.line.reopen(now)
+        # A paused review joins its line only when it ends, with the wait that it was told before.
+        joining = [key for key, review in self._running.items() if review.place_in_line]
+        self._touch_all(joining, Cause("retry", now))
         self._wake(wakes, "retry")
         if self.started and not eviction.worker.retired:
             self.findings.resume_age(eviction.key, eviction.pod.uid, Age(eviction.since))
+            if paused := self._running.get(eviction.key):
+                paused.found.ages[eviction.pod.uid] = Age(eviction.since)
             self._touch_all([eviction.key], eviction.cause)
         self.on_work()
 
@@ -315,9 +330,12 @@ class Engine:
         self.on_work()
 
     def _abandon(self, workers: set[Worker]) -> None:
-        for key in [key for key in self._running if key[0] in workers]:
-            review = self._running.pop(key)
-            self.findings.unsubscribe(key, review.found.topics - self.findings.of(key).topics)
+        for review in [review for key, review in self._running.items() if key[0] in workers]:
+            self._drop(review)
+
+    def _drop(self, review: ScopeReview) -> None:
+        del self._running[review.key]
+        self.findings.unsubscribe(review.key, review.found.topics - self.findings.of(review.key).topics)
 
     def _forget(self, workers: set[Worker]) -> None:
         if not workers:

@@ -45,6 +45,8 @@ class Eviction:
     stage: Stage = Stage.DECIDED
     problem: str = ""
     outdated: bool = False
+    earlier: Charge | None = None  # Of a request for the same pod that may yet take effect.
+    upsets: int = 0
 
     @property
     def pod(self) -> Pod:
@@ -69,6 +71,7 @@ class Flights:
         self._unshown: Agenda[tuple[str, str]] = Agenda()
         self._adopted: set[str] = set()  # Background evictions that another process began.
         self._rehearsed: set[str] = set()
+        self._upsets = 0  # Changes to staying pods that were not our doing.
 
     @property
     def due(self) -> float:
@@ -82,6 +85,7 @@ class Flights:
     def admit(self, eviction: Eviction) -> None:
         accounts, pod, rule = self._accounts, eviction.pod, eviction.worker.rule
         team = rule.profile.team is not None
+        eviction.earlier, eviction.upsets = accounts.limits.charges.get(pod.uid), self._upsets
         accounts.limits.charge(Charge(pod.uid, pod.node, pod.namespace, rule.name, team))
         accounts.rate.take()
         accounts.team_rate.take(team)
@@ -94,7 +98,7 @@ class Flights:
     def still_wanted(self, eviction: Eviction) -> bool:
         """Whether all that the decision rested on is as it was. Asked just before sending."""
         was, now = eviction.pod, self._now()
-        pod = self._store.pods.get(was.uid)
+        pod, strategy = self._store.pods.get(was.uid), eviction.worker.strategy
         return (
             pod is not None
             and pod.presence is ADMITTED
@@ -103,6 +107,8 @@ class Flights:
             and not (eviction.outdated or eviction.worker.retired)
             and now < eviction.at + FRESH_FOR
             and not any(eviction.worker.gate.standing(was, now))
+            # Where one victim can spare another, so can a peer that goes by itself.
+            and (not strategy.contested or eviction.upsets == self._upsets or strategy.breaks(pod))
         )
 
     def expire_decisions(self) -> None:
@@ -160,6 +166,8 @@ class Flights:
 
     def observe_pod(self, change: Change) -> None:
         pod: Pod = change.latest
+        if change.old and change.old.presence is STAYING and pod.presence is not ADMITTED:
+            self._upsets += 1
         if change.new is None:
             self._accounts.refusals.pop(pod.uid, None)
             if pod.uid in self._rehearsed:
@@ -255,6 +263,8 @@ class Flights:
             wakes += [topics.about("limit", counter) for counter in charge.counters()]
             accounts.rate.take(-1)
             accounts.team_rate.take(-charge.team)
+            if eviction.earlier:
+                accounts.limits.charge(eviction.earlier)
         accounts.budgets.release(pod.uid)
         accounts.moves.undo(pod)
         self._store.take_back(pod.uid)

@@ -77,7 +77,7 @@ def restore(accounts: Accounts, text: str, now: float, with_limits: bool = True)
     limits, rate, team_rate = _recorded(accounts)
     for uid, node, namespace, rule, team, at in sorted(ledger.charges, key=lambda entry: entry[5] or now):
         # Another leader may have tried the same pod again since we did.
-        if uid not in limits.charges or limits.charges[uid].at < (at or 0):
+        if uid not in limits.charges or limits.charges[uid].at < (at or now):
             limits.charge(Charge(uid, node, namespace, rule, team, min(at or now, now)))
     limits.forgotten_until = max(limits.forgotten_until, min(ledger.forgotten_until, now))
     for bucket, (spent, at) in ((rate, ledger.rate), (team_rate, ledger.team_rate)):

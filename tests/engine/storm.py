@@ -1,0 +1,133 @@
+"""Chaos in which every review pauses at every `yield`, and the API server answers as it likes."""
+
+from dataclasses import replace
+
+from reconciler.cluster.changes import Field
+from reconciler.engine import ledger
+from reconciler.model.durations import show_time
+from tests.engine.chaos import NODES, Chaos
+from tests.support.simulation import Watched
+
+WINDOW = 60
+GOING = "deletionTimestamp"
+ANSWERS = ["accepted"] * 4 + ["refused", "budget", "postponed", "lost", "lost but done", "lost and slow"]
+
+
+class Hesitant(Watched):
+    def advance(self, review, seconds):
+        return super().advance(review, -1)
+
+
+class Storm(Chaos):
+    def __init__(self, seed, policies, apps):
+        super().__init__(seed, apps)
+        self.policies = policies
+        self.unanswered, self.slow = [], []
+        self.sent = {}  # By eviction: when it was sent, and the settings at the time.
+        self.taken = []  # The same, with the pod, for each request that took effect.
+        self.engine = Hesitant(self.store, lambda: self.now, self.journal, WINDOW)
+        self.flights = self.engine.flights
+        self.engine.set_policy(policies[0])
+        self.engine.listen()
+        self.engine.start()
+
+    def blow(self):
+        """One thing happens, to the engine or around it."""
+        self.now += self.pick([0, 0, 0.002, 0.02, 0.2, 1])
+        acts = [self.think] * 12 + [self.change] * 4 + [self.send, self.answer] * 3 + [self.play_controllers]
+        rare = [self.edit_policy, self.lose_or_gain_lease, self.land_slow_request, self.engine.tidy]
+        self.pick(rare if self.random.random() < 0.04 else acts)()
+
+    def think(self):
+        for _ in range(self.pick([1, 1, 2, 8])):
+            self.engine.step()
+
+    def run(self, seconds):
+        """Chaos calls this to let time pass. Here the engine sleeps through it, as when it is blind."""
+        self.now += seconds / 10
+
+    def send(self):
+        if not self.flights.outbox:
+            return
+        eviction = self.flights.outbox.popleft()
+        if self.engine.started and self.flights.still_wanted(eviction):
+            self.sent[eviction] = self.now, self.engine.policy.settings
+            self.unanswered.append(eviction)
+        else:
+            self.flights.cancelled(eviction)
+
+    def answer(self, how=None):
+        if not self.unanswered:
+            return
+        flights, how = self.flights, how or self.pick(ANSWERS)
+        eviction = self.unanswered.pop(self.random.randrange(len(self.unanswered)))
+        if not self.stored(eviction):
+            flights.refused(eviction, "not found", False, None)
+        elif how in ("accepted", "lost but done"):
+            reply = flights.accepted if how == "accepted" else lambda each: flights.unsure(each, "lost")
+            for happen in self.random.sample([reply, self.take_effect], 2):
+                happen(eviction)
+        elif how == "postponed":
+            flights.postponed(eviction, "its node has changed")
+        elif how.startswith("lost"):
+            flights.unsure(eviction, "lost")
+            self.slow += [eviction] * (how == "lost and slow")
+        else:
+            flights.refused(eviction, "no", how == "budget", None)
+
+    def land_slow_request(self):
+        if self.slow:
+            self.take_effect(self.slow.pop(0))
+
+    def stored(self, eviction):
+        pod = self.objects.get(("Pod", eviction.pod.name))
+        return pod and pod["metadata"]["uid"] == eviction.pod.uid and self.get("Pod", eviction.pod.name)
+
+    def take_effect(self, eviction):
+        if (pod := self.stored(eviction)) and GOING not in pod["metadata"]:
+            self.taken.append((*self.sent[eviction], eviction.pod))
+            pod["metadata"][GOING] = show_time(self.now)
+            self.put(pod)
+
+    def play_controllers(self):
+        """A terminating pod exits, and is mostly replaced."""
+        leaving = [name for name in self.names("Pod") if self.objects["Pod", name]["metadata"].get(GOING)]
+        if leaving:
+            pod = self.get("Pod", self.pick(leaving))
+            self.delete("Pod", pod["metadata"]["name"])
+            del pod["metadata"]["uid"], pod["metadata"][GOING]
+            pod["spec"].pop("nodeName", None)
+            pod["spec"] |= self.pick([{}, {"nodeName": self.pick(NODES)}])
+            if self.random.random() < 0.8:
+                self.put(pod)
+        self.change(Field.POD_BOUND)
+
+    def edit_policy(self):
+        policy = self.pick(self.policies)
+        kept = tuple(each for each in policy.instances if self.random.random() < 0.8)
+        self.engine.set_policy(replace(policy, instances=kept))
+
+    def lose_or_gain_lease(self):
+        if self.engine.started:
+            self.ledger = ledger.encode(self.engine.accounts, self.now)
+            self.engine.stop()
+            if self.random.random() < 0.3:
+                return
+        ledger.restore(self.engine.accounts, self.ledger, self.now)
+        self.engine.start("became leader")
+
+    def calm(self, seconds):
+        """Only time passes, for at least this long, and each request is accepted."""
+        engine, end, self.slow = self.engine, self.now + seconds, []
+        if not engine.started:
+            self.lose_or_gain_lease()
+        for _ in range(100_000):
+            self.send()
+            self.answer("accepted")
+            if engine.step() or self.flights.outbox or self.unanswered:
+                continue
+            if engine.due > max(end, self.now + 1):
+                self.now = max(end, self.now)
+                return
+            self.now = max(self.now + 1e-6, engine.due)
+        raise AssertionError("The engine never comes to rest")

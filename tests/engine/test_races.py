@@ -1,0 +1,128 @@
+"""Single races between a paused review, an open request and the cluster."""
+
+import pytest
+
+from reconciler.engine import ledger
+from reconciler.engine.queue import Cause, Lane
+from reconciler.model.others import Sample, Usage
+from reconciler.model.selectors import parse_selector
+from tests.support import objects
+from tests.support.simulation import Simulation, replicas
+
+TAINTS = "RemovePodsViolatingNodeTaints"
+GUARDS = {"maxUnavailable": False, "settle": "0s"}
+
+
+def started(*pods, strategy=TAINTS, **settings):
+    """Nothing answers its requests."""
+    sim = Simulation(*(objects.node(name) for name in "abc"), *pods)
+    sim.accepting = False
+    return sim.start(objects.policy(strategy, guards=GUARDS, **settings))
+
+
+def paused(sim, scope, proposals=1):
+    review = sim.engine.begin((sim.engine.workers[0], scope), Lane.FRESH, Cause("test", sim.now), True)
+    for _ in range(proposals):
+        assert not sim.engine.advance(review, -1)
+    sim.engine.queue.put_now(review.key, review.lane, review.cause, sim.now)
+
+
+def waiting(sim):
+    return [each.pod.name for each in sim.engine.flights.outbox]
+
+
+@pytest.mark.parametrize("second_try", ["cancelled", "not found"])
+def test_a_slow_request_keeps_its_charge_when_the_second_try_is_refunded(second_try):
+    sim = started(*replicas("web", "a", "b"), maxNoOfPodsToEvictTotal=1)
+    flights = sim.engine.flights
+    sim.taint("a", "bad")
+    flights.unsure(sim.run().engine.flights.outbox.popleft(), "no reply")
+    second = sim.run(5).engine.flights.outbox.popleft()
+    sim.delete("Pod", "web-0")  # The first request has landed after all.
+    flights.cancelled(second) if second_try == "cancelled" else flights.refused(second, "gone", False, None)
+    sim.taint("b", "bad")
+    assert waiting(sim.run(250)) == []
+    assert waiting(sim.run(50)) == ["web-1"]
+
+
+def test_another_leaders_open_request_outdates_our_charge_for_the_same_pod():
+    ours, theirs = (started(*replicas("web", "a", "b"), maxNoOfPodsToEvictTotal=1) for _ in range(2))
+    ours.taint("a", "bad")
+    ours.engine.flights.unsure(ours.run().engine.flights.outbox.popleft(), "no reply")
+    ours.engine.stop()
+    ours.run(280).delete("Pod", "web-0")
+    theirs.run(280).taint("a", "bad")
+    assert waiting(theirs.run()) == ["web-0"]
+    ledger.restore(ours.engine.accounts, ledger.encode(theirs.engine.accounts, theirs.now), ours.now)
+    ours.engine.start()
+    ours.taint("b", "bad")
+    assert waiting(ours.run(250)) == []
+
+
+def test_a_refund_wakes_a_review_that_was_held_by_the_limit_and_then_paused():
+    sim = started(*replicas("one", "a"), *replicas("two", "b"), maxNoOfPodsToEvictTotal=1)
+    sim.taint("a", "bad")
+    first = sim.run().engine.flights.outbox.popleft()
+    sim.taint("b", "bad")
+    paused(sim, "b")
+    sim.taint("a")
+    sim.engine.flights.cancelled(first)
+    assert waiting(sim.run()) == ["two-0"]
+
+
+def test_a_refusal_during_a_paused_review_does_not_restart_the_wait():
+    sim = started(*replicas("web", "a"), strategy={TAINTS: {"for": "1m"}})
+    sim.taint("a", "bad")
+    sim.run().now += 60
+    paused(sim, "a")
+    sim.engine.flights.refused(sim.engine.flights.outbox.popleft(), "no", False, None)
+    assert waiting(sim.run()) == ["web-0"]
+
+
+def test_a_review_that_was_paused_for_long_starts_again():
+    low = {"thresholds": {"cpu": 20}, "targetThresholds": {"cpu": 50}}
+    sim = started(
+        *replicas("web", "a", "a"),
+        strategy={"LowNodeUtilization": low | {"metricsUtilization": {"source": "KubernetesMetrics"}}},
+        metricsProviders=[{"source": "KubernetesMetrics"}],
+    )
+    full = sim.store.nodes["a"].allocatable["cpu"]
+    nodes = {name: Sample(sim.now, {"cpu": full if name == "a" else 0, "memory": 1}) for name in "abc"}
+    sim.store.set_usage("", Usage(nodes, {("default", f"web-{i}"): {"cpu": full // 4} for i in range(2)}))
+    paused(sim, "pool")
+    sim.now += 600  # Blind, and the samples are long stale.
+    assert waiting(sim.run()) == []
+
+
+def test_a_decision_that_waited_is_dropped_if_its_peer_has_left():
+    shy = replicas("shy", "a", "a", affinity=objects.anti_affinity("shy"))
+    sim = started(*shy, strategy="RemovePodsViolatingInterPodAntiAffinity")
+    (eviction,) = sim.engine.flights.outbox
+    assert eviction.pod.name == "shy-0" and sim.engine.flights.still_wanted(eviction)
+    sim.delete("Pod", "shy-1")
+    assert not sim.engine.flights.still_wanted(eviction)
+
+
+def test_a_backlog_that_overflows_within_a_review_is_cleared_after_it():
+    sim = started(*replicas("web", "a"))
+    engine = sim.engine
+    sim.taint("a", "bad")
+    for number in range(10_100):
+        engine.queue.put_now(
+            (engine.workers[0], f"gone-{number}"), Lane.BALANCE, Cause("test", 0), sim.now + 9
+        )
+    assert waiting(sim.run()) == ["web-0"]
+    sim.taint("a")
+    assert len(engine.queue) == 3
+
+
+def test_label_keys_that_nothing_carries_are_not_indexed_for_ever():
+    sim = started(*replicas("web", "a"))
+    store = sim.store
+    for key in (f"run-{number}" for number in range(50)):
+        assert not store.node_index.with_label(key, "x")
+        assert not list(store.templates.selected("default", parse_selector(f"{key}=x")))
+    assert list(store.templates.selected("default", parse_selector("app=web")))
+    sim.engine.tidy()
+    assert not store.node_index._by_label
+    assert list(store.templates._by_label["default"]) == ["app"]
