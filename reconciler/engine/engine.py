@@ -205,7 +205,8 @@ class Engine:
 
     def _chores(self, now: float) -> None:
         self.flights.expire(now)
-        self.accounts.moves.expire(now)
+        if relieved := self.accounts.moves.expire(now):
+            self._wake([topics.about("workload", name) for name in relieved], "timer")
         for key, at in self.timers.pop_until(now):
             self._touch(key, Lane.BULK, Cause("timer", at), now)
         if self._router.changed_nodes and now >= self._wishes_at:
@@ -248,8 +249,9 @@ class Engine:
 
     def _changed(self, change: Change) -> None:
         now, kind = self.now(), type(change.latest)
-        if kind is Pod:
-            self._follow_pod(change, now)
+        if kind is Pod and change.latest.presence is not BOOKED:
+            self.accounts.moves.follow(change, now)
+            self.flights.observe_pod(change)
         elif change.fields[0] is Field.BUDGET:
             self.flights.observe_budget(change)
         if not self.started:
@@ -267,19 +269,6 @@ class Engine:
             self.queue = WorkQueue()
             self._review_all(self.workers, "backlog")
         self.on_work()
-
-    def _follow_pod(self, change: Change, now: float) -> None:
-        pod: Pod = change.latest
-        if pod.presence is BOOKED:
-            return
-        moves = self.accounts.moves
-        if change.old is None and not pod.leaving:
-            moves.created(pod, now)
-        if Field.POD_BOUND in change.fields:
-            moves.bound(pod, now)
-        if change.new is None:
-            moves.removed(pod, now)
-        self.flights.observe_pod(change)
 
     def _breaks_rule(self, rule: str, pod: Pod) -> bool:
         workers = (worker for worker in self.workers if worker.rule.name == rule)

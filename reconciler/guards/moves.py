@@ -4,10 +4,11 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from reconciler.cluster.changes import Change, Field
 from reconciler.cluster.store import Store
 from reconciler.guards.backoff import Backoffs
 from reconciler.guards.holds import Motive, Proposal
-from reconciler.model.pods import BOOKED, Pod
+from reconciler.model.pods import BOOKED, STAYING, TERMINATING, Pod
 
 REPLACEMENT_TIMEOUT = 120.0
 
@@ -38,6 +39,7 @@ class Moves:
     def __init__(self, store: Store, backoffs: Backoffs) -> None:
         self._store, self._backoffs = store, backoffs
         self._moves: dict[str, list[Move]] = {}
+        self._unwanted: set[Move] = set()  # Their workload seems to have been scaled down.
         self.next_deadline = math.inf
         self.breaks_rule: Callable[[str, Pod], bool] = lambda rule, pod: False
 
@@ -103,7 +105,30 @@ class Moves:
                 elif replacement and replacement.node and not move.landed:
                     self._land(move, replacement, min(now, replacement.created))
 
-    def created(self, pod: Pod, now: float) -> None:
+    def follow(self, change: Change, now: float) -> None:
+        """Every change to a real pod comes here."""
+        old, new = change.old, change.new
+        pod: Pod = new or old
+        if pod.template.workload not in self._moves:
+            return
+        if old is None and not pod.leaving:
+            self._created(pod, now)
+        if Field.POD_BOUND in change.fields:
+            self._bound(pod, now)
+        if old and old.presence is STAYING and (new is None or new.presence is TERMINATING):
+            self._deleted_by_another(pod)
+        if new is None:
+            self._removed(pod, now)
+
+    def _deleted_by_another(self, pod: Pod) -> None:
+        """The only sign of a scale-down that pods give. Each excuses one replacement from coming."""
+        moves = self._moves.get(pod.template.workload, ())
+        disrupted = any(each[:2] == ("DisruptionTarget", "True") for each in pod.status.conditions)
+        if not (disrupted or pod.status.finished or any(move.replacement == pod.uid for move in moves)):
+            waiting = [move for move in moves if not move.replacement and move not in self._unwanted]
+            self._unwanted.update(waiting[-1:])
+
+    def _created(self, pod: Pod, now: float) -> None:
         waiting = [move for move in self._moves.get(pod.template.workload, ()) if not move.replacement]
         if not waiting:
             return
@@ -116,13 +141,13 @@ class Moves:
             self._store.expected.add(pod.uid)
             self._extend(move, now + REPLACEMENT_TIMEOUT)
 
-    def bound(self, pod: Pod, now: float) -> None:
+    def _bound(self, pod: Pod, now: float) -> None:
         for move in self._moves.get(pod.template.workload, ()):
             if move.replacement == pod.uid:
                 self._land(move, pod, now)
                 return
 
-    def removed(self, pod: Pod, now: float) -> None:
+    def _removed(self, pod: Pod, now: float) -> None:
         for move in list(self._moves.get(pod.template.workload, ())):
             if move.replacement == pod.uid:
                 self._store.unbook(move.uid)
@@ -144,9 +169,11 @@ class Moves:
                 self._futile(move, f"its replacement is not wanted on {pod.node} either", now)
                 return
 
-    def expire(self, now: float) -> None:
+    def expire(self, now: float) -> set[str]:
+        """Returns the workloads that now count fewer pods down."""
+        relieved: set[str] = set()
         if now < self.next_deadline:
-            return
+            return relieved
         for move in [move for move in self if move.deadline <= now]:
             if move.landed:
                 self._backoffs.forgive(move.workload, move.at)
@@ -155,7 +182,7 @@ class Moves:
                 self._futile(move, "its replacement was not scheduled", now)
             elif move.uid in self._store.pods:  # A StatefulSet waits for the old pod to exit.
                 move.deadline = now + REPLACEMENT_TIMEOUT
-            elif move.workload in self._store.workloads:
+            elif move.workload in self._store.workloads and move not in self._unwanted:
                 self._store.unbook(move.uid)
                 if not move.overdue:
                     self._backoffs.strike(move.workload, move.at, "its replacement never came", now)
@@ -163,8 +190,10 @@ class Moves:
             else:
                 self._store.unbook(move.uid)
                 self._drop(move)
+                relieved.add(move.workload)
         # At most one scan a second, however many moves are open.
         self.next_deadline = max(now + 1, min((move.deadline for move in self), default=math.inf))
+        return relieved
 
     def _land(self, move: Move, pod: Pod, now: float) -> None:
         move.landed = pod.node
@@ -206,6 +235,7 @@ class Moves:
 
     def _drop(self, move: Move) -> None:
         self._store.expected.discard(move.replacement)
+        self._unwanted.discard(move)
         moves = self._moves[move.workload]
         moves.remove(move)
         if not moves:

@@ -95,6 +95,19 @@ def test_one_lost_replacement_does_not_make_later_moves_futile():
     assert sim.engine.accounts.moves.unreplaced("default/ReplicaSet/web") == 1
 
 
+@pytest.mark.parametrize("by_a_drain", [False, True])
+def test_a_scale_down_excuses_replacements_but_another_disruption_does_not(by_a_drain):
+    sim = enforcing(*replicas("web", *["bad"] * 3, *["a"] * 5))
+    assert len(sim.evicted) == 2
+    for name in ("web-6", "web-7"):
+        pod = sim.get("Pod", name)
+        pod["status"]["conditions"] += [{"type": "DisruptionTarget", "status": "True"}] * by_a_drain
+        sim.put(pod)
+        sim.delete("Pod", name)
+    assert len(sim.run(100).evicted) == 2
+    assert len(sim.run(30).evicted) == (2 if by_a_drain else 3)
+
+
 def test_lost_replacement_is_held_against_its_workload_once():
     sim = enforcing(*replicas("web", "bad", *["a"] * 7))
     sim.run(7 * 3600).engine.tidy()
