@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from reconciler.cli.explain_text import print_explanation
-from reconciler.cli.flags import GoCommand
+from reconciler.cli.flags import DURATION, GoCommand
 from reconciler.cli.inputs import Inputs, input_options, load_inputs
 from reconciler.cli.progress import progress
 from reconciler.cli.terminal import print_json, printable
@@ -16,7 +16,7 @@ from reconciler.cluster.store import Store
 from reconciler.engine import explain as explaining
 from reconciler.engine import ledger
 from reconciler.guards.accounts import Accounts
-from reconciler.model.durations import parse_duration, show_time
+from reconciler.model.durations import show_time
 from reconciler.model.pods import BOOKED, Pod
 from reconciler.placement.search import summarize
 
@@ -28,20 +28,13 @@ def _pod_name(ctx: click.Context, param: click.Parameter, text: str | None) -> t
     return parts
 
 
-def _window(text: str) -> float:
-    if (seconds := parse_duration(text)) < 0:
-        raise ValueError(f"{text!r} is negative.")
-    return seconds
-
-
 @click.command(cls=GoCommand)
 @click.argument("pod", metavar="NAMESPACE/POD", callback=_pod_name)
 @input_options
 @click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text", help="Default: text.")
 @click.option(
     "--descheduling-interval",
-    type=_window,
-    metavar="DURATION",
+    **DURATION,
     default="5m",
     show_default=True,
     help="The running controller's, to tell which limits its ledger shows as used up.",
@@ -133,7 +126,9 @@ def _history(inputs: Inputs, namespace: str, name: str, pod: Pod | None) -> list
 
 def _not_found(store: Store, neighbours: list[Pod], namespace: str, name: str) -> str:
     elsewhere = sorted({str(each) for each in store.pods.values() if each.name == name})
-    close = difflib.get_close_matches(name, [each.name for each in neighbours])
+    names = sorted(each.name for each in neighbours)
+    replicas = [each for each in names if each.startswith(f"{name}-")]  # A workload's name was given.
+    close = replicas[:3] or difflib.get_close_matches(name, names)
     guesses = elsewhere[:3] or [f"{namespace}/{each}" for each in close]
     hint = f" Did you mean {' or '.join(guesses)}?" if guesses else ""
     return f"there is no pod {namespace}/{name}, and no record of its eviction was found.{hint}"

@@ -2,6 +2,7 @@
 
 import ipaddress
 import math
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,6 +16,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 DEFAULT_QPS = 100.0
 DEFAULT_BURST = 200
 
+_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _BOOLS = dict.fromkeys(("1", "t", "T", "true", "TRUE", "True"), True) | dict.fromkeys(
     ("0", "f", "F", "false", "FALSE", "False"), False
 )
@@ -86,6 +88,18 @@ def _path(text: str) -> Path | None:
     return Path(text) if text else None
 
 
+def _lease_name(text: str) -> str:
+    if len(f"{text}-ledger") > 253 or not re.fullmatch(rf"{_LABEL}(\.{_LABEL})*", text):
+        raise ValueError(f"{text!r} cannot name a Lease and its ledger.")
+    return text
+
+
+def _namespace(text: str) -> str:
+    if len(text) > 63 or not re.fullmatch(_LABEL, text):
+        raise ValueError(f"{text!r} cannot name a namespace.")
+    return text
+
+
 def _gates(text: str) -> dict[str, bool]:
     known = ("EvictionsInBackground", "AllAlpha", "AllBeta")
     gates = {}
@@ -117,7 +131,7 @@ def _together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]
 
 
 _FILE: dict[str, Any] = {"type": _path, "metavar": "FILE"}
-_DURATION: dict[str, Any] = {"type": _duration, "metavar": "DURATION"}
+DURATION: dict[str, Any] = {"type": _duration, "metavar": "DURATION"}
 _NUMBER: dict[str, Any] = {"type": _number, "metavar": "NUMBER"}
 _PORT: dict[str, Any] = {"type": click.IntRange(0, 65535), "metavar": "PORT"}
 
@@ -132,7 +146,7 @@ IGNORED: dict[str, tuple[dict[str, Any], str]] = {
     "--disable-http2-serving": ({"is_flag": True}, _NO_HTTP2),
     "--http2-max-streams-per-connection": ({"type": int}, _NO_HTTP2),
     "--vmodule": ({}, "-v sets the verbosity of every module"),
-    "--log-flush-frequency": (_DURATION, _UNBUFFERED),
+    "--log-flush-frequency": (DURATION, _UNBUFFERED),
     "--log-json-split-stream": ({"is_flag": True}, _UNBUFFERED),
     "--log-text-split-stream": ({"is_flag": True}, _UNBUFFERED),
     "--log-json-info-buffer-size": ({}, _UNBUFFERED),
@@ -179,11 +193,15 @@ log_options = _together(
 lease_name_options = _together(
     _option(
         "--leader-elect-resource-name",
+        type=_lease_name,
+        metavar="NAME",
         default="descheduler",
         help="The Lease's name. The ledger is the ConfigMap of this name plus -ledger.",
     ),
     _option(
         "--leader-elect-resource-namespace",
+        type=_namespace,
+        metavar="NAME",
         default="kube-system",
         help="The namespace of the Lease and the ledger.",
     ),
@@ -193,17 +211,17 @@ _election_options = _together(
     _switch("--leader-elect", "Evict only while holding the Lease."),
     _option(
         "--leader-elect-lease-duration",
-        **_DURATION,
+        **DURATION,
         default="137s",
         help="How long a standby waits for a silent leader.",
     ),
     _option(
         "--leader-elect-renew-deadline",
-        **_DURATION,
+        **DURATION,
         default="107s",
         help="How long a leader goes on evicting without a renewal.",
     ),
-    _option("--leader-elect-retry-period", **_DURATION, default="26s", help="The time between renewals."),
+    _option("--leader-elect-retry-period", **DURATION, default="26s", help="The time between renewals."),
     _option("--leader-elect-resource-lock", default="leases", help="The kind of lock. Only leases."),
 )
 
@@ -245,7 +263,7 @@ run_options = _together(
     _option("--policy-config-file", **_FILE, required=True, help="The policy. Reloaded when it changes."),
     _option(
         "--descheduling-interval",
-        **_DURATION,
+        **DURATION,
         help="The sliding window of the eviction limits. 0: one pass. "
         "Default: 5m for `reconciler run`, 0 for `descheduler`.",
     ),

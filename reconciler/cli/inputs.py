@@ -38,8 +38,15 @@ def _time(ctx: click.Context, param: click.Parameter, text: str | None) -> float
         raise click.BadParameter(f"{text!r} is not a time like 2030-01-31T12:00:00Z") from None
 
 
+def file_name(ctx: click.Context, param: click.Parameter, text: str | None) -> Path | None:
+    """An unset shell variable leaves an empty name, which Path would read as this directory."""
+    if text == "":
+        raise click.BadParameter("it is empty.")
+    return None if text is None else Path(text)
+
+
 def input_options(command: Any) -> Any:
-    path = click.Path(path_type=Path)
+    path: dict[str, Any] = {"type": click.Path(), "callback": file_name}
     for option in (
         log_options,
         lease_name_options,
@@ -50,8 +57,8 @@ def input_options(command: Any) -> Any:
         click.option(
             "--now", metavar="TIME", callback=_time, help="Decide as if it were this time (RFC 3339)."
         ),
-        click.option("--snapshot", type=path, help="Read the cluster from this JSON or YAML file."),
-        click.option("--policy-config-file", type=path, required=True, help="The policy."),
+        click.option("--snapshot", **path, help="Read the cluster from this JSON or YAML file."),
+        click.option("--policy-config-file", **path, required=True, help="The policy."),
     ):
         command = option(command)
     return command
@@ -70,6 +77,10 @@ def load_inputs(
     save_to: Path | None = None,
     events_of: tuple[str, str] | None = None,
 ) -> Inputs:
+    if flags["snapshot"] and (flags["kubeconfig"] or flags["context"]):
+        raise click.UsageError(
+            "--snapshot takes the place of a cluster; drop it, or --kubeconfig and --context."
+        )
     configure_logs(flags)
     now = time.time() if flags["now"] is None else flags["now"]
     store, text = Store(lambda: now), None

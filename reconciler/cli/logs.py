@@ -84,6 +84,8 @@ def _as_text(_: object, level: str, entry: EventDict) -> str:
 
 class _Stderr:
     def _write(self, line: str) -> None:
+        if sys.stderr is None:
+            return
         # A full disk or a closed pipe must not interrupt a decision half-way.
         with contextlib.suppress(OSError):
             sys.stderr.write(line + "\n")

@@ -1,6 +1,5 @@
 """Turns parsed flags into settings, and refuses the combinations that cannot work."""
 
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +19,6 @@ Flags = Mapping[str, Any]
 DEFAULT_INTERVAL = 300.0
 # client-go stretches each retry by up to this factor.
 _RETRY_JITTER = 1.2
-_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _OLD_TLS = ("VersionTLS10", "VersionTLS11")
 
 
@@ -114,14 +112,9 @@ def _check_election(flags: Flags, once: bool) -> None:
 
 
 def _lease(flags: Flags) -> LeaseSettings:
-    name, namespace = flags["leader_elect_resource_name"], flags["leader_elect_resource_namespace"]
-    if len(f"{name}-ledger") > 253 or not re.fullmatch(rf"{_LABEL}(\.{_LABEL})*", name):
-        raise click.UsageError(f"--leader-elect-resource-name: {name!r} cannot name a Lease and its ledger.")
-    if len(namespace) > 63 or not re.fullmatch(_LABEL, namespace):
-        raise click.UsageError(f"--leader-elect-resource-namespace: {namespace!r} cannot name a namespace.")
     return LeaseSettings(
-        name=name,
-        namespace=namespace,
+        name=flags["leader_elect_resource_name"],
+        namespace=flags["leader_elect_resource_namespace"],
         duration=flags["leader_elect_lease_duration"],
         renew_deadline=flags["leader_elect_renew_deadline"],
         retry_period=flags["leader_elect_retry_period"],

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from reconciler.cli.flags import GoCommand
-from reconciler.cli.inputs import input_options, load_inputs
+from reconciler.cli.inputs import file_name, input_options, load_inputs
 from reconciler.cli.plan_table import print_plan
 from reconciler.cli.progress import progress
 from reconciler.cli.terminal import print_json
@@ -24,7 +24,8 @@ from reconciler.model.pods import Pod
 @click.option("--all", "everything", is_flag=True, help="List every pod and node in the table.")
 @click.option(
     "--save-snapshot",
-    type=click.Path(path_type=Path, dir_okay=False, readable=False),
+    type=click.Path(dir_okay=False, readable=False),
+    callback=file_name,
     help="Also write the fields that decisions read to this file, for a bug report.",
 )
 def plan(output: str, everything: bool, save_snapshot: Path | None, **flags: Any) -> None:

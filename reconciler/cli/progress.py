@@ -9,7 +9,7 @@ Progress = Callable[[str], None]
 
 @contextmanager
 def progress() -> Iterator[Progress]:
-    if not sys.stderr.isatty():
+    if sys.stderr is None or not sys.stderr.isatty():
         yield lambda text: None
         return
     from rich.console import Console

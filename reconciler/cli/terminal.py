@@ -1,5 +1,6 @@
 """Writes results. All text passes through `printable`, and nothing here reads markup."""
 
+import errno
 import json
 import os
 import shutil
@@ -40,16 +41,26 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def write(text: str, colour: bool = False) -> None:
+    try:
+        click.echo(text, color=colour)
+    except OSError as error:
+        if error.errno == errno.EPIPE:
+            raise  # The reader has seen enough, and click exits quietly.
+        sys.stdout = None  # Or Python would flush it again at exit, and report that too.
+        raise click.ClickException(f"cannot write the output: {error.strerror}") from None
+
+
 def print_json(data: object) -> None:
     # Unlike orjson, the standard encoder escapes all but printable ASCII.
-    click.echo(json.dumps(data, indent=2))
+    write(json.dumps(data, indent=2))
 
 
 class Page:
     """On a terminal: colour, and prose wrapped to its width. Elsewhere: plain lines, never wrapped."""
 
     def __init__(self) -> None:
-        terminal = sys.stdout.isatty()
+        terminal = sys.stdout is not None and sys.stdout.isatty()
         self._colour = terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
         self._width = shutil.get_terminal_size().columns if terminal else None
         self._lines: list[str] = []
@@ -82,7 +93,7 @@ class Page:
                 start = " " * margin
 
     def show(self) -> None:
-        click.echo("\n".join(self._lines).strip("\n"), color=self._colour)
+        write("\n".join(self._lines).strip("\n"), self._colour)
 
     def _wrap(self, text: str, margin: int) -> list[str]:
         if not self._width or margin + len(text) <= self._width:
