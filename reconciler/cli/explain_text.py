@@ -37,7 +37,9 @@ def _outcome(result: Entry) -> str:
     verdict = result["verdict"]
     deciding = [each for each in result.get("strategies", ()) if each["verdict"] == verdict]
     if verdict == "evict":
-        return f"would be evicted by {instance_name(deciding[0])}"
+        waits = ", ".join(dict.fromkeys(hold["heldBy"] for hold in deciding[0]["waits"]))
+        caveat = f"; a running controller first waits out: {waits}" if waits else ""
+        return f"would be evicted by {instance_name(deciding[0])}{caveat}"
     if verdict == "held":
         guards = dict.fromkeys(hold["heldBy"] for each in deciding for hold in each["holds"])
         return f"is wanted gone, but held by {', '.join(guards)}"

@@ -1,7 +1,8 @@
 """Every strategy's and guard's verdict on one pod, from the same pass that `plan` makes."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
 from reconciler.engine.engine import Engine
 from reconciler.engine.one_pass import plan
@@ -13,6 +14,7 @@ from reconciler.guards.gate import Gate
 from reconciler.guards.holds import Hold, Proposal
 from reconciler.model.pods import Pod
 from reconciler.strategies.lifetime import PodLifeTime
+from reconciler.strategies.low_utilization import LowNodeUtilization
 from reconciler.strategies.pod_rule import PodRule
 
 
@@ -60,9 +62,10 @@ def explain(engine: Engine, pod: Pod, running: Accounts | None = None) -> Explan
             opinion.holds.append(outcome)
         opinion.later = list(gate.waits(proposal, review.now, review.now))
         if running:
-            live = Gate(worker.rule, engine.policy.settings, engine.store, running, engine.placement)
             present = {hold.guard for hold in opinion.holds}
-            opinion.later += (hold for hold in live.limits(pod, review.now) if hold.guard not in present)
+            opinion.later += (
+                hold for hold in _used_up(engine, review, pod, running) if hold.guard not in present
+            )
 
     engine.desk.overhear = overhear
     plan(engine)
@@ -87,6 +90,18 @@ def explain(engine: Engine, pod: Pod, running: Accounts | None = None) -> Explan
             elif opinion.verdict == "fine" and (hold := stopped.get(opinion.worker)):
                 opinion.facts += f"; but balancing stopped early, at {hold.guard}, as {hold.why}"
     return Explanation(pod, list(opinions.values()), refusals)
+
+
+def _used_up(engine: Engine, review: ScopeReview, pod: Pod, running: Accounts) -> Iterator[Hold]:
+    """The holds that a controller has from its evictions in the last interval."""
+    worker, now = review.key[0], review.now
+    yield from Gate(worker.rule, engine.policy.settings, engine.store, running, engine.placement).limits(
+        pod, now
+    )
+    if isinstance(worker.strategy, LowNodeUtilization) and worker.strategy.args.metrics_utilization:
+        live = ScopeReview(replace(engine.desk, accounts=running), review.key, review.lane, review.cause, now)
+        if until := live.rested_at(pod.node):
+            yield Hold("usage", "its node has been a source in this interval", "time", until)
 
 
 def _first_look(engine: Engine, worker: Worker, pod: Pod) -> Opinion:

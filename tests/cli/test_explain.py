@@ -99,6 +99,7 @@ def test_waits_that_one_pass_skips_are_shown(flags):
     given = flags(policy({TAINTS: {"for": "2m"}}), *NODES, *replicas("web", "a"))
     (opinion,) = json_of("explain", "default/web-0", *given)["strategies"]
     assert (opinion["verdict"], guards_of(opinion, "waits")) == ("evict", ["for"])
+    assert text_of("explain", "default/web-0", *given).split("\n")[0].endswith("first waits out: for.")
 
 
 def test_the_ledger_adds_backoffs_and_used_limits(tmp_path, flags):
@@ -121,6 +122,39 @@ def test_the_ledger_adds_backoffs_and_used_limits(tmp_path, flags):
     ]
 
 
+def test_the_ledger_adds_a_node_that_rests_after_real_usage_relieved_it(tmp_path, flags):
+    args = {"thresholds": {"cpu": 20}, "targetThresholds": {"cpu": 50}, "for": "0s"}
+    args["metricsUtilization"] = {"source": "KubernetesMetrics"}
+    rules = policy({"LowNodeUtilization": args}, metricsProviders=[{"source": "KubernetesMetrics"}])
+    given = flags(rules, node("a", cpu="4"), node("b", cpu="4"), *replicas("web", "a"))
+    ledger = {
+        "version": 1,
+        "forgottenUntil": 0,
+        "rate": [0, 0],
+        "teamRate": [0, 0],
+        "moves": [],
+        "backoffs": [],
+    }
+    ledger["charges"] = [["gone", "a", "default", "default/LowNodeUtilization", False, START - 100]]
+    usage = {
+        "nodes": [[name, START, {"cpu": cpu, "memory": 1}] for name, cpu in (("a", 3000), ("b", 100))],
+        "pods": [["default", "web-0", {"cpu": 1000, "memory": 1}]],
+    }
+    file = tmp_path / "snapshot.json"
+    header = {
+        "version": 1,
+        "now": START,
+        "unavailable": [],
+        "usage": {"": usage},
+        "ledger": json.dumps(ledger),
+    }
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"reconcilerSnapshot": header}))
+
+    (opinion,) = json_of("explain", "default/web-0", *given)["strategies"]
+    (wait,) = opinion["waits"]
+    assert (opinion["verdict"], wait["heldBy"], wait["until"]) == ("evict", "usage", show_time(START + 200))
+
+
 @pytest.mark.parametrize(
     ("name", "message"),
     [
@@ -128,10 +162,12 @@ def test_the_ledger_adds_backoffs_and_used_limits(tmp_path, flags):
         ("default/", "like shop/web-1"),
         ("default/wb-0", "Did you mean default/web-0?"),
         ("shop/web-0", "Did you mean default/web-0?"),
+        ("default/api", "Did you mean default/api-5fd6449d7-0?"),
     ],
 )
 def test_a_wrong_name_gets_help(flags, name, message):
-    done = invoke("explain", name, *flags(policy(TAINTS), *NODES, *replicas("web", "a")))
+    pods = *replicas("web", "a"), *replicas("api-5fd6449d7", "a")
+    done = invoke("explain", name, *flags(policy(TAINTS), *NODES, *pods))
     assert done.exit_code
     assert message in done.stderr
 
