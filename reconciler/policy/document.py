@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from reconciler.policy.errors import PolicyError, Report
+from reconciler.policy.errors import PolicyError, Report, TeamPolicyFile
 from reconciler.policy.text import decode, json_as_yaml
 from reconciler.policy.tree import Node, parse
 from reconciler.policy.values import read_values
@@ -51,6 +51,11 @@ def _only_policy(text: str, report: Report, lines_before: int) -> tuple[Node, bo
         )
     if not found:
         kinds = ", ".join(sorted({_kind(node) or "" for node in objects}))
+        if kinds == "DeschedulingPolicy":
+            raise TeamPolicyFile(
+                f"{report.source}: a DeschedulingPolicy is a team's resource, to apply with kubectl; "
+                f"name the controller's own {KIND} here"
+            )
         raise PolicyError(
             f"{report.source}:{documents[0].line}: found kind {kinds[:200]!a} but no policy; "
             f"expected a {KIND}, or a ConfigMap with one (apiVersion: descheduler/...) under data"

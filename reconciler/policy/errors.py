@@ -12,6 +12,10 @@ class PolicyError(Exception):
     """A policy that cannot be used. Its text is the whole message, one problem a line."""
 
 
+class TeamPolicyFile(PolicyError):
+    """The file holds only DeschedulingPolicy resources, where the controller's policy was expected."""
+
+
 def show_path(path: Path) -> str:
     def step(part: str | int) -> str:
         if isinstance(part, int):

@@ -37,7 +37,7 @@ class Refusal(NamedTuple):
 
 
 def read_team_policy(resource: dict[str, Any], namespace: str) -> TeamSpec | Refusal:
-    if beside := resource.keys() - _OBJECT_KEYS:
+    if beside := set(map(str, resource)) - _OBJECT_KEYS:
         return Refusal("Invalid", f"unknown key {min(beside)[:80]!a} beside spec; settings go under spec")
     try:
         spec = orjson.dumps(resource.get("spec"))

@@ -1,4 +1,7 @@
+import json
+
 import pytest
+import yaml
 from click.testing import CliRunner
 
 from reconciler.cli.check import check, convert
@@ -41,3 +44,42 @@ def test_a_file_that_cannot_be_used_fails_with_its_cause(tmp_path, command, name
     result = run(command, tmp_path / name, policy)
     assert (result.exit_code, result.stdout) == (1, "")
     assert words in result.stderr
+
+
+TEAM = """\
+apiVersion: reconciler.descheduler.io/v1alpha1
+kind: DeschedulingPolicy
+metadata: {name: recycle, namespace: shop}
+spec:
+  pluginConfig: [{name: PodLifeTime, args: {maxPodLifeTimeSeconds: 600}}]
+  plugins: {deschedule: {enabled: [PodLifeTime]}}
+"""
+
+
+@pytest.mark.parametrize(
+    ("command", "text", "code", "words"),
+    [
+        (check, TEAM, 0, "PodLifeTime in profile 'shop/recycle'"),
+        (check, json.dumps({"kind": "List", "items": [yaml.safe_load(TEAM)]}), 0, "1 strategy instance."),
+        (check, TEAM + "  guards: {}\n---\n" + TEAM, 1, "recycle: spec.guards: only the administrator's"),
+        (check, TEAM + "1: 2\n", 1, "unknown key '1' beside spec"),
+        (check, TEAM + "spec: {}\n", 1, "repeats the key 'spec'"),
+        (check, "kind: DeschedulingPolicy\nmetadata: 3", 1, "metadata.namespace: it is required"),
+        (check, TEAM + "---\n" + CLEAN.replace("600", "soon"), 1, "maxPodLifeTimeSeconds"),
+        (convert, TEAM, 1, "to apply with kubectl"),
+    ],
+    ids=[
+        "valid",
+        "list",
+        "one forbidden",
+        "number as a key",
+        "repeated key",
+        "no namespace",
+        "beside a broken policy",
+        "convert",
+    ],
+)
+def test_only_check_takes_a_teams_resources(tmp_path, command, text, code, words):
+    result = run(command, tmp_path / "p.yaml", text)
+    assert result.exit_code == code
+    assert words in result.output
