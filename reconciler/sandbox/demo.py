@@ -1,5 +1,6 @@
 """The demo's story: taint one node, relabel another, and show what the controller does."""
 
+import os
 import signal
 import sys
 import time
@@ -70,7 +71,8 @@ class _Demo:
             f"--status-port={self._status_port}",
             "--logging-format=json",
         ]
-        self._controller = sandbox.spawn(command, self._log)
+        # It is killed at the end, so its temporary files must go with the sandbox's.
+        self._controller = sandbox.spawn(command, self._log, {**os.environ, "TMPDIR": str(sandbox.directory)})
 
     def note(self, change: str, obj: Object) -> None:
         metadata = obj["metadata"]

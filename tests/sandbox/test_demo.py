@@ -1,6 +1,7 @@
 """`reconciler demo`, and the example that stands in for it where no sandbox can run."""
 
 import json
+import os
 import re
 import signal
 import subprocess
@@ -20,8 +21,10 @@ def evictions(text):
 
 
 def test_demo_shows_each_eviction_and_ends_by_itself(tmp_path):
-    done = subprocess.run([*RECONCILER, "demo"], cwd=tmp_path, capture_output=True, text=True)
+    env = {**os.environ, "TMPDIR": str(tmp_path)}
+    done = subprocess.run([*RECONCILER, "demo"], cwd=tmp_path, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+    assert list(tmp_path.iterdir()) == []
 
     _, tainted, relabelled = done.stdout.split("$ kubectl")
     assert {app for app, _ in evictions(tainted)} == {"web", "api"}
