@@ -57,4 +57,4 @@ def test_the_charts_role_turns_no_check_off(cluster, controller):
     scene.condemn("victim")
     scene.audit(running)
     assert running.stop() == 0
-    assert warnings(running) == []
+    assert [line["msg"] for line in warnings(running)] == ["There is no ledger yet"]
