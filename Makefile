@@ -1,7 +1,7 @@
 # Needs Python 3.11+ and make. Everything else goes into $(VENV) and the user's cache.
 PYTHON ?= python3
 VENV ?= .venv
-WORKERS ?= 3
+WORKERS ?= 4
 BIN := $(VENV)/bin
 
 .PHONY: demo test lint bench
@@ -10,7 +10,7 @@ demo: $(VENV)/.sandbox
 	$(BIN)/reconciler demo $(ARGS)
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n $(WORKERS) $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check reconciler tests

@@ -43,9 +43,6 @@ class TemplateIndex:
         for template in templates:
             yield from self._pods[template].values()
 
-    def size_of(self, templates: Iterable[Template]) -> int:
-        return sum(len(self._pods[template]) for template in templates)
-
     def selected(self, namespace: str, selector: Selector) -> Iterator[Template]:
         candidates: Iterable[Template] = self.by_namespace[namespace]
         if candidates and (anchor := selector.anchor()):
