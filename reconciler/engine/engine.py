@@ -13,7 +13,7 @@ from reconciler.engine.queue import Agenda, Cause, Lane, WorkQueue
 from reconciler.engine.report import Report
 from reconciler.engine.review import TURN, Desk, ScopeReview
 from reconciler.engine.router import Router
-from reconciler.engine.worker import Key, Worker
+from reconciler.engine.worker import Key, Worker, pair_up
 from reconciler.guards.accounts import Accounts
 from reconciler.model.nodes import Node
 from reconciler.model.pods import BOOKED, Pod
@@ -49,6 +49,7 @@ class Engine:
         self._router = Router(store, self.findings)
         self._running: dict[Key, ScopeReview] = {}
         self._lines: dict[Worker, None] = {}  # Those whose line may have someone in it.
+        self._unqueued: dict[Worker, Cause] = {}  # Those whose full review has yet to be queued.
         self._survey_at = math.inf
         self._wishes_at = 0.0
         self._steps = 0
@@ -73,21 +74,13 @@ class Engine:
         self.policy = policy
         self.accounts.backoffs.settings = policy.settings.guards.backoff
         self.flights.max_total = policy.settings.max_total
-        known: dict[tuple[str, str, str], list[Worker]] = {}
-        for worker in self.workers:
-            known.setdefault((worker.profile, worker.name, worker.id), []).append(worker)
-        self.workers, changed = [], []
-        for instance in policy.instances:
-            namesakes = known.get((instance.profile.name, instance.strategy.name, instance.id), [])
-            kept = next((each for each in namesakes if each.instance == instance), None)
-            worker = kept or Worker(instance, self.store, self.accounts, self.placement)
-            if kept:
-                namesakes.remove(kept)
-            if not kept or not same_settings:
-                worker.configure(policy.settings)
-                changed.append(worker)
-            self.workers.append(worker)
-        retired = {worker for namesakes in known.values() for worker in namesakes}
+        before, self.workers = set(self.workers), []
+        for instance, kept in pair_up(policy.instances, before):
+            self.workers.append(kept or Worker(instance, self.store, self.accounts, self.placement))
+        changed = [worker for worker in self.workers if worker not in before or not same_settings]
+        for worker in changed:
+            worker.configure(policy.settings)
+        retired = before.difference(self.workers)
         for worker in retired:
             worker.retired = True
             self.report.retired(worker)
@@ -121,6 +114,7 @@ class Engine:
             self.accounts.moves.next_deadline,
             self._survey_at,
             wishes,
+            0.0 if self._unqueued else math.inf,
         )
         due: float = min(*chores, *(due for due, _ in self._sources()))
         return due
@@ -129,6 +123,9 @@ class Engine:
         """Run one review, or a slice of one. False if none is due."""
         now = self.now()
         self._chores(now)
+        if self._unqueued:  # Before any review, so that balancing cannot overtake enforcement.
+            self._queue_scopes(next(iter(self._unqueued)), now)
+            return True
         ready = [source for source in self._sources() if source[0] <= now]
         if not ready:
             return False
@@ -310,13 +307,16 @@ class Engine:
             self.queue.touch(key, lane, cause, now, worker.rests.get(key[1], 0.0) if worker.rests else 0.0)
 
     def _review_all(self, workers: list[Worker], trigger: str) -> None:
-        now = self.now()
-        cause, among = Cause(trigger, now), set(workers)
-        keys = [(worker, scope) for worker in workers for scope in worker.strategy.scopes()]
-        for key in (*keys, *(key for key in self.findings.by_key if key[0] in among)):
-            self.queue.put_now(key, Lane.BALANCE if key[0].balancing else Lane.BULK, cause, now)
-        self._survey_at = now
+        self._survey_at = now = self.now()
+        self._unqueued |= dict.fromkeys(workers, Cause(trigger, now))
         self.on_work()
+
+    def _queue_scopes(self, worker: Worker, now: float) -> None:
+        """One worker a step: all at once would stall a large cluster's watches."""
+        cause, lane = self._unqueued.pop(worker), Lane.BALANCE if worker.balancing else Lane.BULK
+        found = [scope for owner, scope in self.findings.by_key if owner is worker]
+        for scope in (*worker.strategy.scopes(), *found):
+            self.queue.put_now((worker, scope), lane, cause, now)
 
     def _abandon(self, workers: set[Worker]) -> None:
         for review in [review for key, review in self._running.items() if key[0] in workers]:
@@ -336,3 +336,4 @@ class Engine:
             self.timers.discard(key)
         for worker in workers:
             worker.line.clear()
+            self._unqueued.pop(worker, None)

@@ -1,5 +1,7 @@
 """A strategy instance of the policy, made ready to run."""
 
+from collections.abc import Iterable, Iterator
+
 from reconciler.cluster.store import Store
 from reconciler.engine.line import Line
 from reconciler.guards.accounts import Accounts
@@ -36,3 +38,18 @@ class Worker:
 
 
 Key = tuple[Worker, Scope]
+
+
+def pair_up(
+    instances: Iterable[Instance], workers: Iterable[Worker]
+) -> Iterator[tuple[Instance, Worker | None]]:
+    """Each instance of a new policy, with the worker that already runs it unchanged."""
+    known: dict[tuple[str, str, str], list[Worker]] = {}
+    for worker in workers:
+        known.setdefault((worker.profile, worker.name, worker.id), []).append(worker)
+    for instance in instances:
+        namesakes = known.get((instance.profile.name, instance.strategy.name, instance.id), [])
+        kept = next((each for each in namesakes if each.instance == instance), None)
+        if kept:
+            namesakes.remove(kept)
+        yield instance, kept

@@ -92,6 +92,7 @@ class Overlay:
         self.send(
             "nodes", (("MODIFIED" if each < size else "DELETED", self.world.node(each)) for each in nodes)
         )
+        self._proxy.nodes.clear()
         self.send("pods", (event for place in list(self._missing) for event in self._refill(place)))
 
     def forget(self):

@@ -41,6 +41,7 @@ class Proxy:
         # When set, called with (namespace, name, uid) for each eviction. If it returns a pod,
         # that pod is reported as deleted and the API server hears nothing.
         self.absorb = None
+        self.nodes = {}  # Injected nodes, which a read must show as the watch did.
         self.version = "1"
         self._sandbox = sandbox
         self._watches = {}
@@ -56,6 +57,10 @@ class Proxy:
 
     def inject(self, resource, events):
         """Add (type, object) events to the client's watch. Waits while the client is not reading."""
+        for change, node in events if resource == "nodes" else ():
+            self.nodes[node["metadata"]["name"]] = node
+            if change == "DELETED":
+                del self.nodes[node["metadata"]["name"]]
         self._call(self._write(resource, self._encode(events)))
 
     def expire(self):
@@ -110,6 +115,8 @@ class Proxy:
     async def _handle(self, request):
         *_, resource = parts = request.path.split("/")
         body = await request.read()
+        if parts[-2] == "nodes" and resource in self.nodes:
+            return web.json_response(self.nodes[resource])
         if resource == "eviction":
             self.evictions += 1
             uid = orjson.loads(body)["deleteOptions"]["preconditions"]["uid"] if self.absorb else None

@@ -113,7 +113,7 @@ def test_a_backlog_that_overflows_within_a_review_is_cleared_after_it():
         )
     assert waiting(sim.run()) == ["web-0"]
     sim.taint("a")
-    assert len(engine.queue) == 3
+    assert engine.step() and len(engine.queue) == 3
 
 
 def test_label_keys_that_nothing_carries_are_not_indexed_for_ever():
