@@ -14,8 +14,8 @@ ANSWERS = ["accepted"] * 4 + ["refused", "budget", "postponed", "lost", "lost bu
 
 
 class Hesitant(Watched):
-    def advance(self, review, seconds):
-        return super().advance(review, -1)
+    def advance(self, review, seconds, *batch):
+        return super().advance(review, -1, *batch)
 
 
 class Storm(Chaos):

@@ -18,7 +18,7 @@ from reconciler.cli.live.usage import UsagePoller
 from reconciler.cli.options import RunOptions
 from reconciler.cluster.store import Store
 from reconciler.engine.clock import SteadyClock
-from reconciler.engine.engine import Engine
+from reconciler.engine.engine import MAX_OUTBOX, Engine
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
 from reconciler.kube.events import EventWriter
@@ -33,6 +33,7 @@ log = structlog.get_logger()
 
 STUCK_AFTER = 60.0
 HOLD_EVENTS_A_SECOND = 10
+FIRST_REQUEST = 0.008  # Deciding waits this long after a lull, while the first eviction goes out.
 TIDY_EVERY = 30
 FINISH_WITHIN = 20.0
 
@@ -197,11 +198,14 @@ class Controller:
         engine, turn, began = self.engine, Turn(), time.monotonic()
         if not engine.started and not self.mirror.blind:
             engine.step()  # A standby reviews nothing, but still sees its last requests to their end.
-        steps = 0
-        while self.may_act() and not self._rest.resting and engine.step():
+        steps, lull = 0, self.sender.idle
+        while self.may_act() and not self._rest.resting and engine.step(1 if lull else MAX_OUTBOX):
             steps += 1
             if engine.flights.outbox:
                 self.sender.bell.ring()
+                if lull:
+                    lull = False
+                    await anyio.sleep(FIRST_REQUEST)
             if turn.over:
                 await turn.give_way()
                 self._decided_at = time.monotonic()
