@@ -49,7 +49,7 @@ class RoomIndex:
 
     def refresh(self) -> None:
         changed = self._store.room_changed
-        if len(changed) > 500:  # Sorting afresh is quicker.
+        if len(changed) > max(500, len(self._store.nodes) // 3):  # Sorting afresh is quicker.
             self._sorted.clear()
         if not self._sorted:
             self._entries.clear()

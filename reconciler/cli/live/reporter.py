@@ -1,5 +1,6 @@
 """Turns the engine's decisions into log lines, Events, metrics and traces."""
 
+import logging
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -39,6 +40,7 @@ class Reporter(Report):
     ):
         """Without an EventWriter it is a dry run."""
         self._metrics, self._tracer, self._events, self._now = metrics, tracer, events, now
+        self._verbose = log.is_enabled_for(logging.DEBUG)
         self.policy = Policy()
         self.recent: deque[dict[str, Any]] = deque(maxlen=RECENT)
 
@@ -54,8 +56,9 @@ class Reporter(Report):
 
     def held(self, held: Held) -> None:
         hold = held.hold
-        fields = {**_who(held.pod, held.worker), "reason": held.reason, "trigger": str(held.trigger)}
-        (log.debug if held.quiet else log.info)("Holding pod", **fields, heldBy=hold.guard, why=hold.why)
+        if self._verbose or not held.quiet:  # One review can bring 15,000 quiet holds.
+            fields = {**_who(held.pod, held.worker), "reason": held.reason, "trigger": str(held.trigger)}
+            (log.debug if held.quiet else log.info)("Holding pod", **fields, heldBy=hold.guard, why=hold.why)
         if hold.guard in LIMITS:
             per, word = LIMITS[hold.guard]
             settings = self.policy.settings
