@@ -5,7 +5,8 @@ import math
 import os
 import random
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 
 import anyio
 import orjson
@@ -32,6 +33,9 @@ _STABLE_SECONDS = 2.0
 _UNAVAILABLE_SECONDS = 3.0
 _DOUBT_SECONDS = 3.0  # a server that is starting answers 403 and 404 until it has read its roles and CRDs
 
+# Entered after each small batch of events, and left when those that arrived meanwhile are handled.
+Pause = Callable[[], AbstractAsyncContextManager[None]]
+
 
 class WatchState(enum.StrEnum):
     LOADING = "loading"
@@ -51,7 +55,7 @@ class Watch:
         on_state: Callable[[], None],
         on_restart: Callable[[str], None],
         watch_seconds: int | None = None,
-        pause: Callable[[], Awaitable[None]] | None = None,
+        pause: Pause | None = None,
     ) -> None:
         self.resource = resource
         self.state = WatchState.LOADING
@@ -61,7 +65,7 @@ class Watch:
         self._sink = sink
         self._on_state = on_state
         self._on_restart = on_restart
-        self._pause = pause  # awaited after each small batch of events
+        self._pause = pause
         self._seconds = watch_seconds or _default_seconds()
         self._backoff = Backoff()
         self._version = ""  # of the last event handled; empty when a list is needed
@@ -134,16 +138,24 @@ class Watch:
                 chunk = await self._read_backlog(stream)
             if not chunk:
                 return rest
-            turn = Turn()
-            *lines, rest = (rest + chunk).split(b"\n")
-            for line in filter(None, lines):
-                self._handle(line)
-                if self.state is not WatchState.SYNCED and _has_reached(self._version, present):
-                    self._set(WatchState.SYNCED)
-                if turn.over:
-                    await turn.give_way()
-            if self._pause and self.state is WatchState.SYNCED and not rest and len(chunk) < _SMALL_BATCH:
-                await self._pause()
+            rest = await self._handle_lines(rest + chunk, present)
+            while (
+                self._pause and self.state is WatchState.SYNCED and not rest and 0 < len(chunk) < _SMALL_BATCH
+            ):
+                async with self._pause():
+                    chunk = stream.read_arrived()
+                    rest = await self._handle_lines(chunk, present)
+
+    async def _handle_lines(self, text: bytes, present: str) -> bytes:
+        turn = Turn()
+        *lines, rest = text.split(b"\n")
+        for line in filter(None, lines):
+            self._handle(line)
+            if self.state is not WatchState.SYNCED and _has_reached(self._version, present):
+                self._set(WatchState.SYNCED)
+            if turn.over:
+                await turn.give_way()
+        return rest
 
     async def _read_backlog(self, stream: Stream) -> bytes:
         """Nothing marks the end of a replay. A busy kind reaches the present version; another goes quiet."""

@@ -1,6 +1,6 @@
 """Keeps the store in step with the cluster, and knows when it is not."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import partial
 
 import structlog
@@ -10,7 +10,7 @@ from reconciler.cluster.intake import Intake
 from reconciler.cluster.store import Store
 from reconciler.kube import resources
 from reconciler.kube.client import Client
-from reconciler.kube.watch import Sink, Watch, WatchState
+from reconciler.kube.watch import Pause, Sink, Watch, WatchState
 
 log = structlog.get_logger()
 
@@ -35,7 +35,7 @@ class Mirror:
         policies: Sink,
         on_state: Callable[[], None],
         on_restart: Callable[[str, str], None],
-        pause_pods: Callable[[], Awaitable[None]],
+        pause_pods: Pause,
     ) -> None:
         self._store, self._on_state = store, on_state
         self.intakes = {resource: Intake(store, resource.kind) for resource in STORED}

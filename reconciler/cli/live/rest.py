@@ -1,9 +1,9 @@
 """Lets pod events gather while nothing is being decided. In batches they cost a quarter less CPU."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 
 import anyio
-import anyio.lowlevel
 
 LONGEST = 0.1
 
@@ -13,25 +13,30 @@ class Rest:
 
     def __init__(self, idle: Callable[[], bool]) -> None:
         self._idle = idle
-        self._ended: anyio.Event | None = None
+        self._events: tuple[anyio.Event, anyio.Event] | None = None
 
     @property
     def resting(self) -> bool:
-        return self._ended is not None
+        return self._events is not None
 
-    async def take(self) -> None:
+    @asynccontextmanager
+    async def take(self) -> AsyncIterator[None]:
+        """Waits if idle. The block reads what has gathered, and still counts as rest."""
         if not self._idle():
+            yield
             return
-        self._ended = anyio.Event()
+        woken, caught_up = self._events = anyio.Event(), anyio.Event()
         try:
             with anyio.move_on_after(LONGEST):
-                await self._ended.wait()
+                await woken.wait()
+            yield
         finally:
-            self._ended = None
+            self._events = None
+            caught_up.set()
 
     async def end(self) -> None:
-        """Returns once the watch has gone on to what has gathered."""
-        if ended := self._ended:
-            ended.set()
-            while self._ended is ended:
-                await anyio.lowlevel.checkpoint()
+        """Returns once what has gathered is in the store."""
+        if self._events:
+            woken, caught_up = self._events
+            woken.set()
+            await caught_up.wait()
