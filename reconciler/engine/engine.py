@@ -135,6 +135,9 @@ class Engine:
         if isinstance(source, Lane):
             key, cause = self.queue.pop(source)
             lane = source
+        elif first := next((r for k, r in self._running.items() if k[0] is source and r.has_turn), None):
+            key, lane, cause = first.key, first.lane, first.cause  # Its next victim may outrank the line's.
+            self.queue.discard(key)
         else:
             scope, cause = source.line.pop()
             key, lane = (source, scope), Lane.BALANCE if source.balancing else Lane.BULK

@@ -100,9 +100,9 @@ class WorkQueue(Generic[K]):
 
     def put_now(self, key: K, lane: Lane, cause: Cause, now: float) -> None:
         """Due at once, behind what is due already."""
-        if key not in self._waiting:
-            self._waiting[key] = _Waiting(lane, cause, now)
-            self._lanes[lane].put(key, now)
+        waiting = self._waiting.setdefault(key, _Waiting(lane, cause, now))
+        waiting.latest = now
+        self._lanes[waiting.lane].put(key, now)
 
     def discard(self, key: K) -> None:
         if waiting := self._waiting.pop(key, None):

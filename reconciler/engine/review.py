@@ -42,7 +42,7 @@ class ScopeReview:
         self.place_in_line: tuple[tuple[Any, ...], Hold] | None = None
         self.again: tuple[Lane, Cause] | None = None  # It was touched while it ran.
         self.seconds = 0.0
-        self._desk, self._worker, self._has_turn = desk, key[0], has_turn
+        self._desk, self._worker, self.has_turn = desk, key[0], has_turn
         self._before = desk.findings.of(key)
         self._nowhere: dict[Hashable, Hold] = {}
         self._nowhere_version = -1
@@ -127,7 +127,7 @@ class ScopeReview:
         worker = self._worker
         if proposal.rank is None or (self.lane is Lane.FRESH and not worker.strategy.contested):
             return None
-        waiting = self.place_in_line is not None or not self._has_turn
+        waiting = self.place_in_line is not None or not self.has_turn
         return TURN if waiting or worker.line.has_better(proposal.rank) else None
 
     def _destination(self, proposal: Proposal) -> str | Hold | None:

@@ -7,7 +7,7 @@ from reconciler.engine.queue import Cause, Lane
 from reconciler.model.others import Sample, Usage
 from reconciler.model.selectors import parse_selector
 from tests.support import objects
-from tests.support.simulation import Simulation, replicas
+from tests.support.simulation import Simulation, loaded, replicas
 
 TAINTS = "RemovePodsViolatingNodeTaints"
 GUARDS = {"maxUnavailable": False, "settle": "0s"}
@@ -114,6 +114,40 @@ def test_a_backlog_that_overflows_within_a_review_is_cleared_after_it():
     assert waiting(sim.run()) == ["web-0"]
     sim.taint("a")
     assert engine.step() and len(engine.queue) == 3
+
+
+def by_priority(**priorities):
+    """One pod for each priority listed under a node's name."""
+    pods = [
+        pod
+        for node, values in priorities.items()
+        for value in values
+        for pod in replicas(f"p{value}", node, priority=value)
+    ]
+    return Simulation(*(objects.node(name) for name in "abc"), *pods)
+
+
+def test_a_scope_that_waits_out_its_debounce_keeps_its_rank_in_a_full_review():
+    rule = {TAINTS: {"for": "10s"}}
+    sim = by_priority(a=[0], b=[1000]).start(objects.policy(rule, maxNoOfPodsToEvictTotal=0))
+    sim.taint("b", "bad")
+    sim.run(12).taint("a", "bad")
+    sim.run(9).now += 2
+    sim.engine.set_policy(loaded(objects.policy(rule, maxNoOfPodsToEvictTotal=1)))
+    assert sim.run().evicted == ["p0-0"]
+
+
+@pytest.mark.parametrize("phase", range(4))
+def test_an_overdue_line_does_not_overtake_the_paused_review_that_has_the_turn(phase):
+    sim = by_priority(a=range(4), b=[1000, 1001])
+    sim.taint("a", "bad")
+    sim.taint("b", "bad")
+    rate = {"rate": {"perSecond": 0.5, "burst": 2}}
+    sim.start(objects.policy(TAINTS, guards=rate, maxNoOfPodsToEvictTotal=4))
+    sim.now += 5
+    sim.engine._steps = phase
+    assert sim.engine.step(batch=1)
+    assert sim.run(30).evicted == ["p0-0", "p1-0", "p2-0", "p3-0"]
 
 
 def test_label_keys_that_nothing_carries_are_not_indexed_for_ever():
