@@ -89,8 +89,8 @@ jobLabels: {}
 # Also: automountServiceAccountToken, extraServiceAccountVolumes, extraServiceAccountVolumeMounts.
 
 resources:
-  requests: {cpu: 100m, memory: 256Mi}
-  limits: {memory: 512Mi}
+  requests: {cpu: 100m, memory: 320Mi}
+  limits: {memory: 1Gi}
 priorityClassName: system-cluster-critical
 podSecurityContext: {}
 securityContext:

@@ -48,8 +48,8 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 5
           resources:
-            requests: {cpu: 100m, memory: 256Mi}
-            limits: {memory: 512Mi}
+            requests: {cpu: 100m, memory: 320Mi}
+            limits: {memory: 1Gi}
           securityContext:
             runAsNonRoot: true
             runAsUser: 1000
