@@ -151,7 +151,7 @@ class Engine:
 
     def begin(self, key: Key, lane: Lane, cause: Cause, has_turn: bool) -> ScopeReview:
         self.queue.discard(key)
-        key[0].line.leave(key[1])
+        key[0].line.step_out(key[1])
         review = self._running[key] = ScopeReview(self.desk, key, lane, cause, self.now(), has_turn)
         return review
 
@@ -219,6 +219,7 @@ class Engine:
         key, now = review.key, self.now()
         worker, scope = key
         del self._running[key]
+        worker.line.reviewed(scope)
         news = self.findings.replace(key, review.finish(), now)
         if review.next_look < math.inf:
             self.timers.put(key, review.next_look)
@@ -325,6 +326,7 @@ class Engine:
 
     def _drop(self, review: ScopeReview) -> None:
         del self._running[review.key]
+        review.key[0].line.reviewed(review.key[1])
         self.findings.unsubscribe(review.key, review.found.topics - self.findings.of(review.key).topics)
 
     def _forget(self, workers: set[Worker]) -> None:

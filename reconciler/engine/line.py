@@ -16,6 +16,7 @@ class Line:
         self._ranks: Agenda[Scope] = Agenda()
         self._causes: dict[Scope, Cause] = {}
         self._yielded: set[Scope] = set()  # Only let a better victim go first; no budget has held them.
+        self._away: dict[Scope, tuple[Any, ...]] = {}  # The ranks of those under review, which may pause.
         self._opens = 0.0
 
     @property
@@ -23,7 +24,7 @@ class Line:
         return self._opens if self._causes else math.inf
 
     def has_better(self, rank: tuple[Any, ...]) -> bool:
-        return bool(self._ranks.first(rank) < rank)
+        return bool(self._ranks.first(rank) < rank) or any(other < rank for other in self._away.values())
 
     def give_way(self, scope: Scope, rank: tuple[Any, ...], cause: Cause, now: float) -> None:
         self._opens = min(self._opens, now) if self._causes else now
@@ -40,14 +41,18 @@ class Line:
     def reopen(self, now: float) -> None:
         self._opens = min(self._opens, now)
 
-    def leave(self, scope: Scope) -> None:
+    def step_out(self, scope: Scope) -> None:
+        """The scope is being reviewed. Until `reviewed`, no worse victim goes ahead of it."""
         if self._causes.pop(scope, None):
+            self._away[scope] = self._ranks.value(scope)
             self._ranks.discard(scope)
             self._yielded.discard(scope)
 
+    def reviewed(self, scope: Scope) -> None:
+        self._away.pop(scope, None)
+
     def clear(self) -> None:
-        for scope in list(self._causes):
-            self.leave(scope)
+        self._ranks, self._causes, self._yielded, self._away = Agenda(), {}, set(), {}
 
     def pop(self) -> tuple[Scope, Cause]:
         scope = self._ranks.pop()

@@ -45,6 +45,9 @@ class Agenda(Generic[K]):
         heapq.heappush(self._heap, entry)
         self._compact()
 
+    def value(self, key: K) -> Any:
+        return self._entries[key][0]
+
     def discard(self, key: K) -> None:
         if self._entries.pop(key, None):
             self._compact()
