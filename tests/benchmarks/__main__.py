@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import re
 import time
 from pathlib import Path
 
@@ -56,8 +57,10 @@ def main(scenarios, nodes, peer, only_peer, seconds, keep_data, output):
     chosen = set(scenarios or SCENARIOS) | (set(SHAPES) - {"soak"} if "shapes" in scenarios else set())
     programs = ({} if only_peer else {"ours": None}) | ({"peer": peer} if peer else {})
     shapes = set() if only_peer else chosen & set(SHAPES)
-    report = Report(output, nodes, seconds)
+    if only_peer and not chosen & {"reaction", "table"}:
+        raise click.UsageError("Only reaction and table run for a peer.")
     try:
+        report = Report(output, nodes, seconds)
         if "reaction" in chosen:
             report.add("reaction", ((name, reaction.measure(path)) for name, path in programs.items()))
         if "table" in chosen or shapes:
@@ -70,7 +73,7 @@ def main(scenarios, nodes, peer, only_peer, seconds, keep_data, output):
                 if shapes:
                     for name, figures in stage.measure(cluster, shapes, seconds):
                         report.add(name, [("ours", figures)])
-    except SandboxError as error:
+    except (SandboxError, OSError) as error:
         raise click.ClickException(str(error)) from error
 
 
@@ -80,6 +83,7 @@ class Report:
     def __init__(self, output, nodes, seconds):
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         machine = {
+            "processor": _processor(),
             "cores": len(os.sched_getaffinity(0)),
             "memory_gib": round(memory / 2**30),
             "architecture": platform.machine(),
@@ -102,6 +106,11 @@ class Report:
     def _save(self):
         if self._output:
             self._output.write_text(json.dumps(self._results, indent=2) + "\n")
+
+
+def _processor():
+    named = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return named[1] if named else ""
 
 
 def _text(value):

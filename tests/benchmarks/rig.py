@@ -125,12 +125,12 @@ class Rig:
         for _ in ticks(1 / UPDATES_A_SECOND, stopped):
             self._update()
 
-    def start(self, peer, *args):
+    def start(self, peer, *args, **options):
         """Start a program behind the proxy, with no memory of an earlier one."""
         for path in (f"{LEASES}/descheduler", LEDGER):
             with ignoring(404):
                 self.api.delete(path)
-        return Subject(self.sandbox, peer, policy(), *args, kubeconfig=self.proxy.kubeconfig)
+        return Subject(self.sandbox, peer, policy(), *args, kubeconfig=self.proxy.kubeconfig, **options)
 
     def taint(self, number, *taints):
         body = {"spec": {"taints": list(map(objects.taint, taints))}}

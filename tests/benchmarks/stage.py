@@ -1,6 +1,7 @@
 """Runs the hard shapes one after another against one controller, and reads how it bore each."""
 
 import itertools
+import sys
 import threading
 import time
 from contextlib import ExitStack
@@ -15,14 +16,20 @@ RENEW_SECONDS = 2
 LAG = "descheduler_event_loop_lag_seconds"
 # Balancing would otherwise sit out most of a shape.
 GUARDS = {"settle": "1s"}
+# A timer's lag falls short of the stall by up to its period, so here it runs every 5 ms.
+WITH_QUICK_PULSE = (
+    sys.executable,
+    "-c",
+    "from reconciler.cli.live import pulse; pulse.BEAT = 0.005; import reconciler.__main__",
+    "run",
+)
 
 
 def measure(rig, names, seconds):
     """Yields (name, figures) for each shape named. The storm lasts `seconds`, other churn a sixth of it."""
     with ExitStack() as stack:
-        subject = stack.enter_context(
-            rig.start(None, "--leader-elect", f"--leader-elect-retry-period={RENEW_SECONDS}s")
-        )
+        election = "--leader-elect", f"--leader-elect-retry-period={RENEW_SECONDS}s"
+        subject = stack.enter_context(rig.start(None, *election, ours=WITH_QUICK_PULSE))
         stage = Stage(rig, subject, seconds)
         # Evictions stop at the proxy, which leaves the real cluster whole for the next shape.
         rig.proxy.absorb = stage.overlay.evict

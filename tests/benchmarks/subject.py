@@ -7,6 +7,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from reconciler.sandbox import SandboxError
 from tests.support.controller import RUN, Controller
 from tests.support.wait import wait_until
 
@@ -18,12 +19,12 @@ EVERY_5_MINUTES = "--descheduling-interval=5m"
 class Subject(Controller):
     """Ours, or the program `peer`. Both get the same request rate, which is our default."""
 
-    def __init__(self, sandbox, peer, policy, *args, kubeconfig=None):
+    def __init__(self, sandbox, peer, policy, *args, kubeconfig=None, ours=RUN):
         directory = Path(tempfile.mkdtemp(dir=sandbox.directory)) / "subject"
         rate = ("--client-connection-qps=100", "--client-connection-burst=200")
         self.started = time.monotonic()
         super().__init__(
-            sandbox, directory, policy, (*rate, *args), None, kubeconfig, [peer] if peer else RUN
+            sandbox, directory, policy, (*rate, *args), None, kubeconfig, [peer] if peer else ours
         )
 
     def __enter__(self):
@@ -37,7 +38,8 @@ class Subject(Controller):
         """Like wait_until, but gives up as soon as the program exits."""
 
         def check():
-            assert self.process.poll() is None, f"The program exited. Its log ends:\n{self.output[-3000:]}"
+            if self.process.poll() is not None:
+                raise SandboxError(f"The program exited. Its log ends:\n{self.output[-3000:]}")
             return condition()
 
         return wait_until(check, what, PATIENCE, interval)
