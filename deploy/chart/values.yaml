@@ -89,7 +89,7 @@ jobLabels: {}
 # Also: automountServiceAccountToken, extraServiceAccountVolumes, extraServiceAccountVolumeMounts.
 
 resources:
-  requests: {cpu: 100m, memory: 320Mi}
+  requests: {cpu: 100m, memory: 384Mi}
   limits: {memory: 1Gi}
 priorityClassName: system-cluster-critical
 podSecurityContext: {}
