@@ -72,6 +72,7 @@ class Watch:
         self._verb = "list"  # of the request under way
         self._synced_at: float | None = None
         self._refused_since = math.inf
+        self._last_status = 0
 
     async def run(self) -> None:
         while True:
@@ -195,8 +196,10 @@ class Watch:
         if refused and not resource.optional and self._synced_at is None:
             raise ConnectError(problem)
         now = time.monotonic()
-        self._refused_since = min(self._refused_since, now) if refused else math.inf
-        believed = self._synced_at is None or now - self._refused_since >= _DOUBT_SECONDS
+        self._refused_since = min(self._refused_since, now) if error.status == self._last_status else now
+        self._last_status = error.status
+        starting = self._synced_at is None and self.state is not WatchState.UNAVAILABLE
+        believed = starting or now - self._refused_since >= _DOUBT_SECONDS
         if refused and resource.optional and believed:
             await self._do_without(problem, forbidden)
         if self.state is WatchState.UNAVAILABLE:

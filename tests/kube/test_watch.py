@@ -203,6 +203,16 @@ def test_a_passing_refusal_does_not_empty_an_optional_kind(cluster, loop, client
     assert budgets.lists == 1
 
 
+def test_an_absent_kind_counts_as_forbidden_only_if_the_refusal_lasts(loop, client, proxy):
+    believed_after = []
+    mirror = Mirror()
+    mirror._note = lambda: mirror.watch.forbidden and believed_after.append(refusal.hits)
+    mirror.follow(loop, client, POLICIES)
+    wait_until(lambda: mirror.watch.state is UNAVAILABLE)
+    refusal = proxy.fail(403, times=None)
+    assert wait_until(lambda: believed_after) == [2]
+
+
 def test_an_absent_kind_is_noticed_once_installed(cluster, loop, client, proxy, install_policies):
     proxy.page_size = 1
     mirror = Mirror().follow(loop, client, POLICIES)
