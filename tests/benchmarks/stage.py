@@ -1,7 +1,6 @@
 """Runs the hard shapes one after another against one controller, and reads how it bore each."""
 
 import itertools
-import sys
 import threading
 import time
 from contextlib import ExitStack
@@ -11,18 +10,14 @@ from tests.benchmarks.overlay import Overlay
 from tests.benchmarks.rig import LEASES, background, ticks
 from tests.benchmarks.shapes import SHAPES
 from tests.benchmarks.world import policy
+from tests.support.controller import run_after
 
 RENEW_SECONDS = 2
 LAG = "descheduler_event_loop_lag_seconds"
 # Balancing would otherwise sit out most of a shape.
 GUARDS = {"settle": "1s"}
 # A timer's lag falls short of the stall by up to its period, so here it runs every 5 ms.
-WITH_QUICK_PULSE = (
-    sys.executable,
-    "-c",
-    "from reconciler.cli.live import pulse; pulse.BEAT = 0.005; import reconciler.__main__",
-    "run",
-)
+WITH_QUICK_PULSE = run_after("from reconciler.cli.live import pulse; pulse.BEAT = 0.005")
 
 
 def measure(rig, names, seconds):

@@ -9,7 +9,7 @@ from reconciler.engine.queue import Cause, Lane
 from reconciler.model.others import Sample, Usage
 from reconciler.model.selectors import parse_selector
 from tests.support import objects
-from tests.support.simulation import Simulation, Watched, loaded, replicas
+from tests.support.simulation import Simulation, loaded, replicas
 
 TAINTS = "RemovePodsViolatingNodeTaints"
 GUARDS = {"maxUnavailable": False, "settle": "0s"}
@@ -152,9 +152,8 @@ def test_an_overdue_line_does_not_overtake_the_paused_review_that_has_the_turn(p
     assert sim.run(30).evicted == ["p0-0", "p1-0", "p2-0", "p3-0"]
 
 
-@pytest.mark.parametrize("first_seed", [0, 250])
-def test_victim_order_holds_across_nodes_wherever_reviews_pause(first_seed):
-    for seed in range(first_seed, first_seed + 250):
+def test_victim_order_holds_across_nodes_wherever_reviews_pause():
+    for seed in range(500):
         chance = random.Random(seed)
         priorities, limit = chance.sample(range(100), 6), chance.randint(2, 5)
         homes = {value: chance.choice("ab") for value in priorities}
@@ -166,11 +165,8 @@ def test_victim_order_holds_across_nodes_wherever_reviews_pause(first_seed):
             sim.now += 0.011 * (sim.engine._advancing and chance.random() < 0.3)
             return sim.now
 
-        sim.engine = Watched(sim.store, sometimes_slow, sim.journal, 300)
         rate = {"rate": {"perSecond": chance.choice([0.5, 10]), "burst": chance.randint(1, 3)}}
-        sim.engine.set_policy(loaded(objects.policy(TAINTS, guards=rate, maxNoOfPodsToEvictTotal=limit)))
-        sim.engine.listen()
-        sim.engine.start()
+        sim.start(objects.policy(TAINTS, guards=rate, maxNoOfPodsToEvictTotal=limit), clock=sometimes_slow)
         assert sim.run(60).evicted == [f"p{value}-0" for value in sorted(priorities)[:limit]], seed
 
 

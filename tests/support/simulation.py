@@ -81,8 +81,8 @@ class Simulation:
         self._uids = count()
         self.put(objects.namespace("default"), *objs)
 
-    def start(self, policy, window=300):
-        self.engine = Watched(self.store, lambda: self.now, self.journal, window)
+    def start(self, policy, window=300, clock=None):
+        self.engine = Watched(self.store, clock or (lambda: self.now), self.journal, window)
         self.engine.set_policy(loaded(policy) if isinstance(policy, dict) else policy)
         self.engine.listen()
         self.engine.start()
