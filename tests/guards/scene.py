@@ -1,5 +1,6 @@
 """The small cluster that the guards' tests share."""
 
+from reconciler.engine import ledger
 from tests.support.objects import node, pod, policy
 from tests.support.simulation import START, Simulation, running
 
@@ -50,3 +51,17 @@ def guards_holding(sim):
 def seconds(sim, since=START):
     """When each eviction happened, to a tenth of a second."""
     return [round(at - since, 1) for at in sim.evicted_at.values()]
+
+
+def resumed(text, *objs, now=START, **settings):
+    """A new process that finds these objects and this ledger."""
+    sim = scene(now=now).start(policy(TAINTS, **settings))
+    sim.engine.stop()
+    sim.put(*objs)
+    ledger.restore(sim.engine.accounts, text, sim.now)
+    sim.engine.start()
+    return sim.run()
+
+
+def written(sim):
+    return ledger.encode(sim.engine.accounts, sim.now)

@@ -9,7 +9,18 @@ from reconciler.guards.backoff import Strike
 from reconciler.guards.holds import Motive
 from reconciler.guards.limits import TOTAL, Charge
 from reconciler.guards.moves import Move
-from tests.guards.scene import TAINTS, arrive, enforcing, hold_of, loner, loners, scene, seconds
+from tests.guards.scene import (
+    TAINTS,
+    arrive,
+    enforcing,
+    hold_of,
+    loner,
+    loners,
+    resumed,
+    scene,
+    seconds,
+    written,
+)
 from tests.support.objects import policy
 from tests.support.simulation import START, replicas
 
@@ -29,20 +40,6 @@ VERSION_1 = """{
      1899999999.0, "bad", ["topology.kubernetes.io/zone", "east"], 1900000119.0, "", ""]
   ]
 }"""
-
-
-def resumed(text, *objs, now=START, **settings):
-    """A new process that finds these objects and this ledger."""
-    sim = scene(now=now).start(policy(TAINTS, **settings))
-    sim.engine.stop()
-    sim.put(*objs)
-    ledger.restore(sim.engine.accounts, text, sim.now)
-    sim.engine.start()
-    return sim.run()
-
-
-def written(sim):
-    return ledger.encode(sim.engine.accounts, sim.now)
 
 
 def test_version_1_still_gives_its_limits():
