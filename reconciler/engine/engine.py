@@ -119,8 +119,8 @@ class Engine:
         due: float = min(*chores, *(due for due, _ in self._sources()))
         return due
 
-    def step(self, batch: int = MAX_OUTBOX) -> bool:
-        """Run one review, or pause it when time is up or `batch` evictions wait. False if none is due."""
+    def step(self) -> bool:
+        """Run one review, or pause it when time is up. False if none is due."""
         now = self.now()
         self._chores(now)
         if self._unqueued:  # Before any review, so that balancing cannot overtake enforcement.
@@ -145,7 +145,7 @@ class Engine:
             if (paused := self._running.get(key)) and now > paused.now + LONGEST_PAUSE:
                 self._drop(paused)  # What it worked out before the pause is too old to act on.
             review = self._running.get(key) or self.begin(key, lane, cause, has_turn=source is key[0])
-            if not self.advance(review, SLICE, batch):
+            if not self.advance(review, SLICE):
                 self.queue.put_now(key, review.lane, cause, self.now())
         return True
 
@@ -155,13 +155,15 @@ class Engine:
         review = self._running[key] = ScopeReview(self.desk, key, lane, cause, self.now(), has_turn)
         return review
 
-    def advance(self, review: ScopeReview, seconds: float, batch: int = MAX_OUTBOX) -> bool:
+    def advance(self, review: ScopeReview, seconds: float) -> bool:
         """Run the review for about this long. True if it has ended."""
         began = review.now = self.now()
         self._advancing = True
         for _ in review.steps:
             review.now = self.now()
-            if review.now - began > seconds or (len(self.flights.outbox) >= batch and seconds < math.inf):
+            if review.now - began > seconds or (
+                len(self.flights.outbox) >= MAX_OUTBOX and seconds < math.inf
+            ):
                 review.seconds += review.now - began
                 self._advancing = False
                 return False

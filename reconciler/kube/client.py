@@ -143,13 +143,6 @@ class Stream:
         except _FAILURES as error:
             raise _api_error(error) from None
 
-    def read_arrived(self) -> bytes:
-        """Whatever has arrived, without waiting."""
-        try:
-            return self._content.read_nowait()
-        except _FAILURES as error:
-            raise _api_error(error) from None
-
 
 @asynccontextmanager
 async def connect(connection: Connection) -> AsyncIterator[Client]:

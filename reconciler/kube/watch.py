@@ -6,7 +6,6 @@ import os
 import random
 import time
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
 
 import anyio
 import orjson
@@ -28,13 +27,9 @@ _ANSWER_SECONDS = 10.0
 _OVERDUE_SECONDS = 3.0  # past the server's own timeout, the connection counts as half-open
 _QUIET_SECONDS = 0.1
 _QUIET_SECONDS_AFTER_FAILURE = 0.3
-_SMALL_BATCH = 128 * 1024
 _STABLE_SECONDS = 2.0
 _UNAVAILABLE_SECONDS = 3.0
 _DOUBT_SECONDS = 3.0  # a server that is starting answers 403 and 404 until it has read its roles and CRDs
-
-# Entered after each small batch of events, and left when those that arrived meanwhile are handled.
-Pause = Callable[[], AbstractAsyncContextManager[None]]
 
 
 class WatchState(enum.StrEnum):
@@ -55,7 +50,6 @@ class Watch:
         on_state: Callable[[], None],
         on_restart: Callable[[str], None],
         watch_seconds: int | None = None,
-        pause: Pause | None = None,
     ) -> None:
         self.resource = resource
         self.state = WatchState.LOADING
@@ -65,7 +59,6 @@ class Watch:
         self._sink = sink
         self._on_state = on_state
         self._on_restart = on_restart
-        self._pause = pause
         self._seconds = watch_seconds or _default_seconds()
         self._backoff = Backoff()
         self._version = ""  # of the last event handled; empty when a list is needed
@@ -140,12 +133,6 @@ class Watch:
             if not chunk:
                 return rest
             rest = await self._handle_lines(rest + chunk, present)
-            while (
-                self._pause and self.state is WatchState.SYNCED and not rest and 0 < len(chunk) < _SMALL_BATCH
-            ):
-                async with self._pause():
-                    chunk = stream.read_arrived()
-                    rest = await self._handle_lines(chunk, present)
 
     async def _handle_lines(self, text: bytes, present: str) -> bytes:
         turn = Turn()

@@ -14,8 +14,8 @@ ANSWERS = ["accepted"] * 4 + ["refused", "budget", "postponed", "lost", "lost bu
 
 
 class Hesitant(Watched):
-    def advance(self, review, seconds, *batch):
-        return super().advance(review, -1, *batch)
+    def advance(self, review, seconds):
+        return super().advance(review, -1)
 
 
 class Storm(Chaos):

@@ -98,13 +98,3 @@ def test_turnover_leaves_nothing_behind():
     assert {"mark", "backoff", "maxNoOfPodsToEvictPerNode"} <= guards
     assert sizes[-1][0] < sizes[0][0] + 20  # Fewer than one entry a round.
     assert sizes[-1][1] <= sizes[0][1]
-
-
-def test_the_first_eviction_need_not_wait_for_the_rest_of_its_review():
-    sim = at_rest(20)
-    sim.taint(node_name(0), "drain")
-    sim.now = sim.engine.due + 0.01
-    while not sim.engine.flights.outbox:
-        assert sim.engine.step(batch=1)
-    assert len(sim.engine.flights.outbox) == 1
-    assert len(sim.run().evicted) == SLOTS

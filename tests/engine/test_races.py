@@ -145,10 +145,18 @@ def test_an_overdue_line_does_not_overtake_the_paused_review_that_has_the_turn(p
     sim.taint("a", "bad")
     sim.taint("b", "bad")
     rate = {"rate": {"perSecond": 0.5, "burst": 2}}
-    sim.start(objects.policy(TAINTS, guards=rate, maxNoOfPodsToEvictTotal=4))
+    sim.slow = 0
+
+    def clock():
+        sim.now += sim.slow
+        return sim.now
+
+    sim.start(objects.policy(TAINTS, guards=rate, maxNoOfPodsToEvictTotal=4), clock=clock)
     sim.now += 5
     sim.engine._steps = phase
-    assert sim.engine.step(batch=1)
+    sim.slow = 0.011  # Longer than a review may run, so it pauses after its first victim.
+    assert sim.engine.step()
+    sim.slow = 0
     assert sim.run(30).evicted == ["p0-0", "p1-0", "p2-0", "p3-0"]
 
 

@@ -12,13 +12,12 @@ from reconciler.cli.live.mirror import Mirror
 from reconciler.cli.live.policies import Policies
 from reconciler.cli.live.pulse import Pulse
 from reconciler.cli.live.reporter import Reporter
-from reconciler.cli.live.rest import Rest
 from reconciler.cli.live.sender import Sender
 from reconciler.cli.live.usage import UsagePoller
 from reconciler.cli.options import RunOptions
 from reconciler.cluster.store import Store
 from reconciler.engine.clock import SteadyClock
-from reconciler.engine.engine import MAX_OUTBOX, Engine
+from reconciler.engine.engine import Engine
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
 from reconciler.kube.events import EventWriter
@@ -33,7 +32,6 @@ log = structlog.get_logger()
 
 STUCK_AFTER = 60.0
 HOLD_EVENTS_A_SECOND = 10
-FIRST_REQUEST = 0.008  # Deciding waits this long after a lull, while the first eviction goes out.
 TIDY_EVERY = 30
 FINISH_WITHIN = 20.0
 
@@ -54,10 +52,7 @@ class Controller:
         self.engine = Engine(self.store, now, self.reporter, options.interval, one_pass=options.once)
         self.engine.flights.background_evictions = options.background_evictions
         self.engine.on_work = policies.on_change = self.bell.ring
-        self._rest = Rest(self._idle)
-        self.mirror = Mirror(
-            client, self.store, policies.resources, self.bell.ring, metrics.watch_restart, self._rest.take
-        )
+        self.mirror = Mirror(client, self.store, policies.resources, self.bell.ring, metrics.watch_restart)
         self.elector = Elector(client, options.lease, self.bell.ring) if options.elect else None
         ledger = LedgerStore(client, options.lease.namespace, f"{options.lease.name}-ledger")
         self.keeper = None if options.dry_run else Keeper(ledger, self.engine)
@@ -129,7 +124,6 @@ class Controller:
             )
         while True:
             self._decided_at = time.monotonic()
-            await self._rest.end()
             if self.policies.stale and not self.mirror.blind:
                 self.apply_policy()
             await self._follow_lease()
@@ -172,10 +166,6 @@ class Controller:
         self._warn_of_checks_off()
         return True
 
-    def _idle(self) -> bool:
-        engine = self.engine
-        return not (self.options.once or engine.flights.open) and engine.due > self.clock.now() + 1
-
     def _present_term(self) -> int | None:
         if not self.elector:
             return 0
@@ -198,14 +188,11 @@ class Controller:
         engine, turn, began = self.engine, Turn(), time.monotonic()
         if not engine.started and not self.mirror.blind:
             engine.step()  # A standby reviews nothing, but still sees its last requests to their end.
-        steps, lull = 0, self.sender.idle
-        while self.may_act() and not self._rest.resting and engine.step(1 if lull else MAX_OUTBOX):
+        steps = 0
+        while self.may_act() and engine.step():
             steps += 1
             if engine.flights.outbox:
                 self.sender.bell.ring()
-                if lull:
-                    lull = False
-                    await anyio.sleep(FIRST_REQUEST)
             if turn.over:
                 await turn.give_way()
                 self._decided_at = time.monotonic()

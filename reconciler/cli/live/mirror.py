@@ -10,7 +10,7 @@ from reconciler.cluster.intake import Intake
 from reconciler.cluster.store import Store
 from reconciler.kube import resources
 from reconciler.kube.client import Client
-from reconciler.kube.watch import Pause, Sink, Watch, WatchState
+from reconciler.kube.watch import Sink, Watch, WatchState
 
 log = structlog.get_logger()
 
@@ -35,7 +35,6 @@ class Mirror:
         policies: Sink,
         on_state: Callable[[], None],
         on_restart: Callable[[str, str], None],
-        pause_pods: Pause,
     ) -> None:
         self._store, self._on_state = store, on_state
         self.intakes = {resource: Intake(store, resource.kind) for resource in STORED}
@@ -43,8 +42,7 @@ class Mirror:
         self.watches: list[Watch] = []
         for resource, sink in sinks.items():
             restarted = partial(on_restart, resource.plural)
-            pause = pause_pods if resource is resources.PODS else None
-            self.watches.append(Watch(client, resource, sink, self._state_changed, restarted, pause=pause))
+            self.watches.append(Watch(client, resource, sink, self._state_changed, restarted))
         self.blind: str | None = "the watches have not started"
 
     def start(self, tasks: TaskGroup) -> None:
