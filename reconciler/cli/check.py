@@ -3,11 +3,11 @@
 import click
 import yaml
 
-from reconciler.cli.documents import read_documents
-from reconciler.cli.policy_file import read_policy_bytes
 from reconciler.cli.terminal import counted, printable, write
+from reconciler.offline.documents import read_documents
 from reconciler.policy import load
 from reconciler.policy.errors import PolicyError, TeamPolicyFile
+from reconciler.policy.file import read_policy_bytes
 from reconciler.policy.policy import Policy
 from reconciler.policy.resources import merge_resources
 

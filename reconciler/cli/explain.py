@@ -11,7 +11,6 @@ from reconciler.cli.flags import DURATION, GoCommand
 from reconciler.cli.inputs import Inputs, input_options, load_inputs
 from reconciler.cli.progress import progress
 from reconciler.cli.terminal import print_json, printable
-from reconciler.cli.views import hold_fields, instance_fields, workload_of
 from reconciler.cluster.store import Store
 from reconciler.engine import explain as explaining
 from reconciler.engine import ledger
@@ -19,6 +18,7 @@ from reconciler.guards.accounts import Accounts
 from reconciler.model.durations import show_time
 from reconciler.model.pods import BOOKED, Pod
 from reconciler.placement.search import summarize
+from reconciler.report.fields import hold_fields, instance_fields, workload_of
 
 
 def _pod_name(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from reconciler.cli.terminal import Page, Row, Styled
-from reconciler.cli.views import instance_name, lifting
+from reconciler.report.fields import instance_name, lifting
 
 Entry = dict[str, Any]
 

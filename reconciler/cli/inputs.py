@@ -11,18 +11,19 @@ import structlog
 
 from reconciler.cli.flags import connection_options, lease_name_options, log_options
 from reconciler.cli.logs import configure_logs
-from reconciler.cli.policy_file import load_policy_file
 from reconciler.cli.progress import Progress
-from reconciler.cli.snapshot import read_snapshot
-from reconciler.cli.snapshot_format import Recording
-from reconciler.cli.terminal import counted
-from reconciler.cli.watcher import Watcher
+from reconciler.cli.terminal import counted, printable
 from reconciler.cluster.store import Store
 from reconciler.engine import ledger
 from reconciler.engine.engine import Engine
 from reconciler.engine.one_pass import planner
 from reconciler.model.durations import parse_time
+from reconciler.offline.errors import SnapshotError
+from reconciler.offline.load_observer import LoadObserver
+from reconciler.offline.saved_snapshot import Recording
+from reconciler.offline.snapshot import read_snapshot
 from reconciler.policy.errors import PolicyError
+from reconciler.policy.file import load_policy_file
 from reconciler.policy.priority import check_priority_classes
 from reconciler.policy.resources import merge_resources
 
@@ -52,7 +53,7 @@ def input_options(command: Any) -> Any:
         lease_name_options,
         connection_options,
         click.option(
-            "--no-guards", is_flag=True, help="Turn the guards off; protections, limits and PDBs stay."
+            "--no-guards", is_flag=True, help="TimeSlice the guards off; protections, limits and PDBs stay."
         ),
         click.option(
             "--now", metavar="TIME", callback=_time, help="Decide as if it were this time (RFC 3339)."
@@ -85,7 +86,7 @@ def load_inputs(
     now = time.time() if flags["now"] is None else flags["now"]
     store, text = Store(lambda: now), None
     events: list[dict[str, Any]] = []
-    watcher = Watcher(progress, Recording(save_to) if save_to else None)
+    observer = LoadObserver(progress, Recording(save_to) if save_to else None)
     try:
         policy, warnings = load_policy_file(flags["policy_config_file"])
         for warning in warnings:
@@ -96,18 +97,26 @@ def load_inputs(
             if snapshot.header:
                 text = snapshot.header.ledger
                 now = snapshot.header.now if flags["now"] is None else now
-            resources = snapshot.fill(store, watcher)
+            resources = snapshot.fill(store, observer)
         else:
-            from reconciler.cli.live.reading import read_cluster
+            from reconciler.cli.errors import plain_errors
+            from reconciler.cli.options import connection_from
+            from reconciler.offline.list_once import read_cluster
 
             progress("Connecting")
-            resources, text, events, server_now = read_cluster(flags, store, policy, watcher, events_of)
+            lease = flags["leader_elect_resource_namespace"], flags["leader_elect_resource_name"]
+            with plain_errors():
+                resources, text, events, server_now = read_cluster(
+                    connection_from(flags), lease, store, policy, observer, events_of
+                )
             now = server_now if flags["now"] is None else now
-        if watcher.recording:  # Before anything is decided, so that a crash can be reported too.
-            watcher.recording.save(store, now, text)
+        if observer.recording:  # Before anything is decided, so that a crash can be reported too.
+            observer.recording.save(store, now, text)
         check_priority_classes(policy, store.priority_classes)
     except PolicyError as error:
         raise click.ClickException(str(error)) from None
+    except SnapshotError as error:
+        raise click.ClickException(printable(str(error))) from None
     progress(f"Reviewing {counted(len(store.pods), 'pod')} on {counted(len(store.nodes), 'node')}")
     policy, verdicts = merge_resources(policy, resources)
     for verdict in verdicts.values():

@@ -1,13 +1,13 @@
 """Turns parsed flags into settings, and refuses the combinations that cannot work."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import click
 
 from reconciler.cli.flags import DEFAULT_BURST, DEFAULT_QPS, IGNORED
+from reconciler.controller.options import RunOptions
 from reconciler.kube.client import Connection
 from reconciler.kube.lease import LeaseSettings
 from reconciler.server.https import Serving
@@ -22,61 +22,45 @@ _RETRY_JITTER = 1.2
 _OLD_TLS = ("VersionTLS10", "VersionTLS11")
 
 
-@dataclass(frozen=True)
-class RunOptions:
-    policy_file: Path
-    interval: float  # Always positive: one pass has no window, and says so in `once`.
-    once: bool
-    dry_run: bool
-    connection: Connection
-    elect: bool
-    lease: LeaseSettings
-    background_evictions: bool
-    serving: Serving
-    tracing: TraceSettings
-    status_port: int
-    warnings: list[str]
-
-    @classmethod
-    def from_flags(cls, flags: Flags, *, upstream_defaults: bool) -> Self:
-        """Raises click.UsageError, naming the flag."""
-        if flags["policy_config_file"] is None:
-            raise click.UsageError("--policy-config-file is empty.")
-        interval = flags["descheduling_interval"]
-        once = flags["once"] or interval == 0 or (interval is None and upstream_defaults)
-        if flags["leader_elect"]:
-            _check_election(flags, once)
-        if flags["status_port"] and flags["status_port"] == flags["secure_port"]:
-            raise click.UsageError("--status-port and --secure-port must differ.")
-        gates = {name: on for given in flags["feature_gates"] for name, on in given.items()}
-        return cls(
-            policy_file=flags["policy_config_file"],
-            interval=interval or DEFAULT_INTERVAL,
-            once=once,
-            dry_run=flags["dry_run"],
-            connection=connection_from(flags),
-            # A dry run that won the Lease would stop the replica that really evicts.
-            elect=flags["leader_elect"] and not flags["dry_run"],
-            lease=_lease(flags),
-            background_evictions=gates.get("EvictionsInBackground", gates.get("AllAlpha", False)),
-            serving=Serving(
-                address=flags["bind_address"],
-                port=flags["secure_port"],
-                metrics=not flags["disable_metrics"],
-                share_port=flags["permit_port_sharing"],
-                tls=_tls(flags),
-            ),
-            tracing=TraceSettings(
-                endpoint=flags["otel_collector_endpoint"] or None,
-                ca_file=flags["otel_transport_ca_cert"],
-                service_name=flags["otel_service_name"] or "descheduler",
-                service_namespace=flags["otel_trace_namespace"] or None,
-                sample_rate=min(max(flags["otel_sample_rate"], 0.0), 1.0),
-                optional=flags["otel_fallback_no_op_on_error"],
-            ),
-            status_port=flags["status_port"],
-            warnings=_warnings(flags),
-        )
+def run_options_from(flags: Flags, *, upstream_defaults: bool) -> RunOptions:
+    """The controller's settings. Raises click.UsageError, naming the flag."""
+    if flags["policy_config_file"] is None:
+        raise click.UsageError("--policy-config-file is empty.")
+    interval = flags["descheduling_interval"]
+    once = flags["once"] or interval == 0 or (interval is None and upstream_defaults)
+    if flags["leader_elect"]:
+        _check_election(flags, once)
+    if flags["status_port"] and flags["status_port"] == flags["secure_port"]:
+        raise click.UsageError("--status-port and --secure-port must differ.")
+    gates = {name: on for given in flags["feature_gates"] for name, on in given.items()}
+    return RunOptions(
+        policy_file=flags["policy_config_file"],
+        interval=interval or DEFAULT_INTERVAL,
+        once=once,
+        dry_run=flags["dry_run"],
+        connection=connection_from(flags),
+        # A dry run that won the Lease would stop the replica that really evicts.
+        elect=flags["leader_elect"] and not flags["dry_run"],
+        lease=_lease(flags),
+        background_evictions=gates.get("EvictionsInBackground", gates.get("AllAlpha", False)),
+        serving=Serving(
+            address=flags["bind_address"],
+            port=flags["secure_port"],
+            metrics=not flags["disable_metrics"],
+            share_port=flags["permit_port_sharing"],
+            tls=_tls(flags),
+        ),
+        tracing=TraceSettings(
+            endpoint=flags["otel_collector_endpoint"] or None,
+            ca_file=flags["otel_transport_ca_cert"],
+            service_name=flags["otel_service_name"] or "descheduler",
+            service_namespace=flags["otel_trace_namespace"] or None,
+            sample_rate=min(max(flags["otel_sample_rate"], 0.0), 1.0),
+            optional=flags["otel_fallback_no_op_on_error"],
+        ),
+        status_port=flags["status_port"],
+        warnings=_warnings(flags),
+    )
 
 
 def connection_from(flags: Flags) -> Connection:

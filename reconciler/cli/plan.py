@@ -10,12 +10,12 @@ from reconciler.cli.inputs import file_name, input_options, load_inputs
 from reconciler.cli.plan_table import print_plan
 from reconciler.cli.progress import progress
 from reconciler.cli.terminal import print_json
-from reconciler.cli.views import RESOURCES, hold_fields, instance_fields, node_loads, workload_of
 from reconciler.engine import one_pass
 from reconciler.engine.engine import Engine
 from reconciler.engine.worker import Worker
 from reconciler.model.durations import show_time
 from reconciler.model.pods import Pod
+from reconciler.report.fields import RESOURCES, hold_fields, instance_fields, node_loads, workload_of
 
 
 @click.command(cls=GoCommand)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from reconciler.cli.terminal import Page, Row, Styled, counted
-from reconciler.cli.views import RESOURCES, instance_name, lifting
+from reconciler.report.fields import RESOURCES, instance_name, lifting
 
 Entry = dict[str, Any]
 

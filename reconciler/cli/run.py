@@ -23,9 +23,11 @@ def descheduler(**flags: Any) -> None:
 
 
 def _start(flags: dict[str, Any], upstream_defaults: bool) -> None:
-    from reconciler.cli.live.process import run_controller
-    from reconciler.cli.options import RunOptions
+    from reconciler.cli.errors import plain_errors
+    from reconciler.cli.options import run_options_from
+    from reconciler.controller.process import run_controller
 
-    options = RunOptions.from_flags(flags, upstream_defaults=upstream_defaults)
+    options = run_options_from(flags, upstream_defaults=upstream_defaults)
     configure_logs(flags)
-    run_controller(options)
+    with plain_errors():
+        run_controller(options)

@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from reconciler.model.nodes import Node
-from reconciler.model.pods import Needs, Pod, Status
+from reconciler.model.pods import Pod, SchedulingSpec, Status
 
 
 class Field(StrEnum):
@@ -110,7 +110,7 @@ def pod_fields(old: Pod | None, new: Pod | None) -> Iterator[Field]:
         yield Field.POD_RULES
 
 
-def _rules(needs: Needs) -> tuple[object, ...]:
+def _rules(needs: SchedulingSpec) -> tuple[object, ...]:
     peers = needs.affinity, needs.anti_affinity, needs.spread, needs.ports
     return needs.tolerations, needs.choice, needs.preferences, needs.gated, peers
 

@@ -8,7 +8,7 @@ import structlog
 from reconciler.cluster.store import Store
 from reconciler.model import wire
 from reconciler.model.needs import Raw
-from reconciler.model.others import Budget, Namespace
+from reconciler.model.objects import Budget, Namespace
 from reconciler.model.pods import BOOKED
 from reconciler.model.selectors import EVERYTHING
 

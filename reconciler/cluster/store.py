@@ -9,7 +9,7 @@ from reconciler.cluster.nodes import NodeIndex
 from reconciler.cluster.templates import TemplateIndex
 from reconciler.cluster.totals import Load, Workload
 from reconciler.model.nodes import Node
-from reconciler.model.others import Budget, Claim, Namespace, PriorityClass, Usage, Volume
+from reconciler.model.objects import Budget, Claim, Namespace, PriorityClass, Usage, Volume
 from reconciler.model.pods import ADMITTED, BOOKED, STAYING, Pod, Status, Template
 
 _NO_LOAD = Load()

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from reconciler.cluster.indexes import Groups, SelectorIndex
-from reconciler.model.others import Namespace
+from reconciler.model.objects import Namespace
 from reconciler.model.pods import Owner, Pod, PodTerm, Spread, Template, Topology
 from reconciler.model.selectors import Labels, Selector
 

@@ -9,7 +9,7 @@ from reconciler.cluster.store import Store
 from reconciler.cluster.topics import Topic
 from reconciler.engine.findings import NOTHING_FOUND, Age, Findings
 from reconciler.engine.flights import Eviction, Flights
-from reconciler.engine.queue import Agenda, Cause, Lane, WorkQueue
+from reconciler.engine.queue import Cause, KeyedHeap, Lane, WorkQueue
 from reconciler.engine.report import Report
 from reconciler.engine.review import TURN, Desk, ScopeReview
 from reconciler.engine.router import Router
@@ -43,7 +43,7 @@ class Engine:
         self.flights = Flights(store, self.accounts, now, report)
         self.desk = Desk(store, self.accounts, self.findings, self.flights, one_pass)
         self.queue: WorkQueue[Key] = WorkQueue()
-        self.timers: Agenda[Key] = Agenda()
+        self.timers: KeyedHeap[Key] = KeyedHeap()
         self.started = False
         self.on_work: Callable[[], None] = lambda: None
         self._router = Router(store, self.findings)

@@ -10,7 +10,7 @@ from reconciler.cluster import topics
 from reconciler.cluster.changes import Change
 from reconciler.cluster.store import Store
 from reconciler.cluster.topics import Topic
-from reconciler.engine.queue import Agenda, Cause
+from reconciler.engine.queue import Cause, KeyedHeap
 from reconciler.engine.report import Report
 from reconciler.engine.worker import Key, Worker
 from reconciler.guards import budgets
@@ -67,8 +67,8 @@ class Flights:
         self.max_total: int | None = None
         self.on_undone: Callable[[Eviction, list[Topic]], None] = lambda eviction, wakes: None
         self.on_budget_freed: Callable[[str], None] = lambda namespace: None
-        self._deadlines: Agenda[str] = Agenda()
-        self._unshown: Agenda[tuple[str, str]] = Agenda()
+        self._deadlines: KeyedHeap[str] = KeyedHeap()
+        self._unshown: KeyedHeap[tuple[str, str]] = KeyedHeap()
         self._adopted: set[str] = set()  # Background evictions that another process began.
         self._rehearsed: set[str] = set()
         self._upsets = 0  # Changes to staying pods that were not our doing.

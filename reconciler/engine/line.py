@@ -7,13 +7,13 @@ the rank of their next victim, victim order holds across nodes.
 import math
 from typing import Any
 
-from reconciler.engine.queue import Agenda, Cause
+from reconciler.engine.queue import Cause, KeyedHeap
 from reconciler.strategies.base import Scope
 
 
 class Line:
     def __init__(self) -> None:
-        self._ranks: Agenda[Scope] = Agenda()
+        self._ranks: KeyedHeap[Scope] = KeyedHeap()
         self._causes: dict[Scope, Cause] = {}
         self._yielded: set[Scope] = set()  # Only let a better victim go first; no budget has held them.
         self._away: dict[Scope, tuple[Any, ...]] = {}  # The ranks of those under review, which may pause.
@@ -52,7 +52,7 @@ class Line:
         self._away.pop(scope, None)
 
     def clear(self) -> None:
-        self._ranks, self._causes, self._yielded, self._away = Agenda(), {}, set(), {}
+        self._ranks, self._causes, self._yielded, self._away = KeyedHeap(), {}, set(), {}
 
     def pop(self) -> tuple[Scope, Cause]:
         scope = self._ranks.pop()

@@ -26,7 +26,7 @@ class Cause(NamedTuple):
     at: float
 
 
-class Agenda(Generic[K]):
+class KeyedHeap(Generic[K]):
     """Keys in order of a value, each at most once."""
 
     def __init__(self) -> None:
@@ -86,7 +86,7 @@ class WorkQueue(Generic[K]):
 
     def __init__(self) -> None:
         self._waiting: dict[K, _Waiting] = {}
-        self._lanes: dict[Lane, Agenda[K]] = {lane: Agenda() for lane in Lane}
+        self._lanes: dict[Lane, KeyedHeap[K]] = {lane: KeyedHeap() for lane in Lane}
 
     def __len__(self) -> int:
         return len(self._waiting)

@@ -4,7 +4,7 @@ from reconciler.cluster import topics
 from reconciler.cluster.indexes import Groups
 from reconciler.cluster.store import Store
 from reconciler.guards.holds import Hold
-from reconciler.model.others import Budget
+from reconciler.model.objects import Budget
 from reconciler.model.pods import Pod
 
 GUARD = "pdb"

@@ -15,7 +15,7 @@ from aiohttp.http import HttpProcessingError
 from reconciler import __version__
 from reconciler.kube.credentials import find_source
 from reconciler.kube.errors import ApiError, ConnectError, Withdrawn, error_from_reply
-from reconciler.kube.pacing import Backoff, TokenBucket
+from reconciler.kube.pacing import RetryDelay, TokenBucket
 from reconciler.kube.session import Session
 
 __all__ = ["ApiError", "Client", "ConnectError", "Connection", "Raw", "connect"]
@@ -159,7 +159,7 @@ async def connect(connection: Connection) -> AsyncIterator[Client]:
 
 async def _probe(client: Client, source: str) -> None:
     server = f"the API server at {client.host}"
-    backoff = Backoff()
+    backoff = RetryDelay()
     while True:
         try:
             await client.request("GET", "/version", timeout=10, throttle=False)

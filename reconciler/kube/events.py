@@ -10,7 +10,7 @@ import structlog
 
 from reconciler.kube.client import Client, Raw
 from reconciler.kube.errors import ApiError
-from reconciler.kube.pacing import Backoff
+from reconciler.kube.pacing import RetryDelay
 from reconciler.kube.times import micro_time
 
 log = structlog.get_logger()
@@ -84,7 +84,7 @@ class EventWriter:
 
     async def _send(self, event: Raw) -> None:
         path = f"/apis/events.k8s.io/v1/namespaces/{event['metadata']['namespace']}/events"
-        backoff = Backoff()
+        backoff = RetryDelay()
         while True:
             try:
                 await self._client.request("POST", path, body=event, throttle=False)

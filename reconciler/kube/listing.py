@@ -8,7 +8,7 @@ import orjson
 
 from reconciler.kube.client import Client, Raw, decode
 from reconciler.kube.errors import ApiError
-from reconciler.kube.pacing import Backoff, Turn
+from reconciler.kube.pacing import RetryDelay, TimeSlice
 from reconciler.kube.resources import Resource
 
 _PAGE_SIZE = 1000
@@ -33,7 +33,7 @@ class Sink(Protocol):
 async def list_into(client: Client, resource: Resource, sink: Sink) -> str:
     """Give `sink` a consistent list, and return its resource version. Raises ApiError."""
     listing = _Listing(client, resource, sink)
-    backoff = Backoff()
+    backoff = RetryDelay()
     restarts = 0
     while True:
         token = listing.token
@@ -53,10 +53,10 @@ async def list_into(client: Client, resource: Resource, sink: Sink) -> str:
 
 
 async def end_list(sink: Sink) -> None:
-    turn = Turn()
+    time_slice = TimeSlice()
     for _ in sink.end_list():
-        if turn.over:
-            await turn.give_way()
+        if time_slice.over:
+            await time_slice.checkpoint()
 
 
 class _Listing:
@@ -92,11 +92,11 @@ class _Listing:
     async def _reduce(self, items: Iterable[Raw]) -> None:
         if not self.token:
             self._sink.begin_list()
-        turn = Turn()
+        time_slice = TimeSlice()
         for raw in items:
             self._sink.put(raw)
-            if turn.over:
-                await turn.give_way()
+            if time_slice.over:
+                await time_slice.checkpoint()
 
 
 class _Page:

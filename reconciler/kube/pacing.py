@@ -11,7 +11,7 @@ from reconciler.kube.errors import ApiError
 _FIRST_WAIT = 0.1
 _LONGEST_WAIT = 2.0  # short, because nothing is enforced until the next attempt succeeds
 _LONGEST_RETRY_AFTER = 60.0
-_TURN = 0.004
+_SLICE_SECONDS = 0.004
 
 
 class TokenBucket:
@@ -37,7 +37,7 @@ class TokenBucket:
                 raise
 
 
-class Backoff:
+class RetryDelay:
     def __init__(self) -> None:
         self.failures = 0
 
@@ -50,16 +50,16 @@ class Backoff:
         await anyio.sleep(max(ours, min(error.retry_after or 0, _LONGEST_RETRY_AFTER)))
 
 
-class Turn:
-    """Lets a long loop give way to other tasks: `if turn.over: await turn.give_way()`."""
+class TimeSlice:
+    """A bound on how long a loop runs before other tasks do. When it is `over`, await `checkpoint`."""
 
     def __init__(self) -> None:
-        self._ends = time.monotonic() + _TURN
+        self._ends = time.monotonic() + _SLICE_SECONDS
 
     @property
     def over(self) -> bool:
         return time.monotonic() > self._ends
 
-    async def give_way(self) -> None:
+    async def checkpoint(self) -> None:
         await anyio.lowlevel.checkpoint()
-        self._ends = time.monotonic() + _TURN
+        self._ends = time.monotonic() + _SLICE_SECONDS

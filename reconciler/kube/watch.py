@@ -14,7 +14,7 @@ import structlog
 from reconciler.kube.client import Client, Stream, decode
 from reconciler.kube.errors import ApiError, ConnectError, error_from_reply
 from reconciler.kube.listing import Sink, end_list, list_into
-from reconciler.kube.pacing import Backoff, Turn
+from reconciler.kube.pacing import RetryDelay, TimeSlice
 from reconciler.kube.resources import Resource
 
 __all__ = ["Sink", "Watch", "WatchState", "list_into"]
@@ -60,7 +60,7 @@ class Watch:
         self._on_state = on_state
         self._on_restart = on_restart
         self._seconds = watch_seconds or _default_seconds()
-        self._backoff = Backoff()
+        self._backoff = RetryDelay()
         self._version = ""  # of the last event handled; empty when a list is needed
         self._verb = "list"  # of the request under way
         self._synced_at: float | None = None
@@ -135,14 +135,14 @@ class Watch:
             rest = await self._handle_lines(rest + chunk, present)
 
     async def _handle_lines(self, text: bytes, present: str) -> bytes:
-        turn = Turn()
+        time_slice = TimeSlice()
         *lines, rest = text.split(b"\n")
         for line in filter(None, lines):
             self._handle(line)
             if self.state is not WatchState.SYNCED and _has_reached(self._version, present):
                 self._set(WatchState.SYNCED)
-            if turn.over:
-                await turn.give_way()
+            if time_slice.over:
+                await time_slice.checkpoint()
         return rest
 
     async def _read_backlog(self, stream: Stream) -> bytes:

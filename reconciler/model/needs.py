@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any, TypeVar, cast
 
 from reconciler.model.nodes import ANY_NODE, NodeChoice, NodeTerm, Toleration, Tolerations
-from reconciler.model.pods import HostPort, Needs, PodTerm, Spread, Topology
+from reconciler.model.pods import HostPort, PodTerm, SchedulingSpec, Spread, Topology
 from reconciler.model.quantities import add_to, from_thousandths, thousandths
 from reconciler.model.selectors import (
     NOTHING,
@@ -44,7 +44,7 @@ def integer(value: object) -> int:
     return value
 
 
-def read_needs(spec: Raw, namespace: str, labels: Labels, resized: Mapping[str, list[Raw]]) -> Needs:
+def read_needs(spec: Raw, namespace: str, labels: Labels, resized: Mapping[str, list[Raw]]) -> SchedulingSpec:
     """`resized` replaces the requests of containers in a resize with those that they may hold."""
     affinity = spec.get("affinity") or {}
     by_node = affinity.get("nodeAffinity") or {}
@@ -56,7 +56,7 @@ def read_needs(spec: Raw, namespace: str, labels: Labels, resized: Mapping[str, 
     containers = [*spec["containers"], *(spec.get("initContainers") or ())]
     lasting = [*spec["containers"], *filter(_is_sidecar, spec.get("initContainers") or ())]
     scheduler = text(spec.get("schedulerName") or "")
-    return Needs(
+    return SchedulingSpec(
         requests=_requests(spec, resized),
         requested_names=shared(tuple(sorted({name for each in containers for name in requests_of(each)}))),
         tolerations=shared(tolerations),

@@ -1,6 +1,6 @@
 """Pods, split so that replicas share all but a small tuple.
 
-`Template` and `Needs` compare by identity: the decoder keeps one of each while a pod uses it,
+`Template` and `SchedulingSpec` compare by identity: the decoder keeps one of each while a pod uses it,
 which also makes them cheap keys for caches.
 """
 
@@ -58,7 +58,7 @@ class HostPort(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
-class Needs:
+class SchedulingSpec:
     """What the scheduler reads of a pod."""
 
     requests: Resources  # Includes one of `pods`; never a zero.
@@ -106,7 +106,7 @@ class Template:
 
     namespace: str
     labels: Labels
-    needs: Needs
+    needs: SchedulingSpec
     marks: Marks = NO_MARKS
     owners: tuple[Owner, ...] = ()
     workload: str = ""  # namespace/Kind/name of the controller; empty for a bare pod.

@@ -17,15 +17,15 @@ from reconciler.model import marks
 from reconciler.model.durations import parse_time
 from reconciler.model.needs import Raw, derived_qos, integer, read_needs, read_terms, requests_of, shared
 from reconciler.model.nodes import Node, NodeTerm, Taint
-from reconciler.model.others import Budget, Claim, Namespace, PriorityClass, Volume
+from reconciler.model.objects import Budget, Claim, Namespace, PriorityClass, Volume
 from reconciler.model.pods import (
     STAYING,
     TERMINATING,
     Condition,
     Containers,
-    Needs,
     Owner,
     Pod,
+    SchedulingSpec,
     Status,
     Template,
 )
@@ -46,8 +46,8 @@ SCHEDULING_FIELDS = (
 
 _QOS = {"BestEffort": 0, "Burstable": 1, "Guaranteed": 2}
 _NO_CONTAINERS = Containers()
-_ONE_SLOT = Needs({"pods": 1})
-_needs: WeakValueDictionary[bytes, Needs] = WeakValueDictionary()
+_ONE_SLOT = SchedulingSpec({"pods": 1})
+_needs: WeakValueDictionary[bytes, SchedulingSpec] = WeakValueDictionary()
 _templates: WeakValueDictionary[bytes, Template] = WeakValueDictionary()
 
 

@@ -8,8 +8,8 @@ from reconciler.cluster import topics
 from reconciler.cluster.store import Store
 from reconciler.cluster.topics import NodeWish, Topic
 from reconciler.model.nodes import Node, NodeChoice, Taint, Tolerations, blocking_taint, tolerates
-from reconciler.model.others import Volume
-from reconciler.model.pods import Needs, Pod
+from reconciler.model.objects import Volume
+from reconciler.model.pods import Pod, SchedulingSpec
 from reconciler.model.wire import ZONE_LABELS
 from reconciler.placement.peers import Peers
 from reconciler.placement.room import lacking, too_little
@@ -28,7 +28,7 @@ class NodeRules(NamedTuple):
     tolerations: Tolerations
 
     @classmethod
-    def of(cls, needs: Needs) -> "NodeRules":
+    def of(cls, needs: SchedulingSpec) -> "NodeRules":
         return cls(needs.choice, needs.tolerations)
 
     def refusal(self, node: Node) -> str:
@@ -49,7 +49,7 @@ class Room(NodeWish):
     rules: NodeRules
 
     @classmethod
-    def of(cls, needs: Needs) -> "Room":
+    def of(cls, needs: SchedulingSpec) -> "Room":
         return cls(tuple(needs.requests.items()), NodeRules.of(needs))
 
     def granted_by(self, node: Node, taken: dict[str, int]) -> bool:

@@ -26,7 +26,7 @@ def show_path(path: Path) -> str:
 
 
 @dataclass
-class Report:
+class Problems:
     """The errors and warnings of one policy."""
 
     source: str = ""

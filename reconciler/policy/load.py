@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from reconciler.policy.document import KIND, read_document
-from reconciler.policy.errors import Report
+from reconciler.policy.errors import Problems
 from reconciler.policy.policy import Policy
 from reconciler.policy.schema import V1ALPHA1, V1ALPHA2
 from reconciler.policy.v1alpha1 import upgrade
@@ -28,23 +28,23 @@ def convert(data: bytes, source: str) -> tuple[str, list[str]]:
 
 
 def _load(data: bytes, source: str) -> tuple[Loaded, dict[str, Any]]:
-    report = Report(source)
-    document = read_document(data, report)
-    if _version(document, report) == V1ALPHA1:
-        document = upgrade(document, report)
-    policy = build(document, report)
-    report.raise_errors()
-    return Loaded(policy, report.warnings), document
+    problems = Problems(source)
+    document = read_document(data, problems)
+    if _version(document, problems) == V1ALPHA1:
+        document = upgrade(document, problems)
+    policy = build(document, problems)
+    problems.raise_errors()
+    return Loaded(policy, problems.warnings), document
 
 
-def _version(document: dict[str, Any], report: Report) -> str:
+def _version(document: dict[str, Any], problems: Problems) -> str:
     version = document.get("apiVersion")
     likely = V1ALPHA1 if document.get("strategies") and "profiles" not in document else V1ALPHA2
     if version is None and "deschedulerPolicy" in document:
-        raise report.fatal((), "these are Helm values, not a policy; render them with `helm template`")
+        raise problems.fatal((), "these are Helm values, not a policy; render them with `helm template`")
     if version not in (V1ALPHA1, V1ALPHA2):
         found = "it is missing" if version is None else f"unknown version {version!a:.60}"
-        raise report.fatal(("apiVersion",), f"{found}; write apiVersion: {likely}")
+        raise problems.fatal(("apiVersion",), f"{found}; write apiVersion: {likely}")
     if (kind := document.get("kind")) not in (None, "", KIND):
-        raise report.fatal(("kind",), f"unknown kind {kind!a:.60}; write kind: {KIND}")
+        raise problems.fatal(("kind",), f"unknown kind {kind!a:.60}; write kind: {KIND}")
     return str(version)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from reconciler.guards.settings import SYSTEM_CRITICAL_PRIORITY
-from reconciler.model.others import PriorityClass
+from reconciler.model.objects import PriorityClass
 from reconciler.policy.errors import PolicyError
 from reconciler.policy.policy import Policy
 

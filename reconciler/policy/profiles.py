@@ -5,19 +5,19 @@ from typing import Any, NamedTuple
 
 from reconciler.guards.settings import EvictorArgs
 from reconciler.model.schema import Section
-from reconciler.policy.advice import advise
-from reconciler.policy.errors import Path, Report
+from reconciler.policy.errors import Path, Problems
+from reconciler.policy.known_keys import closest, suggest
+from reconciler.policy.lint import lint
 from reconciler.policy.schema import ARGS, EVICTOR, METRICS_SOURCES, PluginConfig, PluginSet, ProfileSpec
-from reconciler.policy.strays import Refuse, Strays
+from reconciler.policy.unknown_keys import Refuse, UnknownKeys
 from reconciler.policy.validate import validate
-from reconciler.policy.vocabulary import closest, suggest
 from reconciler.strategies.base import CommonArgs, Strategy
 from reconciler.strategies.registry import STRATEGIES
 
 DEFAULT_EVICTOR = EvictorArgs()
 
 
-class Rule(NamedTuple):
+class EnabledStrategy(NamedTuple):
     """An instance that has no profile yet."""
 
     strategy: type[Strategy[Any]]
@@ -26,23 +26,25 @@ class Rule(NamedTuple):
     path: Path
 
 
-def read_profile(spec: ProfileSpec, path: Path, report: Report) -> tuple[EvictorArgs, list[Rule]]:
-    evictor, configured = DEFAULT_EVICTOR, list[Rule]()
-    for entry, args, where in _entries(spec, path, report):
+def read_profile(
+    spec: ProfileSpec, path: Path, problems: Problems
+) -> tuple[EvictorArgs, list[EnabledStrategy]]:
+    evictor, configured = DEFAULT_EVICTOR, list[EnabledStrategy]()
+    for entry, args, where in _entries(spec, path, problems):
         if isinstance(args, EvictorArgs):
             evictor = args
         elif isinstance(args, CommonArgs):
-            configured.append(Rule(STRATEGIES[entry.name], entry.id, args, where))
+            configured.append(EnabledStrategy(STRATEGIES[entry.name], entry.id, args, where))
     points = spec.plugins.points() if spec.plugins else {}
-    enabled = _enabled(points, (*path, "plugins"), report)
-    disabled = _disabled(points, enabled, (*path, "plugins"), report)
+    enabled = _enabled(points, (*path, "plugins"), problems)
+    disabled = _disabled(points, enabled, (*path, "plugins"), problems)
     names = {entry.name for entry in spec.plugin_config}
     for name, where in enabled.items():
         if name not in names and name not in disabled:
-            report.error(where, f"{name} has no entry in pluginConfig; add `- name: {name}` there")
+            problems.error(where, f"{name} has no entry in pluginConfig; add `- name: {name}` there")
     for rule in configured:
         if (name := rule.strategy.name) not in enabled and name not in disabled:
-            report.warn(rule.path, f"{name} is not enabled; list it under plugins.{point_of(name)}.enabled")
+            problems.warn(rule.path, f"{name} is not enabled; list it under plugins.{point_of(name)}.enabled")
     running = [name for name in enabled if name not in disabled]
     return evictor, [rule for name in running for rule in configured if rule.strategy.name == name]
 
@@ -53,41 +55,43 @@ def point_of(name: str) -> str:
     return "balance" if STRATEGIES[name].balancing else "deschedule"
 
 
-def _entries(spec: ProfileSpec, path: Path, report: Report) -> Iterator[tuple[PluginConfig, Section, Path]]:
+def _entries(
+    spec: ProfileSpec, path: Path, problems: Problems
+) -> Iterator[tuple[PluginConfig, Section, Path]]:
     seen: set[tuple[str, str]] = set()
     for index, entry in enumerate(spec.plugin_config):
         where = (*path, "pluginConfig", index)
         if entry.name not in ARGS:
-            report.error((*where, "name"), _unknown(entry.name))
+            problems.error((*where, "name"), _unknown(entry.name))
             continue
-        args = _read_args(entry, (*where, "args"), report)
+        args = _read_args(entry, (*where, "args"), problems)
         repeated = (entry.name, entry.id) in seen
         seen.add((entry.name, entry.id))
         if entry.id and entry.name == EVICTOR:
-            report.error((*where, "id"), f"a profile has one {EVICTOR}; remove the id, or add a profile")
+            problems.error((*where, "id"), f"a profile has one {EVICTOR}; remove the id, or add a profile")
         elif entry.id and repeated:
-            report.error((*where, "id"), f"an earlier {entry.name} has this id; choose another")
+            problems.error((*where, "id"), f"an earlier {entry.name} has this id; choose another")
         elif repeated:
             fix = "merge them" if entry.name == EVICTOR else "give each an id to run both"
-            report.warn(where, f"ignored, as only the first {entry.name} counts; {fix}")
+            problems.warn(where, f"ignored, as only the first {entry.name} counts; {fix}")
         elif args:
             yield entry, args, where
 
 
-def _read_args(entry: PluginConfig, path: Path, report: Report) -> Section | None:
+def _read_args(entry: PluginConfig, path: Path, problems: Problems) -> Section | None:
     model = ARGS[entry.name]
     data = {key: value for key, value in entry.args.items() if key not in ("apiVersion", "kind")}
-    before = len(report.errors)
-    data = Strays(report, Refuse.ALL).prune(model, data, path)
-    if len(report.errors) > before:
+    before = len(problems.errors)
+    data = UnknownKeys(problems, Refuse.ALL).prune(model, data, path)
+    if len(problems.errors) > before:
         return None  # A misspelt key would be reported again, as missing.
     if (source := _unknown_source(data.get("metricsUtilization"))) is not None:
         fix = suggest(source, METRICS_SOURCES)
-        report.warn((*path, "metricsUtilization", "source"), f"unknown source, so this does not run; {fix}")
+        problems.warn((*path, "metricsUtilization", "source"), f"unknown source, so this does not run; {fix}")
         return None
-    args = validate(model, data, path, report)
-    for where, text in advise(args) if args else ():
-        report.warn((*path, *where), text)
+    args = validate(model, data, path, problems)
+    for where, text in lint(args) if args else ():
+        problems.warn((*path, *where), text)
     return args
 
 
@@ -99,25 +103,27 @@ def _unknown_source(metrics: Any) -> str | None:
     return source if isinstance(source, str) and source not in METRICS_SOURCES else None
 
 
-def _enabled(points: dict[str, PluginSet], path: Path, report: Report) -> dict[str, Path]:
+def _enabled(points: dict[str, PluginSet], path: Path, problems: Problems) -> dict[str, Path]:
     enabled: dict[str, Path] = {}
     for point, plugins in points.items():
         for index, name in enumerate(plugins.enabled):
             where = (*path, point, "enabled", index)
             if point in ("presort", "sort"):
-                report.warn(where, f"ignored, as nothing runs at {point}")
+                problems.warn(where, f"ignored, as nothing runs at {point}")
             elif name not in ARGS:
-                report.error(where, _unknown(name))
+                problems.error(where, _unknown(name))
             elif point_of(name) != point.removeprefix("preeviction"):
-                report.error(where, f"{name} cannot run here; move it to plugins.{point_of(name)}.enabled")
+                problems.error(where, f"{name} cannot run here; move it to plugins.{point_of(name)}.enabled")
             elif name in enabled:
-                report.warn(where, f"{name} is enabled twice, and runs once")
+                problems.warn(where, f"{name} is enabled twice, and runs once")
             elif name != EVICTOR:
                 enabled[name] = where
     return enabled
 
 
-def _disabled(points: dict[str, PluginSet], enabled: dict[str, Path], path: Path, report: Report) -> set[str]:
+def _disabled(
+    points: dict[str, PluginSet], enabled: dict[str, Path], path: Path, problems: Problems
+) -> set[str]:
     disabled = set()
     for point, plugins in points.items():
         for index, name in enumerate(plugins.disabled):
@@ -125,15 +131,15 @@ def _disabled(points: dict[str, PluginSet], enabled: dict[str, Path], path: Path
             if name in STRATEGIES:
                 disabled.add(name)
                 if name in enabled:
-                    report.warn(where, f"{name} is both enabled and disabled, so it does not run")
+                    problems.warn(where, f"{name} is both enabled and disabled, so it does not run")
             elif name == EVICTOR:
-                report.warn(where, f"ignored, as {EVICTOR} cannot be switched off")
+                problems.warn(where, f"ignored, as {EVICTOR} cannot be switched off")
             elif name == "*":
-                report.warn(where, "ignored, as only what is enabled runs; name a strategy to disable it")
+                problems.warn(where, "ignored, as only what is enabled runs; name a strategy to disable it")
             elif meant := closest(name, enabled):
-                report.error(where, f"unknown plugin {name[:80]!a}, so {meant} would run; correct the name")
+                problems.error(where, f"unknown plugin {name[:80]!a}, so {meant} would run; correct the name")
             else:
-                report.warn(where, f"unknown plugin {name[:80]!a}, ignored")
+                problems.warn(where, f"unknown plugin {name[:80]!a}, ignored")
     return disabled
 
 

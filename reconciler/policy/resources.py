@@ -15,7 +15,7 @@ MAX_PER_NAMESPACE = 10
 MAX_IN_CLUSTER = 500
 
 
-class Verdict(NamedTuple):
+class Acceptance(NamedTuple):
     """A resource's `Accepted` condition."""
 
     accepted: bool
@@ -23,19 +23,19 @@ class Verdict(NamedTuple):
     message: str
 
 
-DELETING = Verdict(False, "Deleting", "it is being deleted")
+DELETING = Acceptance(False, "Deleting", "it is being deleted")
 
 
 class Merged(NamedTuple):
     policy: Policy
-    verdicts: dict[str, Verdict]  # By UID. A resource that is being deleted has none: it is no mistake.
+    verdicts: dict[str, Acceptance]  # By UID. A resource that is being deleted has none: it is no mistake.
 
 
 def merge_resources(base: Policy, resources: Iterable[dict[str, Any]]) -> Merged:
     """`base` is the file's policy. A refused resource adds nothing, and uses none of the quota."""
     imposed = _distinct([DEFAULT_EVICTOR, *(each for profile in base.profiles for each in profile.evictors)])
     profiles, instances = list(base.profiles), list(base.instances)
-    verdicts: dict[str, Verdict] = {}
+    verdicts: dict[str, Acceptance] = {}
     accepted: Counter[str] = Counter()
     for resource in sorted(resources, key=_seniority):
         if _metadata(resource, "deletionTimestamp"):
@@ -43,7 +43,7 @@ def merge_resources(base: Policy, resources: Iterable[dict[str, Any]]) -> Merged
         namespace, name, uid = (_metadata(resource, key) for key in ("namespace", "name", "uid"))
         spec = _admit(resource, namespace, accepted[namespace], len(profiles) - len(base.profiles))
         if isinstance(spec, Refusal):
-            verdicts[uid] = Verdict(False, *spec)
+            verdicts[uid] = Acceptance(False, *spec)
             continue
         accepted[namespace] += 1
         own = () if spec.evictor in imposed else (spec.evictor,)
@@ -51,7 +51,7 @@ def merge_resources(base: Policy, resources: Iterable[dict[str, Any]]) -> Merged
         profiles.append(profile)
         instances += [Instance(rule.strategy, rule.id, rule.args, profile) for rule in spec.rules]
         running = ", ".join(dict.fromkeys(rule.strategy.name for rule in spec.rules)) or "no strategy"
-        verdicts[uid] = Verdict(True, "Accepted", "\n".join([f"Runs {running}", *spec.warnings]))
+        verdicts[uid] = Acceptance(True, "Accepted", "\n".join([f"Runs {running}", *spec.warnings]))
     return Merged(replace(base, instances=in_pass_order(instances), profiles=tuple(profiles)), verdicts)
 
 

@@ -7,12 +7,12 @@ import orjson
 
 from reconciler.guards.settings import EvictorArgs
 from reconciler.guards.windows import Window
-from reconciler.policy.errors import Path, PolicyError, Report
-from reconciler.policy.profiles import Rule, read_profile
+from reconciler.policy.errors import Path, PolicyError, Problems
+from reconciler.policy.known_keys import keys_of
+from reconciler.policy.profiles import EnabledStrategy, read_profile
 from reconciler.policy.schema import Document, OldDocument, ProfileSpec
-from reconciler.policy.strays import Refuse, Strays
+from reconciler.policy.unknown_keys import Refuse, UnknownKeys
 from reconciler.policy.validate import validate
-from reconciler.policy.vocabulary import keys_of
 from reconciler.strategies.node_taints import DRAIN_TAINTS, NodeTaintsArgs
 from reconciler.strategies.registry import STRATEGIES
 
@@ -26,7 +26,7 @@ _LIFTS = "a team can add protections, but not lift them; remove it"
 
 class TeamSpec(NamedTuple):
     evictor: EvictorArgs
-    rules: tuple[Rule, ...]
+    rules: tuple[EnabledStrategy, ...]
     windows: tuple[Window, ...]
     warnings: tuple[str, ...]
 
@@ -53,7 +53,7 @@ def read_team_policy(resource: dict[str, Any], namespace: str) -> TeamSpec | Ref
 @lru_cache(maxsize=2048)
 def _read_spec(text: bytes, namespace: str) -> TeamSpec | Refusal:
     data = orjson.loads(text)
-    invalid, forbidden = Report(), Report()
+    invalid, forbidden = Problems(), Problems()
     try:
         spec = _parse(data, invalid, forbidden)
         if spec:
@@ -71,7 +71,7 @@ def _read_spec(text: bytes, namespace: str) -> TeamSpec | Refusal:
     return spec
 
 
-def _parse(data: Any, invalid: Report, forbidden: Report) -> TeamSpec | None:
+def _parse(data: Any, invalid: Problems, forbidden: Problems) -> TeamSpec | None:
     for key in data if isinstance(data, dict) else ():
         if key == "name":
             invalid.error((*_SPEC, key), "the profile is named after the resource; remove it")
@@ -79,7 +79,9 @@ def _parse(data: Any, invalid: Report, forbidden: Report) -> TeamSpec | None:
             forbidden.error((*_SPEC, key), "only the administrator's policy file can set it; remove it")
     if invalid.errors or forbidden.errors:
         return None
-    spec = validate(ProfileSpec, Strays(invalid, Refuse.ALL).prune(ProfileSpec, data, _SPEC), _SPEC, invalid)
+    spec = validate(
+        ProfileSpec, UnknownKeys(invalid, Refuse.ALL).prune(ProfileSpec, data, _SPEC), _SPEC, invalid
+    )
     if not spec:
         return None
     names = {entry.name for entry in spec.plugin_config}
@@ -93,12 +95,12 @@ def _parse(data: Any, invalid: Report, forbidden: Report) -> TeamSpec | None:
     return TeamSpec(evictor, tuple(rules), tuple(spec.windows), tuple(invalid.warnings))
 
 
-def _check_evictor(evictor: EvictorArgs, forbidden: Report) -> None:
+def _check_evictor(evictor: EvictorArgs, forbidden: Problems) -> None:
     for name in sorted(EvictorArgs().protections() - evictor.protections()):
         forbidden.error(_SPEC, f"DefaultEvictor switches off the {name} protection; {_LIFTS}")
 
 
-def _check_rule(rule: Rule, namespace: str, forbidden: Report) -> None:
+def _check_rule(rule: EnabledStrategy, namespace: str, forbidden: Problems) -> None:
     args = (*rule.path, "args")
     if others := set(rule.args.namespace_filter().include) - {namespace}:
         text = f"this policy can touch only {namespace}, not {min(others)[:80]!a}; remove it"

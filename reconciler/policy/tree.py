@@ -16,10 +16,10 @@ _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 @dataclass(slots=True)
-class Node:
+class YamlNode:
     line: int
     event: yaml.ScalarEvent | yaml.CollectionStartEvent
-    children: list["Node"] = field(default_factory=list)  # Of a mapping: key, value, key, value.
+    children: list["YamlNode"] = field(default_factory=list)  # Of a mapping: key, value, key, value.
     shared: bool = False  # An alias uses it.
     # With every alias written out:
     values: int = 1
@@ -34,14 +34,14 @@ class Node:
     def text(self) -> str | None:
         return self.event.value if isinstance(self.event, yaml.ScalarEvent) else None
 
-    def pairs(self) -> Iterator[tuple["Node", "Node"]]:
+    def pairs(self) -> Iterator[tuple["YamlNode", "YamlNode"]]:
         return zip(self.children[::2], self.children[1::2], strict=True) if self.is_mapping else iter(())
 
-    def get(self, key: str) -> "Node | None":
+    def get(self, key: str) -> "YamlNode | None":
         return {name.text: value for name, value in self.pairs()}.get(key)
 
 
-def parse(text: str, source: str, lines_before: int = 0) -> list[Node]:
+def parse(text: str, source: str, lines_before: int = 0) -> list[YamlNode]:
     """The documents of a stream. PyYAML's own composer recurses in C, and has no limits."""
     composer = _Composer(source, lines_before)
     try:
@@ -56,10 +56,10 @@ def parse(text: str, source: str, lines_before: int = 0) -> list[Node]:
 
 class _Composer:
     def __init__(self, source: str, lines_before: int) -> None:
-        self.documents: list[Node] = []
+        self.documents: list[YamlNode] = []
         self._source, self._lines_before = source, lines_before
-        self._open: list[Node] = []
-        self._anchors: dict[str, Node] = {}
+        self._open: list[YamlNode] = []
+        self._anchors: dict[str, YamlNode] = {}
         self._line = self._values = self._characters = 0
 
     def take(self, event: yaml.Event) -> None:
@@ -75,14 +75,16 @@ class _Composer:
             node.shared = True
             self._finish(self._counted(node))
         elif isinstance(event, yaml.ScalarEvent):
-            self._finish(self._counted(Node(self._line, event, characters=len(event.value))), event.anchor)
+            self._finish(
+                self._counted(YamlNode(self._line, event, characters=len(event.value))), event.anchor
+            )
         elif isinstance(event, yaml.CollectionStartEvent):
-            self._open.append(self._counted(Node(self._line, event)))
+            self._open.append(self._counted(YamlNode(self._line, event)))
         elif isinstance(event, yaml.CollectionEndEvent):
             node = self._open.pop()
             self._finish(node, node.event.anchor)
 
-    def _counted(self, node: Node) -> Node:
+    def _counted(self, node: YamlNode) -> YamlNode:
         self._values += node.values
         self._characters += node.characters
         if len(self._open) + node.height > MAX_DEPTH:
@@ -91,7 +93,7 @@ class _Composer:
             raise self._refusal(f"it holds over {MAX_VALUES:,} values or 1 MiB, with its aliases written out")
         return node
 
-    def _finish(self, node: Node, anchor: str | None = None) -> None:
+    def _finish(self, node: YamlNode, anchor: str | None = None) -> None:
         if anchor:
             self._anchors[anchor] = node
         if not self._open:

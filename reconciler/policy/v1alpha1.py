@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from reconciler.policy.document import KIND
-from reconciler.policy.errors import Path, Report
+from reconciler.policy.errors import Path, Problems
+from reconciler.policy.known_keys import keys_of, restricts, suggest
 from reconciler.policy.profiles import point_of
 from reconciler.policy.schema import (
     ARGS,
@@ -17,10 +18,9 @@ from reconciler.policy.schema import (
     OldStrategy,
     TopLevel,
 )
-from reconciler.policy.strays import Refuse, Strays
+from reconciler.policy.unknown_keys import Refuse, UnknownKeys
 from reconciler.policy.validate import validate
 from reconciler.policy.values import REPEAT
-from reconciler.policy.vocabulary import keys_of, restricts, suggest
 from reconciler.strategies.registry import STRATEGIES
 
 Data = dict[str, Any]
@@ -37,54 +37,54 @@ _BLOCKS = {
 _THRESHOLDS = {"thresholdPriority": "value", "thresholdPriorityClassName": "name"}
 
 
-def upgrade(data: Data, report: Report) -> Data:
-    strays = Strays(report, Refuse.RESTRICTIONS, V1ALPHA1)
-    data = strays.prune(OldDocument, data, ())
-    document = validate(OldDocument, data, (), report)
+def upgrade(data: Data, problems: Problems) -> Data:
+    unknown = UnknownKeys(problems, Refuse.RESTRICTIONS, V1ALPHA1)
+    data = unknown.prune(OldDocument, data, ())
+    document = validate(OldDocument, data, (), problems)
     if document and document.max_no_of_pods_to_evict_per_node == 0:
-        report.warn(("maxNoOfPodsToEvictPerNode",), "0 allows no eviction; leave it out for no limit")
+        problems.warn(("maxNoOfPodsToEvictPerNode",), "0 allows no eviction; leave it out for no limit")
     shared = {key: value for key, value in data.items() if key in keys_of(TopLevel)}
     switches = {
         key: value for key, value in data.items() if key in keys_of(ARGS[EVICTOR]) and key not in shared
     }
     profiles: list[Data] = []
     origins: dict[Path, Path] = {}
-    for name, number, params, path in _enabled(document.strategies if document else {}, strays):
-        rewrite = _Rewrite(name, (*path, "params"), ("profiles", len(profiles), "pluginConfig"), report)
+    for name, number, params, path in _enabled(document.strategies if document else {}, unknown):
+        rewrite = _Rewrite(name, (*path, "params"), ("profiles", len(profiles), "pluginConfig"), problems)
         profiles.append(rewrite.profile(number, params, switches))
         origins |= rewrite.origins
-    report.raise_errors()
-    report.origins = origins
+    problems.raise_errors()
+    problems.origins = origins
     head = {"apiVersion": V1ALPHA2, "kind": KIND}
     return head | shared | head | {"profiles": profiles}
 
 
-def _enabled(strategies: Data, strays: Strays) -> Iterator[tuple[str, str, Data, Path]]:
+def _enabled(strategies: Data, unknown: UnknownKeys) -> Iterator[tuple[str, str, Data, Path]]:
     """Each enabled entry's strategy, id, params and path."""
-    report = strays.report
+    problems = unknown.problems
     written = Counter(key.partition(REPEAT)[0] for key in strategies)
     for key, entry in strategies.items():
         path = ("strategies", key)
         name, _, number = key.partition(REPEAT)
         if name not in STRATEGIES:
-            report.error(path, f"unknown strategy; {suggest(name, STRATEGIES)}")
+            problems.error(path, f"unknown strategy; {suggest(name, STRATEGIES)}")
             continue
         if number:
-            report.warn(path, f"{name} is written again; each enabled entry runs as its own instance")
+            problems.warn(path, f"{name} is written again; each enabled entry runs as its own instance")
         if isinstance(entry, dict) and entry.get("enabled") in (None, False):
             if entry.get("enabled") is None:
-                report.warn(path, "it does not run; add enabled: true")
+                problems.warn(path, "it does not run; add enabled: true")
         elif entry is not None:
-            entry = strays.prune(OldStrategy, entry, path)
-            if validate(OldStrategy, entry, path, report):
+            entry = unknown.prune(OldStrategy, entry, path)
+            if validate(OldStrategy, entry, path, problems):
                 yield name, (number or "1") if written[name] > 1 else "", entry.get("params", {}), path
 
 
 class _Rewrite:
     """One strategy's params, on their way to becoming a profile."""
 
-    def __init__(self, name: str, params: Path, config: Path, report: Report) -> None:
-        self._name, self._params, self._report = name, params, report
+    def __init__(self, name: str, params: Path, config: Path, problems: Problems) -> None:
+        self._name, self._params, self._report = name, params, problems
         self._takes = keys_of(ARGS[name])
         self._evictor_path, self._args_path = (*config, 0, "args"), (*config, 1, "args")
         self._args: Data = {}

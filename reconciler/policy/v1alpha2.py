@@ -5,39 +5,39 @@ from typing import Any
 
 from reconciler.guards.settings import Profile, Settings
 from reconciler.model.selectors import parse_selector
-from reconciler.policy.errors import Report
+from reconciler.policy.errors import Problems
+from reconciler.policy.known_keys import suggest
 from reconciler.policy.policy import Instance, Policy, PrometheusProvider
-from reconciler.policy.profiles import Rule, read_profile
+from reconciler.policy.profiles import EnabledStrategy, read_profile
 from reconciler.policy.schema import METRICS_SOURCES, Document, MetricsProvider
-from reconciler.policy.strays import Refuse, Strays
+from reconciler.policy.unknown_keys import Refuse, UnknownKeys
 from reconciler.policy.validate import validate
-from reconciler.policy.vocabulary import suggest
 from reconciler.strategies.low_utilization import LowUtilizationArgs
 
 
-def build(data: dict[str, Any], report: Report) -> Policy:
+def build(data: dict[str, Any], problems: Problems) -> Policy:
     """Takes the unknown keys out of `data`."""
-    strays, leftover = Strays(report, Refuse.RESTRICTIONS), data.get("strategies")
-    known = strays.prune(Document, data, ())
+    unknown, leftover = UnknownKeys(problems, Refuse.RESTRICTIONS), data.get("strategies")
+    known = unknown.prune(Document, data, ())
     data.clear()
     data.update(known)
-    document = validate(Document, data, (), report)
+    document = validate(Document, data, (), problems)
     if document is None:
         return Policy()
-    providers = _providers(document, report)
+    providers = _providers(document, problems)
     profiles, instances = [], []
     taken: set[tuple[str, str, str]] = set()
     for index, spec in enumerate(document.profiles):
-        evictor, rules = read_profile(spec, ("profiles", index), report)
+        evictor, rules = read_profile(spec, ("profiles", index), problems)
         profiles.append(profile := Profile(spec.name, (evictor,), tuple(spec.windows)))
         for rule in rules:
-            if _has_its_metrics(rule, providers, report):
+            if _has_its_metrics(rule, providers, problems):
                 instances.append(
                     Instance(rule.strategy, _free_id(spec.name, rule, taken), rule.args, profile)
                 )
-    _refuse_leftover_restrictions(leftover, instances, strays)
+    _refuse_leftover_restrictions(leftover, instances, unknown)
     if not instances:
-        report.warn((), "no strategy is enabled, so this file evicts nothing")
+        problems.warn((), "no strategy is enabled, so this file evicts nothing")
     return Policy(
         instances=in_pass_order(instances),
         profiles=tuple(profiles),
@@ -59,7 +59,7 @@ def in_pass_order(instances: Iterable[Instance]) -> tuple[Instance, ...]:
     return tuple(sorted(instances, key=lambda instance: instance.strategy.balancing))
 
 
-def _free_id(profile: str, rule: Rule, taken: set[tuple[str, str, str]]) -> str:
+def _free_id(profile: str, rule: EnabledStrategy, taken: set[tuple[str, str, str]]) -> str:
     """Profiles may share a name, but logs, metrics and the ledger must tell their instances apart."""
     chosen, count = rule.id, 1
     while (profile, rule.strategy.name, chosen) in taken:
@@ -69,18 +69,18 @@ def _free_id(profile: str, rule: Rule, taken: set[tuple[str, str, str]]) -> str:
     return chosen
 
 
-def _providers(document: Document, report: Report) -> dict[str, MetricsProvider]:
+def _providers(document: Document, problems: Problems) -> dict[str, MetricsProvider]:
     providers: dict[str, MetricsProvider] = {}
     for index, provider in enumerate(document.metrics_providers):
         where = ("metricsProviders", index, "source")
         if provider.source in providers:
-            report.error(where, "an earlier provider has this source; keep one")
+            problems.error(where, "an earlier provider has this source; keep one")
         elif provider.source not in METRICS_SOURCES:
-            report.warn(where, f"unknown source, ignored; {suggest(provider.source, METRICS_SOURCES)}")
+            problems.warn(where, f"unknown source, ignored; {suggest(provider.source, METRICS_SOURCES)}")
         providers[provider.source] = provider
     if document.metrics_collector and document.metrics_collector.enabled:
         if "KubernetesMetrics" in providers:
-            report.error(("metricsCollector",), "it repeats the KubernetesMetrics provider; remove it")
+            problems.error(("metricsCollector",), "it repeats the KubernetesMetrics provider; remove it")
         providers["KubernetesMetrics"] = MetricsProvider(source="KubernetesMetrics")
     return providers
 
@@ -92,26 +92,28 @@ def _prometheus(provider: MetricsProvider | None) -> PrometheusProvider | None:
     return PrometheusProvider(server.url, (secret.namespace, secret.name) if secret else None)
 
 
-def _has_its_metrics(rule: Rule, providers: dict[str, MetricsProvider], report: Report) -> bool:
+def _has_its_metrics(
+    rule: EnabledStrategy, providers: dict[str, MetricsProvider], problems: Problems
+) -> bool:
     if not isinstance(rule.args, LowUtilizationArgs) or not (metrics := rule.args.metrics_utilization):
         return True
     if (source := metrics.source or "KubernetesMetrics") not in providers:
-        report.warn(
+        problems.warn(
             (*rule.path, "args", "metricsUtilization"),
             f"this {rule.strategy.name} does not run; add `- source: {source}` to metricsProviders",
         )
     return source in providers
 
 
-def _refuse_leftover_restrictions(leftover: Any, instances: list[Instance], strays: Strays) -> None:
+def _refuse_leftover_restrictions(leftover: Any, instances: list[Instance], unknown: UnknownKeys) -> None:
     """Helm merges old `strategies` values with a chart's default profile, which then runs unrestricted."""
     running = {instance.strategy.name for instance in instances}
     for name, entry in leftover.items() if isinstance(leftover, dict) else ():
         if name in running and isinstance(entry, dict):
             path = ("strategies", name)
             off = entry.get("enabled") is False
-            if lost := "enabled: false" if off else next(strays.restrictions(entry, path), None):
-                strays.report.error(
+            if lost := "enabled: false" if off else next(unknown.restrictions(entry, path), None):
+                unknown.problems.error(
                     path,
                     f"v1alpha2 ignores this {lost}, yet a profile runs {name}; move it there or remove it",
                 )

@@ -7,8 +7,8 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from reconciler.model.schema import Section
-from reconciler.policy.errors import Path, Report
-from reconciler.policy.vocabulary import suggest
+from reconciler.policy.errors import Path, Problems
+from reconciler.policy.known_keys import suggest
 
 S = TypeVar("S", bound=Section)
 
@@ -23,12 +23,12 @@ _EXPECTED = {
 }
 
 
-def validate(model: type[S], data: Any, path: Path, report: Report) -> S | None:
+def validate(model: type[S], data: Any, path: Path, problems: Problems) -> S | None:
     try:
         return model.model_validate(data)
     except ValidationError as error:
         for problem in error.errors(include_url=False):
-            report.error((*path, *problem["loc"]), _explain(problem))
+            problems.error((*path, *problem["loc"]), _explain(problem))
         return None
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import yaml
 
-from reconciler.policy.errors import Path, Report
-from reconciler.policy.tree import Node
+from reconciler.policy.errors import Path, Problems
+from reconciler.policy.tree import YamlNode
 
 REPEAT = "#"  # A v1alpha1 strategy's second entry is kept under the key "Name#2".
 
@@ -24,9 +24,9 @@ _STANDARD = "tag:yaml.org,2002:"
 _LONGEST_NUMBER = 64
 
 
-def read_values(node: Node, report: Report, *, from_json: bool) -> Any:
-    report.lines[()] = node.line
-    return _Reader(report, from_json).value(node, ())
+def read_values(node: YamlNode, problems: Problems, *, from_json: bool) -> Any:
+    problems.lines[()] = node.line
+    return _Reader(problems, from_json).value(node, ())
 
 
 def is_plain_text(text: str) -> bool:
@@ -36,10 +36,10 @@ def is_plain_text(text: str) -> bool:
 
 
 class _Reader:
-    def __init__(self, report: Report, from_json: bool) -> None:
-        self._report, self._from_json = report, from_json
+    def __init__(self, problems: Problems, from_json: bool) -> None:
+        self._report, self._from_json = problems, from_json
 
-    def value(self, node: Node, path: Path) -> Any:
+    def value(self, node: YamlNode, path: Path) -> Any:
         if node.shared:
             node.shared = False  # Later visits come through its aliases.
             self._report.shared.add(path)
@@ -55,7 +55,7 @@ class _Reader:
             }
         return [self._child(item.line, item, (*path, index)) for index, item in enumerate(node.children)]
 
-    def _child(self, line: int, node: Node, path: Path) -> Any:
+    def _child(self, line: int, node: YamlNode, path: Path) -> Any:
         self._report.lines[path] = line
         return self.value(node, path)
 
@@ -73,9 +73,9 @@ class _Reader:
             return number
         return float(digits) if _FLOAT.fullmatch(digits) else text
 
-    def _entries(self, node: Node, path: Path) -> dict[str, tuple[int, Node]]:
-        merged: dict[str, tuple[int, Node]] = {}
-        own: dict[str, tuple[int, Node]] = {}
+    def _entries(self, node: YamlNode, path: Path) -> dict[str, tuple[int, YamlNode]]:
+        merged: dict[str, tuple[int, YamlNode]] = {}
+        own: dict[str, tuple[int, YamlNode]] = {}
         seen: Counter[str] = Counter()
         for name, value in node.pairs():
             if (key := name.text) is None:
@@ -93,8 +93,8 @@ class _Reader:
             own[key] = name.line, value
         return merged | own
 
-    def _merged(self, node: Node, path: Path) -> dict[str, tuple[int, Node]]:
-        entries: dict[str, tuple[int, Node]] = {}
+    def _merged(self, node: YamlNode, path: Path) -> dict[str, tuple[int, YamlNode]]:
+        entries: dict[str, tuple[int, YamlNode]] = {}
         for source in node.children if node.text is None and not node.is_mapping else [node]:
             if not source.is_mapping:
                 raise self._report.fatal(path, "<< merges only mappings; write it like <<: *defaults")

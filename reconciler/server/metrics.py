@@ -177,7 +177,7 @@ def _state(readings: Readings) -> Iterator[Metric]:
     errors = {"file": 0, "resource": 0, **readings.policy_errors}
     for kind, name, text, label, values in (
         (GaugeMetricFamily, "held_pods", "Pods whose eviction is held.", "guard", readings.held),
-        (GaugeMetricFamily, "policy_errors", "Policies refused right now.", "source", errors),
+        (GaugeMetricFamily, "policy_errors", "PolicySource refused right now.", "source", errors),
         (GaugeMetricFamily, "cached_objects", "Objects in the store.", "kind", readings.cached),
         (CounterMetricFamily, "watch_events", "Watch events received.", "resource", readings.watch_events),
     ):

@@ -8,7 +8,7 @@ from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
 from reconciler.placement.search import Goal
 from reconciler.strategies.base import Review
-from reconciler.strategies.gauges import RequestGauge
+from reconciler.strategies.usage_sources import RequestedUsage
 from reconciler.strategies.utilization import Round, Utilization, UtilizationArgs, show, within
 
 
@@ -28,7 +28,7 @@ class HighNodeUtilization(Utilization[HighUtilizationArgs]):
         return super().passes_over(pod)
 
     def sort_nodes(self, now: float) -> Round:
-        round = Round(RequestGauge(self.store), self.args.thresholds, {}, [], {})
+        round = Round(RequestedUsage(self.store), self.args.thresholds, {}, [], {})
         nodes = [node for node in self.store.nodes.values() if self.in_pool(node)]
         for node in nodes:
             # A node that the nodeSelector leaves out is never drained, so it may receive however empty.
@@ -58,4 +58,4 @@ class HighNodeUtilization(Utilization[HighUtilizationArgs]):
             yield self.proposal(pod, reason)
 
     def _underused(self, node: Node, round: Round) -> bool:
-        return within(round.gauge.settled(node), node.allocatable, round.low)
+        return within(round.usage.settled(node), node.allocatable, round.low)

@@ -10,12 +10,18 @@ from pydantic import model_validator
 from reconciler.cluster.changes import Field
 from reconciler.guards.holds import Hold, Proposal
 from reconciler.model.nodes import Node
-from reconciler.model.others import Usage
+from reconciler.model.objects import Usage
 from reconciler.model.pods import Pod
 from reconciler.model.schema import Count, Section
 from reconciler.placement.search import Goal
 from reconciler.strategies.base import Review, Trigger, on
-from reconciler.strategies.gauges import METRIC_RESOURCE, STALE_AFTER, QueryGauge, RequestGauge, SampleGauge
+from reconciler.strategies.usage_sources import (
+    METRIC_RESOURCE,
+    STALE_AFTER,
+    QueriedUsage,
+    RequestedUsage,
+    SampledUsage,
+)
 from reconciler.strategies.utilization import (
     Percentages,
     Round,
@@ -97,17 +103,19 @@ class LowNodeUtilization(Utilization[LowUtilizationArgs]):
         return super().review(scope, review)
 
     def sort_nodes(self, now: float, usage: Usage | None = None) -> Round:
-        gauge = RequestGauge(self.store)
+        measured = RequestedUsage(self.store)
         if metrics := self.args.metrics_utilization:
-            gauge = (QueryGauge if metrics.query else SampleGauge)(self.store, usage or self._usage(), now)
-        nodes = [node for node in self.store.nodes.values() if self.in_pool(node) and gauge.measures(node)]
-        round = Round(gauge, *self._bounds(nodes, gauge), [], {})
+            measured = (QueriedUsage if metrics.query else SampledUsage)(
+                self.store, usage or self._usage(), now
+            )
+        nodes = [node for node in self.store.nodes.values() if self.in_pool(node) and measured.measures(node)]
+        round = Round(measured, *self._bounds(nodes, measured), [], {})
         for node in nodes:
-            capacity = gauge.capacity(node)
-            if not within(gauge.as_source(node), capacity, round.target):
+            capacity = measured.capacity(node)
+            if not within(measured.as_source(node), capacity, round.target):
                 if self.is_source(node):
                     round.sources.append(node)
-            elif not node.cordoned and within(gauge.as_destination(node), capacity, round.low):
+            elif not node.cordoned and within(measured.as_destination(node), capacity, round.low):
                 round.destinations[node.name] = node
         round.idle_because = self.idle_because(len(round.destinations), len(nodes))
         if not round.idle_because:
@@ -119,15 +127,15 @@ class LowNodeUtilization(Utilization[LowUtilizationArgs]):
         return Goal("not underused, or it would pass its target", round.score, nodes=round.destinations)
 
     def drain(self, node: Node, round: Round, review: Review) -> Iterator[Proposal]:
-        gauge = round.gauge
-        resting = self._resting(node, gauge, review)
+        measured = round.usage
+        resting = self._resting(node, measured, review)
         ceilings = {name: round.ceiling(node, name) for name in round.tracked}
         # A query cannot say what one pod frees, so it takes a fixed number.
-        most = (self.args.eviction_limits.node or 1) if isinstance(gauge, QueryGauge) else float("inf")
-        slots = gauge.as_source(node).get("pods", 0)
+        most = (self.args.eviction_limits.node or 1) if isinstance(measured, QueriedUsage) else float("inf")
+        slots = measured.as_source(node).get("pods", 0)
         reason = ""
         for pod in self.victims(node):
-            used = gauge.as_source(node)
+            used = measured.as_source(node)
             over = [name for name, ceiling in ceilings.items() if used.get(name, 0) > ceiling]
             if not over or slots - used.get("pods", 0) >= most:
                 return
@@ -135,18 +143,18 @@ class LowNodeUtilization(Utilization[LowUtilizationArgs]):
                 reason or f"its node is at {show(round.shares(node, round.low))}, over {show(round.target)}"
             )
             proposal = self.proposal(pod, reason)
-            proposal.obstacle = resting or self._no_gain(pod, over, gauge)
+            proposal.obstacle = resting or self._no_gain(pod, over, measured)
             yield proposal
 
     def _usage(self) -> Usage | None:
         metrics = self.args.metrics_utilization
         return self.store.usage.get(metrics.query) if metrics else None
 
-    def _bounds(self, nodes: list[Node], gauge: RequestGauge) -> tuple[Percentages, Percentages]:
+    def _bounds(self, nodes: list[Node], measured: RequestedUsage) -> tuple[Percentages, Percentages]:
         args = self.args
         if not args.use_deviation_thresholds:
             return args.thresholds, args.target_thresholds
-        loads = [(gauge.settled(node), gauge.capacity(node)) for node in nodes]
+        loads = [(measured.settled(node), measured.capacity(node)) for node in nodes]
         low, target = {}, {}
         for name in args.thresholds:
             listed = [(used.get(name, 0), capacity[name]) for used, capacity in loads if name in capacity]
@@ -155,20 +163,20 @@ class LowNodeUtilization(Utilization[LowUtilizationArgs]):
             target[name] = min(100, mean + args.target_thresholds[name])
         return low, target
 
-    def _resting(self, node: Node, gauge: RequestGauge, review: Review) -> Hold | None:
+    def _resting(self, node: Node, measured: RequestedUsage, review: Review) -> Hold | None:
         """Real usage falls only after a victim exits, so an old sample would take too many."""
-        if not isinstance(gauge, SampleGauge):
+        if not isinstance(measured, SampledUsage):
             return None
         if until := review.rested_at(node.name):
             return Hold("usage", "its node has been a source in this interval", "time", until, blanket=True)
-        if gauge.usage.nodes[node.name].at <= self.store.last_exit(node.name):
+        if measured.usage.nodes[node.name].at <= self.store.last_exit(node.name):
             return Hold(
                 "usage", "its node's sample predates its last victim's exit", "a new sample", blanket=True
             )
         return None
 
-    def _no_gain(self, pod: Pod, over: list[str], gauge: RequestGauge) -> Hold | None:
-        size = gauge.size(pod)
+    def _no_gain(self, pod: Pod, over: list[str], measured: RequestedUsage) -> Hold | None:
+        size = measured.size(pod)
         if size is None:
             return Hold("usage", "it has no usage sample", "a sample")
         if self.settings.guards.placement and METRIC_RESOURCE not in over and not any(map(size.get, over)):

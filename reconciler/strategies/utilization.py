@@ -17,7 +17,7 @@ from reconciler.model.quantities import add_to
 from reconciler.model.schema import Count, NameFilter
 from reconciler.placement.search import Goal
 from reconciler.strategies.base import CommonArgs, Review, Strategy, Trigger, on
-from reconciler.strategies.gauges import RequestGauge
+from reconciler.strategies.usage_sources import RequestedUsage
 
 POOL = "pool"
 
@@ -61,7 +61,7 @@ def show(shares: Percentages) -> str:
 class Round:
     """One sorting of the pool into sources and destinations. It stands until the review ends."""
 
-    gauge: RequestGauge
+    usage: RequestedUsage
     low: Percentages
     target: Percentages  # How full a destination may get.
     sources: list[Node]
@@ -75,16 +75,16 @@ class Round:
         return {*self.low, "cpu", "memory", "pods"}
 
     def shares(self, node: Node, names: Iterable[str]) -> dict[str, float]:
-        return percentages(self.gauge.as_source(node), self.gauge.capacity(node), names)
+        return percentages(self.usage.as_source(node), self.usage.capacity(node), names)
 
     def ceiling(self, node: Node, name: str) -> int:
-        total = self.gauge.capacity(node).get(name, 0)
+        total = self.usage.capacity(node).get(name, 0)
         return int(self.target[name] * 0.01 * total) if name in self.target else total
 
     def score(self, pod: Pod, node: Node) -> float | None:
         if node.name not in self.destinations:
             return None
-        used, size = self.gauge.as_destination(node), self.gauge.size(pod) or {}
+        used, size = self.usage.as_destination(node), self.usage.size(pod) or {}
         fits = all(used.get(name, 0) + size.get(name, 0) <= self.ceiling(node, name) for name in self.target)
         return 0 if fits else None
 
@@ -130,7 +130,7 @@ class Utilization(Strategy[U]):
         guarded, goal = self.settings.guards.placement, self.goal(round)
         if not guarded:
             for node in round.destinations.values():
-                used = round.gauge.as_destination(node)
+                used = round.usage.as_destination(node)
                 add_to(
                     round.spare,
                     {name: round.ceiling(node, name) - used.get(name, 0) for name in round.tracked},
@@ -143,8 +143,8 @@ class Utilization(Strategy[U]):
                 proposal.obstacle = proposal.obstacle or (None if guarded else self._unwanted(pod, round))
                 hold, destination = review.propose(proposal)
                 if not hold:
-                    round.gauge.moved(pod, destination)
-                    add_to(round.spare, round.gauge.size(pod) or {}, -1)
+                    round.usage.moved(pod, destination)
+                    add_to(round.spare, round.usage.size(pod) or {}, -1)
                 elif hold.blanket:
                     break
                 yield
@@ -153,7 +153,7 @@ class Utilization(Strategy[U]):
 
     def facts(self, pod: Pod, review: Review) -> str:
         round, node = self.sort_nodes(review.now), self.store.nodes[pod.node]
-        if not round.gauge.measures(node):
+        if not round.usage.measures(node):
             return "its node has no recent usage sample"
         if node not in round.sources:
             verdict = "so it is no source"
@@ -200,7 +200,7 @@ class Utilization(Strategy[U]):
         if not round.tolerated[tolerations]:
             why = "it tolerates the taints of no destination"
             return Hold("nodeFit", why, "a destination that it tolerates", wakes=(topics.ANY_NODE_CHANGE,))
-        size = round.gauge.size(pod) or {}
+        size = round.usage.size(pod) or {}
         if short := [name for name in sorted(round.tracked) if size.get(name, 0) > max(0, round.spare[name])]:
             return Hold(
                 "nodeFit", f"the destinations together have too little {short[0]}", "more room on them"

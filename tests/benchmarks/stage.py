@@ -17,14 +17,14 @@ LAG = "descheduler_event_loop_lag_seconds"
 # Balancing would otherwise sit out most of a shape.
 GUARDS = {"settle": "1s"}
 # A timer's lag falls short of the stall by up to its period, so here it runs every 5 ms.
-WITH_QUICK_PULSE = run_after("from reconciler.cli.live import pulse; pulse.BEAT = 0.005")
+WITH_QUICK_TIMER = run_after("from reconciler.controller import loop_monitor; loop_monitor.PERIOD = 0.005")
 
 
 def measure(rig, names, seconds):
     """Yields (name, figures) for each shape named. The storm lasts `seconds`, other churn a sixth of it."""
     with ExitStack() as stack:
         election = "--leader-elect", f"--leader-elect-retry-period={RENEW_SECONDS}s"
-        subject = stack.enter_context(rig.start(None, *election, ours=WITH_QUICK_PULSE))
+        subject = stack.enter_context(rig.start(None, *election, ours=WITH_QUICK_TIMER))
         stage = Stage(rig, subject, seconds)
         # Evictions stop at the proxy, which leaves the real cluster whole for the next shape.
         rig.proxy.absorb = stage.overlay.evict

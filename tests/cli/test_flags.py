@@ -8,7 +8,7 @@ import click
 import pytest
 
 from reconciler.cli.flags import IGNORED, GoCommand
-from reconciler.cli.options import RunOptions
+from reconciler.cli.options import run_options_from
 from reconciler.server.tls import KeyPair
 from tests.deploy.rendered import run_command
 
@@ -18,7 +18,7 @@ def flags(line):
 
 
 def options(line="", upstream_defaults=False):
-    return RunOptions.from_flags(flags(line), upstream_defaults=upstream_defaults)
+    return run_options_from(flags(line), upstream_defaults=upstream_defaults)
 
 
 @pytest.mark.parametrize("line", ["--v 3", "--v=3", "-v 3", "-v=3", "-v3", "-v=1 --v=3"])

@@ -5,10 +5,10 @@ import json
 import pytest
 import yaml
 
-from reconciler.cli.snapshot_fields import FIELDS, WHOLE
 from reconciler.cluster.intake import KINDS, Intake
 from reconciler.cluster.store import Store
 from reconciler.model.durations import show_time
+from reconciler.offline.snapshot_fields import FIELDS, WHOLE
 from reconciler.sandbox.binaries import EXAMPLE
 from tests.support.commands import input_flags, invoke, json_of, policy_flag
 from tests.support.objects import anti_affinity, namespace, node, policy, spread

@@ -12,7 +12,7 @@ import click
 import yaml
 
 from reconciler.cli.flags import GoCommand, run_options
-from reconciler.cli.options import RunOptions
+from reconciler.cli.options import run_options_from
 from reconciler.sandbox.client import Client
 from tests.support.cluster import ignoring
 from tests.support.tools import tool
@@ -71,7 +71,7 @@ def options_of(objects):
     """The container's arguments as /bin/descheduler reads them."""
     namespace = one(objects, "Deployment", "CronJob")["metadata"]["namespace"]
     args = [arg.replace("$(NAMESPACE)", namespace) for arg in container(objects)["args"]]
-    return RunOptions.from_flags(run_command.make_context("", args).params, upstream_defaults=True)
+    return run_options_from(run_command.make_context("", args).params, upstream_defaults=True)
 
 
 def chart_args(values=None):

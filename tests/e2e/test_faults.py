@@ -6,7 +6,7 @@ import sys
 import pytest
 import yaml
 
-from reconciler.cli.live.sender import MAX_REQUESTS
+from reconciler.controller.executor import MAX_REQUESTS
 from tests.deploy.rendered import chart, kubeconfig_for, may, one
 from tests.support.cluster import AT_ONCE
 from tests.support.controller import run_after
@@ -341,8 +341,8 @@ def test_queues_stay_bounded_while_events_outrun_evictions(proxy, cluster, contr
         ("kube.watch", "Watch._handle"),
         ("kube.lease", "Elector._read"),
         ("kube.events", "EventWriter._send"),
-        ("cli.live.sender", "Sender._settle"),
-        ("cli.live.keeper", "Keeper.save"),
+        ("controller.executor", "Executor._settle"),
+        ("controller.ledger_sync", "LedgerSync.save"),
     ],
 )
 def test_a_task_that_dies_ends_the_process(cluster, controller, module, function):

@@ -12,7 +12,7 @@ from tests.support.wait import wait_until
 
 STRATEGY = "RemovePodsViolatingNodeTaints"
 OPERATING = Path(__file__).parents[2] / "docs/operating.md"
-IMPATIENT = "import reconciler.cli.live.controller as module; module.STUCK_AFTER = 2"
+IMPATIENT = "import reconciler.controller.controller as module; module.STUCK_AFTER = 2"
 
 
 def test_probes_during_a_long_first_list_and_a_stuck_loop(proxy, controller):

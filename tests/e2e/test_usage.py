@@ -22,7 +22,7 @@ LEFT_OUT = "Leaving out nodes with no recent usage sample"
 TOKEN = "token-of-the-secret"
 HASTE = """
 import runpy
-from reconciler.cli.live import usage
+from reconciler.controller import usage
 usage.POLL_SECONDS = 0.5
 runpy.run_module("reconciler", run_name="__main__")
 """

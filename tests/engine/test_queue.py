@@ -2,7 +2,7 @@
 
 import math
 
-from reconciler.engine.queue import DEBOUNCE, Agenda, Cause, Lane, WorkQueue
+from reconciler.engine.queue import DEBOUNCE, Cause, KeyedHeap, Lane, WorkQueue
 
 QUIET, CEILING = DEBOUNCE[Lane.BALANCE]
 
@@ -34,7 +34,7 @@ def test_the_first_cause_is_kept_unless_a_more_urgent_one_comes():
 
 
 def test_a_timer_that_moves_fires_once_at_its_latest_time():
-    timers = Agenda()
+    timers = KeyedHeap()
     for at in range(1000):
         timers.put("moved", at)
     timers.put("dropped", 1)

@@ -6,7 +6,7 @@ import pytest
 
 from reconciler.engine import ledger
 from reconciler.engine.queue import Cause, Lane
-from reconciler.model.others import Sample, Usage
+from reconciler.model.objects import Sample, Usage
 from reconciler.model.selectors import parse_selector
 from tests.support import objects
 from tests.support.simulation import Simulation, loaded, replicas

@@ -5,10 +5,10 @@ from typing import get_args
 import yaml
 
 from reconciler.model.marks import AUTOSCALER_MARKS, EVICT, PREFER_NO_EVICTION, PROFILE, WINDOW
+from reconciler.policy.known_keys import keys_of, places
 from reconciler.policy.policy import Policy
 from reconciler.policy.resources import merge_resources
 from reconciler.policy.schema import ARGS, Document, OldDocument, OldStrategy
-from reconciler.policy.vocabulary import keys_of, places
 from reconciler.strategies.base import NamespacedArgs
 from reconciler.strategies.lifetime import State
 from tests.policy.policies import load

@@ -10,8 +10,8 @@ import pytest
 from anyio.from_thread import start_blocking_portal
 from playwright.sync_api import expect, sync_playwright
 
-from reconciler.cli.live.status import MOST_HOLD_ROWS, hold_rows, node_rows
-from reconciler.cli.policy_view import describe_settings
+from reconciler.controller.status import MOST_HOLD_ROWS, hold_rows, node_rows
+from reconciler.report.policy import describe_settings
 from reconciler.sandbox import free_port
 from reconciler.server.https import ServeError
 from reconciler.server.status import serve_status

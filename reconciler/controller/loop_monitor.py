@@ -6,34 +6,34 @@ from collections.abc import Callable
 
 import anyio
 
-BEAT = 0.1
+PERIOD = 0.1
 FROZEN_AFTER = 2.0
-THAW = 1.0
+CATCH_UP_SECONDS = 1.0
 SLOW_COLLECTION = 0.015
 
 
-class Pulse:
+class LoopMonitor:
     def __init__(self, on_lag: Callable[[float], None]) -> None:
         self._on_lag = on_lag
-        self._beat_at = time.monotonic()
-        self._thawed_at = 0.0
+        self._ran_at = time.monotonic()
+        self._caught_up_at = 0.0
         self._collecting_since = 0.0
 
     @property
-    def steady(self) -> bool:
+    def responsive(self) -> bool:
         """False just after a freeze: timers are due at once, but the watches have a backlog to read."""
-        return self._thawed_at <= time.monotonic() < self._beat_at + FROZEN_AFTER
+        return self._caught_up_at <= time.monotonic() < self._ran_at + FROZEN_AFTER
 
     async def run(self) -> None:
         gc.callbacks.append(self._collected)
         try:
             while True:
-                self._beat_at = time.monotonic()
-                await anyio.sleep(BEAT)
-                lag = time.monotonic() - self._beat_at - BEAT
+                self._ran_at = time.monotonic()
+                await anyio.sleep(PERIOD)
+                lag = time.monotonic() - self._ran_at - PERIOD
                 self._on_lag(lag)
-                if lag + BEAT >= FROZEN_AFTER:
-                    self._thawed_at = time.monotonic() + THAW
+                if lag + PERIOD >= FROZEN_AFTER:
+                    self._caught_up_at = time.monotonic() + CATCH_UP_SECONDS
         finally:
             gc.callbacks.remove(self._collected)
 

@@ -6,9 +6,9 @@ from enum import Enum, auto
 from typing import Any
 
 from reconciler.model.schema import Section
-from reconciler.policy.errors import Path, Report
+from reconciler.policy.errors import Path, Problems
+from reconciler.policy.known_keys import closest, keys_of, known_key, meaning, restricts, where_key_belongs
 from reconciler.policy.schema import V1ALPHA1, V1ALPHA2, Document, OldDocument
-from reconciler.policy.vocabulary import closest, keys_of, known_key, meaning, restricts, whereabouts
 from reconciler.strategies.registry import STRATEGIES
 
 MAX_UNKNOWN_KEYS = 200
@@ -23,8 +23,8 @@ class Refuse(Enum):
 
 
 @dataclass(frozen=True)
-class Strays:
-    report: Report
+class UnknownKeys:
+    problems: Problems
     refuse: Refuse
     version: str = V1ALPHA2
 
@@ -44,7 +44,7 @@ class Strays:
 
     def restrictions(self, value: Any, path: Path) -> Iterator[str]:
         """The restrictions inside a value that are lost with it. An alias keeps its anchor's in use."""
-        if path in self.report.shared or path[-1] in _DESCRIPTIVE:
+        if path in self.problems.shared or path[-1] in _DESCRIPTIVE:
             return
         if isinstance(value, list):
             for index, item in enumerate(value):
@@ -52,33 +52,33 @@ class Strays:
         elif isinstance(value, dict):
             for word, item in value.items():
                 key = known_key(word)
-                if key and restricts(key, item) and (*path, word) not in self.report.shared:
+                if key and restricts(key, item) and (*path, word) not in self.problems.shared:
                     yield key
                 else:
                     yield from self.restrictions(item, (*path, word))
 
     def _judge(self, model: type[Section], word: str, value: Any, path: Path) -> None:
-        report = self.report
-        report.unknown_keys += 1
-        if report.unknown_keys > MAX_UNKNOWN_KEYS:
-            raise report.fatal(path, f"there are over {MAX_UNKNOWN_KEYS} unknown keys; is this a policy?")
+        problems = self.problems
+        problems.unknown_keys += 1
+        if problems.unknown_keys > MAX_UNKNOWN_KEYS:
+            raise problems.fatal(path, f"there are over {MAX_UNKNOWN_KEYS} unknown keys; is this a policy?")
         key = meaning(word, model)
         fix = self._fix(model, word, key)
         if self.refuse is Refuse.ALL:
-            report.error(path, f"unknown key; {fix}")
-        elif len(path) == 1 and path in report.shared and not closest(word, keys_of(model)):
-            report.warn(path, "unknown key, used only through its anchor")
+            problems.error(path, f"unknown key; {fix}")
+        elif len(path) == 1 and path in problems.shared and not closest(word, keys_of(model)):
+            problems.warn(path, "unknown key, used only through its anchor")
         elif len(path) == 1 and word in STRATEGIES and self.version == V1ALPHA1:
-            report.warn(path, "it does not run; indent it under strategies")
+            problems.warn(path, "it does not run; indent it under strategies")
         elif key == "enabled" and value is False and key not in keys_of(model):
-            report.error(path, "this switches nothing off; list the strategy under disabled, or remove it")
+            problems.error(path, "this switches nothing off; list the strategy under disabled, or remove it")
         elif key and restricts(key, value):
-            report.error(path, f"unknown key, and ignoring it could evict more pods; {fix}")
+            problems.error(path, f"unknown key, and ignoring it could evict more pods; {fix}")
         elif not self._is_all_rules(model, key) and (lost := next(self.restrictions(value, path), None)):
-            fix = fix if key else whereabouts(lost, self.version)
-            report.error(path, f"unknown key, and ignoring the {lost} in it could evict more pods; {fix}")
+            fix = fix if key else where_key_belongs(lost, self.version)
+            problems.error(path, f"unknown key, and ignoring the {lost} in it could evict more pods; {fix}")
         else:
-            report.warn(path, f"unknown key, ignored; {fix}" if key else "unknown key, ignored")
+            problems.warn(path, f"unknown key, ignored; {fix}" if key else "unknown key, ignored")
 
     def _is_all_rules(self, model: type[Section], key: str | None) -> bool:
         """With a whole list of rules go the evictions that its restrictions would have narrowed."""
@@ -89,5 +89,7 @@ class Strays:
         if key in here:
             return f"did you mean {key}?"
         if near := closest(word, here):
-            return f"did you mean {near}?" + (f" Otherwise, {whereabouts(key, self.version)}" if key else "")
-        return whereabouts(key, self.version) if key else f"the keys here are {', '.join(here)}"
+            return f"did you mean {near}?" + (
+                f" Otherwise, {where_key_belongs(key, self.version)}" if key else ""
+            )
+        return where_key_belongs(key, self.version) if key else f"the keys here are {', '.join(here)}"

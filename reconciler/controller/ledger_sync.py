@@ -18,7 +18,7 @@ ASK_AGAIN_AFTER = 30.0
 DOUBT_FOR = 3.0  # An API server that is starting forbids everything until it has read its roles.
 
 
-class Keeper:
+class LedgerSync:
     def __init__(self, store: LedgerStore, engine: Engine) -> None:
         self._store, self._engine = store, engine
         self.forbidden: str | None = None  # Without the permission, we go on without a ledger.

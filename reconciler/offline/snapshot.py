@@ -6,20 +6,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import click
 import structlog
 import yaml
 
-from reconciler.cli.documents import read_documents
-from reconciler.cli.snapshot_format import KEY, Header, read_header
-from reconciler.cli.terminal import printable
-from reconciler.cli.watcher import Watcher
 from reconciler.cluster.intake import KINDS, Intake
 from reconciler.cluster.store import Store
 from reconciler.model import wire
 from reconciler.model.durations import parse_time
-from reconciler.model.others import Sample, Usage
+from reconciler.model.objects import Sample, Usage
 from reconciler.model.quantities import read_resources, sum_resources
+from reconciler.offline.documents import read_documents
+from reconciler.offline.errors import SnapshotError
+from reconciler.offline.load_observer import LoadObserver
+from reconciler.offline.saved_snapshot import KEY, Header, read_header
 
 log = structlog.get_logger()
 
@@ -34,18 +33,18 @@ class Snapshot:
     objects: list[dict[str, Any]]
     header: Header | None  # Only `--save-snapshot` writes one.
 
-    def fill(self, store: Store, watcher: Watcher) -> list[dict[str, Any]]:
+    def fill(self, store: Store, observer: LoadObserver) -> list[dict[str, Any]]:
         """Returns the DeschedulingPolicy resources."""
         intakes = {kind: Intake(store, kind) for kind in KINDS}
         for raw in self.objects:
             if raw["kind"] in intakes or raw["kind"] == POLICY:
-                watcher.saw(raw["kind"], raw)
+                observer.saw(raw["kind"], raw)
             if raw["kind"] in intakes:
                 intakes[raw["kind"]].put(raw)
         if self.header:
             self.header.apply(store)
         else:
-            _allow_for_gaps(store, self.objects, watcher)
+            _allow_for_gaps(store, self.objects, observer)
         return [raw for raw in self.objects if raw["kind"] == POLICY]
 
 
@@ -63,7 +62,7 @@ def read_snapshot(path: Path) -> Snapshot:
         problem = str(error.strerror)
     except (ValueError, RecursionError, yaml.YAMLError) as error:
         problem = " ".join(str(error).replace('in "<unicode string>",', "at").split())
-    raise click.ClickException(printable(f"cannot read the snapshot {path}: {problem}"))
+    raise SnapshotError(f"cannot read the snapshot {path}: {problem}")
 
 
 def _objects(documents: list[Any], kind: str = "") -> Iterator[dict[str, Any]]:
@@ -107,7 +106,7 @@ def _named(raw: dict[str, Any]) -> dict[str, Any]:
     return raw
 
 
-def _allow_for_gaps(store: Store, objects: list[dict[str, Any]], watcher: Watcher) -> None:
+def _allow_for_gaps(store: Store, objects: list[dict[str, Any]], observer: LoadObserver) -> None:
     """kubectl's output does not say which kinds were asked for."""
     kinds = Counter(raw["kind"] for raw in objects)
     if not kinds["Pod"]:
@@ -123,7 +122,7 @@ def _allow_for_gaps(store: Store, objects: list[dict[str, Any]], watcher: Watche
         log.warning("The snapshot lacks namespaces, so their marks are not checked", namespaces=missing[:10])
         for name in missing:
             raw = {"metadata": {"name": name, "labels": {"kubernetes.io/metadata.name": name}}}
-            watcher.saw("Namespace", raw)
+            observer.saw("Namespace", raw)
             store.set_namespace(name, wire.read_namespace(raw))
     if kinds["NodeMetrics"]:
         store.set_usage("", _usage(objects))

@@ -34,7 +34,7 @@ def _who(pod: Pod, worker: Worker) -> dict[str, Any]:
     return {**where, "profile": worker.profile, "strategy": worker.name, "id": worker.id}
 
 
-class Reporter(Report):
+class Telemetry(Report):
     def __init__(
         self, metrics: Metrics, tracer: Tracer, events: EventWriter | None, now: Callable[[], float]
     ):

@@ -6,17 +6,17 @@ from pathlib import Path
 import anyio
 import structlog
 
-from reconciler.cli.live.bell import Bell
-from reconciler.cli.policy_file import read_policy_bytes
 from reconciler.cluster.store import Store
+from reconciler.controller.wakeup import Wakeup
 from reconciler.kube.client import Client, Raw
 from reconciler.kube.errors import ApiError
 from reconciler.kube.policies import write_status
 from reconciler.policy.errors import PolicyError
+from reconciler.policy.file import read_policy_bytes
 from reconciler.policy.load import load_policy
 from reconciler.policy.policy import Policy
 from reconciler.policy.priority import check_priority_classes
-from reconciler.policy.resources import DELETING, Verdict, merge_resources
+from reconciler.policy.resources import DELETING, Acceptance, merge_resources
 
 log = structlog.get_logger()
 
@@ -53,7 +53,7 @@ class PolicyResources:
             yield
 
 
-class Policies:
+class PolicySource:
     def __init__(self, path: Path) -> None:
         """Raises PolicyError: at start there is no last good policy to fall back on."""
         self.path = path
@@ -62,8 +62,8 @@ class Policies:
         self.on_change: Callable[[], None] = lambda: None
         self.stale = True  # Something changed since the last `merged`.
         self.error: str | None = None
-        self.verdicts: dict[str, Verdict] = {}
-        self._statuses = Bell()
+        self.verdicts: dict[str, Acceptance] = {}
+        self._statuses = Wakeup()
         self.data = read_policy_bytes(path)  # The file's text that is in force.
         self.file, warnings = load_policy(self.data, str(path))
         self._loaded(warnings)
@@ -80,7 +80,7 @@ class Policies:
                 else:
                     log.warning("Policy refused", source=source, error=verdict.message)
         self.verdicts = verdicts
-        self._statuses.ring()
+        self._statuses.set()
         return policy
 
     async def follow_file(self, store: Store) -> None:

@@ -5,15 +5,15 @@ from collections.abc import Callable
 import anyio
 import structlog
 
-from reconciler.cli.live.bell import Bell
+from reconciler.controller.wakeup import Wakeup
 from reconciler.engine.engine import Engine
 from reconciler.kube.client import Client
 from reconciler.kube.prometheus import Prometheus
 from reconciler.kube.usage import UsageError, node_usage, pod_usage
-from reconciler.model.others import Sample, Usage
+from reconciler.model.objects import Sample, Usage
 from reconciler.model.quantities import Resources, read_resources, sum_resources
-from reconciler.strategies.gauges import METRIC_RESOURCE, STALE_AFTER
 from reconciler.strategies.low_utilization import LowNodeUtilization
+from reconciler.strategies.usage_sources import METRIC_RESOURCE, STALE_AFTER
 
 log = structlog.get_logger()
 
@@ -26,13 +26,13 @@ class UsagePoller:
         self._client, self._engine, self._store = client, engine, engine.store
         self._problems: dict[str, str] = {}
         self.unmeasured: set[str] = set()
-        self.bell = Bell()
+        self.wakeup = Wakeup()
 
     async def run(self, in_charge: Callable[[], bool]) -> None:
         while True:
             if in_charge():
                 await self.poll()
-            await self.bell.wait(POLL_SECONDS)
+            await self.wakeup.wait(POLL_SECONDS)
 
     async def poll(self) -> None:
         """A failed poll keeps the old samples, which go stale by themselves."""

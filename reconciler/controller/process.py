@@ -7,11 +7,10 @@ import anyio
 import structlog
 
 from reconciler import __version__
-from reconciler.cli.live.controller import Controller
-from reconciler.cli.live.errors import plain_errors
-from reconciler.cli.live.once import run_once
-from reconciler.cli.live.policies import Policies
-from reconciler.cli.options import RunOptions
+from reconciler.controller.controller import Controller
+from reconciler.controller.once import run_once
+from reconciler.controller.options import RunOptions
+from reconciler.controller.policy_source import PolicySource
 from reconciler.kube.client import connect
 from reconciler.server.https import serve
 from reconciler.server.metrics import Metrics
@@ -21,13 +20,13 @@ log = structlog.get_logger()
 
 
 def run_controller(options: RunOptions) -> None:
-    with plain_errors(), tracing(options.tracing) as tracer:
+    with tracing(options.tracing) as tracer:
         anyio.run(_run, options, tracer)
 
 
 async def _run(options: RunOptions, tracer: Tracer) -> None:
     """Every task has a group, so one that dies takes the process with it."""
-    policies, metrics = Policies(options.policy_file), Metrics()
+    policies, metrics = PolicySource(options.policy_file), Metrics()
     log.info("Starting", version=__version__, once=options.once, dryRun=options.dry_run)
     for warning in options.warnings:
         log.warning("Flag ignored", warning=warning)
@@ -38,7 +37,7 @@ async def _run(options: RunOptions, tracer: Tracer) -> None:
         return controller.unhealthy() if controller else None
 
     def unready() -> str | None:
-        return controller.mirror.blind if controller else "connecting"
+        return controller.informers.unsynced_reason if controller else "connecting"
 
     async def stop_on_signal() -> None:
         with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
@@ -53,7 +52,7 @@ async def _run(options: RunOptions, tracer: Tracer) -> None:
         controller = Controller(options, client, policies, metrics, tracer)
         metrics.observe(controller.readings)
         if options.status_port:
-            from reconciler.cli.live.status import status_page
+            from reconciler.controller.status import status_page
 
             await stack.enter_async_context(status_page(options.status_port, controller))
         async with anyio.create_task_group() as tasks:

@@ -5,13 +5,13 @@ import time
 
 import anyio
 
-from reconciler.cli.live.controller import Controller
+from reconciler.controller.controller import Controller
 from reconciler.engine.engine import SLICE
 from reconciler.engine.flights import Eviction
 from reconciler.engine.one_pass import all_keys, run_worker
 from reconciler.engine.worker import Worker
 from reconciler.kube.errors import ConnectError
-from reconciler.kube.pacing import Turn
+from reconciler.kube.pacing import TimeSlice
 
 PATIENCE = 60.0
 MAX_ROUNDS = 20
@@ -32,27 +32,27 @@ async def run_once(controller: Controller) -> None:
         await _work(controller, worker, undone)
     for held in engine.findings.take_lasting(math.inf, 100):
         if held.pod.uid in engine.store.pods and not engine.store.pods[held.pod.uid].leaving:
-            controller.reporter.lasting(held)
+            controller.telemetry.lasting(held)
     controller.metrics.loop(time.monotonic() - began)
 
 
 async def _work(controller: Controller, worker: Worker, undone: list[Eviction]) -> None:
     """A refusal frees its place in the limits, so the scopes that it may concern get another round."""
-    engine, keys, turn = controller.engine, all_keys(worker), Turn()
+    engine, keys, time_slice = controller.engine, all_keys(worker), TimeSlice()
     for _ in range(MAX_ROUNDS):
-        await _sight(controller)
+        await _wait_until_ready(controller)
         for not_before in run_worker(engine, worker, keys, SLICE):
             if engine.flights.outbox:
-                controller.sender.bell.ring()
-            if not_before > engine.now() or turn.over or engine.flights.outbox:
+                controller.executor.wakeup.set()
+            if not_before > engine.now() or time_slice.over or engine.flights.outbox:
                 await anyio.sleep(max(0.0, not_before - engine.now()))
-                await turn.give_way()
-            await _sight(controller)
+                await time_slice.checkpoint()
+            await _wait_until_ready(controller)
             if worker.retired:
                 return
         while engine.flights.awaiting_replies:
-            await _sight(controller)
-            await controller.bell.wait(0.1)
+            await _wait_until_ready(controller)
+            await controller.wakeup.wait(0.1)
             engine.flights.expire(engine.now())
         if not undone:
             return
@@ -61,12 +61,12 @@ async def _work(controller: Controller, worker: Worker, undone: list[Eviction]) 
         undone.clear()
 
 
-async def _sight(controller: Controller) -> None:
+async def _wait_until_ready(controller: Controller) -> None:
     deadline = time.monotonic() + PATIENCE
     while not controller.may_act():
-        if controller.policies.stale and not controller.mirror.blind:
+        if controller.policies.stale and not controller.informers.unsynced_reason:
             controller.apply_policy()
         elif time.monotonic() > deadline:
-            raise ConnectError(f"giving up the pass: {controller.mirror.blind}")
+            raise ConnectError(f"giving up the pass: {controller.informers.unsynced_reason}")
         else:
-            await controller.bell.wait(0.25)
+            await controller.wakeup.wait(0.25)

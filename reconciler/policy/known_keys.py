@@ -109,7 +109,7 @@ def restricts(key: str, value: Any) -> bool:
     return value not in ("", [], {}) or key == "includedTaints"
 
 
-def whereabouts(key: str, version: str) -> str:
+def where_key_belongs(key: str, version: str) -> str:
     """Where a known key should have been written."""
     if key in _FLAGS:
         return _FLAGS[key]

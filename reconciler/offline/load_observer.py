@@ -1,17 +1,16 @@
 """Sees each object of a reading go by: counts it for the spinner, and records it if asked to."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from reconciler.cli.progress import Progress
-from reconciler.cli.snapshot_format import Recording
+from reconciler.offline.saved_snapshot import Recording
 
 TELL_EVERY = 250
 
 
-class Watcher:
-    def __init__(self, progress: Progress, recording: Recording | None) -> None:
+class LoadObserver:
+    def __init__(self, progress: Callable[[str], None], recording: Recording | None) -> None:
         self._progress, self.recording = progress, recording
         self._seen: Counter[str] = Counter()
 

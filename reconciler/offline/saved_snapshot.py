@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-import click
 import orjson
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from reconciler.cli.snapshot_fields import FIELDS, trim
 from reconciler.cluster.store import Store
-from reconciler.model.others import Sample, Usage
+from reconciler.model.objects import Sample, Usage
+from reconciler.offline.errors import SnapshotError
+from reconciler.offline.snapshot_fields import FIELDS, trim
 
 KEY = "reconcilerSnapshot"
 VERSION = 1
@@ -85,10 +85,10 @@ class Recording:
         try:
             self.path.write_bytes(text)
         except OSError as error:
-            raise click.ClickException(f"cannot write the snapshot {self.path}: {error.strerror}") from None
+            raise SnapshotError(f"cannot write the snapshot {self.path}: {error.strerror}") from None
 
     def _encode(self, data: object) -> bytes:
         try:
             return orjson.dumps(data)
         except orjson.JSONEncodeError as error:
-            raise click.ClickException(f"cannot write the snapshot {self.path} as JSON: {error}") from None
+            raise SnapshotError(f"cannot write the snapshot {self.path} as JSON: {error}") from None

@@ -10,13 +10,13 @@ from typing import Any
 import structlog
 
 from reconciler import __version__
-from reconciler.cli.live.controller import Controller
-from reconciler.cli.policy_view import describe_instance, describe_settings, without_credentials
-from reconciler.cli.views import RESOURCES, hold_fields, instance_fields, workload_of
 from reconciler.cluster.store import Store
+from reconciler.controller.controller import Controller
 from reconciler.engine.findings import Findings, Held
 from reconciler.engine.review import QUIET_GUARDS
-from reconciler.kube.pacing import Turn
+from reconciler.kube.pacing import TimeSlice
+from reconciler.report.fields import RESOURCES, hold_fields, instance_fields, workload_of
+from reconciler.report.policy import describe_instance, describe_settings, without_credentials
 from reconciler.server.status import serve_status
 from reconciler.strategies.utilization import percentages
 
@@ -43,12 +43,13 @@ async def _status(controller: Controller, search: str) -> dict[str, Any]:
         "dryRun": options.dry_run,
         "leader": controller.in_charge,
         "holder": elector.holder if elector else None,
-        "blind": controller.mirror.blind and without_credentials(controller.mirror.blind),
-        "checksOff": controller.mirror.checks_off(),
+        "blind": controller.informers.unsynced_reason
+        and without_credentials(controller.informers.unsynced_reason),
+        "checksOff": controller.informers.checks_off(),
         "pods": controller.store.pod_count,
         "queue": len(engine.queue),
         "heldBy": dict(engine.findings.by_guard),
-        "evictions": list(reversed(controller.reporter.recent)),
+        "evictions": list(reversed(controller.telemetry.recent)),
         "policy": await _policy(controller),
         "nodes": await node_rows(controller.store),
         "holds": await hold_rows(engine.findings, search),
@@ -56,7 +57,7 @@ async def _status(controller: Controller, search: str) -> dict[str, Any]:
 
 
 async def _policy(controller: Controller) -> dict[str, Any]:
-    policies, engine, turn = controller.policies, controller.engine, Turn()
+    policies, engine, time_slice = controller.policies, controller.engine, TimeSlice()
     errors = [f"{policies.error}\nThe last good policy stays in force."] if policies.error else []
     for uid, verdict in policies.verdicts.items():
         if not verdict.accepted and (raw := policies.resources.by_uid.get(uid)):
@@ -64,8 +65,8 @@ async def _policy(controller: Controller) -> dict[str, Any]:
     instances = []
     for worker in list(engine.workers):
         instances.append({**describe_instance(worker.instance), "obstacle": worker.obstacle})
-        if turn.over:
-            await turn.give_way()
+        if time_slice.over:
+            await time_slice.checkpoint()
     return {
         "file": str(policies.path),
         "errors": list(map(without_credentials, errors)),
@@ -76,7 +77,7 @@ async def _policy(controller: Controller) -> dict[str, Any]:
 
 async def node_rows(store: Store) -> list[list[Any]]:
     """For each node: name, zone, state, taints, and the share requested of cpu, memory and pods."""
-    rows, turn = [], Turn()
+    rows, time_slice = [], TimeSlice()
     for node in list(store.nodes.values()):
         load = store.load(node.name)
         present = {name: load.taken.get(name, 0) - load.booked.get(name, 0) for name in RESOURCES}
@@ -84,8 +85,8 @@ async def node_rows(store: Store) -> list[list[Any]]:
         state = "not ready" if not node.ready else "cordoned" if node.cordoned else ""
         taints = ", ".join(map(str, node.taints))
         rows.append([node.name, node.labels.get(ZONE, ""), state, taints, *map(round, shares)])
-        if turn.over:
-            await turn.give_way()
+        if time_slice.over:
+            await time_slice.checkpoint()
     return rows
 
 
@@ -101,12 +102,12 @@ class _Alike:
 async def hold_rows(findings: Findings, search: str) -> dict[str, Any]:
     """The largest groups of holds. Protections and marks are expected, so they come last."""
     groups: dict[object, _Alike] = {}
-    turn, words = Turn(), search.lower().split()
+    time_slice, words = TimeSlice(), search.lower().split()
     # Copies, since reviews go on whenever this gives way.
     for finding in list(findings.by_key.values()):
         for held in list(finding.holds.values()):
-            if turn.over:
-                await turn.give_way()
+            if time_slice.over:
+                await time_slice.checkpoint()
             pod, guard = held.pod, held.hold.guard
             if words:
                 text = f"{pod} {pod.node} {pod.template.workload} {held.worker.rule.name} {guard}".lower()
@@ -121,7 +122,7 @@ async def hold_rows(findings: Findings, search: str) -> dict[str, Any]:
     waiting = list(groups.values())
     for start in range(0, len(waiting), 2000):
         shown = heapq.nsmallest(MOST_HOLD_ROWS, shown + waiting[start : start + 2000], key=_importance)
-        await turn.give_way()
+        await time_slice.checkpoint()
     return {"groups": len(groups), "rows": list(map(_hold_row, shown))}
 
 

@@ -2,7 +2,7 @@
 
 from reconciler.cluster.store import Store
 from reconciler.model.nodes import Node
-from reconciler.model.others import Usage
+from reconciler.model.objects import Usage
 from reconciler.model.pods import BOOKED, Pod
 from reconciler.model.quantities import Resources, add_to
 
@@ -10,7 +10,7 @@ METRIC_RESOURCE = "MetricResource"
 STALE_AFTER = 120.0
 
 
-class RequestGauge:
+class RequestedUsage:
     """Reads the store's running totals, which already show our own moves."""
 
     def __init__(self, store: Store) -> None:
@@ -46,7 +46,7 @@ class RequestGauge:
         pass
 
 
-class SampleGauge(RequestGauge):
+class SampledUsage(RequestedUsage):
     """metrics-server's samples, corrected for the moves that they cannot show yet."""
 
     def __init__(self, store: Store, usage: Usage | None, now: float) -> None:
@@ -90,7 +90,7 @@ class SampleGauge(RequestGauge):
             add_to(self._filled[destination], size)
 
 
-class QueryGauge(SampleGauge):
+class QueriedUsage(SampledUsage):
     """A share of each node, out of 100. What one pod adds to it is not known."""
 
     def capacity(self, node: Node) -> Resources:

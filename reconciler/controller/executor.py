@@ -5,8 +5,8 @@ from collections.abc import Callable
 import anyio
 from anyio.abc import TaskGroup
 
-from reconciler.cli.live.bell import Bell
-from reconciler.cli.live.keeper import Keeper
+from reconciler.controller.ledger_sync import LedgerSync
+from reconciler.controller.wakeup import Wakeup
 from reconciler.engine.engine import Engine
 from reconciler.engine.flights import Eviction
 from reconciler.kube.client import Client
@@ -46,15 +46,15 @@ class _NodeReading:
         )
 
 
-class Sender:
+class Executor:
     def __init__(
-        self, client: Client, engine: Engine, keeper: Keeper | None, may_act: Callable[[], bool]
+        self, client: Client, engine: Engine, ledger_sync: LedgerSync | None, may_act: Callable[[], bool]
     ) -> None:
-        """Without a keeper it is a dry run."""
-        self._client, self._engine, self._keeper, self._may_act = client, engine, keeper, may_act
+        """Without a ledger_sync it is a dry run."""
+        self._client, self._engine, self._keeper, self._may_act = client, engine, ledger_sync, may_act
         self._flights = engine.flights
         self._slots = anyio.Semaphore(MAX_REQUESTS, fast_acquire=True)
-        self.bell = Bell()
+        self.wakeup = Wakeup()
 
     @property
     def idle(self) -> bool:
@@ -64,7 +64,7 @@ class Sender:
         async with anyio.create_task_group() as requests:
             while True:
                 while not self._flights.outbox:
-                    await self.bell.wait()
+                    await self.wakeup.wait()
                 await self._send_batch(requests)
                 self._engine.on_work()
 

@@ -7,13 +7,13 @@ from reconciler.guards.settings import EvictorArgs, PriorityThreshold
 from reconciler.model.needs import PREFERRED, REQUIRED
 from reconciler.model.schema import Section
 from reconciler.policy.errors import Path
-from reconciler.policy.vocabulary import suggest
+from reconciler.policy.known_keys import suggest
 from reconciler.strategies.base import CommonArgs, NamespacedArgs
 from reconciler.strategies.node_affinity import NodeAffinityArgs
 from reconciler.strategies.node_taints import NodeTaintsArgs
 
 
-def advise(args: Section) -> Iterator[tuple[Path, str]]:
+def lint(args: Section) -> Iterator[tuple[Path, str]]:
     if isinstance(args, CommonArgs):
         key = "namespaces" if isinstance(args, NamespacedArgs) else "evictableNamespaces"
         for side, names in args.namespace_filter():

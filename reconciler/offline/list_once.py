@@ -2,28 +2,26 @@
 
 import re
 import time
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import anyio
 import structlog
 
-from reconciler.cli.live.errors import plain_errors
-from reconciler.cli.live.mirror import STORED, WITHOUT
-from reconciler.cli.live.policies import PolicyResources
-from reconciler.cli.live.usage import UsagePoller
-from reconciler.cli.options import connection_from
-from reconciler.cli.watcher import Watcher
 from reconciler.cluster.intake import Intake
 from reconciler.cluster.store import Store
+from reconciler.controller.informers import STORED, WITHOUT
+from reconciler.controller.policy_source import PolicyResources
+from reconciler.controller.usage import UsagePoller
 from reconciler.engine.clock import SteadyClock
 from reconciler.engine.one_pass import planner
-from reconciler.kube.client import Client, Raw, connect
+from reconciler.kube.client import Client, Connection, Raw, connect
 from reconciler.kube.errors import ApiError, ConnectError
 from reconciler.kube.events import REPORTER
 from reconciler.kube.ledger import LedgerForbidden, LedgerStore
 from reconciler.kube.listing import Sink, list_into
 from reconciler.kube.resources import POLICIES, Resource
+from reconciler.offline.load_observer import LoadObserver
 from reconciler.policy.policy import Policy
 
 log = structlog.get_logger()
@@ -39,15 +37,15 @@ class Reading(NamedTuple):
 
 
 class _Observed:
-    def __init__(self, sink: Sink, kind: str, watcher: Watcher) -> None:
-        self._sink, self._kind, self._watcher = sink, kind, watcher
+    def __init__(self, sink: Sink, kind: str, observer: LoadObserver) -> None:
+        self._sink, self._kind, self._observer = sink, kind, observer
 
     def begin_list(self) -> None:
-        self._watcher.begin(self._kind)
+        self._observer.begin(self._kind)
         self._sink.begin_list()
 
     def put(self, raw: Raw) -> None:
-        self._watcher.saw(self._kind, raw)
+        self._observer.saw(self._kind, raw)
         self._sink.put(raw)
 
     def remove(self, raw: Raw) -> None:
@@ -58,10 +56,11 @@ class _Observed:
 
 
 def read_cluster(
-    flags: Mapping[str, Any],
+    connection: Connection,
+    ledger: tuple[str, str],
     store: Store,
     policy: Policy,
-    watcher: Watcher,
+    observer: LoadObserver,
     events_of: tuple[str, str] | None,
 ) -> Reading:
     """Fill the store. `events_of` is the namespace and name of a pod whose Events are wanted."""
@@ -71,17 +70,18 @@ def read_cluster(
         sinks: dict[Resource, Sink] = {each: Intake(store, each.kind) for each in STORED} | {
             POLICIES: policies
         }
-        async with connect(connection_from(flags)) as client:
+        async with connect(connection) as client:
             if client.server_time:
                 clock.follow(client.server_time[0] + 0.5 + time.monotonic() - client.server_time[1])
             for resource, sink in sinks.items():
-                await _list(client, resource, _Observed(sink, resource.kind, watcher), store)
+                await _list(client, resource, _Observed(sink, resource.kind, observer), store)
             await UsagePoller(client, planner(store, policy, clock.now)).poll()
             events = await _events(client, *events_of) if events_of else []
-            return Reading(list(policies.by_uid.values()), await _ledger(client, flags), events, clock.now())
+            return Reading(
+                list(policies.by_uid.values()), await _ledger(client, *ledger), events, clock.now()
+            )
 
-    with plain_errors():
-        return anyio.run(read)
+    return anyio.run(read)
 
 
 async def _list(client: Client, resource: Resource, sink: Sink, store: Store) -> None:
@@ -98,10 +98,9 @@ async def _list(client: Client, resource: Resource, sink: Sink, store: Store) ->
             log.warning("Some checks are off for lack of permission", checks={WITHOUT[resource]: problem})
 
 
-async def _ledger(client: Client, flags: Mapping[str, Any]) -> str | None:
-    name = f"{flags['leader_elect_resource_name']}-ledger"
+async def _ledger(client: Client, namespace: str, lease: str) -> str | None:
     try:
-        return await LedgerStore(client, flags["leader_elect_resource_namespace"], name).load()
+        return await LedgerStore(client, namespace, f"{lease}-ledger").load()
     except (ApiError, LedgerForbidden) as error:
         log.warning("Cannot read the ledger, so back-offs are not shown", error=str(error))
         return None

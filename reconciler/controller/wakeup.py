@@ -3,13 +3,13 @@
 import anyio
 
 
-class Bell:
+class Wakeup:
     """A call that comes while nobody waits is kept for the next `wait`."""
 
     def __init__(self) -> None:
         self._event = anyio.Event()
 
-    def ring(self) -> None:
+    def set(self) -> None:
         self._event.set()
 
     async def wait(self, timeout: float | None = None) -> None:

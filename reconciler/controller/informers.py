@@ -27,7 +27,7 @@ WITHOUT = {
 }
 
 
-class Mirror:
+class Informers:
     def __init__(
         self,
         client: Client,
@@ -43,7 +43,7 @@ class Mirror:
         for resource, sink in sinks.items():
             restarted = partial(on_restart, resource.plural)
             self.watches.append(Watch(client, resource, sink, self._state_changed, restarted))
-        self.blind: str | None = "the watches have not started"
+        self.unsynced_reason: str | None = "the watches have not started"
 
     def start(self, tasks: TaskGroup) -> None:
         for watch in self.watches:
@@ -61,5 +61,7 @@ class Mirror:
             w.resource.kind for w, state in states.items() if state is WatchState.UNAVAILABLE
         }
         behind = (w for w, state in states.items() if state in (WatchState.LOADING, WatchState.BROKEN))
-        self.blind = next((watch.problem or f"loading {watch.resource.plural}" for watch in behind), None)
+        self.unsynced_reason = next(
+            (watch.problem or f"loading {watch.resource.plural}" for watch in behind), None
+        )
         self._on_state()

@@ -1,0 +1,1 @@
+"""The running controller: it drives the engine from watches, and carries out its commands."""

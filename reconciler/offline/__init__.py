@@ -1,0 +1,1 @@
+"""What `plan` and `explain` look at: a snapshot, or one reading of the live cluster."""

@@ -1,0 +1,1 @@
+"""Plans, explanations and the policy in force, as typed JSON."""
