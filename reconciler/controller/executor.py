@@ -14,7 +14,7 @@ from reconciler.kube.errors import ApiError
 from reconciler.kube.evictions import Reply, ReplyKind, evict
 from reconciler.kube.resources import NODES
 from reconciler.model.nodes import Node
-from reconciler.model.wire import read_node
+from reconciler.wire.objects import read_node
 
 MAX_REQUESTS = 48
 # The first request after a lull goes alone. Thirty at once would all wait for each other's handshakes.

@@ -6,11 +6,11 @@ from functools import partial
 import structlog
 from anyio.abc import TaskGroup
 
-from reconciler.cluster.intake import Intake
 from reconciler.cluster.store import Store
 from reconciler.kube import resources
 from reconciler.kube.client import Client
 from reconciler.kube.watch import Sink, Watch, WatchState
+from reconciler.wire.intake import Intake
 
 log = structlog.get_logger()
 

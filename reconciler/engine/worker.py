@@ -6,9 +6,9 @@ from reconciler.cluster.store import Store
 from reconciler.engine.line import Line
 from reconciler.guards.accounts import Accounts
 from reconciler.guards.gate import Gate, Rule
-from reconciler.guards.settings import Settings
 from reconciler.placement.search import Placement
 from reconciler.policy.policy import Instance
+from reconciler.settings.profile import Settings
 from reconciler.strategies.base import Scope
 
 

@@ -6,8 +6,8 @@ import structlog
 
 from reconciler.cluster import topics
 from reconciler.guards.holds import Hold
-from reconciler.guards.settings import Backoff
 from reconciler.model.durations import show_duration, show_time
+from reconciler.settings.guards import BackoffSettings
 
 log = structlog.get_logger()
 
@@ -21,7 +21,7 @@ class Strike:
 
 class Backoffs:
     def __init__(self) -> None:
-        self.settings: Backoff | None = None
+        self.settings: BackoffSettings | None = None
         self.strikes: dict[str, Strike] = {}
 
     def strike(self, workload: str, moved_at: float, why: str, now: float) -> None:

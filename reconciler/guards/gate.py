@@ -12,11 +12,11 @@ from reconciler.guards.holds import Hold, Motive, Proposal
 from reconciler.guards.limits import TEAMS, TOTAL
 from reconciler.guards.marks import mark_holds, window_holds
 from reconciler.guards.protections import Protections
-from reconciler.guards.settings import Profile, Settings
 from reconciler.model.durations import show_duration
 from reconciler.model.pods import Pod
 from reconciler.model.selectors import parse_selector
 from reconciler.placement.search import Found, Placement
+from reconciler.settings.profile import Profile, Settings
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from reconciler.cluster import topics
 from reconciler.cluster.store import Store
 from reconciler.cluster.topics import Topic
 from reconciler.guards.holds import Hold
-from reconciler.guards.settings import Profile, Settings
-from reconciler.guards.windows import Window, next_opening, read_annotation
 from reconciler.model.durations import show_time
 from reconciler.model.marks import EVICT, PROFILE, WINDOW
 from reconciler.model.pods import Pod
+from reconciler.settings.profile import Profile, Settings
+from reconciler.settings.windows import Window, next_opening, read_annotation
 
 GUARD = "mark"
 BAD_WINDOW = "unreadableWindow"

@@ -6,9 +6,9 @@ from reconciler.cluster import topics
 from reconciler.cluster.store import Store
 from reconciler.cluster.topics import Topic
 from reconciler.guards.holds import Hold
-from reconciler.guards.settings import SYSTEM_CRITICAL_PRIORITY, EvictorArgs
 from reconciler.model.durations import show_duration
 from reconciler.model.pods import BOOKED, Pod
+from reconciler.settings.evictor import SYSTEM_CRITICAL_PRIORITY, EvictorArgs
 
 GUARD = "protection"
 

@@ -5,6 +5,14 @@ from typing import NamedTuple
 from reconciler.model.quantities import Resources
 from reconciler.model.selectors import EVERYTHING, Labels, Requirement, Selector, compare_integers
 
+# Each label that puts a volume in a zone or region, and its present spelling.
+ZONE_LABELS = {
+    "topology.kubernetes.io/zone": "topology.kubernetes.io/zone",
+    "topology.kubernetes.io/region": "topology.kubernetes.io/region",
+    "failure-domain.beta.kubernetes.io/zone": "topology.kubernetes.io/zone",
+    "failure-domain.beta.kubernetes.io/region": "topology.kubernetes.io/region",
+}
+
 
 class Taint(NamedTuple):
     key: str

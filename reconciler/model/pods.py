@@ -13,6 +13,9 @@ from reconciler.model.nodes import ANY_NODE, Node, NodeChoice, Preferences, Tole
 from reconciler.model.quantities import Resources
 from reconciler.model.selectors import Labels, Selector
 
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
 
 class PodTerm(NamedTuple):
     """A required pod affinity or anti-affinity term, with its default namespace filled in."""

@@ -1,9 +1,9 @@
-"""Label selectors, from API objects and from strings."""
+"""Label selectors, and their string form."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 Labels = Mapping[str, str]
 
@@ -75,20 +75,9 @@ def selector_of(requirements: Iterable[Requirement]) -> Selector:
     return Selector(tuple(sorted(set(requirements))))
 
 
-def text(value: object) -> str:
-    if not isinstance(value, str):
-        raise ValueError(f"expected text, found {value!r:.40}")
-    return value
-
-
-def read_labels(raw: Mapping[str, Any] | None) -> dict[str, str]:
-    return {text(key): text(value) for key, value in (raw or {}).items()}
-
-
-def requirement(key: str, operator: str, values: Iterable[str] | None) -> Requirement:
-    if isinstance(values, str):
-        raise ValueError(f"the values of {key!r} must be a list")
-    made = Requirement(text(key), operator, tuple(sorted({text(value) for value in values or ()})))
+def requirement(key: str, operator: str, values: Iterable[str]) -> Requirement:
+    """Raises ValueError if the operator is unknown, or the values do not suit it."""
+    made = Requirement(key, operator, tuple(sorted(set(values))))
     if operator not in _OPERATORS:
         raise ValueError(f"unknown operator {operator!r}")
     if operator in ("Exists", "DoesNotExist"):
@@ -99,21 +88,6 @@ def requirement(key: str, operator: str, values: Iterable[str] | None) -> Requir
     elif operator in ("Gt", "Lt") and (len(made.values) > 1 or not _INTEGER.fullmatch(made.values[0])):
         raise ValueError(f"{operator} needs one integer")
     return made
-
-
-def read_expressions(raw: Iterable[Mapping[str, Any]] | None) -> list[Requirement]:
-    return [requirement(each["key"], each["operator"], each.get("values")) for each in raw or ()]
-
-
-def equalities(labels: Mapping[str, Any] | None) -> list[Requirement]:
-    return [Requirement(key, "In", (value,)) for key, value in read_labels(labels).items()]
-
-
-def read_selector(raw: Mapping[str, Any] | None) -> Selector:
-    """An API label selector. A missing one matches nothing, an empty one everything."""
-    if raw is None:
-        return NOTHING
-    return selector_of(equalities(raw.get("matchLabels")) + read_expressions(raw.get("matchExpressions")))
 
 
 def check_syntax(selector: Selector) -> Selector:

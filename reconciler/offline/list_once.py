@@ -8,7 +8,6 @@ from typing import NamedTuple
 import anyio
 import structlog
 
-from reconciler.cluster.intake import Intake
 from reconciler.cluster.store import Store
 from reconciler.controller.informers import STORED, WITHOUT
 from reconciler.controller.policy_source import PolicyResources
@@ -23,6 +22,7 @@ from reconciler.kube.listing import Sink, list_into
 from reconciler.kube.resources import POLICIES, Resource
 from reconciler.offline.load_observer import LoadObserver
 from reconciler.policy.policy import Policy
+from reconciler.wire.intake import Intake
 
 log = structlog.get_logger()
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from reconciler.cluster.store import Store
 from reconciler.model.objects import Sample, Usage
 from reconciler.offline.errors import SnapshotError
-from reconciler.offline.snapshot_fields import FIELDS, trim
+from reconciler.wire.fields import FIELDS, trim
 
 KEY = "reconcilerSnapshot"
 VERSION = 1

@@ -9,9 +9,7 @@ from typing import Any
 import structlog
 import yaml
 
-from reconciler.cluster.intake import KINDS, Intake
 from reconciler.cluster.store import Store
-from reconciler.model import wire
 from reconciler.model.durations import parse_time
 from reconciler.model.objects import Sample, Usage
 from reconciler.model.quantities import read_resources, sum_resources
@@ -19,6 +17,14 @@ from reconciler.offline.documents import read_documents
 from reconciler.offline.errors import SnapshotError
 from reconciler.offline.load_observer import LoadObserver
 from reconciler.offline.saved_snapshot import KEY, Header, read_header
+from reconciler.wire.intake import KINDS, Intake
+from reconciler.wire.objects import read_namespace
+from reconciler.wire.values import (
+    MALFORMED,
+    describe,
+    name_of,
+    namespace_of,
+)
 
 log = structlog.get_logger()
 
@@ -123,7 +129,7 @@ def _allow_for_gaps(store: Store, objects: list[dict[str, Any]], observer: LoadO
         for name in missing:
             raw = {"metadata": {"name": name, "labels": {"kubernetes.io/metadata.name": name}}}
             observer.saw("Namespace", raw)
-            store.set_namespace(name, wire.read_namespace(raw))
+            store.set_namespace(name, read_namespace(raw))
     if kinds["NodeMetrics"]:
         store.set_usage("", _usage(objects))
 
@@ -133,10 +139,10 @@ def _usage(objects: list[dict[str, Any]]) -> Usage:
     for raw in objects:
         try:
             if raw["kind"] == "NodeMetrics":
-                nodes[wire.name_of(raw)] = Sample(parse_time(raw["timestamp"]), read_resources(raw["usage"]))
+                nodes[name_of(raw)] = Sample(parse_time(raw["timestamp"]), read_resources(raw["usage"]))
             elif raw["kind"] == "PodMetrics":
                 used = sum_resources(container["usage"] for container in raw["containers"])
-                pods[wire.namespace_of(raw), wire.name_of(raw)] = used
-        except wire.MALFORMED as error:
-            log.warning("Cannot understand object", kind=raw["kind"], error=wire.describe(error))
+                pods[namespace_of(raw), name_of(raw)] = used
+        except MALFORMED as error:
+            log.warning("Cannot understand object", kind=raw["kind"], error=describe(error))
     return Usage(nodes, pods)

@@ -7,10 +7,17 @@ from typing import NamedTuple
 from reconciler.cluster import topics
 from reconciler.cluster.store import Store
 from reconciler.cluster.topics import NodeWish, Topic
-from reconciler.model.nodes import Node, NodeChoice, Taint, Tolerations, blocking_taint, tolerates
+from reconciler.model.nodes import (
+    ZONE_LABELS,
+    Node,
+    NodeChoice,
+    Taint,
+    Tolerations,
+    blocking_taint,
+    tolerates,
+)
 from reconciler.model.objects import Volume
 from reconciler.model.pods import Pod, SchedulingSpec
-from reconciler.model.wire import ZONE_LABELS
 from reconciler.placement.peers import Peers
 from reconciler.placement.room import lacking, too_little
 

@@ -7,8 +7,8 @@ from typing import Any, get_args
 
 from pydantic.alias_generators import to_camel
 
-from reconciler.model.schema import Section
 from reconciler.policy.schema import ARGS, V1ALPHA1, V1ALPHA2, Document, OldDocument, OldStrategy
+from reconciler.settings.section import Section
 
 # Losing one of these evicts no pod that keeping it would spare. Every other key counts as a
 # restriction, so that a new setting is safe by default.

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from reconciler.guards.settings import EvictorArgs, PriorityThreshold
-from reconciler.model.needs import PREFERRED, REQUIRED
-from reconciler.model.schema import Section
+from reconciler.model.pods import PREFERRED, REQUIRED
 from reconciler.policy.errors import Path
 from reconciler.policy.known_keys import suggest
+from reconciler.settings.evictor import EvictorArgs, PriorityThreshold
+from reconciler.settings.section import Section
 from reconciler.strategies.base import CommonArgs, NamespacedArgs
 from reconciler.strategies.node_affinity import NodeAffinityArgs
 from reconciler.strategies.node_taints import NodeTaintsArgs

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from reconciler.guards.settings import Profile, Settings
+from reconciler.settings.profile import Profile, Settings
 from reconciler.strategies.base import CommonArgs, Strategy
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from reconciler.guards.settings import SYSTEM_CRITICAL_PRIORITY
 from reconciler.model.objects import PriorityClass
 from reconciler.policy.errors import PolicyError
 from reconciler.policy.policy import Policy
+from reconciler.settings.evictor import SYSTEM_CRITICAL_PRIORITY
 
 
 def check_priority_classes(policy: Policy, classes: Mapping[str, PriorityClass]) -> None:

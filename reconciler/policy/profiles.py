@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from reconciler.guards.settings import EvictorArgs
-from reconciler.model.schema import Section
 from reconciler.policy.errors import Path, Problems
 from reconciler.policy.known_keys import closest, suggest
 from reconciler.policy.lint import lint
 from reconciler.policy.schema import ARGS, EVICTOR, METRICS_SOURCES, PluginConfig, PluginSet, ProfileSpec
 from reconciler.policy.unknown_keys import Refuse, UnknownKeys
 from reconciler.policy.validate import validate
+from reconciler.settings.evictor import EvictorArgs
+from reconciler.settings.section import Section
 from reconciler.strategies.base import CommonArgs, Strategy
 from reconciler.strategies.registry import STRATEGIES
 

@@ -5,11 +5,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from reconciler.guards.settings import EvictorArgs, Profile
 from reconciler.policy.policy import Instance, Policy
 from reconciler.policy.profiles import DEFAULT_EVICTOR
 from reconciler.policy.team import Refusal, TeamSpec, read_team_policy
 from reconciler.policy.v1alpha2 import in_pass_order
+from reconciler.settings.evictor import EvictorArgs
+from reconciler.settings.profile import Profile
 
 MAX_PER_NAMESPACE = 10
 MAX_IN_CLUSTER = 500

@@ -6,9 +6,18 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator, model_validator
 
-from reconciler.guards.settings import EvictorArgs, GuardSettings
-from reconciler.guards.windows import MAX_WINDOWS, Window
-from reconciler.model.schema import Count, Duration, Integer, LabelSelector, NameFilter, Section, SelectorText
+from reconciler.settings.evictor import EvictorArgs
+from reconciler.settings.guards import GuardSettings
+from reconciler.settings.section import (
+    Count,
+    Duration,
+    Integer,
+    LabelSelector,
+    NameFilter,
+    Section,
+    SelectorText,
+)
+from reconciler.settings.windows import MAX_WINDOWS, Window
 from reconciler.strategies.registry import STRATEGIES
 
 V1ALPHA1 = "descheduler/v1alpha1"

@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from reconciler.guards.settings import EvictorArgs
-from reconciler.guards.windows import Window
 from reconciler.policy.errors import Path, PolicyError, Problems
 from reconciler.policy.known_keys import keys_of
 from reconciler.policy.profiles import EnabledStrategy, read_profile
 from reconciler.policy.schema import Document, OldDocument, ProfileSpec
 from reconciler.policy.unknown_keys import Refuse, UnknownKeys
 from reconciler.policy.validate import validate
+from reconciler.settings.evictor import EvictorArgs
+from reconciler.settings.windows import Window
 from reconciler.strategies.node_taints import DRAIN_TAINTS, NodeTaintsArgs
 from reconciler.strategies.registry import STRATEGIES
 

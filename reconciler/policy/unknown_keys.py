@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
-from reconciler.model.schema import Section
 from reconciler.policy.errors import Path, Problems
 from reconciler.policy.known_keys import closest, keys_of, known_key, meaning, restricts, where_key_belongs
 from reconciler.policy.schema import V1ALPHA1, V1ALPHA2, Document, OldDocument
+from reconciler.settings.section import Section
 from reconciler.strategies.registry import STRATEGIES
 
 MAX_UNKNOWN_KEYS = 200

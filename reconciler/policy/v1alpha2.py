@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from typing import Any
 
-from reconciler.guards.settings import Profile, Settings
 from reconciler.model.selectors import parse_selector
 from reconciler.policy.errors import Problems
 from reconciler.policy.known_keys import suggest
@@ -12,6 +11,7 @@ from reconciler.policy.profiles import EnabledStrategy, read_profile
 from reconciler.policy.schema import METRICS_SOURCES, Document, MetricsProvider
 from reconciler.policy.unknown_keys import Refuse, UnknownKeys
 from reconciler.policy.validate import validate
+from reconciler.settings.profile import Profile, Settings
 from reconciler.strategies.low_utilization import LowUtilizationArgs
 
 

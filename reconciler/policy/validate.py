@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from reconciler.model.schema import Section
 from reconciler.policy.errors import Path, Problems
 from reconciler.policy.known_keys import suggest
+from reconciler.settings.section import Section
 
 S = TypeVar("S", bound=Section)
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from reconciler.guards.settings import Share
 from reconciler.model.durations import show_duration
 from reconciler.policy.policy import Instance, Policy
+from reconciler.settings.guards import Share
 
 _DURATIONS = {"for", "minPodAge", "settle", "initial", "max", "duration"}
 _USER = re.compile(r"(?<=://)\S*@")

@@ -4,41 +4,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
-from pydantic import Field as Option
-
 from reconciler.cluster.changes import Change, Field
 from reconciler.cluster.store import Store
 from reconciler.cluster.topics import Topic
 from reconciler.guards.holds import Hold, Proposal
-from reconciler.guards.settings import Profile, Settings
 from reconciler.model.nodes import Node
 from reconciler.model.pods import STAYING, Pod
-from reconciler.model.schema import Duration, LabelSelector, NameFilter, Section, SelectorText
 from reconciler.model.selectors import EVERYTHING, parse_selector
 from reconciler.placement.search import Placement
+from reconciler.settings.args import CommonArgs, NamespacedArgs
+from reconciler.settings.profile import Profile, Settings
+
+__all__ = ["A", "CommonArgs", "NamespacedArgs", "Review", "Scope", "Strategy", "Trigger", "Verdict", "on"]
 
 Scope = Hashable
-
-
-class CommonArgs(Section):
-    node_selector: SelectorText = ""
-    priority_class_names: list[str] = []
-    label_selector: LabelSelector | None = None
-    prefer_label_selector: LabelSelector | None = None
-    for_: Duration | None = Option(None, alias="for")
-
-    def namespace_filter(self) -> NameFilter:
-        return NameFilter()
-
-    def max_per_node(self) -> int | None:
-        return None
-
-
-class NamespacedArgs(CommonArgs):
-    namespaces: NameFilter = NameFilter()
-
-    def namespace_filter(self) -> NameFilter:
-        return self.namespaces
 
 
 class Trigger(NamedTuple):

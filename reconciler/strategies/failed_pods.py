@@ -5,7 +5,7 @@ from reconciler.guards.holds import Motive, Proposal
 from reconciler.model.durations import show_duration, show_time
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
-from reconciler.model.schema import Count, Integer
+from reconciler.settings.section import Count, Integer
 from reconciler.strategies.base import NamespacedArgs, Review
 from reconciler.strategies.pod_rule import PodRule
 

@@ -5,15 +5,14 @@ from collections.abc import Iterable
 from hashlib import blake2b
 from typing import Any, Literal, Self
 
-from pydantic import Field as Option
-from pydantic import model_validator
+import pydantic
 
 from reconciler.cluster.changes import Change, Field
 from reconciler.guards.holds import Hold, Motive, Proposal
 from reconciler.model.durations import show_duration, show_time
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Condition, Pod
-from reconciler.model.schema import Count, Integer, NameFilter, Section
+from reconciler.settings.section import Count, Integer, NameFilter, Section
 from reconciler.strategies.base import NamespacedArgs, Review, Trigger, on
 from reconciler.strategies.pod_rule import STATE_GAP, STATE_WAIT, PodRule
 
@@ -34,7 +33,7 @@ class ConditionFilter(Section):
     reason: str = ""
     min_time_since_last_transition_seconds: Count | None = None
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _not_empty(self) -> Self:
         if (
             not (self.type or self.status or self.reason)
@@ -55,7 +54,7 @@ class ConditionFilter(Section):
 class LifetimeArgs(NamespacedArgs):
     max_pod_life_time_seconds: Count | None = None
     extended_pod_life_time_seconds: Count = 0
-    extended_pod_life_time_eviction_probability: float | None = Option(None, ge=0, le=1)
+    extended_pod_life_time_eviction_probability: float | None = pydantic.Field(None, ge=0, le=1)
     states: list[State] = []
     conditions: list[ConditionFilter] = []
     exit_codes: list[Integer] = []
@@ -63,7 +62,7 @@ class LifetimeArgs(NamespacedArgs):
     including_init_containers: bool = False
     including_ephemeral_containers: bool = False
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _has_a_rule(self) -> Self:
         if self.max_pod_life_time_seconds is None:
             if not self.by_state:

@@ -4,16 +4,15 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import Literal, Self
 
-from pydantic import Field as Option
-from pydantic import model_validator
+import pydantic
 
 from reconciler.cluster.changes import Field
 from reconciler.guards.holds import Hold, Proposal
 from reconciler.model.nodes import Node
 from reconciler.model.objects import Usage
 from reconciler.model.pods import Pod
-from reconciler.model.schema import Count, Section
 from reconciler.placement.search import Goal
+from reconciler.settings.section import Count, Section
 from reconciler.strategies.base import Review, Trigger, on
 from reconciler.strategies.usage_sources import (
     METRIC_RESOURCE,
@@ -38,7 +37,7 @@ class EvictionLimits(Section):
 
 
 class PrometheusQuery(Section):
-    query: str = Option(min_length=1)
+    query: str = pydantic.Field(min_length=1)
 
 
 class MetricsUtilization(Section):
@@ -46,7 +45,7 @@ class MetricsUtilization(Section):
     metrics_server: bool = False
     prometheus: PrometheusQuery | None = None
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _one_source(self) -> Self:
         if not self.source and not self.metrics_server:
             raise ValueError("set source to KubernetesMetrics or Prometheus")
@@ -68,7 +67,7 @@ class LowUtilizationArgs(UtilizationArgs):
     eviction_limits: EvictionLimits = EvictionLimits()
     metrics_utilization: MetricsUtilization | None = None
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.thresholds.keys() != self.target_thresholds.keys():
             raise ValueError("thresholds and targetThresholds must name the same resources")

@@ -4,21 +4,20 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from pydantic import Field as Option
+import pydantic
 
 from reconciler.cluster import topics
 from reconciler.cluster.changes import Field
 from reconciler.guards.holds import Motive, Proposal
-from reconciler.model.needs import PREFERRED, REQUIRED
 from reconciler.model.nodes import Node, NodeChoice, Preferences, preference_score
-from reconciler.model.pods import Pod
+from reconciler.model.pods import PREFERRED, REQUIRED, Pod
 from reconciler.placement.search import Goal
 from reconciler.strategies.base import NamespacedArgs, Review
 from reconciler.strategies.pod_rule import PodRule
 
 
 class NodeAffinityArgs(NamespacedArgs):
-    node_affinity_type: list[str] = Option(min_length=1)  # Upstream accepts unknown entries.
+    node_affinity_type: list[str] = pydantic.Field(min_length=1)  # Upstream accepts unknown entries.
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 from fnmatch import fnmatchcase
 from typing import Self
 
-from pydantic import model_validator
+import pydantic
 
 from reconciler.cluster.changes import Field
 from reconciler.guards.holds import Hold, Motive, Proposal
@@ -26,7 +26,7 @@ class NodeTaintsArgs(NamespacedArgs):
     excluded_taints: list[str] = []
     included_taints: list[str] | None = None
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _one_list(self) -> Self:
         if self.excluded_taints and self.included_taints:
             raise ValueError("set only one of includedTaints and excludedTaints")

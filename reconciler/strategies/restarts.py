@@ -2,19 +2,19 @@
 
 from typing import Any, Literal
 
-from pydantic import Field as Option
+import pydantic
 
 from reconciler.cluster.changes import Field
 from reconciler.guards.holds import Motive, Proposal
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
-from reconciler.model.schema import Integer
+from reconciler.settings.section import Integer
 from reconciler.strategies.base import NamespacedArgs, Review, Trigger, on
 from reconciler.strategies.pod_rule import PodRule
 
 
 class RestartsArgs(NamespacedArgs):
-    pod_restart_threshold: Integer = Option(ge=1)
+    pod_restart_threshold: Integer = pydantic.Field(ge=1)
     including_init_containers: bool = False
     states: list[Literal["Running", "CrashLoopBackOff"]] = []
 

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Self, TypeVar
 
-from pydantic import Field as Option
-from pydantic import model_validator
+import pydantic
 
 from reconciler.cluster import topics
 from reconciler.cluster.changes import Change, Field
@@ -14,15 +13,17 @@ from reconciler.guards.holds import Hold, Motive, Proposal
 from reconciler.model.nodes import Node, Tolerations, blocking_taint
 from reconciler.model.pods import Pod
 from reconciler.model.quantities import add_to
-from reconciler.model.schema import Count, NameFilter
 from reconciler.placement.search import Goal
+from reconciler.settings.section import Count, NameFilter
 from reconciler.strategies.base import CommonArgs, Review, Strategy, Trigger, on
 from reconciler.strategies.usage_sources import RequestedUsage
 
 POOL = "pool"
 
 Percentages = Mapping[str, float]
-Thresholds = Annotated[dict[str, Annotated[float, Option(ge=0, le=100)]], Option(min_length=1)]
+Thresholds = Annotated[
+    dict[str, Annotated[float, pydantic.Field(ge=0, le=100)]], pydantic.Field(min_length=1)
+]
 
 
 class UtilizationArgs(CommonArgs):
@@ -30,7 +31,7 @@ class UtilizationArgs(CommonArgs):
     number_of_nodes: Count = 0
     evictable_namespaces: NameFilter = NameFilter()
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _exclude_only(self) -> Self:
         if self.evictable_namespaces.include:
             raise ValueError("evictableNamespaces takes only exclude")

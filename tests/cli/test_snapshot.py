@@ -5,11 +5,11 @@ import json
 import pytest
 import yaml
 
-from reconciler.cluster.intake import KINDS, Intake
 from reconciler.cluster.store import Store
 from reconciler.model.durations import show_time
-from reconciler.offline.snapshot_fields import FIELDS, WHOLE
 from reconciler.sandbox.binaries import EXAMPLE
+from reconciler.wire.fields import FIELDS, WHOLE
+from reconciler.wire.intake import KINDS, Intake
 from tests.support.commands import input_flags, invoke, json_of, policy_flag
 from tests.support.objects import anti_affinity, namespace, node, policy, spread
 from tests.support.simulation import START, budget, replicas

@@ -4,8 +4,8 @@ import random
 
 from reconciler.cluster.changes import Field
 from reconciler.model.durations import show_time
-from reconciler.model.needs import PREFERRED
 from reconciler.model.objects import Sample, Usage
+from reconciler.model.pods import PREFERRED
 from tests.support import objects
 from tests.support.objects import HOSTNAME, ZONE
 from tests.support.simulation import START, Simulation, budget, running

@@ -7,13 +7,13 @@ from types import FunctionType, ModuleType
 import orjson
 import pytest
 
-from reconciler.cluster.intake import Intake
 from reconciler.cluster.store import Store
-from reconciler.model import wire
+from reconciler.wire.intake import Intake
 from tests.benchmarks import templates
 from tests.benchmarks.turnover import returned, round_of, turnover_policy
 from tests.benchmarks.world import SLOTS, World, node_name, policy
 from tests.support import objects
+from tests.support.memory import shared_parts
 from tests.support.simulation import Simulation
 
 
@@ -94,7 +94,7 @@ def test_turnover_leaves_nothing_behind():
             sim.evicted_at.clear()
             sim.journal.__init__()
             gc.collect()
-            sizes.append((reachable(sim.engine), wire.shared_parts()))
+            sizes.append((reachable(sim.engine), shared_parts()))
     assert {"mark", "backoff", "maxNoOfPodsToEvictPerNode"} <= guards
     assert sizes[-1][0] < sizes[0][0] + 20  # Fewer than one entry a round.
     assert sizes[-1][1] <= sizes[0][1]

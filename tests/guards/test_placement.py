@@ -4,7 +4,7 @@ import pytest
 
 from reconciler.engine.findings import Finding
 from reconciler.engine.queue import Cause, Lane
-from reconciler.model.needs import REQUIRED
+from reconciler.model.pods import REQUIRED
 from reconciler.placement.search import Placement
 from tests.guards.scene import enforcing, guards_holding, hold_of, loner, loners
 from tests.support.objects import HOSTNAME, anti_affinity, namespace, node, pod, policy

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from reconciler.guards.windows import Window, next_opening
 from reconciler.model.durations import parse_time, show_time
 from reconciler.model.marks import WINDOW
+from reconciler.settings.windows import Window, next_opening
 from tests.guards.scene import TAINTS, enforcing, hold_of, loner, loners, run_to, scene
 from tests.support.objects import namespace, policy, profile
 

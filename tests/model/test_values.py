@@ -4,7 +4,8 @@ import pytest
 
 from reconciler.model.durations import parse_duration, parse_time, show_duration
 from reconciler.model.quantities import read_resources
-from reconciler.model.selectors import parse_selector, read_selector
+from reconciler.model.selectors import parse_selector
+from reconciler.wire.values import read_selector
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,11 @@ import os
 import time
 from collections import Counter
 
-from reconciler.cluster.intake import Intake
 from reconciler.cluster.store import Store
 from reconciler.placement import fit, peers
 from reconciler.placement.search import OWN_NODE, Placement
 from reconciler.sandbox import path_of
+from reconciler.wire.intake import Intake
 from tests.placement.generator import Generator, spelt_out
 from tests.placement.oracle import feasible_nodes
 

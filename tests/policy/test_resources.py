@@ -1,7 +1,7 @@
 import pytest
 
-from reconciler.guards.settings import EvictorArgs
 from reconciler.policy.resources import MAX_IN_CLUSTER, MAX_PER_NAMESPACE, merge_resources
+from reconciler.settings.evictor import EvictorArgs
 from tests.policy.policies import HOUR, WINDOW, entry, load, profile, resource, running, v2
 
 BASE = load(v2(profile(entry("RemoveDuplicates"), name="file"), maxNoOfPodsToEvictTotal=4)).policy

@@ -1,7 +1,7 @@
 import pytest
 
-from reconciler.guards.settings import EvictorArgs
 from reconciler.policy.policy import PrometheusProvider
+from reconciler.settings.evictor import EvictorArgs
 from tests.policy.policies import CLEAN, HOUR, WINDOW, entry, load, profile, refusal, running, v2
 
 LOW = {"thresholds": {"cpu": 20}, "targetThresholds": {"cpu": 50.5}}

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from reconciler.model.needs import PREFERRED, REQUIRED
+from reconciler.model.pods import PREFERRED, REQUIRED
 from tests.support import objects
 from tests.support.simulation import Simulation, replicas, running
 

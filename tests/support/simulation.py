@@ -4,13 +4,13 @@ import copy
 import json
 from itertools import count
 
-from reconciler.cluster.intake import KINDS, Intake
 from reconciler.cluster.store import Store
 from reconciler.engine import one_pass
 from reconciler.engine.engine import Engine
 from reconciler.engine.report import Report
 from reconciler.model.durations import show_time
 from reconciler.policy.load import load_policy
+from reconciler.wire.intake import KINDS, Intake
 from tests.support import objects
 
 START = 1_900_000_000.0

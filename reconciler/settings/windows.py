@@ -11,7 +11,7 @@ from cronsim import CronSim, CronSimError
 from pydantic import ValidationError, field_validator
 
 from reconciler.model.marks import MAX_MARK_LENGTH
-from reconciler.model.schema import Duration, Section
+from reconciler.settings.section import Duration, Section
 
 MAX_WINDOWS = 16
 

@@ -1,47 +1,12 @@
 """Reads a pod spec as the scheduler does. Runs once for each distinct spec."""
 
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
-from typing import Any, TypeVar, cast
 
 from reconciler.model.nodes import ANY_NODE, NodeChoice, NodeTerm, Toleration, Tolerations
-from reconciler.model.pods import HostPort, PodTerm, SchedulingSpec, Spread, Topology
+from reconciler.model.pods import PREFERRED, REQUIRED, HostPort, PodTerm, SchedulingSpec, Spread, Topology
 from reconciler.model.quantities import add_to, from_thousandths, thousandths
-from reconciler.model.selectors import (
-    NOTHING,
-    Labels,
-    Requirement,
-    equalities,
-    read_expressions,
-    read_selector,
-    selector_of,
-    text,
-)
-
-Raw = Mapping[str, Any]
-T = TypeVar("T")
-
-REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
-
-
-@lru_cache(maxsize=4096, typed=True)
-def _recent(value: object, item_type: object) -> object:
-    return value
-
-
-def shared(value: T) -> T:
-    """An equal value that was seen lately, so that the two take the memory of one."""
-    # Named tuples of different types can be equal: an owner must not come back as a toleration.
-    key: Any = value
-    item_type: Any = type(key[0]) if type(key) is tuple and key else None
-    return cast(T, _recent(key, item_type))
-
-
-def integer(value: object) -> int:
-    if type(value) is not int:
-        raise ValueError(f"expected an integer, found {value!r:.40}")
-    return value
+from reconciler.model.selectors import NOTHING, Labels, Requirement, selector_of
+from reconciler.wire.values import Raw, equalities, integer, read_expressions, read_selector, shared, text
 
 
 def read_needs(spec: Raw, namespace: str, labels: Labels, resized: Mapping[str, list[Raw]]) -> SchedulingSpec:

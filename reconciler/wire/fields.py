@@ -1,13 +1,15 @@
 """The fields that decisions read, by kind. A saved snapshot holds these and nothing else.
 
 A dict names the keys to keep, a list of one shape applies it to each item, and WHOLE keeps a value
-as it is. A field that `model.wire` starts to read must be added here; a test checks that.
+as it is. A field that a reader in this package starts to read must be added here; a test checks that.
 """
 
 from collections.abc import Mapping
 from typing import Any
 
-from reconciler.model import marks, wire
+from reconciler.model import marks
+from reconciler.model.nodes import ZONE_LABELS
+from reconciler.wire.pods import SCHEDULING_FIELDS
 
 WHOLE = object()
 
@@ -30,7 +32,7 @@ _POD = {
     "metadata": _MARKED
     | _whole("uid", "creationTimestamp", "deletionTimestamp")
     | {"ownerReferences": [_whole("kind", "name", "uid", "controller")]},
-    "spec": _whole("nodeName", "priority", "priorityClassName", *wire.SCHEDULING_FIELDS)
+    "spec": _whole("nodeName", "priority", "priorityClassName", *SCHEDULING_FIELDS)
     | {
         "containers": [_CONTAINER],
         "initContainers": [_CONTAINER],
@@ -66,7 +68,7 @@ FIELDS: dict[str, dict[str, Any]] = {
     },
     "PersistentVolumeClaim": {"metadata": _NAMED, "spec": _whole("storageClassName", "volumeName")},
     "PersistentVolume": {
-        "metadata": _NAMED | {"labels": _whole(*wire.ZONE_LABELS)},
+        "metadata": _NAMED | {"labels": _whole(*ZONE_LABELS)},
         "spec": _whole("nodeAffinity"),
     },
     "PriorityClass": {"metadata": _NAMED, "value": WHOLE},

@@ -15,7 +15,7 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 
 from reconciler.model.durations import parse_duration
-from reconciler.model.selectors import Selector, check_syntax, parse_selector, read_selector
+from reconciler.model.selectors import Selector, check_syntax, parse_selector, requirement, selector_of
 
 
 class Section(BaseModel):
@@ -71,7 +71,9 @@ class LabelSelector(Section):
 
     @cached_property
     def selector(self) -> Selector:
-        return read_selector(self.model_dump(by_alias=True))
+        equalities = [requirement(key, "In", [value]) for key, value in self.match_labels.items()]
+        expressions = [requirement(each.key, each.operator, each.values) for each in self.match_expressions]
+        return selector_of(equalities + expressions)
 
     @model_validator(mode="after")
     def _valid(self) -> Self:

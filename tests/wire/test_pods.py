@@ -4,8 +4,9 @@ import copy
 
 import pytest
 
-from reconciler.model import wire
+from reconciler.wire.pods import read_pod
 from tests.support import objects
+from tests.support.memory import shared_parts
 from tests.support.simulation import Simulation, replicas, running
 
 
@@ -16,7 +17,7 @@ def container(cpu, **fields):
 def cpu_of(status=None, **spec):
     pod = objects.pod("p")
     pod["spec"] |= spec
-    return wire.read_pod(pod | {"status": status or {}}).template.needs.requests["cpu"]
+    return read_pod(pod | {"status": status or {}}).template.needs.requests["cpu"]
 
 
 def test_requests_are_summed_as_the_scheduler_does():
@@ -40,12 +41,12 @@ def test_a_resize_holds_the_larger_amount_unless_it_is_infeasible():
 
 
 def test_replicas_share_their_parts_until_the_last_goes():
-    before = wire.shared_parts()
-    pods = [wire.read_pod(pod) for pod in replicas("sharing", "a", "b", cpu="123m")]
+    before = shared_parts()
+    pods = [read_pod(pod) for pod in replicas("sharing", "a", "b", cpu="123m")]
     assert pods[0].template is pods[1].template
-    assert wire.shared_parts() == before + 2
+    assert shared_parts() == before + 2
     del pods
-    assert wire.shared_parts() <= before
+    assert shared_parts() <= before
 
 
 @pytest.mark.parametrize(
@@ -71,13 +72,13 @@ def test_pods_that_differ_share_no_template(spec):
     plain = objects.pod("p")
     other = copy.deepcopy(plain)
     other["spec"] |= spec
-    first = wire.read_pod(plain)
-    assert wire.read_pod(other).template is not first.template
+    first = read_pod(plain)
+    assert read_pod(other).template is not first.template
 
 
 def test_one_deployments_replica_sets_are_one_workload():
     made = [objects.pod("p", owner=f"web-{h}", labels={"pod-template-hash": h}) for h in ("a1", "b2")]
-    assert {wire.read_pod(pod).template.workload for pod in made} == {"default/Deployment/web"}
+    assert {read_pod(pod).template.workload for pod in made} == {"default/Deployment/web"}
 
 
 def test_what_cannot_be_understood_is_never_evicted_and_stops_nothing():
@@ -93,6 +94,6 @@ def test_what_cannot_be_understood_is_never_evicted_and_stops_nothing():
 def test_owner_that_reads_like_a_toleration_is_not_shared_with_it():
     odd = objects.pod("odd", owner="x", owner_kind="Equal")
     fields = {"key": "default", "operator": "Equal", "value": "x", "effect": "default-x"}
-    [owner] = wire.read_pod(odd).template.owners
-    [toleration] = wire.read_pod(objects.pod("p", tolerations=[fields])).template.needs.tolerations
+    [owner] = read_pod(odd).template.owners
+    [toleration] = read_pod(objects.pod("p", tolerations=[fields])).template.needs.tolerations
     assert (owner.kind, toleration.operator) == ("Equal", "Equal")

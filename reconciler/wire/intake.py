@@ -6,11 +6,19 @@ from typing import Any
 import structlog
 
 from reconciler.cluster.store import Store
-from reconciler.model import wire
-from reconciler.model.needs import Raw
 from reconciler.model.objects import Budget, Namespace
 from reconciler.model.pods import BOOKED
 from reconciler.model.selectors import EVERYTHING
+from reconciler.wire import objects
+from reconciler.wire.pods import read_pod
+from reconciler.wire.values import (
+    MALFORMED,
+    Raw,
+    describe,
+    name_of,
+    namespace_of,
+    uid_of,
+)
 
 log = structlog.get_logger()
 
@@ -24,7 +32,7 @@ _Route = tuple[Callable[[Raw], Any], Callable[[Raw], Any], Callable[[Any, Any], 
 
 
 def _namespaced(raw: Raw) -> tuple[str, str]:
-    return wire.namespace_of(raw), wire.name_of(raw)
+    return namespace_of(raw), name_of(raw)
 
 
 class Intake:
@@ -34,15 +42,15 @@ class Intake:
         self.kind = kind
         self.events = 0
         routes: dict[str, _Route] = {
-            "Pod": (wire.uid_of, wire.read_pod, store.set_pod, store.pods),
-            "Node": (wire.name_of, wire.read_node, store.set_node, store.nodes),
-            "Namespace": (wire.name_of, wire.read_namespace, store.set_namespace, store.namespaces),
-            "PodDisruptionBudget": (_namespaced, wire.read_budget, store.set_budget, store.budgets),
-            "PersistentVolumeClaim": (_namespaced, wire.read_claim, store.set_claim, store.claims),
-            "PersistentVolume": (wire.name_of, wire.read_volume, store.set_volume, store.volumes),
+            "Pod": (uid_of, read_pod, store.set_pod, store.pods),
+            "Node": (name_of, objects.read_node, store.set_node, store.nodes),
+            "Namespace": (name_of, objects.read_namespace, store.set_namespace, store.namespaces),
+            "PodDisruptionBudget": (_namespaced, objects.read_budget, store.set_budget, store.budgets),
+            "PersistentVolumeClaim": (_namespaced, objects.read_claim, store.set_claim, store.claims),
+            "PersistentVolume": (name_of, objects.read_volume, store.set_volume, store.volumes),
             "PriorityClass": (
-                wire.name_of,
-                wire.read_priority_class,
+                name_of,
+                objects.read_priority_class,
                 store.set_priority_class,
                 store.priority_classes,
             ),
@@ -64,15 +72,15 @@ class Intake:
         self.events += 1
         try:
             key = self._key(raw)
-        except wire.MALFORMED as error:
-            log.warning("Skipping an object with no name", kind=self.kind, error=wire.describe(error))
+        except MALFORMED as error:
+            log.warning("Skipping an object with no name", kind=self.kind, error=describe(error))
             return
         self._unseen.discard(key)
         try:
             record = self._read(raw)
             problem = self._problem(record)
-        except wire.MALFORMED as error:
-            record, problem = self._closed(key), wire.describe(error)
+        except MALFORMED as error:
+            record, problem = self._closed(key), describe(error)
         if problem and problem != self._problem(self.table.get(key)):
             name = raw["metadata"].get("name")
             namespace = raw["metadata"].get("namespace", "")

@@ -1,7 +1,7 @@
-"""The one step from API objects to records. Nothing keeps the dicts.
+"""Reads pods. Nothing keeps the dicts.
 
 A pod's shared parts are looked up by a digest of the fields that they are read from, so a replica
-costs two small hashes instead of a parse. A field that `needs.py` or `_template` reads must be in
+costs two small hashes instead of a parse. A field that `scheduling.py` or `_template` reads must be in
 the digest.
 """
 
@@ -13,11 +13,7 @@ from weakref import WeakValueDictionary
 
 import orjson
 
-from reconciler.model import marks
-from reconciler.model.durations import parse_time
-from reconciler.model.needs import Raw, derived_qos, integer, read_needs, read_terms, requests_of, shared
-from reconciler.model.nodes import Node, NodeTerm, Taint
-from reconciler.model.objects import Budget, Claim, Namespace, PriorityClass, Volume
+from reconciler.model.marks import ANNOTATIONS
 from reconciler.model.pods import (
     STAYING,
     TERMINATING,
@@ -29,16 +25,23 @@ from reconciler.model.pods import (
     Status,
     Template,
 )
-from reconciler.model.quantities import read_resources
-from reconciler.model.selectors import Labels, Requirement, read_labels, read_selector, text
+from reconciler.model.selectors import Labels
+from reconciler.wire.marks import read_marks
+from reconciler.wire.scheduling import derived_qos, read_needs, requests_of
+from reconciler.wire.values import (
+    MALFORMED,
+    Raw,
+    describe,
+    integer,
+    namespace_of,
+    read_labels,
+    read_time,
+    shared,
+    shared_labels,
+    text,
+    uid_of,
+)
 
-MALFORMED = (AttributeError, LookupError, OverflowError, TypeError, ValueError)
-ZONE_LABELS = {
-    "topology.kubernetes.io/zone": "topology.kubernetes.io/zone",
-    "topology.kubernetes.io/region": "topology.kubernetes.io/region",
-    "failure-domain.beta.kubernetes.io/zone": "topology.kubernetes.io/zone",
-    "failure-domain.beta.kubernetes.io/region": "topology.kubernetes.io/region",
-}
 SCHEDULING_FIELDS = (
     *("affinity", "topologySpreadConstraints", "tolerations", "nodeSelector", "resources", "overhead"),
     *("hostNetwork", "schedulerName", "schedulingGates"),
@@ -51,28 +54,6 @@ _needs: WeakValueDictionary[bytes, SchedulingSpec] = WeakValueDictionary()
 _templates: WeakValueDictionary[bytes, Template] = WeakValueDictionary()
 
 
-def shared_parts() -> int:
-    """How many shared parts are alive. Each is freed with its last pod."""
-    return len(_needs) + len(_templates)
-
-
-def describe(error: Exception) -> str:
-    return f"it has no {error}" if isinstance(error, KeyError) else str(error)[:200]
-
-
-def name_of(raw: Raw) -> str:
-    return sys.intern(text(raw["metadata"]["name"]))
-
-
-def namespace_of(raw: Raw) -> str:
-    return sys.intern(text(raw["metadata"].get("namespace") or "default"))
-
-
-def uid_of(raw: Raw) -> str:
-    """Objects written by hand for a snapshot have no UID."""
-    return text(raw["metadata"].get("uid") or f"{namespace_of(raw)}/{raw['metadata']['name']}")
-
-
 def read_pod(raw: Raw) -> Pod:
     """Raises only if the pod has no name. One that cannot be understood still takes a slot."""
     metadata = raw["metadata"]
@@ -83,7 +64,7 @@ def read_pod(raw: Raw) -> Pod:
         spec, status = raw["spec"], raw.get("status") or {}
         node = sys.intern(spec.get("nodeName") or "")
         conditions = status.get("conditions") or ()
-        times = [_time(each.get("lastTransitionTime")) or 0.0 for each in conditions]
+        times = [read_time(each.get("lastTransitionTime")) or 0.0 for each in conditions]
         return Pod(
             uid,
             name,
@@ -91,8 +72,8 @@ def read_pod(raw: Raw) -> Pod:
             _template(metadata, spec, status),
             _status(status, conditions),
             presence,
-            _time(metadata.get("creationTimestamp")) or float("inf"),  # Of unknown age: never old.
-            _time(status.get("startTime")),
+            read_time(metadata.get("creationTimestamp")) or float("inf"),  # Of unknown age: never old.
+            read_time(status.get("startTime")),
             array("d", times).tobytes(),
         )
     except MALFORMED as error:
@@ -102,10 +83,6 @@ def read_pod(raw: Raw) -> Pod:
             labels = {}
         template = Template(namespace_of(raw), labels, _ONE_SLOT, unreadable=describe(error))
         return Pod(uid, name, node, template, Status(), presence, float("inf"), None, b"")
-
-
-def _time(raw: str | None) -> float | None:
-    return parse_time(raw) if raw else None
 
 
 def _digest(*parts: Any) -> bytes:
@@ -139,12 +116,12 @@ def _template(metadata: Raw, spec: Raw, status: Raw) -> Template:
     qos = status.get("qosClass")
     key = needs_key + _digest(
         (namespace, labels, references, priority, priority_class, qos, images, claims, local_storage),
-        [pair for pair in annotations.items() if pair[0] in marks.ANNOTATIONS] if annotations else (),
+        [pair for pair in annotations.items() if pair[0] in ANNOTATIONS] if annotations else (),
     )
     if template := _templates.get(key):
         return template
 
-    namespace, labels = sys.intern(namespace), _shared_labels(labels)
+    namespace, labels = sys.intern(namespace), shared_labels(labels)
     if not (needs := _needs.get(needs_key)):
         needs = _needs[needs_key] = read_needs(spec, namespace, labels, resized)
     owners = tuple(
@@ -156,7 +133,7 @@ def _template(metadata: Raw, spec: Raw, status: Raw) -> Template:
         namespace=namespace,
         labels=labels,
         needs=needs,
-        marks=shared(marks.read_marks(metadata)),
+        marks=shared(read_marks(metadata)),
         owners=shared(owners),
         workload=shared(workload),
         revision=revision,
@@ -168,10 +145,6 @@ def _template(metadata: Raw, spec: Raw, status: Raw) -> Template:
         local_storage=local_storage,
     )
     return template
-
-
-def _shared_labels(raw: Raw | None) -> Labels:
-    return {shared(key): shared(value) for key, value in read_labels(raw).items()}
 
 
 def _workload(controller: Owner, labels: Labels) -> tuple[str, str]:
@@ -237,80 +210,3 @@ def _containers(raw: list[Raw] | None) -> Containers:
     if not (restarts or waiting or terminated):
         return _NO_CONTAINERS
     return Containers(restarts, tuple(waiting), tuple(terminated), tuple(codes))
-
-
-def read_node(raw: Raw) -> Node:
-    """Raises only if the node has no name."""
-    name = name_of(raw)
-    try:
-        spec, status = raw.get("spec") or {}, raw.get("status") or {}
-        readiness = [each for each in status.get("conditions") or () if each["type"] == "Ready"]
-        return Node(
-            name,
-            _shared_labels(raw["metadata"].get("labels")),
-            tuple(
-                Taint(
-                    text(t["key"]), text(t.get("value") or ""), text(t["effect"]), _time(t.get("timeAdded"))
-                )
-                for t in spec.get("taints") or ()
-            ),
-            cordoned=bool(spec.get("unschedulable")),
-            ready=all(text(each["status"]) == "True" for each in readiness),
-            ready_since=max(
-                (_time(each.get("lastTransitionTime")) or 0.0 for each in readiness), default=0.0
-            ),
-            allocatable=read_resources(status.get("allocatable") or status.get("capacity")),
-            opted_out=marks.opted_out(raw["metadata"]),
-        )
-    except MALFORMED as error:
-        return Node(name, {}, (), True, False, {}, True, unreadable=describe(error))
-
-
-def read_namespace(raw: Raw) -> Namespace:
-    metadata = raw["metadata"]
-    return Namespace(
-        name_of(raw),
-        _shared_labels(metadata.get("labels")),
-        marks.opted_out(metadata),
-        marks.annotation(metadata, marks.WINDOW),
-        terminating=bool(metadata.get("deletionTimestamp")),
-    )
-
-
-def read_budget(raw: Raw) -> Budget:
-    spec, status = raw.get("spec") or {}, raw.get("status") or {}
-    return Budget(
-        namespace_of(raw),
-        name_of(raw),
-        read_selector(spec.get("selector")),
-        current=status.get("observedGeneration", 0) >= raw["metadata"].get("generation", 0),
-        allowed=integer(status.get("disruptionsAllowed", 0)),
-        healthy=integer(status.get("currentHealthy", 0)),
-        desired=integer(status.get("desiredHealthy", 0)),
-        always_allow_unready=spec.get("unhealthyPodEvictionPolicy") == "AlwaysAllow",
-        disrupted=shared(frozenset(status.get("disruptedPods") or ())),
-    )
-
-
-def read_claim(raw: Raw) -> Claim:
-    spec = raw.get("spec") or {}
-    storage_class = shared(text(spec.get("storageClassName") or ""))
-    return Claim(namespace_of(raw), name_of(raw), storage_class, text(spec.get("volumeName") or ""))
-
-
-def read_volume(raw: Raw) -> Volume:
-    terms = read_terms(((raw.get("spec") or {}).get("nodeAffinity") or {}).get("required"))
-    if terms is not None:
-        # The scheduler matches a volume's terms against labels alone, and skips their fields.
-        unlabelled = any(term.names and not term.labels.requirements for term in terms)
-        terms = None if unlabelled else tuple(NodeTerm(term.labels) for term in terms)
-    zones = tuple(
-        Requirement(key, "In", tuple(value.split("__")))
-        for key, value in read_labels(raw["metadata"].get("labels")).items()
-        if key in ZONE_LABELS
-    )
-    return Volume(name_of(raw), shared(terms), shared(zones))
-
-
-def read_priority_class(raw: Raw) -> PriorityClass:
-    return PriorityClass(name_of(raw), integer(raw.get("value", 0)))

@@ -1,0 +1,26 @@
+"""The arguments that every strategy takes."""
+
+from pydantic import Field
+
+from reconciler.settings.section import Duration, LabelSelector, NameFilter, Section, SelectorText
+
+
+class CommonArgs(Section):
+    node_selector: SelectorText = ""
+    priority_class_names: list[str] = []
+    label_selector: LabelSelector | None = None
+    prefer_label_selector: LabelSelector | None = None
+    for_: Duration | None = Field(None, alias="for")
+
+    def namespace_filter(self) -> NameFilter:
+        return NameFilter()
+
+    def max_per_node(self) -> int | None:
+        return None
+
+
+class NamespacedArgs(CommonArgs):
+    namespaces: NameFilter = NameFilter()
+
+    def namespace_filter(self) -> NameFilter:
+        return self.namespaces

@@ -1,0 +1,1 @@
+"""Turns API objects into records, and feeds them into the store."""

@@ -1,0 +1,103 @@
+"""Reads nodes, and the kinds that protections and placement consult."""
+
+from reconciler.model.marks import WINDOW
+from reconciler.model.nodes import ZONE_LABELS, Node, NodeTerm, Taint
+from reconciler.model.objects import Budget, Claim, Namespace, PriorityClass, Volume
+from reconciler.model.quantities import read_resources
+from reconciler.model.selectors import Requirement
+from reconciler.wire import marks
+from reconciler.wire.scheduling import read_terms
+from reconciler.wire.values import (
+    MALFORMED,
+    Raw,
+    describe,
+    integer,
+    name_of,
+    namespace_of,
+    read_labels,
+    read_selector,
+    read_time,
+    shared,
+    shared_labels,
+    text,
+)
+
+
+def read_node(raw: Raw) -> Node:
+    """Raises only if the node has no name."""
+    name = name_of(raw)
+    try:
+        spec, status = raw.get("spec") or {}, raw.get("status") or {}
+        readiness = [each for each in status.get("conditions") or () if each["type"] == "Ready"]
+        return Node(
+            name,
+            shared_labels(raw["metadata"].get("labels")),
+            tuple(
+                Taint(
+                    text(t["key"]),
+                    text(t.get("value") or ""),
+                    text(t["effect"]),
+                    read_time(t.get("timeAdded")),
+                )
+                for t in spec.get("taints") or ()
+            ),
+            cordoned=bool(spec.get("unschedulable")),
+            ready=all(text(each["status"]) == "True" for each in readiness),
+            ready_since=max(
+                (read_time(each.get("lastTransitionTime")) or 0.0 for each in readiness), default=0.0
+            ),
+            allocatable=read_resources(status.get("allocatable") or status.get("capacity")),
+            opted_out=marks.opted_out(raw["metadata"]),
+        )
+    except MALFORMED as error:
+        return Node(name, {}, (), True, False, {}, True, unreadable=describe(error))
+
+
+def read_namespace(raw: Raw) -> Namespace:
+    metadata = raw["metadata"]
+    return Namespace(
+        name_of(raw),
+        shared_labels(metadata.get("labels")),
+        marks.opted_out(metadata),
+        marks.annotation(metadata, WINDOW),
+        terminating=bool(metadata.get("deletionTimestamp")),
+    )
+
+
+def read_budget(raw: Raw) -> Budget:
+    spec, status = raw.get("spec") or {}, raw.get("status") or {}
+    return Budget(
+        namespace_of(raw),
+        name_of(raw),
+        read_selector(spec.get("selector")),
+        current=status.get("observedGeneration", 0) >= raw["metadata"].get("generation", 0),
+        allowed=integer(status.get("disruptionsAllowed", 0)),
+        healthy=integer(status.get("currentHealthy", 0)),
+        desired=integer(status.get("desiredHealthy", 0)),
+        always_allow_unready=spec.get("unhealthyPodEvictionPolicy") == "AlwaysAllow",
+        disrupted=shared(frozenset(status.get("disruptedPods") or ())),
+    )
+
+
+def read_claim(raw: Raw) -> Claim:
+    spec = raw.get("spec") or {}
+    storage_class = shared(text(spec.get("storageClassName") or ""))
+    return Claim(namespace_of(raw), name_of(raw), storage_class, text(spec.get("volumeName") or ""))
+
+
+def read_volume(raw: Raw) -> Volume:
+    terms = read_terms(((raw.get("spec") or {}).get("nodeAffinity") or {}).get("required"))
+    if terms is not None:
+        # The scheduler matches a volume's terms against labels alone, and skips their fields.
+        unlabelled = any(term.names and not term.labels.requirements for term in terms)
+        terms = None if unlabelled else tuple(NodeTerm(term.labels) for term in terms)
+    zones = tuple(
+        Requirement(key, "In", tuple(value.split("__")))
+        for key, value in read_labels(raw["metadata"].get("labels")).items()
+        if key in ZONE_LABELS
+    )
+    return Volume(name_of(raw), shared(terms), shared(zones))
+
+
+def read_priority_class(raw: Raw) -> PriorityClass:
+    return PriorityClass(name_of(raw), integer(raw.get("value", 0)))

@@ -1,0 +1,93 @@
+"""Reads the values that objects of every kind hold. A value of the wrong type raises one of MALFORMED."""
+
+import sys
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import Any, TypeVar, cast
+
+from reconciler.model.durations import parse_time
+from reconciler.model.selectors import NOTHING, Labels, Requirement, Selector, requirement, selector_of
+
+Raw = Mapping[str, Any]
+T = TypeVar("T")
+
+MALFORMED = (AttributeError, LookupError, OverflowError, TypeError, ValueError)
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _recent(value: object, item_type: object) -> object:
+    return value
+
+
+def shared(value: T) -> T:
+    """An equal value that was seen lately, so that the two take the memory of one."""
+    # Named tuples of different types can be equal: an owner must not come back as a toleration.
+    key: Any = value
+    item_type: Any = type(key[0]) if type(key) is tuple and key else None
+    return cast(T, _recent(key, item_type))
+
+
+def integer(value: object) -> int:
+    if type(value) is not int:
+        raise ValueError(f"expected an integer, found {value!r:.40}")
+    return value
+
+
+def text(value: object) -> str:
+    if not isinstance(value, str):
+        raise ValueError(f"expected text, found {value!r:.40}")
+    return value
+
+
+def read_labels(raw: Mapping[str, Any] | None) -> dict[str, str]:
+    return {text(key): text(value) for key, value in (raw or {}).items()}
+
+
+def describe(error: Exception) -> str:
+    return f"it has no {error}" if isinstance(error, KeyError) else str(error)[:200]
+
+
+def name_of(raw: Raw) -> str:
+    return sys.intern(text(raw["metadata"]["name"]))
+
+
+def namespace_of(raw: Raw) -> str:
+    return sys.intern(text(raw["metadata"].get("namespace") or "default"))
+
+
+def namespaced_name(raw: Raw) -> tuple[str, str]:
+    return namespace_of(raw), name_of(raw)
+
+
+def uid_of(raw: Raw) -> str:
+    """Objects written by hand for a snapshot have no UID."""
+    return text(raw["metadata"].get("uid") or f"{namespace_of(raw)}/{raw['metadata']['name']}")
+
+
+def read_time(raw: str | None) -> float | None:
+    return parse_time(raw) if raw else None
+
+
+def shared_labels(raw: Raw | None) -> Labels:
+    return {shared(key): shared(value) for key, value in read_labels(raw).items()}
+
+
+def read_expressions(raw: Iterable[Mapping[str, Any]] | None) -> list[Requirement]:
+    return [requirement(text(each["key"]), each["operator"], _values(each)) for each in raw or ()]
+
+
+def _values(expression: Raw) -> Iterable[str]:
+    if isinstance(values := expression.get("values"), str):
+        raise ValueError(f"the values of {expression['key']!r} must be a list")
+    return map(text, values or ())
+
+
+def equalities(labels: Mapping[str, Any] | None) -> list[Requirement]:
+    return [Requirement(key, "In", (value,)) for key, value in read_labels(labels).items()]
+
+
+def read_selector(raw: Mapping[str, Any] | None) -> Selector:
+    """An API label selector. A missing one matches nothing, an empty one everything."""
+    if raw is None:
+        return NOTHING
+    return selector_of(equalities(raw.get("matchLabels")) + read_expressions(raw.get("matchExpressions")))
