@@ -1,12 +1,9 @@
 """An explanation as text. It is drawn from the JSON form, so the two cannot differ."""
 
 from collections.abc import Iterator
-from typing import Any
 
+from reconciler.cli.phrases import Entry, instance_name, lifting
 from reconciler.cli.terminal import Page, Row, Styled
-from reconciler.report.fields import instance_name, lifting
-
-Entry = dict[str, Any]
 
 MOST_NAMES = 4
 

@@ -8,6 +8,7 @@ import click
 
 from reconciler.cli.flags import DEFAULT_BURST, DEFAULT_QPS, IGNORED
 from reconciler.controller.options import RunOptions
+from reconciler.engine.options import EngineOptions
 from reconciler.kube.client import Connection
 from reconciler.kube.lease import LeaseSettings
 from reconciler.server.https import Serving
@@ -35,14 +36,16 @@ def run_options_from(flags: Flags, *, upstream_defaults: bool) -> RunOptions:
     gates = {name: on for given in flags["feature_gates"] for name, on in given.items()}
     return RunOptions(
         policy_file=flags["policy_config_file"],
-        interval=interval or DEFAULT_INTERVAL,
-        once=once,
-        dry_run=flags["dry_run"],
+        engine=EngineOptions(
+            window=interval or DEFAULT_INTERVAL,
+            one_pass=once,
+            dry_run=flags["dry_run"],
+            background_evictions=gates.get("EvictionsInBackground", gates.get("AllAlpha", False)),
+        ),
         connection=connection_from(flags),
         # A dry run that won the Lease would stop the replica that really evicts.
         elect=flags["leader_elect"] and not flags["dry_run"],
         lease=_lease(flags),
-        background_evictions=gates.get("EvictionsInBackground", gates.get("AllAlpha", False)),
         serving=Serving(
             address=flags["bind_address"],
             port=flags["secure_port"],

@@ -2,12 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any
 
+from reconciler.cli.phrases import Entry, instance_name, lifting
 from reconciler.cli.terminal import Page, Row, Styled, counted
-from reconciler.report.fields import RESOURCES, instance_name, lifting
-
-Entry = dict[str, Any]
+from reconciler.report.fields import RESOURCES
 
 MOST_HELD_ALIKE = 3
 MOST_NODES = 20

@@ -1,15 +1,19 @@
-"""Which fields an event changed. An event that changes none of these wakes nothing."""
+"""What has changed, by kind and field. An event that changes none of these fields wakes nothing."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, Generic, Literal, TypeVar, cast
 
 from reconciler.model.nodes import Node
-from reconciler.model.pods import Pod, SchedulingSpec, Status
+from reconciler.model.objects import Claim, Namespace, PodDisruptionBudget, PriorityClass, Usage, Volume
+from reconciler.model.pods import Booking, Pod, SchedulingSpec, Status
+
+R = TypeVar("R")
 
 
 class Field(StrEnum):
-    """The values are the triggers that logs show."""
+    """A part of an object that can change. The values are the triggers that logs show."""
 
     POD_CREATED = "pod created"
     POD_BOUND = "pod bound"  # Also when it is first seen, if it has a node by then.
@@ -41,41 +45,155 @@ class Field(StrEnum):
     VOLUME = "volume"
     PRIORITY_CLASS = "priority class"
     USAGE = "usage sample"
+    POLICY = "policy"
+    BOOKING = "booking"
 
 
-class Change(NamedTuple):
-    """One object before and after; None where it did not exist."""
+PodField = Literal[
+    Field.POD_CREATED, Field.POD_BOUND, Field.POD_LEAVING, Field.POD_REMOVED, Field.POD_LABELS,
+    Field.POD_MARKS, Field.POD_OWNERS, Field.POD_RULES, Field.POD_REQUESTS, Field.POD_IMAGES, Field.POD_PHASE,
+    Field.POD_READY, Field.POD_RESTARTS, Field.POD_STATES, Field.POD_CONDITIONS, Field.POD_STARTED,
+]  # fmt: skip
+NodeField = Literal[
+    Field.NODE_ADDED, Field.NODE_REMOVED, Field.NODE_LABELS, Field.NODE_TAINTS, Field.NODE_READY,
+    Field.NODE_CORDON, Field.NODE_ALLOCATABLE, Field.NODE_MARKS,
+]  # fmt: skip
 
-    fields: tuple[Field, ...]
-    old: Any
-    new: Any
+
+class Change:
+    """Something that has happened, and that may start a review or lift a hold."""
+
+    origin: object = None  # The overlay in which it happened. None if it is true for every view.
 
     @property
-    def latest(self) -> Any:
-        return self.new or self.old
+    def trigger(self) -> str:
+        """What logs give as the cause of the review that it starts."""
+        return "retry"
+
+
+class RecordChange(Change, Generic[R]):
+    """One record before and after; None where it did not exist."""
+
+    field: ClassVar[Field]  # For a kind whose fields are not told apart.
+
+    def __init__(self, old: R | None, new: R | None, origin: object = None) -> None:
+        self.old, self.new, self.origin = old, new, origin
+        self.latest = cast(R, old if new is None else new)
+        self.fields: tuple[Field, ...] = tuple(self._compare())
 
     @property
-    def sides(self) -> list[Any]:
-        return [side for side in (self.old, self.new) if side]
+    def trigger(self) -> str:
+        return self.fields[0]
+
+    @property
+    def sides(self) -> list[R]:
+        return [side for side in (self.old, self.new) if side is not None]
+
+    def _compare(self) -> Iterable[Field]:
+        return [self.field]
 
 
-def node_fields(old: Node | None, new: Node | None) -> Iterator[Field]:
+class PodChange(RecordChange[Pod]):
+    """A change to a pod, from its watch or because its eviction was admitted or undone."""
+
+    victim_in: Collection[object] = ()  # The overlays in which it was a victim when the watch reported this.
+
+    def _compare(self) -> Iterable[Field]:
+        return _pod_fields(self.old, self.new)
+
+
+class NodeChange(RecordChange[Node]):
+    """A change to a node."""
+
+    def _compare(self) -> Iterable[Field]:
+        return _node_fields(self.old, self.new)
+
+
+class BookingChange(RecordChange[Booking]):
+    """Room being booked or given up."""
+
+    field = Field.BOOKING
+
+
+class NamespaceChange(RecordChange[Namespace]):
+    """A change to a namespace."""
+
+    field = Field.NAMESPACE
+
+
+class PdbChange(RecordChange[PodDisruptionBudget]):
+    """A change to a PodDisruptionBudget."""
+
+    field = Field.BUDGET
+
+
+class ClaimChange(RecordChange[Claim]):
+    """A change to a PersistentVolumeClaim."""
+
+    field = Field.CLAIM
+
+
+class VolumeChange(RecordChange[Volume]):
+    """A change to a PersistentVolume."""
+
+    field = Field.VOLUME
+
+
+class PriorityClassChange(RecordChange[PriorityClass]):
+    """A change to a PriorityClass."""
+
+    field = Field.PRIORITY_CLASS
+
+
+class PolicyChange(RecordChange[Mapping[str, Any]]):
+    """A change to a DeschedulingPolicy."""
+
+    field = Field.POLICY
+
+
+class UsageChange(RecordChange[Usage]):
+    """A new poll of a metrics provider."""
+
+    field = Field.USAGE
+
+
+@dataclass
+class PdbReleased(Change):
+    """One of our evictions no longer counting against a budget of this namespace."""
+
+    namespace: str
+
+
+@dataclass
+class ReplacementExcused(Change):
+    """A replacement that this workload is no longer waiting for."""
+
+    workload: str
+
+    @property
+    def trigger(self) -> str:
+        return "timer"
+
+
+def _node_fields(old: Node | None, new: Node | None) -> Iterator[NodeField]:
     if old is None or new is None:
         yield Field.NODE_ADDED if new else Field.NODE_REMOVED
         return
-    for field, name in (
-        (Field.NODE_TAINTS, "taints"),
-        (Field.NODE_LABELS, "labels"),
-        (Field.NODE_READY, "ready"),
-        (Field.NODE_CORDON, "cordoned"),
-        (Field.NODE_ALLOCATABLE, "allocatable"),
-        (Field.NODE_MARKS, "opted_out"),
-    ):
-        if getattr(old, name) != getattr(new, name):
-            yield field
+    if old.taints != new.taints:
+        yield Field.NODE_TAINTS
+    if old.labels != new.labels:
+        yield Field.NODE_LABELS
+    if old.ready != new.ready:
+        yield Field.NODE_READY
+    if old.cordoned != new.cordoned:
+        yield Field.NODE_CORDON
+    if old.allocatable != new.allocatable:
+        yield Field.NODE_ALLOCATABLE
+    if old.opted_out != new.opted_out:
+        yield Field.NODE_MARKS
 
 
-def pod_fields(old: Pod | None, new: Pod | None) -> Iterator[Field]:
+def _pod_fields(old: Pod | None, new: Pod | None) -> Iterator[PodField]:
     if new is None:
         yield Field.POD_REMOVED
         return
@@ -115,7 +233,7 @@ def _rules(needs: SchedulingSpec) -> tuple[object, ...]:
     return needs.tolerations, needs.choice, needs.preferences, needs.gated, peers
 
 
-def _status_fields(old: Status, new: Status) -> Iterator[Field]:
+def _status_fields(old: Status, new: Status) -> Iterator[PodField]:
     if old.phase != new.phase:
         yield Field.POD_PHASE
     if old.ready != new.ready:
@@ -127,4 +245,5 @@ def _status_fields(old: Status, new: Status) -> Iterator[Field]:
 
 
 def _states(status: Status) -> tuple[object, ...]:
-    return status.reason, status.main[1:], status.init[1:], status.ephemeral[1:]
+    lists = status.main, status.init, status.ephemeral
+    return status.reason, [(each.waiting, each.terminated, each.exit_codes) for each in lists]

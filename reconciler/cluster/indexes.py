@@ -9,14 +9,32 @@ K = TypeVar("K", bound=Hashable)
 V = TypeVar("V", bound=Hashable)
 
 
-class Groups(Generic[K, V]):
-    """Keys to sets of values, in the order of arrival."""
+class GroupsView(Generic[K, V]):
+    """Keys to sets of values, in the order of arrival. It can only be read."""
 
     __slots__ = ("_groups",)
 
     def __init__(self) -> None:
         # A lone value is kept in a tuple, a fifth the size of a dict: most groups have one.
         self._groups: dict[K, tuple[V] | dict[V, None]] = {}
+
+    def __getitem__(self, key: K) -> Collection[V]:
+        return self._groups.get(key, ())
+
+    def __contains__(self, key: K) -> bool:
+        return key in self._groups
+
+    def __iter__(self) -> Iterator[K]:
+        return iter(self._groups)
+
+    def __len__(self) -> int:
+        return len(self._groups)
+
+
+class Groups(GroupsView[K, V]):
+    """Keys to sets of values, with the means to change them."""
+
+    __slots__ = ()
 
     def add(self, key: K, value: V) -> None:
         group = self._groups.get(key)
@@ -36,21 +54,9 @@ class Groups(Generic[K, V]):
         else:
             del self._groups[key]
 
-    def __getitem__(self, key: K) -> Collection[V]:
-        return self._groups.get(key, ())
-
-    def __contains__(self, key: K) -> bool:
-        return key in self._groups
-
-    def __iter__(self) -> Iterator[K]:
-        return iter(self._groups)
-
-    def __len__(self) -> int:
-        return len(self._groups)
-
 
 class SelectorIndex(Generic[V]):
-    """Finds the rules whose selector may match a pod, without trying every rule."""
+    """An index that finds the rules whose selector may match a pod, without trying every rule."""
 
     def __init__(self) -> None:
         self._rules: Groups[tuple[str | None, tuple[str, str] | None], V] = Groups()

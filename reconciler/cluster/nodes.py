@@ -1,9 +1,13 @@
 """Nodes by name, label and topology domain."""
 
 from collections import OrderedDict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
+from reconciler.cluster.change_queue import ChangeQueue
+from reconciler.cluster.changes import NodeChange
 from reconciler.cluster.indexes import Groups, count
+from reconciler.cluster.room_log import RoomLog
+from reconciler.cluster.table import Table
 from reconciler.model.nodes import Node, NodeChoice, NodeTerm, Taint
 from reconciler.model.pods import Topology
 from reconciler.model.selectors import Selector
@@ -36,37 +40,17 @@ def domain_in(topology: Topology, pool: Selector | None, node: Node | None) -> s
     return topology.domain_of(node)
 
 
-class NodeIndex:
-    def __init__(self) -> None:
-        self.by_name: dict[str, Node] = {}
+class NodeQueries:
+    """The questions about many nodes that an index can answer. It can only be read."""
+
+    def __init__(self, by_name: Mapping[str, Node]) -> None:
+        self._by_name = by_name
+        self.version = 0  # Goes up whenever a node changes.
         self.ready = 0
         self.unreadable = 0
-        self.version = 0
         self._by_label: dict[str, Groups[str, str]] = {}  # Only keys that were asked for.
         self._domains: OrderedDict[tuple[Topology, Selector | None], Domains] = OrderedDict()
         self._tainted_at: dict[str, dict[Taint, float]] = {}
-
-    def replace(self, name: str, new: Node | None, now: float) -> None:
-        old = self.by_name.get(name)
-        self.version += 1
-        for node, step in ((old, -1), (new, 1)):
-            if node:
-                self.ready += step * node.ready
-                self.unreadable += step * bool(node.unreadable)
-                for key, by_value in self._by_label.items():
-                    if key in node.labels:
-                        (by_value.add if step > 0 else by_value.discard)(node.labels[key], name)
-        for domains in self._domains.values():
-            domains.stale.add(name)
-        seen = self._tainted_at.pop(name, {})
-        if new is None:
-            del self.by_name[name]
-            for domains in self._domains.values():
-                domains.refresh(self.by_name)  # Or the names of departed nodes would pile up.
-            return
-        self.by_name[name] = new
-        if new.taints:
-            self._tainted_at[name] = {taint: seen.get(taint, now) for taint in new.taints}
 
     def tainted_since(self, node: Node, taint: Taint) -> float:
         """The taint's own time, or else when we first saw it."""
@@ -76,14 +60,10 @@ class NodeIndex:
     def with_label(self, key: str, value: str) -> Collection[str]:
         if key not in self._by_label:
             by_value = self._by_label[key] = Groups()
-            for node in self.by_name.values():
+            for node in self._by_name.values():
                 if key in node.labels:
                     by_value.add(node.labels[key], node.name)
         return self._by_label[key][value]
-
-    def tidy(self) -> None:
-        """Stop indexing the label keys that no node has."""
-        self._by_label = {key: by_value for key, by_value in self._by_label.items() if by_value}
 
     def narrowed(self, choice: NodeChoice) -> Collection[str] | None:
         """A superset of the nodes that match, or None if the index cannot tell."""
@@ -94,26 +74,64 @@ class NodeIndex:
 
     def matching(self, choice: NodeChoice) -> Iterator[Node]:
         names = self.narrowed(choice)
-        nodes = self.by_name.values() if names is None else (self.by_name[name] for name in names)
+        nodes = self._by_name.values() if names is None else (self._by_name[name] for name in names)
         return filter(choice.matches, nodes)
 
     def domains(self, topology: Topology, pool: Selector | None = None) -> Domains:
         key = topology, pool
-        if key not in self._domains:
+        if not (domains := self._domains.get(key)):
             names = self.narrowed(topology.choice)
-            self._domains[key] = Domains(topology, pool, self.by_name if names is None else names)
+            domains = self._domains[key] = Domains(topology, pool, self._by_name if names is None else names)
             if len(self._domains) > MAX_DOMAIN_MAPS:
                 self._domains.popitem(last=False)
         self._domains.move_to_end(key)
-        self._domains[key].refresh(self.by_name)
-        return self._domains[key]
+        domains.refresh(self._by_name)
+        return domains
 
     def _anchored(self, term: NodeTerm) -> Collection[str] | None:
         for each in term.names:
             if each.operator == "In":
-                return [name for name in each.values if name in self.by_name]
+                return [name for name in each.values if name in self._by_name]
         anchor = term.labels.anchor()
         return anchor and _union([self.with_label(anchor.key, value) for value in anchor.values])
+
+
+class NodeIndex(NodeQueries):
+    """The index of nodes, with the means to keep it up to date."""
+
+    def replace(self, name: str, old: Node | None, new: Node | None, now: float) -> None:
+        self.version += 1
+        for node, step in ((old, -1), (new, 1)):
+            if node:
+                self.ready += step * node.ready
+                self.unreadable += step * bool(node.unreadable)
+                for key, by_value in self._by_label.items():
+                    if key in node.labels:
+                        (by_value.add if step > 0 else by_value.discard)(node.labels[key], name)
+        for domains in self._domains.values():
+            domains.stale.add(name)
+            if new is None:
+                domains.refresh(self._by_name)  # Or the names of departed nodes would pile up.
+        seen = self._tainted_at.pop(name, {})
+        if new and new.taints:
+            self._tainted_at[name] = {taint: seen.get(taint, now) for taint in new.taints}
+
+    def prune(self) -> None:
+        """Stop indexing the label keys that no node has."""
+        self._by_label = {key: by_value for key, by_value in self._by_label.items() if by_value}
+
+
+class NodeTable(Table[str, Node]):
+    """The nodes by name, with their index."""
+
+    def __init__(self, changes: ChangeQueue, room_log: RoomLog, now: Callable[[], float]) -> None:
+        super().__init__(changes, NodeChange)
+        self._room_log, self._now = room_log, now
+        self.index = NodeIndex(self)
+
+    def _reindex(self, key: str, old: Node | None, new: Node | None) -> None:
+        self.index.replace(key, old, new, self._now())
+        self._room_log.note(key)
 
 
 def _union(parts: list[Collection[str]]) -> Collection[str]:

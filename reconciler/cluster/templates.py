@@ -1,47 +1,32 @@
-"""Pods by what they share: namespace, labels, owner, and the rules that they carry."""
+"""Pods' templates by what they hold: namespace, labels, owner, and the rules that they carry."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from reconciler.cluster.indexes import Groups, SelectorIndex
+from reconciler.cluster.indexes import Groups, GroupsView, SelectorIndex, count
 from reconciler.model.objects import Namespace
-from reconciler.model.pods import Owner, Pod, PodTerm, Spread, Template, Topology
+from reconciler.model.pods import Owner, PodTerm, Spread, Template, Topology
 from reconciler.model.selectors import Labels, Selector
 
 
-class TemplateIndex:
-    """Selectors are matched against templates, so ten replicas cost one match."""
+class Templates:
+    """The templates that are in use, by a pod or by any overlay's booking. It can only be read.
+
+    Selectors are matched against templates, so ten replicas cost one match.
+    """
+
+    by_namespace: GroupsView[str, Template]
+    by_owner: GroupsView[Owner, Template]
+    by_workload: GroupsView[str, Template]
+    by_anti_affinity: GroupsView[PodTerm, Template]
+    by_spread: GroupsView[Spread, Template]
+    spreads_over: GroupsView[Topology, Spread]
 
     def __init__(self, namespaces: Mapping[str, Namespace]) -> None:
         self._namespaces = namespaces
-        self._pods: dict[Template, dict[str, Pod]] = {}
         # Only the label keys that some selector has asked for: namespace, key, value.
         self._by_label: dict[str, dict[str, Groups[str, Template]]] = {}
         self._repellers: SelectorIndex[PodTerm] = SelectorIndex()
         self._spreads: SelectorIndex[Spread] = SelectorIndex()
-        self.by_namespace: Groups[str, Template] = Groups()
-        self.by_owner: Groups[Owner, Template] = Groups()
-        self.by_workload: Groups[str, Template] = Groups()
-        self.by_anti_affinity: Groups[PodTerm, Template] = Groups()
-        self.by_spread: Groups[Spread, Template] = Groups()
-        self.spreads_over: Groups[Topology, Spread] = Groups()
-
-    def put(self, pod: Pod) -> None:
-        pods = self._pods.get(pod.template)
-        if pods is None:
-            pods = self._pods[pod.template] = {}
-            self._enter(pod.template)
-        pods[pod.uid] = pod
-
-    def remove(self, pod: Pod) -> None:
-        pods = self._pods[pod.template]
-        del pods[pod.uid]
-        if not pods:
-            del self._pods[pod.template]
-            self._leave(pod.template)
-
-    def pods_of(self, templates: Iterable[Template]) -> Iterator[Pod]:
-        for template in templates:
-            yield from self._pods[template].values()
 
     def selected(self, namespace: str, selector: Selector) -> Iterator[Template]:
         candidates: Iterable[Template] = self.by_namespace[namespace]
@@ -71,19 +56,6 @@ class TemplateIndex:
         candidates = self._spreads.candidates(template.namespace, template.labels)
         return (spread for spread in candidates if spread.selector.matches(template.labels))
 
-    def counted_by(self, spread: Spread) -> Iterator[Pod]:
-        """Unfinished pods that are not leaving. To the scheduler an empty selector counts nothing."""
-        if spread.selector.requirements:
-            for pod in self.pods_of(self.selected(spread.namespace, spread.selector)):
-                if not pod.leaving and not pod.status.finished:
-                    yield pod
-
-    def tidy(self) -> None:
-        """Stop indexing the label keys that no pod of the namespace has."""
-        for by_key in self._by_label.values():
-            for key in [key for key, by_value in by_key.items() if not by_value]:
-                del by_key[key]
-
     def _covers(self, term: PodTerm, namespace: str) -> bool:
         if namespace in term.namespaces:
             return True
@@ -100,6 +72,36 @@ class TemplateIndex:
                 if key in template.labels:
                     by_value.add(template.labels[key], template)
         return by_key[key]
+
+
+class TemplateIndex(Templates):
+    """The templates that are in use, with the means to add and remove them."""
+
+    def __init__(self, namespaces: Mapping[str, Namespace]) -> None:
+        super().__init__(namespaces)
+        self._users: dict[Template, int] = {}
+        self.by_namespace: Groups[str, Template] = Groups()
+        self.by_owner: Groups[Owner, Template] = Groups()
+        self.by_workload: Groups[str, Template] = Groups()
+        self.by_anti_affinity: Groups[PodTerm, Template] = Groups()
+        self.by_spread: Groups[Spread, Template] = Groups()
+        self.spreads_over: Groups[Topology, Spread] = Groups()
+
+    def retain(self, template: Template) -> None:
+        if template not in self._users:
+            self._enter(template)
+        count(self._users, template, 1)
+
+    def release(self, template: Template) -> None:
+        count(self._users, template, -1)
+        if template not in self._users:
+            self._leave(template)
+
+    def prune(self) -> None:
+        """Stop indexing the label keys that no pod of the namespace has."""
+        for by_key in self._by_label.values():
+            for key in [key for key, by_value in by_key.items() if not by_value]:
+                del by_key[key]
 
     def _enter(self, template: Template) -> None:
         self.by_namespace.add(template.namespace, template)

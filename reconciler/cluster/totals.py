@@ -1,35 +1,58 @@
 """Running totals, so that no decision adds up pods."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from reconciler.cluster.indexes import count
-from reconciler.model.pods import BOOKED, STAYING, Pod
+from reconciler.model.pods import STAYING, Pod
+from reconciler.model.quantities import Resources, add_to
 
 
-@dataclass(slots=True)
 class Load:
-    """The requests of a node's unfinished pods."""
+    """The requests of a node's unfinished pods, and of the bookings on it."""
 
-    taken: dict[str, int] = field(default_factory=dict)  # Everything: what finding room goes by.
-    staying: dict[str, int] = field(default_factory=dict)  # What finding violations goes by.
-    booked: dict[str, int] = field(default_factory=dict)
+    __slots__ = ("_booked", "_staying", "_taken", "booked", "staying", "taken")
 
-    def add(self, pod: Pod, step: int) -> None:
-        part = self.staying if pod.presence is STAYING else self.booked if pod.presence is BOOKED else None
-        taken = self.taken
-        for name, amount in pod.template.needs.requests.items():
-            taken[name] = taken.get(name, 0) + step * amount
-            if part is not None:
-                part[name] = part.get(name, 0) + step * amount
+    def __init__(self) -> None:
+        self._taken: dict[str, int] = {}
+        self._staying: dict[str, int] = {}
+        self._booked: dict[str, int] = {}
+        self.taken: Resources = self._taken  # Everything: what finding room goes by.
+        self.staying: Resources = self._staying  # What finding violations goes by.
+        self.booked: Resources = self._booked
+
+
+class RunningLoad(Load):
+    """A load with the means to change it."""
+
+    __slots__ = ()
+
+    def add_pod(self, pod: Pod, step: int = 1) -> None:
+        add_to(self._taken, pod.template.needs.requests, step)
+        if pod.presence is STAYING:
+            add_to(self._staying, pod.template.needs.requests, step)
+
+    def add_booking(self, requests: Resources) -> None:
+        add_to(self._taken, requests)
+        add_to(self._booked, requests)
+
+
+class Replicas(NamedTuple):
+    """The counts of a workload's unfinished pods."""
+
+    staying: int
+    ready: int  # Of those that stay.
+    revisions: int  # How many different ones its pods have, leaving pods too.
+    newest: float  # When its youngest pod was created.
 
 
 @dataclass(slots=True)
-class Workload:
-    """A controller's unfinished pods."""
+class RunningReplicas:
+    """The totals from which a workload's Replicas are read."""
 
     staying: int = 0
     ready: int = 0
-    revisions: dict[str, int] = field(default_factory=dict)  # Leaving pods too.
+    revisions: dict[str, int] = field(default_factory=dict)
     newest: float = 0.0
 
     def add(self, pod: Pod, step: int) -> None:

@@ -1,23 +1,25 @@
-"""Sends admitted evictions, concurrently, each checked once more just before it goes."""
+"""Sends commands' steps to the API server, concurrently, each checked once more just before it goes."""
 
 from collections.abc import Callable
+from typing import assert_never
 
 import anyio
 from anyio.abc import TaskGroup
 
+from reconciler.commands.command import Command
+from reconciler.commands.tracker import CommandTracker
 from reconciler.controller.ledger_sync import LedgerSync
 from reconciler.controller.wakeup import Wakeup
 from reconciler.engine.engine import Engine
-from reconciler.engine.flights import Eviction
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
 from reconciler.kube.evictions import Reply, ReplyKind, evict
-from reconciler.kube.resources import NODES
 from reconciler.model.nodes import Node
+from reconciler.wire.kinds import NODES
 from reconciler.wire.objects import read_node
 
 MAX_REQUESTS = 48
-# The first request after a lull goes alone. Thirty at once would all wait for each other's handshakes.
+# The first request after an idle time goes alone. Thirty at once would wait for each other's handshakes.
 HEAD_START = 0.03
 
 
@@ -47,102 +49,109 @@ class _NodeReading:
 
 
 class Executor:
+    """The task that empties the tracker's outbox, and reports each reply to the tracker."""
+
     def __init__(
-        self, client: Client, engine: Engine, ledger_sync: LedgerSync | None, may_act: Callable[[], bool]
+        self,
+        client: Client,
+        engine: Engine,
+        ledger_sync: LedgerSync,
+        may_act: Callable[[], bool],
+        on_reply: Callable[[], None],
     ) -> None:
-        """Without a ledger_sync it is a dry run."""
-        self._client, self._engine, self._keeper, self._may_act = client, engine, ledger_sync, may_act
-        self._flights = engine.flights
+        self._client, self._engine, self._tracker = client, engine, engine.tracker
+        self._ledger_sync, self._may_act, self._on_reply = ledger_sync, may_act, on_reply
         self._slots = anyio.Semaphore(MAX_REQUESTS, fast_acquire=True)
         self.wakeup = Wakeup()
 
     @property
     def idle(self) -> bool:
-        return not self._flights.outbox and self._slots.value == MAX_REQUESTS
+        return not self._tracker.outbox and self._slots.value == MAX_REQUESTS
 
     async def run(self) -> None:
         async with anyio.create_task_group() as requests:
             while True:
-                while not self._flights.outbox:
+                while not self._tracker.outbox:
                     await self.wakeup.wait()
                 await self._send_batch(requests)
-                self._engine.on_work()
+                self._on_reply()
 
     async def _send_batch(self, requests: TaskGroup) -> None:
-        outbox = self._flights.outbox
+        outbox = self._tracker.outbox
         batch = len(outbox)
-        unwritten = await self._write_down()
+        unwritten = await self._write_ledger()
         readings: dict[str, _NodeReading] = {}
         first = anyio.Event() if self._slots.value == MAX_REQUESTS else None
         for _ in range(batch):
-            eviction, answered = outbox[0], None
-            if not self._wanted(eviction):
-                self._flights.cancelled(eviction)
+            command, answered = outbox[0], None
+            if not self._wanted(command):
+                self._tracker.cancelled(command)
             elif unwritten:
-                self._flights.postponed(eviction, f"the ledger could not be written first: {unwritten}")
-            elif not self._keeper:
-                self._flights.rehearsed(eviction)
+                self._tracker.postponed(command, f"the ledger could not be written first: {unwritten}")
             else:
                 await self._client.throttle()
                 await self._slots.acquire()
-                name = eviction.node.name
+                name = command.step.node.name
                 reading = readings.get(name) or readings.setdefault(name, _NodeReading(self._client, name))
                 answered, first = first, None
-                requests.start_soon(self._send, eviction, reading, answered)
+                requests.start_soon(self._send, command, reading, answered)
             outbox.popleft()
             if answered:
                 with anyio.move_on_after(HEAD_START):
                     await answered.wait()
 
-    async def _write_down(self) -> str | None:
-        """Where a limit is set, a crash after the request must not forget its use."""
+    async def _write_ledger(self) -> str | None:
+        """Write down the use of any limit, so that a crash cannot forget it. Returns what failed."""
         engine, settings = self._engine, self._engine.policy.settings
         limits = [settings.max_total, settings.max_per_node, settings.max_per_namespace]
-        limits += [worker.rule.max_per_node for worker in engine.workers]
-        if not self._keeper or engine.desk.one_pass or set(limits) == {None}:
+        limits += [each.spec.args.max_per_node() for each in engine.instances if not each.disruptions.dry_run]
+        if engine.options.one_pass or set(limits) == {None}:
             return None
-        return await self._keeper.save() if self._may_act() else "this replica may not act now"
+        return await self._ledger_sync.save() if self._may_act() else "this replica may not act now"
 
-    def _wanted(self, eviction: Eviction) -> bool:
-        return self._flights.still_wanted(eviction) and self._may_act()
+    def _wanted(self, command: Command) -> bool:
+        return self._tracker.still_wanted(command) and self._may_act()
 
-    async def _send(self, eviction: Eviction, reading: _NodeReading, answered: anyio.Event | None) -> None:
-        pod, worker = eviction.pod, eviction.worker
+    async def _send(self, command: Command, reading: _NodeReading, answered: anyio.Event | None) -> None:
+        step, owner = command.step, command.owner
         try:
             # The watches are not ordered against each other: the pod may be newer than our node.
-            objection = await reading.objection(eviction.node) if eviction.proposal.read_node else None
-            if not self._wanted(eviction):
-                self._flights.cancelled(eviction)
+            objection = await reading.objection(step.node) if step.read_node else None
+            if not self._wanted(command):
+                self._tracker.cancelled(command)
             elif objection:
-                self._flights.postponed(eviction, objection)
+                self._tracker.postponed(command, objection)
             else:
                 reply = await evict(
                     self._client,
-                    namespace=pod.namespace,
-                    name=pod.name,
-                    uid=pod.uid,
+                    namespace=step.pod.namespace,
+                    name=step.pod.name,
+                    uid=step.pod.uid,
                     grace_seconds=self._engine.policy.grace_seconds,
-                    reason=f"triggered by {worker.profile}/{worker.name}: {eviction.proposal.reason}"[:1024],
-                    only_if=lambda: self._wanted(eviction),
+                    reason=f"triggered by {owner.profile}/{owner.name}: {step.reason}"[:1024],
+                    only_if=lambda: self._wanted(command),
                 )
-                self._settle(eviction, reply)
+                report_reply(self._tracker, command, reply)
         finally:
             if answered:
                 answered.set()
             self._slots.release()
-            self._engine.on_work()
+            self._on_reply()
 
-    def _settle(self, eviction: Eviction, reply: Reply) -> None:
-        match reply.kind:
-            case ReplyKind.ACCEPTED:
-                self._flights.accepted(eviction)
-            case ReplyKind.WITHDRAWN:
-                self._flights.cancelled(eviction)
-            case ReplyKind.UNKNOWN:
-                self._flights.unsure(eviction, reply.message)
-            case ReplyKind.EVACUATING:
-                self._flights.evacuating(eviction, reply.message)
-            case _:
-                self._flights.refused(
-                    eviction, reply.message, reply.kind is ReplyKind.BUDGET, reply.retry_after
-                )
+
+def report_reply(tracker: CommandTracker, command: Command, reply: Reply) -> None:
+    match reply.kind:
+        case ReplyKind.ACCEPTED:
+            tracker.accepted(command)
+        case ReplyKind.WITHDRAWN:
+            tracker.cancelled(command)
+        case ReplyKind.UNKNOWN:
+            tracker.unsure(command, reply.message)
+        case ReplyKind.GONE:
+            tracker.gone(command, reply.message)
+        case ReplyKind.EVACUATING:
+            tracker.evacuating(command, reply.message)
+        case ReplyKind.BUDGET | ReplyKind.THROTTLED | ReplyKind.REFUSED:
+            tracker.refused(command, reply.message, reply.kind is ReplyKind.BUDGET, reply.retry_after)
+        case _:
+            assert_never(reply.kind)

@@ -3,65 +3,48 @@
 from collections.abc import Callable
 from functools import partial
 
-import structlog
 from anyio.abc import TaskGroup
 
 from reconciler.cluster.store import Store
-from reconciler.kube import resources
 from reconciler.kube.client import Client
-from reconciler.kube.watch import Sink, Watch, WatchState
+from reconciler.kube.watch import Watch, WatchState
 from reconciler.wire.intake import Intake
-
-log = structlog.get_logger()
-
-STORED = (
-    *(resources.NODES, resources.NAMESPACES, resources.PODS, resources.BUDGETS),
-    *(resources.CLAIMS, resources.VOLUMES, resources.PRIORITY_CLASSES),
-)
-WITHOUT = {
-    resources.BUDGETS: "holding pods for their PDBs before asking (PodsWithoutPDB protects all)",
-    resources.CLAIMS: "volume zones in placement, and protectedStorageClasses (every claim protects)",
-    resources.VOLUMES: "volume zones in placement",
-    resources.PRIORITY_CLASSES: "priorityThreshold by name",
-    resources.POLICIES: "DeschedulingPolicy resources",
-}
+from reconciler.wire.kinds import KINDS
 
 
 class Informers:
+    """A watch for each kind, feeding its table of the store."""
+
     def __init__(
         self,
         client: Client,
         store: Store,
-        policies: Sink,
         on_state: Callable[[], None],
         on_restart: Callable[[str, str], None],
     ) -> None:
         self._store, self._on_state = store, on_state
-        self.intakes = {resource: Intake(store, resource.kind) for resource in STORED}
-        sinks: dict[resources.Resource, Sink] = {**self.intakes, resources.POLICIES: policies}
-        self.watches: list[Watch] = []
-        for resource, sink in sinks.items():
-            restarted = partial(on_restart, resource.plural)
-            self.watches.append(Watch(client, resource, sink, self._state_changed, restarted))
+        self.intakes = [Intake(store, kind) for kind in KINDS.values()]
+        self._watches = [
+            Watch(client, intake.kind, intake, self._state_changed, partial(on_restart, intake.kind.plural))
+            for intake in self.intakes
+        ]
         self.unsynced_reason: str | None = "the watches have not started"
 
     def start(self, tasks: TaskGroup) -> None:
-        for watch in self.watches:
+        for watch in self._watches:
             tasks.start_soon(watch.run)
         self._state_changed()
 
     def checks_off(self) -> dict[str, str]:
         """Each check that a missing permission turns off, and what would turn it on."""
-        off = (watch for watch in self.watches if watch.state is WatchState.UNAVAILABLE and watch.forbidden)
-        return {WITHOUT[watch.resource]: watch.problem for watch in off}
+        off = (watch for watch in self._watches if watch.state is WatchState.UNAVAILABLE and watch.forbidden)
+        return {watch.resource.off_without: watch.problem for watch in off}
 
     def _state_changed(self) -> None:
-        states = {watch: watch.state for watch in self.watches}
-        self._store.unavailable = {
-            w.resource.kind for w, state in states.items() if state is WatchState.UNAVAILABLE
-        }
-        behind = (w for w, state in states.items() if state in (WatchState.LOADING, WatchState.BROKEN))
+        for watch in self._watches:
+            watch.resource.table(self._store).set_available(watch.state is not WatchState.UNAVAILABLE)
+        behind = [watch for watch in self._watches if watch.state in (WatchState.LOADING, WatchState.BROKEN)]
         self.unsynced_reason = next(
-            (watch.problem or f"loading {watch.resource.plural}" for watch in behind), None
+            (each.problem or f"loading {each.resource.plural}" for each in behind), None
         )
         self._on_state()

@@ -1,4 +1,4 @@
-"""Keeps the ledger: reads it on taking charge, and writes it as the accounts change."""
+"""Reads the ledger on taking charge, and writes it as the guards' state changes."""
 
 import math
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from collections.abc import Callable
 import anyio
 import structlog
 
-from reconciler.engine import ledger
+from reconciler.commands import ledger
 from reconciler.engine.engine import Engine
 from reconciler.kube.errors import ApiError
 from reconciler.kube.ledger import LedgerConflict, LedgerForbidden, LedgerStore
@@ -19,11 +19,13 @@ DOUBT_FOR = 3.0  # An API server that is starting forbids everything until it ha
 
 
 class LedgerSync:
+    """The link between the engine's guard state and the ledger's ConfigMap."""
+
     def __init__(self, store: LedgerStore, engine: Engine) -> None:
         self._store, self._engine = store, engine
         self.forbidden: str | None = None  # Without the permission, we go on without a ledger.
         self._ask_again_at = 0.0
-        self._saved = ledger.encode(engine.accounts, engine.now())
+        self._saved = ledger.encode(engine.disruptions, engine.now())
         self._lock = anyio.Lock()
         self._failing = False
         self._was_readable = False
@@ -53,12 +55,12 @@ class LedgerSync:
                     raise ApiError(403, "Forbidden", str(error)) from None
 
     async def save(self) -> str | None:
-        """What kept the accounts, as they are now, from being written; None if nothing that we wait for."""
+        """Write the present state. Returns why that failed, if evictions should wait for it."""
         async with self._lock:
             now = self._engine.now()
             if self.forbidden and now < self._ask_again_at:
                 return None
-            if (text := ledger.encode(self._engine.accounts, now)) == self._saved:
+            if (text := ledger.encode(self._engine.disruptions, now)) == self._saved:
                 return None
             try:
                 try:
@@ -92,11 +94,11 @@ class LedgerSync:
             return
         self._saved = text
         try:
-            ledger.restore(engine.accounts, text, engine.now(), with_limits=not engine.desk.one_pass)
+            ledger.restore(engine.disruptions, ledger.decode(text), engine.now())
         except ledger.LedgerError as error:
             log.warning("Ignoring the ledger", why=str(error), effect="limits and back-offs start afresh")
             # Left as it is until we have something of our own to write.
-            self._saved = ledger.encode(engine.accounts, engine.now())
+            self._saved = ledger.encode(engine.disruptions, engine.now())
 
     def _do_without(self, error: LedgerForbidden) -> bool:
         """False while a refusal is too new to be believed."""

@@ -5,11 +5,13 @@ import time
 
 import anyio
 
+from reconciler.cluster.changes import Change
+from reconciler.commands.command import CommandUndone
+from reconciler.commands.instance import StrategyInstance
 from reconciler.controller.controller import Controller
 from reconciler.engine.engine import SLICE
-from reconciler.engine.flights import Eviction
-from reconciler.engine.one_pass import all_keys, run_worker
-from reconciler.engine.worker import Worker
+from reconciler.engine.one_pass import run_instance
+from reconciler.guards.limits import ChargeRefunded
 from reconciler.kube.errors import ConnectError
 from reconciler.kube.pacing import TimeSlice
 
@@ -20,53 +22,61 @@ MAX_ROUNDS = 20
 async def run_once(controller: Controller) -> None:
     engine, began = controller.engine, time.monotonic()
     with anyio.move_on_after(PATIENCE):
-        while not await controller.take_charge():
+        while not await controller.leadership.take_charge():
             pass
-    if not controller.in_charge:
+    if not controller.leadership.in_charge():
         raise ConnectError("the ledger could not be read")
-    await controller.usage.poll()
-    engine.survey()
-    undone: list[Eviction] = []
-    engine.flights.on_undone = lambda eviction, wakes: undone.append(eviction)
-    for worker in list(engine.workers):
-        await _work(controller, worker, undone)
+    controller.maintenance.warn_of_checks_off()
+    await controller.usage.poll(engine.policy)
+    engine.check_can_act()
+    given_back: list[Change] = []
+
+    def note(change: Change) -> None:
+        if isinstance(change, CommandUndone | ChargeRefunded):
+            given_back.append(change)
+
+    engine.store.changes.handlers.append(note)
+    for instance in list(engine.instances):
+        await _run_rounds(controller, instance, given_back)
     for held in engine.findings.take_lasting(math.inf, 100):
-        if held.pod.uid in engine.store.pods and not engine.store.pods[held.pod.uid].leaving:
+        if (pod := engine.disruptions.cluster.pod(held.pod.uid)) and not pod.leaving:
             controller.telemetry.lasting(held)
     controller.metrics.loop(time.monotonic() - began)
 
 
-async def _work(controller: Controller, worker: Worker, undone: list[Eviction]) -> None:
-    """A refusal frees its place in the limits, so the scopes that it may concern get another round."""
-    engine, keys, time_slice = controller.engine, all_keys(worker), TimeSlice()
+async def _run_rounds(controller: Controller, instance: StrategyInstance, given_back: list[Change]) -> None:
+    """Review all of an instance's scopes, and again those that may use what a refused eviction gave back."""
+    engine, scopes, time_slice = controller.engine, list(instance.strategy.scopes()), TimeSlice()
     for _ in range(MAX_ROUNDS):
         await _wait_until_ready(controller)
-        for not_before in run_worker(engine, worker, keys, SLICE):
-            if engine.flights.outbox:
-                controller.executor.wakeup.set()
-            if not_before > engine.now() or time_slice.over or engine.flights.outbox:
+        if instance.retired:
+            return
+        for not_before in run_instance(engine, instance, scopes, SLICE):
+            if not_before > engine.now() or time_slice.over or engine.tracker.outbox:
                 await anyio.sleep(max(0.0, not_before - engine.now()))
                 await time_slice.checkpoint()
             await _wait_until_ready(controller)
-            if worker.retired:
+            if instance.retired:
                 return
-        while engine.flights.awaiting_replies:
+        while engine.tracker.awaiting_replies:
             await _wait_until_ready(controller)
             await controller.wakeup.wait(0.1)
-            engine.flights.expire(engine.now())
-        if not undone:
+            engine.tracker.expire(engine.now())
+        if not given_back:
             return
-        holding = (key for key in engine.findings.by_key if key[0] is worker)
-        keys = list(dict.fromkeys([*(eviction.key for eviction in undone), *holding]))
-        undone.clear()
+        keys = [
+            *(each.command.key for each in given_back if isinstance(each, CommandUndone)),
+            *engine.findings.by_key,
+        ]
+        scopes = list(dict.fromkeys(key.scope for key in keys if key.instance is instance))
+        given_back.clear()
 
 
 async def _wait_until_ready(controller: Controller) -> None:
     deadline = time.monotonic() + PATIENCE
+    controller.apply_policy()
     while not controller.may_act():
-        if controller.policies.stale and not controller.informers.unsynced_reason:
-            controller.apply_policy()
-        elif time.monotonic() > deadline:
+        if time.monotonic() > deadline:
             raise ConnectError(f"giving up the pass: {controller.informers.unsynced_reason}")
-        else:
-            await controller.wakeup.wait(0.25)
+        await controller.wakeup.wait(0.25)
+        controller.apply_policy()

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from reconciler.engine.options import EngineOptions
 from reconciler.kube.client import Connection
 from reconciler.kube.lease import LeaseSettings
 from reconciler.server.https import Serving
@@ -14,13 +15,10 @@ class RunOptions:
     """The settings of one controller process, besides its policy."""
 
     policy_file: Path
-    interval: float  # Always positive: one pass has no window, and says so in `once`.
-    once: bool
-    dry_run: bool
+    engine: EngineOptions
     connection: Connection
     elect: bool
     lease: LeaseSettings
-    background_evictions: bool
     serving: Serving
     tracing: TraceSettings
     status_port: int

@@ -2,15 +2,18 @@
 
 import signal
 from contextlib import AsyncExitStack
+from functools import partial
 
 import anyio
 import structlog
 
 from reconciler import __version__
 from reconciler.controller.controller import Controller
+from reconciler.controller.garbage import short_collections
 from reconciler.controller.once import run_once
 from reconciler.controller.options import RunOptions
-from reconciler.controller.policy_source import PolicySource
+from reconciler.controller.policy_file import PolicyFile
+from reconciler.controller.readings import readings
 from reconciler.kube.client import connect
 from reconciler.server.https import serve
 from reconciler.server.metrics import Metrics
@@ -20,14 +23,14 @@ log = structlog.get_logger()
 
 
 def run_controller(options: RunOptions) -> None:
-    with tracing(options.tracing) as tracer:
+    with tracing(options.tracing) as tracer, short_collections():
         anyio.run(_run, options, tracer)
 
 
 async def _run(options: RunOptions, tracer: Tracer) -> None:
-    """Every task has a group, so one that dies takes the process with it."""
-    policies, metrics = PolicySource(options.policy_file), Metrics()
-    log.info("Starting", version=__version__, once=options.once, dryRun=options.dry_run)
+    """Run until the work ends or a signal comes. A task that dies ends the process."""
+    policy_file, metrics = PolicyFile(options.policy_file), Metrics()
+    log.info("Starting", version=__version__, once=options.engine.one_pass, dryRun=options.engine.dry_run)
     for warning in options.warnings:
         log.warning("Flag ignored", warning=warning)
     controller: Controller | None = None
@@ -49,8 +52,8 @@ async def _run(options: RunOptions, tracer: Tracer) -> None:
         process.start_soon(stop_on_signal)
         await stack.enter_async_context(serve(options.serving, metrics, unhealthy, unready))
         client = await stack.enter_async_context(connect(options.connection))
-        controller = Controller(options, client, policies, metrics, tracer)
-        metrics.observe(controller.readings)
+        controller = Controller(options, client, policy_file, metrics, tracer)
+        metrics.observe(partial(readings, controller))
         if options.status_port:
             from reconciler.controller.status import status_page
 
@@ -58,7 +61,7 @@ async def _run(options: RunOptions, tracer: Tracer) -> None:
         async with anyio.create_task_group() as tasks:
             with working:
                 await controller.load(tasks)
-                await (run_once(controller) if options.once else controller.run(tasks))
+                await (run_once(controller) if options.engine.one_pass else controller.run(tasks))
             await controller.finish()
             tasks.cancel_scope.cancel()
         await stack.aclose()

@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 import structlog
 
@@ -16,7 +15,8 @@ from reconciler.engine.findings import Findings, Held
 from reconciler.engine.review import QUIET_GUARDS
 from reconciler.kube.pacing import TimeSlice
 from reconciler.report.fields import RESOURCES, hold_fields, instance_fields, workload_of
-from reconciler.report.policy import describe_instance, describe_settings, without_credentials
+from reconciler.report.policy import describe_args, describe_settings, without_credentials
+from reconciler.report.status import HoldRow, HoldRows, InstanceRow, NodeRow, PolicyStatus, Status
 from reconciler.server.status import serve_status
 from reconciler.strategies.utilization import percentages
 
@@ -35,19 +35,19 @@ async def status_page(port: int, controller: Controller) -> AsyncIterator[None]:
         yield
 
 
-async def _status(controller: Controller, search: str) -> dict[str, Any]:
-    engine, elector, options = controller.engine, controller.elector, controller.options
+async def _status(controller: Controller, search: str) -> Status:
+    engine, elector = controller.engine, controller.leadership.elector
     return {
         "version": __version__,
         "now": controller.clock.now(),
-        "dryRun": options.dry_run,
-        "leader": controller.in_charge,
+        "dryRun": engine.options.dry_run,
+        "leader": controller.leadership.in_charge(),
         "holder": elector.holder if elector else None,
         "blind": controller.informers.unsynced_reason
         and without_credentials(controller.informers.unsynced_reason),
         "checksOff": controller.informers.checks_off(),
-        "pods": controller.store.pod_count,
-        "queue": len(engine.queue),
+        "pods": len(controller.store.pods),
+        "queue": len(engine.scheduler.queue),
         "heldBy": dict(engine.findings.by_guard),
         "evictions": list(reversed(controller.telemetry.recent)),
         "policy": await _policy(controller),
@@ -56,35 +56,35 @@ async def _status(controller: Controller, search: str) -> dict[str, Any]:
     }
 
 
-async def _policy(controller: Controller) -> dict[str, Any]:
+async def _policy(controller: Controller) -> PolicyStatus:
     policies, engine, time_slice = controller.policies, controller.engine, TimeSlice()
-    errors = [f"{policies.error}\nThe last good policy stays in force."] if policies.error else []
-    for uid, verdict in policies.verdicts.items():
-        if not verdict.accepted and (raw := policies.resources.by_uid.get(uid)):
-            errors.append(f"{raw['metadata']['namespace']}/{raw['metadata']['name']}: {verdict.message}")
-    instances = []
-    for worker in list(engine.workers):
-        instances.append({**describe_instance(worker.instance), "obstacle": worker.obstacle})
+    errors = [f"{policies.file.error}\nThe last good policy stays in force."] if policies.file.error else []
+    errors += [f"{name}: {why}" for name, why in policies.refused().items()]
+    rows: list[InstanceRow] = []
+    for each in list(engine.instances):
+        rows.append(
+            {**instance_fields(each), "args": describe_args(each.spec), "obstacle": each.cannot_act_reason}
+        )
         if time_slice.over:
             await time_slice.checkpoint()
     return {
-        "file": str(policies.path),
+        "file": str(policies.file.path),
         "errors": list(map(without_credentials, errors)),
-        "settings": describe_settings(engine.policy, controller.options.interval),
-        "instances": instances,
+        "settings": describe_settings(engine.policy, engine.options.window),
+        "instances": rows,
     }
 
 
-async def node_rows(store: Store) -> list[list[Any]]:
-    """For each node: name, zone, state, taints, and the share requested of cpu, memory and pods."""
+async def node_rows(store: Store) -> list[NodeRow]:
     rows, time_slice = [], TimeSlice()
     for node in list(store.nodes.values()):
-        load = store.load(node.name)
-        present = {name: load.taken.get(name, 0) - load.booked.get(name, 0) for name in RESOURCES}
-        shares = percentages(present, node.allocatable, RESOURCES).values()
+        load = store.pods.loads.get(node.name)
+        cpu, memory, pods = map(
+            round, percentages(load.taken if load else {}, node.allocatable, RESOURCES).values()
+        )
         state = "not ready" if not node.ready else "cordoned" if node.cordoned else ""
         taints = ", ".join(map(str, node.taints))
-        rows.append([node.name, node.labels.get(ZONE, ""), state, taints, *map(round, shares)])
+        rows.append((node.name, node.labels.get(ZONE, ""), state, taints, cpu, memory, pods))
         if time_slice.over:
             await time_slice.checkpoint()
     return rows
@@ -99,21 +99,21 @@ class _Alike:
     names: list[str] = field(default_factory=list)
 
 
-async def hold_rows(findings: Findings, search: str) -> dict[str, Any]:
+async def hold_rows(findings: Findings, search: str) -> HoldRows:
     """The largest groups of holds. Protections and marks are expected, so they come last."""
     groups: dict[object, _Alike] = {}
     time_slice, words = TimeSlice(), search.lower().split()
-    # Copies, since reviews go on whenever this gives way.
+    # Copies, since reviews go on at each checkpoint.
     for finding in list(findings.by_key.values()):
         for held in list(finding.holds.values()):
             if time_slice.over:
                 await time_slice.checkpoint()
             pod, guard = held.pod, held.hold.guard
             if words:
-                text = f"{pod} {pod.node} {pod.template.workload} {held.worker.rule.name} {guard}".lower()
+                text = f"{pod} {pod.node} {pod.template.workload} {held.instance.full_name} {guard}".lower()
                 if not all(word in text for word in words):
                     continue
-            key = held.worker, guard, pod.template.workload or pod.uid
+            key = held.instance, guard, pod.template.workload or pod.uid
             group = groups.get(key) or groups.setdefault(key, _Alike(held))
             group.count += 1
             if len(group.names) < NAMES_A_ROW:
@@ -131,13 +131,13 @@ def _importance(group: _Alike) -> tuple[object, ...]:
     return held.hold.guard in QUIET_GUARDS, -group.count, held.pod.namespace, held.pod.name
 
 
-def _hold_row(group: _Alike) -> dict[str, Any]:
+def _hold_row(group: _Alike) -> HoldRow:
     held = group.first
     return {
         "workload": workload_of(held.pod),
         "count": group.count,
         "pods": group.names,
-        **instance_fields(held.worker),
+        **instance_fields(held.instance),
         "reason": held.reason,
         "since": held.since,
         **hold_fields(held.hold),

@@ -7,11 +7,12 @@ from typing import Any
 
 import structlog
 
+from reconciler.commands.command import Command
+from reconciler.commands.instance import StrategyInstance
+from reconciler.commands.steps import Step
 from reconciler.engine.findings import Held
-from reconciler.engine.flights import Eviction, Stage
-from reconciler.engine.report import Report
-from reconciler.engine.worker import Worker
-from reconciler.guards.marks import BAD_WINDOW
+from reconciler.engine.observer import Observer
+from reconciler.guards.windows import BAD_WINDOW
 from reconciler.kube.events import EventWriter
 from reconciler.model.pods import Pod
 from reconciler.policy.policy import Policy
@@ -29,27 +30,37 @@ LIMITS = {
 }
 
 
-def _who(pod: Pod, worker: Worker) -> dict[str, Any]:
+def _who(pod: Pod, instance: StrategyInstance) -> dict[str, Any]:
     where = {"namespace": pod.namespace, "pod": pod.name, "node": pod.node}
-    return {**where, "profile": worker.profile, "strategy": worker.name, "id": worker.id}
+    return {**where, "profile": instance.profile, "strategy": instance.name, "id": instance.id}
 
 
-class Telemetry(Report):
+class Telemetry(Observer):
+    """The observer of a running controller. Given no EventWriter, it writes no Events."""
+
     def __init__(
         self, metrics: Metrics, tracer: Tracer, events: EventWriter | None, now: Callable[[], float]
     ):
-        """Without an EventWriter it is a dry run."""
         self._metrics, self._tracer, self._events, self._now = metrics, tracer, events, now
         self._verbose = log.is_enabled_for(logging.DEBUG)
-        self.policy = Policy()
+        self._policy = Policy()
+        self._has_erred: set[StrategyInstance] = set()
         self.recent: deque[dict[str, Any]] = deque(maxlen=RECENT)
 
-    def reviewed(self, worker: Worker, trigger: str, seconds: float) -> None:
-        self._metrics.review(worker.name, worker.profile, worker.id, seconds)
+    def policy_changed(self, policy: Policy) -> None:
+        self._policy = policy
+
+    def rejected(self, instance: StrategyInstance, pod: Pod, why: str) -> None:
+        write = log.debug if instance in self._has_erred else log.warning
+        write("Ignoring a strategy's invalid proposal", **_who(pod, instance), why=why)
+        self._has_erred.add(instance)
+
+    def reviewed(self, instance: StrategyInstance, trigger: str, seconds: float) -> None:
+        self._metrics.review(instance.name, instance.profile, instance.id, seconds)
         attributes = {
-            "strategy": worker.name,
-            "profile": worker.profile,
-            "id": worker.id,
+            "strategy": instance.name,
+            "profile": instance.profile,
+            "id": instance.id,
             "trigger": str(trigger),
         }
         self._tracer.span("review", seconds, attributes)
@@ -57,84 +68,84 @@ class Telemetry(Report):
     def held(self, held: Held) -> None:
         hold = held.hold
         if self._verbose or not held.quiet:  # One review can bring 15,000 quiet holds.
-            fields = {**_who(held.pod, held.worker), "reason": held.reason, "trigger": str(held.trigger)}
+            fields = {**_who(held.pod, held.instance), "reason": held.reason, "trigger": str(held.trigger)}
             (log.debug if held.quiet else log.info)("Holding pod", **fields, heldBy=hold.guard, why=hold.why)
         if hold.guard in LIMITS:
             per, word = LIMITS[hold.guard]
-            settings = self.policy.settings
+            settings = self._policy.settings
             limit = {"node": settings.max_per_node, "namespace": settings.max_per_namespace}.get(
                 word, settings.max_total
             )
-            self._count(f"maximum number of evicted pods per {per} reached", held.pod, held.worker)
-            self._failure_event(held.pod, held.worker, f"{word} eviction limit exceeded ({limit})")
+            self._count(f"maximum number of evicted pods per {per} reached", held.pod, held.instance)
+            self._failure_event(held.pod, held.instance, f"{word} eviction limit exceeded ({limit})")
 
     def lasting(self, held: Held) -> None:
         hold = held.hold
         note = (
-            f"{held.worker.rule.name} wants this pod gone: {held.reason}. Held by {hold.guard}: {hold.why}."
+            f"{held.instance.full_name} wants this pod gone: {held.reason}. Held by {hold.guard}: {hold.why}."
         )
         kind, reason = (
             ("Warning", "UnreadableWindow") if hold.guard == BAD_WINDOW else ("Normal", "EvictionHeld")
         )
         self._emit(held.pod, kind, reason, f"{note} Lifted by {hold.lifted_by}.", action="Held")
 
-    def evicted(self, eviction: Eviction) -> None:
-        pod, worker, now = eviction.pod, eviction.worker, self._now()
-        seconds = max(0.0, now - eviction.cause.at)
+    def evicted(self, command: Command, step: Step, in_background: bool = False) -> None:
+        pod, instance, now = step.pod, command.owner, self._now()
+        seconds = max(0.0, now - command.cause.at)
         fields = {
-            **_who(pod, worker),
-            "reason": eviction.proposal.reason,
-            "trigger": str(eviction.cause.trigger),
-            "destination": eviction.destination or "",
+            **_who(pod, instance),
+            "reason": step.reason,
+            "trigger": str(command.cause.trigger),
+            "destination": step.destination or "",
             "reactionMs": round(seconds * 1000, 1),
         }
-        log.info("Evicted pod" if self._events else "Would evict pod", **fields)
+        log.info("Would evict pod" if instance.disruptions.dry_run else "Evicted pod", **fields)
         self.recent.append({**fields, "at": now})
-        self._count("success", pod, worker)
-        self._metrics.reaction(worker.name, seconds)
+        self._count("success", pod, instance)
+        self._metrics.reaction(instance.name, seconds)
         self._tracer.span("eviction", seconds, fields)
-        if eviction.stage is not Stage.BACKGROUND:
-            self._emit(pod, "Normal", worker.name, self._note(pod, worker))
+        if not in_background:
+            self._emit(pod, "Normal", instance.name, self._note(pod, instance))
 
-    def began_in_background(self, eviction: Eviction) -> None:
-        log.info(
-            "Evicting in the background",
-            **_who(eviction.pod, eviction.worker),
-            reason=eviction.proposal.reason,
-        )
-        self._count("background", eviction.pod, eviction.worker)
+    def began_in_background(self, command: Command, step: Step) -> None:
+        log.info("Evicting in the background", **_who(step.pod, command.owner), reason=step.reason)
+        self._count("background", step.pod, command.owner)
 
-    def failed(self, eviction: Eviction, why: str) -> None:
-        log.warning("Eviction failed", **_who(eviction.pod, eviction.worker), error=why)
-        self._count("error", eviction.pod, eviction.worker)
-        self._failure_event(eviction.pod, eviction.worker, why)
+    def already_gone(self, command: Command, step: Step) -> None:
+        log.info("Pod was already gone", **_who(step.pod, command.owner))
 
-    def cannot_act(self, worker: Worker, why: str | None) -> None:
-        who = {"profile": worker.profile, "strategy": worker.name, "id": worker.id}
+    def failed(self, command: Command, step: Step, why: str) -> None:
+        log.warning("Eviction failed", **_who(step.pod, command.owner), error=why)
+        self._count("error", step.pod, command.owner)
+        self._failure_event(step.pod, command.owner, why)
+
+    def cannot_act(self, instance: StrategyInstance, why: str | None) -> None:
+        who = {"profile": instance.profile, "strategy": instance.name, "id": instance.id}
         if why:
             log.warning("Strategy cannot act", **who, why=why)
         else:
             log.info("Strategy can act again", **who)
 
-    def retired(self, worker: Worker) -> None:
-        """An instance whose arguments changed keeps its series."""
-        present = ((each.strategy.name, each.profile.name, each.id) for each in self.policy.instances)
-        if (worker.name, worker.profile, worker.id) not in present:
-            self._metrics.forget_instance(worker.name, worker.profile, worker.id)
+    def retired(self, instance: StrategyInstance) -> None:
+        self._has_erred.discard(instance)
+        # An instance whose arguments changed keeps its series.
+        present = ((each.strategy.name, each.profile.name, each.id) for each in self._policy.instances)
+        if (instance.name, instance.profile, instance.id) not in present:
+            self._metrics.forget_instance(instance.name, instance.profile, instance.id)
 
-    def _count(self, result: str, pod: Pod, worker: Worker) -> None:
-        self._metrics.eviction(result, worker.name, worker.profile, worker.id, pod.namespace, pod.node)
+    def _count(self, result: str, pod: Pod, instance: StrategyInstance) -> None:
+        self._metrics.eviction(result, instance.name, instance.profile, instance.id, pod.namespace, pod.node)
 
-    def _note(self, pod: Pod, worker: Worker) -> str:
+    def _note(self, pod: Pod, instance: StrategyInstance) -> str:
         """Upstream's words, and the instance where the strategy's name does not settle which."""
         note = f"pod eviction from {pod.node} node by sigs.k8s.io/descheduler"
-        namesakes = sum(each.strategy is worker.instance.strategy for each in self.policy.instances)
-        plain = namesakes == 1 and not worker.id and worker.rule.profile.team is None
-        return note if plain else f"{note} ({worker.rule.name})"
+        namesakes = sum(each.strategy is instance.spec.strategy for each in self._policy.instances)
+        plain = namesakes == 1 and not instance.id and instance.reach.team is None
+        return note if plain else f"{note} ({instance.full_name})"
 
-    def _failure_event(self, pod: Pod, worker: Worker, why: str) -> None:
-        if self.policy.failure_events:
-            self._emit(pod, "Warning", "EvictionFailed", f"{self._note(pod, worker)} failed: {why}")
+    def _failure_event(self, pod: Pod, instance: StrategyInstance, why: str) -> None:
+        if self._policy.failure_events:
+            self._emit(pod, "Warning", "EvictionFailed", f"{self._note(pod, instance)} failed: {why}")
 
     def _emit(self, pod: Pod, kind: str, reason: str, note: str, action: str = "Descheduled") -> None:
         if self._events:

@@ -1,18 +1,23 @@
 """Polls real usage for the instances that ask for it."""
 
 from collections.abc import Callable
+from typing import Any
 
 import anyio
 import structlog
 
+from reconciler.cluster.overlay import Overlay
+from reconciler.cluster.store import Store
+from reconciler.cluster.view import ClusterView
 from reconciler.controller.wakeup import Wakeup
-from reconciler.engine.engine import Engine
 from reconciler.kube.client import Client
 from reconciler.kube.prometheus import Prometheus
 from reconciler.kube.usage import UsageError, node_usage, pod_usage
 from reconciler.model.objects import Sample, Usage
 from reconciler.model.quantities import Resources, read_resources, sum_resources
-from reconciler.strategies.low_utilization import LowNodeUtilization
+from reconciler.placement.search import Placement
+from reconciler.policy.policy import Policy, PrometheusProvider
+from reconciler.strategies.base import Strategy
 from reconciler.strategies.usage_sources import METRIC_RESOURCE, STALE_AFTER
 
 log = structlog.get_logger()
@@ -22,30 +27,34 @@ ONE_LIST_UP_TO = 5000  # Pods. Beyond that, only the namespaces on overused node
 
 
 class UsagePoller:
-    def __init__(self, client: Client, engine: Engine) -> None:
-        self._client, self._engine, self._store = client, engine, engine.store
+    """The task that keeps the store's usage samples fresh."""
+
+    def __init__(self, client: Client, store: Store, now: Callable[[], float]) -> None:
+        self._client, self._store, self._now = client, store, now
+        self._placement = Placement(ClusterView(Overlay(store)))
         self._problems: dict[str, str] = {}
         self.unmeasured: set[str] = set()
         self.wakeup = Wakeup()
 
-    async def run(self, in_charge: Callable[[], bool]) -> None:
+    async def run(self, policy: Callable[[], Policy], in_charge: Callable[[], bool]) -> None:
         while True:
             if in_charge():
-                await self.poll()
+                await self.poll(policy())
             await self.wakeup.wait(POLL_SECONDS)
 
-    async def poll(self) -> None:
-        """A failed poll keeps the old samples, which go stale by themselves."""
-        readers: dict[str, list[LowNodeUtilization]] = {}
-        for strategy in (worker.strategy for worker in self._engine.workers):
-            if isinstance(strategy, LowNodeUtilization) and strategy.args.metrics_utilization:
-                readers.setdefault(strategy.args.metrics_utilization.query, []).append(strategy)
+    async def poll(self, policy: Policy) -> None:
+        """Read what the policy's strategies ask for. A failure keeps the old samples, which go stale."""
+        readers: dict[str, list[Strategy[Any]]] = {}
+        for strategy in (spec.build(policy.settings, self._placement) for spec in policy.instances):
+            if strategy.usage_query is not None:
+                readers.setdefault(strategy.usage_query, []).append(strategy)
         for query in self._store.usage.keys() - readers.keys():
-            self._store.set_usage(query, None)
+            self._store.usage.put(query, None)
         for query, strategies in readers.items():
             try:
-                self._store.set_usage(
-                    query, await (self._query(query) if query else self._samples(strategies))
+                self._store.usage.put(
+                    query,
+                    await (self._query(policy.prometheus, query) if query else self._samples(strategies)),
                 )
                 self._problems.pop(query, None)
             except UsageError as error:
@@ -54,8 +63,7 @@ class UsagePoller:
                 self._problems[query] = str(error)
         self._report(readers)
 
-    async def _query(self, query: str) -> Usage:
-        provider = self._engine.policy.prometheus
+    async def _query(self, provider: PrometheusProvider | None, query: str) -> Usage:
         if not provider:
             raise UsageError("the policy has no Prometheus provider")
         async with Prometheus(self._client, provider.url, provider.secret) as prometheus:
@@ -65,7 +73,7 @@ class UsagePoller:
             {},
         )
 
-    async def _samples(self, strategies: list[LowNodeUtilization]) -> Usage:
+    async def _samples(self, strategies: list[Strategy[Any]]) -> Usage:
         store, nodes = self._store, {}
         for name, raw in (await node_usage(self._client)).items():
             try:
@@ -73,9 +81,8 @@ class UsagePoller:
                     nodes[name] = Sample(raw.at, read_resources(raw.usage))
             except (TypeError, ValueError):
                 continue  # Reported with the nodes that have no sample.
-        rounds = [strategy.sort_nodes(self._engine.now(), Usage(nodes, {})) for strategy in strategies]
-        busy = {node.name for round in rounds if not round.idle_because for node in round.sources}
-        wanted = {(pod.namespace, pod.name) for name in busy for pod in store.pods_on(name)}
+        busy = {name for each in strategies for name in each.nodes_to_measure(Usage(nodes, {}), self._now())}
+        wanted = {(pod.namespace, pod.name) for name in busy for pod in self._placement.cluster.pods_on(name)}
         namespaces: set[str | None] = {namespace for namespace, _ in wanted}
         pods: dict[tuple[str, str], Resources] = {}
         for namespace in {None} if wanted and len(store.pods) <= ONE_LIST_UP_TO else namespaces:
@@ -88,11 +95,11 @@ class UsagePoller:
             await anyio.lowlevel.checkpoint()
         return Usage(nodes, pods)
 
-    def _report(self, readers: dict[str, list[LowNodeUtilization]]) -> None:
-        oldest, unmeasured = self._engine.now() - STALE_AFTER, set()
+    def _report(self, readers: dict[str, list[Strategy[Any]]]) -> None:
+        oldest, unmeasured = self._now() - STALE_AFTER, set()
         for query, strategies in readers.items():
             samples = self._store.usage.get(query, Usage({}, {})).nodes
-            for node in filter(strategies[0].in_pool, self._store.nodes.values()):
+            for node in filter(strategies[0].reach.in_pool, self._store.nodes.values()):
                 if node.name not in samples or samples[node.name].at <= oldest:
                     unmeasured.add(node.name)
         if new := sorted(unmeasured - self.unmeasured):

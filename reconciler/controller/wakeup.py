@@ -1,10 +1,10 @@
-"""A wake-up call between tasks."""
+"""Lets one task wake another."""
 
 import anyio
 
 
 class Wakeup:
-    """A call that comes while nobody waits is kept for the next `wait`."""
+    """An event that resets itself. If it is set while nobody waits, the next `wait` returns at once."""
 
     def __init__(self) -> None:
         self._event = anyio.Event()

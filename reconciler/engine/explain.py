@@ -2,28 +2,36 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import Literal
 
+from reconciler.commands.command import Cause
+from reconciler.commands.instance import ScopeKey, StrategyInstance
 from reconciler.engine.engine import Engine
-from reconciler.engine.one_pass import plan
-from reconciler.engine.queue import Cause, Lane
-from reconciler.engine.review import ScopeReview
-from reconciler.engine.worker import Worker
-from reconciler.guards.accounts import Accounts
-from reconciler.guards.gate import Gate
+from reconciler.engine.findings import Findings
+from reconciler.engine.observer import Observer
+from reconciler.engine.planner import Planner
+from reconciler.engine.queue import Lane
+from reconciler.engine.ranked_queue import RankedWaitQueue
+from reconciler.engine.review import ScopeReview, Work
+from reconciler.guards.destination import find_destination
 from reconciler.guards.holds import Hold, Proposal
+from reconciler.guards.limits import Limits
+from reconciler.guards.quota import limit_holds, source_cooldown_ends
 from reconciler.model.pods import Pod
-from reconciler.strategies.lifetime import PodLifeTime
-from reconciler.strategies.low_utilization import LowNodeUtilization
-from reconciler.strategies.pod_rule import PodRule
+from reconciler.strategies.usage_sources import source_cooldown_hold
+
+# With "wanted", another instance evicts the pod first.
+InstanceVerdict = Literal["evict", "held", "wanted", "fine", "skipped"]
+PodVerdict = Literal["evict", "held", "stays", "terminating"]
 
 
 @dataclass
 class Opinion:
-    """One strategy instance on the pod."""
+    """One strategy instance's verdict on the pod."""
 
-    worker: Worker
-    verdict: str  # evict, held, wanted (another instance evicts it first), fine or skipped
+    instance: StrategyInstance
+    verdict: InstanceVerdict
     facts: str
     # If held, the first is the one that `plan` shows. If fine, these would hold it were it wanted.
     holds: list[Hold] = field(default_factory=list)
@@ -34,98 +42,97 @@ class Opinion:
 
 @dataclass
 class Explanation:
+    """All verdicts on one pod."""
+
     pod: Pod
     opinions: list[Opinion]
     refusals: dict[str, str | None]  # By node, before any move; None where its replacement could land.
 
     @property
-    def verdict(self) -> str:
+    def verdict(self) -> PodVerdict:
         verdicts = {opinion.verdict for opinion in self.opinions}
         if self.pod.leaving:
             return "terminating"
         return "evict" if "evict" in verdicts else "held" if "held" in verdicts else "stays"
 
 
-def explain(engine: Engine, pod: Pod, running: Accounts | None = None) -> Explanation:
-    """`engine` is a fresh planner. `running` holds the limits that a controller's ledger shows as used."""
-    refusals = engine.placement.refusals(pod)
-    opinions = {worker: _first_look(engine, worker, pod) for worker in engine.workers}
+def explain(planner: Planner, pod: Pod, running: Limits | None = None) -> Explanation:
+    """`planner` has not run yet. `running` holds the limits that a controller's ledger shows as used."""
+    engine = planner.engine
+    refusals = engine.disruptions.placement.refusals(pod)
+    opinions = {instance: _first_look(engine, instance, pod) for instance in engine.instances}
 
-    def overhear(review: ScopeReview, proposal: Proposal) -> None:
+    def on_proposal(instance: StrategyInstance, proposal: Proposal, now: float) -> None:
         if proposal.pod.uid != pod.uid:
             return
-        worker = review.key[0]
-        opinion, gate = opinions[worker], worker.gate
+        opinion, guards = opinions[instance], instance.guards
         opinion.verdict, opinion.facts = "wanted", proposal.reason
-        opinion.holds = list(review.holds(proposal, review.now))
-        if isinstance(outcome := gate.destination(proposal), Hold):
+        opinion.holds = list(guards.holds(proposal, now, now))
+        if isinstance(outcome := find_destination(guards.context, proposal), Hold):
             opinion.holds.append(outcome)
-        opinion.later = list(gate.waits(proposal, review.now, review.now))
+        opinion.later = list(guards.time_holds(proposal, now, now))
         if running:
             present = {hold.guard for hold in opinion.holds}
             opinion.later += (
-                hold for hold in _used_up(engine, review, pod, running) if hold.guard not in present
+                each for each in _used_up(instance, pod, running, now) if each.guard not in present
             )
 
-    engine.desk.overhear = overhear
-    plan(engine)
-    stopped: dict[Worker, Hold] = {}
+    plan = planner.run(on_proposal)
+    stopped: dict[StrategyInstance, Hold] = {}
     for held in engine.findings:
-        if held.hold.blanket and held.worker.balancing:
-            stopped[held.worker] = held.hold
+        if held.hold.applies_to_all_pods and held.instance.balancing:
+            stopped[held.instance] = held.hold
         if held.pod.uid == pod.uid:
-            opinion = opinions[held.worker]
+            opinion, hold = opinions[held.instance], held.hold
             opinion.verdict, opinion.facts = "held", held.reason
-            others = (hold for hold in opinion.holds if hold[:2] != held.hold[:2])
-            opinion.holds = [held.hold, *others]
-    if eviction := engine.flights.open.get(pod.uid):
-        opinion = opinions[eviction.worker]
-        opinion.verdict, opinion.facts, opinion.holds = "evict", eviction.proposal.reason, []
-        opinion.destination = eviction.destination
-    else:
-        for opinion in opinions.values():
-            if opinion.verdict == "wanted":
-                opinion.verdict = "fine"
-                opinion.facts += ", but other evictions resolve that first"
-            elif opinion.verdict == "fine" and (hold := stopped.get(opinion.worker)):
-                opinion.facts += f"; but balancing stopped early, at {hold.guard}, as {hold.why}"
+            opinion.holds = [
+                hold,
+                *(each for each in opinion.holds if (each.guard, each.why) != (hold.guard, hold.why)),
+            ]
+    for instance, step in plan.evictions:
+        if step.pod.uid == pod.uid:
+            opinion = opinions[instance]
+            opinion.verdict, opinion.facts, opinion.holds = "evict", step.reason, []
+            opinion.destination = step.destination
+    for instance, opinion in opinions.items():
+        if pod.uid in instance.disruptions.overlay.pods:
+            continue
+        if opinion.verdict == "wanted":
+            opinion.verdict = "fine"
+            opinion.facts += ", but other evictions resolve that first"
+        elif opinion.verdict == "fine" and (stop := stopped.get(instance)):
+            opinion.facts += f"; but balancing stopped early, at {stop.guard}, as {stop.why}"
     return Explanation(pod, list(opinions.values()), refusals)
 
 
-def _used_up(engine: Engine, review: ScopeReview, pod: Pod, running: Accounts) -> Iterator[Hold]:
+def _used_up(instance: StrategyInstance, pod: Pod, running: Limits, now: float) -> Iterator[Hold]:
     """The holds that a controller has from its evictions in the last interval."""
-    worker, now = review.key[0], review.now
-    yield from Gate(worker.rule, engine.policy.settings, engine.store, running, engine.placement).limits(
-        pod, now
-    )
-    if isinstance(worker.strategy, LowNodeUtilization) and worker.strategy.args.metrics_utilization:
-        live = ScopeReview(replace(engine.desk, accounts=running), review.key, review.lane, review.cause, now)
-        if until := live.rested_at(pod.node):
-            yield Hold("usage", "its node has been a source in this interval", "time", until)
+    context = instance.guards.context
+    yield from limit_holds(context, running, pod, now)
+    if instance.strategy.usage_query is not None and (
+        until := source_cooldown_ends(context, running, pod.node, now)
+    ):
+        yield source_cooldown_hold(until)
 
 
-def _first_look(engine: Engine, worker: Worker, pod: Pod) -> Opinion:
+def _first_look(engine: Engine, instance: StrategyInstance, pod: Pod) -> Opinion:
     """The verdict on the cluster as it is, for when the pass never proposes the pod."""
-    strategy, node = worker.strategy, engine.store.nodes.get(pod.node)
-    if pod.leaving or node is None:
-        homeless = "its node is not known" if pod.node else "it has no node yet"
-        return Opinion(worker, "skipped", "it is terminating" if pod.leaving else homeless)
-    if skipped := strategy.passes_over(pod):
-        return Opinion(worker, "skipped", skipped)
-    if not strategy.is_source(node):
-        return Opinion(
-            worker, "skipped", "its node is not selected" if node.ready else "its node is not ready"
-        )
-    review = ScopeReview(engine.desk, (worker, None), Lane.BULK, Cause("explain", engine.now()), engine.now())
-    proposal = None
-    if isinstance(strategy, PodRule) and strategy.concerns(node) and strategy.suspects(pod):
-        proposal = strategy.violation(pod, node, review)
-    opinion = (
-        Opinion(worker, "wanted", proposal.reason)
-        if proposal
-        else Opinion(worker, "fine", strategy.facts(pod, review))
+    strategy, node, now = instance.strategy, engine.store.nodes.get(pod.node), engine.now()
+    if pod.leaving:
+        return Opinion(instance, "skipped", "it is terminating")
+    if skipped := (node and strategy.exclusion_reason(pod)) or instance.reach.node_exclusion_reason(
+        pod, node
+    ):
+        return Opinion(instance, "skipped", skipped)
+    work = Work(ScopeKey(instance, None), Lane.BULK, Cause("explain", now))
+    review = ScopeReview(
+        work, engine.instances.runner_of(instance), RankedWaitQueue(), Findings(), Observer(), now
     )
-    opinion.holds = [*worker.gate.standing(pod, review.now), *worker.gate.budgets(pod, review.now)]
-    if isinstance(strategy, PodLifeTime) and (deadline := strategy.deadline(pod)) != math.inf:
+    if proposal := strategy.judge_alone(pod, review):
+        opinion = Opinion(instance, "wanted", proposal.reason)
+    else:
+        opinion = Opinion(instance, "fine", strategy.facts(pod, review))
+    opinion.holds = [*instance.guards.recheckable_holds(pod, now), *instance.guards.quota_holds(pod, now)]
+    if (deadline := strategy.deadline(pod)) != math.inf:
         opinion.deadline = deadline
     return opinion

@@ -1,11 +1,12 @@
 """What the latest review of each scope left behind: holds, ages, and what would wake it."""
 
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
-from reconciler.cluster.indexes import Groups, count
-from reconciler.cluster.topics import NodeWish, Topic
-from reconciler.engine.worker import Key, Worker
+from reconciler.cluster.indexes import count
+from reconciler.cluster.wakeups import WakeCondition
+from reconciler.commands.instance import ScopeKey, StrategyInstance
+from reconciler.engine.waiters import Waiters
 from reconciler.guards.holds import Hold
 from reconciler.model.pods import Pod
 
@@ -17,7 +18,7 @@ class Held:
     """A pod that a strategy wants gone, and why it stays."""
 
     pod: Pod
-    worker: Worker
+    instance: StrategyInstance
     reason: str
     hold: Hold
     trigger: str
@@ -29,53 +30,46 @@ class Held:
 
 @dataclass(slots=True)
 class Age:
+    """How long a violation has been seen."""
+
     since: float
-    gap: float = 0.0
-    paused_at: float | None = None
+    gap: float = 0.0  # A break of up to this long does not end it.
+    paused_at: float | None = None  # When the present break began.
 
 
 @dataclass(slots=True)
 class Finding:
+    """What one review of a scope left behind."""
+
     holds: dict[str, Held] = field(default_factory=dict)
     ages: dict[Hashable, Age] = field(default_factory=dict)
-    topics: set[Topic] = field(default_factory=set)
+    conditions: set[WakeCondition] = field(default_factory=set)
 
 
 NOTHING_FOUND = Finding()
 
 
 class Findings:
+    """The latest finding of every scope that has one."""
+
     def __init__(self) -> None:
-        self.by_key: dict[Key, Finding] = {}
+        self.by_key: dict[ScopeKey, Finding] = {}
         self.by_guard: dict[str, int] = {}
-        self.waiters: Groups[Topic, Key] = Groups()
-        self.wishes: set[NodeWish] = set()
-        self._unannounced: dict[tuple[Key, str], float] = {}
+        self.waiters = Waiters()
+        self._unannounced: dict[tuple[ScopeKey, str], float] = {}
 
     def __iter__(self) -> Iterator[Held]:
         return (held for finding in self.by_key.values() for held in finding.holds.values())
 
-    def of(self, key: Key) -> Finding:
+    def of(self, key: ScopeKey) -> Finding:
         return self.by_key.get(key, NOTHING_FOUND)
 
-    def subscribe(self, key: Key, topic: Topic) -> None:
-        """Takes effect at once, so that a change during a paused review is not lost."""
-        self.waiters.add(topic, key)
-        if isinstance(topic, NodeWish):
-            self.wishes.add(topic)
-
-    def unsubscribe(self, key: Key, topics: Collection[Topic]) -> None:
-        for topic in topics:
-            self.waiters.discard(topic, key)
-            if isinstance(topic, NodeWish) and topic not in self.waiters:
-                self.wishes.discard(topic)
-
-    def replace(self, key: Key, new: Finding, now: float) -> list[Held]:
-        """Returns the holds that are news."""
+    def replace(self, key: ScopeKey, new: Finding, now: float) -> list[Held]:
+        """Store a scope's new finding. Returns the holds that have not been reported yet."""
         old = self.by_key.pop(key, NOTHING_FOUND)
-        if new.holds or new.ages or new.topics:
+        if new.holds or new.ages or new.conditions:
             self.by_key[key] = new
-        self.unsubscribe(key, old.topics - new.topics)
+        self.waiters.remove(old.conditions - new.conditions, key)
         for uid, held in old.holds.items():
             count(self.by_guard, held.hold.guard, -1)
             if uid not in new.holds:
@@ -94,8 +88,8 @@ class Findings:
                 self._unannounced.setdefault((key, uid), now + LASTING)
         return news
 
-    def resume_age(self, key: Key, uid: str, age: Age) -> None:
-        """A refused eviction does not make its violation young again."""
+    def resume_age(self, key: ScopeKey, uid: str, age: Age) -> None:
+        """Give a pod its age back, so that a refused eviction does not make its violation young again."""
         self.by_key.setdefault(key, Finding()).ages[uid] = age
 
     def take_lasting(self, now: float, most: int) -> list[Held]:

@@ -1,66 +1,31 @@
 """One pass over everything, in the policy's order: for `plan`, `explain` and `--once`."""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
 
-from reconciler.cluster.store import Store
+from reconciler.commands.command import Cause
+from reconciler.commands.instance import ScopeKey, StrategyInstance
 from reconciler.engine.engine import Engine
-from reconciler.engine.findings import Held
-from reconciler.engine.flights import Eviction
-from reconciler.engine.queue import Cause, Lane
-from reconciler.engine.report import Report
-from reconciler.engine.worker import Key, Worker
-from reconciler.policy.policy import Policy
+from reconciler.engine.queue import Lane
+from reconciler.engine.review import Work
+from reconciler.strategies.base import Scope
 
 
-def run_worker(engine: Engine, worker: Worker, keys: list[Key], slice: float) -> Iterator[float]:
-    """Yields between reviews: the time before which the caller must not resume it."""
-    cause = Cause("one pass", engine.now())
+def run_instance(
+    engine: Engine, instance: StrategyInstance, scopes: Iterable[Scope], slice: float
+) -> Iterator[float]:
+    """Review these scopes. Yields between slices: the time before which the caller must not resume it."""
+    cause, ranked = Cause("one pass", engine.now()), engine.scheduler.ranked[instance]
 
-    def look(key: Key, has_turn: bool) -> Iterator[float]:
-        review = engine.begin(key, Lane.BULK, cause, has_turn)
+    def look(scope: Scope, has_turn: bool) -> Iterator[float]:
+        review = engine.begin(Work(ScopeKey(instance, scope), Lane.BULK, cause, has_turn))
         while not engine.advance(review, slice):
             yield 0.0
         yield 0.0
 
-    for key in keys:
-        yield from look(key, has_turn=False)
-    while (due := worker.line.due) < math.inf:
+    for scope in list(scopes):
+        yield from look(scope, has_turn=False)
+    while (due := ranked.due) < math.inf:
         yield due
-        yield from look((worker, worker.line.pop()[0]), has_turn=True)
-
-
-def all_keys(worker: Worker) -> list[Key]:
-    return [(worker, scope) for scope in worker.strategy.scopes()]
-
-
-@dataclass
-class Plan:
-    evictions: list[Eviction]
-    held: list[Held]
-    obstacles: list[tuple[Worker, str]]
-
-
-def planner(store: Store, policy: Policy, now: Callable[[], float], guards: bool = True) -> Engine:
-    """An engine that sends nothing. One pass waits for the rate, so a plan need not."""
-    settings = policy.settings.guards if guards else policy.settings.guards.all_off()
-    engine = Engine(store, now, Report(), math.inf, one_pass=True)
-    unhurried = settings.model_copy(update={"rate": None})
-    engine.set_policy(replace(policy, settings=replace(policy.settings, guards=unhurried)))
-    return engine
-
-
-def plan(engine: Engine) -> Plan:
-    """Leaves the store as the pass would: victims leaving, replacements booked."""
-    engine.survey()
-    for worker in engine.workers:
-        for _ in run_worker(engine, worker, all_keys(worker), math.inf):
-            pass
-    held = {(h.worker, h.pod.uid): h for h in engine.findings if h.pod.uid not in engine.flights.open}
-    places = {worker: place for place, worker in enumerate(engine.workers)}
-    return Plan(
-        list(engine.flights.outbox),
-        sorted(held.values(), key=lambda each: (places[each.worker], each.pod.namespace, each.pod.name)),
-        [(worker, worker.obstacle) for worker in engine.workers if worker.obstacle],
-    )
+        scope, _ = ranked.pop()
+        yield from look(scope, has_turn=True)

@@ -1,86 +1,98 @@
-"""One strategy instance's look at one scope. Every admission happens here."""
+"""One strategy instance's look at one scope."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
 
-from reconciler.cluster import topics
-from reconciler.cluster.store import Store
-from reconciler.cluster.topics import Topic
+from reconciler.cluster.wakeups import Always, HeldOn, Until, WakeCondition
+from reconciler.commands.admission import Invalid, Refused, Request, admit
+from reconciler.commands.command import Cause
+from reconciler.commands.dry_run import DryRun
+from reconciler.commands.instance import ScopeKey
+from reconciler.commands.tracker import CommandTracker
 from reconciler.engine.findings import Age, Finding, Findings, Held
-from reconciler.engine.flights import Eviction, Flights
-from reconciler.engine.queue import Cause, Lane
-from reconciler.engine.worker import Key
+from reconciler.engine.observer import Observer
+from reconciler.engine.queue import Lane
+from reconciler.engine.ranked_queue import Rank, RankedWaitQueue
 from reconciler.guards import marks, protections
-from reconciler.guards.accounts import Accounts
+from reconciler.guards.chain import OUTRANKED, Standing
 from reconciler.guards.holds import Hold, Proposal
+from reconciler.guards.quota import source_cooldown_ends
 from reconciler.model.pods import Pod
 from reconciler.strategies.base import Verdict
 
-TURN = Hold("turn", "a pod on another node goes first", "its turn")
 QUIET_GUARDS = (protections.GUARD, marks.GUARD)
+REREAD_AFTER = 1.0  # The wait before a strategy that proposed an outdated pod is asked again.
+
+Runner = CommandTracker | DryRun
 
 
-@dataclass
-class Desk:
-    """What all reviews share."""
+class Work(NamedTuple):
+    """A review that is due."""
 
-    store: Store
-    accounts: Accounts
-    findings: Findings
-    flights: Flights
-    one_pass: bool
-    overhear: Callable[["ScopeReview", Proposal], None] | None = None  # For `explain`.
+    key: ScopeKey
+    lane: Lane
+    cause: Cause
+    has_turn: bool = False  # It comes from the head of its instance's RankedWaitQueue.
+
+
+class RankedWait(NamedTuple):
+    """The first victim of a review that must wait in the RankedWaitQueue."""
+
+    rank: Rank
+    hold: Hold
 
 
 class ScopeReview:
-    def __init__(self, desk: Desk, key: Key, lane: Lane, cause: Cause, now: float, has_turn: bool = False):
-        self.key, self.lane, self.cause, self.now = key, lane, cause, now
+    """A review in progress: what the strategy is offered, and what it has found so far.
+
+    The engine runs `steps`, and may pause between any two.
+    """
+
+    def __init__(
+        self,
+        work: Work,
+        runner: Runner,
+        ranked: RankedWaitQueue,
+        findings: Findings,
+        observer: Observer,
+        now: float,
+    ) -> None:
+        self.work, self.key, self.now = work, work.key, now
         self.found = Finding()
         self.next_look = math.inf
-        self.place_in_line: tuple[tuple[Any, ...], Hold] | None = None
-        self.again: tuple[Lane, Cause] | None = None  # It was touched while it ran.
+        self.ranked_wait: RankedWait | None = None
+        self.again: tuple[Lane, Cause] | None = None  # Set if the scope was touched while it ran.
         self.seconds = 0.0
-        self._desk, self._worker, self.has_turn = desk, key[0], has_turn
-        self._before = desk.findings.of(key)
-        self._nowhere: dict[Hashable, Hold] = {}
-        self._nowhere_version = -1
-        self._heard: set[tuple[Hashable, str]] = set()
-        self.steps = self._worker.strategy.review(key[1], self)
+        self._instance, self._runner, self._ranked = work.key.instance, runner, ranked
+        self._waiters, self._observer = findings.waiters, observer
+        self._before = findings.of(work.key)
+        self._reported: set[tuple[Hashable, str]] = set()  # Imbalances, each with a guard that holds one.
+        self.steps: Iterator[None] = (
+            runner.review(self.key, self)
+            if isinstance(runner, DryRun)
+            else self._instance.strategy.review(self.key.scope, self)
+        )
 
-    def propose(self, proposal: Proposal) -> Verdict:
-        pod, gate = proposal.pod, self._worker.gate
-        if self._desk.overhear:
-            self._desk.overhear(self, proposal)
-        token = pod.uid if proposal.imbalance is None else proposal.imbalance
-        since = self.since(token) if gate.rule.wait or gate.rule.balancing else self.now
-        outcome = next(self.holds(proposal, since), None) or self._destination_in_turn(proposal)
-        if not isinstance(outcome, Hold):
-            self._desk.accounts.moves.judge(proposal, gate.rule.name, self.now)
-            outcome = gate.backoff(pod, self.now) or outcome
-        if isinstance(outcome, Hold):
-            self._keep(proposal, outcome)
-            return Verdict(outcome)
-        self.found.ages.pop(pod.uid, None)
-        node = self._desk.store.nodes[pod.node]
-        self._desk.flights.admit(Eviction(proposal, self.key, node, outcome, self.cause, since, self.now))
-        return Verdict(None, outcome)
-
-    def holds(self, proposal: Proposal, since: float) -> Iterator[Hold]:
-        """Everything but placement, which costs most and comes last."""
-        gate = self._worker.gate
-        yield from gate.standing(proposal.pod, self.now)
-        if proposal.obstacle:
-            yield proposal.obstacle
-        if not self._desk.one_pass:
-            yield from gate.waits(proposal, since, self.now)
-        yield from gate.budgets(proposal.pod, self.now)
+    def propose(self, proposal: Proposal, *together: Proposal) -> Verdict:
+        requests = [self._request(each) for each in (proposal, *together)]
+        outcome = admit(self.key, self.work.cause, requests, self._standing(proposal), self.now)
+        if isinstance(outcome, Invalid):
+            return Verdict(self._reject(outcome))
+        if isinstance(outcome, Refused):
+            for each, _ in requests:
+                self._keep(each, outcome.hold if each is outcome.proposal else _together_with(outcome))
+            return Verdict(outcome.hold)
+        steps = [reservation.step for reservation in outcome.pending]
+        for step in steps:
+            self.found.ages.pop(step.pod.uid, None)
+        self._runner.start(outcome)
+        return Verdict(None, tuple(step.destination for step in steps))
 
     def protected(self, pod: Pod) -> bool:
         # Gaining a protection changes a strategy's counts as much as losing one.
-        self.wait_for(*self._worker.gate.protection_topics(pod))
-        hold = next(self._worker.gate.protections(pod, self.now), None)
+        self.wait_for(*self._instance.guards.protection_conditions(pod))
+        hold = next(self._instance.guards.protection_holds(pod, self.now), None)
         if hold:
             self._await(hold)
         return hold is not None
@@ -92,20 +104,21 @@ class ScopeReview:
             self.found.ages[token] = Age(self.now if age is None or lapsed else age.since, gap)
         return self.found.ages[token].since
 
-    def rested_at(self, node: str) -> float | None:
-        return self._desk.accounts.limits.frees_at(("rule", self._worker.rule.name, node), 1, self.now)
+    def source_cooldown_ends(self, node: str) -> float | None:
+        context = self._instance.guards.context
+        return source_cooldown_ends(context, context.state.quota.limits, node, self.now)
 
     def look_again(self, at: float) -> None:
         self.next_look = min(self.next_look, at)
 
-    def wait_for(self, *wanted: Topic) -> None:
-        for topic in wanted:
-            if topic not in self.found.topics:
-                self.found.topics.add(topic)
-                self._desk.findings.subscribe(self.key, topic)
+    def wait_for(self, *conditions: WakeCondition) -> None:
+        for condition in conditions:
+            if condition not in self.found.conditions:
+                self.found.conditions.add(condition)
+                self._waiters.add(condition, self.key)  # At once, or a change during a pause would be lost.
 
     def finish(self) -> Finding:
-        """Carries over the ages that may have a break."""
+        """What the review found, with the ages that may have a break carried over."""
         for token, age in self._before.ages.items():
             if age.gap and token not in self.found.ages:
                 paused_at = self.now if age.paused_at is None else age.paused_at
@@ -114,54 +127,66 @@ class ScopeReview:
                     self.look_again(paused_at + age.gap)
         return self.found
 
-    def _destination_in_turn(self, proposal: Proposal) -> str | Hold | None:
-        """A pod with nowhere to go needs no turn, which would cost its scope a review for each."""
-        turn = self._turn(proposal)
-        if turn and self.place_in_line:
-            return turn
-        outcome = self._destination(proposal)
-        return outcome if isinstance(outcome, Hold) else turn or outcome
+    def abandon(self) -> None:
+        """Leave the scope's last finding in force."""
+        self._waiters.remove(self.found.conditions - self._before.conditions, self.key)
+        self.steps = iter(())  # The generator refers to us, and the collector may have frozen that cycle.
 
-    def _turn(self, proposal: Proposal) -> Hold | None:
-        """A fresh change is acted on at once; other work queues up by rank first."""
-        worker = self._worker
-        if proposal.rank is None or (self.lane is Lane.FRESH and not worker.strategy.contested):
-            return None
-        waiting = self.place_in_line is not None or not self.has_turn
-        return TURN if waiting or worker.line.has_better(proposal.rank) else None
+    def _request(self, proposal: Proposal) -> Request:
+        self._observer.proposed(self._instance, proposal, self.now)
+        if not (self._instance.spec.args.for_ or self._instance.balancing):
+            return Request(proposal, self.now)
+        return Request(
+            proposal, self.since(proposal.pod.uid if proposal.imbalance is None else proposal.imbalance)
+        )
 
-    def _destination(self, proposal: Proposal) -> str | Hold | None:
-        """Replicas with the same goal get the same refusal, so it is worked out once."""
-        if self._nowhere_version != self._desk.store.version:
-            self._nowhere_version = self._desk.store.version
-            self._nowhere.clear()
-        pod = proposal.pod
-        alike = pod.template, pod.status.finished, proposal.goal or pod.node
-        outcome = self._nowhere.get(alike) or self._worker.gate.destination(proposal)
-        if isinstance(outcome, Hold):
-            self._nowhere[alike] = outcome
-        return outcome
+    def _standing(self, proposal: Proposal) -> Standing:
+        # A fresh change is acted on at once; other work queues up by rank first.
+        fresh = self.work.lane is Lane.FRESH and not self._instance.strategy.victims_interact
+        if proposal.rank is None or fresh:
+            return Standing.FIRST
+        if self.ranked_wait:
+            return Standing.BEHIND_OWN_SCOPE
+        first = self.work.has_turn and not self._ranked.has_better(proposal.rank)
+        return Standing.FIRST if first else Standing.OUTRANKED
+
+    def _reject(self, invalid: Invalid) -> Hold:
+        self._observer.rejected(self._instance, invalid.pod, invalid.why)
+        if invalid.outdated:
+            self.look_again(self.now + REREAD_AFTER)
+        return Hold("invalid", invalid.why, "a valid proposal", (Always.STRATEGY_TRIGGER,))
 
     def _keep(self, proposal: Proposal, hold: Hold) -> None:
         pod = proposal.pod
-        self.wait_for(topics.about("held on", pod.node))
-        if (hold is TURN or hold.in_line) and hold.until != math.inf:
-            self.place_in_line = self.place_in_line or (proposal.rank or (self.now,), hold)
+        self.wait_for(HeldOn(pod.node))
+        if (hold is OUTRANKED or hold.shared_budget) and hold.until != math.inf:
+            self.ranked_wait = self.ranked_wait or RankedWait(proposal.rank or (self.now,), hold)
         else:
             self._await(hold)
-        if hold is TURN:
+        if hold is OUTRANKED:
             if before := self._before.holds.get(pod.uid):
                 self.found.holds[pod.uid] = before
             return
         quiet = hold.guard in QUIET_GUARDS
         if proposal.imbalance is not None:
-            quiet = quiet or (proposal.imbalance, hold.guard) in self._heard
-            self._heard.add((proposal.imbalance, hold.guard))
-        self.found.holds[pod.uid] = Held(
-            pod, self._worker, proposal.reason, hold, self.cause.trigger, self.now, quiet
-        )
+            quiet = quiet or (proposal.imbalance, hold.guard) in self._reported
+            self._reported.add((proposal.imbalance, hold.guard))
+        trigger = self.work.cause.trigger
+        self.found.holds[pod.uid] = Held(pod, self._instance, proposal.reason, hold, trigger, self.now, quiet)
 
     def _await(self, hold: Hold) -> None:
-        self.wait_for(*hold.wakes)
-        if hold.until is not None:
-            self.look_again(hold.until)
+        for wake in hold.wakes:
+            if isinstance(wake, Until):
+                self.look_again(wake.at)
+            elif not isinstance(wake, Always):
+                self.wait_for(wake)
+
+
+def _together_with(refused: Refused) -> Hold:
+    """The hold on the other pods of a command that one pod's hold keeps from being admitted."""
+    hold = refused.hold
+    if hold is OUTRANKED:
+        return hold
+    return hold._replace(
+        why=f"it goes only together with {refused.proposal.pod}, and for that one {hold.why}"
+    )

@@ -5,25 +5,28 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from reconciler.cluster.topics import Topic
+from reconciler.cluster.wakeups import Until, Wakes
 from reconciler.model.pods import Pod
 from reconciler.placement.search import Goal
 
 
 class Hold(NamedTuple):
-    """Why a pod may not go now, and what lifts that. A change to the held pod always wakes it."""
+    """A reason why a pod may not go now, with what lifts it."""
 
     guard: str
     why: str
-    lifted_by: str
-    until: float | None = None
-    wakes: tuple[Topic, ...] = ()
-    blanket: bool = False  # No other pod would fare better.
-    in_line: bool = False  # It waits for a budget that all share, so waiters are woken one by one.
+    lifted_by: str  # In words.
+    wakes: Wakes  # When the pod is looked at again.
+    applies_to_all_pods: bool = False  # No other pod would fare better.
+    shared_budget: bool = False  # It waits for a budget that all share, so waiters are woken one by one.
+
+    @property
+    def until(self) -> float | None:
+        return min((each.at for each in self.wakes if isinstance(each, Until)), default=None)
 
 
 class Motive(StrEnum):
-    """Why a pod is moved, which decides what would make the move futile."""
+    """The reason for a move, which decides what would make the move futile."""
 
     MISPLACED = "misplaced"
     BALANCE = "balance"
@@ -33,6 +36,8 @@ class Motive(StrEnum):
 
 @dataclass(slots=True)
 class Proposal:
+    """A strategy's wish to evict one pod."""
+
     pod: Pod
     reason: str
     motive: Motive

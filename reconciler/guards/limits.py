@@ -4,15 +4,26 @@ import heapq
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
-from reconciler.cluster import topics
+from reconciler.cluster.changes import Change
 from reconciler.cluster.indexes import Groups
-from reconciler.guards.holds import Hold
-from reconciler.model.durations import show_duration
+from reconciler.cluster.wakeups import (
+    WakeOn,
+)
 
-Counter = tuple[str, ...]
-TOTAL: Counter = ("total",)
-TEAMS: Counter = ("teams",)
+
+class LimitKey(NamedTuple):
+    """The evictions that one limit counts. A field that is None does not narrow them."""
+
+    node: str | None = None
+    namespace: str | None = None
+    instance: str | None = None
+    teams_only: bool = False
+
+
+TOTAL = LimitKey()
+TEAMS = LimitKey(teams_only=True)
 
 
 @dataclass(slots=True)
@@ -22,32 +33,54 @@ class Charge:
     uid: str
     node: str
     namespace: str
-    rule: str
+    instance: str
     team: bool
     at: float = math.inf  # It starts to age only once the request has ended.
 
-    def counters(self) -> Iterator[Counter]:
-        yield from (TOTAL, ("node", self.node), ("namespace", self.namespace), ("rule", self.rule, self.node))
+    def limit_keys(self) -> Iterator[LimitKey]:
+        yield TOTAL
+        yield LimitKey(node=self.node)
+        yield LimitKey(namespace=self.namespace)
+        yield LimitKey(node=self.node, instance=self.instance)
         if self.team:
             yield TEAMS
 
 
+@dataclass
+class ChargeRefunded(Change):
+    """An eviction that did not happen giving back its place in the limits."""
+
+    charge: Charge
+
+
+@dataclass(frozen=True, slots=True)
+class LimitFreed(WakeOn):
+    """A refund to this limit."""
+
+    key: LimitKey
+
+    @classmethod
+    def caused_by(cls, change: Change) -> Iterator[Self]:
+        if isinstance(change, ChargeRefunded):
+            yield from map(cls, change.charge.limit_keys())
+
+
 class Limits:
-    """Every eviction is counted, so that a limit added later sees those before it."""
+    """The evictions in the sliding window. All are counted, so a limit added later sees those before it."""
 
     def __init__(self, window: float) -> None:
         self.window = window  # Infinite for one pass.
         self.charges: dict[str, Charge] = {}
         self.forgotten_until = 0.0  # The ledger had no room for charges up to this time.
-        self._counters: Groups[Counter, str] = Groups()
+        self._by_key: Groups[LimitKey, str] = Groups()
         self._ageing: list[tuple[float, str]] = []
 
     def charge(self, charge: Charge) -> None:
         """A second try for one pod takes the place of the first."""
         self.refund(charge.uid)
         self.charges[charge.uid] = charge
-        for counter in charge.counters():
-            self._counters.add(counter, charge.uid)
+        for key in charge.limit_keys():
+            self._by_key.add(key, charge.uid)
         if charge.at < math.inf:
             self.settle(charge.uid, charge.at)
 
@@ -58,8 +91,8 @@ class Limits:
 
     def refund(self, uid: str) -> Charge | None:
         if charge := self.charges.pop(uid, None):
-            for counter in charge.counters():
-                self._counters.discard(counter, uid)
+            for key in charge.limit_keys():
+                self._by_key.discard(key, uid)
         return charge
 
     def expire(self, now: float) -> None:
@@ -68,36 +101,21 @@ class Limits:
             if uid in self.charges and self.charges[uid].at == at:
                 self.refund(uid)
 
-    def frees_at(self, counter: Counter, limit: int, now: float, retry_of: str = "") -> float | None:
-        """None if the counter is under the limit; else the earliest time that it can be."""
+    def frees_at(self, key: LimitKey, limit: int, now: float, retry_of: str = "") -> float | None:
+        """None if the key's evictions are under the limit; else the earliest time that they can be."""
         self.expire(now)
         if now < (complete := self.forgotten_until + self.window) and self.forgotten_until:
             return complete
-        uids = self._counters[counter]
+        uids = self._by_key[key]
         if len(uids) - (retry_of in uids) < limit:
             return None
         # Charges are kept in order of admission, and end in nearly that order.
         oldest = min((self.charges[uid].at for uid, _ in zip(uids, range(128), strict=False)), default=now)
         return min(oldest, now) + self.window if limit else math.inf
 
-    def hold(self, setting: str, limit: int | None, counter: Counter, uid: str, now: float) -> Hold | None:
-        if limit is None or (until := self.frees_at(counter, limit, now, uid)) is None:
-            return None
-        per = "one pass" if self.window == math.inf else show_duration(self.window)
-        shared = counter in (TOTAL, TEAMS)
-        return Hold(
-            setting,
-            f"the limit of {limit} in {per} is used up",
-            "an earlier eviction leaving the window" if limit else "a higher limit",
-            until,
-            () if shared else (topics.about("limit", counter),),
-            blanket=counter[0] != "namespace" and (shared or counter[0] == "rule"),
-            in_line=shared,
-        )
-
 
 class Bucket:
-    """Kept as a debt, so that it is right under whatever rate the policy has next."""
+    """A token bucket. It is kept as a debt, so that it is right under whatever rate the policy has next."""
 
     def __init__(self) -> None:
         self.spent = 0.0

@@ -51,6 +51,13 @@ class Client:
         # The epoch in the latest Date header, and time.monotonic() when it came.
         self.server_time: tuple[float, float] | None = None
 
+    def server_now(self) -> float | None:
+        """The server's time now, by its latest reply. That was cut to the second, so half of one is added."""
+        if not self.server_time:
+            return None
+        date, received = self.server_time
+        return date + 0.5 + time.monotonic() - received
+
     async def throttle(self) -> None:
         """Wait for a token of the client rate."""
         await self._bucket.take()

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import anyio
 import structlog
 
+from reconciler.engine.clock import uptime
 from reconciler.kube.client import Client, Raw
 from reconciler.kube.errors import ApiError, ConnectError
 from reconciler.kube.times import micro_time
@@ -22,12 +23,6 @@ _RELEASE_SECONDS = 5.0
 _WATCH_SECONDS = 25
 _REWATCH_SECONDS = 2.0
 _REWATCH_SECONDS_IF_FORBIDDEN = 60.0
-# Linux's monotonic clock stops while the machine is suspended; the other replicas' clocks do not.
-_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
-
-
-def _now() -> float:
-    return time.clock_gettime(_CLOCK)
 
 
 @dataclass(frozen=True)
@@ -64,7 +59,7 @@ class Elector:
 
     @property
     def leading(self) -> bool:
-        return _now() < self._deadline
+        return uptime() < self._deadline
 
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
@@ -113,7 +108,7 @@ class Elector:
 
     def _until_deadline(self) -> float:
         """No wait may outlast the deadline, or its passing would be announced late."""
-        return max(self._deadline - _now(), 0) if self._announced[0] else math.inf
+        return max(self._deadline - uptime(), 0) if self._announced[0] else math.inf
 
     async def _round(self) -> float:
         """Renew, take over or just look; return the time until the next round."""
@@ -136,17 +131,17 @@ class Elector:
     async def _hold(self) -> float:
         if self._released:
             return 0
-        sent = _now()
+        sent = uptime()
         await self._write(self.identity, math.ceil(self._settings.duration))
         self._permitted = True
-        if not self._released and _now() < sent + self._settings.renew_deadline:
+        if not self._released and uptime() < sent + self._settings.renew_deadline:
             if not self.leading:
                 if self._announced[0]:
                     self._announce()  # a lapse that nobody has been told of, as after a freeze
                 self.term += 1
             self._deadline = sent + self._settings.renew_deadline
             self._announce()
-        return sent + self._settings.retry_period - _now()
+        return sent + self._settings.retry_period - uptime()
 
     async def _read(self) -> None:
         try:

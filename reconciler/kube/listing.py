@@ -9,7 +9,7 @@ import orjson
 from reconciler.kube.client import Client, Raw, decode
 from reconciler.kube.errors import ApiError
 from reconciler.kube.pacing import RetryDelay, TimeSlice
-from reconciler.kube.resources import Resource
+from reconciler.wire.kinds import AnyKind
 
 _PAGE_SIZE = 1000
 _PAGE_SECONDS = 65.0  # the server gives up after 60
@@ -30,7 +30,7 @@ class Sink(Protocol):
         """Delete what the list lacked, a step at a time."""
 
 
-async def list_into(client: Client, resource: Resource, sink: Sink) -> str:
+async def list_into(client: Client, resource: AnyKind, sink: Sink) -> str:
     """Give `sink` a consistent list, and return its resource version. Raises ApiError."""
     listing = _Listing(client, resource, sink)
     backoff = RetryDelay()
@@ -60,7 +60,7 @@ async def end_list(sink: Sink) -> None:
 
 
 class _Listing:
-    def __init__(self, client: Client, resource: Resource, sink: Sink) -> None:
+    def __init__(self, client: Client, resource: AnyKind, sink: Sink) -> None:
         self._client = client
         self._resource = resource
         self._sink = sink
@@ -107,7 +107,7 @@ class _Page:
         self._head_read = anyio.Event()
         self._done = anyio.Event()
 
-    async def fetch(self, client: Client, resource: Resource, token: str) -> None:
+    async def fetch(self, client: Client, resource: AnyKind, token: str) -> None:
         query = {"limit": str(_PAGE_SIZE)} | ({"continue": token} if token else {})
         try:
             async with client.stream(

@@ -1,15 +1,18 @@
 """Tell a DeschedulingPolicy's author whether it was accepted."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from reconciler.kube.client import Client, Raw
 from reconciler.kube.errors import ApiError
-from reconciler.kube.resources import POLICIES
 from reconciler.kube.times import second_time
+from reconciler.wire.kinds import POLICIES
 
 _LONGEST_MESSAGE = 4096
 
 
 async def write_status(
-    client: Client, raw_policy: Raw, accepted: bool, reason: str, message: str, now: float
+    client: Client, raw_policy: Mapping[str, Any], accepted: bool, reason: str, message: str, now: float
 ) -> None:
     """Set the Accepted condition. Raises ApiError, unless the policy has gone or changed meanwhile."""
     metadata = raw_policy["metadata"]

@@ -15,7 +15,7 @@ from reconciler.kube.client import Client, Stream, decode
 from reconciler.kube.errors import ApiError, ConnectError, error_from_reply
 from reconciler.kube.listing import Sink, end_list, list_into
 from reconciler.kube.pacing import RetryDelay, TimeSlice
-from reconciler.kube.resources import Resource
+from reconciler.wire.kinds import AnyKind
 
 __all__ = ["Sink", "Watch", "WatchState", "list_into"]
 
@@ -45,7 +45,7 @@ class Watch:
     def __init__(
         self,
         client: Client,
-        resource: Resource,
+        resource: AnyKind,
         sink: Sink,
         on_state: Callable[[], None],
         on_restart: Callable[[str], None],

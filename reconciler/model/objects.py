@@ -16,8 +16,8 @@ class Namespace(NamedTuple):
     terminating: bool = False
 
 
-class Budget(NamedTuple):
-    """A PodDisruptionBudget."""
+class PodDisruptionBudget(NamedTuple):
+    """A budget's selector, and what its status says."""
 
     namespace: str
     name: str
@@ -28,6 +28,10 @@ class Budget(NamedTuple):
     desired: int
     always_allow_unready: bool
     disrupted: frozenset[str]
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.namespace, self.name
 
 
 class Claim(NamedTuple):

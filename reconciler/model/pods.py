@@ -57,7 +57,8 @@ class HostPort(NamedTuple):
     ip: str  # Empty for the wildcard.
 
     def clashes(self, other: "HostPort") -> bool:
-        return self[:2] == other[:2] and (self.ip == other.ip or not self.ip or not other.ip)
+        same_port = self.port == other.port and self.protocol == other.protocol
+        return same_port and (self.ip == other.ip or not self.ip or not other.ip)
 
 
 @dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
@@ -161,10 +162,9 @@ class Presence(Enum):
     STAYING = "staying"
     ADMITTED = "admitted"  # We have decided to evict it; the watch does not show that yet.
     TERMINATING = "terminating"
-    BOOKED = "booked"  # No real pod: room kept for the replacement of one that we evict.
 
 
-STAYING, ADMITTED, TERMINATING, BOOKED = Presence
+STAYING, ADMITTED, TERMINATING = Presence
 
 
 class Pod(NamedTuple):
@@ -184,7 +184,7 @@ class Pod(NamedTuple):
 
     @property
     def leaving(self) -> bool:
-        return self.presence is ADMITTED or self.presence is TERMINATING
+        return self.presence is not STAYING
 
     @property
     def transitions(self) -> list[float]:
@@ -193,3 +193,15 @@ class Pod(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+
+class Booking(NamedTuple):
+    """Room that is kept for the replacement of a pod that we evict."""
+
+    uid: str  # Of the evicted pod.
+    node: str  # Empty if no node could be predicted.
+    template: Template
+
+    @property
+    def namespace(self) -> str:
+        return self.template.namespace

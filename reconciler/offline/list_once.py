@@ -1,101 +1,83 @@
 """One reading of the live cluster, for `plan` and `explain`. It only lists."""
 
 import re
-import time
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Hashable
 
 import anyio
 import structlog
 
 from reconciler.cluster.store import Store
-from reconciler.controller.informers import STORED, WITHOUT
-from reconciler.controller.policy_source import PolicyResources
 from reconciler.controller.usage import UsagePoller
 from reconciler.engine.clock import SteadyClock
-from reconciler.engine.one_pass import planner
-from reconciler.kube.client import Client, Connection, Raw, connect
+from reconciler.kube.client import Client, Connection, connect
 from reconciler.kube.errors import ApiError, ConnectError
 from reconciler.kube.events import REPORTER
 from reconciler.kube.ledger import LedgerForbidden, LedgerStore
-from reconciler.kube.listing import Sink, list_into
-from reconciler.kube.resources import POLICIES, Resource
+from reconciler.kube.listing import list_into
+from reconciler.offline.inputs import Reading
 from reconciler.offline.load_observer import LoadObserver
 from reconciler.policy.policy import Policy
 from reconciler.wire.intake import Intake
+from reconciler.wire.kinds import KINDS, AnyKind
+from reconciler.wire.values import Raw
 
 log = structlog.get_logger()
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
 
 
-class Reading(NamedTuple):
-    policies: list[Raw]
-    ledger: str | None
-    events: list[Raw]
-    now: float  # By the server's clock.
+class _ObservedIntake(Intake[Hashable, object]):
+    """An intake that shows each object to an observer too."""
 
-
-class _Observed:
-    def __init__(self, sink: Sink, kind: str, observer: LoadObserver) -> None:
-        self._sink, self._kind, self._observer = sink, kind, observer
+    def __init__(self, store: Store, kind: AnyKind, observer: LoadObserver) -> None:
+        super().__init__(store, kind)
+        self._observer = observer
 
     def begin_list(self) -> None:
-        self._observer.begin(self._kind)
-        self._sink.begin_list()
+        self._observer.begin(self.kind)
+        super().begin_list()
 
     def put(self, raw: Raw) -> None:
-        self._observer.saw(self._kind, raw)
-        self._sink.put(raw)
-
-    def remove(self, raw: Raw) -> None:
-        self._sink.remove(raw)
-
-    def end_list(self) -> Iterable[None]:
-        return self._sink.end_list()
+        self._observer.saw(self.kind, raw)
+        super().put(raw)
 
 
-def read_cluster(
+def list_once(
     connection: Connection,
-    ledger: tuple[str, str],
+    lease: tuple[str, str],
+    events_of: tuple[str, str] | None,
     store: Store,
     policy: Policy,
     observer: LoadObserver,
-    events_of: tuple[str, str] | None,
 ) -> Reading:
-    """Fill the store. `events_of` is the namespace and name of a pod whose Events are wanted."""
+    """Fill the store. `lease` and the pod `events_of` are each a namespace and a name."""
 
     async def read() -> Reading:
-        policies, clock = PolicyResources(), SteadyClock()
-        sinks: dict[Resource, Sink] = {each: Intake(store, each.kind) for each in STORED} | {
-            POLICIES: policies
-        }
+        clock = SteadyClock()
         async with connect(connection) as client:
-            if client.server_time:
-                clock.follow(client.server_time[0] + 0.5 + time.monotonic() - client.server_time[1])
-            for resource, sink in sinks.items():
-                await _list(client, resource, _Observed(sink, resource.kind, observer), store)
-            await UsagePoller(client, planner(store, policy, clock.now)).poll()
+            clock.follow(client.server_now())
+            for kind in KINDS.values():
+                await _list(client, _ObservedIntake(store, kind, observer))
+            await UsagePoller(client, store, clock.now).poll(policy)
             events = await _events(client, *events_of) if events_of else []
-            return Reading(
-                list(policies.by_uid.values()), await _ledger(client, *ledger), events, clock.now()
-            )
+            return Reading(await _ledger(client, *lease), events, clock.now())
 
     return anyio.run(read)
 
 
-async def _list(client: Client, resource: Resource, sink: Sink, store: Store) -> None:
+async def _list(client: Client, intake: _ObservedIntake) -> None:
+    kind = intake.kind
     try:
-        await list_into(client, resource, sink)
+        await list_into(client, kind, intake)
     except ApiError as error:
-        problem = f"cannot list {resource.plural}: {error}"
+        problem = f"cannot list {kind.plural}: {error}"
         if error.status == 403:
-            problem = f"not allowed to list {resource.plural}; add the RBAC rule {resource.rule}"
-        if not resource.optional or error.status not in (403, 404):
+            problem = f"not allowed to list {kind.plural}; add the RBAC rule {kind.rule}"
+        if not kind.optional or error.status not in (403, 404):
             raise ConnectError(problem) from None
-        store.unavailable.add(resource.kind)
+        intake.table.set_available(False)
         if error.status == 403:
-            log.warning("Some checks are off for lack of permission", checks={WITHOUT[resource]: problem})
+            log.warning("Some checks are off for lack of permission", checks={kind.off_without: problem})
 
 
 async def _ledger(client: Client, namespace: str, lease: str) -> str | None:

@@ -10,7 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from reconciler.cluster.store import Store
 from reconciler.model.objects import Sample, Usage
 from reconciler.offline.errors import SnapshotError
-from reconciler.wire.fields import FIELDS, trim
+from reconciler.wire.fields import trim
+from reconciler.wire.kinds import KINDS, AnyKind
 
 KEY = "reconcilerSnapshot"
 VERSION = 1
@@ -35,11 +36,12 @@ class Header(_Part):
     ledger: str | None
 
     def apply(self, store: Store) -> None:
-        store.unavailable.update(self.unavailable)
+        for name in KINDS.keys() & self.unavailable:
+            KINDS[name].table(store).set_available(False)
         for source, usage in self.usage.items():
             nodes = {name: Sample(at, used) for name, at, used in usage.nodes}
             pods = {(namespace, name): used for namespace, name, used in usage.pods}
-            store.set_usage(source, Usage(nodes, pods))
+            store.usage.put(source, Usage(nodes, pods))
 
 
 def read_header(raw: object) -> Header:
@@ -59,13 +61,13 @@ class Recording:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._lines: dict[str, list[bytes]] = {kind: [] for kind in FIELDS}
+        self._lines: dict[AnyKind, list[bytes]] = {kind: [] for kind in KINDS.values()}
 
-    def restart(self, kind: str) -> None:
+    def restart(self, kind: AnyKind) -> None:
         self._lines[kind].clear()
 
-    def add(self, kind: str, raw: Mapping[str, Any]) -> None:
-        self._lines[kind].append(self._encode(trim(kind, raw)))
+    def add(self, kind: AnyKind, raw: Mapping[str, Any]) -> None:
+        self._lines[kind].append(self._encode({"kind": kind.name, **trim(raw, kind.saved)}))
 
     def save(self, store: Store, now: float, ledger: str | None) -> None:
         """One object a line, so that it can be read and searched before it is shared."""
@@ -76,7 +78,8 @@ class Recording:
             }
             for source, each in store.usage.items()
         }
-        header = {"version": VERSION, "now": now, "unavailable": sorted(store.unavailable)}
+        unavailable = sorted(name for name, kind in KINDS.items() if not kind.table(store).available)
+        header = {"version": VERSION, "now": now, "unavailable": unavailable}
         text = b'{"kind":"List","%s":%s,"items":[\n%s\n]}\n' % (
             KEY.encode(),
             self._encode({**header, "usage": usage, "ledger": ledger}),

@@ -17,7 +17,8 @@ from reconciler.offline.documents import read_documents
 from reconciler.offline.errors import SnapshotError
 from reconciler.offline.load_observer import LoadObserver
 from reconciler.offline.saved_snapshot import KEY, Header, read_header
-from reconciler.wire.intake import KINDS, Intake
+from reconciler.wire.intake import Intake
+from reconciler.wire.kinds import CLAIMS, KINDS, NAMESPACES, VOLUMES
 from reconciler.wire.objects import read_namespace
 from reconciler.wire.values import (
     MALFORMED,
@@ -28,33 +29,32 @@ from reconciler.wire.values import (
 
 log = structlog.get_logger()
 
-POLICY = "DeschedulingPolicy"
 HOW = "make one with: kubectl get nodes,pods,namespaces,pdb,pvc,pv,pc -A -o json"
 
-_SPELLINGS = {kind.lower() + ending: kind for kind in (*KINDS, POLICY) for ending in ("", "s")}
+_SPELLINGS = {kind.lower() + ending: kind for kind in KINDS for ending in ("", "s")}
 
 
 @dataclass
 class Snapshot:
+    """The contents of a snapshot file."""
+
     objects: list[dict[str, Any]]
     header: Header | None  # Only `--save-snapshot` writes one.
 
-    def fill(self, store: Store, observer: LoadObserver) -> list[dict[str, Any]]:
-        """Returns the DeschedulingPolicy resources."""
-        intakes = {kind: Intake(store, kind) for kind in KINDS}
+    def fill(self, store: Store, observer: LoadObserver) -> None:
+        intakes = {name: Intake(store, kind) for name, kind in KINDS.items()}
         for raw in self.objects:
-            if raw["kind"] in intakes or raw["kind"] == POLICY:
-                observer.saw(raw["kind"], raw)
-            if raw["kind"] in intakes:
-                intakes[raw["kind"]].put(raw)
+            if intake := intakes.get(raw["kind"]):
+                observer.saw(intake.kind, raw)
+                intake.put(raw)
         if self.header:
             self.header.apply(store)
         else:
             _allow_for_gaps(store, self.objects, observer)
-        return [raw for raw in self.objects if raw["kind"] == POLICY]
 
 
 def read_snapshot(path: Path) -> Snapshot:
+    """Raises SnapshotError."""
     try:
         documents = read_documents(path.read_bytes())
         headers = [read_header(each[KEY]) for each in documents if isinstance(each, dict) and KEY in each]
@@ -117,10 +117,11 @@ def _allow_for_gaps(store: Store, objects: list[dict[str, Any]], observer: LoadO
     kinds = Counter(raw["kind"] for raw in objects)
     if not kinds["Pod"]:
         log.warning("The snapshot holds no pods")
-    store.unavailable.update(
-        kind for kind in ("PersistentVolumeClaim", "PersistentVolume") if not kinds[kind]
-    )
-    if store.unavailable and any(pod.template.claims for pod in store.pods.values()):
+    store.claims.set_available(bool(kinds[CLAIMS.name]))
+    store.volumes.set_available(bool(kinds[VOLUMES.name]))
+    if not (store.claims.available and store.volumes.available) and any(
+        pod.template.claims for pod in store.pods.values()
+    ):
         log.warning("The snapshot lacks claims or volumes, so their zones are not checked")
     if missing := sorted({pod.node for pod in store.pods.values() if pod.node} - store.nodes.keys()):
         log.warning("The snapshot lacks nodes, so their pods are not reviewed", nodes=missing[:10])
@@ -128,10 +129,10 @@ def _allow_for_gaps(store: Store, objects: list[dict[str, Any]], observer: LoadO
         log.warning("The snapshot lacks namespaces, so their marks are not checked", namespaces=missing[:10])
         for name in missing:
             raw = {"metadata": {"name": name, "labels": {"kubernetes.io/metadata.name": name}}}
-            observer.saw("Namespace", raw)
-            store.set_namespace(name, read_namespace(raw))
+            observer.saw(NAMESPACES, raw)
+            store.namespaces.put(name, read_namespace(raw))
     if kinds["NodeMetrics"]:
-        store.set_usage("", _usage(objects))
+        store.usage.put("", _usage(objects))
 
 
 def _usage(objects: list[dict[str, Any]]) -> Usage:

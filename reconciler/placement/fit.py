@@ -4,9 +4,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from reconciler.cluster import topics
-from reconciler.cluster.store import Store
-from reconciler.cluster.topics import NodeWish, Topic
+from reconciler.cluster.view import ClusterView
+from reconciler.cluster.wakeups import (
+    AnyNamespaceChanged,
+    AnyNodeChanged,
+    ClaimChanged,
+    NodePredicate,
+    PeersChanged,
+    VolumeChanged,
+    WakeCondition,
+)
 from reconciler.model.nodes import (
     ZONE_LABELS,
     Node,
@@ -17,7 +24,7 @@ from reconciler.model.nodes import (
     tolerates,
 )
 from reconciler.model.objects import Volume
-from reconciler.model.pods import Pod, SchedulingSpec
+from reconciler.model.pods import Booking, Pod, SchedulingSpec
 from reconciler.placement.peers import Peers
 from reconciler.placement.room import lacking, too_little
 
@@ -49,34 +56,36 @@ class NodeRules(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Room(NodeWish):
-    """A wish for a node that has room for such a pod."""
+class NodeWithRoom(NodePredicate):
+    """A node that has room for such a pod, and whose own rules admit it."""
 
+    cluster: ClusterView
     requests: tuple[tuple[str, int], ...]
     rules: NodeRules
 
     @classmethod
-    def of(cls, needs: SchedulingSpec) -> "Room":
-        return cls(tuple(needs.requests.items()), NodeRules.of(needs))
+    def of(cls, cluster: ClusterView, needs: SchedulingSpec) -> "NodeWithRoom":
+        return cls(cluster, tuple(needs.requests.items()), NodeRules.of(needs))
 
-    def granted_by(self, node: Node, taken: dict[str, int]) -> bool:
-        for name, amount in self.requests:
-            if amount > node.allocatable.get(name, 0) - taken.get(name, 0):
-                return False
-        return not self.rules.refusal(node)
+    def matches(self, node: Node) -> bool:
+        taken = self.cluster.load(node.name).taken
+        return not lacking(self.requests, node, taken) and not self.rules.refusal(node)
 
 
 class Fit:
-    """Valid until the store changes. `verdicts` remembers the pod's `NodeRules` by node."""
+    """The scheduler's filters for one pod's replacement.
 
-    def __init__(self, store: Store, pod: Pod, verdicts: dict[str, str]) -> None:
-        self._store, self._pod, self._verdicts = store, pod, verdicts
+    It is valid until the view changes. `verdicts` remembers the pod's `NodeRules` by node.
+    """
+
+    def __init__(self, cluster: ClusterView, pod: Pod, verdicts: dict[str, str]) -> None:
+        self._cluster, self._pod, self._verdicts = cluster, pod, verdicts
         self._needs = pod.template.needs
         self._rules = NodeRules.of(self._needs)
 
     @cached_property
     def peers(self) -> Peers:
-        return Peers(self._store, self._pod)
+        return Peers(self._cluster, self._pod)
 
     def refusal(self, node: Node) -> str | None:
         verdict = self._verdicts.get(node.name)
@@ -84,7 +93,7 @@ class Fit:
             verdict = self._verdicts[node.name] = self._rules.refusal(node)
         if verdict:
             return verdict
-        if resource := lacking(self._needs.requests, node, self._store.load(node.name).taken):
+        if resource := lacking(self._needs.requests.items(), node, self._cluster.load(node.name).taken):
             return too_little(resource)
         if self._needs.ports and self._port_clash(node):
             return "host port in use"
@@ -95,32 +104,32 @@ class Fit:
                 return VOLUME_ZONE
         return self.peers.refusal(node)
 
-    def peer_topics(self) -> list[Topic]:
-        by_namespace = [topics.about("peers", namespace) for namespace in self.peers.namespaces]
-        return [topics.ANY_NODE_CHANGE, topics.ANY_NAMESPACE, *by_namespace]
+    def peer_conditions(self) -> list[WakeCondition]:
+        by_namespace = [PeersChanged(namespace) for namespace in self.peers.namespaces]
+        return [AnyNodeChanged(), AnyNamespaceChanged(), *by_namespace]
 
-    def volume_topics(self) -> list[Topic]:
-        return (
-            [topics.VOLUMES, topics.about("claims", self._pod.namespace)] if self._pod.template.claims else []
-        )
+    def volume_conditions(self) -> list[WakeCondition]:
+        return [VolumeChanged(), ClaimChanged(self._pod.namespace)] if self._pod.template.claims else []
 
     def _port_clash(self, node: Node) -> bool:
+        pods = (pod for pod in self._cluster.pods_on(node.name) if not pod.status.finished)
+        others: list[Pod | Booking] = [*pods, *self._cluster.bookings_on(node.name)]
         return any(
             ours.clashes(theirs)
-            for other in self._store.pods_on(node.name)
+            for other in others
             for theirs in other.template.needs.ports
-            if not other.status.finished and other.uid != self._pod.uid
+            if other.uid != self._pod.uid
             for ours in self._needs.ports
         )
 
     @cached_property
     def _volumes(self) -> list[Volume | None]:
-        store = self._store
-        if not store.unavailable.isdisjoint(("PersistentVolumeClaim", "PersistentVolume")):
+        cluster = self._cluster
+        if not cluster.knows_volumes:
             return []
-        claims = [store.claims.get((self._pod.namespace, name)) for name in self._pod.template.claims]
+        claims = [cluster.claims.get((self._pod.namespace, name)) for name in self._pod.template.claims]
         return [
-            store.volumes.get(claim.volume) if claim else None
+            cluster.volumes.get(claim.volume) if claim else None
             for claim in claims
             if not claim or claim.volume
         ]

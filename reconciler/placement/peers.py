@@ -1,9 +1,9 @@
 """The rules that depend on other pods: affinity, anti-affinity and topology spread."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable
 
-from reconciler.cluster.store import Store
+from reconciler.cluster.view import ClusterView
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod, PodTerm, Spread, Template
 from reconciler.model.selectors import EVERYTHING
@@ -28,12 +28,30 @@ def _widest(term: PodTerm) -> PodTerm:
     )
 
 
-class Peers:
-    """Where a pod's peers are, as its replacement would find them: the pod itself is gone."""
+def position(cluster: ClusterView, pod: Pod, node: Node) -> Hashable:
+    """What a pod's absence from its node changes for the other nodes.
 
-    def __init__(self, store: Store, pod: Pod) -> None:
-        self._store, self._pod = store, pod
-        index, template, needs = store.templates, pod.template, pod.template.needs
+    Replicas in the same position get the same verdict from `Peers` on every node but their own two.
+    """
+    needs, labels = pod.template.needs, node.labels
+    repelled_from = (term.key for term in needs.anti_affinity if term.key in labels)
+    return (
+        tuple(each.topology.domain_of(node) for each in needs.spread if each.hard),
+        tuple(labels.get(term.key) for term in needs.affinity),
+        tuple(
+            (key, labels[key])
+            for key in repelled_from
+            if len(cluster.node_index.with_label(key, labels[key])) > 1
+        ),
+    )
+
+
+class Peers:
+    """The domains of a pod's peers, as its replacement would find them: the pod itself is gone."""
+
+    def __init__(self, cluster: ClusterView, pod: Pod) -> None:
+        self._cluster, self._pod = cluster, pod
+        index, template, needs = cluster.templates, pod.template, pod.template.needs
         self.namespaces = {template.namespace}  # Where a pod's arrival or exit can change the answer.
 
         self._barred: list[tuple[str, set[str], str]] = []
@@ -68,11 +86,11 @@ class Peers:
 
     def _covered(self, carriers: Iterable[Template], term: PodTerm) -> bool:
         """Whether the pod's own copy of the term already bars every domain of its carriers."""
-        return all(self._store.templates.selects(term, carrier) for carrier in carriers)
+        return all(self._cluster.templates.selects(term, carrier) for carrier in carriers)
 
     def _attracting(self, terms: tuple[PodTerm, ...]) -> list[tuple[str, set[str] | None]]:
         """For each term's key, the domains with a pod that matches all the terms."""
-        index = self._store.templates
+        index = self._cluster.templates
 
         def attracts(template: Template) -> bool:
             return all(index.selects(term, template) for term in terms)
@@ -83,25 +101,23 @@ class Peers:
         goes_first = not any(found.values()) and attracts(self._pod.template)
         return [(key, None if goes_first else domains) for key, domains in found.items()]
 
-    def _others(self, pods: Iterable[Pod]) -> Iterator[Pod]:
-        uid = self._pod.uid
-        return (pod for pod in pods if pod.uid != uid and not pod.status.finished)
-
     def _domains(self, key: str, templates: Iterable[Template]) -> set[str]:
         templates = list(templates)
         self.namespaces.update(template.namespace for template in templates)
-        nodes = self._store.nodes
-        names = {pod.node for pod in self._others(self._store.templates.pods_of(templates))}
+        nodes = self._cluster.nodes
+        uid, pods = self._pod.uid, self._cluster.pods_of(templates)
+        names = {pod.node for pod in pods if pod.uid != uid and not pod.status.finished}
+        names.update(each.node for each in self._cluster.bookings_of(templates) if each.uid != uid)
         return {
             value for name in names if name in nodes and (value := nodes[name].labels.get(key)) is not None
         }
 
     def _spread(self, spread: Spread) -> tuple[Counter[str], int]:
         """The pods in each domain, and the most that a domain may hold and still take this one."""
-        domains = self._store.node_index.domains(spread.topology)
+        domains = self._cluster.node_index.domains(spread.topology)
         of_node = domains.of_node
-        pods = self._others(self._store.templates.counted_by(spread))
-        counts = Counter(of_node[pod.node] for pod in pods if pod.node in of_node)
+        uid, counted = self._pod.uid, self._cluster.counted_by(spread)
+        counts = Counter(of_node[each.node] for each in counted if each.node in of_node and each.uid != uid)
         every_domain_used = len(counts) == len(domains.sizes) >= spread.min_domains
         smallest = min(counts.values()) if every_domain_used else 0
         return counts, smallest + spread.max_skew - spread.selector.matches(self._pod.template.labels)

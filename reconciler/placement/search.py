@@ -1,22 +1,24 @@
-"""Finds a destination through the store's indexes."""
+"""Finds a destination through the view's indexes."""
 
 from bisect import bisect_left
-from collections import Counter, OrderedDict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
 from typing import NamedTuple
 
-from reconciler.cluster import topics
-from reconciler.cluster.store import Store
-from reconciler.cluster.topics import Topic
+from reconciler.cluster.view import ClusterView
+from reconciler.cluster.wakeups import (
+    UnscheduledPodsChanged,
+    WakeCondition,
+)
 from reconciler.model.nodes import Node
-from reconciler.model.pods import STAYING, Pod, Template
+from reconciler.model.pods import Pod, Template
 from reconciler.model.quantities import add_to
 from reconciler.model.selectors import Selector
 from reconciler.placement import peers
-from reconciler.placement.fit import NODE_AFFINITY, VOLUME_UNKNOWN, VOLUME_ZONE, Fit, NodeRules, Room
+from reconciler.placement.fit import NODE_AFFINITY, VOLUME_UNKNOWN, VOLUME_ZONE, Fit, NodeRules, NodeWithRoom
 from reconciler.placement.room import RoomIndex, lacking, too_little
 
 MAX_CACHED_RULES = 32
@@ -27,18 +29,19 @@ KEPT_FOR_PENDING = "room kept for unscheduled pods"
 
 @dataclass(frozen=True, eq=False)
 class Goal:
-    """What would make a move worth it."""
+    """The nodes that would make a move worth it. Pods that would score a node differently need two."""
 
     otherwise: str  # What is wrong with a node that has no score.
-    score: Callable[[Pod, Node], float | None]
+    score: Callable[[Node], float | None]
     best: float = 0  # No score is higher, so the search may stop there.
     nodes: Collection[str] | None = None  # Only these can have a score.
 
 
-class Found(NamedTuple):
-    node: str | None
-    why_not: str = ""
-    wakes: tuple[Topic, ...] = ()
+class NoFit(NamedTuple):
+    """The answer when no node would do: why, and what could change that."""
+
+    why: str
+    wakes: tuple[WakeCondition, *tuple[WakeCondition, ...]]
 
 
 def summarize(refused: Mapping[str, int], nodes: int, fitting: int = 0) -> str:
@@ -50,31 +53,27 @@ def summarize(refused: Mapping[str, int], nodes: int, fitting: int = 0) -> str:
 
 
 class Placement:
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self.room = RoomIndex(store)
-        self.examined = 0  # Nodes that a search has looked at.
-        self._verdicts: OrderedDict[NodeRules, dict[str, str]] = OrderedDict()
-        self._verdicts_version = -1
-        self._unscheduled: list[tuple[Fit, Pod, int]] = []
-        self._unscheduled_version = -1
+    """The search for nodes that would take a pod's replacement, in one view."""
+
+    def __init__(self, cluster: ClusterView) -> None:
+        self.cluster = cluster
+        self.room = RoomIndex(cluster)
+        # What each node says to one set of rules, for one version of the nodes.
+        self._verdicts = lru_cache(MAX_CACHED_RULES)(lambda rules, version: dict[str, str]())
+        # These two hold for one version of the view.
+        self._version: Hashable = None
+        self._no_fits: dict[Hashable, NoFit] = {}
+        self._unscheduled: list[tuple[Fit, Template, int]] | None = None
 
     def fit(self, pod: Pod) -> Fit:
-        if self._verdicts_version != self._store.node_index.version:
-            self._verdicts_version = self._store.node_index.version
-            self._verdicts.clear()
-        rules = NodeRules.of(pod.template.needs)
-        verdicts = self._verdicts.setdefault(rules, {})
-        self._verdicts.move_to_end(rules)
-        if len(self._verdicts) > MAX_CACHED_RULES:
-            self._verdicts.popitem(last=False)
-        return Fit(self._store, pod, verdicts)
+        verdicts = self._verdicts(NodeRules.of(pod.template.needs), self.cluster.node_index.version)
+        return Fit(self.cluster, pod, verdicts)
 
     def refusals(self, pod: Pod) -> dict[str, str | None]:
         """Every node's verdict; None where the pod's replacement could land."""
         fit = self.fit(pod)
         return {
-            name: OWN_NODE if name == pod.node else fit.refusal(n) for name, n in self._store.nodes.items()
+            name: OWN_NODE if name == pod.node else fit.refusal(n) for name, n in self.cluster.nodes.items()
         }
 
     def fitting(self, pod: Pod) -> Iterator[Node]:
@@ -82,13 +81,39 @@ class Placement:
         fit = self.fit(pod)
         return (node for node in self._candidates(pod, None, Counter()) if not fit.refusal(node))
 
-    def search(self, pod: Pod, goal: Goal | None = None, within: Sequence[Selector] = ()) -> Found:
+    def search(self, pod: Pod, goal: Goal | None = None, within: tuple[Selector, ...] = ()) -> str | NoFit:
         """The best other node; among equals the roomiest, which the scheduler favours too."""
+        if self._version != (version := self.cluster.version):
+            self._forget(version)
+        alike = self._likeness(pod, goal), goal, within
+        found = self._no_fits.get(alike) or self._search(pod, goal, within)
+        if isinstance(found, NoFit):
+            self._no_fits[alike] = found
+        return found
+
+    def prune(self) -> None:
+        """Let go of the pods and goals that the caches keep alive."""
+        self.room.refresh()
+        self._verdicts.cache_clear()
+        self._forget(None)
+
+    def _forget(self, version: Hashable) -> None:
+        self._version, self._no_fits, self._unscheduled = version, {}, None
+
+    def _likeness(self, pod: Pod, goal: Goal | None) -> Hashable:
+        """All that a search reads of a pod, so that one refusal can serve many replicas."""
+        node = self.cluster.nodes.get(pod.node)
+        # A pod's own node is barred to it alone, unless the goal bars that node to all.
+        barred_to_all = node and goal and goal.score(node) is None
+        where = peers.position(self.cluster, pod, node) if node and barred_to_all else pod.node
+        return pod.template, pod.status.finished, pod.leaving, where
+
+    def _search(self, pod: Pod, goal: Goal | None, within: tuple[Selector, ...]) -> str | NoFit:
         fit = self.fit(pod)
         refused: Counter[str] = Counter()
         chosen, chosen_score = None, float("-inf")
         for node in self._candidates(pod, goal, refused):
-            score = goal.score(pod, node) if goal else 0
+            score = goal.score(node) if goal else 0
             if goal and score is None:
                 refused[goal.otherwise] += 1
             elif score is None or score <= chosen_score:
@@ -104,14 +129,15 @@ class Placement:
                 if not goal or score >= goal.best:
                     break
         if chosen:
-            return Found(chosen)
-        return Found(None, summarize(refused, len(self._store.nodes)), tuple(self._wakes(pod, fit, refused)))
+            return chosen
+        room = NodeWithRoom.of(self.cluster, pod.template.needs)
+        return NoFit(summarize(refused, len(self.cluster.nodes)), (room, *_wakes(fit, refused)))
 
     def _candidates(self, pod: Pod, goal: Goal | None, refused: Counter[str]) -> Iterator[Node]:
         """Nodes that the indexes cannot rule out. The others are added to `refused`."""
-        nodes, needs = self._store.nodes, pod.template.needs
+        nodes, needs = self.cluster.nodes, pod.template.needs
         resource, order, enough = self.room.scarcest(needs.requests)
-        allowed, rule = self._store.node_index.narrowed(needs.choice), NODE_AFFINITY
+        allowed, rule = self.cluster.node_index.narrowed(needs.choice), NODE_AFFINITY
         if goal and goal.nodes is not None and (allowed is None or len(goal.nodes) < len(allowed)):
             allowed, rule = goal.nodes, goal.otherwise
         position = partial(self.room.position, resource)
@@ -126,7 +152,6 @@ class Placement:
             refused[too_little(resource)] += len(nodes) - enough - own_is_short
             names = (name for _, name in islice(order, enough))
         for name in names:
-            self.examined += 1
             if name == pod.node:
                 refused[OWN_NODE] += 1
             elif allowed is not None and name not in allowed:
@@ -136,35 +161,36 @@ class Placement:
 
     def _kept_for_unscheduled(self, pod: Pod, node: Node) -> bool:
         """Whether the pods that wait for the scheduler, and fit here, would leave this one no room."""
-        if not self._store.pods_on(""):
+        if not (waiting := self._waiting()):
             return False
-        taken = dict(self._store.load(node.name).taken)
-        for fit, waiting, replicas in self._waiting():
-            requests = waiting.template.needs.requests
-            if not lacking(requests, node, taken) and not fit.refusal(node):
+        taken = dict(self.cluster.load(node.name).taken)
+        for fit, template, replicas in waiting:
+            requests = template.needs.requests
+            if not lacking(requests.items(), node, taken) and not fit.refusal(node):
                 for _ in range(replicas):
                     add_to(taken, requests)
-                    if lacking(requests, node, taken):
+                    if lacking(requests.items(), node, taken):
                         break
-        return lacking(pod.template.needs.requests, node, taken) is not None
+        return lacking(pod.template.needs.requests.items(), node, taken) is not None
 
-    def _waiting(self) -> list[tuple[Fit, Pod, int]]:
-        store = self._store
-        if self._unscheduled_version != store.version:
-            self._unscheduled_version = store.version
+    def _waiting(self) -> list[tuple[Fit, Template, int]]:
+        if self._unscheduled is None:
+            cluster = self.cluster
             groups: dict[Template, list[Pod]] = {}
-            for pod in store.pods_on(""):
-                waits = pod.presence is STAYING and not pod.status.finished and not pod.template.needs.gated
-                if waits and pod.uid not in store.expected:
+            for pod in cluster.pods_on(""):
+                waits = not (pod.leaving or pod.status.finished or pod.template.needs.gated)
+                if waits and not cluster.is_expected(pod.uid):
                     groups.setdefault(pod.template, []).append(pod)
-            self._unscheduled = [(Fit(store, pods[0], {}), pods[0], len(pods)) for pods in groups.values()]
+            self._unscheduled = [
+                (Fit(cluster, pods[0], {}), each, len(pods)) for each, pods in groups.items()
+            ]
         return self._unscheduled
 
-    def _wakes(self, pod: Pod, fit: Fit, refused: Counter[str]) -> Iterator[Topic]:
-        yield Room.of(pod.template.needs)
-        if not peers.RULES.isdisjoint(refused):
-            yield from fit.peer_topics()
-        if VOLUME_ZONE in refused or VOLUME_UNKNOWN in refused:
-            yield from fit.volume_topics()
-        if KEPT_FOR_PENDING in refused:
-            yield topics.UNSCHEDULED
+
+def _wakes(fit: Fit, refused: Counter[str]) -> Iterator[WakeCondition]:
+    if not peers.RULES.isdisjoint(refused):
+        yield from fit.peer_conditions()
+    if VOLUME_ZONE in refused or VOLUME_UNKNOWN in refused:
+        yield from fit.volume_conditions()
+    if KEPT_FOR_PENDING in refused:
+        yield UnscheduledPodsChanged()

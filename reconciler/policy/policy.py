@@ -3,18 +3,23 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from reconciler.placement.search import Placement
 from reconciler.settings.profile import Profile, Settings
 from reconciler.strategies.base import CommonArgs, Strategy
 
 
 @dataclass(frozen=True)
-class Instance:
-    """One strategy with its arguments. Equal instances keep their state over a reload."""
+class InstanceSpec:
+    """One strategy with its arguments, as the policy gives it."""
 
     strategy: type[Strategy[Any]]
     id: str
     args: CommonArgs
     profile: Profile
+
+    def build(self, settings: Settings, placement: Placement) -> Strategy[Any]:
+        """The strategy, reading the view that the placement reads."""
+        return self.strategy(self.args, self.profile, settings, placement.cluster, placement)
 
 
 @dataclass(frozen=True)
@@ -25,7 +30,7 @@ class PrometheusProvider:
 
 @dataclass(frozen=True)
 class Policy:
-    instances: tuple[Instance, ...] = ()  # In the order of one pass: every `deschedule`, then `balance`.
+    instances: tuple[InstanceSpec, ...] = ()  # In the order of one pass: every `deschedule`, then `balance`.
     profiles: tuple[Profile, ...] = ()
     settings: Settings = field(default_factory=Settings)
     grace_seconds: int | None = None

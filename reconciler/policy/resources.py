@@ -1,11 +1,11 @@
 """Adds the teams' DeschedulingPolicy resources to the policy of the file."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from reconciler.policy.policy import Instance, Policy
+from reconciler.policy.policy import InstanceSpec, Policy
 from reconciler.policy.profiles import DEFAULT_EVICTOR
 from reconciler.policy.team import Refusal, TeamSpec, read_team_policy
 from reconciler.policy.v1alpha2 import in_pass_order
@@ -32,7 +32,7 @@ class Merged(NamedTuple):
     verdicts: dict[str, Acceptance]  # By UID. A resource that is being deleted has none: it is no mistake.
 
 
-def merge_resources(base: Policy, resources: Iterable[dict[str, Any]]) -> Merged:
+def merge_resources(base: Policy, resources: Iterable[Mapping[str, Any]]) -> Merged:
     """`base` is the file's policy. A refused resource adds nothing, and uses none of the quota."""
     imposed = _distinct([DEFAULT_EVICTOR, *(each for profile in base.profiles for each in profile.evictors)])
     profiles, instances = list(base.profiles), list(base.instances)
@@ -50,14 +50,14 @@ def merge_resources(base: Policy, resources: Iterable[dict[str, Any]]) -> Merged
         own = () if spec.evictor in imposed else (spec.evictor,)
         profile = Profile(f"{namespace}/{name}", (imposed[0], *own, *imposed[1:]), spec.windows, namespace)
         profiles.append(profile)
-        instances += [Instance(rule.strategy, rule.id, rule.args, profile) for rule in spec.rules]
+        instances += [InstanceSpec(rule.strategy, rule.id, rule.args, profile) for rule in spec.rules]
         running = ", ".join(dict.fromkeys(rule.strategy.name for rule in spec.rules)) or "no strategy"
         verdicts[uid] = Acceptance(True, "Accepted", "\n".join([f"Runs {running}", *spec.warnings]))
     return Merged(replace(base, instances=in_pass_order(instances), profiles=tuple(profiles)), verdicts)
 
 
 def _admit(
-    resource: dict[str, Any], namespace: str, in_namespace: int, in_cluster: int
+    resource: Mapping[str, Any], namespace: str, in_namespace: int, in_cluster: int
 ) -> TeamSpec | Refusal:
     if not namespace:
         return Refusal("Invalid", "metadata.namespace: it is required; add it")
@@ -68,12 +68,12 @@ def _admit(
     return read_team_policy(resource, namespace)
 
 
-def _metadata(resource: dict[str, Any], key: str) -> str:
+def _metadata(resource: Mapping[str, Any], key: str) -> str:
     metadata = resource.get("metadata")
     return str(metadata.get(key) or "") if isinstance(metadata, dict) else ""
 
 
-def _seniority(resource: dict[str, Any]) -> list[str]:
+def _seniority(resource: Mapping[str, Any]) -> list[str]:
     """The API server writes every time in UTC and in one format, so they sort as text."""
     return [_metadata(resource, key) for key in ("creationTimestamp", "namespace", "name")]
 

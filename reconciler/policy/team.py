@@ -1,5 +1,6 @@
 """Reads the spec of one DeschedulingPolicy, and refuses what a team may not do."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -36,7 +37,7 @@ class Refusal(NamedTuple):
     message: str
 
 
-def read_team_policy(resource: dict[str, Any], namespace: str) -> TeamSpec | Refusal:
+def read_team_policy(resource: Mapping[str, Any], namespace: str) -> TeamSpec | Refusal:
     if beside := set(map(str, resource)) - _OBJECT_KEYS:
         return Refusal("Invalid", f"unknown key {min(beside)[:80]!a} beside spec; settings go under spec")
     try:

@@ -6,7 +6,7 @@ from typing import Any
 from reconciler.model.selectors import parse_selector
 from reconciler.policy.errors import Problems
 from reconciler.policy.known_keys import suggest
-from reconciler.policy.policy import Instance, Policy, PrometheusProvider
+from reconciler.policy.policy import InstanceSpec, Policy, PrometheusProvider
 from reconciler.policy.profiles import EnabledStrategy, read_profile
 from reconciler.policy.schema import METRICS_SOURCES, Document, MetricsProvider
 from reconciler.policy.unknown_keys import Refuse, UnknownKeys
@@ -33,7 +33,7 @@ def build(data: dict[str, Any], problems: Problems) -> Policy:
         for rule in rules:
             if _has_its_metrics(rule, providers, problems):
                 instances.append(
-                    Instance(rule.strategy, _free_id(spec.name, rule, taken), rule.args, profile)
+                    InstanceSpec(rule.strategy, _free_id(spec.name, rule, taken), rule.args, profile)
                 )
     _refuse_leftover_restrictions(leftover, instances, unknown)
     if not instances:
@@ -55,7 +55,7 @@ def build(data: dict[str, Any], problems: Problems) -> Policy:
     )
 
 
-def in_pass_order(instances: Iterable[Instance]) -> tuple[Instance, ...]:
+def in_pass_order(instances: Iterable[InstanceSpec]) -> tuple[InstanceSpec, ...]:
     return tuple(sorted(instances, key=lambda instance: instance.strategy.balancing))
 
 
@@ -105,7 +105,7 @@ def _has_its_metrics(
     return source in providers
 
 
-def _refuse_leftover_restrictions(leftover: Any, instances: list[Instance], unknown: UnknownKeys) -> None:
+def _refuse_leftover_restrictions(leftover: Any, instances: list[InstanceSpec], unknown: UnknownKeys) -> None:
     """Helm merges old `strategies` values with a chart's default profile, which then runs unrestricted."""
     running = {instance.strategy.name for instance in instances}
     for name, entry in leftover.items() if isinstance(leftover, dict) else ():

@@ -2,12 +2,11 @@
 whose comments and URLs may hold credentials."""
 
 import re
-from typing import Any
 
 from pydantic import BaseModel
 
 from reconciler.model.durations import show_duration
-from reconciler.policy.policy import Instance, Policy
+from reconciler.policy.policy import InstanceSpec, Policy
 from reconciler.settings.guards import Share
 
 _DURATIONS = {"for", "minPodAge", "settle", "initial", "max", "duration"}
@@ -19,12 +18,12 @@ def without_credentials(text: str) -> str:
     return _QUERY.sub(r"\1", _USER.sub("", text))
 
 
-def describe_instance(instance: Instance) -> dict[str, Any]:
+def describe_args(instance: InstanceSpec) -> list[str]:
     profile = instance.profile
     lines = _written(instance.args)
     lines += [f"DefaultEvictor {line}" for evictor in profile.evictors for line in _written(evictor)]
     lines += [f"window: {_show(window)}" for window in profile.windows]
-    return {"profile": profile.name, "strategy": instance.strategy.name, "id": instance.id, "args": lines}
+    return lines
 
 
 def describe_settings(policy: Policy, interval: float) -> list[tuple[str, str]]:

@@ -7,21 +7,22 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from importlib.resources import files
-from typing import Any
 
 import anyio
 import orjson
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from reconciler.engine.cooldown import Cooldown
+from reconciler.report.status import Status
 from reconciler.server.https import ServeError
 
 # Builds the page's data, with only the holds that contain this text.
-Source = Callable[[str], Awaitable[dict[str, Any]]]
+Source = Callable[[str], Awaitable[Status]]
 
 ADDRESS = "127.0.0.1"
 FRESH_FOR = 0.5
-REST_FACTOR, LONGEST_REST = 4, 5.0
+COOLDOWN = Cooldown(factor=4, longest=5.0)
 LONGEST_SEARCH = 320
 
 _FILES = {
@@ -94,22 +95,22 @@ def _file(name: str, kind: str) -> Handler:
 
 
 class _Data:
-    """However many look, one build runs at a time, and a rest in proportion follows it."""
+    """The page's data. However many look, one build runs at a time, and a cool-down follows it."""
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._turn = anyio.Lock()
+        self._lock = anyio.Lock()
         self._search, self._body = "", b""
-        self._fresh_until = self._rest_until = 0.0
+        self._fresh_until = self._cooldown_until = 0.0
 
     async def answer(self, request: web.Request) -> web.Response:
         search = request.query.get("search", "")[:LONGEST_SEARCH]
-        async with self._turn:
+        async with self._lock:
             if search != self._search or time.monotonic() >= self._fresh_until:
-                await anyio.sleep(max(0.0, self._rest_until - time.monotonic()))
+                await anyio.sleep(max(0.0, self._cooldown_until - time.monotonic()))
                 began = time.monotonic()
                 self._body, self._search = orjson.dumps(await self._source(search)), search
                 ended = time.monotonic()
-                self._rest_until = ended + min((ended - began) * REST_FACTOR, LONGEST_REST)
-                self._fresh_until = max(self._rest_until, ended + FRESH_FOR)
+                self._cooldown_until = ended + COOLDOWN.after(ended - began)
+                self._fresh_until = max(self._cooldown_until, ended + FRESH_FOR)
             return web.Response(body=self._body, content_type="application/json")

@@ -5,12 +5,20 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from reconciler.cluster import topics
-from reconciler.cluster.changes import Change, Field
+from reconciler.cluster.changes import (
+    Field,
+    PodChange,
+    PodField,
+)
+from reconciler.cluster.wakeups import (
+    AnyNodeChanged,
+    PeersChanged,
+    PodsOnNodeChanged,
+)
 from reconciler.guards.holds import Motive, Proposal
 from reconciler.model.nodes import Node, blocking_taint
-from reconciler.model.pods import BOOKED, Owner, Pod
-from reconciler.placement.fit import Room
+from reconciler.model.pods import Owner, Pod
+from reconciler.placement.fit import NodeWithRoom
 from reconciler.placement.search import Goal
 from reconciler.strategies.base import NamespacedArgs, Review, Trigger, on
 from reconciler.strategies.group_rule import GroupRule
@@ -21,21 +29,21 @@ class DuplicatesArgs(NamespacedArgs):
 
 
 class Duplicates(GroupRule[DuplicatesArgs]):
-    """The scope is an owner. Its pods with the same images are one group."""
+    """The strategy RemoveDuplicates. Its scope is an owner, whose pods with the same images are one group."""
 
     name = "RemoveDuplicates"
     Args = DuplicatesArgs
 
     def triggers(self) -> list[Trigger]:
         """Only what can make a duplicate or change a protection. A group with duplicates waits on more."""
-        pods = Field.POD_BOUND, Field.POD_LEAVING, Field.POD_OWNERS, Field.POD_IMAGES
+        pods: list[PodField] = [Field.POD_BOUND, Field.POD_LEAVING, Field.POD_OWNERS, Field.POD_IMAGES]
         return on(self._its_owners, *pods, Field.POD_MARKS, Field.POD_STARTED)
 
     def scopes(self) -> Iterable[Owner]:
-        index = self.store.templates
-        if self.team is not None:
-            return sorted({owner for each in index.by_namespace[self.team] for owner in each.owners})
-        return sorted(owner for owner in index.by_owner if self.covers(owner.namespace))
+        index = self.cluster.templates
+        if self.reach.team is not None:
+            return sorted({owner for each in index.by_namespace[self.reach.team] for owner in each.owners})
+        return sorted(owner for owner in index.by_owner if self.reach.namespace_selected(owner.namespace))
 
     def candidates(self, scope: Owner, review: Review) -> Iterator[Proposal]:
         for pods in self._groups(scope).values():
@@ -51,8 +59,8 @@ class Duplicates(GroupRule[DuplicatesArgs]):
         here = sum(other.node == pod.node for other in group)
         return f"its node holds {here} of its group's {len(group)} pods, and this one need not move"
 
-    def _its_owners(self, change: Change) -> Iterable[Owner]:
-        if not self.covers(change.latest.namespace):
+    def _its_owners(self, change: PodChange) -> Iterable[Owner]:
+        if not self.reach.namespace_selected(change.latest.namespace):
             return ()
         return {owner for pod in change.sides for owner in pod.template.owners}
 
@@ -60,26 +68,25 @@ class Duplicates(GroupRule[DuplicatesArgs]):
         return any(owner.kind in self.args.exclude_owner_kinds for owner in pod.template.owners)
 
     def _groups(self, owner: Owner) -> dict[tuple[str, ...], list[Pod]]:
-        index = self.store.templates
         groups: dict[tuple[str, ...], list[Pod]] = {}
-        for pod in index.pods_of(index.by_owner[owner]):
-            if not pod.leaving and not pod.status.finished and (pod.node or pod.presence is BOOKED):
+        for pod in self.cluster.pods_of(self.cluster.templates.by_owner[owner]):
+            if not pod.leaving and not pod.status.finished and pod.node:
                 groups.setdefault(pod.template.images, []).append(pod)
         return groups
 
     def _surplus(self, owner: Owner, pods: list[Pod], review: Review) -> Iterator[Proposal]:
-        review.wait_for(topics.ANY_NODE_CHANGE, topics.about("peers", owner.namespace))
-        nodes = self.store.nodes
-        pooled = [
-            p for p in pods if p.presence is not BOOKED and p.node in nodes and self.in_pool(nodes[p.node])
-        ]
+        review.wait_for(AnyNodeChanged(), PeersChanged(owner.namespace))
+        nodes = self.cluster.nodes
+        pooled = [pod for pod in pods if pod.node in nodes and self.reach.in_pool(nodes[pod.node])]
         counted = [pod for pod in pooled if not self._excluded(pod) and not review.protected(pod)]
         on_node = Counter(pod.node for pod in counted)
         crowded = sorted((pod for pod in counted if on_node[pod.node] > 1), key=self.order)
         if not crowded:
             return
-        size = len(counted) + sum(pod.presence is BOOKED for pod in pods)
-        held = Counter(pod.node for pod in pods)
+        bookings = self.cluster.bookings_of(self.cluster.templates.by_owner[owner])
+        coming = [each.node for each in bookings if each.template.images == pods[0].template.images]
+        size = len(counted) + len(coming)
+        held = Counter([*(pod.node for pod in pods), *coming])
         targets = self._targets(crowded, held, size, review)
         if targets < 2:
             return
@@ -96,29 +103,31 @@ class Duplicates(GroupRule[DuplicatesArgs]):
 
     def _targets(self, crowded: list[Pod], held: Counter[str], size: int, review: Review) -> int:
         """The nodes that the group can use. More than one a pod would not change its share."""
-        nodes = self.store.nodes
+        nodes = self.cluster.nodes
         usable: set[str] = set()
         for needs, pod in {pod.template.needs: pod for pod in crowded}.items():
             for node in (nodes[name] for name in held if name in nodes):
                 if (
-                    self.in_pool(node)
+                    self.reach.in_pool(node)
                     and needs.choice.matches(node)
                     and not blocking_taint(needs.tolerations, node)
                 ):
                     usable.add(node.name)
-            fitting = (n for n in self.placement.fitting(pod) if n.name not in usable and self.in_pool(n))
+            fitting = (
+                n for n in self.placement.fitting(pod) if n.name not in usable and self.reach.in_pool(n)
+            )
             others = [node.name for node in islice(fitting, max(0, size - len(usable)))]
             usable.update(others)
             fit = self.placement.fit(pod)
-            review.wait_for(*fit.peer_topics(), *fit.volume_topics())
-            review.wait_for(*(topics.about("pods on", name) for name in others))
+            review.wait_for(*fit.peer_conditions(), *fit.volume_conditions())
+            review.wait_for(*(PodsOnNodeChanged(name) for name in others))
             if len(usable) >= size:
                 break
-            review.wait_for(Room.of(needs))
+            review.wait_for(NodeWithRoom.of(self.cluster, needs))
         return len(usable)
 
     def _goal(self, held: Counter[str], here: int) -> Goal:
-        def score(pod: Pod, node: Node) -> float | None:
-            return -held[node.name] if held[node.name] <= here - 2 and self.in_pool(node) else None
+        def score(node: Node) -> float | None:
+            return -held[node.name] if held[node.name] <= here - 2 and self.reach.in_pool(node) else None
 
         return Goal("not two replicas fewer", score)

@@ -23,7 +23,7 @@ class FailedPods(PodRule[FailedPodsArgs]):
     Args = FailedPodsArgs
     pod_fields = (Field.POD_PHASE, Field.POD_STATES, Field.POD_OWNERS)
 
-    def suspects(self, pod: Pod) -> bool:
+    def pod_may_violate(self, pod: Pod) -> bool:
         return pod.status.phase == "Failed"
 
     def violation(self, pod: Pod, node: Node, review: Review) -> Proposal | None:
@@ -37,7 +37,7 @@ class FailedPods(PodRule[FailedPodsArgs]):
         return Proposal(pod, reason, Motive.FAILURE)
 
     def facts(self, pod: Pod, review: Review) -> str:
-        if not self.suspects(pod):
+        if not self.pod_may_violate(pod):
             return f"it is {pod.status.phase or 'in no phase'}, not Failed"
         return self._spared(pod) or f"it reaches minPodLifetimeSeconds at {show_time(self._due(pod))}"
 

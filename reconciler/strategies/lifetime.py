@@ -7,7 +7,14 @@ from typing import Any, Literal, Self
 
 import pydantic
 
-from reconciler.cluster.changes import Change, Field
+from reconciler.cluster.changes import (
+    Field,
+    PodChange,
+    PodField,
+)
+from reconciler.cluster.wakeups import (
+    Until,
+)
 from reconciler.guards.holds import Hold, Motive, Proposal
 from reconciler.model.durations import show_duration, show_time
 from reconciler.model.nodes import Node
@@ -100,7 +107,7 @@ class PodLifeTime(PodRule[LifetimeArgs]):
 
     def triggers(self) -> list[Trigger]:
         args = self.args
-        reads = {
+        reads: dict[PodField, object] = {
             Field.POD_PHASE: args.states,
             Field.POD_STATES: args.states or args.exit_codes,
             Field.POD_CONDITIONS: args.conditions,
@@ -114,13 +121,16 @@ class PodLifeTime(PodRule[LifetimeArgs]):
         args, now = self.args, review.now
         due = max(self.deadline(pod) or 0.0, self._conditions_met_at(pod))
         wait = None
-        if args.by_state and not pod.status.finished and (args.for_ is None or self.team is not None):
+        if args.by_state and not pod.status.finished and (args.for_ is None or self.reach.team is not None):
             # The state is timed alongside the age, so a pod that has long been stuck goes at its deadline.
             if now < due - STATE_WAIT:
                 review.look_again(due - STATE_WAIT)
             elif now < (until := review.since(("state", pod.uid), STATE_GAP) + STATE_WAIT):
                 wait = Hold(
-                    "for", f"it has been in that state for under {show_duration(STATE_WAIT)}", "time", until
+                    "for",
+                    f"it has been in that state for under {show_duration(STATE_WAIT)}",
+                    "time",
+                    (Until(until),),
                 )
         if now < due:
             review.look_again(due)
@@ -130,7 +140,7 @@ class PodLifeTime(PodRule[LifetimeArgs]):
         failing = args.by_state and not pod.status.ready
         return Proposal(pod, self._reason(pod, now), Motive.FAILURE if failing else Motive.AGE, wait=wait)
 
-    def its_node(self, change: Change) -> Iterable[str]:
+    def its_node(self, change: PodChange) -> Iterable[str]:
         """Only a pod that matches, or did, can change what its node's review finds."""
         return super().its_node(change) if not all(map(self._spared, change.sides)) else ()
 

@@ -1,16 +1,21 @@
 """Moves pods off overused nodes while underused ones can take them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 from statistics import fmean
 from typing import Literal, Self
 
 import pydantic
 
 from reconciler.cluster.changes import Field
+from reconciler.cluster.wakeups import (
+    Always,
+)
 from reconciler.guards.holds import Hold, Proposal
 from reconciler.model.nodes import Node
 from reconciler.model.objects import Usage
 from reconciler.model.pods import Pod
+from reconciler.model.quantities import Resources
 from reconciler.placement.search import Goal
 from reconciler.settings.section import Count, Section
 from reconciler.strategies.base import Review, Trigger, on
@@ -20,10 +25,11 @@ from reconciler.strategies.usage_sources import (
     QueriedUsage,
     RequestedUsage,
     SampledUsage,
+    source_cooldown_hold,
 )
 from reconciler.strategies.utilization import (
+    NodeClassification,
     Percentages,
-    Round,
     Thresholds,
     Utilization,
     UtilizationArgs,
@@ -95,59 +101,77 @@ class LowNodeUtilization(Utilization[LowUtilizationArgs]):
             on(self.whole_pool, Field.USAGE) if self.args.metrics_utilization else []
         )
 
+    @property
+    def usage_query(self) -> str | None:
+        return self.args.metrics_utilization.query if self.args.metrics_utilization else None
+
+    def nodes_to_measure(self, usage: Usage, now: float) -> Iterable[str]:
+        classified = self.classify_nodes(now, usage)
+        return () if classified.idle_because else [node.name for node in classified.sources]
+
     def review(self, scope: str, review: Review) -> Iterator[None]:
         if usage := self._usage():
             expiries = (sample.at + STALE_AFTER for sample in usage.nodes.values())
             review.look_again(min((at for at in expiries if at > review.now), default=float("inf")))
         return super().review(scope, review)
 
-    def sort_nodes(self, now: float, usage: Usage | None = None) -> Round:
-        measured = RequestedUsage(self.store)
+    def classify_nodes(self, now: float, usage: Usage | None = None) -> NodeClassification:
+        measured = RequestedUsage(self.cluster)
         if metrics := self.args.metrics_utilization:
             measured = (QueriedUsage if metrics.query else SampledUsage)(
-                self.store, usage or self._usage(), now
+                self.cluster, usage or self._usage(), now
             )
-        nodes = [node for node in self.store.nodes.values() if self.in_pool(node) and measured.measures(node)]
-        round = Round(measured, *self._bounds(nodes, measured), [], {})
+        nodes = [
+            node
+            for node in self.cluster.nodes.values()
+            if self.reach.in_pool(node) and measured.measures(node)
+        ]
+        classified = NodeClassification(measured, *self._bounds(nodes, measured), [], {})
         for node in nodes:
             capacity = measured.capacity(node)
-            if not within(measured.as_source(node), capacity, round.target):
-                if self.is_source(node):
-                    round.sources.append(node)
-            elif not node.cordoned and within(measured.as_destination(node), capacity, round.low):
-                round.destinations[node.name] = node
-        round.idle_because = self.idle_because(len(round.destinations), len(nodes))
-        if not round.idle_because:
-            tracked = sorted(round.tracked)
-            round.sources.sort(key=lambda node: (-sum(round.shares(node, tracked).values()), node.name))
-        return round
+            if not within(measured.as_source(node), capacity, classified.target):
+                if self.reach.is_source(node):
+                    classified.sources.append(node)
+            elif not node.cordoned and within(measured.as_destination(node), capacity, classified.low):
+                classified.destinations[node.name] = node
+        classified.idle_because = self.idle_because(len(classified.destinations), len(nodes))
+        if not classified.idle_because:
+            tracked = sorted(classified.tracked)
+            classified.sources.sort(
+                key=lambda node: (-sum(classified.shares(node, tracked).values()), node.name)
+            )
+        return classified
 
-    def goal(self, round: Round) -> Goal:
-        return Goal("not underused, or it would pass its target", round.score, nodes=round.destinations)
+    def goal(self, classified: NodeClassification, size: Resources) -> Goal:
+        return Goal(
+            "not underused, or it would pass its target",
+            partial(classified.score, size),
+            nodes=classified.destinations,
+        )
 
-    def drain(self, node: Node, round: Round, review: Review) -> Iterator[Proposal]:
-        measured = round.usage
-        resting = self._resting(node, measured, review)
-        ceilings = {name: round.ceiling(node, name) for name in round.tracked}
+    def victims_of(self, node: Node, classified: NodeClassification, review: Review) -> Iterator[Proposal]:
+        measured = classified.usage
+        cooldown = self._cooldown(node, measured, review)
+        ceilings = {name: classified.ceiling(node, name) for name in classified.tracked}
         # A query cannot say what one pod frees, so it takes a fixed number.
         most = (self.args.eviction_limits.node or 1) if isinstance(measured, QueriedUsage) else float("inf")
         slots = measured.as_source(node).get("pods", 0)
         reason = ""
-        for pod in self.victims(node):
+        for pod in self.pods_in_order(node):
             used = measured.as_source(node)
             over = [name for name, ceiling in ceilings.items() if used.get(name, 0) > ceiling]
             if not over or slots - used.get("pods", 0) >= most:
                 return
-            reason = (
-                reason or f"its node is at {show(round.shares(node, round.low))}, over {show(round.target)}"
-            )
+            if not reason:
+                shares = classified.shares(node, classified.low)
+                reason = f"its node is at {show(shares)}, over {show(classified.target)}"
             proposal = self.proposal(pod, reason)
-            proposal.obstacle = resting or self._no_gain(pod, over, measured)
+            proposal.obstacle = cooldown or self._no_gain(pod, over, measured)
             yield proposal
 
     def _usage(self) -> Usage | None:
         metrics = self.args.metrics_utilization
-        return self.store.usage.get(metrics.query) if metrics else None
+        return self.cluster.usage.get(metrics.query) if metrics else None
 
     def _bounds(self, nodes: list[Node], measured: RequestedUsage) -> tuple[Percentages, Percentages]:
         args = self.args
@@ -162,23 +186,27 @@ class LowNodeUtilization(Utilization[LowUtilizationArgs]):
             target[name] = min(100, mean + args.target_thresholds[name])
         return low, target
 
-    def _resting(self, node: Node, measured: RequestedUsage, review: Review) -> Hold | None:
+    def _cooldown(self, node: Node, measured: RequestedUsage, review: Review) -> Hold | None:
         """Real usage falls only after a victim exits, so an old sample would take too many."""
         if not isinstance(measured, SampledUsage):
             return None
-        if until := review.rested_at(node.name):
-            return Hold("usage", "its node has been a source in this interval", "time", until, blanket=True)
-        if measured.usage.nodes[node.name].at <= self.store.last_exit(node.name):
+        if until := review.source_cooldown_ends(node.name):
+            return source_cooldown_hold(until)
+        if measured.usage.nodes[node.name].at <= self.cluster.last_exit(node.name):
             return Hold(
-                "usage", "its node's sample predates its last victim's exit", "a new sample", blanket=True
+                "usage",
+                "its node's sample predates its last victim's exit",
+                "a new sample",
+                (Always.STRATEGY_TRIGGER,),
+                applies_to_all_pods=True,
             )
         return None
 
     def _no_gain(self, pod: Pod, over: list[str], measured: RequestedUsage) -> Hold | None:
         size = measured.size(pod)
         if size is None:
-            return Hold("usage", "it has no usage sample", "a sample")
+            return Hold("usage", "it has no usage sample", "a sample", (Always.STRATEGY_TRIGGER,))
         if self.settings.guards.placement and METRIC_RESOURCE not in over and not any(map(size.get, over)):
             why = f"moving it would free none of the {' or '.join(sorted(over))} that its node lacks"
-            return Hold("placement", why, "guards.placement: false")
+            return Hold("placement", why, "guards.placement: false", (Always.POLICY_CHANGE,))
         return None

@@ -6,8 +6,11 @@ from typing import Any
 
 import pydantic
 
-from reconciler.cluster import topics
 from reconciler.cluster.changes import Field
+from reconciler.cluster.wakeups import (
+    NodeChanged,
+    NodePredicate,
+)
 from reconciler.guards.holds import Motive, Proposal
 from reconciler.model.nodes import Node, NodeChoice, Preferences, preference_score
 from reconciler.model.pods import PREFERRED, REQUIRED, Pod
@@ -21,13 +24,13 @@ class NodeAffinityArgs(NamespacedArgs):
 
 
 @dataclass(frozen=True, slots=True)
-class BetterNode(topics.NodeWish):
-    """A wish for a node that scores higher."""
+class BetterNode(NodePredicate):
+    """A ready node that scores higher than this on these preferences."""
 
     preferences: Preferences
     score: int
 
-    def granted_by(self, node: Node, taken: dict[str, int]) -> bool:
+    def matches(self, node: Node) -> bool:
         return node.ready and preference_score(self.preferences, node) > self.score
 
 
@@ -36,7 +39,7 @@ class NodeAffinity(PodRule[NodeAffinityArgs]):
     Args = NodeAffinityArgs
     node_fields = (Field.NODE_LABELS,)
 
-    def suspects(self, pod: Pod) -> bool:
+    def pod_may_violate(self, pod: Pod) -> bool:
         needs = pod.template.needs
         return needs.choice.terms is not None or bool(needs.preferences)
 
@@ -56,13 +59,13 @@ class NodeAffinity(PodRule[NodeAffinityArgs]):
         score, most = preference_score(preferences, node), sum(weight for weight, _ in preferences)
         if score == most:
             return None
-        wish = BetterNode(preferences, score)
-        if not (better := self._granting(wish, node)):
-            review.wait_for(wish)
+        wanted = BetterNode(preferences, score)
+        if not (better := self._better_node(wanted, node)):
+            review.wait_for(wanted)
             return None
-        review.wait_for(topics.about("node", better.name))
+        review.wait_for(NodeChanged(better.name))
 
-        def gain(_: Pod, other: Node) -> float | None:
+        def gain(other: Node) -> float | None:
             return theirs if (theirs := preference_score(preferences, other)) > score else None
 
         reason = f"its node scores {score} of {most} on its preferred affinity, and another scores higher"
@@ -71,11 +74,11 @@ class NodeAffinity(PodRule[NodeAffinityArgs]):
 
     def rank(self, pod: Pod) -> tuple[Any, ...]:
         """In the order of `nodeAffinityType`."""
-        kind = REQUIRED if self._misplaced(pod, self.store.nodes[pod.node]) else PREFERRED
+        kind = REQUIRED if self._misplaced(pod, self.cluster.nodes[pod.node]) else PREFERRED
         return self.args.node_affinity_type.index(kind), *self.order(pod)
 
-    def breaks(self, pod: Pod) -> bool:
-        return self._misplaced(pod, self.store.nodes[pod.node])
+    def violates_on_arrival(self, pod: Pod) -> bool:
+        return self._misplaced(pod, self.cluster.nodes[pod.node])
 
     def facts(self, pod: Pod, review: Review) -> str:
         needs, types = pod.template.needs, self.args.node_affinity_type
@@ -85,7 +88,7 @@ class NodeAffinity(PodRule[NodeAffinityArgs]):
         if needs.choice.terms is not None and REQUIRED in types:
             told.append("its node meets its required affinity")
         if needs.preferences and PREFERRED in types:
-            score = preference_score(needs.preferences, self.store.nodes[pod.node])
+            score = preference_score(needs.preferences, self.cluster.nodes[pod.node])
             told.append(f"its node scores {score} on its preferred affinity, and none scores higher")
         return "; ".join(told) or "it has no node affinity of the chosen types"
 
@@ -99,13 +102,13 @@ class NodeAffinity(PodRule[NodeAffinityArgs]):
     def _answers(self) -> dict[tuple[BetterNode, int], Node | None]:
         return {}
 
-    def _granting(self, wish: BetterNode, own: Node) -> Node | None:
-        index = self.store.node_index
-        if (key := (wish, index.version)) not in self._answers:
+    def _better_node(self, wanted: BetterNode, own: Node) -> Node | None:
+        index = self.cluster.node_index
+        if (key := (wanted, index.version)) not in self._answers:
             if len(self._answers) > 1024:
                 self._answers.clear()
             # A higher score needs a term that the pod's own node misses.
-            missed = (NodeChoice(terms=(term,)) for _, term in wish.preferences if not term.matches(own))
+            missed = (NodeChoice(terms=(term,)) for _, term in wanted.preferences if not term.matches(own))
             candidates = (node for choice in missed for node in index.matching(choice))
-            self._answers[key] = next((node for node in candidates if wish.granted_by(node, {})), None)
+            self._answers[key] = next(filter(wanted.matches, candidates), None)
         return self._answers[key]

@@ -6,6 +6,9 @@ from typing import Self
 import pydantic
 
 from reconciler.cluster.changes import Field
+from reconciler.cluster.wakeups import (
+    Until,
+)
 from reconciler.guards.holds import Hold, Motive, Proposal
 from reconciler.model.durations import show_duration
 from reconciler.model.nodes import Node, Taint, tolerates
@@ -43,7 +46,7 @@ class NodeTaints(PodRule[NodeTaintsArgs]):
     pod_fields = (Field.POD_RULES,)
     node_fields = (Field.NODE_TAINTS,)
 
-    def concerns(self, node: Node) -> bool:
+    def node_may_violate(self, node: Node) -> bool:
         return any(map(self._counts, node.taints))
 
     def violation(self, pod: Pod, node: Node, review: Review) -> Proposal | None:
@@ -56,14 +59,14 @@ class NodeTaints(PodRule[NodeTaintsArgs]):
             at := self._lasting_at(node, taint)
         ):
             why = f"the taint {taint.key} may pass: it has not lasted {show_duration(passing.for_)}"
-            proposal.wait = Hold("passingTaints", why, "time", until=at)
+            proposal.wait = Hold("passingTaints", why, "time", (Until(at),))
         return proposal
 
-    def breaks(self, pod: Pod) -> bool:
-        return bool(self._untolerated(pod, self.store.nodes[pod.node]))
+    def violates_on_arrival(self, pod: Pod) -> bool:
+        return bool(self._untolerated(pod, self.cluster.nodes[pod.node]))
 
     def facts(self, pod: Pod, review: Review) -> str:
-        node = self.store.nodes[pod.node]
+        node = self.cluster.nodes[pod.node]
         if pod.status.finished:
             return "it has finished"
         told = [
@@ -82,7 +85,7 @@ class NodeTaints(PodRule[NodeTaintsArgs]):
         soft = taint.effect == "PreferNoSchedule" and args.include_prefer_no_schedule
         if (taint.effect != "NoSchedule" and not soft) or _listed(taint, args.excluded_taints):
             return False
-        if taint.key in DRAIN_TAINTS and (args.included_taints is None or self.team is not None):
+        if taint.key in DRAIN_TAINTS and (args.included_taints is None or self.reach.team is not None):
             return False
         return args.included_taints is None or _listed(taint, args.included_taints)
 
@@ -90,5 +93,5 @@ class NodeTaints(PodRule[NodeTaintsArgs]):
         passing = self.settings.guards.passing_taints
         if passing and any(fnmatchcase(taint.key, pattern) for pattern in passing.keys):
             # A node that recovers turns ready first, and loses the taints of its outage afterwards.
-            return max(self.store.node_index.tainted_since(node, taint), node.ready_since) + passing.for_
+            return max(self.cluster.node_index.tainted_since(node, taint), node.ready_since) + passing.for_
         return 0.0

@@ -4,7 +4,13 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar
 
-from reconciler.cluster.changes import Change, Field
+from reconciler.cluster.changes import (
+    Field,
+    NodeChange,
+    NodeField,
+    PodChange,
+    PodField,
+)
 from reconciler.guards.holds import Proposal
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
@@ -16,17 +22,19 @@ STATE_GAP = 60.0
 
 
 class PodRule(Strategy[A]):
-    pod_fields: ClassVar[tuple[Field, ...]] = ()  # What `violation` reads of a pod,
-    node_fields: ClassVar[tuple[Field, ...]] = ()  # and of its node.
+    """A strategy that judges each pod by itself, one node at a time."""
+
+    pod_fields: ClassVar[tuple[PodField, ...]] = ()  # What `violation` reads of a pod,
+    node_fields: ClassVar[tuple[NodeField, ...]] = ()  # and of its node.
 
     @abstractmethod
     def violation(self, pod: Pod, node: Node, review: Review) -> Proposal | None: ...
 
-    def concerns(self, node: Node) -> bool:
+    def node_may_violate(self, node: Node) -> bool:
         """False if no pod on the node can be in violation, to skip looking."""
         return True
 
-    def suspects(self, pod: Pod) -> bool:
+    def pod_may_violate(self, pod: Pod) -> bool:
         """False if the pod cannot be in violation. Its changes then wake nothing."""
         return True
 
@@ -34,39 +42,49 @@ class PodRule(Strategy[A]):
         return self.order(pod)
 
     def triggers(self) -> list[Trigger]:
-        pod_fields = {Field.POD_BOUND, Field.POD_LEAVING, *self.pod_fields}
-        node_fields = {Field.NODE_ADDED, Field.NODE_REMOVED, Field.NODE_READY, *self.node_fields}
-        if self.labels.requirements:
+        pod_fields: set[PodField] = {Field.POD_BOUND, Field.POD_LEAVING, *self.pod_fields}
+        node_fields: set[NodeField] = {
+            Field.NODE_ADDED,
+            Field.NODE_REMOVED,
+            Field.NODE_READY,
+            *self.node_fields,
+        }
+        if self.reach.labels.requirements:
             pod_fields.add(Field.POD_LABELS)
-        if self.picks_nodes:
+        if self.reach.picks_nodes:
             node_fields.add(Field.NODE_LABELS)
         return on(self.its_node, *sorted(pod_fields)) + on(self._that_node, *sorted(node_fields))
 
     def scopes(self) -> Iterable[str]:
-        if self.team is None:
-            return sorted(self.store.nodes)
-        index = self.store.templates
-        return sorted({pod.node for pod in index.pods_of(index.by_namespace[self.team]) if pod.node})
+        if self.reach.team is None:
+            return sorted(self.cluster.nodes)
+        pods = self.cluster.pods_of(self.cluster.templates.by_namespace[self.reach.team])
+        return sorted({pod.node for pod in pods if pod.node})
 
     def review(self, scope: str, review: Review) -> Iterator[None]:
-        node = self.store.nodes.get(scope)
-        if not node or not self.is_source(node) or not self.concerns(node):
+        node = self.cluster.nodes.get(scope)
+        if not node or not self.reach.is_source(node) or not self.node_may_violate(node):
             return
-        pods = self.store.pods_on(scope)
+        pods = self.cluster.pods_on(scope)
         suspects = [pod for pod in pods if self._eligible(pod) and self.violation(pod, node, review)]
         for suspect in sorted(suspects, key=self.rank):
-            pod, node = self.store.pods.get(suspect.uid), self.store.nodes.get(scope)
-            if not node or not self.is_source(node):
+            pod, node = self.cluster.pod(suspect.uid), self.cluster.nodes.get(scope)
+            if not node or not self.reach.is_source(node):
                 return
             if pod and self._eligible(pod) and (proposal := self.violation(pod, node, review)):
                 proposal.rank = self.rank(pod)
                 review.propose(proposal)
                 yield
 
-    def its_node(self, change: Change) -> Iterable[str]:
-        pod: Pod = change.new
-        node = self.store.nodes.get(pod.node)
-        return (pod.node,) if node and self.concerns(node) and self._eligible(pod) else ()
+    def judge_alone(self, pod: Pod, review: Review) -> Proposal | None:
+        node = self.cluster.nodes[pod.node]
+        suspect = self.node_may_violate(node) and self.pod_may_violate(pod)
+        return self.violation(pod, node, review) if suspect else None
+
+    def its_node(self, change: PodChange) -> Iterable[str]:
+        pod = change.latest
+        node = self.cluster.nodes.get(pod.node)
+        return (pod.node,) if node and self.node_may_violate(node) and self._eligible(pod) else ()
 
     def bridge_retries(self, pod: Pod, review: Review) -> None:
         """Retries come at least every five minutes, so without this a `for` that long would never end."""
@@ -74,10 +92,12 @@ class PodRule(Strategy[A]):
             review.since(pod.uid, STATE_GAP)
 
     def _eligible(self, pod: Pod) -> bool:
-        return self.suspects(pod) and self.selects(pod)
+        return self.pod_may_violate(pod) and self.selects(pod)
 
-    def _that_node(self, change: Change) -> Iterable[str]:
+    def _that_node(self, change: NodeChange) -> Iterable[str]:
         name = change.latest.name
-        if self.team is not None and not any(pod.namespace == self.team for pod in self.store.pods_on(name)):
+        if self.reach.team is not None and not any(
+            pod.namespace == self.reach.team for pod in self.cluster.pods_on(name)
+        ):
             return ()
         return (name,)

@@ -28,7 +28,7 @@ class TooManyRestarts(PodRule[RestartsArgs]):
         by_state = on(self.its_node, Field.POD_PHASE, Field.POD_STATES) if self.args.states else []
         return super().triggers() + by_state
 
-    def suspects(self, pod: Pod) -> bool:
+    def pod_may_violate(self, pod: Pod) -> bool:
         return self._restarts(pod) >= self.args.pod_restart_threshold
 
     def violation(self, pod: Pod, node: Node, review: Review) -> Proposal | None:

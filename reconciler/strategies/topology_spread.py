@@ -4,11 +4,19 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
-from reconciler.cluster.changes import Change, Field
+from reconciler.cluster.changes import (
+    BookingChange,
+    Field,
+    NodeChange,
+    NodeField,
+    PodChange,
+    PodField,
+)
 from reconciler.cluster.nodes import Domains, domain_in
+from reconciler.cluster.view import ClusterView
 from reconciler.guards.holds import Motive, Proposal
 from reconciler.model.nodes import ANY_NODE, Node
-from reconciler.model.pods import BOOKED, STAYING, Pod, Spread, Topology
+from reconciler.model.pods import STAYING, Booking, Pod, Spread, Topology
 from reconciler.placement.search import Goal
 from reconciler.strategies.base import NamespacedArgs, Review, Trigger, on
 from reconciler.strategies.group_rule import GroupRule
@@ -22,20 +30,20 @@ class SpreadArgs(NamespacedArgs):
 class Tally:
     """A constraint's pods by domain. Only real pods make a donor; those on their way fill a receiver."""
 
-    def __init__(self, spread: Spread, pods: Iterable[Pod], domains: Domains, expected: set[str]) -> None:
+    def __init__(self, spread: Spread, cluster: ClusterView, domains: Domains) -> None:
         self.domains = domains
         self.pods: dict[str, list[Pod]] = {}
         self.filled: Counter[str] = Counter()
-        self.elsewhere: list[Pod] = []
+        self.elsewhere: list[Pod | Booking] = []
         unplaced = 0
-        for pod in pods:
+        for pod in cluster.counted_by(spread):
             if not pod.node:
-                unplaced += pod.uid not in expected and not pod.template.needs.gated
+                unplaced += not cluster.is_expected(pod.uid) and not pod.template.needs.gated
             elif (domain := domains.of_node.get(pod.node)) is None:
                 self.elsewhere.append(pod)
             else:
                 self.filled[domain] += 1
-                if pod.presence is not BOOKED:
+                if isinstance(pod, Pod):
                     self.pods.setdefault(domain, []).append(pod)
         self.lowest = self._lowest(unplaced)
         self.floor = self.lowest if len(domains.sizes) >= spread.min_domains else 0
@@ -52,20 +60,26 @@ class Tally:
 
 
 class TopologySpread(GroupRule[SpreadArgs]):
-    """The scope is one distinct constraint."""
+    """The strategy RemovePodsViolatingTopologySpreadConstraint. Its scope is one distinct constraint."""
 
     name = "RemovePodsViolatingTopologySpreadConstraint"
     Args = SpreadArgs
 
     def triggers(self) -> list[Trigger]:
-        pods = [Field.POD_CREATED, Field.POD_BOUND, Field.POD_LEAVING, Field.POD_REMOVED, Field.POD_LABELS]
-        pods += [Field.POD_PHASE, Field.POD_RULES]
-        nodes = Field.NODE_ADDED, Field.NODE_REMOVED, Field.NODE_LABELS, Field.NODE_TAINTS, Field.NODE_READY
-        return on(self._around_pod, *pods) + on(self._around_node, *nodes)
+        pods: list[PodField] = [Field.POD_CREATED, Field.POD_BOUND, Field.POD_LEAVING, Field.POD_REMOVED]
+        pods += [Field.POD_LABELS, Field.POD_PHASE, Field.POD_RULES]
+        nodes: list[NodeField] = [Field.NODE_ADDED, Field.NODE_REMOVED, Field.NODE_LABELS]
+        nodes += [Field.NODE_TAINTS, Field.NODE_READY]
+        return (
+            on(self._around_pod, *pods) + on(self._around_pod, Field.BOOKING) + on(self._around_node, *nodes)
+        )
 
     def scopes(self) -> Iterable[Spread]:
-        spreads = filter(self._enforced, self.store.templates.by_spread)
-        return sorted(spreads, key=lambda each: (*each[:2], each.topology.key, not each.hard, each.max_skew))
+        spreads = filter(self._enforced, self.cluster.templates.by_spread)
+        return sorted(
+            spreads,
+            key=lambda each: (each.namespace, each.selector, each.topology.key, not each.hard, each.max_skew),
+        )
 
     def candidates(self, scope: Spread, review: Review) -> Iterator[Proposal]:
         if not (tally := self._tally(scope)):
@@ -91,7 +105,7 @@ class TopologySpread(GroupRule[SpreadArgs]):
 
     def facts(self, pod: Pod, review: Review) -> str:
         told = []
-        for spread in filter(self._enforced, self.store.templates.spreads_counting(pod.template)):
+        for spread in filter(self._enforced, self.cluster.templates.spreads_counting(pod.template)):
             if (tally := self._tally(spread)) and (domain := tally.domains.of_node.get(pod.node)) is not None:
                 size = len(tally.pods.get(domain, ()))
                 told.append(
@@ -108,40 +122,43 @@ class TopologySpread(GroupRule[SpreadArgs]):
 
     def _enforced(self, spread: Spread) -> bool:
         kind = "DoNotSchedule" if spread.hard else "ScheduleAnyway"
-        return kind in (self.args.constraints or ["DoNotSchedule"]) and self.covers(spread.namespace)
+        return kind in (self.args.constraints or ["DoNotSchedule"]) and self.reach.namespace_selected(
+            spread.namespace
+        )
 
     def _tally(self, spread: Spread) -> Tally | None:
-        store, index = self.store, self.store.templates
-        carriers = index.pods_of(index.by_spread[spread])
+        cluster, index = self.cluster, self.cluster.templates
+        carriers = cluster.pods_of(index.by_spread[spread])
         if not any(pod.presence is STAYING and pod.node and not pod.status.finished for pod in carriers):
             return None
-        domains = store.node_index.domains(spread.topology, self.settings.pool)
-        return Tally(spread, index.counted_by(spread), domains, store.expected)
+        domains = cluster.node_index.domains(spread.topology, self.settings.pool)
+        return Tally(spread, cluster, domains)
 
     def _goal(self, spread: Spread, tally: Tally, donor: int) -> Goal:
         # The scheduler also counts pods on nodes that are unready or outside the pool.
         levels = tally.filled.copy()
         for pod in tally.elsewhere:
-            if (domain := domain_in(spread.topology, None, self.store.nodes.get(pod.node))) is not None:
+            if (domain := domain_in(spread.topology, None, self.cluster.nodes.get(pod.node))) is not None:
                 levels[domain] += 1
 
-        def score(pod: Pod, node: Node) -> float | None:
+        def score(node: Node) -> float | None:
             domain = tally.domains.of_node.get(node.name)
             level = donor if domain is None else max(levels[domain], tally.lowest)
             return -level if level <= donor - 2 else None
 
         return Goal("not in a domain with two fewer", score, -tally.lowest)
 
-    def _around_pod(self, change: Change) -> Iterable[Spread]:
-        index = self.store.templates
+    def _around_pod(self, change: PodChange | BookingChange) -> Iterable[Spread]:
+        index = self.cluster.templates
         templates = {pod.template for pod in change.sides}
         touched = {each for t in templates for each in (*t.needs.spread, *index.spreads_counting(t))}
         return filter(self._enforced, touched)
 
-    def _around_node(self, change: Change) -> Iterable[Spread]:
-        index, name = self.store.templates, change.latest.name
-        counting = {each for pod in self.store.pods_on(name) for each in index.spreads_counting(pod.template)}
-        touched = counting if len(set(map(self.is_source, change.sides))) > 1 else set()
+    def _around_node(self, change: NodeChange) -> Iterable[Spread]:
+        index, name = self.cluster.templates, change.latest.name
+        there: list[Pod | Booking] = [*self.cluster.pods_on(name), *self.cluster.bookings_on(name)]
+        counting = {each for pod in there for each in index.spreads_counting(pod.template)}
+        touched = counting if len(set(map(self.reach.is_source, change.sides))) > 1 else set()
         for topology in index.spreads_over:
             sides = {domain_in(topology, self.settings.pool, node) for node in (change.old, change.new)}
             if len(sides) == 1:
@@ -154,8 +171,8 @@ class TopologySpread(GroupRule[SpreadArgs]):
 
     def _alone_in(self, topology: Topology, domain: str, name: str) -> bool:
         """Whether the domain comes or goes with this node."""
-        nodes, pool = self.store.nodes, self.settings.pool
-        others = self.store.node_index.with_label(topology.key, domain)
+        nodes, pool = self.cluster.nodes, self.settings.pool
+        others = self.cluster.node_index.with_label(topology.key, domain)
         return not any(
             other != name and domain_in(topology, pool, nodes[other]) is not None for other in others
         )

@@ -1,20 +1,27 @@
 """Ways to measure how full a node is: by requests, by metrics-server, or by a Prometheus query."""
 
-from reconciler.cluster.store import Store
+from reconciler.cluster.view import ClusterView
+from reconciler.cluster.wakeups import Until
+from reconciler.guards.holds import Hold
 from reconciler.model.nodes import Node
 from reconciler.model.objects import Usage
-from reconciler.model.pods import BOOKED, Pod
+from reconciler.model.pods import Pod
 from reconciler.model.quantities import Resources, add_to
 
 METRIC_RESOURCE = "MetricResource"
 STALE_AFTER = 120.0
 
 
-class RequestedUsage:
-    """Reads the store's running totals, which already show our own moves."""
+def source_cooldown_hold(until: float) -> Hold:
+    why = "its node has been a source in this interval"
+    return Hold("usage", why, "time", (Until(until),), applies_to_all_pods=True)
 
-    def __init__(self, store: Store) -> None:
-        self.store = store
+
+class RequestedUsage:
+    """Usage as the sum of requests, from running totals that already show our own moves."""
+
+    def __init__(self, cluster: ClusterView) -> None:
+        self.cluster = cluster
 
     def measures(self, node: Node) -> bool:
         return True
@@ -24,15 +31,15 @@ class RequestedUsage:
 
     def as_source(self, node: Node) -> Resources:
         """Without what is leaving or only predicted."""
-        return self.store.load(node.name).staying
+        return self.cluster.load(node.name).staying
 
     def as_destination(self, node: Node) -> Resources:
         """With what is leaving or predicted."""
-        return self.store.load(node.name).taken
+        return self.cluster.load(node.name).taken
 
     def settled(self, node: Node) -> Resources:
         """Once the moves under way are done."""
-        load = self.store.load(node.name)
+        load = self.cluster.load(node.name)
         if not load.booked.get("pods"):
             return load.staying
         total = dict(load.staying)
@@ -47,10 +54,10 @@ class RequestedUsage:
 
 
 class SampledUsage(RequestedUsage):
-    """metrics-server's samples, corrected for the moves that they cannot show yet."""
+    """Usage from metrics-server's samples, corrected for the moves that they cannot show yet."""
 
-    def __init__(self, store: Store, usage: Usage | None, now: float) -> None:
-        super().__init__(store)
+    def __init__(self, cluster: ClusterView, usage: Usage | None, now: float) -> None:
+        super().__init__(cluster)
         self.usage = usage or Usage({}, {})
         self.now = now
         self._left: dict[str, dict[str, int]] = {}
@@ -62,7 +69,7 @@ class SampledUsage(RequestedUsage):
 
     def as_source(self, node: Node) -> dict[str, int]:
         if node.name not in self._left:
-            slots = self.store.load(node.name).staying.get("pods", 0)
+            slots = self.cluster.load(node.name).staying.get("pods", 0)
             self._left[node.name] = {**self.usage.nodes[node.name].used, "pods": slots}
         return self._left[node.name]
 
@@ -70,10 +77,11 @@ class SampledUsage(RequestedUsage):
         if node.name not in self._filled:
             sample = self.usage.nodes[node.name]
             total = self._filled[node.name] = dict(sample.used)
-            for pod in self.store.pods_on(node.name):
-                if not pod.status.finished and (pod.presence is BOOKED or pod.created > sample.at):
+            for pod in self.cluster.pods_on(node.name):
+                if not pod.status.finished and pod.created > sample.at:
                     add_to(total, pod.template.needs.requests)
-            total["pods"] = self.store.load(node.name).taken.get("pods", 0)
+            add_to(total, self.cluster.load(node.name).booked)
+            total["pods"] = self.cluster.load(node.name).taken.get("pods", 0)
         return self._filled[node.name]
 
     def settled(self, node: Node) -> Resources:
@@ -91,7 +99,7 @@ class SampledUsage(RequestedUsage):
 
 
 class QueriedUsage(SampledUsage):
-    """A share of each node, out of 100. What one pod adds to it is not known."""
+    """Usage from a query, as a share of each node out of 100. What one pod adds to it is not known."""
 
     def capacity(self, node: Node) -> Resources:
         return {**node.allocatable, METRIC_RESOURCE: 100}

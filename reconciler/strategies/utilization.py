@@ -7,12 +7,21 @@ from typing import Annotated, Self, TypeVar
 
 import pydantic
 
-from reconciler.cluster import topics
-from reconciler.cluster.changes import Change, Field
+from reconciler.cluster.changes import (
+    Change,
+    Field,
+    NodeField,
+    PodChange,
+    PodField,
+)
+from reconciler.cluster.wakeups import (
+    Always,
+    AnyNodeChanged,
+)
 from reconciler.guards.holds import Hold, Motive, Proposal
 from reconciler.model.nodes import Node, Tolerations, blocking_taint
 from reconciler.model.pods import Pod
-from reconciler.model.quantities import add_to
+from reconciler.model.quantities import Resources, add_to
 from reconciler.placement.search import Goal
 from reconciler.settings.section import Count, NameFilter
 from reconciler.strategies.base import CommonArgs, Review, Strategy, Trigger, on
@@ -59,7 +68,7 @@ def show(shares: Percentages) -> str:
 
 
 @dataclass
-class Round:
+class NodeClassification:
     """One sorting of the pool into sources and destinations. It stands until the review ends."""
 
     usage: RequestedUsage
@@ -82,10 +91,10 @@ class Round:
         total = self.usage.capacity(node).get(name, 0)
         return int(self.target[name] * 0.01 * total) if name in self.target else total
 
-    def score(self, pod: Pod, node: Node) -> float | None:
+    def score(self, size: Resources, node: Node) -> float | None:
         if node.name not in self.destinations:
             return None
-        used, size = self.usage.as_destination(node), self.usage.size(pod) or {}
+        used = self.usage.as_destination(node)
         fits = all(used.get(name, 0) + size.get(name, 0) <= self.ceiling(node, name) for name in self.target)
         return 0 if fits else None
 
@@ -94,81 +103,91 @@ U = TypeVar("U", bound=UtilizationArgs)
 
 
 class Utilization(Strategy[U]):
+    """A strategy that moves pods from some nodes of the pool to others, by how full they are."""
+
     balancing = True
     cluster_wide = True
 
     @abstractmethod
-    def sort_nodes(self, now: float) -> Round: ...
+    def classify_nodes(self, now: float) -> NodeClassification: ...
 
     @abstractmethod
-    def goal(self, round: Round) -> Goal: ...
+    def goal(self, classified: NodeClassification, size: Resources) -> Goal:
+        """The destinations for a pod that uses this much."""
 
     @abstractmethod
-    def drain(self, node: Node, round: Round, review: Review) -> Iterator[Proposal]:
+    def victims_of(self, node: Node, classified: NodeClassification, review: Review) -> Iterator[Proposal]:
         """The next pod to try, for as long as the node should lose one."""
 
     def triggers(self) -> list[Trigger]:
-        pods = [Field.POD_BOUND, Field.POD_LEAVING, Field.POD_REMOVED, Field.POD_PHASE, Field.POD_REQUESTS]
-        nodes = [
-            Field.NODE_ADDED,
-            Field.NODE_REMOVED,
-            Field.NODE_READY,
-            Field.NODE_CORDON,
-            Field.NODE_ALLOCATABLE,
-        ]
-        if self.picks_nodes:
+        pods: list[PodField] = [Field.POD_BOUND, Field.POD_LEAVING, Field.POD_REMOVED]
+        pods += [Field.POD_PHASE, Field.POD_REQUESTS]
+        nodes: list[NodeField] = [Field.NODE_ADDED, Field.NODE_REMOVED, Field.NODE_READY]
+        nodes += [Field.NODE_CORDON, Field.NODE_ALLOCATABLE]
+        if self.reach.picks_nodes:
             nodes.append(Field.NODE_LABELS)
-        relabelled = on(self.whole_pool, Field.POD_LABELS) if self.labels.requirements else []
-        return on(self._if_load_changed, *pods) + on(self.whole_pool, *nodes) + relabelled
+        relabelled = on(self.whole_pool, Field.POD_LABELS) if self.reach.labels.requirements else []
+        return (
+            on(self._if_load_changed, *pods)
+            + on(self.whole_pool, *nodes)
+            + on(self.whole_pool, Field.BOOKING)
+            + relabelled
+        )
 
     def scopes(self) -> Iterable[str]:
         return [POOL]
 
     def review(self, scope: str, review: Review) -> Iterator[None]:
-        round = self.sort_nodes(review.now)
-        if round.idle_because:
+        classified = self.classify_nodes(review.now)
+        if classified.idle_because:
             return
-        guarded, goal = self.settings.guards.placement, self.goal(round)
+        guarded = self.settings.guards.placement
+        goals: dict[tuple[tuple[str, int], ...], Goal] = {}
         if not guarded:
-            for node in round.destinations.values():
-                used = round.usage.as_destination(node)
+            for node in classified.destinations.values():
+                used = classified.usage.as_destination(node)
                 add_to(
-                    round.spare,
-                    {name: round.ceiling(node, name) - used.get(name, 0) for name in round.tracked},
+                    classified.spare,
+                    {name: classified.ceiling(node, name) - used.get(name, 0) for name in classified.tracked},
                 )
-        for source in round.sources:
+        for source in classified.sources:
             yield
-            for proposal in self.drain(source, round, review):
+            for proposal in self.victims_of(source, classified, review):
                 pod = proposal.pod
-                proposal.goal = goal
-                proposal.obstacle = proposal.obstacle or (None if guarded else self._unwanted(pod, round))
-                hold, destination = review.propose(proposal)
+                size = classified.usage.size(pod) or {}
+                if (key := tuple(size.items())) not in goals:
+                    goals[key] = self.goal(classified, size)
+                proposal.goal = goals[key]
+                proposal.obstacle = proposal.obstacle or (
+                    None if guarded else self._unwanted(pod, classified)
+                )
+                hold, destinations = review.propose(proposal)
                 if not hold:
-                    round.usage.moved(pod, destination)
-                    add_to(round.spare, round.usage.size(pod) or {}, -1)
-                elif hold.blanket:
+                    classified.usage.moved(pod, *destinations)
+                    add_to(classified.spare, size, -1)
+                elif hold.applies_to_all_pods:
                     break
                 yield
-            if self.store.nodes.get(source.name) is not source:
-                review.look_again(review.now)  # Its drain was cut short, perhaps by no trigger of ours.
+            if self.cluster.nodes.get(source.name) is not source:
+                review.look_again(review.now)  # Its victims were cut short, perhaps by no trigger of ours.
 
     def facts(self, pod: Pod, review: Review) -> str:
-        round, node = self.sort_nodes(review.now), self.store.nodes[pod.node]
-        if not round.usage.measures(node):
+        classified, node = self.classify_nodes(review.now), self.cluster.nodes[pod.node]
+        if not classified.usage.measures(node):
             return "its node has no recent usage sample"
-        if node not in round.sources:
+        if node not in classified.sources:
             verdict = "so it is no source"
         else:
-            verdict = f"but {round.idle_because or 'this pod need not move'}"
-        return f"its node is at {show(round.shares(node, round.low))}, {verdict}"
+            verdict = f"but {classified.idle_because or 'this pod need not move'}"
+        return f"its node is at {show(classified.shares(node, classified.low))}, {verdict}"
 
-    def victims(self, source: Node) -> Iterator[Pod]:
-        """In order, each read afresh. It ends if the node has changed since the round began."""
-        store = self.store
-        for uid in [pod.uid for pod in sorted(store.pods_on(source.name), key=self.order)]:
-            if store.nodes.get(source.name) is not source:
+    def pods_in_order(self, source: Node) -> Iterator[Pod]:
+        """In order, each read afresh. It ends if the node has changed since it was classified."""
+        cluster = self.cluster
+        for uid in [pod.uid for pod in sorted(cluster.pods_on(source.name), key=self.order)]:
+            if cluster.nodes.get(source.name) is not source:
                 return
-            if (pod := store.pods.get(uid)) and self.selects(pod) and not pod.status.finished:
+            if (pod := cluster.pod(uid)) and self.selects(pod) and not pod.status.finished:
                 yield pod
 
     def proposal(self, pod: Pod, reason: str) -> Proposal:
@@ -184,7 +203,7 @@ class Utilization(Strategy[U]):
     def whole_pool(self, change: Change) -> Iterable[str]:
         return [POOL]
 
-    def _if_load_changed(self, change: Change) -> Iterable[str]:
+    def _if_load_changed(self, change: PodChange) -> Iterable[str]:
         def load(pod: Pod | None) -> object:
             return (
                 pod and pod.node and not pod.status.finished and (pod.presence, pod.template.needs.requests)
@@ -192,18 +211,25 @@ class Utilization(Strategy[U]):
 
         return [POOL] if (load(change.old) or None) != (load(change.new) or None) else []
 
-    def _unwanted(self, pod: Pod, round: Round) -> Hold | None:
+    def _unwanted(self, pod: Pod, classified: NodeClassification) -> Hold | None:
         """The coarser checks that stand in for the placement guard when it is off."""
         tolerations = pod.template.needs.tolerations
-        if tolerations not in round.tolerated:
-            destinations = round.destinations.values()
-            round.tolerated[tolerations] = any(not blocking_taint(tolerations, node) for node in destinations)
-        if not round.tolerated[tolerations]:
+        if tolerations not in classified.tolerated:
+            destinations = classified.destinations.values()
+            classified.tolerated[tolerations] = any(
+                not blocking_taint(tolerations, node) for node in destinations
+            )
+        if not classified.tolerated[tolerations]:
             why = "it tolerates the taints of no destination"
-            return Hold("nodeFit", why, "a destination that it tolerates", wakes=(topics.ANY_NODE_CHANGE,))
-        size = round.usage.size(pod) or {}
-        if short := [name for name in sorted(round.tracked) if size.get(name, 0) > max(0, round.spare[name])]:
+            return Hold("nodeFit", why, "a destination that it tolerates", (AnyNodeChanged(),))
+        size = classified.usage.size(pod) or {}
+        if short := [
+            name for name in sorted(classified.tracked) if size.get(name, 0) > max(0, classified.spare[name])
+        ]:
             return Hold(
-                "nodeFit", f"the destinations together have too little {short[0]}", "more room on them"
+                "nodeFit",
+                f"the destinations together have too little {short[0]}",
+                "more room on them",
+                (Always.STRATEGY_TRIGGER,),
             )
         return None

@@ -11,10 +11,12 @@ from reconciler.model import marks
 from reconciler.model.nodes import ZONE_LABELS
 from reconciler.wire.pods import SCHEDULING_FIELDS
 
+Fields = dict[str, Any]
+
 WHOLE = object()
 
 
-def _whole(*keys: str) -> dict[str, Any]:
+def _whole(*keys: str) -> Fields:
     return dict.fromkeys(keys, WHOLE)
 
 
@@ -28,7 +30,7 @@ _CONTAINER_STATUS = _whole("name", "restartCount", "allocatedResources") | {
     "resources": _whole("requests"),
     "state": {"waiting": _whole("reason"), "terminated": _whole("reason", "exitCode")},
 }
-_POD = {
+POD = {
     "metadata": _MARKED
     | _whole("uid", "creationTimestamp", "deletionTimestamp")
     | {"ownerReferences": [_whole("kind", "name", "uid", "controller")]},
@@ -50,40 +52,30 @@ _POD = {
         "ephemeralContainerStatuses": [_CONTAINER_STATUS],
     },
 }
-
-FIELDS: dict[str, dict[str, Any]] = {
-    "Pod": _POD,
-    "Node": {
-        "metadata": _MARKED | _whole("creationTimestamp", "deletionTimestamp"),
-        "spec": _whole("taints", "unschedulable"),
-        "status": _whole("allocatable", "capacity")
-        | {"conditions": [_whole("type", "status", "lastTransitionTime")]},
-    },
-    "Namespace": {"metadata": _MARKED | _whole("deletionTimestamp")},
-    "PodDisruptionBudget": {
-        "metadata": _NAMED | _whole("generation"),
-        "spec": _whole("selector", "unhealthyPodEvictionPolicy"),
-        "status": _whole("observedGeneration", "disruptionsAllowed", "disruptedPods")
-        | _whole("currentHealthy", "desiredHealthy"),
-    },
-    "PersistentVolumeClaim": {"metadata": _NAMED, "spec": _whole("storageClassName", "volumeName")},
-    "PersistentVolume": {
-        "metadata": _NAMED | {"labels": _whole(*ZONE_LABELS)},
-        "spec": _whole("nodeAffinity"),
-    },
-    "PriorityClass": {"metadata": _NAMED, "value": WHOLE},
-    "DeschedulingPolicy": {
-        "metadata": _NAMED | _whole("uid", "creationTimestamp", "deletionTimestamp"),
-        "spec": WHOLE,
-    },
+NODE = {
+    "metadata": _MARKED | _whole("creationTimestamp", "deletionTimestamp"),
+    "spec": _whole("taints", "unschedulable"),
+    "status": _whole("allocatable", "capacity")
+    | {"conditions": [_whole("type", "status", "lastTransitionTime")]},
 }
+NAMESPACE = {"metadata": _MARKED | _whole("deletionTimestamp")}
+PDB = {
+    "metadata": _NAMED | _whole("generation"),
+    "spec": _whole("selector", "unhealthyPodEvictionPolicy"),
+    "status": _whole("observedGeneration", "disruptionsAllowed", "disruptedPods")
+    | _whole("currentHealthy", "desiredHealthy"),
+}
+CLAIM = {"metadata": _NAMED, "spec": _whole("storageClassName", "volumeName")}
+VOLUME = {"metadata": _NAMED | {"labels": _whole(*ZONE_LABELS)}, "spec": _whole("nodeAffinity")}
+PRIORITY_CLASS = {"metadata": _NAMED, "value": WHOLE}
+POLICY = {"metadata": _NAMED | _whole("uid", "creationTimestamp", "deletionTimestamp"), "spec": WHOLE}
 
 
-def trim(kind: str, raw: Mapping[str, Any]) -> dict[str, Any]:
-    kept = {"kind": kind, **_keep(raw, FIELDS[kind])}
-    if kind == "DeschedulingPolicy":
+def trim(raw: Mapping[str, Any], fields: Fields) -> dict[str, Any]:
+    kept: dict[str, Any] = _keep(raw, fields)
+    if fields is POLICY:
         # A key beside `spec` gets the policy refused, whatever it holds.
-        kept |= dict.fromkeys(key for key in raw if key not in (*kept, "apiVersion", "status"))
+        kept |= dict.fromkeys(key for key in raw if key not in (*kept, "apiVersion", "kind", "status"))
     return kept
 
 

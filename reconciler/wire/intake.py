@@ -1,62 +1,29 @@
 """Feeds API objects of one kind into the store, from a list, a watch or a snapshot."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
+from typing import Generic
 
 import structlog
 
 from reconciler.cluster.store import Store
-from reconciler.model.objects import Budget, Namespace
-from reconciler.model.pods import BOOKED
-from reconciler.model.selectors import EVERYTHING
-from reconciler.wire import objects
-from reconciler.wire.pods import read_pod
-from reconciler.wire.values import (
-    MALFORMED,
-    Raw,
-    describe,
-    name_of,
-    namespace_of,
-    uid_of,
-)
+from reconciler.cluster.table import K, R
+from reconciler.wire.kinds import Kind
+from reconciler.wire.values import MALFORMED, Raw, describe
 
 log = structlog.get_logger()
 
-KINDS = (
-    *("Node", "Namespace", "Pod", "PodDisruptionBudget"),
-    *("PersistentVolumeClaim", "PersistentVolume", "PriorityClass"),
-)
 
-# How to key an object, read it and store it, and the table that it ends in.
-_Route = tuple[Callable[[Raw], Any], Callable[[Raw], Any], Callable[[Any, Any], None], Mapping[Any, Any]]
+class Intake(Generic[K, R]):
+    """The way into one table of the store.
 
+    A relist is applied in place, as ordinary changes, so it needs no second copy of the cluster.
+    """
 
-def _namespaced(raw: Raw) -> tuple[str, str]:
-    return namespace_of(raw), name_of(raw)
-
-
-class Intake:
-    """A relist is applied in place, as ordinary changes, so it needs no second copy of the cluster."""
-
-    def __init__(self, store: Store, kind: str) -> None:
+    def __init__(self, store: Store, kind: Kind[K, R]) -> None:
         self.kind = kind
+        self.table = kind.table(store)
         self.events = 0
-        routes: dict[str, _Route] = {
-            "Pod": (uid_of, read_pod, store.set_pod, store.pods),
-            "Node": (name_of, objects.read_node, store.set_node, store.nodes),
-            "Namespace": (name_of, objects.read_namespace, store.set_namespace, store.namespaces),
-            "PodDisruptionBudget": (_namespaced, objects.read_budget, store.set_budget, store.budgets),
-            "PersistentVolumeClaim": (_namespaced, objects.read_claim, store.set_claim, store.claims),
-            "PersistentVolume": (name_of, objects.read_volume, store.set_volume, store.volumes),
-            "PriorityClass": (
-                name_of,
-                objects.read_priority_class,
-                store.set_priority_class,
-                store.priority_classes,
-            ),
-        }
-        self._key, self._read, self._set, self.table = routes[kind]
-        self._unseen: set[Any] = set()
+        self._unseen: set[K] = set()
 
     def begin_list(self) -> None:
         self._unseen = set(self.table)
@@ -64,44 +31,29 @@ class Intake:
     def end_list(self) -> Iterator[None]:
         unseen, self._unseen = self._unseen, set()
         for key in unseen:
-            if getattr(self.table.get(key), "presence", None) is not BOOKED:
-                self._set(key, None)
-                yield
+            self.table.put(key, None)
+            yield
 
     def put(self, raw: Raw) -> None:
+        kind = self.kind
         self.events += 1
         try:
-            key = self._key(raw)
+            key = kind.key(raw)
         except MALFORMED as error:
-            log.warning("Skipping an object with no name", kind=self.kind, error=describe(error))
+            log.warning("Skipping an object with no name", kind=kind.name, error=describe(error))
             return
         self._unseen.discard(key)
+        record: R | None
         try:
-            record = self._read(raw)
-            problem = self._problem(record)
+            record = kind.read(raw)
+            problem = kind.unreadable(record)
         except MALFORMED as error:
-            record, problem = self._closed(key), describe(error)
-        if problem and problem != self._problem(self.table.get(key)):
-            name = raw["metadata"].get("name")
-            namespace = raw["metadata"].get("namespace", "")
-            log.warning(
-                "Cannot understand object", kind=self.kind, namespace=namespace, name=name, error=problem
-            )
-        self._set(key, record)
+            record, problem = kind.stand_in(key), describe(error)
+        if problem and (key not in self.table or problem != kind.unreadable(self.table[key])):
+            where = {"namespace": raw["metadata"].get("namespace", ""), "name": raw["metadata"].get("name")}
+            log.warning("Cannot understand object", kind=kind.name, **where, error=problem)
+        self.table.put(key, record)
 
     def remove(self, raw: Raw) -> None:
         self.events += 1
-        self._set(self._key(raw), None)
-
-    def _problem(self, record: Any) -> str:
-        if record is None:
-            return ""
-        return str(getattr(record.template if self.kind == "Pod" else record, "unreadable", ""))
-
-    def _closed(self, key: Any) -> Namespace | Budget | None:
-        """What stands in for an unreadable object: a missing claim, volume or class already holds."""
-        if self.kind == "Namespace":
-            return Namespace(key, {}, opted_out=True)
-        if self.kind == "PodDisruptionBudget":
-            return Budget(key[0], key[1], EVERYTHING, False, 0, 0, 0, False, frozenset())
-        return None
+        self.table.put(self.kind.key(raw), None)

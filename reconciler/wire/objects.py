@@ -2,7 +2,7 @@
 
 from reconciler.model.marks import WINDOW
 from reconciler.model.nodes import ZONE_LABELS, Node, NodeTerm, Taint
-from reconciler.model.objects import Budget, Claim, Namespace, PriorityClass, Volume
+from reconciler.model.objects import Claim, Namespace, PodDisruptionBudget, PriorityClass, Volume
 from reconciler.model.quantities import read_resources
 from reconciler.model.selectors import Requirement
 from reconciler.wire import marks
@@ -64,9 +64,9 @@ def read_namespace(raw: Raw) -> Namespace:
     )
 
 
-def read_budget(raw: Raw) -> Budget:
+def read_pdb(raw: Raw) -> PodDisruptionBudget:
     spec, status = raw.get("spec") or {}, raw.get("status") or {}
-    return Budget(
+    return PodDisruptionBudget(
         namespace_of(raw),
         name_of(raw),
         read_selector(spec.get("selector")),
@@ -101,3 +101,9 @@ def read_volume(raw: Raw) -> Volume:
 
 def read_priority_class(raw: Raw) -> PriorityClass:
     return PriorityClass(name_of(raw), integer(raw.get("value", 0)))
+
+
+def read_policy(raw: Raw) -> Raw:
+    """A DeschedulingPolicy stays as it is, but for its bulk. The policy package validates it."""
+    bulk = ("managedFields", "annotations")
+    return {**raw, "metadata": {key: value for key, value in raw["metadata"].items() if key not in bulk}}

@@ -41,7 +41,7 @@ def test_verbosity_in_every_spelling(line):
     ],
 )
 def test_switches_read_as_in_go(line, dry):
-    assert options(line).dry_run is dry
+    assert options(line).engine.dry_run is dry
 
 
 def test_switch_leaves_an_argument_alone():
@@ -68,7 +68,7 @@ def test_switch_leaves_an_argument_alone():
 )
 def test_one_pass_or_a_window(line, upstream, once, interval):
     parsed = options(line, upstream)
-    assert (parsed.once, parsed.interval) == (once, interval)
+    assert (parsed.engine.one_pass, parsed.engine.window) == (once, interval)
 
 
 def test_defaults_are_upstreams():
@@ -77,7 +77,7 @@ def test_defaults_are_upstreams():
     assert (lease.namespace, lease.name) == ("kube-system", "descheduler")
     assert (lease.duration, lease.renew_deadline, lease.retry_period) == (137, 107, 26)
     assert (parsed.serving.address, parsed.serving.port, parsed.serving.metrics) == ("0.0.0.0", 10258, True)
-    assert not (parsed.elect or parsed.background_evictions or parsed.status_port or parsed.warnings)
+    assert not (parsed.elect or parsed.engine.background_evictions or parsed.status_port or parsed.warnings)
     assert parsed.tracing.endpoint is None
 
 
@@ -107,7 +107,7 @@ def test_connection(line, expected):
     ],
 )
 def test_feature_gates(line, on):
-    assert options(line).background_evictions is on
+    assert options(line).engine.background_evictions is on
 
 
 def test_dry_run_never_takes_the_lease():

@@ -8,8 +8,9 @@ import yaml
 from reconciler.cluster.store import Store
 from reconciler.model.durations import show_time
 from reconciler.sandbox.binaries import EXAMPLE
-from reconciler.wire.fields import FIELDS, WHOLE
-from reconciler.wire.intake import KINDS, Intake
+from reconciler.wire.fields import WHOLE
+from reconciler.wire.intake import Intake
+from reconciler.wire.kinds import KINDS
 from tests.support.commands import input_flags, invoke, json_of, policy_flag
 from tests.support.objects import anti_affinity, namespace, node, policy, spread
 from tests.support.simulation import START, budget, replicas
@@ -134,9 +135,10 @@ def spy_on(value, shape, path, lost):
 
 def test_every_field_that_is_read_is_saved():
     store, lost, items = Store(lambda: START), set(), every_kind()
-    assert {each["kind"] for each in items} == set(KINDS)
+    assert {each["kind"] for each in items} == KINDS.keys() - {"DeschedulingPolicy"}  # Which is kept whole.
     for raw in items:
-        Intake(store, raw["kind"]).put(spy_on(raw, FIELDS[raw["kind"]], (raw["kind"],), lost))
+        kind = KINDS[raw["kind"]]
+        Intake(store, kind).put(spy_on(raw, kind.saved, (kind.name,), lost))
     assert [pod.template.unreadable for pod in store.pods.values()] == [""]
     assert lost == set()
 

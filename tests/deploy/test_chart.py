@@ -28,7 +28,12 @@ def replicas(objects):
 def test_default_is_two_elected_replicas(render):
     objects = render()
     options = options_of(objects)
-    assert (replicas(objects), options.elect, options.once, options.interval) == (2, True, False, 300)
+    assert (replicas(objects), options.elect, options.engine.one_pass, options.engine.window) == (
+        2,
+        True,
+        False,
+        300,
+    )
     assert (options.lease.namespace, options.lease.name, options.warnings) == (
         "kube-system",
         "descheduler",
@@ -46,7 +51,7 @@ def test_cronjob_makes_one_pass_and_finds_the_ledger():
         (kustomized("cronjob"), ("kube-system", "descheduler")),
     ):
         options = options_of(objects)
-        assert (options.once, options.elect) == (True, False)
+        assert (options.engine.one_pass, options.elect) == (True, False)
         assert (options.lease.namespace, options.lease.name) == lease
         assert container(objects)["image"].endswith(f":{__version__}")
 
@@ -74,7 +79,11 @@ def test_options_become_flags():
         }
     )
     options = options_of(objects)
-    assert (options.interval, options.connection.burst, options.serving.metrics) == (5400, 2_000_000, True)
+    assert (options.engine.window, options.connection.burst, options.serving.metrics) == (
+        5400,
+        2_000_000,
+        True,
+    )
     assert (options.lease.duration, options.lease.renew_deadline, options.lease.retry_period) == (15, 10, 2)
     assert [pair.names for pair in options.serving.tls.named] == [(), ("*.test",)]
     assert options.tracing.service_name == 'odd: "name" # here'
@@ -85,7 +94,7 @@ def test_options_become_flags():
 @pytest.mark.parametrize("value", [None, True, "true"])
 def test_dry_run_is_never_lost(value):
     objects = chart({"cmdOptions": {"dry-run": value}})
-    assert (options_of(objects).dry_run, replicas(objects)) == (True, 1)
+    assert (options_of(objects).engine.dry_run, replicas(objects)) == (True, 1)
 
 
 def test_no_port_means_no_probes():

@@ -341,7 +341,7 @@ def test_queues_stay_bounded_while_events_outrun_evictions(proxy, cluster, contr
         ("kube.watch", "Watch._handle"),
         ("kube.lease", "Elector._read"),
         ("kube.events", "EventWriter._send"),
-        ("controller.executor", "Executor._settle"),
+        ("controller.executor", "report_reply"),
         ("controller.ledger_sync", "LedgerSync.save"),
     ],
 )

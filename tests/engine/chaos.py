@@ -3,6 +3,7 @@
 import random
 
 from reconciler.cluster.changes import Field
+from reconciler.cluster.overlay import Victim
 from reconciler.model.durations import show_time
 from reconciler.model.objects import Sample, Usage
 from reconciler.model.pods import PREFERRED
@@ -14,7 +15,8 @@ NODES = [f"n{number}" for number in range(5)]
 NAMESPACES = ["default", "other"]
 APPS = ["plain", "picky", "fond", "shy", "zonal", "spread", "hostly"]
 OPT_OUT = {"descheduler.alpha.kubernetes.io/evict": "false"}
-FIELDS = [field for field in Field if field not in (Field.CLAIM, Field.VOLUME, Field.PRIORITY_CLASS)]
+UNREAD = Field.CLAIM, Field.VOLUME, Field.PRIORITY_CLASS, Field.POLICY  # By any strategy's rule.
+FIELDS = [field for field in Field if field not in UNREAD]
 
 
 def rules_of(app):
@@ -40,6 +42,7 @@ class Chaos(Simulation):
         self.random, self.apps = random.Random(seed), apps
         self.pick = self.random.choice
         self.admitted = None
+        self.booked = {}  # By the UID of a made-up victim: that pod, and the node that is booked for it.
         for name in NODES[:4]:
             self.put(self.some_node(name))
         for _ in range(self.pick([8, 14, 20])):
@@ -60,6 +63,10 @@ class Chaos(Simulation):
                 self.delete_pod()
             case Field.POD_LEAVING if field:
                 self.admit_or_take_back()
+            case Field.BOOKING if field:
+                self.book_or_unbook()
+            case Field.BOOKING:
+                pass
             case Field.NODE_ADDED | Field.NODE_REMOVED:
                 self.add_or_remove_node()
             case Field.NAMESPACE:
@@ -77,10 +84,15 @@ class Chaos(Simulation):
     def twin(self):
         """The same objects in a store that has seen no history."""
         twin = Simulation(*self.objects.values(), now=self.now)
-        twin.store.set_usage("", self.store.usage.get(""))
-        if self.admitted:
-            twin.store.admit(self.admitted)
+        twin.store.usage.put("", self.store.usage.get(""))
         return twin
+
+    def lay_over(self, overlay):
+        """Give a twin's overlay the victim and bookings that were made up here."""
+        if self.admitted:
+            overlay.set_victim(self.admitted, Victim.LEAVING)
+        for victim, node in self.booked.values():
+            overlay.book(victim, node)
 
     def names(self, kind):
         return [name for each, name in self.objects if each == kind]
@@ -114,11 +126,21 @@ class Chaos(Simulation):
     def admit_or_take_back(self):
         """As when another instance's eviction is admitted, and later refused."""
         if self.admitted:
-            self.store.take_back(self.admitted)
+            self.engine.disruptions.overlay.set_victim(self.admitted, None)
             self.admitted = None
         elif self.store.pods:
             self.admitted = self.pick(sorted(self.store.pods))
-            self.store.admit(self.admitted)
+            self.engine.disruptions.overlay.set_victim(self.admitted, Victim.LEAVING)
+
+    def book_or_unbook(self):
+        """As when a victim has exited, and its replacement is awaited or given up."""
+        overlay, uid = self.engine.disruptions.overlay, self.pick(["exited-1", "exited-2", "exited-3"])
+        if self.booked.pop(uid, None):
+            overlay.unbook(uid)
+        elif self.store.pods:
+            victim = self.store.pods[self.pick(sorted(self.store.pods))]._replace(uid=uid)
+            self.booked[uid] = victim, self.pick([*NODES, ""])
+            overlay.book(*self.booked[uid])
 
     def change_pod(self, field):
         pick, names = self.pick, self.names("Pod")
@@ -207,4 +229,4 @@ class Chaos(Simulation):
     def sample_usage(self):
         nodes = {name: Sample(self.now, {"cpu": self.pick([100, 1900]), "memory": 1}) for name in NODES[1:]}
         pods = {(namespace, f"p{number}"): {"cpu": 300} for namespace in NAMESPACES for number in range(22)}
-        self.store.set_usage("", Usage(nodes, pods))
+        self.store.usage.put("", Usage(nodes, pods))

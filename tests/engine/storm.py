@@ -1,16 +1,26 @@
 """Chaos in which every review pauses at every `yield`, and the API server answers as it likes."""
 
 from dataclasses import replace
+from functools import partial
 
 from reconciler.cluster.changes import Field
-from reconciler.engine import ledger
+from reconciler.commands import ledger
+from reconciler.engine.options import EngineOptions
 from reconciler.model.durations import show_time
 from tests.engine.chaos import NODES, Chaos
 from tests.support.simulation import Watched
 
 WINDOW = 60
 GOING = "deletionTimestamp"
-ANSWERS = ["accepted"] * 4 + ["refused", "budget", "postponed", "lost", "lost but done", "lost and slow"]
+ANSWERS = ["accepted"] * 4 + [
+    "refused",
+    "budget",
+    "gone",
+    "postponed",
+    "lost",
+    "lost but done",
+    "lost and slow",
+]
 
 
 class Hesitant(Watched):
@@ -23,10 +33,10 @@ class Storm(Chaos):
         super().__init__(seed, apps)
         self.policies = policies
         self.unanswered, self.slow = [], []
-        self.sent = {}  # By eviction: when it was sent, and the settings at the time.
-        self.taken = []  # The same, with the pod, for each request that took effect.
-        self.engine = Hesitant(self.store, lambda: self.now, self.journal, WINDOW)
-        self.flights = self.engine.flights
+        self.sent = {}  # By the id of a step: the step, when it was sent, and the settings at the time.
+        self.taken = []  # That time and those settings, with the pod, for each request that took effect.
+        self.engine = Hesitant(self.store, lambda: self.now, self.journal, EngineOptions(window=WINDOW))
+        self.tracker = self.engine.tracker
         self.engine.set_policy(policies[0])
         self.engine.listen()
         self.engine.start()
@@ -34,8 +44,8 @@ class Storm(Chaos):
     def blow(self):
         """One thing happens, to the engine or around it."""
         self.now += self.pick([0, 0, 0.002, 0.02, 0.2, 1])
-        acts = [self.think] * 12 + [self.change] * 4 + [self.send, self.answer] * 3 + [self.play_controllers]
-        rare = [self.edit_policy, self.lose_or_gain_lease, self.land_slow_request, self.engine.tidy]
+        acts = [self.think] * 12 + [self.change] * 4 + [self.send, self.reply] * 3 + [self.play_controllers]
+        rare = [self.edit_policy, self.lose_or_gain_lease, self.land_slow_request, self.engine.prune]
         self.pick(rare if self.random.random() < 0.04 else acts)()
 
     def think(self):
@@ -47,45 +57,46 @@ class Storm(Chaos):
         self.now += seconds / 10
 
     def send(self):
-        if not self.flights.outbox:
+        if not self.tracker.outbox:
             return
-        eviction = self.flights.outbox.popleft()
-        if self.engine.started and self.flights.still_wanted(eviction):
-            self.sent[eviction] = self.now, self.engine.policy.settings
-            self.unanswered.append(eviction)
+        command = self.tracker.outbox.popleft()
+        if self.engine.started and self.tracker.still_wanted(command):
+            self.sent[id(command.step)] = command.step, self.now, self.engine.policy.settings
+            self.unanswered.append(command)
         else:
-            self.flights.cancelled(eviction)
+            self.answer(command, "withdrawn")
 
-    def answer(self, how=None):
+    def reply(self, how=None):
         if not self.unanswered:
             return
-        flights, how = self.flights, how or self.pick(ANSWERS)
-        eviction = self.unanswered.pop(self.random.randrange(len(self.unanswered)))
-        if not self.stored(eviction):
-            flights.refused(eviction, "not found", False, None)
+        how = how or self.pick(ANSWERS)
+        command = self.unanswered.pop(self.random.randrange(len(self.unanswered)))
+        step = command.step
+        if not self.stored(step):
+            self.answer(command, "gone")
         elif how in ("accepted", "lost but done"):
-            reply = flights.accepted if how == "accepted" else lambda each: flights.unsure(each, "lost")
-            for happen in self.random.sample([reply, self.take_effect], 2):
-                happen(eviction)
+            reply = partial(self.answer, command, "accepted" if how == "accepted" else "unknown")
+            for happen in self.random.sample([reply, partial(self.take_effect, step)], 2):
+                happen()
         elif how == "postponed":
-            flights.postponed(eviction, "its node has changed")
+            self.tracker.postponed(command, "its node has changed")
         elif how.startswith("lost"):
-            flights.unsure(eviction, "lost")
-            self.slow += [eviction] * (how == "lost and slow")
+            self.answer(command, "unknown")
+            self.slow += [step] * (how == "lost and slow")
         else:
-            flights.refused(eviction, "no", how == "budget", None)
+            self.answer(command, how)
 
     def land_slow_request(self):
         if self.slow:
             self.take_effect(self.slow.pop(0))
 
-    def stored(self, eviction):
-        pod = self.objects.get(("Pod", eviction.pod.name))
-        return pod and pod["metadata"]["uid"] == eviction.pod.uid and self.get("Pod", eviction.pod.name)
+    def stored(self, step):
+        pod = self.objects.get(("Pod", step.pod.name))
+        return pod and pod["metadata"]["uid"] == step.pod.uid and self.get("Pod", step.pod.name)
 
-    def take_effect(self, eviction):
-        if (pod := self.stored(eviction)) and GOING not in pod["metadata"]:
-            self.taken.append((*self.sent[eviction], eviction.pod))
+    def take_effect(self, step):
+        if (pod := self.stored(step)) and GOING not in pod["metadata"]:
+            self.taken.append((*self.sent[id(step)][1:], step.pod))
             pod["metadata"][GOING] = show_time(self.now)
             self.put(pod)
 
@@ -109,11 +120,11 @@ class Storm(Chaos):
 
     def lose_or_gain_lease(self):
         if self.engine.started:
-            self.ledger = ledger.encode(self.engine.accounts, self.now)
+            self.ledger = ledger.encode(self.engine.disruptions, self.now)
             self.engine.stop()
             if self.random.random() < 0.3:
                 return
-        ledger.restore(self.engine.accounts, self.ledger, self.now)
+        ledger.restore(self.engine.disruptions, ledger.decode(self.ledger), self.now)
         self.engine.start("became leader")
 
     def calm(self, seconds):
@@ -123,8 +134,8 @@ class Storm(Chaos):
             self.lose_or_gain_lease()
         for _ in range(100_000):
             self.send()
-            self.answer("accepted")
-            if engine.step() or self.flights.outbox or self.unanswered:
+            self.reply("accepted")
+            if engine.step() or self.tracker.outbox or self.unanswered:
                 continue
             if engine.due > max(end, self.now + 1):
                 self.now = max(end, self.now)

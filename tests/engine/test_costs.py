@@ -2,18 +2,19 @@
 
 import gc
 import tracemalloc
-from types import FunctionType, ModuleType
 
 import orjson
 import pytest
 
 from reconciler.cluster.store import Store
+from reconciler.placement.fit import Fit
 from reconciler.wire.intake import Intake
+from reconciler.wire.kinds import PODS
 from tests.benchmarks import templates
 from tests.benchmarks.turnover import returned, round_of, turnover_policy
 from tests.benchmarks.world import SLOTS, World, node_name, policy
 from tests.support import objects
-from tests.support.memory import shared_parts
+from tests.support.memory import reachable, shared_parts
 from tests.support.simulation import Simulation
 
 
@@ -24,9 +25,17 @@ def at_rest(size, **changes):
     return sim
 
 
+@pytest.fixture
+def examined(monkeypatch):
+    """The nodes that the scheduler's filters have been run on."""
+    nodes, refusal = [], Fit.refusal
+    monkeypatch.setattr(Fit, "refusal", lambda fit, node: nodes.append(node) or refusal(fit, node))
+    return nodes
+
+
 def test_bytes_a_pod():
     wires = [orjson.dumps(each) for each in World(100).everything() if each["kind"] == "Pod"]
-    intake = Intake(Store(lambda: 0), "Pod")
+    intake = Intake(Store(lambda: 0), PODS)
     gc.collect()
     tracemalloc.start()
     try:
@@ -40,15 +49,15 @@ def test_bytes_a_pod():
 
 
 @pytest.mark.parametrize("size", [100, 200])
-def test_emptying_a_node_costs_the_same_in_any_cluster(size):
+def test_emptying_a_node_costs_the_same_in_any_cluster(size, examined):
     sim = at_rest(size, evictor={"nodeFit": True})
     sim.taint(node_name(0), "drain")
     assert len(sim.run().evicted) == SLOTS
     assert len(sim.journal.reviews) <= 45
-    assert sim.engine.placement.examined <= 2 * SLOTS
+    assert len(examined) <= 2 * SLOTS
 
 
-def test_a_full_cluster_refuses_without_examining_nodes_and_wakes_when_room_appears():
+def test_a_full_cluster_refuses_without_examining_nodes_and_wakes_when_room_appears(examined):
     world, sim = World(100), at_rest(100, evictor={"nodeFit": True})
     for number in range(world.size):
         node = world.node(number)
@@ -56,26 +65,19 @@ def test_a_full_cluster_refuses_without_examining_nodes_and_wakes_when_room_appe
         node["spec"]["taints"] = [objects.taint("drain")] * (number < 5)
         sim.put(node)
     assert set(sim.run().held.values()) == {"nodeFit"} and len(sim.held) == 5 * SLOTS
-    assert sim.engine.placement.examined == 0
+    assert len(examined) == 0
 
     sim.journal.reviews.clear()
     sim.put(templates.touched(world.pod(50, 0), 1))
     assert sim.run().journal.reviews == []
     sim.delete("Pod", "pod-50-9")
     assert len(sim.run().evicted) == 1
-    assert sim.engine.placement.examined <= 5 * len(sim.held)
+    assert len(examined) <= 5 * len(sim.held)
 
 
-def reachable(root):
+def entries(root):
     """How many objects and entries the root keeps alive."""
-    seen, entries, pending = set(), 0, [root]
-    while pending:
-        each = pending.pop()
-        if id(each) not in seen and not isinstance(each, type | ModuleType | FunctionType):
-            seen.add(id(each))
-            entries += 1 + (len(each) if isinstance(each, dict | set | list) else 0)
-            pending += gc.get_referents(each)
-    return entries
+    return sum(1 + (len(each) if isinstance(each, dict | set | list) else 0) for each in reachable(root))
 
 
 def test_turnover_leaves_nothing_behind():
@@ -90,11 +92,11 @@ def test_turnover_leaves_nothing_behind():
         for kind, name in [key for key in sim.objects if key[1].startswith("round-")]:
             sim.delete(kind, name)
         if number % 10 == 9:
-            sim.run(600).engine.tidy()
+            sim.run(600).engine.prune()
             sim.evicted_at.clear()
             sim.journal.__init__()
             gc.collect()
-            sizes.append((reachable(sim.engine), shared_parts()))
+            sizes.append((entries(sim.engine), shared_parts()))
     assert {"mark", "backoff", "maxNoOfPodsToEvictPerNode"} <= guards
     assert sizes[-1][0] < sizes[0][0] + 20  # Fewer than one entry a round.
     assert sizes[-1][1] <= sizes[0][1]

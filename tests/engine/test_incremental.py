@@ -5,7 +5,7 @@ from functools import cache
 
 import pytest
 
-from reconciler.engine import one_pass
+from reconciler.engine.planner import Planner
 from reconciler.strategies.registry import STRATEGIES
 from tests.engine.chaos import APPS, FIELDS, Chaos
 from tests.support.objects import policy
@@ -88,20 +88,20 @@ def without(instance, dropped):
 
 def found(engine):
     findings = engine.findings.by_key.items()
-    return {(worker.id, scope, uid) for (worker, scope), finding in findings for uid in finding.holds}
+    return {(instance.id, scope, uid) for (instance, scope), finding in findings for uid in finding.holds}
 
 
 def fresh(chaos, plain):
     """What a review of everything finds, at the last moment that the engine has had time to act on."""
-    twin = chaos.twin()
-    engine = one_pass.planner(twin.store, plain, lambda: twin.now)
-    one_pass.plan(engine)
-    return found(engine)
+    planner = Planner(chaos.twin().store, plain)
+    chaos.lay_over(planner.engine.disruptions.overlay)
+    planner.run()
+    return found(planner.engine)
 
 
 def settle(chaos):
     chaos.run()
-    while len(chaos.engine.queue):
+    while len(chaos.engine.scheduler.queue):
         chaos.run(0.2)
 
 
@@ -135,8 +135,8 @@ def test_incremental_equals_fresh(name):
 
 @pytest.mark.parametrize("name", TRIALS)
 def test_that_fails_without_any_one_trigger(name):
-    workers = Chaos(0).start(instances_of(name)).engine.workers
-    fields = {label(trigger): trigger.field for worker in workers for trigger in worker.strategy.triggers()}
+    instances = Chaos(0).start(instances_of(name)).engine.instances
+    fields = {label(trigger): trigger.field for each in instances for trigger in each.strategy.triggers()}
     for lost, field in fields.items():
         runs = (disagreements(name, seed, 20, field, lost) for seed in range(60))
         assert any(wrong for run in runs for _, wrong in run), f"nothing notices the loss of {lost}"
@@ -154,11 +154,12 @@ def test_no_hold_sleeps_through_what_lifts_it(name):
             chaos.change()
             chaos.run(6)
             settle(chaos)
-            store, listener = chaos.store, chaos.store.listener
-            store.listener = None
-            chaos.engine.placement.room.refresh()  # Before the planner consumes the store's notes.
-            missed = one_pass.plan(one_pass.planner(store, one, lambda chaos=chaos: chaos.now)).evictions
-            assert [each.pod.name for each in missed] == [], f"seed {seed}, step {step}: {chaos.held}"
-            store.listener = listener
+            planner = Planner(chaos.store, one)
+            overlay, ours = planner.engine.disruptions.overlay, chaos.engine.disruptions.overlay
+            for booking in ours.bookings.values():
+                overlay.book(booking, booking.node)
+            overlay.expected, overlay.vacated = ours.expected, ours.vacated
+            missed = [each.step.pod.name for each in planner.run().evictions]
+            assert missed == [], f"seed {seed}, step {step}: {chaos.held}"
         evictions += len(chaos.evicted)
     assert evictions

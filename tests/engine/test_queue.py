@@ -2,7 +2,9 @@
 
 import math
 
-from reconciler.engine.queue import DEBOUNCE, Cause, KeyedHeap, Lane, WorkQueue
+from reconciler.commands.command import Cause
+from reconciler.commands.keyed_heap import KeyedHeap
+from reconciler.engine.queue import DEBOUNCE, Lane, WorkQueue
 
 QUIET, CEILING = DEBOUNCE[Lane.BALANCE]
 

@@ -4,8 +4,12 @@ import random
 
 import pytest
 
-from reconciler.engine import ledger
-from reconciler.engine.queue import Cause, Lane
+from reconciler.commands import ledger
+from reconciler.commands.command import Cause
+from reconciler.commands.instance import ScopeKey
+from reconciler.engine.engine import SLICE
+from reconciler.engine.queue import Lane
+from reconciler.engine.review import Work
 from reconciler.model.objects import Sample, Usage
 from reconciler.model.selectors import parse_selector
 from tests.support import objects
@@ -22,54 +26,64 @@ def started(*pods, strategy=TAINTS, **settings):
     return sim.start(objects.policy(strategy, guards=GUARDS, **settings))
 
 
-def paused(sim, scope, proposals=1):
-    review = sim.engine.begin((sim.engine.workers[0], scope), Lane.FRESH, Cause("test", sim.now), True)
-    for _ in range(proposals):
-        assert not sim.engine.advance(review, -1)
-    sim.engine.queue.put_now(review.key, review.lane, review.cause, sim.now)
+def key_of(sim, scope):
+    return ScopeKey(next(iter(sim.engine.instances)), scope)
 
 
-def waiting(sim):
-    return [each.pod.name for each in sim.engine.flights.outbox]
+def paused(sim, scope):
+    review = sim.engine.begin(Work(key_of(sim, scope), Lane.FRESH, Cause("test", sim.now), has_turn=True))
+    assert not sim.engine.advance(review, -1)
+    sim.engine.scheduler.pause(review, sim.now)
 
 
-@pytest.mark.parametrize("second_try", ["cancelled", "not found"])
+def slow_down(sim, is_slow):
+    """Let a proposal take longer than a review may run, whenever `is_slow()`."""
+
+    def proposed(*_):
+        sim.now += SLICE * 1.1 * is_slow()
+
+    sim.journal.proposed = proposed
+
+
+@pytest.mark.parametrize("second_try", ["withdrawn", "gone"])
 def test_a_slow_request_keeps_its_charge_when_the_second_try_is_refunded(second_try):
     sim = started(*replicas("web", "a", "b"), maxNoOfPodsToEvictTotal=1)
-    flights = sim.engine.flights
+    tracker = sim.engine.tracker
     sim.taint("a", "bad")
-    flights.unsure(sim.run().engine.flights.outbox.popleft(), "no reply")
-    second = sim.run(5).engine.flights.outbox.popleft()
+    tracker.unsure(sim.run().engine.tracker.outbox.popleft(), "no reply")
+    second = sim.run(5).engine.tracker.outbox.popleft()
     sim.delete("Pod", "web-0")  # The first request has landed after all.
-    flights.cancelled(second) if second_try == "cancelled" else flights.refused(second, "gone", False, None)
+    sim.answer(second, second_try)
     sim.taint("b", "bad")
-    assert waiting(sim.run(250)) == []
-    assert waiting(sim.run(50)) == ["web-1"]
+    assert sim.run(250).waiting == []
+    assert sim.run(50).waiting == ["web-1"]
 
 
 def test_another_leaders_open_request_outdates_our_charge_for_the_same_pod():
     ours, theirs = (started(*replicas("web", "a", "b"), maxNoOfPodsToEvictTotal=1) for _ in range(2))
     ours.taint("a", "bad")
-    ours.engine.flights.unsure(ours.run().engine.flights.outbox.popleft(), "no reply")
+    ours.engine.tracker.unsure(ours.run().engine.tracker.outbox.popleft(), "no reply")
     ours.engine.stop()
     ours.run(280).delete("Pod", "web-0")
     theirs.run(280).taint("a", "bad")
-    assert waiting(theirs.run()) == ["web-0"]
-    ledger.restore(ours.engine.accounts, ledger.encode(theirs.engine.accounts, theirs.now), ours.now)
+    assert theirs.run().waiting == ["web-0"]
+    ledger.restore(
+        ours.engine.disruptions, ledger.decode(ledger.encode(theirs.engine.disruptions, theirs.now)), ours.now
+    )
     ours.engine.start()
     ours.taint("b", "bad")
-    assert waiting(ours.run(250)) == []
+    assert ours.run(250).waiting == []
 
 
 def test_a_refund_wakes_a_review_that_was_held_by_the_limit_and_then_paused():
     sim = started(*replicas("one", "a"), *replicas("two", "b"), maxNoOfPodsToEvictTotal=1)
     sim.taint("a", "bad")
-    first = sim.run().engine.flights.outbox.popleft()
+    first = sim.run().engine.tracker.outbox.popleft()
     sim.taint("b", "bad")
     paused(sim, "b")
     sim.taint("a")
-    sim.engine.flights.cancelled(first)
-    assert waiting(sim.run()) == ["two-0"]
+    sim.engine.tracker.cancelled(first)
+    assert sim.run().waiting == ["two-0"]
 
 
 def test_a_refusal_during_a_paused_review_does_not_restart_the_wait():
@@ -77,8 +91,8 @@ def test_a_refusal_during_a_paused_review_does_not_restart_the_wait():
     sim.taint("a", "bad")
     sim.run().now += 60
     paused(sim, "a")
-    sim.engine.flights.refused(sim.engine.flights.outbox.popleft(), "no", False, None)
-    assert waiting(sim.run()) == ["web-0"]
+    sim.engine.tracker.refused(sim.engine.tracker.outbox.popleft(), "no", False, None)
+    assert sim.run().waiting == ["web-0"]
 
 
 def test_a_review_that_was_paused_for_long_starts_again():
@@ -90,19 +104,19 @@ def test_a_review_that_was_paused_for_long_starts_again():
     )
     full = sim.store.nodes["a"].allocatable["cpu"]
     nodes = {name: Sample(sim.now, {"cpu": full if name == "a" else 0, "memory": 1}) for name in "abc"}
-    sim.store.set_usage("", Usage(nodes, {("default", f"web-{i}"): {"cpu": full // 4} for i in range(2)}))
+    sim.store.usage.put("", Usage(nodes, {("default", f"web-{i}"): {"cpu": full // 4} for i in range(2)}))
     paused(sim, "pool")
     sim.now += 600  # Blind, and the samples are long stale.
-    assert waiting(sim.run()) == []
+    assert sim.run().waiting == []
 
 
 def test_a_decision_that_waited_is_dropped_if_its_peer_has_left():
     shy = replicas("shy", "a", "a", affinity=objects.anti_affinity("shy"))
     sim = started(*shy, strategy="RemovePodsViolatingInterPodAntiAffinity")
-    (eviction,) = sim.engine.flights.outbox
-    assert eviction.pod.name == "shy-0" and sim.engine.flights.still_wanted(eviction)
+    (eviction,) = sim.engine.tracker.outbox
+    assert eviction.step.pod.name == "shy-0" and sim.engine.tracker.still_wanted(eviction)
     sim.delete("Pod", "shy-1")
-    assert not sim.engine.flights.still_wanted(eviction)
+    assert not sim.engine.tracker.still_wanted(eviction)
 
 
 def test_a_backlog_that_overflows_within_a_review_is_cleared_after_it():
@@ -110,12 +124,12 @@ def test_a_backlog_that_overflows_within_a_review_is_cleared_after_it():
     engine = sim.engine
     sim.taint("a", "bad")
     for number in range(10_100):
-        engine.queue.put_now(
-            (engine.workers[0], f"gone-{number}"), Lane.BALANCE, Cause("test", 0), sim.now + 9
+        engine.scheduler.queue.put_now(
+            key_of(sim, f"gone-{number}"), Lane.BALANCE, Cause("test", 0), sim.now + 9
         )
-    assert waiting(sim.run()) == ["web-0"]
+    assert sim.run().waiting == ["web-0"]
     sim.taint("a")
-    assert engine.step() and len(engine.queue) == 3
+    assert engine.step() and len(engine.scheduler.queue) == 3
 
 
 def by_priority(**priorities):
@@ -139,24 +153,17 @@ def test_a_scope_that_waits_out_its_debounce_keeps_its_rank_in_a_full_review():
     assert sim.run().evicted == ["p0-0"]
 
 
-@pytest.mark.parametrize("phase", range(4))
-def test_an_overdue_line_does_not_overtake_the_paused_review_that_has_the_turn(phase):
+@pytest.mark.parametrize("idle_nodes", range(4))
+def test_an_overdue_ranked_queue_does_not_overtake_the_paused_review_that_has_the_turn(idle_nodes):
+    """Each idle node takes one step, which shifts where the step for overdue work falls."""
     sim = by_priority(a=range(4), b=[1000, 1001])
+    sim.put(*(objects.node(f"idle-{number}") for number in range(idle_nodes)))
     sim.taint("a", "bad")
     sim.taint("b", "bad")
     rate = {"rate": {"perSecond": 0.5, "burst": 2}}
-    sim.slow = 0
-
-    def clock():
-        sim.now += sim.slow
-        return sim.now
-
-    sim.start(objects.policy(TAINTS, guards=rate, maxNoOfPodsToEvictTotal=4), clock=clock)
+    sim.start(objects.policy(TAINTS, guards=rate, maxNoOfPodsToEvictTotal=4))
     sim.now += 5
-    sim.engine._steps = phase
-    sim.slow = 0.011  # Longer than a review may run, so it pauses after its first victim.
-    assert sim.engine.step()
-    sim.slow = 0
+    slow_down(sim, lambda: True)
     assert sim.run(30).evicted == ["p0-0", "p1-0", "p2-0", "p3-0"]
 
 
@@ -168,13 +175,9 @@ def test_victim_order_holds_across_nodes_wherever_reviews_pause():
         sim = by_priority(**{node: [value for value in homes if homes[value] == node] for node in "ab"})
         sim.taint("a", "bad")
         sim.taint("b", "bad")
-
-        def sometimes_slow(sim=sim, chance=chance):
-            sim.now += 0.011 * (sim.engine._advancing and chance.random() < 0.3)
-            return sim.now
-
+        slow_down(sim, lambda chance=chance: chance.random() < 0.3)
         rate = {"rate": {"perSecond": chance.choice([0.5, 10]), "burst": chance.randint(1, 3)}}
-        sim.start(objects.policy(TAINTS, guards=rate, maxNoOfPodsToEvictTotal=limit), clock=sometimes_slow)
+        sim.start(objects.policy(TAINTS, guards=rate, maxNoOfPodsToEvictTotal=limit))
         assert sim.run(60).evicted == [f"p{value}-0" for value in sorted(priorities)[:limit]], seed
 
 
@@ -182,9 +185,9 @@ def test_label_keys_that_nothing_carries_are_not_indexed_for_ever():
     sim = started(*replicas("web", "a"))
     store = sim.store
     for key in (f"run-{number}" for number in range(50)):
-        assert not store.node_index.with_label(key, "x")
+        assert not store.nodes.index.with_label(key, "x")
         assert not list(store.templates.selected("default", parse_selector(f"{key}=x")))
     assert list(store.templates.selected("default", parse_selector("app=web")))
-    sim.engine.tidy()
-    assert not store.node_index._by_label
+    sim.engine.prune()
+    assert not store.nodes.index._by_label
     assert list(store.templates._by_label["default"]) == ["app"]

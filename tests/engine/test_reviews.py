@@ -98,7 +98,7 @@ def test_the_queue_is_bounded_when_events_outrun_decisions(sim):
     for number in range(14_000):
         sim.put(objects.pod("brief", "n1", owner=f"owner-{number}"))
         sim.delete("Pod", "brief")
-        longest = max(longest, len(sim.engine.queue))
+        longest = max(longest, len(sim.engine.scheduler.queue))
     sim.taint("n7", "unknown")
     assert longest < 12_000
     assert sim.run().evicted == ["web-7"]

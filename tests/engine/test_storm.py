@@ -1,18 +1,31 @@
 """Whatever happens while reviews are paused and requests are open, the engine's promises hold."""
 
 import os
+import re
 from dataclasses import replace
 from functools import cache
 
 import pytest
 
+from reconciler.cluster.wakeups import NodePredicate, WakeOn
+from reconciler.commands.command import Command
+from reconciler.commands.instance import ScopeKey
+from reconciler.commands.moves import Move
+from reconciler.commands.reservation import Reservation
+from reconciler.engine.findings import Finding
+from reconciler.guards.limits import Charge
+from reconciler.model.nodes import Node
+from reconciler.model.pods import Pod, Template
 from tests.engine.chaos import APPS
 from tests.engine.storm import WINDOW, Storm
 from tests.engine.test_incremental import NO_WAITS, PROVIDERS, TRIALS, instances_of
+from tests.support.memory import reachable
 from tests.support.objects import policy
 from tests.support.simulation import loaded
 
 SEEDS = int(os.environ.get("STORM_SEEDS", "12"))  # Raise it for a longer hunt.
+LEFTOVERS = Pod, Node, Template, Command, Reservation, Move, Charge, Finding, ScopeKey, WakeOn, NodePredicate
+NAMES = re.compile(r"[np][0-9]+(/[0-9]+)?|\w+/ReplicaSet/\w+")  # Of nodes, pods, UIDs and workloads.
 SETTINGS = [
     {"guards": NO_WAITS},
     {"guards": NO_WAITS, "maxNoOfPodsToEvictTotal": 3},
@@ -45,34 +58,29 @@ def check_nothing_was_missed(storm):
     """With the clock still, a review of everything admits nobody and holds the same pods."""
 
     def held():
-        return {(each.worker.id, each.pod.name): each.hold.guard for each in storm.engine.findings}
+        return {(each.instance.id, each.pod.name): each.hold.guard for each in storm.engine.findings}
 
     storm.calm(6)
     before = held()
     storm.engine.start("check")
     while storm.engine.step():
         pass
-    missed = {(each.worker.id, each.pod.name) for each in storm.flights.outbox}
+    missed = {(each.owner.id, each.step.pod.name) for each in storm.tracker.outbox}
     assert not missed, {each: before.get(each) for each in missed}
     assert held().keys() == before.keys(), held().items() ^ before.items()
 
 
 def check_nothing_is_left(storm):
-    engine, store, accounts = storm.engine, storm.store, storm.engine.accounts
+    """Once the cluster is empty, the engine keeps no record, command or finding alive."""
     for kind, name in sorted(storm.objects, reverse=True):
         storm.delete(kind, name)
-    store.set_usage("", None)
+    storm.store.usage.put("", None)
     storm.calm(2 * 86400)
-    engine.tidy()
-    parts = [store, store.templates, store.node_index, engine, engine.findings, engine.flights]
-    parts += [accounts, accounts.limits, accounts.budgets, accounts.backoffs, accounts.moves]
-    parts += [each for worker in engine.workers for each in (worker, worker.line)]
-    left = {name for part in parts for name, value in vars(part).items() if is_filled(value)}
-    assert left <= {"workers", "_domains"}
-
-
-def is_filled(value):
-    return hasattr(value, "__len__") and not isinstance(value, str | tuple) and len(value) > 0
+    storm.engine.prune()
+    strategies = [each.strategy for each in storm.engine.instances]  # Their caches are bounded.
+    alive = list(reachable(storm.engine, stop_at=[storm, storm.journal, *strategies]))
+    assert {type(each).__name__ for each in alive if isinstance(each, LEFTOVERS)} == set()
+    assert {each for each in alive if isinstance(each, str) and NAMES.fullmatch(each)} == set()
 
 
 @pytest.mark.parametrize("name", TRIALS)

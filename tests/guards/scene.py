@@ -1,6 +1,6 @@
 """The small cluster that the guards' tests share."""
 
-from reconciler.engine import ledger
+from reconciler.commands import ledger
 from tests.support.objects import node, pod, policy
 from tests.support.simulation import START, Simulation, running
 
@@ -58,10 +58,10 @@ def resumed(text, *objs, now=START, **settings):
     sim = scene(now=now).start(policy(TAINTS, **settings))
     sim.engine.stop()
     sim.put(*objs)
-    ledger.restore(sim.engine.accounts, text, sim.now)
+    ledger.restore(sim.engine.disruptions, ledger.decode(text), sim.now)
     sim.engine.start()
     return sim.run()
 
 
 def written(sim):
-    return ledger.encode(sim.engine.accounts, sim.now)
+    return ledger.encode(sim.engine.disruptions, sim.now)

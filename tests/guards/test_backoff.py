@@ -4,7 +4,19 @@ from itertools import pairwise
 
 import pytest
 
-from tests.guards.scene import DUPLICATES, TAINTS, arrive, enforcing, hold_of, loner, run_to, scene, seconds
+from tests.guards.scene import (
+    DUPLICATES,
+    TAINTS,
+    arrive,
+    enforcing,
+    hold_of,
+    loner,
+    resumed,
+    run_to,
+    scene,
+    seconds,
+    written,
+)
 from tests.support.objects import node, policy, spread
 from tests.support.simulation import START, Simulation, loaded, replicas, running
 
@@ -44,7 +56,7 @@ def test_move_that_lasts_clears_the_record(stays, next_wait):
 def test_quiet_workload_is_forgotten():
     sim = enforcing(*replicas("web", "bad"))
     arrive(sim, "back", "bad").taint("bad")
-    sim.run(300 + 6 * 3600).engine.tidy()
+    sim.run(300 + 6 * 3600).engine.prune()
     sim.taint("bad", "broken")
     assert keep_returning(sim.run(), 1) == [300]
 
@@ -91,8 +103,8 @@ def test_one_lost_replacement_does_not_make_later_moves_futile():
         sim.taint(f"n{index}", "broken")
         assert sim.run().evicted[-1] == f"web-{index + 1}"
         arrive(sim, f"new-{index}", "b").run(200)
-    assert sim.run(300).engine.accounts.backoffs.strikes == {}
-    assert sim.engine.accounts.moves.unreplaced("default/ReplicaSet/web") == 1
+    assert sim.run(300).engine.disruptions.state.backoffs.entries == {}
+    assert len(sim.engine.disruptions.state.unreplaced["default/ReplicaSet/web"]) == 1
 
 
 @pytest.mark.parametrize("by_a_drain", [False, True])
@@ -110,8 +122,8 @@ def test_a_scale_down_excuses_replacements_but_another_disruption_does_not(by_a_
 
 def test_lost_replacement_is_held_against_its_workload_once():
     sim = enforcing(*replicas("web", "bad", *["a"] * 7))
-    sim.run(7 * 3600).engine.tidy()
-    assert sim.run(130).engine.accounts.backoffs.strikes == {}
+    sim.run(7 * 3600).engine.prune()
+    assert sim.run(130).engine.disruptions.state.backoffs.entries == {}
 
     sim.taint("bad")
     arrive(sim, "scaled-up", "bad").taint("a", "broken")
@@ -120,11 +132,10 @@ def test_lost_replacement_is_held_against_its_workload_once():
 
 def test_overdue_move_is_not_judged_again_after_a_restart():
     sim = enforcing(*replicas("web", "bad", "a")).run(125)
-    moves = list(sim.engine.accounts.moves)
-    accounts = sim.start(policy(TAINTS)).engine.accounts
-    accounts.moves.restore(moves, sim.now)
-    assert sim.run(600).engine.accounts.backoffs.strikes == {}
-    assert accounts.moves.unreplaced("default/ReplicaSet/web") == 1
+    sim = resumed(written(sim), sim.get("Pod", "web-1"), now=sim.now)
+    [entry] = sim.run(600).engine.disruptions.state.backoffs.entries.values()
+    assert (entry.at, entry.wait) == (START + 120, 300)
+    assert len(sim.engine.disruptions.state.unreplaced["default/ReplicaSet/web"]) == 1
 
 
 def test_replacement_that_is_never_scheduled():

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from reconciler.engine import ledger
-from reconciler.guards.backoff import Strike
+from reconciler.commands import ledger
+from reconciler.commands.moves import Move
+from reconciler.guards.backoff import BackoffEntry
 from reconciler.guards.holds import Motive
 from reconciler.guards.limits import TOTAL, Charge
-from reconciler.guards.moves import Move
 from tests.guards.scene import (
     TAINTS,
     arrive,
@@ -89,16 +89,16 @@ def test_times_from_the_future_hold_no_longer_than_times_from_now():
 
 def test_move_from_the_future_is_judged_in_the_usual_time():
     sim = resumed(VERSION_1, *replicas("db", "a", age=400 * 86400), now=START - 365 * 86400).run(125)
-    assert "never came" in sim.engine.accounts.backoffs.strikes["default/ReplicaSet/db"].why
+    assert "never came" in sim.engine.disruptions.state.backoffs.entries["default/ReplicaSet/db"].why
 
 
 def test_one_pass_neither_obeys_nor_wipes_the_limits_of_a_running_controller():
-    accounts = enforcing(window=float("inf")).engine.accounts
-    ledger.restore(accounts, VERSION_1, START, with_limits=False)
-    assert accounts.limits.frees_at(TOTAL, 1, START) is None
+    disruptions = scene().start(policy(TAINTS), one_pass=True).engine.disruptions
+    ledger.restore(disruptions, ledger.decode(VERSION_1), START)
+    assert disruptions.state.quota.limits.frees_at(TOTAL, 1, START) is None
 
-    accounts.limits.charge(Charge("own", "bad", "default", "", False, START))
-    after, before = json.loads(ledger.encode(accounts, START)), json.loads(VERSION_1)
+    disruptions.state.quota.limits.charge(Charge("own", "bad", "default", "", False, START))
+    after, before = json.loads(ledger.encode(disruptions, START)), json.loads(VERSION_1)
     before["charges"][0][-1] = START  # Its request can have ended no later.
     for key in ("charges", "forgottenUntil", "rate", "teamRate"):
         assert after[key] == before[key]
@@ -123,20 +123,22 @@ def test_unreadable_text_names_its_fault_and_changes_nothing(text, why):
     sim = enforcing(loner())
     before = written(sim)
     with pytest.raises(ledger.LedgerError, match=why):
-        ledger.restore(sim.engine.accounts, text, sim.now)
+        ledger.restore(sim.engine.disruptions, ledger.decode(text), sim.now)
     assert written(sim) == before
 
 
 @pytest.mark.parametrize("name_length", [8, 253])
 def test_size_is_bounded_and_what_did_not_fit_still_holds_the_limits(name_length):
     sim = enforcing()
-    accounts, names = sim.engine.accounts, [f"{index:0{name_length}}" for index in range(5000)]
+    disruptions, names = sim.engine.disruptions, [f"{index:0{name_length}}" for index in range(5000)]
     for index, name in enumerate(names):
         at = START - 50 + index / 100
-        accounts.limits.charge(Charge(name, name, "default", "rule", False, at))
-        accounts.backoffs.strikes[name] = Strike(at, 300, "why")
-    moves = [Move(name, name, name, "rule", Motive.AGE, START, name, None, START + 120) for name in names]
-    accounts.moves.restore(moves, sim.now)
+        disruptions.state.quota.limits.charge(Charge(name, name, "default", "rule", False, at))
+        disruptions.state.backoffs.entries[name] = BackoffEntry(at, 300, "why")
+        texts = dict.fromkeys(["uid", "name", "workload", "instance", "source"], name)
+        disruptions.replacements.add(
+            Move(**texts, motive=Motive.AGE, at=START, domain=None, deadline=START + 120)
+        )
 
     text = written(sim)
     kept = json.loads(text)
@@ -153,5 +155,5 @@ def test_size_is_bounded_and_what_did_not_fit_still_holds_the_limits(name_length
 def test_entries_leave_once_they_no_longer_matter():
     sim = arrive(enforcing(*replicas("web", "bad")), "back", "bad")
     sim.delete("Pod", "back")
-    sim.run(7 * 3600).engine.tidy()
+    sim.run(7 * 3600).engine.prune()
     assert [json.loads(written(sim))[key] for key in ("charges", "backoffs", "moves")] == [[], [], []]

@@ -62,10 +62,10 @@ def test_limit_added_later_counts_earlier_evictions():
 def test_refused_request_gives_its_place_to_another_pod_at_once(settings):
     sim = scene(loner("refused"), loner("waiting", "worse"))
     sim.accepting = False
-    flights = sim.start(policy(TAINTS, **settings)).engine.flights
-    assert [each.pod.name for each in flights.outbox] == ["refused"]
+    tracker = sim.start(policy(TAINTS, **settings)).engine.tracker
+    assert sim.waiting == ["refused"]
 
-    flights.refused(flights.outbox.pop(), "a webhook said no", False, 60)
+    tracker.refused(tracker.outbox.pop(), "a webhook said no", False, 60)
     sim.accepting = True
     assert sim.run().evicted == ["waiting"]
 
@@ -73,8 +73,8 @@ def test_refused_request_gives_its_place_to_another_pod_at_once(settings):
 def test_request_with_a_lost_reply_keeps_its_place():
     sim = scene(loner("unsure"), loner("waiting", "worse"))
     sim.accepting = False
-    flights = sim.start(policy(TAINTS, maxNoOfPodsToEvictPerNamespace=1), window=100).engine.flights
-    flights.unsure(flights.outbox.pop(), "timeout")
+    tracker = sim.start(policy(TAINTS, maxNoOfPodsToEvictPerNamespace=1), window=100).engine.tracker
+    tracker.unsure(tracker.outbox.pop(), "timeout")
     sim.run(10)
     assert sim.held["waiting"] == "maxNoOfPodsToEvictPerNamespace"
 

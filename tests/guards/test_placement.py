@@ -2,8 +2,12 @@
 
 import pytest
 
+from reconciler.cluster.overlay import Overlay
+from reconciler.cluster.view import ClusterView
+from reconciler.commands.command import Cause
 from reconciler.engine.findings import Finding
-from reconciler.engine.queue import Cause, Lane
+from reconciler.engine.queue import Lane
+from reconciler.engine.review import Work
 from reconciler.model.pods import REQUIRED
 from reconciler.placement.search import Placement
 from tests.guards.scene import enforcing, guards_holding, hold_of, loner, loners
@@ -90,7 +94,10 @@ def test_negative_namespace_selector_must_pass_as_written_and_as_every_namespace
     mover = loner("mover", "c", labels={"app": app}, affinity={kind: {REQUIRED: [term]}})
     peer = loner("peer", "a", namespace=peer_namespace, labels={"app": "db"})
     store = Simulation(namespace("shop", {"shop": ""}), node("a"), node("b"), node("c"), mover, peer).store
-    assert {each.name for each in Placement(store).fitting(store.pods[mover["metadata"]["uid"]])} == fitting
+    assert {
+        each.name
+        for each in Placement(ClusterView(Overlay(store))).fitting(store.pods[mover["metadata"]["uid"]])
+    } == fitting
 
 
 def test_source_that_changes_during_a_paused_review_is_reviewed_again():
@@ -98,7 +105,7 @@ def test_source_that_changes_during_a_paused_review_is_reviewed_again():
     sim = Simulation(node("full"), node("empty"), *loners(3, "full", cpu="2"))
     engine = sim.start(policy(rule, guards={"settle": "10s"})).engine
     [key] = engine.findings.by_key
-    review = engine.begin(key, Lane.BALANCE, Cause("test", sim.now), has_turn=False)
+    review = engine.begin(Work(key, Lane.BALANCE, Cause("test", sim.now)))
     assert not engine.advance(review, -1)
     engine.findings.replace(key, Finding(), sim.now)  # As in a first review: nothing is held yet.
     sim.put(node("full", labels={"patched": "yes"}))

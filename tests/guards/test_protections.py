@@ -148,7 +148,7 @@ def test_pod_waits_for_its_namespace_to_be_seen():
 def test_mark_that_comes_between_decision_and_request_stops_it():
     sim = scene(loner())
     sim.accepting = False
-    flights = sim.start(policy(TAINTS)).engine.flights
-    assert flights.still_wanted(flights.outbox[0])
+    tracker = sim.start(policy(TAINTS)).engine.tracker
+    assert tracker.still_wanted(tracker.outbox[0])
     sim.put(namespace("default", {EVICT: "false"}))
-    assert not flights.still_wanted(flights.outbox[0])
+    assert not tracker.still_wanted(tracker.outbox[0])

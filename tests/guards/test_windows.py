@@ -100,10 +100,10 @@ def test_work_stops_at_closing_time_and_goes_on_at_the_next_opening():
 def test_decision_is_not_sent_after_closing_time():
     sim = scene(loner(), now=MIDNIGHT + 3598)
     sim.accepting = False
-    flights = sim.start(policy(TAINTS, windows=[window("@daily")])).engine.flights
-    assert flights.still_wanted(flights.outbox[0])
+    tracker = sim.start(policy(TAINTS, windows=[window("@daily")])).engine.tracker
+    assert tracker.still_wanted(tracker.outbox[0])
     run_to(sim, MIDNIGHT + 3600)
-    assert not flights.still_wanted(flights.outbox[0])
+    assert not tracker.still_wanted(tracker.outbox[0])
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ import pytest
 from anyio.from_thread import start_blocking_portal
 
 from reconciler.kube.client import Connection, connect
-from reconciler.kube.resources import POLICIES
 from reconciler.sandbox import path_of
+from reconciler.wire.kinds import POLICIES
 from tests.support.proxy import Proxy
 from tests.support.wait import wait_until
 
@@ -114,7 +114,7 @@ def install_policies(cluster):
                 "spec": {
                     "group": POLICIES.group,
                     "scope": "Namespaced",
-                    "names": {"kind": POLICIES.kind, "plural": POLICIES.plural},
+                    "names": {"kind": POLICIES.name, "plural": POLICIES.plural},
                     "versions": [version | {"schema": schema}],
                 },
             }
@@ -125,7 +125,7 @@ def install_policies(cluster):
             return ("Established", "True") in [(each["type"], each["status"]) for each in conditions]
 
         wait_until(established)
-        policy = {"apiVersion": f"{POLICIES.group}/v1alpha1", "kind": POLICIES.kind, "spec": {}}
+        policy = {"apiVersion": f"{POLICIES.group}/v1alpha1", "kind": POLICIES.name, "spec": {}}
         return cluster.create(
             *(policy | {"metadata": {"name": name, "namespace": "default"}} for name in names)
         )

@@ -97,7 +97,7 @@ def test_a_leader_whose_lease_was_taken_steps_down_before_its_deadline(cluster, 
 
 def test_the_deadline_counts_from_before_the_request_and_is_checked_when_read(elect, proxy, monkeypatch):
     now = 0
-    monkeypatch.setattr(lease, "_now", lambda: now)
+    monkeypatch.setattr(lease, "uptime", lambda: now)
     with proxy.hold(method="POST") as held:
         elector = elect(proxy.kubeconfig)
         held.wait()

@@ -5,8 +5,8 @@ import pytest
 
 from reconciler.kube import listing
 from reconciler.kube.client import ConnectError
-from reconciler.kube.resources import BUDGETS, NODES, PODS, POLICIES
 from reconciler.kube.watch import Watch, WatchState, list_into
+from reconciler.wire.kinds import NODES, PDBS, PODS, POLICIES
 from tests.support import objects
 from tests.support.wait import wait_until
 
@@ -177,7 +177,7 @@ def test_permissions_taken_away_and_given_back(cluster, loop, account):
     rights = [("", "nodes", "list watch"), ("policy", "poddisruptionbudgets", "list watch")]
     account.allow(*rights)
     client = loop.connect(account.kubeconfig)
-    nodes, budgets = (Mirror().follow(loop, client, kind, watch_seconds=1) for kind in (NODES, BUDGETS))
+    nodes, budgets = (Mirror().follow(loop, client, kind, watch_seconds=1) for kind in (NODES, PDBS))
     nodes.wait(SYNCED)
     assert budgets.wait(SYNCED) == {"web"}
 
@@ -195,7 +195,7 @@ def test_permissions_taken_away_and_given_back(cluster, loop, account):
 
 def test_a_passing_refusal_does_not_empty_an_optional_kind(cluster, loop, client, proxy):
     cluster.create(objects.pdb("web", minAvailable=1))
-    budgets = Mirror().follow(loop, client, BUDGETS)
+    budgets = Mirror().follow(loop, client, PDBS)
     budgets.wait(SYNCED)
     proxy.fail(403, times=2)
     proxy.end_watch()

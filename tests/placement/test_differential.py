@@ -5,11 +5,14 @@ import os
 import time
 from collections import Counter
 
+from reconciler.cluster.overlay import Overlay
 from reconciler.cluster.store import Store
+from reconciler.cluster.view import ClusterView
 from reconciler.placement import fit, peers
-from reconciler.placement.search import OWN_NODE, Placement
+from reconciler.placement.search import OWN_NODE, NoFit, Placement
 from reconciler.sandbox import path_of
 from reconciler.wire.intake import Intake
+from reconciler.wire.kinds import KINDS, PODS
 from tests.placement.generator import Generator, spelt_out
 from tests.placement.oracle import feasible_nodes
 
@@ -36,7 +39,7 @@ def build(cluster, generator):
 def read_store(cluster):
     store = Store(time.time)
     for kind in ("Node", "Namespace", "PersistentVolume", "PersistentVolumeClaim", "Pod"):
-        intake = Intake(store, kind)
+        intake = Intake(store, KINDS[kind])
         for raw in cluster.api.list(f"/api/v1/{kind.lower()}s"):
             intake.put(raw)
     return store
@@ -44,11 +47,12 @@ def read_store(cluster):
 
 def judge(store, placement, raw, node):
     """Our verdicts and our destination, while the pod is on this node ("" for none)."""
-    intake = Intake(store, "Pod")
+    intake = Intake(store, PODS)
     intake.put(raw | {"spec": raw["spec"] | {"nodeName": node}})
     pod = store.pods[raw["metadata"]["uid"]]
     assert not pod.template.unreadable
-    answer = placement.refusals(pod), placement.search(pod).node
+    found = placement.search(pod)
+    answer = placement.refusals(pod), None if isinstance(found, NoFit) else found
     intake.remove(raw)
     return answer
 
@@ -57,7 +61,7 @@ def compare(cluster, seed, directory, counts):
     generator = Generator(seed)
     build(cluster, generator)
     store = read_store(cluster)
-    placement, nodes = Placement(store), sorted(store.nodes)
+    placement, nodes = Placement(ClusterView(Overlay(store))), sorted(store.nodes)
     probes = [generator.probe(f"probe-{index}") for index in range(PROBES)]
     # This scheduler reads a negative namespaceSelector as every namespace, and others as it is written.
     # A destination must suit both, so such a pod is also asked about with the namespaces named.

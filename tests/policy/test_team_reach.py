@@ -278,9 +278,8 @@ def test_pods_that_claim_another_namespaces_owner_do_not_count_as_its_replicas()
 
 def test_pods_that_claim_to_be_migrating_cannot_use_up_the_clusters_limit():
     simulation = world(running(pod("admin", "b"))).start(
-        v2(profile(entry(TAINTS)), maxNoOfPodsToEvictTotal=4)
+        v2(profile(entry(TAINTS)), maxNoOfPodsToEvictTotal=4), background_evictions=True
     )
-    simulation.engine.flights.background_evictions = True
     migrating = {REQUEST_EVICT_ONLY: "", EVICTION_IN_PROGRESS: ""}
     simulation.put(*(red(f"vm-{index}", annotations=migrating) for index in range(4)))
     simulation.taint("b", "repair")

@@ -5,12 +5,16 @@ import json
 from itertools import count
 
 from reconciler.cluster.store import Store
-from reconciler.engine import one_pass
+from reconciler.controller.executor import report_reply
 from reconciler.engine.engine import Engine
-from reconciler.engine.report import Report
+from reconciler.engine.observer import Observer
+from reconciler.engine.options import EngineOptions
+from reconciler.engine.planner import Planner
+from reconciler.kube.evictions import Reply, ReplyKind
 from reconciler.model.durations import show_time
 from reconciler.policy.load import load_policy
-from reconciler.wire.intake import KINDS, Intake
+from reconciler.wire.intake import Intake
+from reconciler.wire.kinds import KINDS
 from tests.support import objects
 
 START = 1_900_000_000.0
@@ -44,27 +48,38 @@ def budget(app, allowed, healthy=9, desired=1, **keywords):
     return objects.pdb(app, **keywords) | {"status": status}
 
 
-class Journal(Report):
+class Journal(Observer):
     def __init__(self):
         self.reviews, self.holds, self.done, self.failures, self.obstacles = [], [], [], [], []
+        self.gone, self.rejections = [], []
 
     def held(self, held):
         self.holds.append((held.pod.name, held.hold.guard))
 
-    def evicted(self, eviction):
-        self.done.append(eviction.pod.name)
+    def evicted(self, command, step, in_background=False):
+        self.done.append(step.pod.name)
 
-    def failed(self, eviction, why):
-        self.failures.append(eviction.pod.name)
+    def already_gone(self, command, step):
+        self.gone.append(step.pod.name)
 
-    def cannot_act(self, worker, why):
+    def failed(self, command, step, why):
+        self.failures.append(step.pod.name)
+
+    def rejected(self, instance, pod, why):
+        self.rejections.append((pod.name, why))
+
+    def cannot_act(self, instance, why):
         self.obstacles.append(why)
 
 
 class Watched(Engine):
-    def begin(self, key, *args, **keywords):
-        self.report.reviews.append((key[0].name, key[1]))
-        return super().begin(key, *args, **keywords)
+    def __init__(self, store, now, journal, options):
+        super().__init__(store, now, journal, options)
+        self.journal = journal
+
+    def begin(self, work):
+        self.journal.reviews.append((work.key.instance.name, work.key.scope))
+        return super().begin(work)
 
 
 class Simulation:
@@ -74,15 +89,18 @@ class Simulation:
         self.now = now
         self.objects = {}
         self.store = Store(lambda: self.now)
-        self.intakes = {kind: Intake(self.store, kind) for kind in KINDS}
+        self.intakes = {kind.name: Intake(self.store, kind) for kind in KINDS.values()}
         self.journal = Journal()
         self.accepting = True
         self.evicted_at = {}
         self._uids = count()
         self.put(objects.namespace("default"), *objs)
 
-    def start(self, policy, window=300, clock=None):
-        self.engine = Watched(self.store, clock or (lambda: self.now), self.journal, window)
+    def start(self, policy, window=300, **options):
+        self.store.changes.handlers.clear()  # An earlier engine's process has ended.
+        self.engine = Watched(
+            self.store, lambda: self.now, self.journal, EngineOptions(window=window, **options)
+        )
         self.engine.set_policy(loaded(policy) if isinstance(policy, dict) else policy)
         self.engine.listen()
         self.engine.start()
@@ -90,8 +108,8 @@ class Simulation:
 
     def plan(self, policy, guards=True):
         """The names that one pass evicts, in order, and the guard of each that it holds."""
-        made = one_pass.plan(one_pass.planner(self.store, loaded(policy), lambda: self.now, guards))
-        return [each.pod.name for each in made.evictions], {h.pod.name: h.hold.guard for h in made.held}
+        made = Planner(self.store, loaded(policy), guards).run()
+        return [each.step.pod.name for each in made.evictions], {h.pod.name: h.hold.guard for h in made.held}
 
     def put(self, *objs):
         for obj in objs:
@@ -123,6 +141,7 @@ class Simulation:
         """Move the clock on, stopping wherever something is due."""
         end = self.now + seconds
         for _ in range(1_000_000):
+            self._send()
             while self.engine.step():
                 self._send()
             if self.engine.due > end:
@@ -139,11 +158,21 @@ class Simulation:
     def held(self):
         return {held.pod.name: held.hold.guard for held in self.engine.findings}
 
+    @property
+    def waiting(self):
+        """The pods whose eviction is next to be sent."""
+        return [command.step.pod.name for command in self.engine.tracker.outbox]
+
+    def answer(self, command, kind, message="no"):
+        """Hand the tracker a reply, as the executor does."""
+        report_reply(self.engine.tracker, command, Reply(ReplyKind(kind), message))
+
     def _send(self):
-        flights = self.engine.flights
-        while self.accepting and flights.outbox:
-            eviction = flights.outbox.popleft()
-            assert flights.still_wanted(eviction)
-            flights.accepted(eviction)
-            self.evicted_at[eviction.pod.name] = self.now
-            self.delete("Pod", eviction.pod.name)
+        tracker = self.engine.tracker
+        while self.accepting and tracker.outbox:
+            command = tracker.outbox.popleft()
+            name = command.step.pod.name
+            assert tracker.still_wanted(command)
+            self.answer(command, "accepted")
+            self.evicted_at[name] = self.now
+            self.delete("Pod", name)

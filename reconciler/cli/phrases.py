@@ -1,0 +1,18 @@
+"""The wording that `plan` and `explain` share."""
+
+from collections.abc import Mapping
+from typing import Any
+
+Entry = Mapping[str, Any]
+
+
+def instance_name(fields: Entry) -> str:
+    return str(fields["strategy"]) + (f" ({fields['id']})" if fields["id"] else "")
+
+
+def lifting(hold: Entry) -> str:
+    """What lifts a hold, as a phrase."""
+    what, until = hold["liftedBy"], hold["until"]
+    if until and what == "time":
+        return f"until {until}"
+    return f"lifted by {what}" + (f" ({until})" if until and until not in what else "")

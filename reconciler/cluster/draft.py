@@ -1,0 +1,32 @@
+"""Asks "what if?" of a view."""
+
+from reconciler.cluster.overlay import Overlay, Victim
+from reconciler.model.pods import Pod
+
+
+class Draft:
+    """Changes to a view that last only until the end of a `with cluster.draft()` block.
+
+    Meanwhile the view itself shows them, and so does a Placement that reads it. The block must not
+    span a `yield` or propose an eviction.
+    """
+
+    def __init__(self, overlay: Overlay) -> None:
+        self._overlay = overlay
+
+    def evict(self, pod: Pod) -> None:
+        """Suppose that the pod were terminating."""
+        self._open().set_victim(pod.uid, Victim.LEAVING)
+
+    def remove(self, pod: Pod) -> None:
+        """Suppose that the pod had exited."""
+        self._open().set_victim(pod.uid, Victim.GONE)
+
+    def place(self, pod: Pod, node: str) -> None:
+        """Suppose that the pod's replacement were on its way to this node."""
+        self._open().book(pod, node)
+
+    def _open(self) -> Overlay:
+        if not self._overlay.drafting:
+            raise RuntimeError("a draft cannot be used after its block has ended")
+        return self._overlay

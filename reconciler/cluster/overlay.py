@@ -1,0 +1,141 @@
+"""What we intend, laid over what the watches report: pods that are to leave, and room that is booked."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from enum import Enum, auto
+from functools import partial
+from itertools import count as counter
+
+from reconciler.cluster.changes import BookingChange, PodChange
+from reconciler.cluster.indexes import Groups, count
+from reconciler.cluster.store import Store
+from reconciler.model.pods import ADMITTED, STAYING, Booking, Pod, Template
+
+
+class Victim(Enum):
+    """How far a pod's eviction has got, as far as the watches cannot show it."""
+
+    LEAVING = auto()  # It breaks no rule any more, but still takes its room.
+    GONE = auto()  # Only in a dry run or a draft. It is out of sight, and its workload counts it as replaced.
+
+
+class Overlay:
+    """The victims and bookings of one group of profiles. A store can have many, and none sees another."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.version = 0  # Equal versions mean equal contents.
+        self.pods: dict[str, Pod | None] = {}  # The victims, as views are to see them.
+        self.victims_on: Groups[str, str] = Groups()
+        self.leaving: dict[str, int] = {}  # By workload: victims that the store still counts as staying,
+        self.leaving_ready: dict[str, int] = {}  # and those of them that are ready.
+        self.bookings: dict[str, Booking] = {}  # By the UID of the victim.
+        self.bookings_on: Groups[str, str] = Groups()
+        self.bookings_of: Groups[Template, str] = Groups()
+        self.expected: set[str] = set()  # Unbound replacements, which their bookings stand for.
+        self.vacated: dict[str, float] = {}  # By node: when a victim last exited.
+        self._victims: dict[str, Victim] = {}
+        self._versions = counter(1)
+        self._undo_log: list[Callable[[], None]] | None = None
+
+    @property
+    def drafting(self) -> bool:
+        return self._undo_log is not None
+
+    def set_victim(self, uid: str, state: Victim | None) -> None:
+        """With None, the pod is as the watch reports it again."""
+        pod, before = self.store.pods.get(uid), self._victims.get(uid)
+        if pod is None or state is before:
+            return
+        old = self.pods.get(uid, pod)
+        self._unindex(pod)
+        if state:
+            self._index(pod, state)
+        self._changed(partial(self.set_victim, uid, before), pod.node)
+        if (change := PodChange(old, self.pods.get(uid, pod), origin=self)).fields:
+            self.store.changes.publish(change)
+
+    def book(self, victim: Pod, node: str) -> None:
+        """Keep room for the victim's replacement; on node "" if none could be predicted."""
+        self._set_booking(victim.uid, Booking(victim.uid, node, victim.template))
+
+    def unbook(self, uid: str) -> None:
+        self._set_booking(uid, None)
+
+    def set_expected(self, uid: str, expected: bool) -> None:
+        if expected != (uid in self.expected):
+            self.expected ^= {uid}
+            self._changed(partial(self.set_expected, uid, not expected))
+
+    @contextmanager
+    def rolled_back(self) -> Iterator[None]:
+        """Undo the block's changes when it ends. Nobody is told of them."""
+        outer, version = self._undo_log, self.version
+        log = self._undo_log = []
+        with self.store.changes.discarded():
+            try:
+                yield
+            finally:
+                self._undo_log = None
+                for undo in reversed(log):
+                    undo()
+                self._undo_log, self.version = outer, version
+
+    def follow(self, old: Pod, new: Pod | None) -> bool:
+        if not (state := self._victims.get(old.uid)):
+            return False
+        self._unindex(old)
+        if new:
+            self._index(new, state)
+        elif old.node:
+            self.vacated[old.node] = self.store.now()
+        return True
+
+    def prune(self) -> None:
+        self.vacated = {node: at for node, at in self.vacated.items() if node in self.store.nodes}
+
+    def _set_booking(self, uid: str, new: Booking | None) -> None:
+        if (old := self.bookings.get(uid)) == new:
+            return
+        if new:
+            self.store.templates.retain(new.template)  # It may outlive the last pod of its template.
+        if old:
+            del self.bookings[uid]
+            self.bookings_on.discard(old.node, uid)
+            self.bookings_of.discard(old.template, uid)
+            self.store.templates.release(old.template)
+        if new:
+            self.bookings[uid] = new
+            self.bookings_on.add(new.node, uid)
+            self.bookings_of.add(new.template, uid)
+        change = BookingChange(old, new, origin=self)
+        self._changed(partial(self._set_booking, uid, old), *(side.node for side in change.sides))
+        self.store.changes.publish(change)
+
+    def _index(self, pod: Pod, state: Victim) -> None:
+        self._victims[pod.uid] = state
+        leaving = pod._replace(presence=ADMITTED) if pod.presence is STAYING else pod
+        self.pods[pod.uid] = leaving if state is Victim.LEAVING else None
+        self.victims_on.add(pod.node, pod.uid)
+        self._count(pod, state, 1)
+        self.store.pods.followers.add(self)
+
+    def _unindex(self, pod: Pod) -> None:
+        if state := self._victims.pop(pod.uid, None):
+            del self.pods[pod.uid]
+            self.victims_on.discard(pod.node, pod.uid)
+            self._count(pod, state, -1)
+        if not self._victims:
+            self.store.pods.followers.discard(self)
+
+    def _count(self, pod: Pod, state: Victim, step: int) -> None:
+        if state is Victim.LEAVING and pod.presence is STAYING and not pod.status.finished:
+            count(self.leaving, pod.template.workload, step)
+            count(self.leaving_ready, pod.template.workload, step * pod.status.ready)
+
+    def _changed(self, undo: Callable[[], None], *nodes: str) -> None:
+        self.version = next(self._versions)
+        for node in filter(None, nodes):
+            self.store.room_log.note(node)
+        if self._undo_log is not None:
+            self._undo_log.append(undo)

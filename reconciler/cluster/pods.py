@@ -1,0 +1,80 @@
+"""Pods by UID, node and template, with their running totals."""
+
+from typing import Protocol
+
+from reconciler.cluster.change_queue import ChangeQueue
+from reconciler.cluster.changes import PodChange
+from reconciler.cluster.room_log import RoomLog
+from reconciler.cluster.table import Table
+from reconciler.cluster.templates import TemplateIndex
+from reconciler.cluster.totals import RunningLoad, RunningReplicas
+from reconciler.model.pods import Pod, Template
+
+
+class Follower(Protocol):
+    """An overlay, which keeps indexes of its own for some pods."""
+
+    def follow(self, old: Pod, new: Pod | None) -> bool:
+        """Bring those indexes up to date. True if the pod is in them."""
+
+
+class PodTable(Table[str, Pod]):
+    """The pods by UID, with the indexes that views read."""
+
+    def __init__(self, changes: ChangeQueue, templates: TemplateIndex, room_log: RoomLog) -> None:
+        super().__init__(changes, PodChange)
+        self._templates, self._room_log = templates, room_log
+        self.on_node: dict[str, dict[str, Pod]] = {}  # The node "" holds the unscheduled.
+        self.by_template: dict[Template, dict[str, Pod]] = {}
+        self.loads: dict[str, RunningLoad] = {}
+        self.workloads: dict[str, RunningReplicas] = {}
+        self.followers: set[Follower] = set()
+
+    def put(self, key: str, new: Pod | None) -> None:
+        if new and (old := self.get(key)):
+            if old == new:
+                return
+            new = new._replace(uid=old.uid)  # The indexes already hold this string.
+        super().put(new.uid if new else key, new)
+
+    def _reindex(self, key: str, old: Pod | None, new: Pod | None) -> None:
+        # The new record goes in first, so that what the two share is never torn down.
+        if new:
+            if new.template not in self.by_template:
+                self.by_template[new.template] = {}
+                self._templates.retain(new.template)
+            self.by_template[new.template][key] = new
+            self.on_node.setdefault(new.node, {})[key] = new
+            self._count(new, 1)
+        if old:
+            if new is None or new.template is not old.template:
+                del self.by_template[old.template][key]
+                if not self.by_template[old.template]:
+                    del self.by_template[old.template]
+                    self._templates.release(old.template)
+            if new is None or new.node != old.node:
+                del self.on_node[old.node][key]
+                if not self.on_node[old.node]:
+                    del self.on_node[old.node]
+            self._count(old, -1)
+
+    def _publish(self, old: Pod | None, new: Pod | None) -> None:
+        victim_in = [each for each in list(self.followers) if each.follow(old, new)] if old else []
+        if self._changes.handlers and (change := PodChange(old, new)).fields:
+            change.victim_in = victim_in
+            self._changes.publish(change)
+
+    def _count(self, pod: Pod, step: int) -> None:
+        if pod.status.finished:
+            return
+        if node := pod.node:
+            load = self.loads.get(node) or self.loads.setdefault(node, RunningLoad())
+            load.add_pod(pod, step)
+            self._room_log.note(node)
+            if not load.taken["pods"]:
+                del self.loads[node]
+        if name := pod.template.workload:
+            workload = self.workloads.get(name) or self.workloads.setdefault(name, RunningReplicas())
+            workload.add(pod, step)
+            if not workload.revisions:
+                del self.workloads[name]

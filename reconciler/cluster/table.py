@@ -1,0 +1,42 @@
+"""The records of one kind, as the watches last reported them."""
+
+from collections.abc import Hashable
+from typing import TypeVar
+
+from reconciler.cluster.change_queue import ChangeQueue
+from reconciler.cluster.changes import RecordChange
+
+K = TypeVar("K", bound=Hashable)
+R = TypeVar("R")
+
+
+class Table(dict[K, R]):
+    """The records of one kind, by key. Only `put` may change it."""
+
+    def __init__(self, changes: ChangeQueue, change_type: type[RecordChange[R]]) -> None:
+        self.version = 0  # Goes up with each change.
+        self.available = True  # False for a kind that is forbidden or absent.
+        self._changes, self._change_type = changes, change_type
+
+    def put(self, key: K, new: R | None) -> None:
+        """Store the record, or with None remove it. The change is published once the indexes are whole."""
+        if (old := self.get(key)) == new:
+            return
+        if new is None:
+            del self[key]
+        else:
+            self[key] = new
+        self.version += 1
+        self._reindex(key, old, new)
+        self._publish(old, new)
+
+    def set_available(self, available: bool) -> None:
+        self.version += available != self.available
+        self.available = available
+
+    def _reindex(self, key: K, old: R | None, new: R | None) -> None:
+        pass
+
+    def _publish(self, old: R | None, new: R | None) -> None:
+        if self._changes.handlers and (change := self._change_type(old, new)).fields:
+            self._changes.publish(change)

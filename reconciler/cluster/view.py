@@ -1,0 +1,140 @@
+"""The cluster as strategies and guards see it."""
+
+import math
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from types import MappingProxyType
+
+from reconciler.cluster.changes import Change
+from reconciler.cluster.draft import Draft
+from reconciler.cluster.nodes import NodeQueries
+from reconciler.cluster.overlay import Overlay
+from reconciler.cluster.templates import Templates
+from reconciler.cluster.totals import Load, Replicas, RunningLoad
+from reconciler.model.objects import PodDisruptionBudget
+from reconciler.model.pods import Booking, Owner, Pod, Spread, Template
+
+_NO_LOAD = Load()
+_NO_PODS: Mapping[str, Pod] = {}
+
+
+class ClusterView:
+    """A store and one overlay, read together. Nothing can be changed through it for good.
+
+    A pod whose eviction is admitted shows as leaving, whatever the watch says.
+    """
+
+    def __init__(self, overlay: Overlay) -> None:
+        self._overlay = overlay
+        self._store = store = overlay.store
+        self._loads: dict[str, tuple[int, Load]] = {}  # Of the nodes that the overlay touches.
+        self.nodes = MappingProxyType(store.nodes)
+        self.namespaces = MappingProxyType(store.namespaces)
+        self.claims = MappingProxyType(store.claims)
+        self.volumes = MappingProxyType(store.volumes)
+        self.priority_classes = MappingProxyType(store.priority_classes)
+        self.usage = MappingProxyType(store.usage)
+        self.node_index: NodeQueries = store.nodes.index
+        self.templates: Templates = store.templates
+
+    @property
+    def version(self) -> Hashable:
+        """A value that stays equal for as long as everything in the view does."""
+        return self._store.version, self._overlay.version
+
+    @property
+    def knows_volumes(self) -> bool:
+        return self._store.claims.available and self._store.volumes.available
+
+    @contextmanager
+    def draft(self) -> Iterator[Draft]:
+        with self._overlay.rolled_back():
+            yield Draft(self._overlay)
+
+    def shows(self, change: Change) -> bool:
+        return change.origin is None or change.origin is self._overlay
+
+    def pod(self, uid: str) -> Pod | None:
+        return self._overlay.pods.get(uid, self._store.pods.get(uid))
+
+    def pods_on(self, node: str) -> Collection[Pod]:
+        """The node "" holds the unscheduled."""
+        pods = self._store.pods.on_node.get(node, _NO_PODS)
+        return self._overlaid(pods) if node in self._overlay.victims_on else pods.values()
+
+    def pods_of(self, templates: Iterable[Template]) -> Iterator[Pod]:
+        by_template = self._store.pods.by_template
+        for template in templates:
+            pods = by_template.get(template, _NO_PODS)
+            yield from self._overlaid(pods) if self._overlay.pods else pods.values()
+
+    def bookings_on(self, node: str) -> list[Booking]:
+        return [self._overlay.bookings[uid] for uid in self._overlay.bookings_on[node]]
+
+    def bookings_of(self, templates: Iterable[Template]) -> Iterator[Booking]:
+        overlay = self._overlay
+        return (overlay.bookings[uid] for template in templates for uid in overlay.bookings_of[template])
+
+    def is_expected(self, uid: str) -> bool:
+        """Whether this is an unbound replacement that a booking already stands for."""
+        return uid in self._overlay.expected
+
+    def counted_by(self, spread: Spread) -> Iterator[Pod | Booking]:
+        """Unfinished pods that stay, and bookings. To the scheduler an empty selector counts nothing."""
+        if spread.selector.requirements:
+            templates = list(self.templates.selected(spread.namespace, spread.selector))
+            yield from (pod for pod in self.pods_of(templates) if not (pod.leaving or pod.status.finished))
+            yield from self.bookings_of(templates)
+
+    def pdbs_of(self, template: Template) -> list[PodDisruptionBudget]:
+        return self._store.pdbs.covering(template)
+
+    def load(self, node: str) -> Load:
+        if node not in self._overlay.victims_on and node not in self._overlay.bookings_on:
+            self._loads.pop(node, None)
+            return self._store.pods.loads.get(node, _NO_LOAD)
+        stamp = self._store.room_log.stamp(node)
+        if node not in self._loads or self._loads[node][0] != stamp:
+            self._loads[node] = stamp, self._add_up(node)
+        return self._loads[node][1]
+
+    def room_changes(self, since: int) -> tuple[list[str] | None, int]:
+        """The nodes whose free room may have changed, or None for all; and the next call's `since`."""
+        return self._store.room_log.since(since), self._store.room_log.latest
+
+    def replicas(self, workload: str) -> Replicas | None:
+        if not (totals := self._store.pods.workloads.get(workload)):
+            return None
+        staying = totals.staying - self._overlay.leaving.get(workload, 0)
+        ready = totals.ready - self._overlay.leaving_ready.get(workload, 0)
+        return Replicas(staying, ready, len(totals.revisions), totals.newest)
+
+    def has_pods(self, owner: Owner, at_least: int) -> bool:
+        """Whether the owner has this many pods, in any phase and leaving or not."""
+        for template in self.templates.by_owner[owner]:
+            at_least -= len(self._store.pods.by_template.get(template, _NO_PODS))
+            if at_least <= 0:
+                return True
+        return False
+
+    def last_exit(self, node: str) -> float:
+        """When the last pod that we evicted from the node exited; infinite while one has yet to."""
+        exiting = any(not self._store.pods[uid].status.finished for uid in self._overlay.victims_on[node])
+        return math.inf if exiting else self._overlay.vacated.get(node, 0.0)
+
+    def prune(self) -> None:
+        """Drop what was cached. It changes no answer."""
+        self._loads.clear()
+
+    def _overlaid(self, pods: Mapping[str, Pod]) -> list[Pod]:
+        victims = self._overlay.pods
+        return [seen for uid, pod in pods.items() if (seen := victims.get(uid, pod))]
+
+    def _add_up(self, node: str) -> Load:
+        load = RunningLoad()
+        for pod in self.pods_on(node):
+            if not pod.status.finished:
+                load.add_pod(pod)
+        for booking in self.bookings_on(node):
+            load.add_booking(booking.template.needs.requests)
+        return load

@@ -1,0 +1,275 @@
+"""What a review can wait for. Every hold names at least one of these."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Self
+
+from reconciler.cluster.changes import (
+    BookingChange,
+    Change,
+    ClaimChange,
+    Field,
+    NamespaceChange,
+    NodeChange,
+    PdbChange,
+    PdbReleased,
+    PodChange,
+    PriorityClassChange,
+    ReplacementExcused,
+    VolumeChange,
+)
+from reconciler.model.nodes import Node
+from reconciler.model.pods import Owner
+
+_FREES_ROOM = {Field.POD_REMOVED, Field.POD_PHASE, Field.POD_REQUESTS, Field.BOOKING}
+_MOVES_PEERS = {*_FREES_ROOM, Field.POD_BOUND, Field.POD_LEAVING, Field.POD_LABELS, Field.POD_RULES}
+_CHANGES_WORKLOAD = {Field.POD_CREATED, Field.POD_REMOVED, Field.POD_READY, Field.POD_PHASE, Field.POD_OWNERS}
+_CHANGES_READY_NODES = {Field.NODE_ADDED, Field.NODE_REMOVED, Field.NODE_READY, Field.NODE_MARKS}
+
+
+class WakeOn(ABC):
+    """A condition that a change can meet. Each says itself which changes do, so none can lack a cause."""
+
+    __slots__ = ()
+
+    @classmethod
+    @abstractmethod
+    def caused_by(cls, change: Change) -> Iterator[Self]:
+        """The conditions of this type that the change meets."""
+
+
+class NodePredicate(ABC):
+    """A condition that is tried against each node that changes or gains room."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def matches(self, node: Node) -> bool: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Until:
+    """A time. It is infinite where time alone will not help."""
+
+    at: float
+
+
+class Always(Enum):
+    """Something that wakes every held pod anyway. A hold names it when nothing else can lift it."""
+
+    POD_CHANGE = auto()
+    POLICY_CHANGE = auto()
+    STRATEGY_TRIGGER = auto()
+
+
+WakeCondition = WakeOn | NodePredicate
+Wake = WakeCondition | Until | Always
+Wakes = tuple[Wake, *tuple[Wake, ...]]  # At least one.
+
+
+@dataclass(frozen=True, slots=True)
+class AnyNodeChanged(WakeOn):
+    """A change to any node."""
+
+    @classmethod
+    def caused_by(cls, change: Change) -> Iterator[Self]:
+        if isinstance(change, NodeChange):
+            yield cls()
+
+
+@dataclass(frozen=True, slots=True)
+class ReadyNodesChanged(WakeOn):
+    """A change to how many nodes there are, or how many are ready."""
+
+    @classmethod
+    def caused_by(cls, change: Change) -> Iterator[Self]:
+        if isinstance(change, NodeChange) and not _CHANGES_READY_NODES.isdisjoint(change.fields):
+            yield cls()
+
+
+@dataclass(frozen=True, slots=True)
+class NodeChanged(WakeOn):
+    """A change to this node."""
+
+    name: str
+
+    @classmethod
+    def caused_by(cls, change: Change) -> Iterator[Self]:
+        if isinstance(change, NodeChange):
+            yield cls(change.latest.name)
+
+
+@dataclass(frozen=True, slots=True)
+class AnyNamespaceChanged(WakeOn):
+    """A change to any namespace."""
+
+    @classmethod
+    def caused_by(cls, change: Change) -> Iterator[Self]:
+        if isinstance(change, NamespaceChange):
+            yield cls()
+
+
+@dataclass(frozen=True, slots=True)
+class NamespaceChanged(WakeOn):
+    """A change to this namespace."""
+
+    name: str
+
+    @classmethod
+    def caused_by(cls, change: Change) -> Iterator[Self]:
+        if isinstance(change, NamespaceChange):
+            yield cls(change.latest.name)
+
+
+@dataclass(frozen=True, slots=True)
+class PriorityClassChanged(WakeOn):
+    """A change to any PriorityClass."""
+
+    @classmethod
+    def caused_by(cls, change: Change) -> Iterator[Self]:
+        if isinstance(change, PriorityClassChange):
+            yield cls()
+
+
+@dataclass(frozen=True, slots=True)
+class VolumeChanged(WakeOn):
+    """A change to any PersistentVolume."""
+
+    @classmethod
+    def caused_by(cls, change: Change) -> Iterator[Self]:
+        if isinstance(change, VolumeChange):
+            yield cls()
+
+
+@dataclass(frozen=True, slots=True)
+class ClaimChanged(WakeOn):
+    """A change to a claim in this namespace."""
+
+    namespace: str
+
+    @classmethod
+    def caused_by(cls, change: Change) -> Iterator[Self]:
+        if isinstance(change, ClaimChange):
+            yield cls(change.latest.namespace)
+
+
+@dataclass(frozen=True, slots=True)
+class PdbChanged(WakeOn):
+    """A change to a budget in this namespace, or to what we count against one."""
+
+    namespace: str
+
+    @classmethod
+    def caused_by(cls, change: Change) -> Iterator[Self]:
+        if isinstance(change, PdbChange):
+            yield cls(change.latest.namespace)
+        elif isinstance(change, PdbReleased):
+            yield cls(change.namespace)
+
+
+@dataclass(frozen=True, slots=True)
+class PodChanged(WakeOn):
+    """A change to this pod."""
+
+    uid: str
+
+    @classmethod
+    def caused_by(cls, change: Change) -> Iterator[Self]:
+        if isinstance(change, PodChange):
+            yield cls(change.latest.uid)
+
+
+@dataclass(frozen=True, slots=True)
+class PeersChanged(WakeOn):
+    """A pod or booking of this namespace arriving, leaving, or changing what peers see of it."""
+
+    namespace: str
+
+    @classmethod
+    def caused_by(cls, change: Change) -> Iterator[Self]:
+        if moved := _moved(change):
+            yield cls(moved.latest.namespace)
+
+
+@dataclass(frozen=True, slots=True)
+class PodsOnNodeChanged(WakeOn):
+    """The same as PeersChanged, for the pods and bookings on this node."""
+
+    node: str
+
+    @classmethod
+    def caused_by(cls, change: Change) -> Iterator[Self]:
+        if moved := _moved(change):
+            yield from (cls(side.node) for side in (moved.old, moved.new) if side)
+
+
+@dataclass(frozen=True, slots=True)
+class UnscheduledPodsChanged(WakeOn):
+    """A pod or booking with no node getting one, leaving or changing."""
+
+    @classmethod
+    def caused_by(cls, change: Change) -> Iterator[Self]:
+        if (moved := _moved(change)) and moved.old and not moved.old.node:
+            yield cls()
+
+
+@dataclass(frozen=True, slots=True)
+class WorkloadChanged(WakeOn):
+    """A change that may leave this workload with more pods, or fewer down."""
+
+    workload: str
+
+    @classmethod
+    def caused_by(cls, change: Change) -> Iterator[Self]:
+        if isinstance(change, ReplacementExcused):
+            yield cls(change.workload)
+        elif isinstance(change, PodChange) and _changes_workload(change):
+            yield from (cls(pod.template.workload) for pod in change.sides)
+
+
+@dataclass(frozen=True, slots=True)
+class OwnerChanged(WakeOn):
+    """The same as WorkloadChanged, for the pods of this owner."""
+
+    owner: Owner
+
+    @classmethod
+    def caused_by(cls, change: Change) -> Iterator[Self]:
+        if isinstance(change, PodChange) and _changes_workload(change):
+            yield from (cls(owner) for pod in change.sides for owner in pod.template.owners)
+
+
+@dataclass(frozen=True, slots=True)
+class HeldOn(WakeOn):
+    """A change to this node's marks. The router also uses it to find the holders of a changed pod."""
+
+    node: str
+
+    @classmethod
+    def caused_by(cls, change: Change) -> Iterator[Self]:
+        if isinstance(change, NodeChange) and Field.NODE_MARKS in change.fields:
+            yield cls(change.latest.name)
+
+
+def nodes_to_try(change: Change) -> list[str]:
+    """The nodes that may match a NodePredicate after this change, though they did not before."""
+    if isinstance(change, NodeChange):
+        return [change.latest.name]
+    if (moved := _moved(change)) and moved.old and not _FREES_ROOM.isdisjoint(moved.fields):
+        return [moved.old.node]
+    return []
+
+
+def _moved(change: Change) -> PodChange | BookingChange | None:
+    if isinstance(change, (PodChange, BookingChange)) and not _MOVES_PEERS.isdisjoint(change.fields):
+        return change
+    return None
+
+
+def _changes_workload(change: PodChange) -> bool:
+    if not _CHANGES_WORKLOAD.isdisjoint(change.fields):
+        return True
+    # A ready pod that starts to leave cannot lift a hold, and a big workload has many waiters.
+    return Field.POD_LEAVING in change.fields and not (change.latest.leaving and change.latest.status.ready)

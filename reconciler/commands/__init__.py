@@ -1,0 +1,1 @@
+"""Disruptions that have been decided on: their admission, their course, and their outcome."""

@@ -1,0 +1,216 @@
+"""Follows each eviction to its replacement, to learn whether it helped."""
+
+import math
+from collections.abc import Callable, Iterator
+
+from reconciler.cluster.changes import Field, PodChange, ReplacementExcused
+from reconciler.cluster.overlay import Overlay
+from reconciler.cluster.view import ClusterView
+from reconciler.commands.moves import Move
+from reconciler.guards.holds import Motive, Proposal
+from reconciler.guards.state import GuardState
+from reconciler.model.pods import STAYING, TERMINATING, Pod
+
+REPLACEMENT_TIMEOUT = 120.0
+
+# Whether the instance of this name finds a pod that has just bound misplaced.
+ArrivalCheck = Callable[[str, Pod], bool]
+
+
+class ReplacementTracker:
+    """The moves that have yet to be judged. It pairs each victim with a new pod of its workload.
+
+    State    Room booked  Event                                 Then
+    waiting  yes          a pod of the workload is created      created
+                          timeout after the victim's exit       overdue, with a back-off
+                          the same, after a seeming scale-down  dropped
+    created  yes          it binds, where the move meant it     landed
+                          it binds badly, or not in time        dropped, with a back-off
+    landed   no           it is wanted gone for the same cause  dropped, with a back-off
+                          it lasts                              dropped, and the back-off is reset
+    overdue  no           the workload gains a pod, or has none dropped
+
+    A waiting or overdue move counts as a pod down. A move is also dropped if its replacement is deleted.
+    """
+
+    def __init__(
+        self, overlay: Overlay, cluster: ClusterView, state: GuardState, violates: ArrivalCheck
+    ) -> None:
+        self._overlay, self._cluster, self._violates = overlay, cluster, violates
+        self._backoffs, self._unreplaced = state.backoffs, state.unreplaced
+        self._moves: dict[str, list[Move]] = {}  # By workload.
+        self._excused: set[Move] = set()  # Their workload seems to have been scaled down.
+        self.next_deadline = math.inf
+
+    def __iter__(self) -> Iterator[Move]:
+        return (move for moves in self._moves.values() for move in moves)
+
+    def add(self, move: Move) -> None:
+        self._moves.setdefault(move.workload, []).append(move)
+        if not move.replacement:
+            self._unreplaced.add(move.workload, move.uid)
+        self._extend(move, move.deadline)
+
+    def discard(self, move: Move) -> None:
+        """Stop following the move. Its booking is left to the caller."""
+        if move not in (moves := self._moves.get(move.workload, [])):
+            return
+        moves.remove(move)
+        if not moves:
+            del self._moves[move.workload]
+        self._overlay.set_expected(move.replacement, False)
+        self._unreplaced.discard(move.workload, move.uid)
+        self._excused.discard(move)
+
+    def restore(self, moves: list[Move], now: float) -> None:
+        """Take over another process's moves, and catch up with what happened since it wrote them."""
+        known, cluster = {move.uid for move in self}, self._cluster
+        fresh = list({move.uid: move for move in moves if move.uid not in known}.values())
+        for move in fresh:
+            ahead = max(0.0, move.at - now)  # The writer's clock ran ahead of ours.
+            move.at, move.deadline = move.at - ahead, max(0.0, move.deadline - ahead)
+            self.add(move)
+        for workload in {move.workload for move in fresh}:
+            taken = {uid for move in self._moves[workload] for uid in (move.uid, move.replacement)}
+            siblings = cluster.pods_of(cluster.templates.by_workload[workload])
+            pods = sorted((pod for pod in siblings if pod.uid not in taken), key=lambda pod: pod.created)
+            for move in sorted((m for m in fresh if m.workload == workload), key=lambda move: -move.at):
+                victim = cluster.pod(move.uid)
+                if victim and not victim.leaving:
+                    self.discard(move)  # It was written down, but never sent.
+                    continue
+                if not move.replacement and pods and pods[-1].created >= math.floor(move.at):
+                    self._pair(move, pods.pop())
+                replacement = cluster.pod(move.replacement)
+                if victim and not move.replacement:
+                    self._overlay.book(victim, "")
+                if move.replacement and (move.overdue or not replacement):
+                    self.discard(move)
+                elif replacement and replacement.node and not move.landed:
+                    self._land(move, replacement, min(now, replacement.created))
+
+    def follow(self, change: PodChange, now: float) -> None:
+        """Take note of a change that the watch has reported."""
+        old, new, pod = change.old, change.new, change.latest
+        if pod.template.workload not in self._moves:
+            return
+        if old is None and not pod.leaving:
+            self._created(pod, now)
+        if Field.POD_BOUND in change.fields:
+            self._bound(pod, now)
+        stayed = old and old.presence is STAYING and self._overlay not in change.victim_in
+        if stayed and (new is None or new.presence is TERMINATING):
+            self._deleted_by_another(pod)
+        if new is None:
+            self._removed(pod, now)
+
+    def judge(self, proposal: Proposal, instance: str, now: float) -> None:
+        """Take note of a pod that nothing else holds: wanting it gone may prove an earlier move futile."""
+        pod = proposal.pod
+        for move in self._moves.get(pod.template.workload, ()):
+            if move.motive is not proposal.motive or not move.landed or now >= move.deadline:
+                continue
+            if move.motive is Motive.FAILURE and move.replacement == pod.uid and move.instance == instance:
+                self._futile(move, "its replacement failed in the same way", now)
+                return
+            # Replicas are alike, so moving a sibling off the same node undoes the move as well.
+            if move.motive is Motive.BALANCE and move.landed == pod.node:
+                self._futile(move, f"its replacement is not wanted on {pod.node} either", now)
+                return
+
+    def expire(self, now: float) -> None:
+        if now < self.next_deadline:
+            return
+        for move in [move for move in self if move.deadline <= now]:
+            if move.landed:
+                self._backoffs.reset(move.workload, move.at)
+                self.discard(move)
+            elif move.replacement:
+                self._futile(move, "its replacement was not scheduled", now)
+            elif self._cluster.pod(move.uid):  # A StatefulSet waits for the old pod to exit.
+                move.deadline = now + REPLACEMENT_TIMEOUT
+            elif self._cluster.replicas(move.workload) and move not in self._excused:
+                if not move.overdue:
+                    self._backoffs.record(move.workload, move.at, "its replacement never came", now)
+                move.overdue, move.deadline = True, now + REPLACEMENT_TIMEOUT
+                self._overlay.unbook(move.uid)
+            else:
+                self._end(move)
+                self._overlay.store.changes.publish(ReplacementExcused(move.workload))
+        # At most one scan a second, however many moves are open.
+        self.next_deadline = max(now + 1, min((move.deadline for move in self), default=math.inf))
+
+    def _deleted_by_another(self, pod: Pod) -> None:
+        """Excuse one replacement from coming. A plain deletion is the only sign of a scale-down."""
+        moves = self._moves.get(pod.template.workload, ())
+        disrupted = any(c.type == "DisruptionTarget" and c.status == "True" for c in pod.status.conditions)
+        if not (disrupted or pod.status.finished or any(move.replacement == pod.uid for move in moves)):
+            waiting = [move for move in moves if not move.replacement and move not in self._excused]
+            self._excused.update(waiting[-1:])
+
+    def _created(self, pod: Pod, now: float) -> None:
+        waiting = [move for move in self._moves.get(pod.template.workload, ()) if not move.replacement]
+        if not waiting:
+            return
+        # An overdue move comes last, or it would take the replacement of every move after it.
+        move = min(waiting, key=lambda move: (move.name != pod.name, move.overdue))
+        if move.overdue:
+            self.discard(move)
+        else:
+            self._pair(move, pod)
+            self._overlay.set_expected(pod.uid, True)
+            self._extend(move, now + REPLACEMENT_TIMEOUT)
+
+    def _pair(self, move: Move, replacement: Pod) -> None:
+        move.replacement = replacement.uid
+        self._unreplaced.discard(move.workload, move.uid)
+
+    def _bound(self, pod: Pod, now: float) -> None:
+        for move in self._moves.get(pod.template.workload, ()):
+            if move.replacement == pod.uid:
+                self._land(move, pod, now)
+                return
+
+    def _removed(self, pod: Pod, now: float) -> None:
+        for move in list(self._moves.get(pod.template.workload, ())):
+            if move.replacement == pod.uid:
+                self._end(move)
+            elif move.uid == pod.uid and not move.replacement:
+                self._extend(move, now + REPLACEMENT_TIMEOUT)
+
+    def _land(self, move: Move, pod: Pod, now: float) -> None:
+        move.landed = pod.node
+        self._overlay.set_expected(pod.uid, False)
+        self._overlay.unbook(move.uid)
+        settings = self._backoffs.settings
+        if why := self._went_wrong(move, pod):
+            self._futile(move, why, now)
+        elif settings:
+            # A crash loop can take hours to reach its threshold again.
+            self._extend(move, now + (settings.max if move.motive is Motive.FAILURE else settings.initial))
+        else:
+            self.discard(move)
+
+    def _went_wrong(self, move: Move, pod: Pod) -> str | None:
+        if move.motive in (Motive.AGE, Motive.FAILURE):
+            return None
+        if pod.node == move.source:
+            return f"its replacement returned to {pod.node}"
+        node = self._cluster.nodes.get(pod.node)
+        if move.domain and node and node.labels.get(move.domain[0]) == move.domain[1]:
+            return f"its replacement returned to {'='.join(move.domain)}"
+        if move.motive is Motive.MISPLACED and self._violates(move.instance, pod):
+            return f"its replacement broke the same rule on {pod.node}"
+        return None
+
+    def _futile(self, move: Move, why: str, now: float) -> None:
+        self._backoffs.record(move.workload, move.at, why, now)
+        self._end(move)
+
+    def _end(self, move: Move) -> None:
+        self.discard(move)
+        self._overlay.unbook(move.uid)
+
+    def _extend(self, move: Move, deadline: float) -> None:
+        move.deadline = deadline
+        self.next_deadline = min(self.next_deadline, deadline)

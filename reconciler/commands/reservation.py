@@ -1,0 +1,73 @@
+"""Takes everything that one admitted step uses, and gives it back."""
+
+from reconciler.cluster.changes import PdbReleased
+from reconciler.cluster.overlay import Victim
+from reconciler.commands.instance import StrategyInstance
+from reconciler.commands.moves import Move
+from reconciler.commands.replacements import REPLACEMENT_TIMEOUT
+from reconciler.commands.steps import Step
+from reconciler.guards.limits import Charge, ChargeRefunded
+
+
+class Reservation:
+    """One step's place in the limits, the rate and its PDB, its pod's leaving, and its replacement's room.
+
+    Making one takes them all. Call its methods inside a batch of changes, so that no handler sees a part.
+    """
+
+    __slots__ = ("_disruptions", "_earlier", "_move", "step")
+
+    def __init__(self, owner: StrategyInstance, step: Step, now: float) -> None:
+        self.step, self._disruptions = step, owner.disruptions
+        pod, state, overlay = step.pod, self._disruptions.state, self._disruptions.overlay
+        team = owner.reach.team is not None
+        # An earlier request for this pod may yet take effect, so its charge returns if ours is refunded.
+        self._earlier = state.quota.limits.charges.get(pod.uid)
+        state.quota.limits.charge(Charge(pod.uid, pod.node, pod.namespace, owner.full_name, team))
+        state.quota.rate.take()
+        state.quota.team_rate.take(team)
+        state.pdbs.charge(pod)
+        overlay.set_victim(pod.uid, Victim.LEAVING)
+        self._move: Move | None = None
+        if pod.template.workload and not pod.status.finished:
+            overlay.book(pod, step.destination or "")
+            self._move = Move(
+                uid=pod.uid,
+                name=pod.name,
+                workload=pod.template.workload,
+                instance=owner.full_name,
+                motive=step.motive,
+                at=now,
+                source=pod.node,
+                domain=step.domain,
+                deadline=now + REPLACEMENT_TIMEOUT,
+            )
+            self._disruptions.replacements.add(self._move)
+
+    def settle(self, now: float) -> None:
+        """Let the charge start to age: the request has ended, and has or may have had its effect."""
+        self._disruptions.state.quota.limits.settle(self.step.pod.uid, now)
+
+    def release_pdb(self) -> None:
+        if self._disruptions.state.pdbs.release(self.step.pod.uid):
+            self._disruptions.changes.publish(PdbReleased(self.step.pod.namespace))
+
+    def release_replica(self) -> None:
+        """Stop counting the pod as down, in its PDB and in its workload."""
+        self.release_pdb()
+        if self._move:
+            self._disruptions.replacements.discard(self._move)
+            self._move = None
+
+    def release(self, refund: bool = True) -> None:
+        """Give everything back. Without `refund`, the limits and the rate stay used."""
+        uid, quota = self.step.pod.uid, self._disruptions.state.quota
+        if refund and (charge := quota.limits.refund(uid)):
+            quota.rate.take(-1)
+            quota.team_rate.take(-charge.team)
+            if self._earlier:
+                quota.limits.charge(self._earlier)
+            self._disruptions.changes.publish(ChargeRefunded(charge))
+        self.release_replica()
+        self._disruptions.overlay.unbook(uid)
+        self._disruptions.overlay.set_victim(uid, None)

@@ -1,0 +1,255 @@
+"""Runs commands, from their admission until the outcome of each step is known."""
+
+import math
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from reconciler.cluster.changes import Change, PdbChange, PodChange
+from reconciler.commands.command import Command, CommandObserver, CommandUndone
+from reconciler.commands.disruptions import Disruptions
+from reconciler.commands.keyed_heap import KeyedHeap
+from reconciler.commands.reservation import Reservation
+from reconciler.guards import pdbs
+from reconciler.model.pods import ADMITTED, STAYING, TERMINATING, Pod
+
+FRESH_FOR = 5.0  # A decision that could not be sent by then is made again.
+PDB_SHOWS_WITHIN = 5.0
+
+
+class State(Enum):
+    """How far a command's present step has got. CommandTracker has the table."""
+
+    DECIDED = auto()
+    UNSURE = auto()
+    GONE = auto()
+    BACKGROUND = auto()
+
+
+TIMEOUTS = {State.UNSURE: 3.0, State.GONE: 10.0, State.BACKGROUND: 600.0}
+
+
+@dataclass(slots=True)
+class _Progress:
+    """What the tracker knows of one command."""
+
+    foreign_pod_changes: int  # The tracker's count at the command's admission.
+    state: State = State.DECIDED
+    problem: str = ""  # What to report if the state times out.
+    outdated: bool = False
+
+
+class CommandTracker:
+    """The state machine of every command that is really carried out.
+
+    A command waits in `outbox` whenever it is a step's turn. The executor takes it from there, asks
+    `still_wanted`, sends the step, and calls the method that is named after the reply.
+
+    State       Event                                   Then        The step's charge
+    DECIDED     accepted                                next step   kept
+                cancelled, postponed: it was not sent   undone      refunded
+                refused                                 undone      refunded
+                unsure: the reply was lost              UNSURE
+                gone: the server has no such pod        GONE
+                evacuating: a webhook took it over      BACKGROUND
+    UNSURE      the watch shows the pod leaving         next step   kept
+                timeout                                 undone      kept: the request may yet take effect
+    GONE        the watch shows the pod removed         next step   refunded
+                timeout                                 undone      refunded
+    BACKGROUND  the pod is removed or succeeds          next step   kept
+                it fails, it is called off, or timeout  undone      kept
+
+    Undoing calls off the present step and all later ones; those later are always refunded. Except after
+    `cancelled`, the pod is then held for a while. The scope is reviewed again.
+    """
+
+    def __init__(
+        self,
+        disruptions: Disruptions,
+        now: Callable[[], float],
+        observer: CommandObserver,
+        on_work: Callable[[], None],
+        background_evictions: bool,
+    ) -> None:
+        self._background_evictions = background_evictions
+        self._disruptions, self._now, self._observer, self._on_work = disruptions, now, observer, on_work
+        self._cluster, self._retries = disruptions.cluster, disruptions.state.retries
+        self.outbox: deque[Command] = deque()
+        self._progress: dict[Command, _Progress] = {}
+        self._by_pod: dict[str, Command] = {}  # By the pod of the present step.
+        self._timeouts: KeyedHeap[Command, float] = KeyedHeap()
+        self._not_in_pdb_status: KeyedHeap[Reservation, float] = KeyedHeap()
+        self._foreign_pod_changes = 0  # Changes to staying pods that were not our doing.
+
+    @property
+    def due(self) -> float:
+        replacements = self._disruptions.replacements
+        return min(
+            self._timeouts.first(math.inf),
+            self._not_in_pdb_status.first(math.inf),
+            replacements.next_deadline,
+        )
+
+    @property
+    def awaiting_replies(self) -> bool:
+        return any(each.state is not State.BACKGROUND for each in self._progress.values())
+
+    def start(self, command: Command) -> None:
+        assert command.owner.disruptions is self._disruptions and not self._disruptions.dry_run
+        self._progress[command] = _Progress(self._foreign_pod_changes)
+        self._queue_step(command)
+
+    def still_wanted(self, command: Command) -> bool:
+        """Whether all that the present step's decision rested on is as it was. Asked just before sending."""
+        step, owner, progress, now = command.step, command.owner, self._progress[command], self._now()
+        was, pod = step.pod, self._cluster.pod(step.pod.uid)
+        # Where one victim can spare another, so can a peer that someone else removes or changes.
+        peers_changed = (
+            owner.strategy.victims_interact and progress.foreign_pod_changes != self._foreign_pod_changes
+        )
+        return (
+            pod is not None
+            and pod.presence is ADMITTED
+            and (pod.template, pod.status) == (was.template, was.status)
+            and self._cluster.nodes.get(pod.node) == step.node
+            and not (progress.outdated or owner.retired)
+            and now < command.decided_at + FRESH_FOR
+            and not any(owner.guards.recheckable_holds(was, now))
+            and (not peers_changed or owner.strategy.violates_on_arrival(pod))
+        )
+
+    def expire_decisions(self) -> None:
+        """Have what is not sent yet decided again: the settings or the leader have changed."""
+        for progress in self._progress.values():
+            progress.outdated = True
+
+    def accepted(self, command: Command) -> None:
+        in_background, now = self._progress[command].state is State.BACKGROUND, self._now()
+        reservation = self._end_step(command)
+        reservation.settle(now)
+        self._retries.forget(reservation.step.pod.uid)
+        self._not_in_pdb_status.put(reservation, now + PDB_SHOWS_WITHIN)
+        self._observer.evicted(command, reservation.step, in_background)
+        self._queue_step(command)
+
+    def cancelled(self, command: Command) -> None:
+        self.undo(command)
+
+    def postponed(self, command: Command, why: str) -> None:
+        self._hold_back(command, "unconfirmed", why)
+        self.undo(command)
+
+    def refused(
+        self, command: Command, why: str, by_pdb: bool = False, retry_after: float | None = None
+    ) -> None:
+        self._hold_back(command, pdbs.GUARD if by_pdb else "refused", why, retry_after)
+        self._observer.failed(command, command.step, why)
+        self.undo(command)
+
+    def unsure(self, command: Command, why: str) -> None:
+        self._await_watch(command, State.UNSURE, why)
+
+    def gone(self, command: Command, why: str) -> None:
+        # Until the watch agrees, the pod must not count as a ready replica again.
+        self._await_watch(command, State.GONE, why)
+
+    def evacuating(self, command: Command, why: str) -> None:
+        if not self._background_evictions or not command.step.pod.template.marks.request_only:
+            self.refused(command, why)
+            return
+        self._observer.began_in_background(command, command.step)
+        self._await_watch(command, State.BACKGROUND, "the background eviction did not end in time")
+
+    def undo(self, command: Command, keep_charge: bool = False) -> None:
+        """Call off the command's remaining steps, and give back all that they had reserved."""
+        steps = [each.step for each in command.pending]
+        with self._disruptions.changes.batch():
+            present = self._end_step(command)
+            while command.pending:
+                command.pending.pop().release()
+            if keep_charge:
+                present.settle(self._now())
+            present.release(refund=not keep_charge)
+            del self._progress[command]
+            self._disruptions.changes.publish(CommandUndone(command, steps))
+
+    def expire(self, now: float) -> None:
+        for command, _ in self._timeouts.pop_until(now):
+            progress = self._progress[command]
+            if progress.state is State.GONE:
+                self.refused(command, progress.problem)
+            else:
+                self._give_up(command, progress.problem)
+        for reservation, _ in self._not_in_pdb_status.pop_until(now):
+            reservation.release_pdb()
+        self._disruptions.replacements.expire(now)
+
+    def observe(self, change: Change) -> None:
+        """Take note of a change that a watch has reported."""
+        if isinstance(change, PdbChange) and change.new:
+            self._disruptions.state.pdbs.observe(change.new)
+            self._retries.observe(change.new)
+        elif isinstance(change, PodChange):
+            uid, old = change.latest.uid, change.old
+            self._disruptions.replacements.follow(change, self._now())
+            if old and old.presence is STAYING and self._disruptions.overlay not in change.victim_in:
+                self._foreign_pod_changes += 1
+            if change.new is None:
+                self._retries.forget(uid)
+            if old and (command := self._by_pod.get(uid)):
+                self._follow(command, old)
+
+    def _queue_step(self, command: Command) -> None:
+        if not command.pending:
+            del self._progress[command]
+            return
+        self._progress[command].state = State.DECIDED
+        self._by_pod[command.step.pod.uid] = command
+        self.outbox.append(command)
+        self._on_work()
+
+    def _end_step(self, command: Command) -> Reservation:
+        del self._by_pod[command.step.pod.uid]
+        self._timeouts.discard(command)
+        return command.pending.popleft()
+
+    def _await_watch(self, command: Command, state: State, problem: str) -> None:
+        progress = self._progress[command]
+        progress.state, progress.problem = state, problem
+        self._timeouts.put(command, self._now() + TIMEOUTS[state])
+        self._follow(command, command.step.pod)  # The watch may have been quicker than the reply.
+
+    def _follow(self, command: Command, before: Pod) -> None:
+        state, pod = self._progress[command].state, self._cluster.pod(before.uid)
+        if state is State.UNSURE and (pod is None or pod.presence is TERMINATING):
+            self.accepted(command)
+        elif state is State.GONE and pod is None:
+            self._skip_step(command)
+        elif state is State.BACKGROUND:
+            if pod is None or pod.status.phase == "Succeeded":
+                self.accepted(command)
+            elif pod.status.finished:
+                self._give_up(command, "the pod failed during its background eviction")
+            elif (
+                not pod.template.marks.request_only
+                or before.template.marks.in_progress > pod.template.marks.in_progress
+            ):
+                self._hold_back(command, "refused", "its background eviction was called off")
+                self.undo(command, keep_charge=True)
+
+    def _skip_step(self, command: Command) -> None:
+        with self._disruptions.changes.batch():
+            reservation = self._end_step(command)
+            reservation.release()
+            self._observer.already_gone(command, reservation.step)
+            self._queue_step(command)
+
+    def _give_up(self, command: Command, why: str) -> None:
+        self._hold_back(command, "refused", why)
+        self._observer.failed(command, command.step, why)
+        self.undo(command, keep_charge=True)
+
+    def _hold_back(self, command: Command, guard: str, why: str, retry_after: float | None = None) -> None:
+        if self._cluster.pod(command.step.pod.uid):
+            self._retries.record(command.step.pod, guard, why, self._now(), retry_after)

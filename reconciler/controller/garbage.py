@@ -1,0 +1,30 @@
+"""Keeps the garbage collector's pauses short."""
+
+import gc
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+SLOW_COLLECTION = 0.015
+
+
+@contextmanager
+def short_collections() -> Iterator[None]:
+    """Leave the survivors of a slow collection out of later ones, which would otherwise walk every pod.
+
+    Records hold no cycles, so reference counts still free them.
+    """
+    began = 0.0
+
+    def on_collection(phase: str, info: dict[str, int]) -> None:
+        nonlocal began
+        if phase == "start":
+            began = time.perf_counter()
+        elif info["generation"] == 2 and time.perf_counter() - began > SLOW_COLLECTION:
+            gc.freeze()
+
+    gc.callbacks.append(on_collection)
+    try:
+        yield
+    finally:
+        gc.callbacks.remove(on_collection)

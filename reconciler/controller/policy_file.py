@@ -1,0 +1,70 @@
+"""Follows the policy file as it changes."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import anyio
+import structlog
+
+from reconciler.cluster.store import Store
+from reconciler.policy.errors import PolicyError
+from reconciler.policy.file import read_policy_bytes
+from reconciler.policy.load import load_policy
+from reconciler.policy.priority import check_priority_classes
+
+log = structlog.get_logger()
+
+POLL_SECONDS = 0.5
+
+
+class PolicyFile:
+    """The last good policy of a file."""
+
+    def __init__(self, path: Path) -> None:
+        """Raises PolicyError: at start there is no last good policy to fall back on."""
+        self.path = path
+        self.version = 0  # Goes up with each policy that is loaded.
+        self.error: str | None = None  # Why the file, as it is now, is refused.
+        self._data = read_policy_bytes(path)
+        self.policy, warnings = load_policy(self._data, str(path))
+        self._loaded(warnings)
+
+    async def follow(self, store: Store, on_change: Callable[[], None]) -> None:
+        """Reload the file when it changes. Polling sees a ConfigMap's symlink swap and a write alike."""
+        seen: bytes | str = self._data
+        judged: tuple[bytes | str, object] = self._data, None
+        while True:
+            await anyio.sleep(POLL_SECONDS)
+            before, seen = seen, self._read()
+            # A refused policy may only have been waiting for its PriorityClass.
+            classes = dict(store.priority_classes) if self.error else None
+            # Half a file can be a valid policy without its limits, so it must read the same twice.
+            if seen != before or (seen, classes) == judged:
+                continue
+            try:
+                if isinstance(seen, str):
+                    raise PolicyError(seen)
+                policy, warnings = await anyio.to_thread.run_sync(load_policy, seen, str(self.path))
+                check_priority_classes(policy, store.priority_classes)
+            except PolicyError as error:
+                if str(error) != self.error:
+                    log.error(
+                        "Policy refused", source=str(self.path), error=str(error), kept="the last good policy"
+                    )
+                self.error, judged = str(error), (seen, dict(store.priority_classes))
+                continue
+            self.policy, self._data, self.error, judged = policy, seen, None, (seen, None)
+            self._loaded(warnings)
+            on_change()
+
+    def _read(self) -> bytes | str:
+        try:
+            return read_policy_bytes(self.path)
+        except PolicyError as error:
+            return str(error)
+
+    def _loaded(self, warnings: list[str]) -> None:
+        for warning in warnings:
+            log.warning("Policy warning", warning=warning)
+        log.info("Policy loaded", source=str(self.path), strategies=len(self.policy.instances))
+        self.version += 1

@@ -1,0 +1,18 @@
+"""The state of a controller, as each scrape of its metrics reads it."""
+
+from reconciler.controller.controller import Controller
+from reconciler.server.metrics import Readings
+
+
+def readings(controller: Controller) -> Readings:
+    engine, policies, intakes = controller.engine, controller.policies, controller.informers.intakes
+    return Readings(
+        queue_depth=len(engine.scheduler.queue),
+        held=dict(engine.findings.by_guard),
+        leader=controller.leadership.in_charge(),
+        synced=not controller.informers.unsynced_reason,
+        policy_errors={"file": int(policies.file.error is not None), "resource": len(policies.refused())},
+        cached={intake.kind.name: len(intake.table) for intake in intakes},
+        watch_events={intake.kind.plural: intake.events for intake in intakes},
+        nodes_without_usage=len(controller.usage.unmeasured),
+    )

@@ -1,0 +1,67 @@
+"""Where one strategy instance's scopes wait for the rate or a limit that they all share."""
+
+import math
+from typing import Any
+
+from reconciler.commands.command import Cause
+from reconciler.commands.keyed_heap import KeyedHeap
+from reconciler.strategies.base import Scope
+
+Rank = tuple[Any, ...]
+
+
+class RankedWaitQueue:
+    """Scopes in order of the rank of their next victim.
+
+    A freed token or limit wakes one scope, not all that wait for it, and victim order holds across nodes.
+    """
+
+    def __init__(self) -> None:
+        self._ranks: KeyedHeap[Scope, Rank] = KeyedHeap()
+        self._causes: dict[Scope, Cause] = {}  # Has the same keys as `_ranks`.
+        self._deferred: set[Scope] = set()  # Those that only let a better victim go first.
+        self._in_review: dict[Scope, Rank] = {}  # Not in `_ranks`, but still ahead of worse victims.
+        self._opens = 0.0
+
+    @property
+    def due(self) -> float:
+        """When the first scope may be reviewed."""
+        return self._opens if self._causes else math.inf
+
+    def has_better(self, rank: Rank) -> bool:
+        return self._ranks.first(rank) < rank or any(other < rank for other in self._in_review.values())
+
+    def defer(self, scope: Scope, rank: Rank, cause: Cause, now: float) -> None:
+        """Add a scope that nothing holds, but whose victim may be outranked."""
+        self._opens = min(self._opens, now) if self._causes else now
+        self._add(scope, rank, cause)
+        self._deferred.add(scope)
+
+    def wait(self, scope: Scope, rank: Rank, cause: Cause, until: float) -> set[Scope]:
+        """Add a scope that found the budget used up. Returns the deferred ones, which do not know yet."""
+        self._opens = until
+        self._add(scope, rank, cause)
+        deferred, self._deferred = self._deferred, set()
+        return deferred
+
+    def reopen(self, now: float) -> None:
+        self._opens = min(self._opens, now)
+
+    def begin_review(self, scope: Scope) -> None:
+        """Take a scope out while it is reviewed. Until `end_review`, no worse victim goes ahead of it."""
+        if self._causes.pop(scope, None):
+            self._in_review[scope] = self._ranks.value(scope)
+            self._ranks.discard(scope)
+            self._deferred.discard(scope)
+
+    def end_review(self, scope: Scope) -> None:
+        self._in_review.pop(scope, None)
+
+    def pop(self) -> tuple[Scope, Cause]:
+        scope = self._ranks.pop()
+        self._deferred.discard(scope)
+        return scope, self._causes.pop(scope)
+
+    def _add(self, scope: Scope, rank: Rank, cause: Cause) -> None:
+        self._ranks.put(scope, rank)
+        self._causes[scope] = cause

@@ -1,0 +1,171 @@
+"""Decides which scope is reviewed next."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Container, Sequence
+
+from reconciler.commands.command import Cause
+from reconciler.commands.instance import ScopeKey, StrategyInstance
+from reconciler.commands.keyed_heap import KeyedHeap
+from reconciler.engine.cooldown import Cooldown
+from reconciler.engine.queue import Lane, WorkQueue
+from reconciler.engine.ranked_queue import RankedWaitQueue
+from reconciler.engine.review import ScopeReview, Work
+from reconciler.guards.chain import OUTRANKED
+
+OVERDUE = 2.0  # Work that has waited this long gets every fourth step, whatever its lane.
+LONGEST_PAUSE = 30.0  # Well above any wait in a queue, or a long review might never end.
+# So that churn cannot make a costly balancing review run back to back.
+BALANCE_COOLDOWN = Cooldown(factor=9, longest=30.0, free_up_to=0.02)
+
+_LANES = tuple(Lane)
+
+
+class ReviewScheduler:
+    """The scopes that wait for a review or are in one, and the order in which they are served.
+
+    The order is: fresh enforcement, bulk enforcement, enforcing instances' ranked queues, balancing, and
+    balancing instances' ranked queues. A paused review waits in `queue` like any other scope. A scope that
+    is touched during its review is reviewed once more afterwards.
+    """
+
+    def __init__(self, cooldowns: bool) -> None:
+        self.queue: WorkQueue[ScopeKey] = WorkQueue()
+        self.running: dict[ScopeKey, ScopeReview] = {}  # Begun and not finished; all but one are paused.
+        self.ranked: defaultdict[StrategyInstance, RankedWaitQueue] = defaultdict(RankedWaitQueue)
+        self._timers: KeyedHeap[ScopeKey, float] = KeyedHeap()
+        self._with_ranked_waits: list[StrategyInstance] = []  # Those whose ranked queue may not be empty.
+        self._cooldowns = cooldowns
+        self._cooldown_until: dict[ScopeKey, float] = {}
+        self._steps = 0
+
+    @property
+    def next_timer(self) -> float:
+        return self._timers.first(math.inf)
+
+    @property
+    def next_review(self) -> float:
+        return min(due for due, _ in self._sources())
+
+    def touch(self, key: ScopeKey, lane: Lane, cause: Cause, now: float) -> None:
+        """Have the scope reviewed after its debounce."""
+        lane = lane_of(key.instance, lane)
+        if review := self.running.get(key):
+            if not review.again or lane < review.again[0]:
+                review.again = lane, cause
+        else:
+            self.queue.touch(key, lane, cause, now, self._cooldown_until.get(key, 0.0))
+
+    def fire_timers(self, now: float) -> None:
+        for key, at in self._timers.pop_until(now):
+            self.touch(key, Lane.BULK, Cause("timer", at), now)
+
+    def reopen_ranked_queues(self, now: float) -> None:
+        """Let those try again that wait for the rate or a shared limit, since some was given back."""
+        for instance in self._with_ranked_waits:
+            self.ranked[instance].reopen(now)
+        # A paused review joins its ranked queue only when it ends, with the wait that it was told before.
+        for key, review in self.running.items():
+            if review.ranked_wait:
+                self.touch(key, Lane.BULK, Cause("retry", now), now)
+
+    def take(self, now: float) -> Work | None:
+        """The most urgent work that is due. It may be that of a paused review."""
+        ready = [source for source in self._sources() if source[0] <= now]
+        if not ready:
+            return None
+        self._steps += 1
+        oldest = min(ready, key=lambda source: source[0])
+        _, source = oldest if self._steps % 4 == 0 and oldest[0] < now - OVERDUE else ready[0]
+        if isinstance(source, Lane):
+            key, cause = self.queue.pop(source)
+            work = Work(key, source, cause)
+        else:
+            work = self._next_in_rank(source)
+        if (paused := self.running.get(work.key)) and now > paused.now + LONGEST_PAUSE:
+            self._abandon(paused)  # What it worked out before the pause is too old to act on.
+        return work
+
+    def begin(self, review: ScopeReview) -> None:
+        self.queue.discard(review.key)
+        self.ranked[review.key.instance].begin_review(review.key.scope)
+        self.running[review.key] = review
+
+    def pause(self, review: ScopeReview, now: float) -> None:
+        self.queue.put_now(review.key, review.work.lane, review.work.cause, now)
+
+    def finish(self, review: ScopeReview, now: float) -> None:
+        """Arrange the scope's next review, from what this one asked for."""
+        key = review.key
+        del self.running[key]
+        self.ranked[key.instance].end_review(key.scope)
+        if review.next_look < math.inf:
+            self._timers.put(key, review.next_look)
+        else:
+            self._timers.discard(key)
+        if self._cooldowns and key.instance.balancing and (pause := BALANCE_COOLDOWN.after(review.seconds)):
+            self._cooldown_until[key] = now + pause
+        self._join_ranked_queue(review, now)
+        if review.again:
+            self.touch(key, *review.again, now)
+
+    def abandon(self, instances: Container[StrategyInstance]) -> None:
+        """Drop these instances' paused reviews."""
+        for review in [review for key, review in self.running.items() if key.instance in instances]:
+            self._abandon(review)
+
+    def forget(self, instances: Collection[StrategyInstance]) -> None:
+        """Drop all work of these instances."""
+        self.abandon(instances)
+        for key in [key for key in self._timers if key.instance in instances]:
+            self._timers.discard(key)
+        for key in [key for key in self.queue if key.instance in instances]:
+            self.queue.discard(key)
+        for instance in instances:
+            self.ranked.pop(instance, None)
+        self._with_ranked_waits = [each for each in self._with_ranked_waits if each not in instances]
+
+    def prune(self, now: float) -> None:
+        self._cooldown_until = {key: until for key, until in self._cooldown_until.items() if until > now}
+
+    def _sources(self) -> Sequence[tuple[float, Lane | StrategyInstance]]:
+        """Where work waits and since when, most urgent first."""
+        fresh, bulk, balance = [(self.queue.due(lane), lane) for lane in _LANES]
+        if not self._with_ranked_waits:
+            return fresh, bulk, balance
+        self._with_ranked_waits = [
+            each for each in self._with_ranked_waits if self.ranked[each].due < math.inf
+        ]
+        enforcing = [(self.ranked[each].due, each) for each in self._with_ranked_waits if not each.balancing]
+        balancing = [(self.ranked[each].due, each) for each in self._with_ranked_waits if each.balancing]
+        return [fresh, bulk, *enforcing, balance, *balancing]
+
+    def _next_in_rank(self, instance: StrategyInstance) -> Work:
+        for key, paused in self.running.items():
+            if key.instance is instance and paused.work.has_turn:
+                self.queue.discard(key)  # It goes on first, since its next victim may outrank the queue's.
+                return paused.work
+        scope, cause = self.ranked[instance].pop()
+        return Work(ScopeKey(instance, scope), lane_of(instance, Lane.BULK), cause, has_turn=True)
+
+    def _join_ranked_queue(self, review: ScopeReview, now: float) -> None:
+        if not review.ranked_wait:
+            return
+        (instance, scope), (rank, hold), cause = review.key, review.ranked_wait, review.work.cause
+        if instance not in self._with_ranked_waits:
+            self._with_ranked_waits.append(instance)
+        if hold is OUTRANKED:
+            self.ranked[instance].defer(scope, rank, cause, now)
+            return
+        until = max(hold.until or now, self._cooldown_until.get(review.key, 0.0))
+        for other in self.ranked[instance].wait(scope, rank, cause, until):
+            self.touch(ScopeKey(instance, other), Lane.BULK, cause, now)  # So that its hold is reported.
+
+    def _abandon(self, review: ScopeReview) -> None:
+        del self.running[review.key]
+        self.ranked[review.key.instance].end_review(review.key.scope)
+        review.abandon()
+
+
+def lane_of(instance: StrategyInstance, wanted: Lane) -> Lane:
+    return Lane.BALANCE if instance.balancing else wanted

@@ -1,0 +1,98 @@
+"""Every guard between a strategy's proposal and an eviction, in the order in which they are asked."""
+
+from collections.abc import Iterator
+from enum import Enum, auto
+
+from reconciler.cluster.wakeups import Always, NamespaceChanged, WakeCondition
+from reconciler.guards.availability import max_unavailable_hold, unready_nodes_holds
+from reconciler.guards.context import GuardContext
+from reconciler.guards.destination import find_destination
+from reconciler.guards.holds import Hold, Proposal
+from reconciler.guards.marks import mark_holds
+from reconciler.guards.protections import Protections
+from reconciler.guards.quota import limit_holds, rate_holds
+from reconciler.guards.waits import rollout_holds, young_violation_holds
+from reconciler.guards.windows import window_holds
+from reconciler.model.pods import Pod
+
+# Never reported: the scope is reviewed again as soon as its turn comes.
+OUTRANKED = Hold("turn", "a pod on another node goes first", "its turn", (Always.STRATEGY_TRIGGER,))
+
+
+class Standing(Enum):
+    """A proposal's place among its instance's victims in all scopes."""
+
+    FIRST = auto()
+    OUTRANKED = auto()
+    BEHIND_OWN_SCOPE = auto()  # A better victim of the same scope is waiting already.
+
+
+class GuardChain:
+    """The guards of one strategy instance. They only read; admission charges what a command uses."""
+
+    def __init__(self, context: GuardContext, one_pass: bool) -> None:
+        self.context, self._one_pass = context, one_pass
+        self._protections = [Protections(args, context.cluster) for args in context.profile.evictors]
+
+    def check(self, proposal: Proposal, since: float, now: float, standing: Standing) -> str | Hold | None:
+        """The first hold, or else the predicted destination, if there is one."""
+        if hold := next(self.holds(proposal, since, now), None):
+            return hold
+        if standing is Standing.BEHIND_OWN_SCOPE:
+            return OUTRANKED
+        # The search costs most, so it comes late. But a pod with nowhere to go must not wait for a
+        # turn, which would cost its scope one review for each such pod.
+        found = find_destination(self.context, proposal)
+        return found if standing is Standing.FIRST or isinstance(found, Hold) else OUTRANKED
+
+    def holds(self, proposal: Proposal, since: float, now: float) -> Iterator[Hold]:
+        """Every hold but the want of a destination. `since` is when the violation was first seen."""
+        yield from self.recheckable_holds(proposal.pod, now)
+        if proposal.obstacle:
+            yield proposal.obstacle
+        if not self._one_pass:  # One pass counts every wait as served.
+            yield from self.time_holds(proposal, since, now)
+        yield from self.quota_holds(proposal.pod, now)
+
+    def recheckable_holds(self, pod: Pod, now: float) -> Iterator[Hold]:
+        """The holds that our own admission does not affect, so they are checked again before sending."""
+        yield from self.protection_holds(pod, now)
+        yield from window_holds(self.context, pod, now)
+        yield from unready_nodes_holds(self.context)
+
+    def protection_holds(self, pod: Pod, now: float) -> Iterator[Hold]:
+        """The holds that come from what the pod is, not from the moment."""
+        yield from mark_holds(self.context, pod)
+        # Whoever writes a team's policy can annotate its pods, so there the mark forces nothing.
+        forced = pod.template.marks.forced and self.context.profile.team is None
+        for protections in self._protections:
+            yield from protections.holds(pod, now, forced)
+
+    def time_holds(self, proposal: Proposal, since: float, now: float) -> Iterator[Hold]:
+        """The holds that give a violation time to pass by itself."""
+        if proposal.wait:
+            yield proposal.wait
+        yield from young_violation_holds(self.context, since, now)
+        yield from rollout_holds(self.context, proposal.pod, now)
+
+    def quota_holds(self, pod: Pod, now: float) -> Iterator[Hold]:
+        """The holds that come from earlier evictions."""
+        context, state = self.context, self.context.state
+        if hold := state.retries.hold(pod, now):
+            yield hold
+        if hold := self.backoff_hold(pod, now):
+            yield hold
+        if hold := state.pdbs.hold(pod) or max_unavailable_hold(context, pod):
+            yield hold
+        yield from limit_holds(context, state.quota.limits, pod, now)
+        yield from rate_holds(context, now)
+
+    def backoff_hold(self, pod: Pod, now: float) -> Hold | None:
+        # Clearing away a finished pod replaces nothing, so it cannot be futile.
+        return None if pod.status.finished else self.context.state.backoffs.hold(pod.template.workload, now)
+
+    def protection_conditions(self, pod: Pod) -> Iterator[WakeCondition]:
+        """The changes, other than to the pod or a node, that could put it under a protection."""
+        yield NamespaceChanged(pod.namespace)
+        for protections in self._protections:
+            yield from protections.conditions(pod)

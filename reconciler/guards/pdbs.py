@@ -1,0 +1,68 @@
+"""Predicts the API server's answer from PodDisruptionBudgets, so that no request is wasted."""
+
+from reconciler.cluster.indexes import Groups
+from reconciler.cluster.store import NamespacedName
+from reconciler.cluster.view import ClusterView
+from reconciler.cluster.wakeups import PdbChanged
+from reconciler.guards.holds import Hold
+from reconciler.model.objects import PodDisruptionBudget
+from reconciler.model.pods import Pod
+
+GUARD = "pdb"
+
+
+class PdbTracker:
+    """The budgets as the API server will read them: their status, less our evictions that it lacks."""
+
+    def __init__(self, cluster: ClusterView) -> None:
+        self._cluster = cluster
+        self._not_in_status: Groups[NamespacedName, str] = Groups()  # By budget: the UIDs of our victims.
+        self._charged: dict[str, tuple[NamespacedName, str]] = {}  # By UID: the budget, and the pod's name.
+
+    def hold(self, pod: Pod) -> Hold | None:
+        pdbs = self._consulted(pod)
+        if not pdbs:
+            return None
+        pdb, lifted_by = pdbs[0], "the budget reopening"
+        name = f"PodDisruptionBudget {pdb.name}"
+        if len(pdbs) > 1:
+            why = f"more than one PodDisruptionBudget covers it: {', '.join(sorted(b.name for b in pdbs))}"
+            lifted_by = "selectors that do not overlap"
+        elif self._goes_free(pod, pdb):
+            return None
+        elif not pdb.current:
+            why = f"the status of {name} is behind its spec"
+        elif pdb.allowed <= len(self._not_in_status[pdb.key]):
+            why = f"{name} allows no more disruptions"
+        else:
+            return None
+        return Hold(GUARD, why, lifted_by, (PdbChanged(pod.namespace),))
+
+    def charge(self, pod: Pod) -> None:
+        for pdb in self._consulted(pod)[:1]:
+            if not self._goes_free(pod, pdb):
+                self._not_in_status.add(pdb.key, pod.uid)
+                self._charged[pod.uid] = pdb.key, pod.name
+
+    def release(self, uid: str) -> bool:
+        """True if the pod was counted against a budget."""
+        if uid not in self._charged:
+            return False
+        key, _ = self._charged.pop(uid)
+        self._not_in_status.discard(key, uid)
+        return True
+
+    def observe(self, pdb: PodDisruptionBudget) -> None:
+        for uid in list(self._not_in_status[pdb.key]):
+            _, name = self._charged[uid]
+            if name in pdb.disrupted:
+                self.release(uid)
+
+    def _consulted(self, pod: Pod) -> list[PodDisruptionBudget]:
+        if pod.status.finished or pod.status.phase == "Pending" or pod.template.marks.request_only:
+            return []
+        return self._cluster.pdbs_of(pod.template)
+
+    def _goes_free(self, pod: Pod, pdb: PodDisruptionBudget) -> bool:
+        healthy = pdb.healthy - len(self._not_in_status[pdb.key])
+        return not pod.status.ready and (pdb.always_allow_unready or healthy >= pdb.desired > 0)

@@ -1,0 +1,49 @@
+"""The pods that one strategy instance may touch at all."""
+
+from reconciler.model.nodes import Node
+from reconciler.model.pods import Pod
+from reconciler.model.selectors import EVERYTHING, parse_selector
+from reconciler.settings.args import CommonArgs
+from reconciler.settings.profile import Profile, Settings
+
+
+class Reach:
+    """The namespaces, labels, priority classes and nodes to which a policy confines an instance."""
+
+    def __init__(self, args: CommonArgs, profile: Profile, settings: Settings) -> None:
+        self.team = profile.team
+        self.labels = args.label_selector.selector if args.label_selector else EVERYTHING
+        self._namespaces, self._classes = args.namespace_filter(), args.priority_class_names
+        self._pool, self._sources = settings.pool, parse_selector(args.node_selector)
+
+    @property
+    def picks_nodes(self) -> bool:
+        return bool(self._sources.requirements or self._pool.requirements)
+
+    def in_pool(self, node: Node) -> bool:
+        return node.ready and self._pool.matches(node.labels)
+
+    def is_source(self, node: Node) -> bool:
+        return self.in_pool(node) and self._sources.matches(node.labels)
+
+    def namespace_selected(self, namespace: str) -> bool:
+        return (self.team is None or self.team == namespace) and self._namespaces.admits(namespace)
+
+    def exclusion_reason(self, pod: Pod) -> str | None:
+        """The setting that leaves the pod out, wherever it runs."""
+        template = pod.template
+        if not self.namespace_selected(template.namespace):
+            return "its namespace is not selected"
+        if not self.labels.matches(template.labels):
+            return "it does not match the labelSelector"
+        if self._classes and template.priority_class not in self._classes:
+            return "its priority class is not among priorityClassNames"
+        return None
+
+    def node_exclusion_reason(self, pod: Pod, node: Node | None) -> str | None:
+        """What leaves out every pod on this pod's node."""
+        if node is None:
+            return "its node is not known" if pod.node else "it has no node yet"
+        if not self.is_source(node):
+            return "its node is not selected" if node.ready else "its node is not ready"
+        return None

@@ -1,0 +1,33 @@
+"""What the guards remember between decisions."""
+
+import math
+from dataclasses import dataclass, field
+
+from reconciler.cluster.indexes import Groups
+from reconciler.cluster.view import ClusterView
+from reconciler.guards.backoff import Backoffs
+from reconciler.guards.limits import Bucket, Limits
+from reconciler.guards.pdbs import PdbTracker
+from reconciler.guards.retries import Retries
+
+
+@dataclass
+class Quota:
+    """The use that has been made of the limits and the rate."""
+
+    limits: Limits
+    rate: Bucket = field(default_factory=Bucket)
+    team_rate: Bucket = field(default_factory=Bucket)
+
+
+class GuardState:
+    """What earlier evictions have used up or shown. It outlives policy changes, and guards only read it."""
+
+    def __init__(self, cluster: ClusterView, window: float, one_pass: bool) -> None:
+        self.quota = Quota(Limits(math.inf if one_pass else window))
+        # One pass has a quota of its own, and writes the ledger's back as it found it.
+        self.quota_in_ledger = Quota(Limits(math.inf)) if one_pass else self.quota
+        self.pdbs = PdbTracker(cluster)
+        self.backoffs = Backoffs()
+        self.retries = Retries(one_pass)
+        self.unreplaced: Groups[str, str] = Groups()  # By workload: victims that nothing has replaced yet.

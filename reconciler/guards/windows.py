@@ -1,0 +1,45 @@
+"""Holds pods while a maintenance window is shut."""
+
+from collections.abc import Iterable, Iterator
+
+from reconciler.cluster.wakeups import (
+    Always,
+    NamespaceChanged,
+    Until,
+    Wake,
+)
+from reconciler.guards.context import GuardContext
+from reconciler.guards.holds import Hold
+from reconciler.model.durations import show_time
+from reconciler.model.marks import WINDOW
+from reconciler.model.pods import Pod
+from reconciler.settings.windows import Window, next_opening, read_annotation
+
+BAD_WINDOW = "unreadableWindow"
+
+
+def window_holds(context: GuardContext, pod: Pod, now: float) -> Iterator[Hold]:
+    """Every level that has windows must have one open."""
+    yield from _shut("the policy", context.settings.windows, now, Always.POLICY_CHANGE)
+    yield from _shut("the profile", context.profile.windows, now, Always.POLICY_CHANGE)
+    namespace = context.cluster.namespaces.get(pod.namespace)
+    if namespace and namespace.window is not None:
+        yield from _annotated("its namespace", namespace.window, now, NamespaceChanged(pod.namespace))
+    if pod.template.marks.window is not None:
+        yield from _annotated("the pod", pod.template.marks.window, now, Always.POD_CHANGE)
+
+
+def _annotated(whose: str, source: str, now: float, edited: Wake) -> Iterator[Hold]:
+    windows = read_annotation(source)
+    if isinstance(windows, str):
+        why = f"the window of {whose} cannot be read, so it stays shut: {windows}"
+        yield Hold(BAD_WINDOW, why, f"mending {WINDOW}", (edited,))
+    else:
+        yield from _shut(whose, windows, now, edited)
+
+
+def _shut(whose: str, windows: Iterable[Window], now: float, edited: Wake) -> Iterator[Hold]:
+    if opening := next_opening(windows, now):
+        why, lifted_by = f"the window of {whose} is shut", f"its opening at {show_time(opening)}"
+        for_all = edited is Always.POLICY_CHANGE
+        yield Hold("window", why, lifted_by, (Until(opening), edited), applies_to_all_pods=for_all)

@@ -1,0 +1,74 @@
+"""Makes a planner from a policy file, and a snapshot or one reading of the live cluster."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import structlog
+
+from reconciler.cluster.store import Store
+from reconciler.commands import ledger
+from reconciler.commands.ledger import Ledger
+from reconciler.engine.planner import Planner
+from reconciler.offline.load_observer import LoadObserver
+from reconciler.offline.snapshot import read_snapshot
+from reconciler.policy.file import load_policy_file
+from reconciler.policy.policy import Policy
+from reconciler.policy.priority import check_priority_classes
+from reconciler.policy.resources import merge_resources
+from reconciler.wire.values import Raw
+
+log = structlog.get_logger()
+
+
+class Reading(NamedTuple):
+    """What a live cluster gave, besides the objects in the store."""
+
+    ledger: str | None
+    events: list[Raw]
+    now: float  # By the server's clock.
+
+
+LiveCluster = Callable[[Store, Policy, LoadObserver], Reading]
+
+
+class Inputs(NamedTuple):
+    """All that `plan` and `explain` look at."""
+
+    planner: Planner  # It has not run yet.
+    ledger: Ledger | None  # The running controller's, if it could be read.
+    events: list[Raw]  # Ours, about the pod that was asked for.
+
+
+def load_inputs(
+    policy_file: Path, source: Path | LiveCluster, observer: LoadObserver, *, at: float | None, guards: bool
+) -> Inputs:
+    """`source` is a snapshot, or reads the cluster. Raises PolicyError, SnapshotError, or what it raises."""
+    policy, warnings = load_policy_file(policy_file)
+    for warning in warnings:
+        log.warning("Policy warning", warning=warning)
+    reading = Reading(None, [], time.time())
+    store = Store(lambda: reading.now if at is None else at)
+    if isinstance(source, Path):
+        snapshot = read_snapshot(source)
+        if snapshot.header:
+            reading = Reading(snapshot.header.ledger, [], snapshot.header.now)
+        snapshot.fill(store, observer)
+    else:
+        reading = source(store, policy, observer)
+    if observer.recording:  # Before anything is decided, so that a crash can be reported too.
+        observer.recording.save(store, store.now(), reading.ledger)
+    check_priority_classes(policy, store.priority_classes)
+    policy, verdicts = merge_resources(policy, store.policies.values())
+    for verdict in verdicts.values():
+        if not verdict.accepted:
+            log.warning("Policy refused", source="resource", error=verdict.message)
+    planner, known = Planner(store, policy, guards), None
+    if reading.ledger:
+        try:
+            known = ledger.decode(reading.ledger)
+            ledger.restore(planner.engine.disruptions, known, store.now())
+        except ledger.LedgerError as error:
+            log.warning("Ignoring the ledger", why=str(error))
+    return Inputs(planner, known, reading.events)

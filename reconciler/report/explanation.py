@@ -1,0 +1,163 @@
+"""The result of `explain`. Its JSON form is released: fields can be added, but not changed."""
+
+import difflib
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Literal, TypedDict
+
+from reconciler.cluster.store import Store
+from reconciler.commands.ledger import Ledger, restore_limits
+from reconciler.commands.moves import Move
+from reconciler.engine.explain import InstanceVerdict, Opinion, PodVerdict, explain
+from reconciler.engine.planner import Planner
+from reconciler.guards.limits import Limits
+from reconciler.model.durations import show_time
+from reconciler.model.pods import Pod
+from reconciler.placement.search import summarize
+from reconciler.report.fields import HoldFields, InstanceFields, hold_fields, instance_fields, workload_of
+from reconciler.wire.values import Raw
+
+
+class UnknownPod(Exception):
+    """A pod that neither exists nor has a history. Its text is the whole message."""
+
+
+class HistoryEntry(TypedDict):
+    """Something that the controller has said or done about the pod."""
+
+    at: str
+    source: Literal["event", "ledger"]
+    what: str
+
+
+class OpinionReport(InstanceFields):
+    """One instance's verdict on the pod."""
+
+    verdict: InstanceVerdict
+    facts: str
+    holds: list[HoldFields]
+    waits: list[HoldFields]
+    destination: str | None
+    deadline: str | None
+    obstacle: str | None
+
+
+class NodesReport(TypedDict):
+    """Where the pod's replacement would fit."""
+
+    summary: str
+    fitting: list[str]
+    refused: dict[str, list[str]]  # Node names, by the first rule that refuses them.
+
+
+class PodHistory(TypedDict):
+    """All that can be said of a pod that is gone."""
+
+    verdict: PodVerdict | Literal["gone"]
+    namespace: str
+    name: str
+    now: str
+    history: list[HistoryEntry]
+
+
+class ExplanationReport(PodHistory):
+    """Why a pod would be evicted, or why not."""
+
+    node: str
+    workload: str
+    phase: str
+    ready: bool
+    ledger: bool
+    strategies: list[OpinionReport]
+    nodes: NodesReport
+
+
+def explanation_report(
+    planner: Planner, ledger: Ledger | None, events: list[Raw], namespace: str, name: str, interval: float
+) -> ExplanationReport | PodHistory:
+    """`interval` is the running controller's. Raises UnknownPod."""
+    engine, cluster = planner.engine, planner.engine.disruptions.cluster
+    neighbours = list(cluster.pods_of(cluster.templates.by_namespace[namespace]))
+    pod = next((each for each in neighbours if each.name == name), None)
+    history = [
+        *_from_events(events, pod),
+        *_from_moves(engine.disruptions.replacements, namespace, name, pod),
+    ]
+    history.sort(key=lambda entry: entry["at"])
+    gone = PodHistory(
+        verdict="gone", namespace=namespace, name=name, now=show_time(engine.now()), history=history
+    )
+    if pod is None:
+        if not history:
+            raise UnknownPod(_not_found(engine.store, neighbours, namespace, name))
+        return gone
+    running = None
+    if ledger:
+        running = Limits(interval)
+        restore_limits(running, ledger, engine.now())
+    found = explain(planner, pod, running)
+    report: ExplanationReport = {
+        **gone,
+        "verdict": found.verdict,
+        "node": pod.node,
+        "workload": workload_of(pod),
+        "phase": pod.status.phase,
+        "ready": pod.status.ready,
+        "ledger": ledger is not None,
+        "strategies": list(map(_opinion, found.opinions)),
+        "nodes": _nodes(found.refusals),
+    }
+    return report
+
+
+def _opinion(opinion: Opinion) -> OpinionReport:
+    return {
+        **instance_fields(opinion.instance),
+        "verdict": opinion.verdict,
+        "facts": opinion.facts,
+        "holds": list(map(hold_fields, opinion.holds)),
+        "waits": list(map(hold_fields, opinion.later)),
+        "destination": opinion.destination,
+        "deadline": show_time(opinion.deadline) if opinion.deadline else None,
+        "obstacle": opinion.instance.cannot_act_reason,
+    }
+
+
+def _nodes(refusals: dict[str, str | None]) -> NodesReport:
+    counts = Counter(rule for rule in refusals.values() if rule)
+    refused: dict[str, list[str]] = {
+        rule: [] for rule in sorted(counts, key=lambda rule: (-counts[rule], rule))
+    }
+    fitting: list[str] = []
+    for node, rule in sorted(refusals.items()):
+        (refused[rule] if rule else fitting).append(node)
+    return {"summary": summarize(counts, len(refusals), len(fitting)), "fitting": fitting, "refused": refused}
+
+
+def _from_events(events: list[Raw], pod: Pod | None) -> Iterator[HistoryEntry]:
+    for event in events:
+        earlier = pod is not None and event["regarding"].get("uid") not in (None, pod.uid)
+        what = f"{event.get('reason')}: {event.get('note')}" + (" (an earlier pod of this name)" * earlier)
+        yield {"at": event["metadata"]["creationTimestamp"], "source": "event", "what": what}
+
+
+def _from_moves(moves: Iterable[Move], namespace: str, name: str, pod: Pod | None) -> Iterator[HistoryEntry]:
+    for move in moves:
+        evicted = f"evicted{f' from {move.source}' if move.source else ''} by {move.instance}"
+        if pod and move.replacement == pod.uid:
+            what = f"it replaces {move.name}, {evicted}"
+        elif move.name == name and move.workload.startswith(f"{namespace}/"):
+            what = evicted + (f"; its replacement landed on {move.landed}" if move.landed else "")
+        else:
+            continue
+        yield {"at": show_time(move.at), "source": "ledger", "what": what}
+
+
+def _not_found(store: Store, neighbours: list[Pod], namespace: str, name: str) -> str:
+    elsewhere = sorted({str(each) for each in store.pods.values() if each.name == name})
+    names = sorted(each.name for each in neighbours)
+    replicas = [each for each in names if each.startswith(f"{name}-")]  # A workload's name was given.
+    close = replicas[:3] or difflib.get_close_matches(name, names)
+    guesses = elsewhere[:3] or [f"{namespace}/{each}" for each in close]
+    hint = f" Did you mean {' or '.join(guesses)}?" if guesses else ""
+    return f"there is no pod {namespace}/{name}, and no record of its eviction was found.{hint}"

@@ -1,0 +1,59 @@
+"""The data of the status page. Unlike the other reports, it may change between releases."""
+
+from typing import Any, TypedDict
+
+from reconciler.report.fields import HoldFields, InstanceFields
+
+NodeRow = tuple[str, str, str, str, int, int, int]  # Name, zone, state, taints; percent of cpu, memory, pods.
+
+
+class HoldRow(InstanceFields, HoldFields):
+    """One workload's pods that one guard keeps from one instance."""
+
+    workload: str
+    count: int
+    pods: list[str]  # The first few.
+    reason: str
+    since: float
+
+
+class HoldRows(TypedDict):
+    """The largest groups of holds."""
+
+    groups: int  # How many there are in all.
+    rows: list[HoldRow]
+
+
+class InstanceRow(InstanceFields):
+    """An instance of the policy in force."""
+
+    args: list[str]
+    obstacle: str | None
+
+
+class PolicyStatus(TypedDict):
+    """The policy in force, and what was refused."""
+
+    file: str
+    errors: list[str]
+    settings: list[tuple[str, str]]
+    instances: list[InstanceRow]
+
+
+class Status(TypedDict):
+    """All that the page shows."""
+
+    version: str
+    now: float
+    dryRun: bool
+    leader: bool
+    holder: str | None  # None without leader election.
+    blind: str | None  # Why the watches are not in step.
+    checksOff: dict[str, str]
+    pods: int
+    queue: int
+    heldBy: dict[str, int]
+    evictions: list[dict[str, Any]]  # The fields of their log lines, and `at`.
+    policy: PolicyStatus
+    nodes: list[NodeRow]
+    holds: HoldRows

@@ -1,0 +1,129 @@
+"""The one list of the kinds that are watched, listed, read from snapshots and saved in them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic
+
+from reconciler.cluster.store import Store
+from reconciler.cluster.table import K, R, Table
+from reconciler.model.objects import Namespace, PodDisruptionBudget
+from reconciler.model.selectors import EVERYTHING
+from reconciler.wire import fields, objects
+from reconciler.wire.pods import read_pod
+from reconciler.wire.values import Raw, name_of, namespaced_name, uid_of
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Kind(Generic[K, R]):
+    """One kind of object: where the API serves it, how it is read, and where it is kept."""
+
+    name: str
+    plural: str
+    group: str = ""
+    version: str = "v1"
+    key: Callable[[Raw], K]
+    read: Callable[[Raw], R]
+    table: Callable[[Store], Table[K, R]]
+    saved: fields.Fields
+    off_without: str = ""  # What is turned off if the kind cannot be read. Empty if we cannot do without it.
+    unreadable: Callable[[R], str] = lambda record: ""  # Why `read` could understand only part of it.
+    # What is stored if `read` fails. By default nothing, for kinds whose absence already holds pods.
+    stand_in: Callable[[K], R | None] = lambda key: None
+
+    @property
+    def optional(self) -> bool:
+        return bool(self.off_without)
+
+    @property
+    def path(self) -> str:
+        root = f"/apis/{self.group}" if self.group else "/api"
+        return f"{root}/{self.version}/{self.plural}"
+
+    @property
+    def rule(self) -> str:
+        """The RBAC rule that lets it be cached."""
+        return f'{{apiGroups: ["{self.group}"], resources: ["{self.plural}"], verbs: ["list", "watch"]}}'
+
+
+AnyKind = Kind[Any, Any]
+
+PODS = Kind(
+    name="Pod",
+    plural="pods",
+    key=uid_of,
+    read=read_pod,
+    table=lambda store: store.pods,
+    saved=fields.POD,
+    unreadable=lambda pod: pod.template.unreadable,
+)
+NODES = Kind(
+    name="Node",
+    plural="nodes",
+    key=name_of,
+    read=objects.read_node,
+    table=lambda store: store.nodes,
+    saved=fields.NODE,
+    unreadable=lambda node: node.unreadable,
+)
+NAMESPACES = Kind(
+    name="Namespace",
+    plural="namespaces",
+    key=name_of,
+    read=objects.read_namespace,
+    table=lambda store: store.namespaces,
+    saved=fields.NAMESPACE,
+    stand_in=lambda name: Namespace(name, {}, opted_out=True),
+)
+PDBS = Kind(
+    name="PodDisruptionBudget",
+    plural="poddisruptionbudgets",
+    group="policy",
+    key=namespaced_name,
+    read=objects.read_pdb,
+    table=lambda store: store.pdbs,
+    saved=fields.PDB,
+    off_without="holding pods for their PDBs before asking (PodsWithoutPDB protects all)",
+    stand_in=lambda key: PodDisruptionBudget(*key, EVERYTHING, False, 0, 0, 0, False, frozenset()),
+)
+CLAIMS = Kind(
+    name="PersistentVolumeClaim",
+    plural="persistentvolumeclaims",
+    key=namespaced_name,
+    read=objects.read_claim,
+    table=lambda store: store.claims,
+    saved=fields.CLAIM,
+    off_without="volume zones in placement, and protectedStorageClasses (every claim protects)",
+)
+VOLUMES = Kind(
+    name="PersistentVolume",
+    plural="persistentvolumes",
+    key=name_of,
+    read=objects.read_volume,
+    table=lambda store: store.volumes,
+    saved=fields.VOLUME,
+    off_without="volume zones in placement",
+)
+PRIORITY_CLASSES = Kind(
+    name="PriorityClass",
+    plural="priorityclasses",
+    group="scheduling.k8s.io",
+    key=name_of,
+    read=objects.read_priority_class,
+    table=lambda store: store.priority_classes,
+    saved=fields.PRIORITY_CLASS,
+    off_without="priorityThreshold by name",
+)
+POLICIES = Kind(
+    name="DeschedulingPolicy",
+    plural="deschedulingpolicies",
+    group="reconciler.descheduler.io",
+    version="v1alpha1",
+    key=uid_of,
+    read=objects.read_policy,
+    table=lambda store: store.policies,
+    saved=fields.POLICY,
+    off_without="DeschedulingPolicy resources",
+)
+
+_ALL: list[AnyKind] = [PODS, NODES, NAMESPACES, PDBS, CLAIMS, VOLUMES, PRIORITY_CLASSES, POLICIES]
+KINDS = {kind.name: kind for kind in _ALL}
