@@ -16,7 +16,7 @@ from reconciler.cluster.nodes import Domains, domain_in
 from reconciler.cluster.view import ClusterView
 from reconciler.guards.holds import Motive, Proposal
 from reconciler.model.nodes import ANY_NODE, Node
-from reconciler.model.pods import STAYING, Booking, Pod, Spread, Topology
+from reconciler.model.pods import Booking, Pod, Spread, Topology
 from reconciler.placement.search import Goal
 from reconciler.strategies.base import NamespacedArgs, Review, Trigger, on
 from reconciler.strategies.group_rule import GroupRule
@@ -126,13 +126,18 @@ class TopologySpread(GroupRule[SpreadArgs]):
             spread.namespace
         )
 
+    def _in_force(self, spread: Spread) -> bool:
+        """Whether a running pod carries the constraint, or a replacement that will is on its way."""
+        templates = self.cluster.templates.by_spread[spread]
+        running = (pod for pod in self.cluster.pods_of(templates) if pod.node and not pod.status.finished)
+        return any(not pod.leaving for pod in running) or any(self.cluster.bookings_of(templates))
+
     def _tally(self, spread: Spread) -> Tally | None:
-        cluster, index = self.cluster, self.cluster.templates
-        carriers = cluster.pods_of(index.by_spread[spread])
-        if not any(pod.presence is STAYING and pod.node and not pod.status.finished for pod in carriers):
+        if not self._in_force(spread):
             return None
-        domains = cluster.node_index.domains(spread.topology, self.settings.pool)
-        return Tally(spread, cluster, domains)
+        return Tally(
+            spread, self.cluster, self.cluster.node_index.domains(spread.topology, self.settings.pool)
+        )
 
     def _goal(self, spread: Spread, tally: Tally, donor: int) -> Goal:
         # The scheduler also counts pods on nodes that are unready or outside the pool.
