@@ -1,54 +1,30 @@
-"""The ledger's format: what the guards must still know after a restart or a failover.
-
-It is one JSON object. Times are seconds since the epoch; a charge with none was written before its
-request was sent.
-"""
+"""Writes the guards' state into a ledger, and merges a ledger into it."""
 
 import math
-from typing import Annotated, Literal
+from collections.abc import Mapping
 
 import orjson
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+import structlog
 
 from reconciler.commands.disruptions import Disruptions
+from reconciler.commands.ledger_format import VERSION, ChargeRow, Ledger, LedgerError, MoveRow, decode
 from reconciler.commands.moves import Move
 from reconciler.guards.backoff import BackoffEntry
 from reconciler.guards.holds import Motive
 from reconciler.guards.limits import Charge, Limits
 
-VERSION = 1
+log = structlog.get_logger()
+
 MAX_BYTES = 700_000  # A ConfigMap holds 1 MiB.
 MAX_ENTRIES = 4000
 
-Time = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-# uid, node, namespace, instance, team, time
-ChargeRow = tuple[str, str, str, str, bool, Time | None]
-# workload, since, wait, why
-BackoffRow = tuple[str, Time, Time, str]
-# uid, name, workload, instance, motive, time, source ("" if overdue), domain, deadline, replacement, landed
-MoveRow = tuple[str, str, str, str, Motive, Time, str, tuple[str, str] | None, Time, str, str]
 
+def encode(disruptions: Disruptions, now: float, unknown: Mapping[str, object] | None = None) -> str:
+    """The ledger's text. `unknown` holds a later release's keys, which are kept if they leave room for ours.
 
-class LedgerError(Exception):
-    """The ledger is damaged, or from a later release."""
-
-
-class Ledger(BaseModel):
-    """A ledger that has been read."""
-
-    model_config = ConfigDict(defer_build=True)
-
-    version: Literal[1]
-    charges: list[ChargeRow]
-    forgotten_until: Time = Field(alias="forgottenUntil")
-    rate: tuple[Time, Time]  # Tokens spent, as of when.
-    team_rate: tuple[Time, Time] = Field(alias="teamRate")
-    backoffs: list[BackoffRow]
-    moves: list[MoveRow]
-
-
-def encode(disruptions: Disruptions, now: float) -> str:
-    """When it does not all fit, the oldest entries go, and moves that landed before those that did not."""
+    When it does not all fit, the oldest entries go, and moves that landed before those that did not.
+    """
+    kept = unknown if unknown and len(orjson.dumps(unknown)) <= MAX_BYTES // 2 else {}
     quota = disruptions.state.quota_in_ledger
     quota.limits.expire(now)
     charges = sorted(quota.limits.charges.values(), key=lambda charge: -charge.at)
@@ -68,6 +44,7 @@ def encode(disruptions: Disruptions, now: float) -> str:
                 "teamRate": quota.team_rate.last_taken,
                 "backoffs": [(name, last.at, last.wait, last.why) for name, last in backoffs[:most]],
                 "moves": list(map(_move_row, moves[: most // 4])),
+                **kept,
             }
         )
         if len(text) <= MAX_BYTES:
@@ -75,19 +52,18 @@ def encode(disruptions: Disruptions, now: float) -> str:
         most = most * 3 // 4
 
 
-def decode(text: str) -> Ledger:
-    """Raises LedgerError."""
+def read(text: str) -> Ledger | None:
+    """What can be read of this text, with a warning about the rest."""
     try:
-        parsed = orjson.loads(text)
-        version = parsed.get("version") if isinstance(parsed, dict) else None
-        if isinstance(version, int) and version > VERSION:
-            raise LedgerError(f"it has format {version}, and this release reads up to {VERSION}")
-        return Ledger.model_validate(parsed)
-    except orjson.JSONDecodeError as error:
-        raise LedgerError(f"it is not JSON: {error}") from None
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise LedgerError(f"it is damaged at {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+        ledger = decode(text)
+    except LedgerError as error:
+        log.warning("Ignoring the ledger", why=str(error), effect="limits and back-offs start afresh")
+        return None
+    if ledger.problem:
+        held = "every limit counts as used up for one interval"
+        effect = held if ledger.forgotten_until == math.inf else "the other entries apply"
+        log.warning("Ignoring part of the ledger", why=ledger.problem, effect=effect)
+    return ledger
 
 
 def restore(disruptions: Disruptions, ledger: Ledger, now: float) -> None:
@@ -129,7 +105,7 @@ def _read_move(row: MoveRow) -> Move:
         name=name,
         workload=workload,
         instance=instance,
-        motive=motive,
+        motive=Motive(motive) if motive in tuple(Motive) else Motive.AGE,  # Which is never judged futile.
         at=at,
         source=source,
         domain=domain,

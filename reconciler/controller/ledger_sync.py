@@ -25,7 +25,8 @@ class LedgerSync:
         self._store, self._engine = store, engine
         self.forbidden: str | None = None  # Without the permission, we go on without a ledger.
         self._ask_again_at = 0.0
-        self._saved = ledger.encode(engine.disruptions, engine.now())
+        self._unknown: dict[str, object] = {}  # A later release's keys, which we write back.
+        self._saved = self._encode()
         self._lock = anyio.Lock()
         self._failing = False
         self._was_readable = False
@@ -60,7 +61,7 @@ class LedgerSync:
             now = self._engine.now()
             if self.forbidden and now < self._ask_again_at:
                 return None
-            if (text := ledger.encode(self._engine.disruptions, now)) == self._saved:
+            if (text := self._encode()) == self._saved:
                 return None
             try:
                 try:
@@ -92,13 +93,14 @@ class LedgerSync:
         if text is None:
             log.warning("There is no ledger yet", effect="no earlier limits or back-offs are known")
             return
-        self._saved = text
-        try:
-            ledger.restore(engine.disruptions, ledger.decode(text), engine.now())
-        except ledger.LedgerError as error:
-            log.warning("Ignoring the ledger", why=str(error), effect="limits and back-offs start afresh")
-            # Left as it is until we have something of our own to write.
-            self._saved = ledger.encode(engine.disruptions, engine.now())
+        if known := ledger.read(text):
+            ledger.restore(engine.disruptions, known, engine.now())
+            self._saved, self._unknown = text, known.unknown
+        else:
+            self._saved = self._encode()  # It is left as it is until we have something of our own to write.
+
+    def _encode(self) -> str:
+        return ledger.encode(self._engine.disruptions, self._engine.now(), self._unknown)
 
     def _do_without(self, error: LedgerForbidden) -> bool:
         """False while a refusal is too new to be believed."""

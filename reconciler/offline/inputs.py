@@ -9,7 +9,7 @@ import structlog
 
 from reconciler.cluster.store import Store
 from reconciler.commands import ledger
-from reconciler.commands.ledger import Ledger
+from reconciler.commands.ledger_format import Ledger
 from reconciler.engine.planner import Planner
 from reconciler.offline.load_observer import LoadObserver
 from reconciler.offline.snapshot import read_snapshot
@@ -64,11 +64,7 @@ def load_inputs(
     for verdict in verdicts.values():
         if not verdict.accepted:
             log.warning("Policy refused", source="resource", error=verdict.message)
-    planner, known = Planner(store, policy, guards), None
-    if reading.ledger:
-        try:
-            known = ledger.decode(reading.ledger)
-            ledger.restore(planner.engine.disruptions, known, store.now())
-        except ledger.LedgerError as error:
-            log.warning("Ignoring the ledger", why=str(error))
+    planner, known = Planner(store, policy, guards), ledger.read(reading.ledger) if reading.ledger else None
+    if known:
+        ledger.restore(planner.engine.disruptions, known, store.now())
     return Inputs(planner, known, reading.events)

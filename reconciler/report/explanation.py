@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, TypedDict
 
 from reconciler.cluster.store import Store
-from reconciler.commands.ledger import Ledger, restore_limits
+from reconciler.commands.ledger import restore_limits
+from reconciler.commands.ledger_format import Ledger
 from reconciler.commands.moves import Move
 from reconciler.engine.explain import InstanceVerdict, Opinion, PodVerdict, explain
 from reconciler.engine.planner import Planner

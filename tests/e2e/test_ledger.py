@@ -4,8 +4,6 @@ import json
 import signal
 import time
 
-import pytest
-
 from tests.support.cluster import ignoring
 from tests.support.objects import deployment, pod, policy
 from tests.support.proxy import Proxy
@@ -97,16 +95,35 @@ def test_backoff_survives_a_kill(cluster, controller):
     assert len(cluster.recorder.names) == 1
 
 
-@pytest.mark.parametrize(
-    ("text", "why"), [('{"version": 1, "char', "not JSON"), ('{"version": 2}', "format 2")]
-)
-def test_unreadable_ledger_gives_a_warning_and_is_replaced(cluster, controller, text, why):
+def test_a_later_releases_ledger_still_holds_the_limit_and_loses_no_key(cluster, controller):
+    victims(cluster, 2)
+    charge = ["earlier", "a", "default", "default/ConsolidateNodes", False, time.time()]
+    move = ["earlier", "web-1", "default/Deployment/web", "rule", "new", time.time(), "a", None, 0, "", ""]
+    buckets = {"rate": [0, 0], "teamRate": [0, 0], "forgottenUntil": 0}
+    later = {
+        "version": 2,
+        "charges": [charge],
+        "backoffs": [5],
+        "moves": [move],
+        "surges": ["web-1"],
+        **buckets,
+    }
+    plant(cluster, json.dumps(later))
+    process = controller(policy(TAINTS, **{LIMIT: 2}))
+
+    assert "backoffs.0" in process.wait_log("Ignoring part of the ledger", level="warning")["why"]
+    process.wait_log("Evicted pod", pod="victim-0")
+    process.wait_log("Holding pod", pod="victim-1", heldBy=LIMIT)
+    assert (len(entries(cluster, "charges")), entries(cluster, "surges")) == (2, ["web-1"])
+
+
+def test_unreadable_ledger_gives_a_warning_and_is_replaced(cluster, controller):
     [victim] = victims(cluster, 1)
-    plant(cluster, text)
+    plant(cluster, '{"version": 1, "char')
     process = controller(policy(TAINTS, **{LIMIT: 1}))
 
     warning = process.wait_log("Ignoring the ledger", level="warning")
-    assert why in warning["why"]
+    assert "not JSON" in warning["why"]
     cluster.recorder.wait(1)
     assert [charge[0] for charge in entries(cluster, "charges")] == [victim["metadata"]["uid"]]
     assert process.stop() == 0

@@ -124,7 +124,7 @@ class Storm(Chaos):
             self.engine.stop()
             if self.random.random() < 0.3:
                 return
-        ledger.restore(self.engine.disruptions, ledger.decode(self.ledger), self.now)
+        ledger.restore(self.engine.disruptions, ledger.read(self.ledger), self.now)
         self.engine.start("became leader")
 
     def calm(self, seconds):

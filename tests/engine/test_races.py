@@ -68,7 +68,7 @@ def test_another_leaders_open_request_outdates_our_charge_for_the_same_pod():
     theirs.run(280).taint("a", "bad")
     assert theirs.run().waiting == ["web-0"]
     ledger.restore(
-        ours.engine.disruptions, ledger.decode(ledger.encode(theirs.engine.disruptions, theirs.now)), ours.now
+        ours.engine.disruptions, ledger.read(ledger.encode(theirs.engine.disruptions, theirs.now)), ours.now
     )
     ours.engine.start()
     ours.taint("b", "bad")

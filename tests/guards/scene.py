@@ -58,7 +58,7 @@ def resumed(text, *objs, now=START, **settings):
     sim = scene(now=now).start(policy(TAINTS, **settings))
     sim.engine.stop()
     sim.put(*objs)
-    ledger.restore(sim.engine.disruptions, ledger.decode(text), sim.now)
+    ledger.restore(sim.engine.disruptions, ledger.read(text), sim.now)
     sim.engine.start()
     return sim.run()
 

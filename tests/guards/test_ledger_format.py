@@ -5,6 +5,7 @@ import json
 import pytest
 
 from reconciler.commands import ledger
+from reconciler.commands.ledger_format import LedgerError, decode
 from reconciler.commands.moves import Move
 from reconciler.guards.backoff import BackoffEntry
 from reconciler.guards.holds import Motive
@@ -94,7 +95,7 @@ def test_move_from_the_future_is_judged_in_the_usual_time():
 
 def test_one_pass_neither_obeys_nor_wipes_the_limits_of_a_running_controller():
     disruptions = scene().start(policy(TAINTS), one_pass=True).engine.disruptions
-    ledger.restore(disruptions, ledger.decode(VERSION_1), START)
+    ledger.restore(disruptions, ledger.read(VERSION_1), START)
     assert disruptions.state.quota.limits.frees_at(TOTAL, 1, START) is None
 
     disruptions.state.quota.limits.charge(Charge("own", "bad", "default", "", False, START))
@@ -111,20 +112,61 @@ def test_one_pass_neither_obeys_nor_wipes_the_limits_of_a_running_controller():
         (VERSION_1[:200], "not JSON"),
         ("[" * 5000, "not JSON"),
         ("null", "damaged"),
-        ("{}", "damaged at version"),
-        ('{"version": 2}', "format 2"),
-        (VERSION_1.replace("600.0", "-1"), "damaged at backoffs.0.2"),
-        (VERSION_1.replace("600.0", '"inf"'), "damaged at backoffs.0.2"),
-        (VERSION_1.replace('"misplaced"', '"bored"'), "damaged at moves.0.4"),
+        ("{}", "no version"),
     ],
-    ids=range(9),
+    ids=range(5),
 )
-def test_unreadable_text_names_its_fault_and_changes_nothing(text, why):
-    sim = enforcing(loner())
-    before = written(sim)
-    with pytest.raises(ledger.LedgerError, match=why):
-        ledger.restore(sim.engine.disruptions, ledger.decode(text), sim.now)
-    assert written(sim) == before
+def test_a_text_that_is_no_ledger_names_its_fault(text, why):
+    with pytest.raises(LedgerError, match=why):
+        decode(text)
+
+
+LATER = {
+    "version": VERSION_1.replace('"version": 1', '"version": 2'),
+    "motive": VERSION_1.replace('"misplaced"', '"consolidation"'),
+    "key": VERSION_1.replace('"version": 1', '"version": 1, "surges": [{"pod": "web-1"}]'),
+    "field": VERSION_1.replace("null]", 'null, "steered"]').replace('to bad"]', 'to bad", "balance"]'),
+}
+
+
+@pytest.mark.parametrize("new", LATER)
+def test_a_later_releases_ledger_keeps_its_limits_backoffs_and_moves(new):
+    pods = *replicas("web", "bad"), *replicas("db", "bad", "a", "a"), loner()
+    sim = resumed(LATER[new], *pods, maxNoOfPodsToEvictTotal=2)
+    assert sim.held == {"web-0": "backoff", "db-0": "maxUnavailable", "victim": "maxNoOfPodsToEvictTotal"}
+    assert seconds(sim.run(250)) == pytest.approx([200.5])
+    assert decode(LATER[new]).problem == ""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "where"),
+    [
+        ("600.0", "-1", "backoffs.0.2"),
+        ("600.0", '"inf"', "backoffs.0.2"),
+        ('"db-9"', "9", "moves.0.1"),
+        ("[2.0, ", "[", "rate.1"),
+    ],
+)
+def test_one_damaged_entry_costs_no_other(old, new, where):
+    text = VERSION_1.replace(old, new)
+    assert decode(text).problem.startswith(f"{where}: ")
+    assert seconds(resumed(text, loner(), maxNoOfPodsToEvictTotal=2).run(250)) == pytest.approx([200.5])
+
+
+@pytest.mark.parametrize(
+    "text", [VERSION_1.replace("1899999900.5]\n", '"soon"]\n'), '{"version": 2}'], ids=range(2)
+)
+def test_charges_that_cannot_be_read_use_up_every_limit_for_one_interval(text):
+    assert "charges" in decode(text).problem
+    assert seconds(resumed(text, loner(), maxNoOfPodsToEvictTotal=9).run(400)) == pytest.approx([301.5])
+    assert resumed(text, loner()).evicted == ["victim"]
+
+
+@pytest.mark.parametrize(("size", "kept"), [(10, True), (400_000, False)])
+def test_a_later_releases_keys_are_written_back_if_they_leave_room(size, kept):
+    known = decode(VERSION_1.replace('"version": 1', f'"version": 2, "surges": "{"x" * size}"'))
+    again = json.loads(ledger.encode(enforcing().engine.disruptions, START, known.unknown))
+    assert (again["version"], "surges" in again) == (1, kept)
 
 
 @pytest.mark.parametrize("name_length", [8, 253])

@@ -65,7 +65,7 @@ def test_its_ledger_opens_whole():
     items = json.loads((FIRST / "snapshot.json").read_text())["items"]
     sim = scene(*(each for each in items if each["kind"] == "Pod"), now=WRITTEN_AT)
     sim.start(policy(), window=600)
-    ledger.restore(sim.engine.disruptions, ledger.decode(LEDGER), sim.now)
+    ledger.restore(sim.engine.disruptions, ledger.read(LEDGER), sim.now)
     again, then = json.loads(written(sim)), json.loads(LEDGER)
     for text in (again, then):
         text["charges"].sort()
