@@ -31,7 +31,11 @@ def check(file: str) -> None:
     write(f"The policy is valid. It runs {counted(len(policy.instances), 'strategy instance')}.")
     for instance in policy.instances:
         which = f" (id {instance.id!r})" if instance.id else ""
-        write(f"  {instance.strategy.name}{which} in profile {instance.profile.name!r}")
+        write(
+            f"  {instance.strategy.name}{which} in profile {instance.profile.name!r}{instance.profile.brakes}"
+        )
+    if policy.settings.paused:
+        write("The whole policy is paused.")
 
 
 @click.command()

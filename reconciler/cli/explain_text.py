@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from reconciler.cli.phrases import Entry, instance_name, lifting
+from reconciler.cli.phrases import Entry, instance_name, lifting, pause_line, profile_name
 from reconciler.cli.terminal import Page, Row, Styled
 
 MOST_NAMES = 4
@@ -18,6 +18,8 @@ def print_explanation(result: Entry) -> None:
         state = f"{result['phase'] or 'No phase'}, {'ready' if result['ready'] else 'not ready'}"
         where = f"on {result['node']}" if result["node"] else "on no node"
         page.line(f"{state}, {where}. Workload {result['workload']}. As of {result['now']}.", "dim")
+        for pause in result["paused"]:
+            page.line(pause_line(pause), "yellow")
         _strategies(page, result["strategies"])
         _shields(page, result["strategies"])
         _nodes(page, result["nodes"])
@@ -32,7 +34,10 @@ def print_explanation(result: Entry) -> None:
 
 def _outcome(result: Entry) -> str:
     verdict = result["verdict"]
-    deciding = [each for each in result.get("strategies", ()) if each["verdict"] == verdict]
+    opinions = result.get("strategies", ())
+    deciding = [each for each in opinions if each["verdict"] == verdict and not each["dryRun"]]
+    if verdict == "stays" and any(each["verdict"] in ("evict", "held") for each in opinions):
+        return "stays: only a profile on trial wants it gone"
     if verdict == "evict":
         waits = ", ".join(dict.fromkeys(hold["heldBy"] for hold in deciding[0]["waits"]))
         caveat = f"; a running controller first waits out: {waits}" if waits else ""
@@ -50,7 +55,7 @@ def _strategies(page: Page, opinions: list[Entry]) -> None:
     rows: list[Row] = []
     for each in sorted(opinions, key=lambda each: list(_STYLES).index(each["verdict"])):
         verdict = Styled(each["verdict"], _STYLES[each["verdict"]])
-        rows.append([verdict, Styled(f"{instance_name(each)}, profile {each['profile']}", "bold")])
+        rows.append([verdict, Styled(f"{instance_name(each)}, {profile_name(each)}", "bold")])
         rows += (["", detail] for detail in _details(each))
     page.table(rows or [["The policy runs none."]], indent=2)
 

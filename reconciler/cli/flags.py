@@ -203,7 +203,7 @@ lease_name_options = _together(
         type=_namespace,
         metavar="NAME",
         default="kube-system",
-        help="The namespace of the Lease and the ledger.",
+        help="The namespace of the Lease and the ledger. Its annotations can pause the controller.",
     ),
 )
 

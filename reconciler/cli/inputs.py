@@ -85,6 +85,7 @@ def inputs_from(
             LoadObserver(progress, Recording(save_to) if save_to else None),
             at=flags["now"],
             guards=not flags["no_guards"],
+            lease_namespace=flags["leader_elect_resource_namespace"],
         )
     except PolicyError as error:
         raise click.ClickException(str(error)) from None

@@ -11,6 +11,8 @@ _COMMANDS = {
     "run": "run",
     "plan": "plan",
     "explain": "explain",
+    "pause": "pause",
+    "resume": "pause",
     "check": "check",
     "convert": "check",
     "demo": "demo",

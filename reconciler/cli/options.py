@@ -40,6 +40,7 @@ def run_options_from(flags: Flags, *, upstream_defaults: bool) -> RunOptions:
             window=interval or DEFAULT_INTERVAL,
             one_pass=once,
             dry_run=flags["dry_run"],
+            lease_namespace=flags["leader_elect_resource_namespace"],
             background_evictions=gates.get("EvictionsInBackground", gates.get("AllAlpha", False)),
         ),
         connection=connection_from(flags),

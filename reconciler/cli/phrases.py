@@ -16,3 +16,11 @@ def lifting(hold: Entry) -> str:
     if until and what == "time":
         return f"until {until}"
     return f"lifted by {what}" + (f" ({until})" if until and until not in what else "")
+
+
+def profile_name(fields: Entry) -> str:
+    return f"profile {fields['profile']}" + (" (dry run)" if fields["dryRun"] else "")
+
+
+def pause_line(pause: Entry) -> str:
+    return f"Paused: {pause['why']}; {lifting(pause)}."

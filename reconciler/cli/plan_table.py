@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from reconciler.cli.phrases import Entry, instance_name, lifting
+from reconciler.cli.phrases import Entry, instance_name, lifting, pause_line, profile_name
 from reconciler.cli.terminal import Page, Row, Styled, counted
 from reconciler.report.fields import RESOURCES
 
@@ -14,15 +14,17 @@ MOST_NODES = 20
 def print_plan(plan: Entry, everything: bool) -> None:
     """Every eviction is listed. Holds that are alike, and nodes, are cut short unless `everything`."""
     page = Page()
-    entries = [*plan["evictions"], *plan["held"]]
-    for (profile, *_), own in _grouped(entries, "profile", "strategy", "id").items():
-        page.heading(instance_name(own[0]), f"profile {profile}")
+    entries = [*plan["evictions"], *plan["trials"], *plan["held"]]
+    for pause in plan["paused"]:
+        page.line(pause_line(pause), "yellow")
+    for own in _grouped(entries, "profile", "strategy", "id", "dryRun").values():
+        page.heading(instance_name(own[0]), profile_name(own[0]))
         rows: list[Row] = [[Styled(title, "dim") for title in ("", "POD", "FROM", "TO", "WHY")]]
         for (workload,), pods in sorted(_grouped(own, "workload").items()):
             rows += [[Styled(workload, "bold")], *_workload_rows(pods, everything)]
         page.table(rows, indent=2)
     for each in plan["obstacles"]:
-        page.heading(instance_name(each), f"profile {each['profile']}")
+        page.heading(instance_name(each), profile_name(each))
         page.line(f"Cannot act: {each['why']}", "yellow", indent=2)
     if plan["nodes"]:
         _nodes(page, plan["nodes"], everything)
@@ -41,7 +43,8 @@ def _workload_rows(pods: list[Entry], everything: bool) -> Iterator[Row]:
     for pod in pods:
         if "heldBy" not in pod:
             to = pod["destination"] or Styled("-", "dim")
-            yield [Styled("  evict", "red"), pod["name"], pod["node"], to, pod["reason"]]
+            verb = Styled("  would evict", "yellow") if pod["dryRun"] else Styled("  evict", "red")
+            yield [verb, pod["name"], pod["node"], to, pod["reason"]]
     held = (pod for pod in pods if "heldBy" in pod)
     for (guard, why, *_), alike in _grouped(held, "heldBy", "why", "liftedBy", "until").items():
         shown = alike if everything or len(alike) <= MOST_HELD_ALIKE + 1 else alike[:MOST_HELD_ALIKE]
@@ -75,12 +78,17 @@ def _shift(before: float, after: float) -> Styled:
 
 def _summary(page: Page, plan: Entry) -> None:
     # Several instances may hold one pod; it counts under the first's guard.
-    held = {(each["namespace"], each["name"]): each["heldBy"] for each in reversed(plan["held"])}
+    live = [each for each in plan["held"] if not each["dryRun"]]
+    held = {(each["namespace"], each["name"]): each["heldBy"] for each in reversed(live)}
     guards = ", ".join(f"{count:,} {guard}" for guard, count in Counter(held.values()).most_common())
     evictions, reviewed = len(plan["evictions"]), plan["reviewed"]
     outcome = f"One pass would evict {counted(evictions, 'pod') if evictions else 'nothing'}"
     page.line()
     page.line(outcome + (f" and hold {len(held):,} ({guards})." if held else "."), "bold")
+    if plan["trials"]:
+        page.line(
+            f"Profiles on trial would report {counted(len(plan['trials']), 'eviction')}, and make none."
+        )
     page.line(
         f"Reviewed {counted(reviewed['pods'], 'pod')} on {counted(reviewed['nodes'], 'node')}, "
         f"as of {plan['now']}. For one pod's reasons: reconciler explain NAMESPACE/POD",

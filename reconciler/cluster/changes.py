@@ -162,6 +162,7 @@ class PdbReleased(Change):
     """One of our evictions no longer counting against a budget of this namespace."""
 
     namespace: str
+    origin: object = None
 
 
 @dataclass

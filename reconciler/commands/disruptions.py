@@ -32,4 +32,7 @@ class Disruptions:
         self.cluster.prune()
         self.placement.prune()
         if self.real_placement:
+            # There can be hundreds of trials, and most seldom look for room.
+            for placement in (self.placement, self.real_placement):
+                placement.room.clear()
             self.real_placement.prune()

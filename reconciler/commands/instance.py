@@ -14,11 +14,14 @@ from reconciler.strategies.base import Scope
 class StrategyInstance:
     """One strategy with its arguments and guards. It outlives a reload that leaves its spec alone."""
 
-    def __init__(self, spec: InstanceSpec, settings: Settings, disruptions: Disruptions) -> None:
+    def __init__(
+        self, spec: InstanceSpec, settings: Settings, disruptions: Disruptions, lease_namespace: str
+    ) -> None:
         self.profile, self.name, self.id = spec.profile.name, spec.strategy.name, spec.id
         self.full_name = f"{self.profile}/{self.name}" + (f"/{self.id}" if self.id else "")
         self.balancing = spec.strategy.balancing
-        self.disruptions = disruptions
+        self.on_trial = spec.profile.dry_run
+        self.disruptions, self._lease_namespace = disruptions, lease_namespace
         self.cannot_act_reason: str | None = None
         self.retired = False
         self.configure(spec, settings)
@@ -37,6 +40,7 @@ class StrategyInstance:
             args=spec.args,
             profile=spec.profile,
             settings=settings,
+            lease_namespace=self._lease_namespace,
             cluster=shared.cluster,
             placement=shared.placement,
             state=shared.state,

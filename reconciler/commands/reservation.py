@@ -50,7 +50,7 @@ class Reservation:
 
     def release_pdb(self) -> None:
         if self._disruptions.state.pdbs.release(self.step.pod.uid):
-            self._disruptions.changes.publish(PdbReleased(self.step.pod.namespace))
+            self._disruptions.changes.publish(PdbReleased(self.step.pod.namespace, self._disruptions.overlay))
 
     def release_replica(self) -> None:
         """Stop counting the pod as down, in its PDB and in its workload."""

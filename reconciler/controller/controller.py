@@ -14,6 +14,7 @@ from reconciler.controller.ledger_sync import LedgerSync
 from reconciler.controller.loop_monitor import LoopMonitor
 from reconciler.controller.maintenance import Maintenance
 from reconciler.controller.options import RunOptions
+from reconciler.controller.pause_log import PauseLog
 from reconciler.controller.policy_file import PolicyFile
 from reconciler.controller.policy_source import PolicySource
 from reconciler.controller.telemetry import Telemetry
@@ -65,6 +66,7 @@ class Controller:
         self.maintenance = Maintenance(
             self.engine, self.informers, self._ledger_sync, self.telemetry, metrics
         )
+        self.pause_log = PauseLog(self.engine)
         self._loop_monitor = LoopMonitor(metrics.loop_lag)
         self._loaded = self._stopping = False
         self._decided_at = time.monotonic()
@@ -110,6 +112,7 @@ class Controller:
         while True:
             self._decided_at = time.monotonic()
             self.apply_policy()
+            self.pause_log.update()
             await self._follow_lease()
             await self._decide()
             wait = self.engine.due - self.clock.now() if self.may_act() else 0.25

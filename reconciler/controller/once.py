@@ -36,7 +36,7 @@ async def run_once(controller: Controller) -> None:
             given_back.append(change)
 
     engine.store.changes.handlers.append(note)
-    for instance in list(engine.instances):
+    for instance in sorted(engine.instances, key=lambda each: each.on_trial):  # A trial delays no eviction.
         await _run_rounds(controller, instance, given_back)
     for held in engine.findings.take_lasting(math.inf, 100):
         if (pod := engine.disruptions.cluster.pod(held.pod.uid)) and not pod.leaving:
@@ -75,6 +75,7 @@ async def _run_rounds(controller: Controller, instance: StrategyInstance, given_
 async def _wait_until_ready(controller: Controller) -> None:
     deadline = time.monotonic() + PATIENCE
     controller.apply_policy()
+    controller.pause_log.update()
     while not controller.may_act():
         if time.monotonic() > deadline:
             raise ConnectError(f"giving up the pass: {controller.informers.unsynced_reason}")

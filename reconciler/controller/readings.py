@@ -1,5 +1,7 @@
 """The state of a controller, as each scrape of its metrics reads it."""
 
+from collections import Counter
+
 from reconciler.controller.controller import Controller
 from reconciler.server.metrics import Readings
 
@@ -12,6 +14,7 @@ def readings(controller: Controller) -> Readings:
         leader=controller.leadership.in_charge(),
         synced=not controller.informers.unsynced_reason,
         policy_errors={"file": int(policies.file.error is not None), "resource": len(policies.refused())},
+        paused=Counter(pause.source for pause in engine.pauses()),
         cached={intake.kind.name: len(intake.table) for intake in intakes},
         watch_events={intake.kind.plural: intake.events for intake in intakes},
         nodes_without_usage=len(controller.usage.unmeasured),

@@ -14,7 +14,7 @@ from reconciler.controller.controller import Controller
 from reconciler.engine.findings import Findings, Held
 from reconciler.engine.review import QUIET_GUARDS
 from reconciler.kube.pacing import TimeSlice
-from reconciler.report.fields import RESOURCES, hold_fields, instance_fields, workload_of
+from reconciler.report.fields import RESOURCES, hold_fields, instance_fields, pause_fields, workload_of
 from reconciler.report.policy import describe_args, describe_settings, without_credentials
 from reconciler.report.status import HoldRow, HoldRows, InstanceRow, NodeRow, PolicyStatus, Status
 from reconciler.server.status import serve_status
@@ -45,11 +45,12 @@ async def _status(controller: Controller, search: str) -> Status:
         "holder": elector.holder if elector else None,
         "blind": controller.informers.unsynced_reason
         and without_credentials(controller.informers.unsynced_reason),
+        "paused": list(map(pause_fields, engine.pauses())),
         "checksOff": controller.informers.checks_off(),
         "pods": len(controller.store.pods),
         "queue": len(engine.scheduler.queue),
         "heldBy": dict(engine.findings.by_guard),
-        "evictions": list(reversed(controller.telemetry.recent)),
+        "evictions": controller.telemetry.recent(),
         "policy": await _policy(controller),
         "nodes": await node_rows(controller.store),
         "holds": await hold_rows(engine.findings, search),
@@ -63,7 +64,12 @@ async def _policy(controller: Controller) -> PolicyStatus:
     rows: list[InstanceRow] = []
     for each in list(engine.instances):
         rows.append(
-            {**instance_fields(each), "args": describe_args(each.spec), "obstacle": each.cannot_act_reason}
+            {
+                **instance_fields(each),
+                "paused": each.spec.profile.paused,
+                "args": describe_args(each.spec),
+                "obstacle": each.cannot_act_reason,
+            }
         )
         if time_slice.over:
             await time_slice.checkpoint()

@@ -32,7 +32,8 @@ LIMITS = {
 
 def _who(pod: Pod, instance: StrategyInstance) -> dict[str, Any]:
     where = {"namespace": pod.namespace, "pod": pod.name, "node": pod.node}
-    return {**where, "profile": instance.profile, "strategy": instance.name, "id": instance.id}
+    who = {**where, "profile": instance.profile, "strategy": instance.name, "id": instance.id}
+    return {**who, "dryRun": True} if instance.on_trial else who
 
 
 class Telemetry(Observer):
@@ -45,7 +46,13 @@ class Telemetry(Observer):
         self._verbose = log.is_enabled_for(logging.DEBUG)
         self._policy = Policy()
         self._has_erred: set[StrategyInstance] = set()
-        self.recent: deque[dict[str, Any]] = deque(maxlen=RECENT)
+        # Kept apart, so that a busy trial cannot push the real evictions off the status page.
+        self._recent: deque[dict[str, Any]] = deque(maxlen=RECENT)
+        self._recent_on_trial: deque[dict[str, Any]] = deque(maxlen=RECENT)
+
+    def recent(self) -> list[dict[str, Any]]:
+        """The latest evictions, newest first."""
+        return sorted([*self._recent, *self._recent_on_trial], key=lambda entry: entry["at"])[::-1]
 
     def policy_changed(self, policy: Policy) -> None:
         self._policy = policy
@@ -70,7 +77,7 @@ class Telemetry(Observer):
         if self._verbose or not held.quiet:  # One review can bring 15,000 quiet holds.
             fields = {**_who(held.pod, held.instance), "reason": held.reason, "trigger": str(held.trigger)}
             (log.debug if held.quiet else log.info)("Holding pod", **fields, heldBy=hold.guard, why=hold.why)
-        if hold.guard in LIMITS:
+        if hold.guard in LIMITS and not held.instance.on_trial:
             per, word = LIMITS[hold.guard]
             settings = self._policy.settings
             limit = {"node": settings.max_per_node, "namespace": settings.max_per_namespace}.get(
@@ -100,7 +107,11 @@ class Telemetry(Observer):
             "reactionMs": round(seconds * 1000, 1),
         }
         log.info("Would evict pod" if instance.disruptions.dry_run else "Evicted pod", **fields)
-        self.recent.append({**fields, "at": now})
+        if instance.on_trial:
+            self._recent_on_trial.append({**fields, "at": now})
+            self._count("dry run", pod, instance)
+            return
+        self._recent.append({**fields, "at": now})
         self._count("success", pod, instance)
         self._metrics.reaction(instance.name, seconds)
         self._tracer.span("eviction", seconds, fields)
@@ -139,7 +150,8 @@ class Telemetry(Observer):
     def _note(self, pod: Pod, instance: StrategyInstance) -> str:
         """Upstream's words, and the instance where the strategy's name does not settle which."""
         note = f"pod eviction from {pod.node} node by sigs.k8s.io/descheduler"
-        namesakes = sum(each.strategy is instance.spec.strategy for each in self._policy.instances)
+        live = (each for each in self._policy.instances if not each.profile.dry_run)
+        namesakes = sum(each.strategy is instance.spec.strategy for each in live)
         plain = namesakes == 1 and not instance.id and instance.reach.team is None
         return note if plain else f"{note} ({instance.full_name})"
 

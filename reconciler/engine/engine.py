@@ -19,6 +19,7 @@ from reconciler.engine.review import ScopeReview, Work
 from reconciler.engine.router import Router
 from reconciler.engine.scheduler import ReviewScheduler, lane_of
 from reconciler.guards.limits import ChargeRefunded
+from reconciler.guards.pause import PauseInForce, pauses_in_force
 from reconciler.policy.policy import Policy
 
 SLICE = 0.01  # A review that runs longer is paused at its next `yield`.
@@ -71,10 +72,11 @@ class Engine:
             self.tracker.expire_decisions()
         self.policy = policy
         self._observer.policy_changed(policy)
-        changed, retired = self.instances.update(policy)
-        self._router.set_instances(self.instances)
-        self._forget(retired)
-        self.scheduler.abandon(set(changed))
+        with self.store.changes.batch():  # What a retired instance's dry run lets go of must not wake it.
+            changed, retired = self.instances.update(policy)
+            self._router.set_instances(self.instances)
+            self._forget(retired)
+            self.scheduler.abandon(set(changed))
         for instance in retired:
             self._observer.retired(instance)
         if self.started:
@@ -89,6 +91,7 @@ class Engine:
         """Become a standby. Ages start afresh, since nobody watches them meanwhile."""
         self.started = False
         self._forget(set(self.instances))
+        self.instances.end_pretence(set(self.instances))
         self.tracker.expire_decisions()
 
     @property
@@ -140,6 +143,14 @@ class Engine:
         if not paused:
             self._finish(review)
         return not paused
+
+    def pauses(self) -> list[PauseInForce]:
+        cluster, policy = self.disruptions.cluster, self.policy
+        return list(
+            pauses_in_force(
+                cluster, self.options.lease_namespace, policy.settings, policy.profiles, self.now()
+            )
+        )
 
     def check_can_act(self) -> None:
         """Say once which instances can do nothing, and once that they can again."""
@@ -245,4 +256,3 @@ class Engine:
             self.findings.replace(key, NOTHING_FOUND, self.now())
         for instance in instances:
             self._full_reviews.pop(instance, None)
-        self.instances.end_pretence(instances)

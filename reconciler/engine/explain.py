@@ -50,7 +50,7 @@ class Explanation:
 
     @property
     def verdict(self) -> PodVerdict:
-        verdicts = {opinion.verdict for opinion in self.opinions}
+        verdicts = {opinion.verdict for opinion in self.opinions if not opinion.instance.on_trial}
         if self.pod.leaving:
             return "terminating"
         return "evict" if "evict" in verdicts else "held" if "held" in verdicts else "stays"
@@ -71,7 +71,7 @@ def explain(planner: Planner, pod: Pod, running: Limits | None = None) -> Explan
         if isinstance(outcome := find_destination(guards.context, proposal), Hold):
             opinion.holds.append(outcome)
         opinion.later = list(guards.time_holds(proposal, now, now))
-        if running:
+        if running and not instance.on_trial:
             present = {hold.guard for hold in opinion.holds}
             opinion.later += (
                 each for each in _used_up(instance, pod, running, now) if each.guard not in present

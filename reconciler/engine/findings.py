@@ -54,7 +54,7 @@ class Findings:
 
     def __init__(self) -> None:
         self.by_key: dict[ScopeKey, Finding] = {}
-        self.by_guard: dict[str, int] = {}
+        self.by_guard: dict[str, int] = {}  # How many pods each holds, outside trials.
         self.waiters = Waiters()
         self._unannounced: dict[tuple[ScopeKey, str], float] = {}
 
@@ -66,25 +66,25 @@ class Findings:
 
     def replace(self, key: ScopeKey, new: Finding, now: float) -> list[Held]:
         """Store a scope's new finding. Returns the holds that have not been reported yet."""
-        old = self.by_key.pop(key, NOTHING_FOUND)
+        old, live = self.by_key.pop(key, NOTHING_FOUND), not key.instance.on_trial
         if new.holds or new.ages or new.conditions:
             self.by_key[key] = new
         self.waiters.remove(old.conditions - new.conditions, key)
         for uid, held in old.holds.items():
-            count(self.by_guard, held.hold.guard, -1)
+            count(self.by_guard, held.hold.guard, -live)
             if uid not in new.holds:
                 self._unannounced.pop((key, uid), None)
         news = []
         for uid, held in new.holds.items():
             guard = held.hold.guard
-            count(self.by_guard, guard, 1)
+            count(self.by_guard, guard, live)
             if before := old.holds.get(uid):
                 held.since, held.trigger = before.since, before.trigger
                 held.logged, held.announced = before.logged, before.announced
             if guard not in held.logged:
                 held.logged += (guard,)
                 news.append(held)
-            if not held.quiet and guard not in held.announced:
+            if live and not held.quiet and guard not in held.announced:
                 self._unannounced.setdefault((key, uid), now + LASTING)
         return news
 

@@ -1,6 +1,7 @@
 """The strategy instances of the policy in force, and what runs their commands."""
 
 from collections.abc import Callable, Container, Iterable, Iterator
+from dataclasses import replace
 
 from reconciler.cluster.store import Store
 from reconciler.commands.disruptions import Disruptions
@@ -12,11 +13,14 @@ from reconciler.engine.options import EngineOptions
 from reconciler.engine.review import Runner
 from reconciler.model.pods import Pod
 from reconciler.policy.policy import InstanceSpec, Policy
-from reconciler.settings.profile import Settings
+from reconciler.settings.profile import Profile, Settings
 
 
 class Instances:
-    """The instances of the policy in force, in the order of one pass."""
+    """The instances of the policy in force, in the order of one pass.
+
+    They share `disruptions`, and so each other's victims, limits and rate. A profile on trial has its own.
+    """
 
     def __init__(
         self,
@@ -29,6 +33,7 @@ class Instances:
         self._store, self._observer, self._options = store, observer, options
         self._all: list[StrategyInstance] = []
         self._settings = Settings()
+        self._trials: dict[tuple[str | None, str], Disruptions] = {}  # By the profile's team and name.
         self._dry_runs: dict[Disruptions, DryRun] = {}
         self.disruptions = self._new_disruptions(options.dry_run)
         self.tracker = CommandTracker(self.disruptions, now, observer, on_work, options.background_evictions)
@@ -48,21 +53,17 @@ class Instances:
         self._all = []
         for spec, instance in _pair_up(policy.instances, before):
             if instance is None:
-                instance = StrategyInstance(spec, settings, self.disruptions)
+                disruptions = self._disruptions_of(spec.profile)
+                instance = StrategyInstance(spec, settings, disruptions, self._options.lease_namespace)
                 changed.append(instance)
-            elif settings != self._settings:
+            elif (spec, settings) != (instance.spec, self._settings):
                 instance.configure(spec, settings)
                 changed.append(instance)
             self._all.append(instance)
         self._settings = settings
         self.disruptions.state.backoffs.settings = settings.guards.backoff
         retired = set(before).difference(self._all)
-        for instance in retired:
-            instance.retired = True
-        by_name = {(each.disruptions, each.full_name): each for each in self._all}
-        successors = {old: new for old in retired if (new := by_name.get((old.disruptions, old.full_name)))}
-        for dry_run in self._dry_runs.values():
-            dry_run.hand_over(successors)
+        self._retire(retired)
         return changed, retired
 
     def end_pretence(self, instances: Container[StrategyInstance]) -> None:
@@ -73,6 +74,25 @@ class Instances:
         for disruptions in {self.disruptions, *self._dry_runs}:
             disruptions.prune(now)
 
+    def _retire(self, retired: set[StrategyInstance]) -> None:
+        for instance in retired:
+            instance.retired = True
+        by_name = {(each.disruptions, each.full_name): each for each in self._all}
+        successors = {old: new for old in retired if (new := by_name.get((old.disruptions, old.full_name)))}
+        for dry_run in self._dry_runs.values():
+            dry_run.hand_over(successors)
+        self.end_pretence(retired)
+        in_use = {each.disruptions for each in self._all}
+        for profile in [profile for profile, each in self._trials.items() if each not in in_use]:
+            del self._dry_runs[self._trials.pop(profile)]
+
+    def _disruptions_of(self, profile: Profile) -> Disruptions:
+        if not profile.dry_run:
+            return self.disruptions
+        if (key := (profile.team, profile.name)) not in self._trials:
+            self._trials[key] = self._new_disruptions(dry_run=True)
+        return self._trials[key]
+
     def _new_disruptions(self, dry_run: bool) -> Disruptions:
         options = self._options
         disruptions = Disruptions(self._store, options.window, options.one_pass, dry_run, self._violates)
@@ -82,7 +102,7 @@ class Instances:
 
     def _violates(self, full_name: str, pod: Pod) -> bool:
         node = self._store.nodes.get(pod.node)
-        named = (each for each in self._all if each.full_name == full_name)
+        named = (each for each in self._all if each.full_name == full_name and not each.on_trial)
         return node is not None and any(
             each.reach.is_source(node) and each.strategy.violates_on_arrival(pod) for each in named
         )
@@ -91,13 +111,17 @@ class Instances:
 def _pair_up(
     specs: Iterable[InstanceSpec], instances: Iterable[StrategyInstance]
 ) -> Iterator[tuple[InstanceSpec, StrategyInstance | None]]:
-    """Each spec of a new policy, with the instance that already runs it unchanged."""
+    """Each spec of a new policy, with the instance that runs it already, be that paused or not."""
     known: dict[tuple[str, str, str], list[StrategyInstance]] = {}
     for instance in instances:
         known.setdefault((instance.profile, instance.name, instance.id), []).append(instance)
     for spec in specs:
         namesakes = known.get((spec.profile.name, spec.strategy.name, spec.id), [])
-        kept = next((each for each in namesakes if each.spec == spec), None)
+        kept = next((each for each in namesakes if _unpaused(each.spec) == _unpaused(spec)), None)
         if kept:
             namesakes.remove(kept)
         yield spec, kept
+
+
+def _unpaused(spec: InstanceSpec) -> InstanceSpec:
+    return replace(spec, profile=replace(spec.profile, paused=False)) if spec.profile.paused else spec

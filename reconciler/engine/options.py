@@ -12,3 +12,4 @@ class EngineOptions:
     one_pass: bool = False  # Every wait counts as served, nothing is tried twice, and limits are per pass.
     dry_run: bool = False
     background_evictions: bool = False
+    lease_namespace: str = "kube-system"  # Its annotations can pause everything.

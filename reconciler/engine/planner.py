@@ -31,19 +31,30 @@ class Planned(NamedTuple):
 class Plan:
     """What one pass would evict, in order, and what it would hold."""
 
-    evictions: list[Planned]
+    evictions: list[Planned]  # Those of profiles on trial too.
     held: list[Held]
 
 
 class Planner(Observer):
     """A dry run of one pass that keeps what it is told. It changes nothing in the store, and runs once."""
 
-    def __init__(self, store: Store, policy: Policy, guards: bool = True) -> None:
+    def __init__(
+        self,
+        store: Store,
+        policy: Policy,
+        guards: bool = True,
+        lease_namespace: str = EngineOptions.lease_namespace,
+    ) -> None:
         settings = policy.settings.guards if guards else policy.settings.guards.all_off()
         unhurried = settings.model_copy(
             update={"rate": None}
         )  # One pass waits for the rate, so a plan need not.
-        self.engine = Engine(store, store.now, self, EngineOptions(one_pass=True, dry_run=True))
+        self.engine = Engine(
+            store,
+            store.now,
+            self,
+            EngineOptions(one_pass=True, dry_run=True, lease_namespace=lease_namespace),
+        )
         self.engine.set_policy(replace(policy, settings=replace(policy.settings, guards=unhurried)))
         self._planned: list[Planned] = []
         self._on_proposal: OnProposal | None = None

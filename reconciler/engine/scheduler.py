@@ -168,4 +168,6 @@ class ReviewScheduler:
 
 
 def lane_of(instance: StrategyInstance, wanted: Lane) -> Lane:
-    return Lane.BALANCE if instance.balancing else wanted
+    if instance.balancing:
+        return Lane.BALANCE
+    return max(wanted, Lane.BULK) if instance.on_trial else wanted  # A trial never delays fresh enforcement.

@@ -9,6 +9,7 @@ from reconciler.guards.context import GuardContext
 from reconciler.guards.destination import find_destination
 from reconciler.guards.holds import Hold, Proposal
 from reconciler.guards.marks import mark_holds
+from reconciler.guards.pause import pause_holds
 from reconciler.guards.protections import Protections
 from reconciler.guards.quota import limit_holds, rate_holds
 from reconciler.guards.waits import rollout_holds, young_violation_holds
@@ -57,6 +58,7 @@ class GuardChain:
     def recheckable_holds(self, pod: Pod, now: float) -> Iterator[Hold]:
         """The holds that our own admission does not affect, so they are checked again before sending."""
         yield from self.protection_holds(pod, now)
+        yield from pause_holds(self.context, now)
         yield from window_holds(self.context, pod, now)
         yield from unready_nodes_holds(self.context)
 

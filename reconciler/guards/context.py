@@ -18,6 +18,7 @@ class GuardContext:
     args: CommonArgs
     profile: Profile
     settings: Settings
+    lease_namespace: str  # Its annotations can pause everything.
     cluster: ClusterView
     placement: Placement
     state: GuardState

@@ -6,6 +6,8 @@ REQUEST_EVICT_ONLY = "descheduler.alpha.kubernetes.io/request-evict-only"
 EVICTION_IN_PROGRESS = "descheduler.alpha.kubernetes.io/eviction-in-progress"
 WINDOW = "reconciler.descheduler.io/window"
 PROFILE = "reconciler.descheduler.io/profile"
+PAUSED = "reconciler.descheduler.io/paused"
+PAUSED_UNTIL = "reconciler.descheduler.io/paused-until"
 MIRROR = "kubernetes.io/config.mirror"
 SOURCE = "kubernetes.io/config.source"
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
@@ -13,6 +15,7 @@ AUTOSCALER_MARKS = {
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
     "karpenter.sh/do-not-disrupt": "true",
 }
+# Those that are read on pods. A pause is read on namespaces alone.
 ANNOTATIONS = frozenset(
     [EVICT, PREFER_NO_EVICTION, REQUEST_EVICT_ONLY, EVICTION_IN_PROGRESS, WINDOW, PROFILE]
 ).union([MIRROR, SOURCE, DELETION_COST], AUTOSCALER_MARKS)

@@ -8,12 +8,21 @@ from reconciler.model.quantities import Resources
 from reconciler.model.selectors import Labels, Requirement, Selector
 
 
+class Pause(NamedTuple):
+    """A namespace's pause annotations."""
+
+    reason: str
+    until: float | None = None
+    unreadable_until: str | None = None  # The text of an end that is no time. Such a pause does not end.
+
+
 class Namespace(NamedTuple):
     name: str
     labels: Labels
     opted_out: bool = False
     window: str | None = None
     terminating: bool = False
+    pause: Pause | None = None
 
 
 class PodDisruptionBudget(NamedTuple):

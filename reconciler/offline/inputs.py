@@ -42,7 +42,13 @@ class Inputs(NamedTuple):
 
 
 def load_inputs(
-    policy_file: Path, source: Path | LiveCluster, observer: LoadObserver, *, at: float | None, guards: bool
+    policy_file: Path,
+    source: Path | LiveCluster,
+    observer: LoadObserver,
+    *,
+    at: float | None,
+    guards: bool,
+    lease_namespace: str,
 ) -> Inputs:
     """`source` is a snapshot, or reads the cluster. Raises PolicyError, SnapshotError, or what it raises."""
     policy, warnings = load_policy_file(policy_file)
@@ -64,7 +70,10 @@ def load_inputs(
     for verdict in verdicts.values():
         if not verdict.accepted:
             log.warning("Policy refused", source="resource", error=verdict.message)
-    planner, known = Planner(store, policy, guards), ledger.read(reading.ledger) if reading.ledger else None
+    planner, known = (
+        Planner(store, policy, guards, lease_namespace),
+        ledger.read(reading.ledger) if reading.ledger else None,
+    )
     if known:
         ledger.restore(planner.engine.disruptions, known, store.now())
     return Inputs(planner, known, reading.events)

@@ -26,7 +26,7 @@ _HOLDERS = {
     "presort", "sort", "deschedule", "balance", "filter", "preevictionfilter", "podLifeTime", "failedPods",
     "removeDuplicates", "podsHavingTooManyRestarts", "nodeResourceUtilizationThresholds",
 }  # fmt: skip
-_FLAGS = {"dryRun": "it is a flag, not a setting; pass --dry-run"}
+_FLAGS = {"dryRun": "set it on a v1alpha2 profile, or pass --dry-run for the whole process"}
 _NEWER_SPELLINGS = {
     "params": "args",
     "strategies": "profiles",

@@ -34,7 +34,10 @@ class Merged(NamedTuple):
 
 def merge_resources(base: Policy, resources: Iterable[Mapping[str, Any]]) -> Merged:
     """`base` is the file's policy. A refused resource adds nothing, and uses none of the quota."""
-    imposed = _distinct([DEFAULT_EVICTOR, *(each for profile in base.profiles for each in profile.evictors)])
+    # A profile on trial must hide no pod from the teams. But if all are on trial, leaving them out would
+    # take every protection off the teams at the moment that the administrator meant to be careful.
+    binding = [profile for profile in base.profiles if not profile.dry_run] or base.profiles
+    imposed = _distinct([DEFAULT_EVICTOR, *(each for profile in binding for each in profile.evictors)])
     profiles, instances = list(base.profiles), list(base.instances)
     verdicts: dict[str, Acceptance] = {}
     accepted: Counter[str] = Counter()
@@ -48,11 +51,20 @@ def merge_resources(base: Policy, resources: Iterable[Mapping[str, Any]]) -> Mer
             continue
         accepted[namespace] += 1
         own = () if spec.evictor in imposed else (spec.evictor,)
-        profile = Profile(f"{namespace}/{name}", (imposed[0], *own, *imposed[1:]), spec.windows, namespace)
+        profile = Profile(
+            f"{namespace}/{name}",
+            (imposed[0], *own, *imposed[1:]),
+            spec.windows,
+            namespace,
+            spec.paused,
+            spec.dry_run,
+        )
         profiles.append(profile)
         instances += [InstanceSpec(rule.strategy, rule.id, rule.args, profile) for rule in spec.rules]
         running = ", ".join(dict.fromkeys(rule.strategy.name for rule in spec.rules)) or "no strategy"
-        verdicts[uid] = Acceptance(True, "Accepted", "\n".join([f"Runs {running}", *spec.warnings]))
+        verdicts[uid] = Acceptance(
+            True, "Accepted", "\n".join([f"Runs {running}{profile.brakes}", *spec.warnings])
+        )
     return Merged(replace(base, instances=in_pass_order(instances), profiles=tuple(profiles)), verdicts)
 
 

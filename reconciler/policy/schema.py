@@ -59,6 +59,8 @@ class ProfileSpec(Section):
     plugin_config: list[PluginConfig] = []
     plugins: Plugins | None = None
     windows: list[Window] = Field(default=[], max_length=MAX_WINDOWS)
+    paused: bool = False
+    dry_run: bool = False
 
 
 class NamedProfile(ProfileSpec):
@@ -125,6 +127,7 @@ class TopLevel(Section):
     max_no_of_pods_to_evict_total: Count | None = None
     windows: list[Window] = Field(default=[], max_length=MAX_WINDOWS)
     guards: GuardSettings = GuardSettings()
+    paused: bool = False
 
 
 class Document(TopLevel):

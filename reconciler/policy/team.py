@@ -29,6 +29,8 @@ class TeamSpec(NamedTuple):
     evictor: EvictorArgs
     rules: tuple[EnabledStrategy, ...]
     windows: tuple[Window, ...]
+    paused: bool
+    dry_run: bool
     warnings: tuple[str, ...]
 
 
@@ -93,7 +95,9 @@ def _parse(data: Any, invalid: Problems, forbidden: Problems) -> TeamSpec | None
         if STRATEGIES[name].cluster_wide:
             forbidden.error(_SPEC, f"{name} weighs whole nodes, so only the policy file can use it")
     evictor, rules = read_profile(spec, _SPEC, invalid)
-    return TeamSpec(evictor, tuple(rules), tuple(spec.windows), tuple(invalid.warnings))
+    return TeamSpec(
+        evictor, tuple(rules), tuple(spec.windows), spec.paused, spec.dry_run, tuple(invalid.warnings)
+    )
 
 
 def _check_evictor(evictor: EvictorArgs, forbidden: Problems) -> None:

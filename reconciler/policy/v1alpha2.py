@@ -29,7 +29,10 @@ def build(data: dict[str, Any], problems: Problems) -> Policy:
     taken: set[tuple[str, str, str]] = set()
     for index, spec in enumerate(document.profiles):
         evictor, rules = read_profile(spec, ("profiles", index), problems)
-        profiles.append(profile := Profile(spec.name, (evictor,), tuple(spec.windows)))
+        profile = Profile(
+            spec.name, (evictor,), tuple(spec.windows), paused=spec.paused, dry_run=spec.dry_run
+        )
+        profiles.append(profile)
         for rule in rules:
             if _has_its_metrics(rule, providers, problems):
                 instances.append(
@@ -48,6 +51,7 @@ def build(data: dict[str, Any], problems: Problems) -> Policy:
             max_total=document.max_no_of_pods_to_evict_total,
             windows=tuple(document.windows),
             guards=document.guards,
+            paused=document.paused,
         ),
         grace_seconds=document.grace_period_seconds,
         failure_events=document.eviction_failure_event_notification,

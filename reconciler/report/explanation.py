@@ -15,7 +15,15 @@ from reconciler.guards.limits import Limits
 from reconciler.model.durations import show_time
 from reconciler.model.pods import Pod
 from reconciler.placement.search import summarize
-from reconciler.report.fields import HoldFields, InstanceFields, hold_fields, instance_fields, workload_of
+from reconciler.report.fields import (
+    HoldFields,
+    InstanceFields,
+    PauseFields,
+    hold_fields,
+    instance_fields,
+    pause_fields,
+    workload_of,
+)
 from reconciler.wire.values import Raw
 
 
@@ -69,6 +77,7 @@ class ExplanationReport(PodHistory):
     phase: str
     ready: bool
     ledger: bool
+    paused: list[PauseFields]  # Those that cover an instance which selects the pod, or all instances.
     strategies: list[OpinionReport]
     nodes: NodesReport
 
@@ -97,6 +106,7 @@ def explanation_report(
         running = Limits(interval)
         restore_limits(running, ledger, engine.now())
     found = explain(planner, pod, running)
+    selecting = [each.instance.spec.profile for each in found.opinions if each.verdict != "skipped"]
     report: ExplanationReport = {
         **gone,
         "verdict": found.verdict,
@@ -105,6 +115,7 @@ def explanation_report(
         "phase": pod.status.phase,
         "ready": pod.status.ready,
         "ledger": ledger is not None,
+        "paused": [pause_fields(each) for each in engine.pauses() if each.profile in (None, *selecting)],
         "strategies": list(map(_opinion, found.opinions)),
         "nodes": _nodes(found.refusals),
     }

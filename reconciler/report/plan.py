@@ -11,8 +11,10 @@ from reconciler.report.fields import (
     RESOURCES,
     HoldFields,
     InstanceFields,
+    PauseFields,
     hold_fields,
     instance_fields,
+    pause_fields,
     workload_of,
 )
 from reconciler.strategies.utilization import percentages
@@ -58,7 +60,9 @@ class PlanReport(TypedDict):
     """What one pass would do."""
 
     evictions: list[Eviction]
+    trials: list[Eviction]  # What profiles on trial would report.
     held: list[HeldPod]
+    paused: list[PauseFields]
     obstacles: list[Obstacle]
     nodes: list[NodeShift]
     reviewed: dict[str, int]
@@ -69,14 +73,17 @@ def plan_report(planner: Planner) -> PlanReport:
     engine = planner.engine
     before = _loads(engine.disruptions.cluster)
     plan = planner.run()
+    evictions: list[Eviction] = [
+        {**_wanted(step.pod, instance, step.reason), "destination": step.destination}
+        for instance, step in plan.evictions
+    ]
     return {
-        "evictions": [
-            {**_wanted(step.pod, instance, step.reason), "destination": step.destination}
-            for instance, step in plan.evictions
-        ],
+        "evictions": [each for each in evictions if not each["dryRun"]],
+        "trials": [each for each in evictions if each["dryRun"]],
         "held": [
             {**_wanted(each.pod, each.instance, each.reason), **hold_fields(each.hold)} for each in plan.held
         ],
+        "paused": list(map(pause_fields, engine.pauses())),
         "obstacles": [
             {**instance_fields(each), "why": each.cannot_act_reason}
             for each in engine.instances

@@ -2,7 +2,7 @@
 
 from typing import Any, TypedDict
 
-from reconciler.report.fields import HoldFields, InstanceFields
+from reconciler.report.fields import HoldFields, InstanceFields, PauseFields
 
 NodeRow = tuple[str, str, str, str, int, int, int]  # Name, zone, state, taints; percent of cpu, memory, pods.
 
@@ -27,6 +27,7 @@ class HoldRows(TypedDict):
 class InstanceRow(InstanceFields):
     """An instance of the policy in force."""
 
+    paused: bool
     args: list[str]
     obstacle: str | None
 
@@ -49,6 +50,7 @@ class Status(TypedDict):
     leader: bool
     holder: str | None  # None without leader election.
     blind: str | None  # Why the watches are not in step.
+    paused: list[PauseFields]
     checksOff: dict[str, str]
     pods: int
     queue: int

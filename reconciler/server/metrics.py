@@ -34,6 +34,7 @@ class Readings:
     leader: bool = False
     synced: bool = False
     policy_errors: Mapping[str, int] = field(default_factory=dict)  # by source
+    paused: Mapping[str, int] = field(default_factory=dict)  # by source
     cached: Mapping[str, int] = field(default_factory=dict)  # by kind
     watch_events: Mapping[str, int] = field(default_factory=dict)  # by resource, since the start
     nodes_without_usage: int = 0
@@ -175,9 +176,11 @@ def _state(readings: Readings) -> Iterator[Metric]:
     ):
         yield GaugeMetricFamily(f"{_PREFIX}_{name}", text, value=int(value))
     errors = {"file": 0, "resource": 0, **readings.policy_errors}
+    pauses = {"annotation": 0, "policy": 0, "profile": 0, **readings.paused}
     for kind, name, text, label, values in (
         (GaugeMetricFamily, "held_pods", "Pods whose eviction is held.", "guard", readings.held),
         (GaugeMetricFamily, "policy_errors", "PolicySource refused right now.", "source", errors),
+        (GaugeMetricFamily, "paused", "Pauses in force.", "source", pauses),
         (GaugeMetricFamily, "cached_objects", "Objects in the store.", "kind", readings.cached),
         (CounterMetricFamily, "watch_events", "Watch events received.", "resource", readings.watch_events),
     ):

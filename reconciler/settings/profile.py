@@ -18,6 +18,7 @@ class Settings:
     max_total: int | None = None
     windows: tuple[Window, ...] = ()
     guards: GuardSettings = field(default_factory=GuardSettings)
+    paused: bool = False
 
 
 @dataclass(frozen=True)
@@ -28,3 +29,10 @@ class Profile:
     evictors: tuple[EvictorArgs, ...]  # A pod must pass every one.
     windows: tuple[Window, ...] = ()
     team: str | None = None  # For a policy resource: the only namespace that it may touch.
+    paused: bool = False
+    dry_run: bool = False  # It is on trial: it reports what it would do, apart from all other profiles.
+
+    @property
+    def brakes(self) -> str:
+        """A remark such as " (paused)", for a profile that evicts nothing."""
+        return " (dry run)" * self.dry_run + " (paused)" * self.paused

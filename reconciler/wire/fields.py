@@ -58,7 +58,11 @@ NODE = {
     "status": _whole("allocatable", "capacity")
     | {"conditions": [_whole("type", "status", "lastTransitionTime")]},
 }
-NAMESPACE = {"metadata": _MARKED | _whole("deletionTimestamp")}
+NAMESPACE = {
+    "metadata": _MARKED
+    | _whole("deletionTimestamp")
+    | {"annotations": _whole(*marks.ANNOTATIONS, marks.PAUSED, marks.PAUSED_UNTIL)}
+}
 PDB = {
     "metadata": _NAMED | _whole("generation"),
     "spec": _whole("selector", "unhealthyPodEvictionPolicy"),

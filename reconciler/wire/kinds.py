@@ -6,7 +6,7 @@ from typing import Any, Generic
 
 from reconciler.cluster.store import Store
 from reconciler.cluster.table import K, R, Table
-from reconciler.model.objects import Namespace, PodDisruptionBudget
+from reconciler.model.objects import Namespace, Pause, PodDisruptionBudget
 from reconciler.model.selectors import EVERYTHING
 from reconciler.wire import fields, objects
 from reconciler.wire.pods import read_pod
@@ -72,7 +72,7 @@ NAMESPACES = Kind(
     read=objects.read_namespace,
     table=lambda store: store.namespaces,
     saved=fields.NAMESPACE,
-    stand_in=lambda name: Namespace(name, {}, opted_out=True),
+    stand_in=lambda name: Namespace(name, {}, opted_out=True, pause=Pause("it cannot be understood")),
 )
 PDBS = Kind(
     name="PodDisruptionBudget",

@@ -1,5 +1,6 @@
 """Reads the annotations and labels that speak to a descheduler."""
 
+from reconciler.model.durations import parse_time
 from reconciler.model.marks import (
     AUTOSCALER_MARKS,
     DELETION_COST,
@@ -7,12 +8,15 @@ from reconciler.model.marks import (
     EVICTION_IN_PROGRESS,
     MAX_MARK_LENGTH,
     MIRROR,
+    PAUSED,
+    PAUSED_UNTIL,
     PREFER_NO_EVICTION,
     PROFILE,
     REQUEST_EVICT_ONLY,
     SOURCE,
     WINDOW,
 )
+from reconciler.model.objects import Pause
 from reconciler.model.pods import Marks
 from reconciler.wire.values import Raw
 
@@ -33,6 +37,17 @@ def annotation(metadata: Raw, key: str) -> str | None:
     """Cut one past the limit, so that its reader can tell that it was too long."""
     annotations = metadata.get("annotations") or {}
     return str(annotations[key])[: MAX_MARK_LENGTH + 1] if key in annotations else None
+
+
+def read_pause(metadata: Raw) -> Pause | None:
+    if (reason := annotation(metadata, PAUSED)) is None:
+        return None
+    if (until := annotation(metadata, PAUSED_UNTIL)) is None:
+        return Pause(reason)
+    try:
+        return Pause(reason, parse_time(until.strip()))
+    except (ValueError, OverflowError):
+        return Pause(reason, unreadable_until=until)
 
 
 def read_marks(metadata: Raw) -> Marks:

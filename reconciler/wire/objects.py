@@ -61,6 +61,7 @@ def read_namespace(raw: Raw) -> Namespace:
         marks.opted_out(metadata),
         marks.annotation(metadata, WINDOW),
         terminating=bool(metadata.get("deletionTimestamp")),
+        pause=marks.read_pause(metadata),
     )
 
 

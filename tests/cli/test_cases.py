@@ -1,42 +1,60 @@
-"""`explain` and saved snapshots against `plan`, on the cases beside the repository, if they are there."""
+"""`explain` and saved snapshots against `plan`, on random clusters and any cases beside the repository."""
 
 import json
 from pathlib import Path
 
 import pytest
 
+from reconciler.cluster.changes import Field
+from reconciler.model.durations import show_time
+from tests.engine.chaos import Chaos
+from tests.engine.test_incremental import TRIALS
 from tests.support.commands import json_of, policy_flag
+from tests.support.objects import policy
 
 CASES = Path(__file__).parents[3] / "shared" / "cases"
+TAINTS = "RemovePodsViolatingNodeTaints"
 WHO = ("profile", "strategy", "id")
 HOLD = ("heldBy", "why", "liftedBy", "until")
-
-pytestmark = pytest.mark.skipif(not CASES.is_dir(), reason="there are no cases beside the repository")
 
 
 def pick(entry, keys):
     return tuple(entry[key] for key in keys)
 
 
+def cases():
+    """Pairs of a name and a case."""
+    for name, (apps, variants) in TRIALS.items():
+        for seed in range(4):
+            chaos = Chaos(seed, apps)
+            chaos.change_budget()
+            chaos.change_pod(Field.POD_MARKS)
+            chaos.change_pod(Field.POD_LEAVING)
+            rules = policy(TAINTS, {name: variants[0]})
+            snapshot = {"kind": "List", "items": list(chaos.objects.values())}
+            yield f"{name} {seed}", {"policy": rules, "snapshot": snapshot, "now": show_time(chaos.now)}
+    for file in sorted(CASES.rglob("*.json")):
+        yield file.name, json.loads(file.read_text())
+
+
 @pytest.mark.parametrize("guards", [[], ["--no-guards"]], ids=["guarded", "unguarded"])
 def test_explain_and_a_saved_snapshot_agree_with_plan(tmp_path, guards):
     snapshot, saved, verdicts = tmp_path / "snapshot.json", tmp_path / "saved.json", set()
-    for file in sorted(CASES.rglob("*.json")):
-        case = json.loads(file.read_text())
+    for name, case in cases():
         if "refused" in case:
             continue
         snapshot.write_text(json.dumps(case["snapshot"]))
         common = [policy_flag(tmp_path, case["policy"]), *guards]
         flags = [*common, f"--snapshot={snapshot}", f"--now={case['now']}"]
         plan = json_of("plan", *flags, f"--save-snapshot={saved}")
-        assert json_of("plan", *common, f"--snapshot={saved}") == plan, file.name
+        assert json_of("plan", *common, f"--snapshot={saved}") == plan, name
 
         named = {pick(each, ("namespace", "name")) for each in (*plan["evictions"], *plan["held"])}
         pods = [each["metadata"] for each in case["snapshot"]["items"] if each["kind"] == "Pod"]
         others = sorted({pick(each, ("namespace", "name")) for each in pods} - named)
         for pod in (*named, *others[:1]):
             explained = json_of("explain", "/".join(pod), *flags)
-            check(explained, plan, pod, f"{file.name}: {pod}")
+            check(explained, plan, pod, f"{name}: {pod}")
             verdicts.add(explained["verdict"])
     assert verdicts >= {"evict", "held", "stays"}
 

@@ -29,7 +29,7 @@ QUERIES = [
 MANUAL = ROOT / "docs/operating.md"
 COUNTS = {"held": {"rate": 1}, "cached": {"Pod": 1}, "watch_events": {"pods": 1}}
 WELL = Readings(leader=True, synced=True, policy_errors={"resource": 1}, **COUNTS)
-ILL = Readings(policy_errors={"file": 1}, nodes_without_usage=1, **COUNTS)
+ILL = Readings(policy_errors={"file": 1}, nodes_without_usage=1, paused={"annotation": 1}, **COUNTS)
 
 
 def work(metrics, well):

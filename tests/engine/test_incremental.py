@@ -1,4 +1,7 @@
-"""After any sequence of events, the engine has found what a fresh review finds."""
+"""After any sequence of events, the engine has found what a fresh review finds.
+
+That proves the triggers. test_verdicts.py checks the findings themselves.
+"""
 
 from dataclasses import replace
 from functools import cache

@@ -63,6 +63,7 @@ def source_of(simulation, **changes):
             "leader": True,
             "holder": None,
             "blind": None,
+            "paused": [],
             "checksOff": {},
             "queue": 0,
             "evictions": [],
@@ -93,7 +94,11 @@ def test_a_real_controller_shows_changes_as_they_happen(cluster, controller, pag
     cells = page.locator("#evictions td")
     expect(cells.nth(1)).to_have_text(f"default/{web['metadata']['name']}a → b")
     expect(cells.nth(3)).to_contain_text("taint")
-    expect(cells.nth(4)).to_contain_text("s")
+    reaction = running.wait_log("Evicted pod")["reactionMs"]
+    shown, unit = cells.nth(4).inner_text().split()
+    assert float(shown) * {"ms": 1, "s": 1000}[unit] == pytest.approx(
+        reaction, abs=0.5 if unit == "ms" else 50
+    )
     expect(page.locator("#holds")).to_contain_text(HOSTILE)
     expect(page.locator(".node.fenced")).to_contain_text("repair:NoSchedule")
     expect(page.locator(".node[data-name=b]")).to_contain_text("cpu25%")

@@ -96,7 +96,7 @@ class Simulation:
         self._uids = count()
         self.put(objects.namespace("default"), *objs)
 
-    def start(self, policy, window=300, **options):
+    def start(self, policy, window=300, seconds=SETTLE, **options):
         self.store.changes.handlers.clear()  # An earlier engine's process has ended.
         self.engine = Watched(
             self.store, lambda: self.now, self.journal, EngineOptions(window=window, **options)
@@ -104,7 +104,7 @@ class Simulation:
         self.engine.set_policy(loaded(policy) if isinstance(policy, dict) else policy)
         self.engine.listen()
         self.engine.start()
-        return self.run()
+        return self.run(seconds)
 
     def plan(self, policy, guards=True):
         """The names that one pass evicts, in order, and the guard of each that it holds."""
@@ -145,7 +145,7 @@ class Simulation:
             while self.engine.step():
                 self._send()
             if self.engine.due > end:
-                self.now = end
+                self.now = max(self.now, end)
                 return self
             self.now = max(self.now + 1e-6, self.engine.due)
         raise AssertionError("The engine never comes to rest")

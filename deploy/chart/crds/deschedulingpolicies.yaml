@@ -366,6 +366,10 @@ spec:
                       type: string
                     timeZone:
                       type: string
+              paused:
+                type: boolean
+              dryRun:
+                type: boolean
           status:
             type: object
             properties:

@@ -47,3 +47,9 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "{{ $value }} nodes have no fresh usage sample, and are left out of balancing."
+      - alert: DeschedulerPausedForLong
+        expr: max by (job) (descheduler_paused{job="descheduler", source="annotation"}) > 0
+        for: 24h
+        labels: {severity: info}
+        annotations:
+          summary: Evictions have been paused for a day. `reconciler resume` ends the pause.

@@ -13,6 +13,7 @@ const pill = (tone, text) => make(`span.pill.${tone}`, text);
 const note = (text) => make("small", text);
 const milliseconds = (ms) => (ms < 1000 ? `${Math.round(ms)} ms` : `${(ms / 1000).toFixed(1)} s`);
 const instance = (each) => each.strategy + (each.id ? ` (${each.id})` : "");
+const onTrial = (each) => each.dryRun && pill("plain", "dry run");
 
 function clock(seconds) {
   const time = new Date(seconds * 1000);
@@ -34,17 +35,19 @@ function role() {
 function showState() {
   fill("version", status.version);
   const sync = status.blind ? pill("bad", "Not synced") : pill("good", "Synced");
-  fill("state", role(), sync, status.dryRun && pill("warn", "Dry run"));
+  const paused = status.paused.some((each) => each.profile === null);
+  fill("state", role(), sync, status.dryRun && pill("warn", "Dry run"), paused && pill("warn", "Paused"));
   fill(
     "alerts",
     status.blind && make("p.bad", `Nothing is evicted until the watches are in step: ${status.blind}`),
+    ...status.paused.map((each) => make("p.warn", `Paused: ${each.why}. Lifted by ${each.liftedBy}.`)),
     ...status.policy.errors.map((error) => make("p.bad", `Policy refused: ${error}`)),
     ...Object.entries(status.checksOff).map(([check, why]) => make("p.warn", `Off: ${check}. ${why}`)),
   );
 }
 
 function showFigures() {
-  const reactions = status.evictions.map((each) => each.reactionMs).sort((a, b) => a - b);
+  const reactions = status.evictions.filter((each) => !each.dryRun).map((each) => each.reactionMs).sort((a, b) => a - b);
   const figure = (value, label) => make("div", make("b", value), note(label));
   fill(
     "figures",
@@ -62,7 +65,7 @@ function showEvictions() {
     .map((each) => [
       make("time", clock(each.at)),
       [make("b", `${each.namespace}/${each.pod}`), note(each.node + (each.destination && ` → ${each.destination}`))],
-      [instance(each), note(each.reason)],
+      [instance(each), onTrial(each), note(each.reason)],
       each.trigger,
       make("span.figure", milliseconds(each.reactionMs)),
     ]);
@@ -77,7 +80,7 @@ function showHolds() {
   const lines = rows.map((each) => [
     make("time", clock(each.since)),
     [make("b", each.workload), note(names(each))],
-    [instance(each), note(each.reason)],
+    [instance(each), onTrial(each), note(each.reason)],
     [pill("warn", each.heldBy), note(each.why)],
     [each.liftedBy, each.until && note(clock(Date.parse(each.until) / 1000))],
   ]);
@@ -98,6 +101,8 @@ function showPolicy() {
       "div.strategy",
       make("b", ...breakable(instance(each))),
       note(`profile ${each.profile}`),
+      onTrial(each),
+      each.paused && pill("warn", "paused"),
       ...each.args.map((line) => make("code", line)),
       each.obstacle && make("p.warn", `Cannot act: ${each.obstacle}`),
     );

@@ -1,0 +1,81 @@
+"""The `pause` and `resume` commands."""
+
+import math
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import anyio
+import click
+
+from reconciler.cli.flags import DURATION, GoCommand, connection_options, lease_name_options
+from reconciler.cli.terminal import printable, write
+from reconciler.guards.pause import LONGEST_SHOWN
+from reconciler.model.durations import show_time
+from reconciler.model.objects import Pause
+
+
+@click.command(cls=GoCommand)
+@click.argument("reason", nargs=-1, required=True)
+@click.option("--for", "seconds", **DURATION, help="End the pause after this long. Default: at `resume`.")
+@lease_name_options
+@connection_options
+def pause(reason: tuple[str, ...], seconds: float | None, **flags: Any) -> None:
+    """Stop the controller from starting evictions.
+
+    REASON is shown in its log, in `explain` and on the status page.
+    """
+    text = " ".join(reason).strip()
+    if not text or not text.isprintable() or len(text) > LONGEST_SHOWN:
+        raise click.UsageError(f"REASON must be one line of text, of 1 to {LONGEST_SHOWN} characters.")
+    if seconds == 0:
+        raise click.UsageError("--for must be above zero; leave it out to pause until `resume`.")
+    before, after = anyio.run(_set_pause, flags, text, seconds)
+    end = f"until {show_time(after.until)}" if after and after.until else "until `reconciler resume`"
+    write(f"Paused through the namespace {flags['leader_elect_resource_namespace']}, {end}.")
+    if before:
+        write(printable(f"This replaces the pause {before.reason[:LONGEST_SHOWN]!r}."))
+
+
+@click.command(cls=GoCommand)
+@lease_name_options
+@connection_options
+def resume(**flags: Any) -> None:
+    """End a pause that `pause` began. A policy's `paused: true` is not affected."""
+    before, _ = anyio.run(_set_pause, flags, None, None)
+    if before:
+        write(printable(f"Ended the pause {before.reason[:LONGEST_SHOWN]!r}."))
+    else:
+        write(f"The namespace {flags['leader_elect_resource_namespace']} had no pause in force.")
+
+
+async def _set_pause(
+    flags: Mapping[str, Any], reason: str | None, seconds: float | None
+) -> tuple[Pause | None, Pause | None]:
+    """The pause that was in force, and the one that is now."""
+    # Imported here, so that listing the commands loads no HTTP client.
+    from reconciler.cli.errors import plain_errors
+    from reconciler.cli.options import connection_from
+    from reconciler.kube.client import connect
+    from reconciler.kube.errors import ApiError
+    from reconciler.kube.pause import set_pause, shows_no_controller
+
+    namespace, lease = flags["leader_elect_resource_namespace"], flags["leader_elect_resource_name"]
+    with plain_errors():
+        async with connect(connection_from(flags)) as client:
+            now = client.server_now() or time.time()  # The controller goes by the server's clock too.
+            after = None if reason is None else Pause(reason, seconds and math.ceil(now + seconds))
+            try:
+                before = await set_pause(client, namespace, after)
+            except ApiError as error:
+                doubt = "; the change may or may not have been made" * error.maybe_applied
+                raise click.ClickException(
+                    printable(f"cannot annotate the namespace {namespace}: {error}{doubt}")
+                ) from None
+            if await shows_no_controller(client, namespace, lease):
+                click.echo(
+                    f"Warning: the namespace {namespace} has no Lease or ledger of {lease}. If the "
+                    "controller has another --leader-elect-resource-namespace, pass the same here.",
+                    err=True,
+                )
+    return (before if before and (before.until is None or now < before.until) else None), after

@@ -1,0 +1,49 @@
+"""Logs each pause as it begins and ends."""
+
+import structlog
+
+from reconciler.engine.engine import Engine
+from reconciler.guards.holds import Hold
+from reconciler.model.durations import show_time
+from reconciler.model.marks import PAUSED_UNTIL
+from reconciler.model.objects import Pause
+from reconciler.report.fields import hold_fields
+
+log = structlog.get_logger()
+
+
+class PauseLog:
+    """The pauses that the log has told of."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._told: dict[tuple[str, str], Hold] = {}  # By source and profile.
+        self._annotation: Pause | None = None
+
+    def update(self) -> None:
+        engine = self._engine
+        namespace = engine.store.namespaces.get(engine.options.lease_namespace)
+        annotation = namespace.pause if namespace else None
+        holds: dict[tuple[str, str], Hold] = {
+            (each.source, each.profile.name if each.profile else ""): each.hold for each in engine.pauses()
+        }
+        for (source, profile), hold in holds.items():
+            if hold != self._told.get((source, profile)):
+                unreadable = source == "annotation" and annotation and annotation.unreadable_until is not None
+                fields = hold_fields(hold)
+                write = log.warning if unreadable else log.info
+                write(
+                    "Paused",
+                    source=source,
+                    profile=profile,
+                    why=hold.why,
+                    liftedBy=hold.lifted_by,
+                    until=fields["until"],
+                )
+        for source, profile in self._told.keys() - holds.keys():
+            log.info("Resumed", source=source, profile=profile)
+        if annotation and annotation != self._annotation and ("annotation", "") not in holds:
+            # Nothing removes an old end, so it can cancel a pause that someone adds by hand.
+            why = f"{PAUSED_UNTIL} is {show_time(max(0, annotation.until or 0))}, which has passed"
+            log.warning("Ignoring the pause annotation", why=why, reason=annotation.reason)
+        self._told, self._annotation = holds, annotation

@@ -1,0 +1,33 @@
+"""Writes and removes the annotations that pause a controller."""
+
+from reconciler.kube.client import Client
+from reconciler.kube.errors import ApiError
+from reconciler.kube.times import second_time
+from reconciler.model.marks import PAUSED, PAUSED_UNTIL
+from reconciler.model.objects import Pause
+from reconciler.wire.marks import read_pause
+
+
+async def set_pause(client: Client, namespace: str, pause: Pause | None) -> Pause | None:
+    """Write both annotations in one patch, so that no old end outlives its pause. Returns the old pause."""
+    path = f"/api/v1/namespaces/{namespace}"
+    before = read_pause((await client.request("GET", path))["metadata"])
+    until = second_time(pause.until) if pause and pause.until is not None else None
+    patch = {"metadata": {"annotations": {PAUSED: pause.reason if pause else None, PAUSED_UNTIL: until}}}
+    await client.request("PATCH", path, body=patch, content_type="application/merge-patch+json")
+    return before
+
+
+async def shows_no_controller(client: Client, namespace: str, lease: str) -> bool:
+    """Whether the namespace surely has neither this Lease nor its ledger."""
+    for path in (
+        f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{lease}",
+        f"/api/v1/namespaces/{namespace}/configmaps/{lease}-ledger",
+    ):
+        try:
+            await client.request("GET", path)
+            return False
+        except ApiError as error:
+            if error.status != 404:
+                return False
+    return True
