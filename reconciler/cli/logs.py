@@ -83,6 +83,8 @@ def _as_text(_: object, level: str, entry: EventDict) -> str:
 
 
 class _Stderr:
+    """A logger that writes each line to standard error at once."""
+
     def _write(self, line: str) -> None:
         if sys.stderr is None:
             return
@@ -95,6 +97,8 @@ class _Stderr:
 
 
 class _Libraries(logging.Handler):
+    """A handler that passes the standard library's log records on to structlog."""
+
     def emit(self, record: logging.LogRecord) -> None:
         try:
             level = min(record.levelno // 10 * 10, logging.CRITICAL)

@@ -20,6 +20,8 @@ _COMMANDS = {
 
 
 class _Commands(click.Group):
+    """A group that imports each command only when it is used."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [*_COMMANDS, *self.commands]
 

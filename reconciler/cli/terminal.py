@@ -23,6 +23,8 @@ _STYLES: dict[str, dict[str, Any]] = {
 
 
 class Styled(NamedTuple):
+    """A piece of text, and the name of its style."""
+
     text: str
     style: str = ""
 
@@ -57,7 +59,7 @@ def print_json(data: object) -> None:
 
 
 class Page:
-    """On a terminal: colour, and prose wrapped to its width. Elsewhere: plain lines, never wrapped."""
+    """A page of output. A terminal gets colour and wrapped prose; a pipe gets plain, unwrapped lines."""
 
     def __init__(self) -> None:
         terminal = sys.stdout is not None and sys.stdout.isatty()

@@ -110,7 +110,7 @@ class NodeChange(RecordChange[Node]):
 
 
 class BookingChange(RecordChange[Booking]):
-    """Room being booked or given up."""
+    """A booking being made, moved or given up."""
 
     field = Field.BOOKING
 

@@ -10,7 +10,7 @@ V = TypeVar("V", bound=Hashable)
 
 
 class GroupsView(Generic[K, V]):
-    """Keys to sets of values, in the order of arrival. It can only be read."""
+    """A map from keys to sets of values, in the order of arrival. It can only be read."""
 
     __slots__ = ("_groups",)
 
@@ -32,7 +32,7 @@ class GroupsView(Generic[K, V]):
 
 
 class Groups(GroupsView[K, V]):
-    """Keys to sets of values, with the means to change them."""
+    """A map from keys to sets of values, with the means to change it."""
 
     __slots__ = ()
 

@@ -11,7 +11,7 @@ Rank = tuple[Any, ...]
 
 
 class RankedWaitQueue:
-    """Scopes in order of the rank of their next victim.
+    """A queue of scopes, in order of the rank of their next victim.
 
     A freed token or limit wakes one scope, not all that wait for it, and victim order holds across nodes.
     """

@@ -37,6 +37,8 @@ _NEVER_SENT = (
 
 @dataclass(frozen=True)
 class Connection:
+    """The settings that say which cluster to talk to, and how fast."""
+
     kubeconfig: str | None = None
     context: str | None = None
     qps: float = 100
@@ -44,6 +46,8 @@ class Connection:
 
 
 class Client:
+    """A rate-limited client of the API server."""
+
     def __init__(self, session: Session, bucket: TokenBucket) -> None:
         self._session = session
         self._bucket = bucket
@@ -140,6 +144,8 @@ class Client:
 
 
 class Stream:
+    """The body of a reply, read piece by piece."""
+
     def __init__(self, response: aiohttp.ClientResponse) -> None:
         self._content = response.content
 

@@ -26,6 +26,8 @@ _PLUGIN_SECONDS = 60.0
 
 @dataclass(frozen=True)
 class Credentials:
+    """One loading of the server's address and our identity."""
+
     configuration: Configuration = field(repr=False)
     headers: tuple[tuple[str, str], ...] = field(repr=False)
     certificates: tuple[bytes, ...] = field(repr=False)  # when these change, so must the connections
@@ -33,6 +35,8 @@ class Credentials:
 
 
 class Source(Protocol):
+    """A place from which credentials can be loaded, again and again."""
+
     name: str
 
     async def load(self) -> Credentials:
@@ -50,6 +54,8 @@ def find_source(kubeconfig: str | None, context: str | None) -> Source:
 
 
 class _ServiceAccount:
+    """The credentials that are mounted into a pod."""
+
     name = "the pod's service account"
 
     async def load(self) -> Credentials:
@@ -63,7 +69,7 @@ class _ServiceAccount:
 
 
 class _Kubeconfig:
-    """Parsed once, so that a later `kubectl config use-context` cannot move us to another cluster."""
+    """A kubeconfig. It is parsed once, so that `kubectl config use-context` cannot move us elsewhere."""
 
     def __init__(self, paths: str, context: str | None) -> None:
         self.name = f"kubeconfig {paths}"

@@ -22,7 +22,7 @@ _RETRIES = 4
 
 
 class EventWriter:
-    """Sends one Event at a time, outside the client rate, which is left to evictions."""
+    """A queue of Events. It sends one at a time, outside the client rate, which is left to evictions."""
 
     def __init__(self, client: Client, now: Callable[[], float]) -> None:
         self._client = client

@@ -11,6 +11,8 @@ _TIMEOUT = 20.0  # refusing a Pending pod's stale UID takes the server 10 s
 
 
 class ReplyKind(enum.StrEnum):
+    """The meaning of the server's answer to an eviction."""
+
     ACCEPTED = "accepted"
     GONE = "gone"  # no such pod, or another under its name
     BUDGET = "budget"
@@ -23,6 +25,8 @@ class ReplyKind(enum.StrEnum):
 
 @dataclass(frozen=True)
 class Reply:
+    """The server's answer to an eviction."""
+
     kind: ReplyKind
     message: str = ""
     retry_after: float | None = None

@@ -27,6 +27,8 @@ _REWATCH_SECONDS_IF_FORBIDDEN = 60.0
 
 @dataclass(frozen=True)
 class LeaseSettings:
+    """The name and the timing of a Lease."""
+
     name: str
     namespace: str
     duration: float
@@ -35,7 +37,7 @@ class LeaseSettings:
 
 
 class Elector:
-    """`on_change` is called when `leading`, `term` or `holder` has changed."""
+    """A candidate for the Lease. It calls `on_change` when `leading`, `term` or `holder` has changed."""
 
     def __init__(self, client: Client, settings: LeaseSettings, on_change: Callable[[], None]) -> None:
         self.identity = f"{socket.gethostname()}_{uuid.uuid4()}"

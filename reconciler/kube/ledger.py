@@ -13,14 +13,16 @@ _ATTEMPTS = 3
 
 
 class LedgerConflict(Exception):
-    """Someone else wrote the ledger since we last loaded or saved it."""
+    """A write that failed because someone else wrote the ledger since we last loaded or saved it."""
 
 
 class LedgerForbidden(Exception):
-    """The ledger cannot be kept here. The message says what would allow it."""
+    """A lack of permission to keep the ledger. The message says what would allow it."""
 
 
 class LedgerStore:
+    """The ConfigMap that holds the ledger's text."""
+
     def __init__(self, client: Client, namespace: str, name: str) -> None:
         self._client = client
         self._namespace = namespace

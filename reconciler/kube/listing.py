@@ -19,6 +19,8 @@ _BETWEEN_ITEMS = b'},{"metadata":{'
 
 
 class Sink(Protocol):
+    """A receiver of the objects that a list or a watch brings."""
+
     def begin_list(self) -> None:
         """A full list starts, or starts over."""
 
@@ -60,6 +62,8 @@ async def end_list(sink: Sink) -> None:
 
 
 class _Listing:
+    """One consistent list in progress."""
+
     def __init__(self, client: Client, resource: AnyKind, sink: Sink) -> None:
         self._client = client
         self._resource = resource
@@ -100,6 +104,8 @@ class _Listing:
 
 
 class _Page:
+    """One page of a list, whose metadata can be read before the rest has arrived."""
+
     def __init__(self) -> None:
         self._body = bytearray()
         self._head: Raw | None = None

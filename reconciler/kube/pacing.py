@@ -15,7 +15,7 @@ _SLICE_SECONDS = 0.004
 
 
 class TokenBucket:
-    """Serves callers in order. As in client-go, a rate of zero or less means no limit."""
+    """A rate limit that serves callers in order. As in client-go, a rate of zero or less means none."""
 
     def __init__(self, per_second: float, burst: int) -> None:
         self._per_second = per_second
@@ -38,6 +38,8 @@ class TokenBucket:
 
 
 class RetryDelay:
+    """A wait between tries that doubles with each failure."""
+
     def __init__(self) -> None:
         self.failures = 0
 

@@ -20,7 +20,7 @@ _TIMEOUT = 15.0
 
 
 class Prometheus:
-    """Has connections of its own, so that a kubeconfig's credentials can never reach Prometheus."""
+    """A Prometheus client. It has its own connections, so a kubeconfig's credentials never reach it."""
 
     def __init__(self, client: Client, url: str, secret: tuple[str, str] | None) -> None:
         self._client = client

@@ -21,6 +21,8 @@ _RETRY_SECONDS = 5.0
 
 
 class Session:
+    """A pool of connections to the API server, and the credentials that it sends."""
+
     def __init__(self, source: Source, credentials: Credentials) -> None:
         self._source = source
         self._credentials = credentials

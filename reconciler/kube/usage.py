@@ -12,10 +12,12 @@ _API = "/apis/metrics.k8s.io/v1beta1"
 
 
 class UsageError(Exception):
-    """Usage could not be read. The message says why."""
+    """A failure to read usage. The message says why."""
 
 
 class RawSample(NamedTuple):
+    """A node's usage at one time, as quantities that are not parsed yet."""
+
     at: float
     usage: dict[str, str]
 

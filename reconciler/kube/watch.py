@@ -33,6 +33,8 @@ _DOUBT_SECONDS = 3.0  # a server that is starting answers 403 and 404 until it h
 
 
 class WatchState(enum.StrEnum):
+    """The state of a watch. Only when it is synced or unavailable may anything be decided."""
+
     LOADING = "loading"
     SYNCED = "synced"
     BROKEN = "broken"
@@ -40,7 +42,10 @@ class WatchState(enum.StrEnum):
 
 
 class Watch:
-    """`on_restart` gets one of: expired, rewound, closed, timeout, network, throttled, forbidden, error."""
+    """A list and watch of one kind that recovers from every fault.
+
+    `on_restart` gets one of: expired, rewound, closed, timeout, network, throttled, forbidden, error.
+    """
 
     def __init__(
         self,

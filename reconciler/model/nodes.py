@@ -15,6 +15,8 @@ ZONE_LABELS = {
 
 
 class Taint(NamedTuple):
+    """A taint of a node."""
+
     key: str
     value: str
     effect: str
@@ -25,6 +27,8 @@ class Taint(NamedTuple):
 
 
 class Node(NamedTuple):
+    """A node, reduced to what decisions read."""
+
     name: str
     labels: Labels
     taints: tuple[Taint, ...]
@@ -37,6 +41,8 @@ class Node(NamedTuple):
 
 
 class Toleration(NamedTuple):
+    """A toleration of a pod."""
+
     key: str
     operator: str
     value: str
@@ -66,6 +72,8 @@ def blocking_taint(tolerations: Tolerations, node: Node) -> Taint | None:
 
 
 class NodeTerm(NamedTuple):
+    """A node selector term: requirements on a node's labels and on its name."""
+
     labels: Selector
     names: tuple[Requirement, ...] = ()
 

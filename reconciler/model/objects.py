@@ -9,7 +9,7 @@ from reconciler.model.selectors import Labels, Requirement, Selector
 
 
 class Pause(NamedTuple):
-    """A namespace's pause annotations."""
+    """The pause that a namespace's annotations ask for."""
 
     reason: str
     until: float | None = None
@@ -17,6 +17,8 @@ class Pause(NamedTuple):
 
 
 class Namespace(NamedTuple):
+    """A namespace, reduced to its labels and marks."""
+
     name: str
     labels: Labels
     opted_out: bool = False
@@ -44,6 +46,8 @@ class PodDisruptionBudget(NamedTuple):
 
 
 class Claim(NamedTuple):
+    """A PersistentVolumeClaim, reduced to its class and the volume that it is bound to."""
+
     namespace: str
     name: str
     storage_class: str
@@ -51,17 +55,23 @@ class Claim(NamedTuple):
 
 
 class Volume(NamedTuple):
+    """A PersistentVolume, reduced to the nodes that can reach it."""
+
     name: str
     terms: tuple[NodeTerm, ...] | None
     zones: tuple[Requirement, ...]
 
 
 class PriorityClass(NamedTuple):
+    """A PriorityClass."""
+
     name: str
     value: int
 
 
 class Sample(NamedTuple):
+    """A node's real usage at one time."""
+
     at: float
     used: Resources
 

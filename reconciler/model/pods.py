@@ -27,7 +27,7 @@ class PodTerm(NamedTuple):
 
 
 class Topology(NamedTuple):
-    """Which nodes a spread constraint counts, and the label that groups them into domains."""
+    """The nodes that a spread constraint counts, and the label that groups them into domains."""
 
     key: str
     required_keys: tuple[str, ...]
@@ -43,6 +43,8 @@ class Topology(NamedTuple):
 
 
 class Spread(NamedTuple):
+    """A topology spread constraint, with its `matchLabelKeys` merged into its selector."""
+
     namespace: str
     selector: Selector
     topology: Topology
@@ -52,6 +54,8 @@ class Spread(NamedTuple):
 
 
 class HostPort(NamedTuple):
+    """A port that a pod takes on its node."""
+
     port: int
     protocol: str
     ip: str  # Empty for the wildcard.
@@ -63,7 +67,7 @@ class HostPort(NamedTuple):
 
 @dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
 class SchedulingSpec:
-    """What the scheduler reads of a pod."""
+    """The part of a pod's spec that the scheduler reads."""
 
     requests: Resources  # Includes one of `pods`; never a zero.
     requested_names: tuple[str, ...] = ()
@@ -98,6 +102,8 @@ NO_MARKS = Marks()
 
 
 class Owner(NamedTuple):
+    """An owner reference, with the namespace that it implies."""
+
     namespace: str
     kind: str
     name: str
@@ -106,7 +112,7 @@ class Owner(NamedTuple):
 
 @dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
 class Template:
-    """What replicas have in common."""
+    """The part of a pod that its replicas have in common."""
 
     namespace: str
     labels: Labels
@@ -134,12 +140,16 @@ class Containers(NamedTuple):
 
 
 class Condition(NamedTuple):
+    """A pod condition, without its times."""
+
     type: str
     status: str
     reason: str
 
 
 class Status(NamedTuple):
+    """A pod's status, without what differs between replicas."""
+
     phase: str = ""
     finished: bool = False
     ready: bool = False
@@ -159,6 +169,8 @@ class Status(NamedTuple):
 
 
 class Presence(Enum):
+    """A pod's progress towards leaving its node."""
+
     STAYING = "staying"
     ADMITTED = "admitted"  # We have decided to evict it; the watch does not show that yet.
     TERMINATING = "terminating"
@@ -168,6 +180,8 @@ STAYING, ADMITTED, TERMINATING = Presence
 
 
 class Pod(NamedTuple):
+    """A pod, reduced to what decisions read."""
+
     uid: str
     name: str
     node: str  # Empty until it is bound.
@@ -196,7 +210,7 @@ class Pod(NamedTuple):
 
 
 class Booking(NamedTuple):
-    """Room that is kept for the replacement of a pod that we evict."""
+    """A share of a node that is kept for the replacement of a pod that we evict."""
 
     uid: str  # Of the evicted pod.
     node: str  # Empty if no node could be predicted.

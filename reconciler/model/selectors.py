@@ -27,6 +27,8 @@ def compare_integers(left: str | None, operator: str, right: str) -> bool:
 
 
 class Requirement(NamedTuple):
+    """One condition on a label."""
+
     key: str
     operator: str
     values: tuple[str, ...] = ()
@@ -50,6 +52,8 @@ class Requirement(NamedTuple):
 
 
 class Selector(NamedTuple):
+    """A label selector: requirements that must all hold."""
+
     requirements: tuple[Requirement, ...] = ()
 
     def matches(self, labels: Labels) -> bool:

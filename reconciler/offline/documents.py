@@ -12,8 +12,8 @@ MAX_YAML_DEPTH = 64
 _JSON_START = re.compile(r'[\s\[]*\{\s*"')
 
 
-class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
-    """Leaves times as the text that they are in JSON, and refuses a key that is written twice."""
+class _Loader(yaml.CSafeLoader):
+    """A YAML loader that leaves times as text, as they are in JSON, and refuses a repeated key."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         seen = set()
@@ -28,7 +28,7 @@ class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mi
         return super().construct_mapping(node, deep)
 
 
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 def read_documents(data: bytes) -> list[Any]:

@@ -20,15 +20,21 @@ _Time = Annotated[float, Field(ge=0, le=2.6e11)]
 
 
 class _Part(BaseModel):
+    """A part of the header."""
+
     model_config = ConfigDict(defer_build=True, extra="forbid")
 
 
 class _Usage(_Part):
+    """One provider's usage samples."""
+
     nodes: list[tuple[str, _Time, dict[str, int]]]  # name, when sampled, used
     pods: list[tuple[str, str, dict[str, int]]]  # namespace, name, used
 
 
 class Header(_Part):
+    """The facts of a saved snapshot that none of its objects holds."""
+
     version: Annotated[int, Field(ge=1, le=VERSION)]
     now: _Time
     unavailable: list[str]

@@ -12,6 +12,8 @@ from reconciler.policy.writing import write_yaml
 
 
 class Loaded(NamedTuple):
+    """A policy, and the warnings about its file."""
+
     policy: Policy
     warnings: list[str]
 

@@ -24,12 +24,16 @@ class InstanceSpec:
 
 @dataclass(frozen=True)
 class PrometheusProvider:
+    """The address of a Prometheus, and the Secret with its token."""
+
     url: str
     secret: tuple[str, str] | None  # Namespace and name.
 
 
 @dataclass(frozen=True)
 class Policy:
+    """A validated policy."""
+
     instances: tuple[InstanceSpec, ...] = ()  # In the order of one pass: every `deschedule`, then `balance`.
     profiles: tuple[Profile, ...] = ()
     settings: Settings = field(default_factory=Settings)

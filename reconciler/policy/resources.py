@@ -28,6 +28,8 @@ DELETING = Acceptance(False, "Deleting", "it is being deleted")
 
 
 class Merged(NamedTuple):
+    """The file's policy with the resources added, and the verdict on each resource."""
+
     policy: Policy
     verdicts: dict[str, Acceptance]  # By UID. A resource that is being deleted has none: it is no mistake.
 

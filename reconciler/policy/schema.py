@@ -31,17 +31,23 @@ ARGS: dict[str, type[Section]] = {EVICTOR: EvictorArgs} | {
 
 
 class PluginConfig(Section):
+    """One entry of `pluginConfig`."""
+
     name: str
     id: str = Field(default="", max_length=63)
     args: dict[str, Any] = {}
 
 
 class PluginSet(Section):
+    """The plugins that one extension point enables and disables."""
+
     enabled: list[str] = []
     disabled: list[str] = []
 
 
 class Plugins(Section):
+    """The extension points of a profile."""
+
     presort: PluginSet | None = None
     sort: PluginSet | None = None
     deschedule: PluginSet | None = None
@@ -64,10 +70,14 @@ class ProfileSpec(Section):
 
 
 class NamedProfile(ProfileSpec):
+    """A profile of the policy file."""
+
     name: str = ""
 
 
 class SecretReference(Section):
+    """The namespace and name of a Secret."""
+
     namespace: str
     name: str
 
@@ -80,10 +90,14 @@ class SecretReference(Section):
 
 
 class AuthToken(Section):
+    """The place of the bearer token for Prometheus."""
+
     secret_reference: SecretReference
 
 
 class Prometheus(Section):
+    """The `prometheus` section of a metrics provider."""
+
     url: str
     auth_token: AuthToken | None = None
 
@@ -102,6 +116,8 @@ class Prometheus(Section):
 
 
 class MetricsProvider(Section):
+    """One entry of `metricsProviders`."""
+
     source: str = ""
     prometheus: Prometheus | None = None
 
@@ -113,11 +129,13 @@ class MetricsProvider(Section):
 
 
 class MetricsCollector(Section):
+    """The older spelling of a KubernetesMetrics provider."""
+
     enabled: bool = False
 
 
 class TopLevel(Section):
-    """What both versions have."""
+    """The top-level keys that both versions have."""
 
     api_version: str
     kind: str = ""
@@ -131,6 +149,8 @@ class TopLevel(Section):
 
 
 class Document(TopLevel):
+    """A v1alpha2 policy file."""
+
     grace_period_seconds: Integer | None = None
     eviction_failure_event_notification: bool = False
     metrics_collector: MetricsCollector | None = None
@@ -142,6 +162,8 @@ class Document(TopLevel):
 
 
 class OldThresholds(Section):
+    """The `nodeResourceUtilizationThresholds` block of v1alpha1."""
+
     thresholds: Any = None
     target_thresholds: Any = None
     use_deviation_thresholds: Any = None
@@ -149,15 +171,21 @@ class OldThresholds(Section):
 
 
 class OldRestarts(Section):
+    """The `podsHavingTooManyRestarts` block of v1alpha1."""
+
     pod_restart_threshold: Any = None
     including_init_containers: Any = None
 
 
 class OldDuplicates(Section):
+    """The `removeDuplicates` block of v1alpha1."""
+
     exclude_owner_kinds: Any = None
 
 
 class OldFailedPods(Section):
+    """The `failedPods` block of v1alpha1."""
+
     exclude_owner_kinds: Any = None
     min_pod_lifetime_seconds: Any = None
     reasons: Any = None
@@ -165,17 +193,23 @@ class OldFailedPods(Section):
 
 
 class OldAges(Section):
+    """The lifetime keys of v1alpha1, which can stand in `params` or in its `podLifeTime`."""
+
     max_pod_life_time_seconds: Any = None
     extended_pod_life_time_seconds: Any = None
     extended_pod_life_time_eviction_probability: Any = None
 
 
 class OldLifetime(OldAges):
+    """The `podLifeTime` block of v1alpha1."""
+
     pod_status_phases: list[str] = []
     states: list[str] = []
 
 
 class OldParams(OldAges):
+    """The `params` of a v1alpha1 strategy."""
+
     threshold_priority: Integer | None = None
     threshold_priority_class_name: str = ""
     node_fit: bool = False
@@ -198,12 +232,16 @@ class OldParams(OldAges):
 
 
 class OldStrategy(Section):
+    """One entry of v1alpha1's `strategies`."""
+
     enabled: bool = False
     weight: Integer = 0
     params: OldParams | None = None
 
 
 class OldDocument(TopLevel):
+    """A v1alpha1 policy file."""
+
     evict_local_storage_pods: bool = False
     evict_system_critical_pods: bool = False
     evict_failed_bare_pods: bool = False

@@ -26,6 +26,8 @@ _LIFTS = "a team can add protections, but not lift them; remove it"
 
 
 class TeamSpec(NamedTuple):
+    """The validated spec of a DeschedulingPolicy."""
+
     evictor: EvictorArgs
     rules: tuple[EnabledStrategy, ...]
     windows: tuple[Window, ...]
@@ -35,6 +37,8 @@ class TeamSpec(NamedTuple):
 
 
 class Refusal(NamedTuple):
+    """The reason and the message with which a DeschedulingPolicy is refused."""
+
     reason: str
     message: str
 

@@ -12,11 +12,12 @@ MAX_DEPTH = 32
 MAX_VALUES = 50_000
 
 _TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 @dataclass(slots=True)
 class YamlNode:
+    """A YAML value that knows its line and its size."""
+
     line: int
     event: yaml.ScalarEvent | yaml.CollectionStartEvent
     children: list["YamlNode"] = field(default_factory=list)  # Of a mapping: key, value, key, value.
@@ -45,7 +46,7 @@ def parse(text: str, source: str, lines_before: int = 0) -> list[YamlNode]:
     """The documents of a stream. PyYAML's own composer recurses in C, and has no limits."""
     composer = _Composer(source, lines_before)
     try:
-        for event in yaml.parse(text, _LOADER):
+        for event in yaml.parse(text, yaml.CSafeLoader):
             composer.take(event)
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, source, lines_before) from None
@@ -55,6 +56,8 @@ def parse(text: str, source: str, lines_before: int = 0) -> list[YamlNode]:
 
 
 class _Composer:
+    """A builder of nodes from the parser's events, which stops at the limits on size and depth."""
+
     def __init__(self, source: str, lines_before: int) -> None:
         self.documents: list[YamlNode] = []
         self._source, self._lines_before = source, lines_before

@@ -18,12 +18,16 @@ _DESCRIPTIVE = {"metadata", "secretReference"}
 
 
 class Refuse(Enum):
+    """The unknown keys that are errors. The others draw a warning."""
+
     ALL = auto()
     RESTRICTIONS = auto()
 
 
 @dataclass(frozen=True)
 class UnknownKeys:
+    """A filter that takes unknown keys out of a policy, and reports each."""
+
     problems: Problems
     refuse: Refuse
     version: str = V1ALPHA2

@@ -36,6 +36,8 @@ def is_plain_text(text: str) -> bool:
 
 
 class _Reader:
+    """A converter of YAML nodes into plain values."""
+
     def __init__(self, problems: Problems, from_json: bool) -> None:
         self._report, self._from_json = problems, from_json
 

@@ -8,6 +8,8 @@ from reconciler.policy.values import is_plain_text
 
 
 class _Dumper(yaml.SafeDumper):
+    """A YAML dumper that writes no aliases, and quotes what Kubernetes would not read as text."""
+
     def ignore_aliases(self, data: Any) -> bool:
         return True
 

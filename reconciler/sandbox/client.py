@@ -29,6 +29,8 @@ _PATCH_TYPES = {
 
 
 class ApiError(Exception):
+    """A reply with a status of 400 or more."""
+
     def __init__(self, status: int, message: str) -> None:
         super().__init__(f"{status}: {message}")
         self.status = status
@@ -44,7 +46,7 @@ def path_of(obj: Object, *, collection: bool = False) -> str:
 
 
 class Client:
-    """Keyword arguments of the verbs become the query. A status of 400 or more raises ApiError."""
+    """A synchronous API client. Keyword arguments of its verbs become the query."""
 
     def __init__(self, url: str, ca_file: Path, token: str) -> None:
         self._address = urlsplit(url).netloc
@@ -124,7 +126,7 @@ class Client:
 
 
 class Watch:
-    """Yields (type, object) until the stream ends. `stop` may be called from another thread."""
+    """An iterator of (type, object) until the stream ends. Another thread may call `stop`."""
 
     def __init__(self, connection: HTTPSConnection, target: str, headers: dict[str, str]) -> None:
         self._connection = connection
@@ -159,7 +161,7 @@ class Watch:
 
 
 class Follower:
-    """Calls `handle(type, object)` for what exists, then from a thread for each change.
+    """A thread that calls `handle(type, object)` for what exists, and then for each change.
 
     After a broken watch it lists again: survivors come as ADDED, and deletions in the gap are missed.
     """

@@ -24,7 +24,7 @@ CONTROLLERS = ("deployment", "replicaset", "statefulset", "job", "disruption", "
 
 
 class Sandbox:
-    """`with Sandbox() as box` gives a running cluster with no nodes; `box.api` is its administrator.
+    """A running cluster with no nodes, for a `with` block. Its `api` is the administrator's client.
 
     `fill_etcd` is called with etcd's URL before the API server starts. `etcd_directory` keeps the
     data after the sandbox is gone.

@@ -28,6 +28,8 @@ PATIENCE = 90
 
 @dataclass
 class _Pod:
+    """The demo's record of one pod."""
+
     name: str
     app: str
     node: str = ""
@@ -56,6 +58,8 @@ def run(*, keep: bool) -> None:
 
 
 class _Demo:
+    """The steps of the demo, and the controller that they show."""
+
     def __init__(self, sandbox: Sandbox, console: Console) -> None:
         self._sandbox = sandbox
         self._console = console

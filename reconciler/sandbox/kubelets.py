@@ -29,6 +29,8 @@ _RETRY_SECONDS = 0.2
 
 @dataclass
 class _Pod:
+    """A kubelet's record of one pod."""
+
     latest: Object
     seen_at: float
     stopping_since: float | None = None
@@ -36,7 +38,7 @@ class _Pod:
 
 
 class Kubelets:
-    """One worker plays the kubelet of every node."""
+    """A thread that plays the kubelet of every node."""
 
     def __init__(self, api: Client) -> None:
         self._api = api

@@ -28,7 +28,7 @@ else:
 
 
 class ProcessGroup:
-    """Processes and a scratch directory that all go when this is closed, or this process dies."""
+    """A set of processes and a scratch directory that go when it is closed, or this process dies."""
 
     def __init__(self) -> None:
         self.directory = Path(tempfile.mkdtemp(prefix="reconciler-sandbox-"))

@@ -24,6 +24,8 @@ class ServeError(Exception):
 
 @dataclass(frozen=True)
 class Serving:
+    """The settings of the server for health and metrics."""
+
     address: str = "0.0.0.0"
     port: int = 10258  # 0: serve nothing.
     metrics: bool = True

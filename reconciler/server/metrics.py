@@ -27,7 +27,7 @@ Labels = tuple[str, ...]
 
 @dataclass(frozen=True)
 class Readings:
-    """State that is read at each scrape. A key that is left out has no series."""
+    """The state that is read at each scrape. A key that is left out has no series."""
 
     queue_depth: int = 0
     held: Mapping[str, int] = field(default_factory=dict)  # by guard
@@ -41,7 +41,7 @@ class Readings:
 
 
 class _EvictionCounts:
-    """Counts by label set. Nodes times namespaces has no bound, so sets expire and are capped."""
+    """The counts by label set. Nodes times namespaces has no bound, so sets expire and are capped."""
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
@@ -78,7 +78,7 @@ class _EvictionCounts:
 
 
 class Metrics:
-    """Call every method from the event loop's thread."""
+    """The process's metrics. Call every method from the event loop's thread."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._registry = registry = CollectorRegistry()
@@ -192,6 +192,8 @@ def _state(readings: Readings) -> Iterator[Metric]:
 
 @dataclass(frozen=True)
 class _Scrape:
+    """A copy of the metrics that another thread can format."""
+
     registry: CollectorRegistry
     state: list[Metric]
     evictions: dict[Labels, int]

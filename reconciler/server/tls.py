@@ -56,6 +56,8 @@ class CertificateError(Exception):
 
 @dataclass(frozen=True)
 class KeyPair:
+    """The files of a certificate and its key, and the host names that it is for."""
+
     cert: Path
     key: Path
     names: tuple[str, ...] = ()  # The hosts it is for. Empty: those in the certificate.
@@ -63,6 +65,8 @@ class KeyPair:
 
 @dataclass(frozen=True)
 class TlsSettings:
+    """The certificates and protocol settings of the HTTPS server."""
+
     default: KeyPair | None = None
     named: tuple[KeyPair, ...] = ()
     cipher_suites: tuple[str, ...] = ()

@@ -24,11 +24,13 @@ _FLUSH_SECONDS = 2
 
 
 class TraceError(Exception):
-    """Traces cannot be set up. The message is for the user."""
+    """A failure to set up traces. The message is for the user."""
 
 
 @dataclass(frozen=True)
 class TraceSettings:
+    """The collector that gets traces, and how they are labelled and sampled."""
+
     endpoint: str | None = None
     ca_file: Path | None = None
     service_name: str = "descheduler"
@@ -38,6 +40,8 @@ class TraceSettings:
 
 
 class Tracer:
+    """A recorder of spans."""
+
     def __init__(self, provider: "TracerProvider | None" = None) -> None:
         self._tracer = provider.get_tracer("reconciler", __version__) if provider else None
 

@@ -6,6 +6,8 @@ from reconciler.settings.section import Duration, LabelSelector, NameFilter, Sec
 
 
 class CommonArgs(Section):
+    """The arguments that every strategy takes."""
+
     node_selector: SelectorText = ""
     priority_class_names: list[str] = []
     label_selector: LabelSelector | None = None
@@ -20,6 +22,8 @@ class CommonArgs(Section):
 
 
 class NamespacedArgs(CommonArgs):
+    """The common arguments, with `namespaces`."""
+
     namespaces: NameFilter = NameFilter()
 
     def namespace_filter(self) -> NameFilter:

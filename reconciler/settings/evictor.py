@@ -10,6 +10,8 @@ SYSTEM_CRITICAL_PRIORITY = 2_000_000_000
 
 
 class PriorityThreshold(Section):
+    """The priority from which pods are protected, as a number or a class."""
+
     value: Integer | None = None
     name: str = ""
 
@@ -23,18 +25,26 @@ class PriorityThreshold(Section):
 
 
 class StorageClass(Section):
+    """The name of a StorageClass."""
+
     name: str = Field(min_length=1)
 
 
 class ProtectedClaims(Section):
+    """The storage classes to which PodsWithPVC is narrowed."""
+
     protected_storage_classes: list[StorageClass] = []
 
 
 class ProtectionConfig(Section):
+    """The settings of single protections."""
+
     pods_with_pvc: ProtectedClaims = Field(default=ProtectedClaims(), alias="PodsWithPVC")
 
 
 class PodProtections(Section):
+    """The protections that are turned off and on."""
+
     default_disabled: list[
         Literal["FailedBarePods", "DaemonSetPods", "PodsWithLocalStorage", "SystemCriticalPods"]
     ] = []

@@ -40,11 +40,15 @@ def _false_is(meaning: object) -> BeforeValidator:
 
 
 class PassingTaints(Section):
+    """The taints that often go by themselves, and how long to wait for that."""
+
     for_: Duration = Field(default=300.0, alias="for")
     keys: list[str] = ["node.kubernetes.io/*", "*not-ready"]
 
 
 class BackoffSettings(Section):
+    """The first and the longest wait after a futile eviction."""
+
     initial: Duration = 300.0
     max: Duration = 6 * 3600.0
 
@@ -56,11 +60,15 @@ class BackoffSettings(Section):
 
 
 class Rate(Section):
+    """The cluster-wide rate of evictions."""
+
     per_second: float = Field(default=10, gt=0, allow_inf_nan=False)
     burst: Count = Field(default=110, ge=1)
 
 
 class GuardSettings(Section):
+    """The settings of all guards. None turns one off."""
+
     max_unavailable: Annotated[Share | None, PlainValidator(_share)] = Share(25, percent=True)
     settle: Annotated[Duration, _false_is(0)] = 30.0
     passing_taints: Annotated[PassingTaints | None, _false_is(None)] = PassingTaints()

@@ -10,7 +10,7 @@ from reconciler.settings.windows import Window
 
 @dataclass(frozen=True)
 class Settings:
-    """What a policy says for all of its profiles."""
+    """The settings that a policy makes for all of its profiles."""
 
     pool: Selector = EVERYTHING
     max_per_node: int | None = None
@@ -23,7 +23,7 @@ class Settings:
 
 @dataclass(frozen=True)
 class Profile:
-    """What a profile says for all of its strategies."""
+    """The settings that a profile makes for all of its strategies."""
 
     name: str
     evictors: tuple[EvictorArgs, ...]  # A pod must pass every one.

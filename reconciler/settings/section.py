@@ -19,7 +19,7 @@ from reconciler.model.selectors import Selector, check_syntax, parse_selector, r
 
 
 class Section(BaseModel):
-    """Part of a policy: camelCase keys, exact types, no unknown keys. Null means left out."""
+    """A part of a policy: camelCase keys, exact types, no unknown keys. Null means left out."""
 
     model_config = ConfigDict(
         alias_generator=to_camel, extra="forbid", frozen=True, strict=True, defer_build=True
@@ -60,12 +60,16 @@ SelectorText = Annotated[str, AfterValidator(_selector_text)]
 
 
 class Expression(Section):
+    """One entry of a label selector's `matchExpressions`."""
+
     key: str
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
     values: list[str] = []
 
 
 class LabelSelector(Section):
+    """A label selector, as a policy writes it."""
+
     match_labels: dict[str, str] = {}
     match_expressions: list[Expression] = []
 
@@ -82,6 +86,8 @@ class LabelSelector(Section):
 
 
 class NameFilter(Section):
+    """A list of names to include, or of names to exclude."""
+
     include: list[str] = []
     exclude: list[str] = []
 

@@ -27,6 +27,8 @@ _MACROS = {
 
 
 class Window(Section):
+    """A maintenance window."""
+
     schedule: str
     duration: Duration
     time_zone: str = "UTC"

@@ -21,6 +21,8 @@ SMALL_DOMAIN = 1  # Up to this many nodes, reading their pods beats reading a wo
 
 
 class AntiAffinity(PodRule[NamespacedArgs]):
+    """The strategy RemovePodsViolatingInterPodAntiAffinity."""
+
     name = "RemovePodsViolatingInterPodAntiAffinity"
     Args = NamespacedArgs
     victims_interact = True

@@ -25,6 +25,8 @@ from reconciler.strategies.group_rule import GroupRule
 
 
 class DuplicatesArgs(NamespacedArgs):
+    """The arguments of RemoveDuplicates."""
+
     exclude_owner_kinds: list[str] = []
 
 

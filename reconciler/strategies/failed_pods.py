@@ -11,6 +11,8 @@ from reconciler.strategies.pod_rule import PodRule
 
 
 class FailedPodsArgs(NamespacedArgs):
+    """The arguments of RemoveFailedPods."""
+
     min_pod_lifetime_seconds: Count = 3600
     exclude_owner_kinds: list[str] = []
     reasons: list[str] = []
@@ -19,6 +21,8 @@ class FailedPodsArgs(NamespacedArgs):
 
 
 class FailedPods(PodRule[FailedPodsArgs]):
+    """The strategy RemoveFailedPods."""
+
     name = "RemoveFailedPods"
     Args = FailedPodsArgs
     pod_fields = (Field.POD_PHASE, Field.POD_STATES, Field.POD_OWNERS)

@@ -14,10 +14,14 @@ from reconciler.strategies.utilization import NodeClassification, Utilization, U
 
 
 class HighUtilizationArgs(UtilizationArgs):
+    """The arguments of HighNodeUtilization."""
+
     eviction_modes: list[Literal["OnlyThresholdingResources"]] = []
 
 
 class HighNodeUtilization(Utilization[HighUtilizationArgs]):
+    """The strategy whose sources are the underused nodes."""
+
     name = "HighNodeUtilization"
     Args = HighUtilizationArgs
 

@@ -35,6 +35,8 @@ State = Literal[
 
 
 class ConditionFilter(Section):
+    """One entry of `conditions`."""
+
     type: str = ""
     status: str = ""
     reason: str = ""
@@ -59,6 +61,8 @@ class ConditionFilter(Section):
 
 
 class LifetimeArgs(NamespacedArgs):
+    """The arguments of PodLifeTime."""
+
     max_pod_life_time_seconds: Count | None = None
     extended_pod_life_time_seconds: Count = 0
     extended_pod_life_time_eviction_probability: float | None = pydantic.Field(None, ge=0, le=1)
@@ -102,6 +106,8 @@ def extension(uid: str, longest: int, chance: float | None) -> int:
 
 
 class PodLifeTime(PodRule[LifetimeArgs]):
+    """The strategy that evicts pods which meet every criterion given, oldest first."""
+
     name = "PodLifeTime"
     Args = LifetimeArgs
 

@@ -39,14 +39,20 @@ from reconciler.strategies.utilization import (
 
 
 class EvictionLimits(Section):
+    """The most pods that one instance takes from a node in an interval."""
+
     node: Count | None = None
 
 
 class PrometheusQuery(Section):
+    """The query that gives each node's share of use."""
+
     query: str = pydantic.Field(min_length=1)
 
 
 class MetricsUtilization(Section):
+    """The source of real usage."""
+
     source: Literal["", "KubernetesMetrics", "Prometheus"] = ""
     metrics_server: bool = False
     prometheus: PrometheusQuery | None = None
@@ -68,6 +74,8 @@ class MetricsUtilization(Section):
 
 
 class LowUtilizationArgs(UtilizationArgs):
+    """The arguments of LowNodeUtilization."""
+
     target_thresholds: Thresholds
     use_deviation_thresholds: bool = False
     eviction_limits: EvictionLimits = EvictionLimits()
@@ -93,6 +101,8 @@ class LowUtilizationArgs(UtilizationArgs):
 
 
 class LowNodeUtilization(Utilization[LowUtilizationArgs]):
+    """The strategy whose sources are the overused nodes."""
+
     name = "LowNodeUtilization"
     Args = LowUtilizationArgs
 

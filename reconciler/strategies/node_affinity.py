@@ -20,6 +20,8 @@ from reconciler.strategies.pod_rule import PodRule
 
 
 class NodeAffinityArgs(NamespacedArgs):
+    """The arguments of RemovePodsViolatingNodeAffinity."""
+
     node_affinity_type: list[str] = pydantic.Field(min_length=1)  # Upstream accepts unknown entries.
 
 
@@ -35,6 +37,8 @@ class BetterNode(NodePredicate):
 
 
 class NodeAffinity(PodRule[NodeAffinityArgs]):
+    """The strategy RemovePodsViolatingNodeAffinity."""
+
     name = "RemovePodsViolatingNodeAffinity"
     Args = NodeAffinityArgs
     node_fields = (Field.NODE_LABELS,)

@@ -25,6 +25,8 @@ DRAIN_TAINTS = {
 
 
 class NodeTaintsArgs(NamespacedArgs):
+    """The arguments of RemovePodsViolatingNodeTaints."""
+
     include_prefer_no_schedule: bool = False
     excluded_taints: list[str] = []
     included_taints: list[str] | None = None
@@ -41,6 +43,8 @@ def _listed(taint: Taint, entries: list[str]) -> bool:
 
 
 class NodeTaints(PodRule[NodeTaintsArgs]):
+    """The strategy RemovePodsViolatingNodeTaints."""
+
     name = "RemovePodsViolatingNodeTaints"
     Args = NodeTaintsArgs
     pod_fields = (Field.POD_RULES,)

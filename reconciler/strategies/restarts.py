@@ -14,12 +14,16 @@ from reconciler.strategies.pod_rule import PodRule
 
 
 class RestartsArgs(NamespacedArgs):
+    """The arguments of RemovePodsHavingTooManyRestarts."""
+
     pod_restart_threshold: Integer = pydantic.Field(ge=1)
     including_init_containers: bool = False
     states: list[Literal["Running", "CrashLoopBackOff"]] = []
 
 
 class TooManyRestarts(PodRule[RestartsArgs]):
+    """The strategy RemovePodsHavingTooManyRestarts."""
+
     name = "RemovePodsHavingTooManyRestarts"
     Args = RestartsArgs
     pod_fields = (Field.POD_RESTARTS,)

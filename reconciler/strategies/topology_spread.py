@@ -23,6 +23,8 @@ from reconciler.strategies.group_rule import GroupRule
 
 
 class SpreadArgs(NamespacedArgs):
+    """The arguments of RemovePodsViolatingTopologySpreadConstraint."""
+
     constraints: list[Literal["DoNotSchedule", "ScheduleAnyway"]] = []
     topology_balance_node_fit: bool = True
 

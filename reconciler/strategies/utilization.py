@@ -36,6 +36,8 @@ Thresholds = Annotated[
 
 
 class UtilizationArgs(CommonArgs):
+    """The arguments that both utilization strategies take."""
+
     thresholds: Thresholds
     number_of_nodes: Count = 0
     evictable_namespaces: NameFilter = NameFilter()
