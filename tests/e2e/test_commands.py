@@ -83,6 +83,19 @@ def test_a_dry_run_reports_each_decision_once_and_writes_nothing(cluster, contro
     assert len(cluster.pods(node="a")) == 5
 
 
+def test_a_dry_run_reports_what_a_real_run_evicts_where_pods_take_turns_for_room(cluster, controller):
+    cluster.add_nodes("a", "b")
+    pods = [pod(f"{node}-{index}", node, cpu="1500m") for node in "ab" for index in range(4)]
+    cluster.deploy(*pods)  # Each node is three quarters full.
+    expired = policy({"PodLifeTime": {"maxPodLifeTimeSeconds": 0}}, evictor={"nodeFit": True})
+    names = [each["metadata"]["name"] for each in pods]
+    for flags, message in [(["--dry-run"], "Would evict pod"), ([], "Evicted pod")]:
+        process = controller(expired, *flags)
+        process.wait_log(message, count=8)
+        assert process.stop() == 0
+        assert sorted(line["pod"] for line in process.logs(message)) == names
+
+
 def test_descheduler_takes_upstreams_flags_and_makes_one_pass(cluster, command):
     cluster.add_nodes("a", "b")
     cluster.deploy(pod("misplaced", "a"), pod("fine", "b"))

@@ -147,6 +147,21 @@ def test_failing_evictions(proxy, cluster, controller):
     scene.audit(running)
 
 
+def test_a_pod_that_was_already_gone_is_not_counted_and_uses_no_limit(proxy, cluster, controller):
+    cluster.add_nodes("a", "b", "c")
+    cluster.deploy(pod("gone", "a"), pod("next", "b"))
+    running = controller(TAINTS | {"maxNoOfPodsToEvictTotal": 1}, kubeconfig=proxy.kubeconfig)
+    with proxy.hold(resource="eviction") as slow:
+        cluster.taint("a", "broken")
+        slow.wait()
+        cluster.api.delete("/api/v1/namespaces/default/pods/gone", AT_ONCE)
+    running.wait_log("Pod was already gone", pod="gone")
+    assert running.metrics().value("descheduler_pods_evicted_total") == 0
+
+    cluster.taint("b", "broken")
+    running.wait_log("Evicted pod", pod="next")
+
+
 def test_a_passing_403_does_not_switch_the_ledger_off(proxy, cluster, controller):
     """An API server that is starting forbids everything until it has read its roles."""
     scene = Scene(cluster, "first", "second")

@@ -11,6 +11,7 @@ from anyio.from_thread import start_blocking_portal
 from playwright.sync_api import expect, sync_playwright
 
 from reconciler.controller.status import MOST_HOLD_ROWS, hold_rows, node_rows
+from reconciler.model.marks import PAUSED
 from reconciler.report.policy import describe_settings
 from reconciler.sandbox import free_port
 from reconciler.server.https import ServeError
@@ -110,6 +111,31 @@ def test_a_real_controller_shows_changes_as_they_happen(cluster, controller, pag
     expect(page.locator("#alerts")).to_be_empty()
     running.stop()
     expect(page.locator("#state")).to_have_text("No answer from the controller")
+
+
+def test_a_real_controller_shows_its_pauses_and_trials(cluster, controller, page):
+    cluster.add_nodes("a", "b")
+    cluster.deploy(pod("victim", "a"))
+    namespace = cluster.api.get("/api/v1/namespaces/kube-system")
+    cluster.annotate(namespace, {PAUSED: HOSTILE})
+    cluster.taint("a", "repair")
+    profiles = [
+        profile(TAINTS, name="live") | {"paused": True},
+        profile(TAINTS, name="new") | {"dryRun": True},
+    ]
+    port = free_port()
+    controller(policy(profiles=profiles), f"--status-port={port}")
+    page.goto(f"http://127.0.0.1:{port}/")
+    expect(page.locator("#state .pill")).to_have_text(["Leader", "Synced", "Paused"])
+    expect(page.locator("#alerts p")).to_contain_text([HOSTILE, "the profile 'live' is paused"])
+    expect(page.locator("#holds")).to_contain_text("reconciler resume")
+    assert page.evaluate("window.hacked") is None
+
+    cluster.annotate(namespace, {PAUSED: None})
+    expect(page.locator("#state .pill")).to_have_text(["Leader", "Synced"])
+    expect(page.locator("#evictions .pill")).to_have_text(["dry run"])
+    expect(page.locator("#policy .pill")).to_have_text(["paused", "dry run"])
+    assert cluster.recorder.names == []
 
 
 def test_text_from_the_cluster_stays_text(servers, page):

@@ -1,0 +1,85 @@
+"""The executor and the ledger's writer against the real API server, on an engine whose clock stands still."""
+
+import json
+
+import anyio
+import pytest
+
+from reconciler.controller.executor import Executor
+from reconciler.controller.ledger_sync import LedgerSync
+from reconciler.kube.ledger import LedgerStore
+from tests.support.cluster import AT_ONCE
+from tests.support.objects import pod
+from tests.support.scene import TAINTS, lingering_pod
+from tests.support.simulation import Simulation
+
+LEDGER = "/api/v1/namespaces/default/configmaps/ledger"
+
+
+@pytest.fixture
+def sim(cluster):
+    """A copy of the cluster, which hears of no later change."""
+    cluster.add_nodes("bad", "good")
+    cluster.deploy(lingering_pod("victim", "bad"))
+    nodes = (cluster.api.get(f"/api/v1/nodes/{name}") for name in ("bad", "good"))
+    sim = Simulation(*nodes, cluster.api.get("/api/v1/namespaces/default/pods/victim"))
+    sim.accepting = False
+    return sim.start(TAINTS | {"maxNoOfPodsToEvictTotal": 1})
+
+
+@pytest.fixture
+def send(cluster, sim, loop, client):
+    """Has the engine decide to evict `victim`. A call runs an executor until it has nothing left to do."""
+    sync = LedgerSync(LedgerStore(client, "default", "ledger"), sim.engine)
+    loop.call(sync.load)
+    cluster.taint("bad", "broken")
+    sim.put(cluster.api.get("/api/v1/nodes/bad"))
+    assert sim.run().waiting == ["victim"]
+
+    async def run(may_act):
+        def on_reply():
+            if executor.idle:
+                scope.cancel()
+
+        executor = Executor(client, sim.engine, sync, may_act, on_reply)
+        with anyio.fail_after(30), anyio.CancelScope() as scope:
+            await executor.run()
+
+    return lambda may_act=lambda: True: loop.call(run, may_act)
+
+
+def writes(proxy):
+    return [(each.resource, each.status) for each in proxy.requests if each.method != "GET"]
+
+
+def charged(cluster):
+    return [uid for uid, *_ in json.loads(cluster.api.get(LEDGER)["data"]["ledger.json"])["charges"]]
+
+
+def test_a_limits_use_is_written_before_the_eviction_is_sent(cluster, proxy, sim, send):
+    send()
+    assert writes(proxy) == [("configmaps", 201), ("eviction", 201)]
+    assert charged(cluster) == [cluster.pod("victim")["metadata"]["uid"]]
+    assert sim.journal.done == ["victim"]
+
+
+def test_nothing_is_sent_if_the_ledger_cannot_be_written(proxy, sim, send):
+    proxy.fail(503, times=None, method="POST", resource="configmaps")
+    send()
+    assert (proxy.seen(resource="eviction"), sim.run(0.5).held) == ([], {"victim": "unconfirmed"})
+
+
+def test_nothing_is_sent_once_the_lead_is_lost_while_the_ledger_is_written(proxy, sim, send):
+    send(may_act=lambda: not proxy.seen(method="POST"))
+    assert (writes(proxy), sim.journal.done) == ([("configmaps", 201)], [])
+
+
+@pytest.mark.parametrize("replaced", [False, True], ids=["deleted", "replaced-under-its-name"])
+def test_a_pod_that_went_meanwhile_is_no_failure(cluster, sim, send, replaced):
+    cluster.api.delete("/api/v1/namespaces/default/pods/victim", AT_ONCE)
+    if replaced:
+        cluster.deploy(pod("victim", "good"))
+    send()
+    sim.delete("Pod", "victim")
+    assert (sim.run().journal.gone, sim.journal.failures, sim.journal.done) == (["victim"], [], [])
+    assert [each["metadata"].get("deletionTimestamp") for each in cluster.pods()] == [None] * replaced
