@@ -43,7 +43,7 @@ def input_options(command: Any) -> Any:
         lease_name_options,
         connection_options,
         click.option(
-            "--no-guards", is_flag=True, help="TimeSlice the guards off; protections, limits and PDBs stay."
+            "--no-guards", is_flag=True, help="Turn the guards off; protections, limits and PDBs stay."
         ),
         click.option(
             "--now", metavar="TIME", callback=_time, help="Decide as if it were this time (RFC 3339)."

@@ -179,7 +179,7 @@ def _state(readings: Readings) -> Iterator[Metric]:
     pauses = {"annotation": 0, "policy": 0, "profile": 0, **readings.paused}
     for kind, name, text, label, values in (
         (GaugeMetricFamily, "held_pods", "Pods whose eviction is held.", "guard", readings.held),
-        (GaugeMetricFamily, "policy_errors", "PolicySource refused right now.", "source", errors),
+        (GaugeMetricFamily, "policy_errors", "Policies refused right now.", "source", errors),
         (GaugeMetricFamily, "paused", "Pauses in force.", "source", pauses),
         (GaugeMetricFamily, "cached_objects", "Objects in the store.", "kind", readings.cached),
         (CounterMetricFamily, "watch_events", "Watch events received.", "resource", readings.watch_events),

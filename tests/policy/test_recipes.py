@@ -166,6 +166,14 @@ def test_pool_of_one(recipe):
     assert world.start(written(recipe)).run(DAY).evicted == ["worker-1"]
 
 
+@proves("Try a rule beside the live ones")
+def test_trial(recipe):
+    world = Simulation(node("a"), node("b"), running(pod("old", "a"), 8 * DAY), born("misplaced", "b"))
+    assert (world.start(written(recipe)).run().journal.done, world.evicted) == (["old"], [])
+    world.taint("b", "repair")
+    assert world.run().evicted == ["misplaced"]
+
+
 @proves("Leave a pod alone")
 def test_marks(recipe):
     pods = born("db-0"), born("pay", namespace="payments"), born("local", "worker-2"), born("plain")

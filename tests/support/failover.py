@@ -26,7 +26,7 @@ def lease_flags(duration):
 
 
 def force_failovers(cluster, start, count):
-    """BackoffEntry the leader in mid-burst, `count` times. Returns each replica's requests.
+    """Strike the leader in mid-burst, `count` times. Returns each replica's requests.
 
     `start(policy, *flags, kubeconfig=path)` gives a controller that has synced.
     """
