@@ -27,6 +27,12 @@ class RunningLoad(Load):
 
     __slots__ = ()
 
+    def __init__(self, start: Load | None = None) -> None:
+        super().__init__()
+        if start:
+            self._taken.update(start.taken)
+            self._staying.update(start.staying)
+
     def add_pod(self, pod: Pod, step: int = 1) -> None:
         add_to(self._taken, pod.template.needs.requests, step)
         if pod.presence is STAYING:

@@ -131,10 +131,13 @@ class ClusterView:
         return [seen for uid, pod in pods.items() if (seen := victims.get(uid, pod))]
 
     def _add_up(self, node: str) -> Load:
-        load = RunningLoad()
-        for pod in self.pods_on(node):
-            if not pod.status.finished:
-                load.add_pod(pod)
+        """The store's total, corrected for the overlay."""
+        load = RunningLoad(self._store.pods.loads.get(node))
+        for uid in self._overlay.victims_on[node]:
+            if not (pod := self._store.pods[uid]).status.finished:
+                load.add_pod(pod, -1)
+                if seen := self._overlay.pods[uid]:
+                    load.add_pod(seen)
         for booking in self.bookings_on(node):
             load.add_booking(booking.template.needs.requests)
         return load
