@@ -47,6 +47,7 @@ def resume(**flags: Any) -> None:
         write(printable(f"Ended the pause {before.reason[:LONGEST_SHOWN]!r}."))
     else:
         write(f"The namespace {flags['leader_elect_resource_namespace']} had no pause in force.")
+        write("A policy's `paused: true` ends only with an edit of the policy.")
 
 
 async def _set_pause(
@@ -75,7 +76,8 @@ async def _set_pause(
             if await shows_no_controller(client, namespace, lease):
                 click.echo(
                     f"Warning: the namespace {namespace} has no Lease or ledger of {lease}. If the "
-                    "controller has another --leader-elect-resource-namespace, pass the same here.",
+                    "controller has another --leader-elect-resource-namespace, pass the same here. Without "
+                    "election and under upstream's role, it is normal to have neither.",
                     err=True,
                 )
     return (before if before and (before.until is None or now < before.until) else None), after

@@ -170,10 +170,12 @@ class ReplacementExcused(Change):
     """A replacement that this workload is no longer waiting for."""
 
     workload: str
+    origin: object = None
+    timed_out: bool = False
 
     @property
     def trigger(self) -> str:
-        return "timer"
+        return "timer" if self.timed_out else super().trigger
 
 
 def _node_fields(old: Node | None, new: Node | None) -> Iterator[NodeField]:

@@ -12,21 +12,24 @@ class Draft:
     """
 
     def __init__(self, overlay: Overlay) -> None:
-        self._overlay = overlay
+        self._overlay: Overlay | None = overlay
 
     def evict(self, pod: Pod) -> None:
         """Suppose that the pod were terminating."""
         self._open().set_victim(pod.uid, Victim.LEAVING)
 
     def remove(self, pod: Pod) -> None:
-        """Suppose that the pod had exited."""
+        """Suppose that the pod had exited, and nothing had replaced it."""
         self._open().set_victim(pod.uid, Victim.GONE)
 
     def place(self, pod: Pod, node: str) -> None:
         """Suppose that the pod's replacement were on its way to this node."""
         self._open().book(pod, node)
 
+    def close(self) -> None:
+        self._overlay = None
+
     def _open(self) -> Overlay:
-        if not self._overlay.drafting:
+        if self._overlay is None:
             raise RuntimeError("a draft cannot be used after its block has ended")
         return self._overlay

@@ -16,7 +16,9 @@ class Victim(Enum):
     """How far a pod's eviction has got, as far as the watches cannot show it."""
 
     LEAVING = auto()  # It breaks no rule any more, but still takes its room.
-    GONE = auto()  # Only in a dry run or a draft. It is out of sight, and its workload counts it as replaced.
+    # The next two are only for dry runs and drafts.
+    GONE = auto()  # It is out of sight, and its workload has one pod fewer.
+    REPLACED = auto()  # It is out of sight, and its workload counts a ready pod in its place.
 
 
 class Overlay:
@@ -24,11 +26,11 @@ class Overlay:
 
     def __init__(self, store: Store) -> None:
         self.store = store
-        self.version = 0  # Equal versions mean equal contents.
+        self.version = 0  # Equal versions mean equal contents, while the store's stays the same.
         self.pods: dict[str, Pod | None] = {}  # The victims, as views are to see them.
         self.victims_on: Groups[str, str] = Groups()
         self.leaving: dict[str, int] = {}  # By workload: victims that the store still counts as staying,
-        self.leaving_ready: dict[str, int] = {}  # and those of them that are ready.
+        self.leaving_ready: dict[str, int] = {}  # and by how many its count of ready pods is too high.
         self.bookings: dict[str, Booking] = {}  # By the UID of the victim.
         self.bookings_on: Groups[str, str] = Groups()
         self.bookings_of: Groups[Template, str] = Groups()
@@ -52,7 +54,8 @@ class Overlay:
         if state:
             self._index(pod, state)
         self._changed(partial(self.set_victim, uid, before), pod.node)
-        if (change := PodChange(old, self.pods.get(uid, pod), origin=self)).fields:
+        new = self.pods.get(uid, pod)
+        if (old or new) and (change := PodChange(old, new, origin=self)).fields:
             self.store.changes.publish(change)
 
     def book(self, victim: Pod, node: str) -> None:
@@ -82,6 +85,7 @@ class Overlay:
                 self._undo_log, self.version = outer, version
 
     def follow(self, old: Pod, new: Pod | None) -> bool:
+        """Take on what the watch reports of a pod. True if it is one of our victims."""
         if not (state := self._victims.get(old.uid)):
             return False
         self._unindex(old)
@@ -129,7 +133,11 @@ class Overlay:
             self.store.pods.followers.discard(self)
 
     def _count(self, pod: Pod, state: Victim, step: int) -> None:
-        if state is Victim.LEAVING and pod.presence is STAYING and not pod.status.finished:
+        if pod.presence is not STAYING or pod.status.finished:
+            return
+        if state is Victim.REPLACED:
+            count(self.leaving_ready, pod.template.workload, -step * (not pod.status.ready))
+        else:
             count(self.leaving, pod.template.workload, step)
             count(self.leaving_ready, pod.template.workload, step * pod.status.ready)
 

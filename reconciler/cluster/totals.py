@@ -1,5 +1,6 @@
 """Running totals, so that no decision adds up pods."""
 
+from collections.abc import Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -48,7 +49,7 @@ class Replicas(NamedTuple):
 
     staying: int
     ready: int  # Of those that stay.
-    revisions: int  # How many different ones its pods have, leaving pods too.
+    revisions: Set[str]  # Of its pods, leaving pods too.
     newest: float  # When its youngest pod was created.
 
 

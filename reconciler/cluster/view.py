@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from types import MappingProxyType
 
 from reconciler.cluster.changes import Change
@@ -48,8 +48,8 @@ class ClusterView:
 
     @contextmanager
     def draft(self) -> Iterator[Draft]:
-        with self._overlay.rolled_back():
-            yield Draft(self._overlay)
+        with self._overlay.rolled_back(), closing(Draft(self._overlay)) as draft:
+            yield draft
 
     def shows(self, change: Change) -> bool:
         return change.origin is None or change.origin is self._overlay
@@ -107,7 +107,7 @@ class ClusterView:
             return None
         staying = totals.staying - self._overlay.leaving.get(workload, 0)
         ready = totals.ready - self._overlay.leaving_ready.get(workload, 0)
-        return Replicas(staying, ready, len(totals.revisions), totals.newest)
+        return Replicas(staying, ready, totals.revisions.keys(), totals.newest)
 
     def has_pods(self, owner: Owner, at_least: int) -> bool:
         """Whether the owner has this many pods, in any phase and leaving or not."""

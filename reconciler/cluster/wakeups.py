@@ -243,7 +243,10 @@ class OwnerChanged(WakeOn):
 
 @dataclass(frozen=True, slots=True)
 class HeldOn(WakeOn):
-    """A change to this node's marks. The router also uses it to find the holders of a changed pod."""
+    """The wait of a scope that holds a pod on this node: for a change to that pod, or to the node's marks.
+
+    Only the router knows which pods a scope holds, so it matches the pods itself.
+    """
 
     node: str
 

@@ -11,6 +11,7 @@ from reconciler.commands.reservation import Reservation
 from reconciler.commands.steps import Evict, Step
 from reconciler.guards.chain import Standing
 from reconciler.guards.holds import Hold, Proposal
+from reconciler.guards.quota import group_size_hold
 from reconciler.model.pods import Pod
 
 
@@ -47,6 +48,7 @@ def admit(
     if isinstance(steps, Refused | Invalid):
         return steps
     with disruptions.changes.batch():
+        # Wanting a pod gone can prove an earlier move futile, and the back-off for that starts with this pod.
         for proposal, _ in requests:
             disruptions.replacements.judge(proposal, owner.full_name, now)
             if hold := owner.guards.backoff_hold(proposal.pod, now):
@@ -57,7 +59,7 @@ def admit(
 def _decide(
     owner: StrategyInstance, requests: Sequence[Request], standing: Standing, now: float
 ) -> list[Step] | Refused | Invalid:
-    """Judge each proposal as if those before it were admitted. It leaves nothing changed."""
+    """Judge each proposal as if those before it were admitted. It leaves nothing reserved."""
     steps: list[Step] = []
     with ExitStack() as supposed:
         for proposal, since in requests:
@@ -67,7 +69,9 @@ def _decide(
                 return invalid
             outcome = owner.guards.check(proposal, since, now, standing)
             if isinstance(outcome, Hold):
-                return Refused(proposal, outcome)
+                pods = [each.proposal.pod for each in requests]
+                too_many = group_size_hold(owner.guards.context, pods) if steps else None
+                return Refused(proposal, too_many or outcome)
             step = Evict(
                 pod=proposal.pod,
                 node=owner.disruptions.cluster.nodes[proposal.pod.node],

@@ -31,9 +31,8 @@ class StrategyInstance:
         self.spec = spec
         self.strategy = spec.build(settings, shared.placement)
         self.real_strategy = spec.build(settings, shared.real_placement) if shared.real_placement else None
-        self.reach = Reach(
-            spec.args, spec.profile, settings
-        )  # Not the strategy's copy, which it could alter.
+        # Not the strategy's copy, which it could alter.
+        self.reach = Reach(spec.args, spec.profile, settings)
         context = GuardContext(
             instance=self.full_name,
             balancing=self.balancing,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 
 import orjson
 import structlog
@@ -24,7 +25,10 @@ def encode(disruptions: Disruptions, now: float, unknown: Mapping[str, object] |
 
     When it does not all fit, the oldest entries go, and moves that landed before those that did not.
     """
-    kept = unknown if unknown and len(orjson.dumps(unknown)) <= MAX_BYTES // 2 else {}
+    kept: Mapping[str, object] = {}
+    with suppress(orjson.JSONEncodeError):  # orjson reads deeper nesting than it writes.
+        if unknown and len(orjson.dumps(unknown)) <= MAX_BYTES // 2:
+            kept = unknown
     quota = disruptions.state.quota_in_ledger
     quota.limits.expire(now)
     charges = sorted(quota.limits.charges.values(), key=lambda charge: -charge.at)
@@ -105,7 +109,8 @@ def _read_move(row: MoveRow) -> Move:
         name=name,
         workload=workload,
         instance=instance,
-        motive=Motive(motive) if motive in tuple(Motive) else Motive.AGE,  # Which is never judged futile.
+        # With AGE, no place that the replacement lands on makes the move futile.
+        motive=Motive(motive) if motive in tuple(Motive) else Motive.AGE,
         at=at,
         source=source,
         domain=domain,

@@ -23,7 +23,7 @@ class ReplacementTracker:
     State    Room booked  Event                                 Then
     waiting  yes          a pod of the workload is created      created
                           timeout after the victim's exit       overdue, with a back-off
-                          the same, after a seeming scale-down  dropped
+                          timeout, and a sibling was deleted    dropped: it was a scale-down
     created  yes          it binds, where the move meant it     landed
                           it binds badly, or not in time        dropped, with a back-off
     landed   no           it is wanted gone for the same cause  dropped, with a back-off
@@ -136,7 +136,7 @@ class ReplacementTracker:
                 self._overlay.unbook(move.uid)
             else:
                 self._end(move)
-                self._overlay.store.changes.publish(ReplacementExcused(move.workload))
+                self._overlay.store.changes.publish(ReplacementExcused(move.workload, timed_out=True))
         # At most one scan a second, however many moves are open.
         self.next_deadline = max(now + 1, min((move.deadline for move in self), default=math.inf))
 
@@ -152,14 +152,21 @@ class ReplacementTracker:
         waiting = [move for move in self._moves.get(pod.template.workload, ()) if not move.replacement]
         if not waiting:
             return
-        # An overdue move comes last, or it would take the replacement of every move after it.
-        move = min(waiting, key=lambda move: (move.name != pod.name, move.overdue))
+        # An overdue move comes last, or it would take the replacement of every move after it. One whose
+        # victim has yet to leave comes late, since its request may still be refused.
+        move = min(
+            waiting, key=lambda move: (move.name != pod.name, move.overdue, self._is_running(move.uid))
+        )
         if move.overdue:
             self.discard(move)
         else:
             self._pair(move, pod)
             self._overlay.set_expected(pod.uid, True)
             self._extend(move, now + REPLACEMENT_TIMEOUT)
+
+    def _is_running(self, uid: str) -> bool:
+        pod = self._overlay.store.pods.get(uid)
+        return pod is not None and pod.presence is STAYING
 
     def _pair(self, move: Move, replacement: Pod) -> None:
         move.replacement = replacement.uid

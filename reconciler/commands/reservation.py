@@ -1,6 +1,6 @@
 """Takes everything that one admitted step uses, and gives it back."""
 
-from reconciler.cluster.changes import PdbReleased
+from reconciler.cluster.changes import PdbReleased, ReplacementExcused
 from reconciler.cluster.overlay import Victim
 from reconciler.commands.instance import StrategyInstance
 from reconciler.commands.moves import Move
@@ -57,6 +57,9 @@ class Reservation:
         self.release_pdb()
         if self._move:
             self._disruptions.replacements.discard(self._move)
+            self._disruptions.changes.publish(
+                ReplacementExcused(self._move.workload, self._disruptions.overlay)
+            )
             self._move = None
 
     def release(self, refund: bool = True) -> None:

@@ -11,11 +11,12 @@ from reconciler.commands.command import Command, CommandObserver, CommandUndone
 from reconciler.commands.disruptions import Disruptions
 from reconciler.commands.keyed_heap import KeyedHeap
 from reconciler.commands.reservation import Reservation
+from reconciler.commands.steps import Step
 from reconciler.guards import pdbs
 from reconciler.model.pods import ADMITTED, STAYING, TERMINATING, Pod
 
 FRESH_FOR = 5.0  # A decision that could not be sent by then is made again.
-PDB_SHOWS_WITHIN = 5.0
+PDB_SHOWS_WITHIN = 5.0  # After this long, a budget's status is taken to include an accepted eviction.
 
 
 class State(Enum):
@@ -44,7 +45,7 @@ class CommandTracker:
     """The state machine of every command that is really carried out.
 
     A command waits in `outbox` whenever it is a step's turn. The executor takes it from there, asks
-    `still_wanted`, sends the step, and calls the method that is named after the reply.
+    `still_wanted`, sends the step, and reports the reply by calling the method of one of these events.
 
     State       Event                                   Then        The step's charge
     DECIDED     accepted                                next step   kept
@@ -61,7 +62,8 @@ class CommandTracker:
                 it fails, it is called off, or timeout  undone      kept
 
     Undoing calls off the present step and all later ones; those later are always refunded. Except after
-    `cancelled`, the pod is then held for a while. The scope is reviewed again.
+    `cancelled`, the pod is then held for a while. The scope is reviewed again. A step whose turn comes more
+    than FRESH_FOR after the admission is cancelled.
     """
 
     def __init__(
@@ -101,23 +103,15 @@ class CommandTracker:
         self._queue_step(command)
 
     def still_wanted(self, command: Command) -> bool:
-        """Whether all that the present step's decision rested on is as it was. Asked just before sending."""
-        step, owner, progress, now = command.step, command.owner, self._progress[command], self._now()
-        was, pod = step.pod, self._cluster.pod(step.pod.uid)
-        # Where one victim can spare another, so can a peer that someone else removes or changes.
-        peers_changed = (
-            owner.strategy.victims_interact and progress.foreign_pod_changes != self._foreign_pod_changes
-        )
-        return (
-            pod is not None
-            and pod.presence is ADMITTED
-            and (pod.template, pod.status) == (was.template, was.status)
-            and self._cluster.nodes.get(pod.node) == step.node
-            and not (progress.outdated or owner.retired)
-            and now < command.decided_at + FRESH_FOR
-            and not any(owner.guards.recheckable_holds(was, now))
-            and (not peers_changed or owner.strategy.violates_on_arrival(pod))
-        )
+        """Whether every remaining step still stands. It is asked just before each is sent.
+
+        Pods, nodes, the policy and the chain's recheckable holds are compared with the decision. Budgets and
+        room are not: for those, FRESH_FOR bounds the decision's age.
+        """
+        progress, now = self._progress[command], self._now()
+        if progress.outdated or command.owner.retired or now >= command.decided_at + FRESH_FOR:
+            return False
+        return all(self._stands(command, each.step, now) for each in command.pending)
 
     def expire_decisions(self) -> None:
         """Have what is not sent yet decided again: the settings or the leader have changed."""
@@ -199,6 +193,22 @@ class CommandTracker:
                 self._retries.forget(uid)
             if old and (command := self._by_pod.get(uid)):
                 self._follow(command, old)
+
+    def _stands(self, command: Command, step: Step, now: float) -> bool:
+        owner, was, pod = command.owner, step.pod, self._cluster.pod(step.pod.uid)
+        # Where one victim can spare another, so can a peer that someone else removes or changes.
+        peers_changed = self._progress[command].foreign_pod_changes != self._foreign_pod_changes
+        return (
+            pod is not None
+            and pod.presence is ADMITTED
+            and (pod.template, pod.status) == (was.template, was.status)
+            and self._cluster.nodes.get(pod.node) == step.node
+            and not any(owner.guards.recheckable_holds(was, now))
+            and (
+                not (peers_changed and owner.strategy.victims_interact)
+                or owner.strategy.violates_on_arrival(pod)
+            )
+        )
 
     def _queue_step(self, command: Command) -> None:
         if not command.pending:

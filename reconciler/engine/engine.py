@@ -9,11 +9,11 @@ from reconciler.commands.background import ForeignEvictions
 from reconciler.commands.command import Cause, CommandUndone
 from reconciler.commands.dry_run import DryRun
 from reconciler.commands.instance import ScopeKey, StrategyInstance
-from reconciler.engine.cooldown import Cooldown
 from reconciler.engine.findings import NOTHING_FOUND, Age, Findings
 from reconciler.engine.instances import Instances
 from reconciler.engine.observer import Observer
 from reconciler.engine.options import EngineOptions
+from reconciler.engine.predicates import PredicateRounds
 from reconciler.engine.queue import Lane, WorkQueue
 from reconciler.engine.review import ScopeReview, Work
 from reconciler.engine.router import Router
@@ -22,11 +22,8 @@ from reconciler.guards.limits import ChargeRefunded
 from reconciler.guards.pause import PauseInForce, pauses_in_force
 from reconciler.policy.policy import Policy
 
-SLICE = 0.01  # A review that runs longer is paused at its next `yield`.
+SLICE = 0.01  # A review that runs longer is suspended at its next `yield`.
 MAX_OUTBOX = 256  # No review runs while this many commands wait to be sent.
-# Node predicates are not tried again at once: in a full cluster, most that match find the room taken again.
-PREDICATE_COOLDOWN = Cooldown(factor=10, longest=30.0)
-REVIEW_SECONDS = 0.002  # What that cool-down counts for each scope that was woken.
 
 
 class Engine:
@@ -56,7 +53,8 @@ class Engine:
         self._foreign = ForeignEvictions(self.disruptions) if options.background_evictions else None
         self._full_reviews: dict[StrategyInstance, Cause] = {}  # Those whose scopes have yet to be queued.
         self._check_can_act_at = math.inf
-        self._try_predicates_at = 0.0
+        # Each has its own cool-down, so that a trial's many waiters cannot delay a live one.
+        self._predicates = [PredicateRounds(self.findings.waiters, trial, now) for trial in (False, True)]
         self._reviewing = False
 
     def listen(self) -> None:
@@ -70,9 +68,11 @@ class Engine:
         """Put a policy in force. An instance that it leaves alone keeps its holds and ages."""
         if policy.settings != self.policy.settings:
             self.tracker.expire_decisions()
+            self.scheduler.reopen_ranked_queues(self.now())  # A limit or the rate may be higher now.
         self.policy = policy
         self._observer.policy_changed(policy)
-        with self.store.changes.batch():  # What a retired instance's dry run lets go of must not wake it.
+        # Retiring an instance ends its pretended moves. Those changes wait until it is out of the router.
+        with self.store.changes.batch():
             changed, retired = self.instances.update(policy)
             self._router.set_instances(self.instances)
             self._forget(retired)
@@ -101,7 +101,7 @@ class Engine:
             0.0 if self._full_reviews else math.inf,
             self.scheduler.next_review if self._may_review else math.inf,
             self.scheduler.next_timer,
-            self._try_predicates_at if self._router.nodes_to_try else math.inf,
+            *(each.due for each in self._predicates),
             self._check_can_act_at,
             math.inf if self.options.dry_run else self.tracker.due,
         )
@@ -117,7 +117,7 @@ class Engine:
             return False
         review = self.scheduler.running.get(work.key) or self.begin(work)
         if not self.advance(review, SLICE):
-            self.scheduler.pause(review, self.now())
+            self.scheduler.suspend(review, self.now())
         return True
 
     def begin(self, work: Work) -> ScopeReview:
@@ -130,19 +130,19 @@ class Engine:
     def advance(self, review: ScopeReview, seconds: float) -> bool:
         """Run the review for about this long. True if it has ended."""
         began = review.now = self.now()
-        overlay, paused = review.key.instance.disruptions.overlay, False
+        overlay, suspended = review.key.instance.disruptions.overlay, False
         self._reviewing = True
         for _ in review.steps:
             if overlay.drafting:
                 raise RuntimeError(f"{review.key.instance.name} yielded inside a draft")
             review.now = self.now()
-            if paused := review.now - began > seconds or len(self.tracker.outbox) >= MAX_OUTBOX:
+            if suspended := review.now - began > seconds or len(self.tracker.outbox) >= MAX_OUTBOX:
                 break
         self._reviewing = False
         review.seconds += self.now() - began
-        if not paused:
+        if not suspended:
             self._finish(review)
-        return not paused
+        return not suspended
 
     def pauses(self) -> list[PauseInForce]:
         cluster, policy = self.disruptions.cluster, self.policy
@@ -174,11 +174,9 @@ class Engine:
         if not self.options.dry_run:
             self.tracker.expire(now)
         self.scheduler.fire_timers(now)
-        if self._router.nodes_to_try and now >= self._try_predicates_at:
-            matched = self._router.matched(self.store.nodes)
-            self._wake(matched, Cause("room", now))
-            cost = max(self.now() - now, max(1, len(matched)) * REVIEW_SECONDS)
-            self._try_predicates_at = now + PREDICATE_COOLDOWN.after(cost)
+        for rounds in self._predicates:
+            if now >= rounds.due:
+                self._wake(rounds.run(self.store.nodes), Cause("room", now))
         if now >= self._check_can_act_at:
             self.check_can_act()
 
@@ -206,6 +204,8 @@ class Engine:
         if isinstance(change, RecordChange):
             for key, field in self._router.triggered(change):
                 self.scheduler.touch(key, Lane.FRESH, Cause(field, now), now)
+        for rounds in self._predicates:
+            rounds.note(change)
         if woken := self._router.woken(change, self.scheduler.running):
             self._wake(woken, Cause(change.trigger, now))
         if isinstance(change, NodeChange):
@@ -225,8 +225,8 @@ class Engine:
         key = undone.command.key
         for step in undone.steps:
             self.findings.resume_age(key, step.pod.uid, Age(step.since))
-            if paused := self.scheduler.running.get(key):
-                paused.found.ages[step.pod.uid] = Age(step.since)
+            if suspended := self.scheduler.running.get(key):
+                suspended.found.ages[step.pod.uid] = Age(step.since)
         self._wake([key], undone.command.cause)
 
     def _wake(self, keys: Iterable[ScopeKey], cause: Cause) -> None:

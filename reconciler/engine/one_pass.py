@@ -18,8 +18,9 @@ def run_instance(
     cause, ranked = Cause("one pass", engine.now()), engine.scheduler.ranked[instance]
 
     def look(scope: Scope, has_turn: bool) -> Iterator[float]:
-        review = engine.begin(Work(ScopeKey(instance, scope), Lane.BULK, cause, has_turn))
-        while not engine.advance(review, slice):
+        work = Work(ScopeKey(instance, scope), Lane.BULK, cause, has_turn)
+        # A reload between two slices can abandon the review, which then begins again.
+        while not engine.advance(engine.scheduler.running.get(work.key) or engine.begin(work), slice):
             yield 0.0
         yield 0.0
 

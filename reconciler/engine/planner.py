@@ -46,9 +46,8 @@ class Planner(Observer):
         lease_namespace: str = EngineOptions.lease_namespace,
     ) -> None:
         settings = policy.settings.guards if guards else policy.settings.guards.all_off()
-        unhurried = settings.model_copy(
-            update={"rate": None}
-        )  # One pass waits for the rate, so a plan need not.
+        # One pass waits for the rate, so a plan need not.
+        unhurried = settings.model_copy(update={"rate": None})
         self.engine = Engine(
             store,
             store.now,

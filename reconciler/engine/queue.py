@@ -18,10 +18,16 @@ class Lane(IntEnum):
     FRESH = 0  # Enforcement that a change has just asked for.
     BULK = 1  # Enforcement from a full review, a timer or a lifted hold.
     BALANCE = 2
+    TRIAL = 3  # All work of profiles on trial.
 
 
 # How long a key must be quiet, and the ceiling on that wait from its first touch.
-DEBOUNCE = {Lane.FRESH: (0.003, 0.05), Lane.BULK: (0.01, 0.1), Lane.BALANCE: (0.1, 1.0)}
+DEBOUNCE = {
+    Lane.FRESH: (0.003, 0.05),
+    Lane.BULK: (0.01, 0.1),
+    Lane.BALANCE: (0.1, 1.0),
+    Lane.TRIAL: (0.1, 1.0),
+}
 
 
 @dataclass(slots=True)

@@ -33,7 +33,8 @@ class RankedWaitQueue:
 
     def defer(self, scope: Scope, rank: Rank, cause: Cause, now: float) -> None:
         """Add a scope that nothing holds, but whose victim may be outranked."""
-        self._opens = min(self._opens, now) if self._causes else now
+        if not self._causes:  # Else the first in rank may need more of the budget than this one did.
+            self._opens = now
         self._add(scope, rank, cause)
         self._deferred.add(scope)
 

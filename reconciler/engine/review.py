@@ -46,7 +46,7 @@ class RankedWait(NamedTuple):
 class ScopeReview:
     """A review in progress: what the strategy is offered, and what it has found so far.
 
-    The engine runs `steps`, and may pause between any two.
+    The engine runs `steps`, and may suspend it between any two.
     """
 
     def __init__(
@@ -115,7 +115,9 @@ class ScopeReview:
         for condition in conditions:
             if condition not in self.found.conditions:
                 self.found.conditions.add(condition)
-                self._waiters.add(condition, self.key)  # At once, or a change during a pause would be lost.
+                self._waiters.add(
+                    condition, self.key
+                )  # At once, or a change between two steps would be lost.
 
     def finish(self) -> Finding:
         """What the review found, with the ages that may have a break carried over."""
@@ -143,7 +145,9 @@ class ScopeReview:
     def _standing(self, proposal: Proposal) -> Standing:
         # A fresh change is acted on at once; other work queues up by rank first.
         fresh = self.work.lane is Lane.FRESH and not self._instance.strategy.victims_interact
-        if proposal.rank is None or fresh:
+        # A pod whose request was lost still has its place in the limits, so it takes nobody's turn.
+        charged = proposal.pod.uid in self._instance.disruptions.state.quota.limits.charges
+        if proposal.rank is None or fresh or charged:
             return Standing.FIRST
         if self.ranked_wait:
             return Standing.BEHIND_OWN_SCOPE

@@ -1,16 +1,13 @@
 """Maps a change to the scopes that it can affect: by triggers, and by what holds wait for."""
 
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any, NamedTuple, get_args
 
 from reconciler.cluster.changes import BookingChange, Change, Field, PodChange, PodField, RecordChange
-from reconciler.cluster.wakeups import HeldOn, nodes_to_try
+from reconciler.cluster.wakeups import HeldOn
 from reconciler.commands.instance import ScopeKey, StrategyInstance
 from reconciler.engine.findings import Findings
-from reconciler.model.nodes import Node
 from reconciler.strategies.base import Scope
-
-MAX_PREDICATE_CHECKS = 100_000  # Beyond this many, waking every waiter stalls less than asking each.
 
 _OF_PODS = {*get_args(PodField), Field.BOOKING}
 
@@ -29,7 +26,6 @@ class Router:
     def __init__(self, findings: Findings) -> None:
         self._findings, self._waiters = findings, findings.waiters
         self._routes: dict[tuple[Field, str | None], list[_Route]] = {}  # By field and team.
-        self.nodes_to_try: set[str] = set()  # Changed, or gained room, since predicates were last tried.
 
     def set_instances(self, instances: Iterable[StrategyInstance]) -> None:
         self._routes = {}
@@ -56,21 +52,10 @@ class Router:
                                 yield key, field
 
     def woken(self, change: Change, running: Container[ScopeKey]) -> list[ScopeKey]:
-        """The scopes whose holds the change may lift. Node predicates are left to `matched`."""
-        if self._waiters.predicates:
-            self.nodes_to_try.update(nodes_to_try(change))
+        """The scopes whose holds the change may lift. Node predicates are left to PredicateRounds."""
         keys = []
         if isinstance(change, PodChange):
             uid, holders = change.latest.uid, self._waiters[HeldOn(change.latest.node)]
             keys = [key for key in holders if uid in self._findings.of(key).holds or key in running]
         keys += self._waiters.woken_by(change)
         return [key for key in keys if key.instance.disruptions.cluster.shows(change)]
-
-    def matched(self, nodes: Mapping[str, Node]) -> list[ScopeKey]:
-        """The scopes whose node predicate one of `nodes_to_try` now matches, each once."""
-        changed = [nodes[name] for name in self.nodes_to_try if name in nodes]
-        self.nodes_to_try.clear()
-        predicates = self._waiters.predicates
-        if len(changed) * len(predicates) <= MAX_PREDICATE_CHECKS:
-            predicates = {each for each in predicates if any(map(each.matches, changed))}
-        return list(dict.fromkeys(key for each in predicates for key in self._waiters[each]))

@@ -14,7 +14,7 @@ from reconciler.engine.review import ScopeReview, Work
 from reconciler.guards.chain import OUTRANKED
 
 OVERDUE = 2.0  # Work that has waited this long gets every fourth step, whatever its lane.
-LONGEST_PAUSE = 30.0  # Well above any wait in a queue, or a long review might never end.
+LONGEST_SUSPENSION = 30.0  # Well above any wait in a queue, or a long review might never end.
 # So that churn cannot make a costly balancing review run back to back.
 BALANCE_COOLDOWN = Cooldown(factor=9, longest=30.0, free_up_to=0.02)
 
@@ -24,14 +24,14 @@ _LANES = tuple(Lane)
 class ReviewScheduler:
     """The scopes that wait for a review or are in one, and the order in which they are served.
 
-    The order is: fresh enforcement, bulk enforcement, enforcing instances' ranked queues, balancing, and
-    balancing instances' ranked queues. A paused review waits in `queue` like any other scope. A scope that
-    is touched during its review is reviewed once more afterwards.
+    The order is: fresh enforcement, bulk enforcement, balancing, and trials. An instance's ranked queue
+    comes right after its lane. A suspended review waits in `queue` like any other scope. A scope that is
+    touched during its review is reviewed once more afterwards.
     """
 
     def __init__(self, cooldowns: bool) -> None:
         self.queue: WorkQueue[ScopeKey] = WorkQueue()
-        self.running: dict[ScopeKey, ScopeReview] = {}  # Begun and not finished; all but one are paused.
+        self.running: dict[ScopeKey, ScopeReview] = {}  # Begun and not finished; all but one are suspended.
         self.ranked: defaultdict[StrategyInstance, RankedWaitQueue] = defaultdict(RankedWaitQueue)
         self._timers: KeyedHeap[ScopeKey, float] = KeyedHeap()
         self._with_ranked_waits: list[StrategyInstance] = []  # Those whose ranked queue may not be empty.
@@ -64,13 +64,13 @@ class ReviewScheduler:
         """Let those try again that wait for the rate or a shared limit, since some was given back."""
         for instance in self._with_ranked_waits:
             self.ranked[instance].reopen(now)
-        # A paused review joins its ranked queue only when it ends, with the wait that it was told before.
+        # A suspended review joins its ranked queue only when it ends, with the wait that it was told before.
         for key, review in self.running.items():
             if review.ranked_wait:
                 self.touch(key, Lane.BULK, Cause("retry", now), now)
 
     def take(self, now: float) -> Work | None:
-        """The most urgent work that is due. It may be that of a paused review."""
+        """The most urgent work that is due. It may be that of a suspended review."""
         ready = [source for source in self._sources() if source[0] <= now]
         if not ready:
             return None
@@ -82,8 +82,8 @@ class ReviewScheduler:
             work = Work(key, source, cause)
         else:
             work = self._next_in_rank(source)
-        if (paused := self.running.get(work.key)) and now > paused.now + LONGEST_PAUSE:
-            self._abandon(paused)  # What it worked out before the pause is too old to act on.
+        if (suspended := self.running.get(work.key)) and now > suspended.now + LONGEST_SUSPENSION:
+            self._abandon(suspended)  # What it worked out before is too old to act on.
         return work
 
     def begin(self, review: ScopeReview) -> None:
@@ -91,7 +91,7 @@ class ReviewScheduler:
         self.ranked[review.key.instance].begin_review(review.key.scope)
         self.running[review.key] = review
 
-    def pause(self, review: ScopeReview, now: float) -> None:
+    def suspend(self, review: ScopeReview, now: float) -> None:
         self.queue.put_now(review.key, review.work.lane, review.work.cause, now)
 
     def finish(self, review: ScopeReview, now: float) -> None:
@@ -103,14 +103,14 @@ class ReviewScheduler:
             self._timers.put(key, review.next_look)
         else:
             self._timers.discard(key)
-        if self._cooldowns and key.instance.balancing and (pause := BALANCE_COOLDOWN.after(review.seconds)):
-            self._cooldown_until[key] = now + pause
+        if self._cooldowns and key.instance.balancing and (rest := BALANCE_COOLDOWN.after(review.seconds)):
+            self._cooldown_until[key] = now + rest
         self._join_ranked_queue(review, now)
         if review.again:
             self.touch(key, *review.again, now)
 
     def abandon(self, instances: Container[StrategyInstance]) -> None:
-        """Drop these instances' paused reviews."""
+        """Drop these instances' suspended reviews."""
         for review in [review for key, review in self.running.items() if key.instance in instances]:
             self._abandon(review)
 
@@ -130,21 +130,23 @@ class ReviewScheduler:
 
     def _sources(self) -> Sequence[tuple[float, Lane | StrategyInstance]]:
         """Where work waits and since when, most urgent first."""
-        fresh, bulk, balance = [(self.queue.due(lane), lane) for lane in _LANES]
         if not self._with_ranked_waits:
-            return fresh, bulk, balance
+            return [(self.queue.due(lane), lane) for lane in _LANES]
         self._with_ranked_waits = [
             each for each in self._with_ranked_waits if self.ranked[each].due < math.inf
         ]
-        enforcing = [(self.ranked[each].due, each) for each in self._with_ranked_waits if not each.balancing]
-        balancing = [(self.ranked[each].due, each) for each in self._with_ranked_waits if each.balancing]
-        return [fresh, bulk, *enforcing, balance, *balancing]
+        by_lane: dict[Lane, list[tuple[float, Lane | StrategyInstance]]] = {
+            lane: [(self.queue.due(lane), lane)] for lane in _LANES
+        }
+        for each in self._with_ranked_waits:
+            by_lane[lane_of(each, Lane.BULK)].append((self.ranked[each].due, each))
+        return [source for sources in by_lane.values() for source in sources]
 
     def _next_in_rank(self, instance: StrategyInstance) -> Work:
-        for key, paused in self.running.items():
-            if key.instance is instance and paused.work.has_turn:
+        for key, suspended in self.running.items():
+            if key.instance is instance and suspended.work.has_turn:
                 self.queue.discard(key)  # It goes on first, since its next victim may outrank the queue's.
-                return paused.work
+                return suspended.work
         scope, cause = self.ranked[instance].pop()
         return Work(ScopeKey(instance, scope), lane_of(instance, Lane.BULK), cause, has_turn=True)
 
@@ -168,6 +170,6 @@ class ReviewScheduler:
 
 
 def lane_of(instance: StrategyInstance, wanted: Lane) -> Lane:
-    if instance.balancing:
-        return Lane.BALANCE
-    return max(wanted, Lane.BULK) if instance.on_trial else wanted  # A trial never delays fresh enforcement.
+    if instance.on_trial:
+        return Lane.TRIAL
+    return Lane.BALANCE if instance.balancing else wanted

@@ -13,32 +13,31 @@ class Waiters:
 
     def __init__(self) -> None:
         self._keys: Groups[WakeCondition, ScopeKey] = Groups()
-        self._types: dict[type[WakeOn], int] = {}  # How many conditions of each type have a waiter.
-        self.predicates: set[NodePredicate] = set()
+        self._types: dict[type[WakeOn], int] = {}  # How many waits there are of each type.
+        # How many scopes wait for each predicate, by whether they are on trial.
+        self.predicates: dict[bool, dict[NodePredicate, int]] = {False: {}, True: {}}
 
     def __getitem__(self, condition: WakeCondition) -> Collection[ScopeKey]:
         return self._keys[condition]
 
     def add(self, condition: WakeCondition, key: ScopeKey) -> None:
-        if condition not in self._keys:
-            if isinstance(condition, WakeOn):
-                count(self._types, type(condition), 1)
-            else:
-                self.predicates.add(condition)
-        self._keys.add(condition, key)
+        if key not in self._keys[condition]:
+            self._keys.add(condition, key)
+            self._count(condition, key, 1)
 
     def remove(self, conditions: Iterable[WakeCondition], key: ScopeKey) -> None:
         for condition in conditions:
-            if key not in self._keys[condition]:
-                continue
-            self._keys.discard(condition, key)
-            if condition not in self._keys:
-                if isinstance(condition, WakeOn):
-                    count(self._types, type(condition), -1)
-                else:
-                    self.predicates.discard(condition)
+            if key in self._keys[condition]:
+                self._keys.discard(condition, key)
+                self._count(condition, key, -1)
 
     def woken_by(self, change: Change) -> Iterator[ScopeKey]:
         for condition_type in self._types:
             for condition in condition_type.caused_by(change):
                 yield from self._keys[condition]
+
+    def _count(self, condition: WakeCondition, key: ScopeKey, step: int) -> None:
+        if isinstance(condition, WakeOn):
+            count(self._types, type(condition), step)
+        else:
+            count(self.predicates[key.instance.on_trial], condition, step)

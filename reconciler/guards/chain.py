@@ -29,7 +29,7 @@ class Standing(Enum):
 
 
 class GuardChain:
-    """The guards of one strategy instance. They only read; admission charges what a command uses."""
+    """The guards of one strategy instance. They use nothing up: admission charges what a command uses."""
 
     def __init__(self, context: GuardContext, one_pass: bool) -> None:
         self.context, self._one_pass = context, one_pass

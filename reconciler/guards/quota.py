@@ -1,14 +1,13 @@
 """Holds pods while a limit or the rate is used up."""
 
 import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
-from reconciler.cluster.wakeups import (
-    Until,
-)
+from reconciler.cluster.wakeups import Always, Until
 from reconciler.guards.context import GuardContext
 from reconciler.guards.holds import Hold
-from reconciler.guards.limits import TEAMS, TOTAL, LimitFreed, LimitKey, Limits
+from reconciler.guards.limits import TEAMS, TOTAL, Bucket, LimitFreed, LimitKey, Limits
 from reconciler.model.durations import show_duration
 from reconciler.model.pods import Pod
 
@@ -29,16 +28,22 @@ def limit_holds(context: GuardContext, limits: Limits, pod: Pod, now: float) -> 
 
 
 def rate_holds(context: GuardContext, now: float) -> Iterator[Hold]:
-    if not (rate := context.settings.guards.rate):
-        return
-    quota = context.state.quota
-    buckets = [(quota.rate, 1, "the cluster-wide rate")]
-    if context.profile.team is not None:
-        buckets.append((quota.team_rate, 2, "the policy resources' half of the rate"))
-    for bucket, parts, what in buckets:
-        if until := bucket.refills_at(rate.per_second / parts, max(1, rate.burst // parts), now):
+    for what, bucket, per_second, burst in _buckets(context):
+        if until := bucket.refills_at(per_second, burst, now):
             why = f"{what} is used up"
             yield Hold("rate", why, "time", (Until(until),), applies_to_all_pods=True, shared_budget=True)
+
+
+def group_size_hold(context: GuardContext, pods: Sequence[Pod]) -> Hold | None:
+    """The hold on pods that must go together, and are more than a limit or the rate ever lets go at once."""
+    needed = Counter(limit for pod in pods for limit in _limits_on(context, pod))
+    sizes = [(setting, "limit", most, count) for (setting, most, _), count in needed.items()]
+    sizes += [("rate", "burst", burst, len(pods)) for *_, burst in _buckets(context)]
+    for guard, what, most, count in sizes:
+        if count > most:
+            why = f"{count} pods must go together, and the {what} is {most}"
+            return Hold(guard, why, f"a higher {what}", (Always.POLICY_CHANGE,))
+    return None
 
 
 def source_cooldown_ends(context: GuardContext, limits: Limits, node: str, now: float) -> float | None:
@@ -58,3 +63,13 @@ def _limits_on(context: GuardContext, pod: Pod) -> Iterator[tuple[str, int, Limi
         yield "evictionLimits", most, LimitKey(node=pod.node, instance=context.instance)
     if settings.max_total is not None and context.profile.team is not None:
         yield "teamShare", settings.max_total // 2, TEAMS
+
+
+def _buckets(context: GuardContext) -> Iterator[tuple[str, Bucket, float, int]]:
+    """Each token bucket that applies: its name, itself, its tokens a second, and its burst."""
+    if rate := context.settings.guards.rate:
+        quota = context.state.quota
+        yield "the cluster-wide rate", quota.rate, rate.per_second, max(1, rate.burst)
+        if context.profile.team is not None:
+            half = rate.per_second / 2, max(1, rate.burst // 2)
+            yield "the policy resources' half of the rate", quota.team_rate, *half

@@ -21,11 +21,11 @@ class Quota:
 
 
 class GuardState:
-    """What earlier evictions have used up or shown. It outlives policy changes, and guards only read it."""
+    """What earlier evictions have used up or shown. It outlives policy changes."""
 
     def __init__(self, cluster: ClusterView, window: float, one_pass: bool) -> None:
         self.quota = Quota(Limits(math.inf if one_pass else window))
-        # One pass has a quota of its own, and writes the ledger's back as it found it.
+        # One pass has a quota of its own, and leaves the one in the ledger as it found it.
         self.quota_in_ledger = Quota(Limits(math.inf)) if one_pass else self.quota
         self.pdbs = PdbTracker(cluster)
         self.backoffs = Backoffs()

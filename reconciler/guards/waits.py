@@ -26,7 +26,7 @@ def young_violation_holds(context: GuardContext, since: float, now: float) -> It
 def rollout_holds(context: GuardContext, pod: Pod, now: float) -> Iterator[Hold]:
     workload, settle = pod.template.workload, context.settings.guards.settle
     replicas = context.cluster.replicas(workload) if context.balancing and settle else None
-    if replicas and replicas.revisions > 1:
+    if replicas and len(replicas.revisions) > 1:
         until = replicas.newest + 1 + settle  # Creation times are cut to the second.
         if now < until:
             wakes = Until(until), WorkloadChanged(workload)

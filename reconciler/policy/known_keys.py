@@ -27,6 +27,8 @@ _HOLDERS = {
     "removeDuplicates", "podsHavingTooManyRestarts", "nodeResourceUtilizationThresholds",
 }  # fmt: skip
 _FLAGS = {"dryRun": "set it on a v1alpha2 profile, or pass --dry-run for the whole process"}
+# Words that people write for a key, and that are too far from it for a spelling check.
+_SYNONYMS = {"trial": "dryRun", "suspend": "paused", "suspended": "paused", "pausedUntil": "paused"}
 _NEWER_SPELLINGS = {
     "params": "args",
     "strategies": "profiles",
@@ -100,7 +102,12 @@ def known_key(word: str) -> str | None:
 
 def meaning(word: str, model: type[Section]) -> str | None:
     """The key that an unknown one in this section was probably meant to be."""
-    return known_key(word) or closest(word, keys_of(model)) or closest(word, _known().values())
+    return (
+        known_key(word)
+        or _SYNONYMS.get(word)
+        or closest(word, keys_of(model))
+        or closest(word, _known().values())
+    )
 
 
 def restricts(key: str, value: Any) -> bool:

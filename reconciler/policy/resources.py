@@ -36,10 +36,8 @@ class Merged(NamedTuple):
 
 def merge_resources(base: Policy, resources: Iterable[Mapping[str, Any]]) -> Merged:
     """`base` is the file's policy. A refused resource adds nothing, and uses none of the quota."""
-    # A profile on trial must hide no pod from the teams. But if all are on trial, leaving them out would
-    # take every protection off the teams at the moment that the administrator meant to be careful.
-    binding = [profile for profile in base.profiles if not profile.dry_run] or base.profiles
-    imposed = _distinct([DEFAULT_EVICTOR, *(each for profile in binding for each in profile.evictors)])
+    # Profiles on trial bind too, or putting one on trial would let teams evict the pods that it protects.
+    imposed = _distinct([DEFAULT_EVICTOR, *(each for profile in base.profiles for each in profile.evictors)])
     profiles, instances = list(base.profiles), list(base.instances)
     verdicts: dict[str, Acceptance] = {}
     accepted: Counter[str] = Counter()

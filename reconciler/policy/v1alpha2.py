@@ -1,6 +1,7 @@
 """Builds a policy from a v1alpha2 document."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from reconciler.model.selectors import parse_selector
@@ -26,23 +27,19 @@ def build(data: dict[str, Any], problems: Problems) -> Policy:
         return Policy()
     providers = _providers(document, problems)
     profiles, instances = [], []
-    taken: set[tuple[str, str, str]] = set()
     for index, spec in enumerate(document.profiles):
         evictor, rules = read_profile(spec, ("profiles", index), problems)
         profile = Profile(
             spec.name, (evictor,), tuple(spec.windows), paused=spec.paused, dry_run=spec.dry_run
         )
         profiles.append(profile)
-        for rule in rules:
-            if _has_its_metrics(rule, providers, problems):
-                instances.append(
-                    InstanceSpec(rule.strategy, _free_id(spec.name, rule, taken), rule.args, profile)
-                )
+        usable = [rule for rule in rules if _has_its_metrics(rule, providers, problems)]
+        instances += [InstanceSpec(rule.strategy, rule.id, rule.args, profile) for rule in usable]
     _refuse_leftover_restrictions(leftover, instances, unknown)
     if not instances:
         problems.warn((), "no strategy is enabled, so this file evicts nothing")
     return Policy(
-        instances=in_pass_order(instances),
+        instances=in_pass_order(_told_apart(instances)),
         profiles=tuple(profiles),
         settings=Settings(
             pool=parse_selector(document.node_selector),
@@ -63,14 +60,20 @@ def in_pass_order(instances: Iterable[InstanceSpec]) -> tuple[InstanceSpec, ...]
     return tuple(sorted(instances, key=lambda instance: instance.strategy.balancing))
 
 
-def _free_id(profile: str, rule: EnabledStrategy, taken: set[tuple[str, str, str]]) -> str:
-    """Profiles may share a name, but logs, metrics and the ledger must tell their instances apart."""
-    chosen, count = rule.id, 1
-    while (profile, rule.strategy.name, chosen) in taken:
-        count += 1
-        chosen = f"{rule.id}-{count}" if rule.id else str(count)
-    taken.add((profile, rule.strategy.name, chosen))
-    return chosen
+def _told_apart(instances: list[InstanceSpec]) -> list[InstanceSpec]:
+    """Profiles may share a name, but logs, metrics and the ledger must tell their instances apart.
+
+    Live instances choose their ids first. A trial that took one would reset that instance's own limit.
+    """
+    named, taken = list(instances), set()
+    for index, spec in sorted(enumerate(instances), key=lambda pair: pair[1].profile.dry_run):
+        chosen, count = spec.id, 1
+        while (spec.profile.name, spec.strategy.name, chosen) in taken:
+            count += 1
+            chosen = f"{spec.id}-{count}" if spec.id else str(count)
+        taken.add((spec.profile.name, spec.strategy.name, chosen))
+        named[index] = replace(spec, id=chosen)
+    return named
 
 
 def _providers(document: Document, problems: Problems) -> dict[str, MetricsProvider]:

@@ -67,6 +67,8 @@ def _fix(kind: str, value: Any, where: Path) -> str:
         return "; put it in quotes" if isinstance(value, int | float) else ""
     if kind == "list_type":
         return "; start each entry with a dash, or put them in [brackets]"
-    if isinstance(value, str) and kind in ("bool_type", "int_type", "float_type"):
-        return "; write it with no quotes" + ("" if kind == "bool_type" else ", unit or separator")
+    if isinstance(value, str) and kind == "bool_type":
+        return "; write true or false, with no quotes"
+    if isinstance(value, str) and kind in ("int_type", "float_type"):
+        return "; write it with no quotes, unit or separator"
     return ""

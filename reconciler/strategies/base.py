@@ -80,7 +80,7 @@ class Strategy(ABC, Generic[A]):
 
     @abstractmethod
     def review(self, scope: Any, review: Review) -> Iterator[None]:
-        """Propose victims. The engine may pause at each `yield`, so read the cluster afresh after one."""
+        """Propose victims. The engine may suspend it at a `yield`, so read the cluster afresh after each."""
 
     @abstractmethod
     def facts(self, pod: Pod, review: Review) -> str:

@@ -16,7 +16,7 @@ from reconciler.cluster.nodes import Domains, domain_in
 from reconciler.cluster.view import ClusterView
 from reconciler.guards.holds import Motive, Proposal
 from reconciler.model.nodes import ANY_NODE, Node
-from reconciler.model.pods import Booking, Pod, Spread, Topology
+from reconciler.model.pods import Booking, Pod, Spread, Template, Topology
 from reconciler.placement.search import Goal
 from reconciler.strategies.base import NamespacedArgs, Review, Trigger, on
 from reconciler.strategies.group_rule import GroupRule
@@ -91,7 +91,6 @@ class TopologySpread(GroupRule[SpreadArgs]):
         for size in sorted(sizes, reverse=True):
             donors = (pod for pods in tally.pods.values() if len(pods) == size for pod in pods)
             goals: dict[str, Goal] = {}
-            # A pod without the constraint would be rescheduled with no regard for it.
             for pod in sorted(filter(self.may_move, donors), key=lambda pod: self._rank(pod, scope)):
                 domain = tally.domains.of_node[pod.node]
                 yield Proposal(
@@ -118,6 +117,7 @@ class TopologySpread(GroupRule[SpreadArgs]):
 
     def _rank(self, pod: Pod, spread: Spread) -> tuple[object, ...]:
         needs = pod.template.needs
+        # Among equals a carrier goes first: any other pod is rescheduled with no regard for the constraint.
         return needs.choice != ANY_NODE or bool(needs.preferences), *self.order(
             pod, spread not in needs.spread
         )
@@ -132,7 +132,14 @@ class TopologySpread(GroupRule[SpreadArgs]):
         """Whether a running pod carries the constraint, or a replacement that will is on its way."""
         templates = self.cluster.templates.by_spread[spread]
         running = (pod for pod in self.cluster.pods_of(templates) if pod.node and not pod.status.finished)
-        return any(not pod.leaving for pod in running) or any(self.cluster.bookings_of(templates))
+        return any(not pod.leaving for pod in running) or any(
+            self._comes_back_unchanged(booking.template) for booking in self.cluster.bookings_of(templates)
+        )
+
+    def _comes_back_unchanged(self, template: Template) -> bool:
+        """False if its workload has no pods left, or has another revision, which may lack the constraint."""
+        replicas = self.cluster.replicas(template.workload)
+        return replicas is not None and replicas.revisions == {template.revision}
 
     def _tally(self, spread: Spread) -> Tally | None:
         if not self._in_force(spread):

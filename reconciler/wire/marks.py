@@ -45,7 +45,7 @@ def read_pause(metadata: Raw) -> Pause | None:
     if (until := annotation(metadata, PAUSED_UNTIL)) is None:
         return Pause(reason)
     try:
-        return Pause(reason, parse_time(until.strip()))
+        return Pause(reason, parse_time(until.strip().upper()))
     except (ValueError, OverflowError):
         return Pause(reason, unreadable_until=until)
 

@@ -49,12 +49,12 @@ def test_a_draft_answers_what_if():
         draft.evict(big)
         assert isinstance(placement.search(new), NoFit)  # A terminating pod still takes its room.
         draft.remove(big)
-        assert placement.search(new) == "a"
+        assert (placement.search(new), cluster.replicas(big.template.workload).ready) == ("a", 0)
         draft.remove(shy)
         draft.place(shy, "a")
         assert placement.search(new) == "b"
     assert isinstance(placement.search(new), NoFit)
-    with pytest.raises(RuntimeError, match="has ended"):
+    with cluster.draft(), pytest.raises(RuntimeError, match="has ended"):
         draft.remove(big)
 
 

@@ -1,6 +1,7 @@
 """Admission does not trust the strategy, and commits a command whole or not at all."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -111,6 +112,7 @@ def test_pods_that_are_proposed_together_go_in_order():
 TOO_MANY = {
     "maxNoOfPodsToEvictTotal": (loners(3), {"maxNoOfPodsToEvictTotal": 2}),
     "maxNoOfPodsToEvictPerNode": (loners(3), {"maxNoOfPodsToEvictPerNode": 2}),
+    "rate": (loners(3), {"guards": {"rate": {"perSecond": 10, "burst": 2}}}),
     "maxUnavailable": (replicas("web", "bad", "bad", "bad"), {"guards": {"maxUnavailable": 2}}),
     "pdb": ([*replicas("web", "bad", "bad", "bad"), budget("web", 2)], {}),
     "nodeFit": (loners(3, cpu="5"), {"evictor": {"nodeFit": True}}),
@@ -135,6 +137,29 @@ def test_if_one_is_held_none_goes_and_nothing_stays_reserved(guard):
 
     sim.delete("Pod", last)
     assert len(sim.run().evicted) == 2
+
+
+def test_a_group_that_no_limit_will_ever_let_go_says_so_and_waits_for_the_policy():
+    sim = scene(*loners(3)).start(scripted(together, maxNoOfPodsToEvictTotal=2)).run(86400)
+    hold = hold_of(sim, "bad-2")
+    assert (hold.why, hold.lifted_by) == ("3 pods must go together, and the limit is 2", "a higher limit")
+    assert len(sim.journal.reviews) == 1
+
+
+def test_a_pod_that_would_fit_the_limit_waits_quietly_behind_a_group_that_does_not_yet():
+    class ByNode(PodRule):
+        name, Args = "ByNode", NamespacedArgs
+        violation = facts = None
+
+        def review(self, scope, review):
+            if wanted := [replace(each, rank=(scope,)) for each in proposals(self, scope)]:
+                review.propose(*wanted)
+            yield
+
+    sim = scene(loner("first", "a"), *loners(2, "b"), loner("last", "bad"))
+    sim.start(running(ByNode, maxNoOfPodsToEvictTotal=2)).run(10)
+    assert (sim.evicted, len(sim.journal.reviews) < 20) == (["first"], True)
+    assert sim.run(700).evicted == ["first", "b-0", "b-1", "last"]
 
 
 def test_a_draft_must_not_hold_a_proposal_or_a_pause():

@@ -6,16 +6,17 @@ from dataclasses import replace
 import pytest
 
 from reconciler.cluster.changes import Field
+from reconciler.engine.engine import Engine
 from reconciler.engine.planner import Planner
 from reconciler.model.pods import Pod
 from reconciler.policy.v1alpha2 import in_pass_order
 from reconciler.settings.guards import GuardSettings
 from tests.engine.chaos import APPS, FIELDS, Chaos
 from tests.engine.test_incremental import TRIALS, instances_of
-from tests.guards.scene import TAINTS, loner, loners, scene
+from tests.guards.scene import TAINTS, arrive, loner, loners, scene
 from tests.support.memory import reachable
 from tests.support.objects import anti_affinity, node, policy, spread
-from tests.support.simulation import Simulation, budget, loaded, replicas
+from tests.support.simulation import Simulation, budget, loaded, replicas, running
 
 OLD = {"PodLifeTime": {"maxPodLifeTimeSeconds": 60}}
 SPREAD = "RemovePodsViolatingTopologySpreadConstraint"
@@ -43,6 +44,34 @@ def test_pods_that_must_take_turns_for_room_are_all_reported():
 def test_so_are_replicas_that_must_go_one_at_a_time(pdb):
     sim = dry(scene(*replicas("web", *["bad"] * 4), *pdb), policy(TAINTS))
     assert sim.journal.done == [f"web-{index}" for index in range(4)]
+
+
+def test_and_the_siblings_of_an_unready_pod():
+    pods = replicas("web", *["bad"] * 4)
+    running(pods[0], ready=False)
+    assert len(dry(scene(*pods), policy(TAINTS)).journal.done) == 4
+
+
+def test_and_pods_whose_replacements_need_each_others_room():
+    def kept_off(own, other):
+        return replicas(own, own, own, cpu="4", tolerations=[{"key": other, "operator": "Exists"}])
+
+    nodes = node("a", taints=["a"]), node("b", taints=["b"])
+    sim = dry(Simulation(*nodes, *kept_off("a", "b"), *kept_off("b", "a")), policy(TAINTS))
+    assert len(sim.journal.done) == 4
+
+
+def test_a_crash_loop_is_reported_once_and_forgotten_when_it_ends():
+    def enter(state, seconds):
+        statuses = [{"name": "app", "restartCount": 9, "state": state}]
+        arrive(sim, "crash", "a", ready=False, status={"containerStatuses": statuses}).run(seconds)
+
+    looping = {"podRestartThreshold": 5, "states": ["CrashLoopBackOff"]}
+    sim = dry(scene(), policy({"RemovePodsHavingTooManyRestarts": looping}))
+    for _ in range(3):
+        enter({"waiting": {"reason": "CrashLoopBackOff"}}, 297)
+        enter({"running": {}}, 3)
+    assert (sim.journal.done, pretended(sim.run(60))) == (["crash"], (0, 0))
 
 
 def test_room_that_a_replacement_took_stays_taken():
@@ -77,6 +106,11 @@ ENDINGS = {
         [loner()],
         lambda sim: sim.engine.set_policy(loaded(policy({TAINTS: {"excludedTaints": ["broken"]}}))),
     ),
+    "the policy protects the pod": (
+        TAINTS,
+        [loner()],
+        lambda sim: sim.engine.set_policy(loaded(policy(TAINTS, evictor={"minReplicas": 2}))),
+    ),
     "the policy drops the rule": (TAINTS, [loner()], lambda sim: sim.engine.set_policy(loaded(policy()))),
     "its peer goes": (
         "RemovePodsViolatingInterPodAntiAffinity",
@@ -104,6 +138,23 @@ def test_nothing_is_kept_once_the_violation_has_ended(ending, seconds):
     assert (len(sim.run(3).journal.done), pretended(sim)) == (1, (0, 0))
 
 
+def test_nor_if_it_ends_just_after_the_report():
+    sim = scene(loner(on="a")).start(policy(TAINTS), dry_run=True)
+    sim.engine.advance = lambda review, _: Engine.advance(sim.engine, review, -1)  # It stops at each yield.
+    sim.taint("a", "repair")
+    while not sim.journal.done:
+        sim.now += 0.001
+        sim.engine.step()
+    sim.taint("a")
+    assert pretended(sim.run(3)) == (0, 0)
+
+
+def test_no_scope_goes_on_waiting_for_a_reported_pod_that_has_gone():
+    sim = dry(scene(loner()), policy(TAINTS))
+    sim.delete("Pod", "victim")
+    assert sim.run().engine.findings.by_key == {}
+
+
 def test_a_violation_that_returns_is_reported_again():
     sim = dry(scene(loner()), policy(TAINTS))
     sim.taint("bad")
@@ -111,7 +162,8 @@ def test_a_violation_that_returns_is_reported_again():
     assert sim.run(3600).journal.done == ["victim", "victim"]
 
 
-def test_a_move_that_only_a_pretended_one_calls_for_is_reported_once_and_ends_with_it():
+@pytest.mark.parametrize("unrelated", [0, 1])
+def test_a_move_that_only_a_pretended_one_calls_for_is_reported_once_and_ends_with_it(unrelated):
     """The tainted node's pods can only go to the east zone, which unbalances a spread that is even now."""
     rule = {"topologySpreadConstraints": [spread("web", when="ScheduleAnyway")]}
     nodes = (
@@ -121,10 +173,11 @@ def test_a_move_that_only_a_pretended_one_calls_for_is_reported_once_and_ends_wi
     )
     movers = replicas("web", "bad", "bad", nodeSelector={"big": ""})
     sim = Simulation(*nodes, *movers, *replicas("web", *["east"] * 4, **rule)[2:])
+    sim.put(node("other", zone="west", taints=["x"]), *loners(unrelated, "other"))
     dry(sim, policy(TAINTS, {SPREAD: {"constraints": ["ScheduleAnyway"]}}), 86400)
-    assert sim.journal.done == ["web-0", "web-1", "web-2"]
+    assert sorted(sim.journal.done)[unrelated:] == ["web-0", "web-1", "web-2"]
     sim.taint("bad")
-    assert (len(sim.run(86400).journal.done), pretended(sim)) == (3, (0, 0))
+    assert (len(sim.run(86400).journal.done), pretended(sim)) == (3 + unrelated, (unrelated, unrelated))
 
 
 def mixed(name, seed):

@@ -7,7 +7,7 @@ import pytest
 from reconciler.model.durations import show_time
 from reconciler.model.marks import EVICT, REQUEST_EVICT_ONLY
 from tests.commands.scripted import scripted, together
-from tests.guards.scene import TAINTS, loner, loners, scene, written
+from tests.guards.scene import TAINTS, arrive, loner, loners, scene, written
 from tests.support.objects import policy
 from tests.support.simulation import budget, replicas
 
@@ -63,13 +63,15 @@ def test_a_step_that_fails_calls_off_the_later_ones_and_keeps_the_earlier(reply,
     assert (sim.journal.done, sim.waiting) == (["bad-0"], [])
 
 
-def test_each_step_is_checked_again_when_its_turn_comes():
+@pytest.mark.parametrize("first_has_gone", [False, True])
+def test_every_remaining_step_is_checked_before_each_is_sent(first_has_gone):
     sim, command = unanswered(scripted(together), *loners(2))
+    if first_has_gone:
+        sim.answer(command, "accepted")
+    assert sim.engine.tracker.still_wanted(command)
     pod = sim.get("Pod", "bad-1")
     pod["metadata"]["annotations"] = {EVICT: "false"}
     sim.put(pod)
-    assert sim.engine.tracker.still_wanted(command)
-    sim.answer(command, "accepted")
     assert not sim.engine.tracker.still_wanted(command)
 
 
@@ -119,3 +121,32 @@ def test_a_background_eviction_keeps_its_charge_however_it_ends(phase, done, fai
     pod["status"]["phase"] = phase
     sim.put(pod)
     assert (sim.journal.done, sim.journal.failures, reserved(sim)[2]) == (done, failed, ["victim"])
+
+
+@pytest.mark.parametrize("reply", ["gone", "withdrawn", "refused"])
+@pytest.mark.parametrize("vanish", [terminate, lambda sim, name: sim.delete("Pod", name)])
+def test_a_victim_that_a_scale_down_takes_first_stops_holding_its_siblings(vanish, reply):
+    sim, command = unanswered(policy(TAINTS), *replicas("web", "bad", "worse", "a"))
+    vanish(sim, "web-0")
+    assert sim.run(0.05).held == {"web-1": "maxUnavailable"}
+    sim.answer(command, reply)
+    assert sim.run(15).waiting == ["web-1"]
+
+
+def test_a_replacement_is_not_credited_to_an_eviction_that_is_then_refused():
+    sim, first = unanswered(policy(TAINTS), *replicas("web", "bad", "bad", "a", "a", "b"))
+    sim.answer(sim.engine.tracker.outbox.popleft(), "accepted")
+    sim.delete("Pod", "web-1")
+    arrive(sim, "new-1", "b")
+    sim.answer(first, "refused")
+    sim.accepting = True
+    assert sim.run(2).evicted == ["web-0"]
+    state = arrive(sim, "new-2", "b").run(200).engine.disruptions.state
+    assert (state.backoffs.entries, len(state.unreplaced)) == ({}, 0)
+
+
+def test_the_retry_after_a_lost_reply_is_not_outranked_by_a_pod_that_the_limit_holds():
+    sim, command = unanswered(policy(TAINTS, maxNoOfPodsToEvictTotal=1), loner("zz"))
+    sim.answer(command, "unknown")
+    sim.put(loner("aa", "worse"))
+    assert (sim.run(4.5).waiting, sim.held) == (["zz"], {"aa": "maxNoOfPodsToEvictTotal"})

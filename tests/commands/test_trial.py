@@ -12,7 +12,7 @@ from tests.guards.scene import TAINTS, loner, loners, scene, written
 from tests.policy import policies
 from tests.support.commands import input_flags, json_of, text_of
 from tests.support.objects import node, policy, profile
-from tests.support.simulation import budget, loaded, replicas
+from tests.support.simulation import Simulation, budget, loaded, replicas
 
 OLD = {"PodLifeTime": {"maxPodLifeTimeSeconds": 60}}
 
@@ -75,12 +75,32 @@ def test_going_live_evicts_what_was_reported_and_going_back_stops_at_once():
     assert not sim.engine.tracker.still_wanted(command)
 
 
-@pytest.mark.parametrize(("others", "evicted"), [([profile()], ["victim"]), ([], [])])
-def test_its_evictor_binds_the_teams_only_if_the_file_has_no_live_profile(others, evicted):
+def test_putting_a_profile_on_trial_takes_none_of_its_protections_off_the_teams():
     narrow = trial(OLD, evictor={"labelSelector": {"matchLabels": {"canary": "yes"}}})
     team = policies.resource(policies.profile(policies.entry(TAINTS)), namespace="default")
-    merged = merge_resources(loaded(policy(profiles=[narrow, *others])), [team]).policy
-    assert scene(loner()).start(merged).evicted == evicted
+    merged = merge_resources(loaded(policy(profiles=[narrow, profile()])), [team]).policy
+    sim = scene(loner()).start(merged)
+    assert (sim.evicted, sim.held) == ([], {"victim": "protection"})
+
+
+def test_a_namesake_on_trial_does_not_reset_a_live_instances_own_limit():
+    low = {"thresholds": {"cpu": 20}, "targetThresholds": {"cpu": 50}, "evictionLimits": {"node": 1}}
+    live = profile({"LowNodeUtilization": low})
+    sim = scene(*loners(7, "a", cpu="1")).start(policy(profiles=[live])).run(60)
+    sim.engine.set_policy(loaded(policy(profiles=[live | {"dryRun": True}, live])))
+    assert (len(sim.run(100).journal.done), len(sim.evicted)) == (2, 1)
+
+
+def test_a_trials_many_waiters_do_not_delay_a_live_pod_that_waits_for_a_node():
+    aged = [loner(f"p{index}", f"n{index}", cpu="6") for index in range(200)]
+    picky = loner("picky", cpu="6", nodeSelector={"gpu": "yes"})
+    sim = Simulation(node("bad", taints=["x"]), *(node(f"n{index}") for index in range(200)), *aged, picky)
+    fit = {"nodeFit": True}
+    sim.start(policy(profiles=[profile(TAINTS, evictor=fit), trial(OLD, evictor=fit)])).run(60)
+    sim.put(node("spare"))
+    sim.run(0.001).delete("Node", "spare")
+    sim.run(0.1).put(node("gpu", labels={"gpu": "yes"}))
+    assert sim.run(0.05).evicted == ["picky"]
 
 
 def test_a_team_can_put_its_own_policy_on_trial():

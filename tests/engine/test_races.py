@@ -30,10 +30,10 @@ def key_of(sim, scope):
     return ScopeKey(next(iter(sim.engine.instances)), scope)
 
 
-def paused(sim, scope):
+def suspended(sim, scope):
     review = sim.engine.begin(Work(key_of(sim, scope), Lane.FRESH, Cause("test", sim.now), has_turn=True))
     assert not sim.engine.advance(review, -1)
-    sim.engine.scheduler.pause(review, sim.now)
+    sim.engine.scheduler.suspend(review, sim.now)
 
 
 def slow_down(sim, is_slow):
@@ -75,27 +75,27 @@ def test_another_leaders_open_request_outdates_our_charge_for_the_same_pod():
     assert ours.run(250).waiting == []
 
 
-def test_a_refund_wakes_a_review_that_was_held_by_the_limit_and_then_paused():
+def test_a_refund_wakes_a_review_that_was_held_by_the_limit_and_then_suspended():
     sim = started(*replicas("one", "a"), *replicas("two", "b"), maxNoOfPodsToEvictTotal=1)
     sim.taint("a", "bad")
     first = sim.run().engine.tracker.outbox.popleft()
     sim.taint("b", "bad")
-    paused(sim, "b")
+    suspended(sim, "b")
     sim.taint("a")
     sim.engine.tracker.cancelled(first)
     assert sim.run().waiting == ["two-0"]
 
 
-def test_a_refusal_during_a_paused_review_does_not_restart_the_wait():
+def test_a_refusal_during_a_suspended_review_does_not_restart_the_wait():
     sim = started(*replicas("web", "a"), strategy={TAINTS: {"for": "1m"}})
     sim.taint("a", "bad")
     sim.run().now += 60
-    paused(sim, "a")
+    suspended(sim, "a")
     sim.engine.tracker.refused(sim.engine.tracker.outbox.popleft(), "no", False, None)
     assert sim.run().waiting == ["web-0"]
 
 
-def test_a_review_that_was_paused_for_long_starts_again():
+def test_a_review_that_was_suspended_for_long_starts_again():
     low = {"thresholds": {"cpu": 20}, "targetThresholds": {"cpu": 50}}
     sim = started(
         *replicas("web", "a", "a"),
@@ -105,7 +105,7 @@ def test_a_review_that_was_paused_for_long_starts_again():
     full = sim.store.nodes["a"].allocatable["cpu"]
     nodes = {name: Sample(sim.now, {"cpu": full if name == "a" else 0, "memory": 1}) for name in "abc"}
     sim.store.usage.put("", Usage(nodes, {("default", f"web-{i}"): {"cpu": full // 4} for i in range(2)}))
-    paused(sim, "pool")
+    suspended(sim, "pool")
     sim.now += 600  # Blind, and the samples are long stale.
     assert sim.run().waiting == []
 
@@ -154,7 +154,7 @@ def test_a_scope_that_waits_out_its_debounce_keeps_its_rank_in_a_full_review():
 
 
 @pytest.mark.parametrize("idle_nodes", range(4))
-def test_an_overdue_ranked_queue_does_not_overtake_the_paused_review_that_has_the_turn(idle_nodes):
+def test_an_overdue_ranked_queue_does_not_overtake_the_suspended_review_that_has_the_turn(idle_nodes):
     """Each idle node takes one step, which shifts where the step for overdue work falls."""
     sim = by_priority(a=range(4), b=[1000, 1001])
     sim.put(*(objects.node(f"idle-{number}") for number in range(idle_nodes)))

@@ -162,9 +162,13 @@ def test_charges_that_cannot_be_read_use_up_every_limit_for_one_interval(text):
     assert resumed(text, loner()).evicted == ["victim"]
 
 
-@pytest.mark.parametrize(("size", "kept"), [(10, True), (400_000, False)])
-def test_a_later_releases_keys_are_written_back_if_they_leave_room(size, kept):
-    known = decode(VERSION_1.replace('"version": 1', f'"version": 2, "surges": "{"x" * size}"'))
+@pytest.mark.parametrize(
+    ("value", "kept"),
+    [('"x"', True), (f'"{"x" * 400_000}"', False), ("[" * 300 + "]" * 300, False)],
+    ids=["small", "large", "deep"],
+)
+def test_a_later_releases_keys_are_written_back_if_they_leave_room(value, kept):
+    known = decode(VERSION_1.replace('"version": 1', f'"version": 2, "surges": {value}'))
     again = json.loads(ledger.encode(enforcing().engine.disruptions, START, known.unknown))
     assert (again["version"], "surges" in again) == (1, kept)
 

@@ -2,10 +2,13 @@
 
 import pytest
 
+from reconciler.engine.one_pass import run_instance
+from reconciler.engine.options import EngineOptions
 from reconciler.model.durations import show_time
 from reconciler.model.marks import PAUSED, PAUSED_UNTIL
 from reconciler.policy.resources import merge_resources
-from tests.guards.scene import DUPLICATES, TAINTS, enforcing, hold_of, loner, scene, seconds
+from tests.engine.storm import Hesitant
+from tests.guards.scene import DUPLICATES, TAINTS, enforcing, hold_of, loner, loners, scene, seconds
 from tests.policy import policies
 from tests.support.commands import input_flags, invoke, json_of, text_of
 from tests.support.objects import namespace, node, policy, profile
@@ -36,7 +39,9 @@ def test_an_end_alone_pauses_nothing():
     assert enforcing(ending, loner()).evicted == ["victim"]
 
 
-@pytest.mark.parametrize("until", [show_time(START + 600), " 2030-03-17T19:56:40+02:00\n"])
+@pytest.mark.parametrize(
+    "until", [show_time(START + 600), " 2030-03-17T19:56:40+02:00\n", "2030-03-17t17:56:40z"]
+)
 def test_it_ends_by_itself(until):
     assert seconds(enforcing(pause(until=until), loner()).run(700)) == [600]
 
@@ -86,6 +91,18 @@ def test_a_decision_that_is_not_sent_yet_is_stopped(brake):
     assert not tracker.still_wanted(tracker.outbox[0])
 
 
+def test_one_pass_goes_on_if_a_pause_arrives_in_the_middle_of_a_review():
+    sim = scene(*loners(3))
+    engine = sim.engine = Hesitant(sim.store, lambda: sim.now, sim.journal, EngineOptions(one_pass=True))
+    engine.set_policy(loaded(policy(TAINTS)))
+    [instance] = engine.instances
+    steps = run_instance(engine, instance, ["bad"], 0)
+    next(steps)
+    engine.set_policy(loaded(policy(profiles=[profile(TAINTS) | {"paused": True}])))
+    list(steps)
+    assert (sim.waiting, list(sim.held.values())) == ([], ["paused"] * 3)
+
+
 def test_a_paused_profile_stops_no_other():
     lifetime = profile({"PodLifeTime": {"maxPodLifeTimeSeconds": 60}}, name="recycle") | {"paused": True}
     sim = scene(loner(), loner("old", "a")).start(policy(profiles=[lifetime, profile(TAINTS)]))
@@ -104,7 +121,9 @@ def test_v1alpha1_can_be_paused():
     assert policies.load(policies.v1(paused=True)).policy.settings.paused
 
 
-@pytest.mark.parametrize("key", ["pause", "Paused", "dryrun", "dry-run", "dry_run"])
+@pytest.mark.parametrize(
+    "key", ["pause", "Paused", "dryrun", "dry-run", "dry_run", "trial", "suspend", "pausedUntil"]
+)
 def test_a_misspelt_brake_is_refused(key):
     assert "could evict more pods; did you mean" in policies.refusal(
         policies.v2(policies.profile(**{key: True}))

@@ -3,8 +3,8 @@
 import pytest
 
 from tests.guards.scene import arrive
-from tests.support.objects import node, policy, spread
-from tests.support.simulation import Simulation, replicas
+from tests.support.objects import node, pod, policy, spread
+from tests.support.simulation import Simulation, replicas, running
 
 SPREAD, TAINTS = "RemovePodsViolatingTopologySpreadConstraint", "RemovePodsViolatingNodeTaints"
 RULE = {"topologySpreadConstraints": [spread("web")]}
@@ -38,3 +38,15 @@ def test_the_imbalance_keeps_its_age_while_the_carrier_is_replaced():
 def test_a_constraint_ends_with_a_carrier_that_never_comes_back():
     sim = lopsided(4).start(policy(SPREAD)).run(200)
     assert (sim.evicted, sim.held) == (["web-0"], {})
+
+
+@pytest.mark.parametrize("successor", ["web-v2", "another"], ids=["a rollout", "its workload is deleted"])
+def test_or_with_one_whose_replacement_will_not_carry_it(successor):
+    def replica(name, on, owner, **template):
+        labels = {"app": "web", "pod-template-hash": owner.rpartition("-")[2]}
+        return running(pod(name, on, owner=owner, labels=labels, **template))
+
+    nodes = node("east", zone="east"), node("west", zone="west"), node("bad", zone="west", taints=["broken"])
+    plain = (replica(f"new-{index}", "east", successor) for index in range(8))
+    sim = Simulation(*nodes, replica("old", "bad", "web-v1", **RULE), *plain)
+    assert sim.start(policy(TAINTS, SPREAD)).run(600).evicted == ["old"]
