@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import Any
 
 from reconciler.cluster.overlay import Victim
-from reconciler.cluster.wakeups import Always, PeersChanged, PodChanged, WakeCondition
+from reconciler.cluster.wakeups import Always, HeldOn, PeersChanged, PodChanged, WakeCondition
 from reconciler.commands.command import Command, CommandObserver
 from reconciler.commands.disruptions import Disruptions
 from reconciler.commands.instance import ScopeKey, StrategyInstance
@@ -137,7 +137,8 @@ class DryRun:
 
     def _check(self, key: ScopeKey, real: Strategy[Any], review: Review) -> Iterator[None]:
         """Review the scope as the real cluster has it, and end the moves whose violation is over."""
-        review.wait_for(*map(PodChanged, self._moves[key]))
+        for uid, move in self._moves[key].items():
+            review.wait_for(PodChanged(uid), HeldOn(move.reservation.step.pod.node))
         probe = _Probe(review)
         yield from real.review(key.scope, probe)
         moves, over = self._moves.get(key, {}), []

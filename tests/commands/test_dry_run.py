@@ -8,6 +8,7 @@ import pytest
 from reconciler.cluster.changes import Field
 from reconciler.engine.engine import Engine
 from reconciler.engine.planner import Planner
+from reconciler.model.marks import EVICT
 from reconciler.model.pods import Pod
 from reconciler.policy.v1alpha2 import in_pass_order
 from reconciler.settings.guards import GuardSettings
@@ -100,6 +101,11 @@ ENDINGS = {
     "the taint goes": (TAINTS, [loner()], lambda sim: sim.taint("bad")),
     "the pod goes": (TAINTS, [loner()], lambda sim: sim.delete("Pod", "victim")),
     "the node goes": (TAINTS, [loner()], lambda sim: sim.delete("Node", "bad")),
+    "the node opts out": (
+        TAINTS,
+        [loner()],
+        lambda sim: sim.put(node("bad", taints=["broken"], labels={EVICT: "false"})),
+    ),
     "the pod gains a toleration": (TAINTS, [loner()], lambda sim: tolerate(sim, "victim")),
     "the policy excludes the taint": (
         TAINTS,
