@@ -1,27 +1,23 @@
 """`plan` against the recorded answers of any cases beside the repository.
 
-They run in this process, since starting the program takes a hundred times as long as planning one.
+They run in this process, since starting the program takes far longer than planning one.
 """
 
 import json
-from pathlib import Path
 
 import pytest
 
-from tests.support.commands import invoke, policy_flag
+from tests.support.cases import case_files, case_flags
+from tests.support.commands import invoke
 
-SHARED = Path(__file__).parents[3] / "shared"
-FILES = [
-    file for folder in ("cases", "upstream-tables") for file in sorted((SHARED / folder).rglob("*.json"))
-]
+FILES = case_files("cases") + case_files("upstream-tables")
 
 
 @pytest.mark.parametrize("file", FILES, ids=lambda file: f"{file.parent.name}/{file.stem}")
 def test_plan_gives_the_answer(tmp_path, file):
-    case, snapshot = json.loads(file.read_text()), tmp_path / "snapshot.json"
-    snapshot.write_text(json.dumps(case["snapshot"]))
-    flags = [policy_flag(tmp_path, case["policy"]), f"--snapshot={snapshot}", f"--now={case['now']}"]
-    done = invoke("plan", *flags, "--output=json", *([] if case.get("guards") else ["--no-guards"]))
+    case = json.loads(file.read_text())
+    guards = [] if case.get("guards") else ["--no-guards"]
+    done = invoke("plan", *case_flags(tmp_path, case), *guards, "--output=json")
     if "refused" in case:
         assert done.exit_code != 0
         assert [word for word in case["refused"] if word not in done.stderr] == []

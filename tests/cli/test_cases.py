@@ -1,7 +1,6 @@
 """`explain` and saved snapshots against `plan`, on random clusters and any cases beside the repository."""
 
 import json
-from pathlib import Path
 
 import pytest
 
@@ -9,10 +8,10 @@ from reconciler.cluster.changes import Field
 from reconciler.model.durations import show_time
 from tests.engine.chaos import Chaos
 from tests.engine.test_incremental import TRIALS
-from tests.support.commands import json_of, policy_flag
+from tests.support.cases import case_files, case_flags
+from tests.support.commands import json_of
 from tests.support.objects import policy
 
-CASES = Path(__file__).parents[3] / "shared" / "cases"
 TAINTS = "RemovePodsViolatingNodeTaints"
 WHO = ("profile", "strategy", "id")
 HOLD = ("heldBy", "why", "liftedBy", "until")
@@ -33,19 +32,19 @@ def cases():
             rules = policy(TAINTS, {name: variants[0]})
             snapshot = {"kind": "List", "items": list(chaos.objects.values())}
             yield f"{name} {seed}", {"policy": rules, "snapshot": snapshot, "now": show_time(chaos.now)}
-    for file in sorted(CASES.rglob("*.json")):
+    for file in case_files("cases"):
         yield file.name, json.loads(file.read_text())
 
 
 @pytest.mark.parametrize("guards", [[], ["--no-guards"]], ids=["guarded", "unguarded"])
 def test_explain_and_a_saved_snapshot_agree_with_plan(tmp_path, guards):
-    snapshot, saved, verdicts = tmp_path / "snapshot.json", tmp_path / "saved.json", set()
+    saved, verdicts = tmp_path / "saved.json", set()
     for name, case in cases():
         if "refused" in case:
             continue
-        snapshot.write_text(json.dumps(case["snapshot"]))
-        common = [policy_flag(tmp_path, case["policy"]), *guards]
-        flags = [*common, f"--snapshot={snapshot}", f"--now={case['now']}"]
+        rules, snapshot, now = case_flags(tmp_path, case)
+        common = [rules, *guards]
+        flags = [*common, snapshot, now]
         plan = json_of("plan", *flags, f"--save-snapshot={saved}")
         assert json_of("plan", *common, f"--snapshot={saved}") == plan, name
 
