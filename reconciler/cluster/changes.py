@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Generic, Literal, TypeVar, cast
 from reconciler.model.nodes import Node
 from reconciler.model.objects import Claim, Namespace, PodDisruptionBudget, PriorityClass, Usage, Volume
 from reconciler.model.pods import Booking, Pod, SchedulingSpec, Status
+from reconciler.model.workloads import Workload
 
 R = TypeVar("R")
 
@@ -44,6 +45,7 @@ class Field(StrEnum):
     CLAIM = "volume claim"
     VOLUME = "volume"
     PRIORITY_CLASS = "priority class"
+    WORKLOAD = "workload"
     USAGE = "usage sample"
     POLICY = "policy"
     BOOKING = "booking"
@@ -145,6 +147,16 @@ class PriorityClassChange(RecordChange[PriorityClass]):
     field = Field.PRIORITY_CLASS
 
 
+class WorkloadChange(RecordChange[Workload]):
+    """A change to what an owner of pods declares."""
+
+    field = Field.WORKLOAD
+
+
+class WorkloadWatchChange(Change):
+    """The watch on one kind of owner breaking or recovering."""
+
+
 class PolicyChange(RecordChange[Mapping[str, Any]]):
     """A change to a DeschedulingPolicy."""
 
@@ -192,7 +204,7 @@ def _node_fields(old: Node | None, new: Node | None) -> Iterator[NodeField]:
         yield Field.NODE_CORDON
     if old.allocatable != new.allocatable:
         yield Field.NODE_ALLOCATABLE
-    if old.opted_out != new.opted_out:
+    if (old.opted_out, old.keep_mark) != (new.opted_out, new.keep_mark):
         yield Field.NODE_MARKS
 
 
@@ -221,7 +233,7 @@ def _pod_fields(old: Pod | None, new: Pod | None) -> Iterator[PodField]:
         yield Field.POD_LABELS
     if was.marks != now.marks:
         yield Field.POD_MARKS
-    if was.owners != now.owners:
+    if (was.owners, was.workload) != (now.owners, now.workload):
         yield Field.POD_OWNERS
     if was.images != now.images:
         yield Field.POD_IMAGES

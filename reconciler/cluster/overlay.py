@@ -31,6 +31,7 @@ class Overlay:
         self.victims_on: Groups[str, str] = Groups()
         self.leaving: dict[str, int] = {}  # By workload: victims that the store still counts as staying,
         self.leaving_ready: dict[str, int] = {}  # and by how many its count of ready pods is too high.
+        self.admitted: dict[str, int] = {}  # As `leaving`, with those that count as replaced.
         self.bookings: dict[str, Booking] = {}  # By the UID of the victim.
         self.bookings_on: Groups[str, str] = Groups()
         self.bookings_of: Groups[Template, str] = Groups()
@@ -135,6 +136,7 @@ class Overlay:
     def _count(self, pod: Pod, state: Victim, step: int) -> None:
         if pod.presence is not STAYING or pod.status.finished:
             return
+        count(self.admitted, pod.template.workload, step)
         if state is Victim.REPLACED:
             count(self.leaving_ready, pod.template.workload, -step * (not pod.status.ready))
         else:

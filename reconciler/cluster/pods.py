@@ -1,14 +1,18 @@
 """Pods by UID, node and template, with their running totals."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 from reconciler.cluster.change_queue import ChangeQueue
 from reconciler.cluster.changes import PodChange
+from reconciler.cluster.exits import JobFailures, StatefulSetExits
 from reconciler.cluster.room_log import RoomLog
 from reconciler.cluster.table import Table
 from reconciler.cluster.templates import TemplateIndex
 from reconciler.cluster.totals import RunningLoad, RunningReplicas
+from reconciler.cluster.workloads import Workloads
 from reconciler.model.pods import Pod, Template
+from reconciler.model.workloads import JOB, REPLICA_SET, STATEFUL_SET, Workload
 
 
 class Follower(Protocol):
@@ -21,9 +25,19 @@ class Follower(Protocol):
 class PodTable(Table[str, Pod]):
     """The pods by UID, with the indexes that views read."""
 
-    def __init__(self, changes: ChangeQueue, templates: TemplateIndex, room_log: RoomLog) -> None:
+    def __init__(
+        self,
+        changes: ChangeQueue,
+        templates: TemplateIndex,
+        room_log: RoomLog,
+        owners: Workloads,
+        now: Callable[[], float],
+    ) -> None:
         super().__init__(changes, PodChange)
-        self._templates, self._room_log = templates, room_log
+        self._templates, self._room_log, self._owners = templates, room_log, owners
+        self._replica_sets = owners[REPLICA_SET]
+        self.job_failures = JobFailures(owners[JOB], self, now)
+        self.stateful_set_exits = StatefulSetExits(now)
         self.on_node: dict[str, dict[str, Pod]] = {}  # The node "" holds the unscheduled.
         self.by_template: dict[Template, dict[str, Pod]] = {}
         self.loads: dict[str, RunningLoad] = {}
@@ -31,11 +45,25 @@ class PodTable(Table[str, Pod]):
         self.followers: set[Follower] = set()
 
     def put(self, key: str, new: Pod | None) -> None:
+        if new and self._replica_sets and new.template.owner_kind == REPLICA_SET:
+            new = new._replace(template=self._owners.with_true_workload(new.template))
         if new and (old := self.get(key)):
             if old == new:
                 return
             new = new._replace(uid=old.uid)  # The indexes already hold this string.
         super().put(new.uid if new else key, new)
+
+    def follow_owner(self, key: str, record: Workload | None) -> None:
+        """Take on a change to an owner's record."""
+        namespace, kind, name = key.split("/", 2)
+        if kind == JOB and record:
+            self.job_failures.follow_job(record)
+        elif kind == REPLICA_SET:
+            for template in list(self._templates.by_replica_set[name]):
+                if template.namespace == namespace:
+                    named = self._owners.with_true_workload(template)
+                    for pod in list(self.by_template.get(template, {}).values()):
+                        super().put(pod.uid, pod._replace(template=named))
 
     def _reindex(self, key: str, old: Pod | None, new: Pod | None) -> None:
         # The new record goes in first, so that what the two share is never torn down.
@@ -57,6 +85,11 @@ class PodTable(Table[str, Pod]):
                 if not self.on_node[old.node]:
                     del self.on_node[old.node]
             self._count(old, -1)
+        if pod := new or old:
+            if (kind := pod.template.owner_kind) == JOB:
+                self.job_failures.follow_pod(old, new)
+            elif kind == STATEFUL_SET:
+                self.stateful_set_exits.follow_pod(old, new)
 
     def _publish(self, old: Pod | None, new: Pod | None) -> None:
         victim_in = [each for each in list(self.followers) if each.follow(old, new)] if old else []

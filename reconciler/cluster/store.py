@@ -19,6 +19,7 @@ from reconciler.cluster.pods import PodTable
 from reconciler.cluster.room_log import RoomLog
 from reconciler.cluster.table import Table
 from reconciler.cluster.templates import TemplateIndex
+from reconciler.cluster.workloads import Workloads
 from reconciler.model.objects import Claim, Namespace, PodDisruptionBudget, PriorityClass, Usage, Volume
 from reconciler.model.pods import Template
 
@@ -57,7 +58,8 @@ class Store:
         self.room_log = RoomLog()
         self.namespaces: Table[str, Namespace] = Table(changes, NamespaceChange)
         self.templates = TemplateIndex(self.namespaces)
-        self.pods = PodTable(changes, self.templates, self.room_log)
+        self.workloads: Workloads = Workloads(changes, lambda key, new: self.pods.follow_owner(key, new))
+        self.pods: PodTable = PodTable(changes, self.templates, self.room_log, self.workloads, now)
         self.nodes = NodeTable(changes, self.room_log, now)
         self.pdbs = PdbTable(changes)
         self.claims: Table[NamespacedName, Claim] = Table(changes, ClaimChange)
@@ -67,6 +69,7 @@ class Store:
         # By Prometheus query; "" for metrics-server.
         self.usage: Table[str, Usage] = Table(changes, UsageChange)
         self._tables = [each for each in vars(self).values() if isinstance(each, Table)]
+        self._tables += self.workloads.tables.values()
 
     @property
     def version(self) -> int:
@@ -78,3 +81,5 @@ class Store:
         self.nodes.index.prune()
         self.templates.prune()
         self.room_log.prune(self.nodes)
+        self.pods.job_failures.prune()
+        self.pods.stateful_set_exits.prune()

@@ -6,6 +6,7 @@ from reconciler.cluster.indexes import Groups, GroupsView, SelectorIndex, count
 from reconciler.model.objects import Namespace
 from reconciler.model.pods import Owner, PodTerm, Spread, Template, Topology
 from reconciler.model.selectors import Labels, Selector
+from reconciler.model.workloads import REPLICA_SET
 
 
 class Templates:
@@ -17,6 +18,8 @@ class Templates:
     by_namespace: GroupsView[str, Template]
     by_owner: GroupsView[Owner, Template]
     by_workload: GroupsView[str, Template]
+    by_replica_set: GroupsView[str, Template]  # By its name, in any namespace.
+    by_claim: GroupsView[tuple[str, str], Template]
     by_anti_affinity: GroupsView[PodTerm, Template]
     by_spread: GroupsView[Spread, Template]
     spreads_over: GroupsView[Topology, Spread]
@@ -83,6 +86,8 @@ class TemplateIndex(Templates):
         self.by_namespace: Groups[str, Template] = Groups()
         self.by_owner: Groups[Owner, Template] = Groups()
         self.by_workload: Groups[str, Template] = Groups()
+        self.by_replica_set: Groups[str, Template] = Groups()
+        self.by_claim: Groups[tuple[str, str], Template] = Groups()
         self.by_anti_affinity: Groups[PodTerm, Template] = Groups()
         self.by_spread: Groups[Spread, Template] = Groups()
         self.spreads_over: Groups[Topology, Spread] = Groups()
@@ -112,6 +117,10 @@ class TemplateIndex(Templates):
             self.by_owner.add(owner, template)
         if template.workload:
             self.by_workload.add(template.workload, template)
+        if template.owner_kind == REPLICA_SET:
+            self.by_replica_set.add(template.owners[0].name, template)
+        for claim in template.claims:
+            self.by_claim.add((template.namespace, claim), template)
         for term in template.needs.anti_affinity:
             self.by_anti_affinity.add(term, template)
             self._repellers.add(_reach(term), term.selector, term)
@@ -129,6 +138,10 @@ class TemplateIndex(Templates):
         for owner in template.owners:
             self.by_owner.discard(owner, template)
         self.by_workload.discard(template.workload, template)
+        if template.owner_kind == REPLICA_SET:
+            self.by_replica_set.discard(template.owners[0].name, template)
+        for claim in template.claims:
+            self.by_claim.discard((template.namespace, claim), template)
         for term in template.needs.anti_affinity:
             self.by_anti_affinity.discard(term, template)
             if term not in self.by_anti_affinity:

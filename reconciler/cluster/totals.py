@@ -47,10 +47,13 @@ class RunningLoad(Load):
 class Replicas(NamedTuple):
     """The counts of a workload's unfinished pods."""
 
+    total: int  # Leaving pods too.
     staying: int
     ready: int  # Of those that stay.
     revisions: Set[str]  # Of its pods, leaving pods too.
     newest: float  # When its youngest pod was created.
+    admitted: int  # Our victims that the watch does not show leaving yet,
+    admitted_ready: int  # and those of them that are ready and not replaced.
 
 
 @dataclass(slots=True)

@@ -13,6 +13,7 @@ from reconciler.cluster.templates import Templates
 from reconciler.cluster.totals import Load, Replicas, RunningLoad
 from reconciler.model.objects import PodDisruptionBudget
 from reconciler.model.pods import Booking, Owner, Pod, Spread, Template
+from reconciler.model.workloads import JOB, Workload
 
 _NO_LOAD = Load()
 _NO_PODS: Mapping[str, Pod] = {}
@@ -45,6 +46,14 @@ class ClusterView:
     @property
     def knows_volumes(self) -> bool:
         return self._store.claims.available and self._store.volumes.available
+
+    @property
+    def knows_jobs(self) -> bool:
+        return self._store.workloads[JOB].available
+
+    @property
+    def bookings(self) -> Collection[Booking]:
+        return self._overlay.bookings.values()
 
     @contextmanager
     def draft(self) -> Iterator[Draft]:
@@ -105,9 +114,43 @@ class ClusterView:
     def replicas(self, workload: str) -> Replicas | None:
         if not (totals := self._store.pods.workloads.get(workload)):
             return None
-        staying = totals.staying - self._overlay.leaving.get(workload, 0)
-        ready = totals.ready - self._overlay.leaving_ready.get(workload, 0)
-        return Replicas(staying, ready, totals.revisions.keys(), totals.newest)
+        overlay = self._overlay
+        leaving_ready = overlay.leaving_ready.get(workload, 0)
+        return Replicas(
+            total=sum(totals.revisions.values()),
+            staying=totals.staying - overlay.leaving.get(workload, 0),
+            ready=totals.ready - leaving_ready,
+            revisions=totals.revisions.keys(),
+            newest=totals.newest,
+            admitted=overlay.admitted.get(workload, 0),
+            admitted_ready=max(0, leaving_ready),
+        )
+
+    def is_only_ready(self, pod: Pod) -> bool:
+        """Whether the pod is ready, and no other pod of its workload is."""
+        replicas = self.replicas(pod.template.workload) if pod.status.ready else None
+        return replicas is not None and replicas.ready <= 1
+
+    def workload(self, key: str) -> Workload | None:
+        """The owner's record as it was last seen, even if its watch has broken since."""
+        return self._store.workloads.last_seen(key)
+
+    def declared_size(self, workload: str) -> int | None:
+        """How many pods the owner wants now; None if that is not known."""
+        return self._store.workloads.size(workload)
+
+    def replacement(self, pod: Pod, by_owner: bool) -> Pod:
+        """The pod as its replacement will be. With `by_owner`, its owner can raise its requests."""
+        template = self._store.workloads.replacement(pod.template) if by_owner else pod.template
+        return pod if template is pod.template else pod._replace(template=template)
+
+    def uncounted_failures(self, job: str) -> list[float]:
+        """For each pod of the Job that is lost, though its status lacks it: until when that is assumed."""
+        return self._store.pods.job_failures.lacking(job)
+
+    def awaited_pods(self, stateful_set: str) -> Mapping[str, float]:
+        """The names of the pods that it has just lost, each with the time until which it is expected back."""
+        return self._store.pods.stateful_set_exits.awaited(stateful_set)
 
     def has_pods(self, owner: Owner, at_least: int) -> bool:
         """Whether the owner has this many pods, in any phase and leaving or not."""

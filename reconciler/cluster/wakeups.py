@@ -19,6 +19,8 @@ from reconciler.cluster.changes import (
     PriorityClassChange,
     ReplacementExcused,
     VolumeChange,
+    WorkloadChange,
+    WorkloadWatchChange,
 )
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Owner
@@ -225,8 +227,34 @@ class WorkloadChanged(WakeOn):
     def caused_by(cls, change: Change) -> Iterator[Self]:
         if isinstance(change, ReplacementExcused):
             yield cls(change.workload)
+        elif isinstance(change, WorkloadChange):
+            yield cls(change.latest.key)
         elif isinstance(change, PodChange) and _changes_workload(change):
             yield from (cls(pod.template.workload) for pod in change.sides)
+
+
+@dataclass(frozen=True, slots=True)
+class PodTemplateChanged(WakeOn):
+    """A change to what the replacements of this workload's pods will ask for."""
+
+    workload: str
+
+    @classmethod
+    def caused_by(cls, change: Change) -> Iterator[Self]:
+        if isinstance(change, WorkloadChange):
+            old, new = change.old, change.new
+            if not old or not new or old.requests != new.requests:
+                yield cls(change.latest.key)
+
+
+@dataclass(frozen=True, slots=True)
+class WorkloadWatchChanged(WakeOn):
+    """The watch on any kind of owner breaking or recovering."""
+
+    @classmethod
+    def caused_by(cls, change: Change) -> Iterator[Self]:
+        if isinstance(change, WorkloadWatchChange):
+            yield cls()
 
 
 @dataclass(frozen=True, slots=True)

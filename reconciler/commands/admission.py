@@ -50,8 +50,8 @@ def admit(
     with disruptions.changes.batch():
         # Wanting a pod gone can prove an earlier move futile, and the back-off for that starts with this pod.
         for proposal, _ in requests:
-            disruptions.replacements.judge(proposal, owner.full_name, now)
-            if hold := owner.guards.backoff_hold(proposal.pod, now):
+            disruptions.replacements.judge(proposal, owner.full_name, owner.name, now)
+            if hold := owner.guards.backoff_hold(proposal.pod, proposal.motive, now):
                 return Refused(proposal, hold)
         return Command(key, cause, now, deque(Reservation(owner, step, now) for step in steps))
 

@@ -1,6 +1,6 @@
 """Reports commands without carrying them out, and pretends that they were."""
 
-from collections.abc import Container, Hashable, Iterator, Mapping
+from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
@@ -61,6 +61,9 @@ class _Probe:
 
     def propose(self, proposal: Proposal, *together: Proposal) -> Verdict:
         self.proposed.update(each.pod.uid for each in (proposal, *together))
+        return _NOTED
+
+    def foresee(self, proposals: Sequence[Proposal]) -> Verdict:
         return _NOTED
 
     def protected(self, pod: Pod) -> bool:
@@ -178,6 +181,7 @@ class DryRun:
                 review.look_again(move.exits)
                 continue
             pod, booking = move.reservation.step.pod, overlay.bookings.get(uid)
+            pod = pod._replace(template=booking.template) if booking else pod
             with self._disruptions.changes.batch():
                 overlay.set_victim(uid, Victim.GONE)
                 landing = booking and (booking.node or self._landing(pod))

@@ -35,6 +35,7 @@ class StrategyInstance:
         self.reach = Reach(spec.args, spec.profile, settings)
         context = GuardContext(
             instance=self.full_name,
+            strategy=self.name,
             balancing=self.balancing,
             args=spec.args,
             profile=spec.profile,

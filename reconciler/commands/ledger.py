@@ -10,9 +10,10 @@ import structlog
 from reconciler.commands.disruptions import Disruptions
 from reconciler.commands.ledger_format import VERSION, ChargeRow, Ledger, LedgerError, MoveRow, decode
 from reconciler.commands.moves import Move
-from reconciler.guards.backoff import BackoffEntry
+from reconciler.guards.backoff import ANY_KIND, BackoffEntry
 from reconciler.guards.holds import Motive
 from reconciler.guards.limits import Charge, Limits
+from reconciler.strategies.registry import STRATEGIES
 
 log = structlog.get_logger()
 
@@ -32,13 +33,20 @@ def encode(disruptions: Disruptions, now: float, unknown: Mapping[str, object] |
     quota = disruptions.state.quota_in_ledger
     quota.limits.expire(now)
     charges = sorted(quota.limits.charges.values(), key=lambda charge: -charge.at)
-    backoffs = sorted(
-        disruptions.state.backoffs.entries.items(), key=lambda pair: -(pair[1].at + pair[1].wait)
+    backoffs, node_backoffs = (
+        sorted(entries.items(), key=lambda pair: -(pair[1].at + pair[1].wait))
+        for entries in (disruptions.state.backoffs.workloads, disruptions.state.backoffs.nodes)
     )
     moves = sorted(disruptions.replacements, key=lambda move: (bool(move.landed), -move.at))
     most = MAX_ENTRIES
     while True:
         dropped = min(charges[most].at, now) if len(charges) > most else 0.0
+        optional: dict[str, object] = {
+            "backoffKinds": [(name, last.at, kind) for (name, kind), last in backoffs[:most] if kind],
+            "nodeBackoffs": [
+                (*key, last.at, last.wait, last.why) for key, last in node_backoffs[: most // 4]
+            ],
+        }
         text = orjson.dumps(
             {
                 "version": VERSION,
@@ -46,8 +54,9 @@ def encode(disruptions: Disruptions, now: float, unknown: Mapping[str, object] |
                 "forgottenUntil": max(dropped, quota.limits.forgotten_until),
                 "rate": quota.rate.last_taken,
                 "teamRate": quota.team_rate.last_taken,
-                "backoffs": [(name, last.at, last.wait, last.why) for name, last in backoffs[:most]],
+                "backoffs": [(name, last.at, last.wait, last.why) for (name, _), last in backoffs[:most]],
                 "moves": list(map(_move_row, moves[: most // 4])),
+                **{key: rows for key, rows in optional.items() if rows},
                 **kept,
             }
         )
@@ -72,14 +81,19 @@ def read(text: str) -> Ledger | None:
 
 def restore(disruptions: Disruptions, ledger: Ledger, now: float) -> None:
     """Merge a ledger into what we know."""
-    quota, backoffs = disruptions.state.quota_in_ledger, disruptions.state.backoffs.entries
+    quota, backoffs = disruptions.state.quota_in_ledger, disruptions.state.backoffs
     restore_limits(quota.limits, ledger, now)
     for bucket, (spent, at) in ((quota.rate, ledger.rate), (quota.team_rate, ledger.team_rate)):
         if at > bucket.last_taken[1]:
             bucket.spent, bucket.at = bucket.last_taken = spent, min(at, now)
+    kinds: dict[tuple[str, float], list[str]] = {}
+    for workload, at, kind in ledger.backoff_kinds:
+        kinds.setdefault((workload, at), []).append(kind)
     for workload, at, wait, why in ledger.backoffs:
-        if workload not in backoffs or backoffs[workload].at < at:
-            backoffs[workload] = BackoffEntry(min(at, now), wait, why)
+        kind = (kinds.get((workload, at)) or [ANY_KIND]).pop(0)
+        _merge(backoffs.workloads, (workload, kind), BackoffEntry(at, wait, why), now)
+    for node, strategy, at, wait, why in ledger.node_backoffs:
+        _merge(backoffs.nodes, (node, strategy), BackoffEntry(at, wait, why), now)
     with disruptions.changes.batch():
         disruptions.replacements.restore(list(map(_read_move, ledger.moves)), now)
 
@@ -90,6 +104,13 @@ def restore_limits(limits: Limits, ledger: Ledger, now: float) -> None:
         if uid not in limits.charges or limits.charges[uid].at < (at or now):
             limits.charge(Charge(uid, node, namespace, instance, team, min(at or now, now)))
     limits.forgotten_until = max(limits.forgotten_until, min(ledger.forgotten_until, now))
+
+
+def _merge(
+    entries: dict[tuple[str, str], BackoffEntry], key: tuple[str, str], new: BackoffEntry, now: float
+) -> None:
+    if key not in entries or entries[key].at < new.at:
+        entries[key] = BackoffEntry(min(new.at, now), new.wait, new.why)
 
 
 def _charge_row(charge: Charge) -> ChargeRow:
@@ -109,6 +130,7 @@ def _read_move(row: MoveRow) -> Move:
         name=name,
         workload=workload,
         instance=instance,
+        strategy=next((part for part in instance.split("/") if part in STRATEGIES), instance),
         # With AGE, no place that the replacement lands on makes the move futile.
         motive=Motive(motive) if motive in tuple(Motive) else Motive.AGE,
         at=at,

@@ -22,6 +22,10 @@ ChargeRow = tuple[str, str, str, str, bool, Time | None]
 BucketRow = tuple[Time, Time]
 # workload, since, wait, why
 BackoffRow = tuple[str, Time, Time, str]
+# workload, since, kind of move: it narrows the BackoffRow with the same workload and time
+BackoffKindRow = tuple[str, Time, str]
+# node, strategy, since, wait, why
+NodeBackoffRow = tuple[str, str, Time, Time, str]
 # uid, name, workload, instance, motive, time, source ("" if overdue), domain, deadline, replacement, landed
 MoveRow = tuple[str, str, str, str, str, Time, str, tuple[str, str] | None, Time, str, str]
 
@@ -39,6 +43,8 @@ class Ledger:
     rate: BucketRow
     team_rate: BucketRow
     backoffs: list[BackoffRow]
+    backoff_kinds: list[BackoffKindRow]
+    node_backoffs: list[NodeBackoffRow]
     moves: list[MoveRow]
     unknown: dict[str, Any]  # The keys of a later release.
     problem: str  # What could not be read, if anything.
@@ -63,6 +69,8 @@ def decode(text: str) -> Ledger:
         rate=reader.value("rate", BucketRow, (0.0, 0.0)),
         team_rate=reader.value("teamRate", BucketRow, (0.0, 0.0)),
         backoffs=reader.rows("backoffs", BackoffRow),
+        backoff_kinds=reader.rows("backoffKinds", BackoffKindRow, optional=True),
+        node_backoffs=reader.rows("nodeBackoffs", NodeBackoffRow, optional=True),
         moves=reader.rows("moves", MoveRow),
         unknown=reader.rest,
         problem="; ".join(reader.problems[:3])
@@ -80,7 +88,9 @@ class _Reader:
     def value(self, key: str, shape: Any, default: Any) -> Any:
         return self._check(key, self.rest.pop(key, None), shape, default)
 
-    def rows(self, key: str, shape: Any) -> list[Any]:
+    def rows(self, key: str, shape: Any, optional: bool = False) -> list[Any]:
+        if optional and key not in self.rest:
+            return []
         rows = []
         for place, row in enumerate(self.value(key, list[Any], [])):
             known = row[: len(get_args(shape))] if isinstance(row, list) else row

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from reconciler.guards.backoff import kind_of_move
 from reconciler.guards.holds import Motive
 
 
@@ -13,6 +14,7 @@ class Move:
     name: str
     workload: str
     instance: str
+    strategy: str
     motive: Motive
     at: float
     source: str
@@ -21,3 +23,7 @@ class Move:
     replacement: str = ""  # Its UID, once it exists.
     landed: str = ""  # Its node, once it is bound.
     overdue: bool = False  # No replacement came in time.
+
+    @property
+    def kind(self) -> str:
+        return kind_of_move(self.motive, self.strategy)

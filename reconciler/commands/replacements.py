@@ -10,8 +10,10 @@ from reconciler.commands.moves import Move
 from reconciler.guards.holds import Motive, Proposal
 from reconciler.guards.state import GuardState
 from reconciler.model.pods import STAYING, TERMINATING, Pod
+from reconciler.model.workloads import JOB, STATEFUL_SET, kind_of
 
 REPLACEMENT_TIMEOUT = 120.0
+RECOUNT_AFTER = 5.0  # An owner that has its declared size, and starts no pod for this long, will start none.
 
 # Whether the instance of this name finds a pod that has just bound misplaced.
 ArrivalCheck = Callable[[str, Pod], bool]
@@ -23,14 +25,16 @@ class ReplacementTracker:
     State    Room booked  Event                                 Then
     waiting  yes          a pod of the workload is created      created
                           timeout after the victim's exit       overdue, with a back-off
-                          timeout, and a sibling was deleted    dropped: it was a scale-down
+                          the workload has its declared size    dropped: it was a scale-down
+                          timeout, and a sibling was deleted    dropped: it seems to have been one
     created  yes          it binds, where the move meant it     landed
                           it binds badly, or not in time        dropped, with a back-off
     landed   no           it is wanted gone for the same cause  dropped, with a back-off
                           it lasts                              dropped, and the back-off is reset
     overdue  no           the workload gains a pod, or has none dropped
 
-    A waiting or overdue move counts as a pod down. A move is also dropped if its replacement is deleted.
+    Where a workload's size is not known, a waiting or overdue move counts as a pod down. A move is also
+    dropped if its replacement is deleted.
     """
 
     def __init__(
@@ -40,6 +44,7 @@ class ReplacementTracker:
         self._backoffs, self._unreplaced = state.backoffs, state.unreplaced
         self._moves: dict[str, list[Move]] = {}  # By workload.
         self._excused: set[Move] = set()  # Their workload seems to have been scaled down.
+        self._recounts: dict[str, float] = {}  # By workload: when to compare its pods with its declared size.
         self.next_deadline = math.inf
 
     def __iter__(self) -> Iterator[Move]:
@@ -103,8 +108,15 @@ class ReplacementTracker:
             self._deleted_by_another(pod)
         if new is None:
             self._removed(pod, now)
+        self.recount(pod.template.workload, now)
 
-    def judge(self, proposal: Proposal, instance: str, now: float) -> None:
+    def recount(self, workload: str, now: float) -> None:
+        """Take note that the workload's declared size, or its number of pods, may have changed."""
+        if self._unreplaced[workload] and self._cluster.declared_size(workload) is not None:
+            self._recounts[workload] = now + RECOUNT_AFTER
+            self.next_deadline = min(self.next_deadline, now + RECOUNT_AFTER)
+
+    def judge(self, proposal: Proposal, instance: str, strategy: str, now: float) -> None:
         """Take note of a pod that nothing else holds: wanting it gone may prove an earlier move futile."""
         pod = proposal.pod
         for move in self._moves.get(pod.template.workload, ()):
@@ -115,30 +127,56 @@ class ReplacementTracker:
                 return
             # Replicas are alike, so moving a sibling off the same node undoes the move as well.
             if move.motive is Motive.BALANCE and move.landed == pod.node:
-                self._futile(move, f"its replacement is not wanted on {pod.node} either", now)
+                self._futile(move, f"{strategy} does not want its replacement on {pod.node} either", now)
                 return
 
     def expire(self, now: float) -> None:
         if now < self.next_deadline:
             return
+        due = {workload for workload, at in self._recounts.items() if at <= now}
+        for workload in due.union(move.workload for move in self if move.deadline <= now):
+            self._recounts.pop(workload, None)
+            for move in self._unneeded(workload):
+                self._excuse(move)
         for move in [move for move in self if move.deadline <= now]:
             if move.landed:
-                self._backoffs.reset(move.workload, move.at)
+                self._backoffs.reset(move.workload, move.kind, (move.source, move.strategy), move.at)
                 self.discard(move)
             elif move.replacement:
                 self._futile(move, "its replacement was not scheduled", now)
-            elif self._cluster.pod(move.uid):  # A StatefulSet waits for the old pod to exit.
+            elif self._cluster.pod(move.uid) or self._waits_its_turn(move):  # As a StatefulSet does.
                 move.deadline = now + REPLACEMENT_TIMEOUT
             elif self._cluster.replicas(move.workload) and move not in self._excused:
-                if not move.overdue:
-                    self._backoffs.record(move.workload, move.at, "its replacement never came", now)
+                if not move.overdue and kind_of(move.workload) != JOB:  # A Job delays it by up to minutes.
+                    self._back_off(move, "its replacement never came", now)
                 move.overdue, move.deadline = True, now + REPLACEMENT_TIMEOUT
                 self._overlay.unbook(move.uid)
             else:
-                self._end(move)
-                self._overlay.store.changes.publish(ReplacementExcused(move.workload, timed_out=True))
+                self._excuse(move)
         # At most one scan a second, however many moves are open.
-        self.next_deadline = max(now + 1, min((move.deadline for move in self), default=math.inf))
+        deadlines = [*(move.deadline for move in self), *self._recounts.values()]
+        self.next_deadline = max(now + 1, min(deadlines, default=math.inf))
+
+    def _unneeded(self, workload: str) -> list[Move]:
+        """The moves that wait for more replacements than the owner lacks."""
+        if (size := self._cluster.declared_size(workload)) is None:
+            return []
+        replicas = self._cluster.replicas(workload)
+        lacking = max(0, size - (replicas.staying + replicas.admitted if replicas else 0))
+        moves = self._moves.get(workload, [])
+        return [move for move in moves[::-1] if not move.replacement and not self._is_running(move.uid)][
+            lacking:
+        ]
+
+    def _waits_its_turn(self, move: Move) -> bool:
+        """Whether an ordered StatefulSet is waiting for another of its pods to be ready."""
+        owner, replicas = self._cluster.workload(move.workload), self._cluster.replicas(move.workload)
+        ordered = kind_of(move.workload) == STATEFUL_SET and not (owner and owner.parallel)
+        return ordered and replicas is not None and replicas.ready < replicas.total
+
+    def _excuse(self, move: Move) -> None:
+        self._end(move)
+        self._overlay.store.changes.publish(ReplacementExcused(move.workload, timed_out=True))
 
     def _deleted_by_another(self, pod: Pod) -> None:
         """Excuse one replacement from coming. A plain deletion is the only sign of a scale-down."""
@@ -211,8 +249,15 @@ class ReplacementTracker:
         return None
 
     def _futile(self, move: Move, why: str, now: float) -> None:
-        self._backoffs.record(move.workload, move.at, why, now)
+        self._back_off(move, why, now)
         self._end(move)
+
+    def _back_off(self, move: Move, why: str, now: float) -> None:
+        why = f"after a move by {move.strategy}, {why}"
+        self._backoffs.record(move.workload, move.kind, move.at, why, now)
+        # A replacement that is late is no reason to stop enforcing a rule for the node's other workloads.
+        if move.motive is Motive.BALANCE or (move.motive is Motive.MISPLACED and move.landed):
+            self._backoffs.record_source(move.source, move.strategy, move.workload, move.at, why, now)
 
     def _end(self, move: Move) -> None:
         self.discard(move)

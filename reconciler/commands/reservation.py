@@ -7,6 +7,7 @@ from reconciler.commands.moves import Move
 from reconciler.commands.replacements import REPLACEMENT_TIMEOUT
 from reconciler.commands.steps import Step
 from reconciler.guards.limits import Charge, ChargeRefunded
+from reconciler.guards.max_unavailable import will_be_replaced
 
 
 class Reservation:
@@ -29,13 +30,14 @@ class Reservation:
         state.pdbs.charge(pod)
         overlay.set_victim(pod.uid, Victim.LEAVING)
         self._move: Move | None = None
-        if pod.template.workload and not pod.status.finished:
-            overlay.book(pod, step.destination or "")
+        if will_be_replaced(self._disruptions.cluster, pod):
+            overlay.book(owner.guards.context.replacement(pod), step.destination or "")
             self._move = Move(
                 uid=pod.uid,
                 name=pod.name,
                 workload=pod.template.workload,
                 instance=owner.full_name,
+                strategy=owner.name,
                 motive=step.motive,
                 at=now,
                 source=pod.node,

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from reconciler.cluster.changes import Change, PdbChange, PodChange
+from reconciler.cluster.changes import Change, PdbChange, PodChange, WorkloadChange
 from reconciler.commands.command import Command, CommandObserver, CommandUndone
 from reconciler.commands.disruptions import Disruptions
 from reconciler.commands.keyed_heap import KeyedHeap
@@ -105,7 +105,7 @@ class CommandTracker:
     def still_wanted(self, command: Command) -> bool:
         """Whether every remaining step still stands. It is asked just before each is sent.
 
-        Pods, nodes, the policy and the chain's recheckable holds are compared with the decision. Budgets and
+        Pods, nodes, workloads, the policy and the recheckable holds are compared with the decision. PDBs and
         room are not: for those, FRESH_FOR bounds the decision's age.
         """
         progress, now = self._progress[command], self._now()
@@ -184,6 +184,8 @@ class CommandTracker:
         if isinstance(change, PdbChange) and change.new:
             self._disruptions.state.pdbs.observe(change.new)
             self._retries.observe(change.new)
+        elif isinstance(change, WorkloadChange):
+            self._disruptions.replacements.recount(change.latest.key, self._now())
         elif isinstance(change, PodChange):
             uid, old = change.latest.uid, change.old
             self._disruptions.replacements.follow(change, self._now())
@@ -204,6 +206,7 @@ class CommandTracker:
             and (pod.template, pod.status) == (was.template, was.status)
             and self._cluster.nodes.get(pod.node) == step.node
             and not any(owner.guards.recheckable_holds(was, now))
+            and owner.guards.workload_still_allows(pod, step.motive, step.destination, now)
             and (
                 not (peers_changed and owner.strategy.victims_interact)
                 or owner.strategy.violates_on_arrival(pod)

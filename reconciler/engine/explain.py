@@ -14,8 +14,7 @@ from reconciler.engine.planner import Planner
 from reconciler.engine.queue import Lane
 from reconciler.engine.ranked_queue import RankedWaitQueue
 from reconciler.engine.review import ScopeReview, Work
-from reconciler.guards.destination import find_destination
-from reconciler.guards.holds import Hold, Proposal
+from reconciler.guards.holds import Hold, Motive, Proposal
 from reconciler.guards.limits import Limits
 from reconciler.guards.quota import limit_holds, source_cooldown_ends
 from reconciler.model.pods import Pod
@@ -59,7 +58,8 @@ class Explanation:
 def explain(planner: Planner, pod: Pod, running: Limits | None = None) -> Explanation:
     """`planner` has not run yet. `running` holds the limits that a controller's ledger shows as used."""
     engine = planner.engine
-    refusals = engine.disruptions.placement.refusals(pod)
+    replacement = engine.disruptions.cluster.replacement(pod, engine.policy.settings.guards.replacement)
+    refusals = engine.disruptions.placement.refusals(replacement)
     opinions = {instance: _first_look(engine, instance, pod) for instance in engine.instances}
 
     def on_proposal(instance: StrategyInstance, proposal: Proposal, now: float) -> None:
@@ -68,7 +68,7 @@ def explain(planner: Planner, pod: Pod, running: Limits | None = None) -> Explan
         opinion, guards = opinions[instance], instance.guards
         opinion.verdict, opinion.facts = "wanted", proposal.reason
         opinion.holds = list(guards.holds(proposal, now, now))
-        if isinstance(outcome := find_destination(guards.context, proposal), Hold):
+        if isinstance(outcome := guards.destination(proposal), Hold):
             opinion.holds.append(outcome)
         opinion.later = list(guards.time_holds(proposal, now, now))
         if running and not instance.on_trial:
@@ -132,7 +132,13 @@ def _first_look(engine: Engine, instance: StrategyInstance, pod: Pod) -> Opinion
         opinion = Opinion(instance, "wanted", proposal.reason)
     else:
         opinion = Opinion(instance, "fine", strategy.facts(pod, review))
-    opinion.holds = [*instance.guards.recheckable_holds(pod, now), *instance.guards.quota_holds(pod, now)]
+    usual = strategy.motive or (Motive.BALANCE if instance.balancing else Motive.MISPLACED)
+    guards, motive = instance.guards, proposal.motive if proposal else usual
+    opinion.holds = [
+        *guards.recheckable_holds(pod, now),
+        *guards.workload_holds(pod, motive, now),
+        *guards.quota_holds(pod, motive, now),
+    ]
     if (deadline := strategy.deadline(pod)) != math.inf:
         opinion.deadline = deadline
     return opinion

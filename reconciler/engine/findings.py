@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from reconciler.cluster.indexes import count
 from reconciler.cluster.wakeups import WakeCondition
 from reconciler.commands.instance import ScopeKey, StrategyInstance
+from reconciler.engine.turns import Turn, Turns
 from reconciler.engine.waiters import Waiters
 from reconciler.guards.holds import Hold
 from reconciler.model.pods import Pod
@@ -24,6 +25,7 @@ class Held:
     trigger: str
     since: float
     quiet: bool  # Expected, or one of many alike: not worth a line or an Event of its own.
+    turn: Turn | None = None  # Set if it waits for a budget that its siblings wait for too.
     logged: tuple[str, ...] = ()  # The guards that have been reported for it.
     announced: tuple[str, ...] = ()
 
@@ -56,6 +58,7 @@ class Findings:
         self.by_key: dict[ScopeKey, Finding] = {}
         self.by_guard: dict[str, int] = {}  # How many pods each holds, outside trials.
         self.waiters = Waiters()
+        self.turns = Turns()
         self._unannounced: dict[tuple[ScopeKey, str], float] = {}
 
     def __iter__(self) -> Iterator[Held]:
@@ -72,12 +75,16 @@ class Findings:
         self.waiters.remove(old.conditions - new.conditions, key)
         for uid, held in old.holds.items():
             count(self.by_guard, held.hold.guard, -live)
+            if held.turn:
+                self.turns.discard(held.turn, uid)
             if uid not in new.holds:
                 self._unannounced.pop((key, uid), None)
         news = []
         for uid, held in new.holds.items():
             guard = held.hold.guard
             count(self.by_guard, guard, live)
+            if held.turn:
+                self.turns.add(held.turn, uid, key)
             if before := old.holds.get(uid):
                 held.since, held.trigger = before.since, before.trigger
                 held.logged, held.announced = before.logged, before.announced

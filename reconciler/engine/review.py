@@ -1,7 +1,7 @@
 """One strategy instance's look at one scope."""
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from reconciler.cluster.wakeups import Always, HeldOn, Until, WakeCondition
@@ -14,8 +14,11 @@ from reconciler.engine.findings import Age, Finding, Findings, Held
 from reconciler.engine.observer import Observer
 from reconciler.engine.queue import Lane
 from reconciler.engine.ranked_queue import Rank, RankedWaitQueue
+from reconciler.engine.turns import turn_of
+from reconciler.engine.victim_choice import VictimChoice, wait_token
 from reconciler.guards import marks, protections
 from reconciler.guards.chain import OUTRANKED, Standing
+from reconciler.guards.foresight import foresee
 from reconciler.guards.holds import Hold, Proposal
 from reconciler.guards.quota import source_cooldown_ends
 from reconciler.model.pods import Pod
@@ -23,6 +26,7 @@ from reconciler.strategies.base import Verdict
 
 QUIET_GUARDS = (protections.GUARD, marks.GUARD)
 REREAD_AFTER = 1.0  # The wait before a strategy that proposed an outdated pod is asked again.
+TURN_WAIT = 0.1  # Long enough for a scope that has been woken to be reviewed.
 
 Runner = CommandTracker | DryRun
 
@@ -66,6 +70,7 @@ class ScopeReview:
         self.seconds = 0.0
         self._instance, self._runner, self._ranked = work.key.instance, runner, ranked
         self._waiters, self._observer = findings.waiters, observer
+        self._turns, self._choice = findings.turns, VictimChoice(self._instance.guards)
         self._before = findings.of(work.key)
         self._reported: set[tuple[Hashable, str]] = set()  # Imbalances, each with a guard that holds one.
         self.steps: Iterator[None] = (
@@ -75,19 +80,29 @@ class ScopeReview:
         )
 
     def propose(self, proposal: Proposal, *together: Proposal) -> Verdict:
+        proposal.obstacle = proposal.obstacle or self._choice.obstacle(proposal)
         requests = [self._request(each) for each in (proposal, *together)]
-        outcome = admit(self.key, self.work.cause, requests, self._standing(proposal), self.now)
+        standing, turn = self._standing(proposal), turn_of(self._instance, proposal)
+        if turn and standing is Standing.FIRST and self._turns.is_anothers(turn, self.key):
+            standing = Standing.BEHIND_SIBLING
+        outcome = admit(self.key, self.work.cause, requests, standing, self.now)
         if isinstance(outcome, Invalid):
             return Verdict(self._reject(outcome))
         if isinstance(outcome, Refused):
+            hold = self._choice.widened(outcome.proposal, outcome.hold, self)
             for each, _ in requests:
-                self._keep(each, outcome.hold if each is outcome.proposal else _together_with(outcome))
-            return Verdict(outcome.hold)
+                self._keep(each, hold if each is outcome.proposal else _together_with(outcome), standing)
+            return Verdict(hold)
         steps = [reservation.step for reservation in outcome.pending]
         for step in steps:
             self.found.ages.pop(step.pod.uid, None)
+        if (token := wait_token(proposal.imbalance)) in self._before.ages:
+            self.found.ages[token] = Age(self.now)
         self._runner.start(outcome)
         return Verdict(None, tuple(step.destination for step in steps))
+
+    def foresee(self, proposals: Sequence[Proposal]) -> Verdict:
+        return Verdict(*foresee(self._instance.guards, proposals, self.now))
 
     def protected(self, pod: Pod) -> bool:
         # Gaining a protection changes a strategy's counts as much as losing one.
@@ -160,10 +175,12 @@ class ScopeReview:
             self.look_again(self.now + REREAD_AFTER)
         return Hold("invalid", invalid.why, "a valid proposal", (Always.STRATEGY_TRIGGER,))
 
-    def _keep(self, proposal: Proposal, hold: Hold) -> None:
+    def _keep(self, proposal: Proposal, hold: Hold, standing: Standing) -> None:
         pod = proposal.pod
         self.wait_for(HeldOn(pod.node))
-        if (hold is OUTRANKED or hold.shared_budget) and hold.until != math.inf:
+        if hold is OUTRANKED and standing is Standing.BEHIND_SIBLING:
+            self.look_again(self.now + TURN_WAIT)
+        elif (hold is OUTRANKED or hold.shared_budget) and hold.until != math.inf:
             self.ranked_wait = self.ranked_wait or RankedWait(proposal.rank or (self.now,), hold)
         else:
             self._await(hold)
@@ -176,7 +193,10 @@ class ScopeReview:
             quiet = quiet or (proposal.imbalance, hold.guard) in self._reported
             self._reported.add((proposal.imbalance, hold.guard))
         trigger = self.work.cause.trigger
-        self.found.holds[pod.uid] = Held(pod, self._instance, proposal.reason, hold, trigger, self.now, quiet)
+        turn = turn_of(self._instance, proposal) if hold.momentary or hold.shared_budget else None
+        self.found.holds[pod.uid] = Held(
+            pod, self._instance, proposal.reason, hold, trigger, self.now, quiet, turn
+        )
 
     def _await(self, hold: Hold) -> None:
         for wake in hold.wakes:

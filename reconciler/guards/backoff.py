@@ -1,4 +1,4 @@
-"""The wait that a workload earns by a futile eviction."""
+"""The wait that a workload, or a node, earns by futile evictions."""
 
 from dataclasses import dataclass
 
@@ -8,16 +8,25 @@ from reconciler.cluster.wakeups import (
     Until,
     WorkloadChanged,
 )
-from reconciler.guards.holds import Hold
+from reconciler.guards.holds import Hold, Motive
 from reconciler.model.durations import show_duration, show_time
+from reconciler.model.pods import Pod
 from reconciler.settings.guards import BackoffSettings
 
 log = structlog.get_logger()
 
+GUARD = "backoff"
+ANY_KIND = ""  # Of a back-off from a ledger that does not say which kind of move was futile.
+
+
+def kind_of_move(motive: Motive, strategy: str) -> str:
+    """Moves of one kind are futile together. Each rule that pods can break is a kind of its own."""
+    return strategy if motive is Motive.MISPLACED else motive.value
+
 
 @dataclass(slots=True)
 class BackoffEntry:
-    """A workload's latest futile eviction, and the wait that it earned."""
+    """The latest futile eviction, and the wait that it earned."""
 
     at: float
     wait: float
@@ -25,39 +34,72 @@ class BackoffEntry:
 
 
 class Backoffs:
-    """The back-offs of all workloads."""
+    """The back-offs of all workloads and nodes."""
 
     def __init__(self) -> None:
         self.settings: BackoffSettings | None = None
-        self.entries: dict[str, BackoffEntry] = {}
+        self.workloads: dict[tuple[str, str], BackoffEntry] = {}  # By workload and kind of move.
+        self.nodes: dict[tuple[str, str], BackoffEntry] = {}  # By node and strategy.
+        self._first_futile: dict[
+            tuple[str, str], tuple[str, float]
+        ] = {}  # As `nodes`: a workload and a time.
 
-    def record(self, workload: str, moved_at: float, why: str, now: float) -> None:
+    def record(self, workload: str, kind: str, moved_at: float, why: str, now: float) -> None:
         """Note a futile move. Moves that were under way together count as one."""
-        last = self.entries.get(workload)
-        if not self.settings or not self.settings.initial or (last and moved_at <= last.at):
-            return
-        wait = min(self.settings.max, max(last.wait * 2 if last else 0, self.settings.initial))
-        self.entries[workload] = BackoffEntry(now, wait, why)
-        log.warning("Backing off", workload=workload, wait=show_duration(wait), why=why)
+        last = self.workloads.get((workload, kind)) or self.workloads.get((workload, ANY_KIND))
+        if entry := self._after(last, moved_at, why, now):
+            self.workloads[workload, kind] = entry
+            log.warning("Backing off", workload=workload, wait=show_duration(entry.wait), why=why)
 
-    def reset(self, workload: str, moved_at: float) -> None:
-        """Note a move that lasted."""
-        if (last := self.entries.get(workload)) and moved_at > last.at:
-            del self.entries[workload]
+    def record_source(
+        self, node: str, strategy: str, workload: str, moved_at: float, why: str, now: float
+    ) -> None:
+        """Note a futile move off this node. With a second workload's, the node seems to be the cause."""
+        key = node, strategy
+        first, _ = self._first_futile.setdefault(key, (workload, now))
+        repeated = first != workload or key in self.nodes
+        if repeated and (entry := self._after(self.nodes.get(key), moved_at, why, now)):
+            self.nodes[key] = entry
+            wait = show_duration(entry.wait)
+            log.warning("Backing off a node", node=node, strategy=strategy, wait=wait, why=why)
 
-    def hold(self, workload: str, now: float) -> Hold | None:
-        last = self.entries.get(workload)
-        if not last or not self.settings or not self.settings.initial:
+    def reset(self, workload: str, kind: str, source: tuple[str, str], moved_at: float) -> None:
+        """Note a move that lasted. `source` is its node and its strategy."""
+        for entries, key in (
+            (self.workloads, (workload, kind)),
+            (self.workloads, (workload, ANY_KIND)),
+            (self.nodes, source),
+        ):
+            if (last := entries.get(key)) and moved_at > last.at:
+                del entries[key]
+        if (first := self._first_futile.get(source)) and moved_at > first[1]:
+            del self._first_futile[source]
+
+    def hold(self, pod: Pod, motive: Motive, strategy: str, now: float) -> Hold | None:
+        if not (self.workloads or self.nodes) or not self.settings or not self.settings.initial:
             return None
-        if now >= (until := last.at + min(last.wait, self.settings.max)):
-            return None
-        why = f"an earlier eviction from its workload was futile: {last.why}"
-        lifted_by = f"the back-off ending at {show_time(until)}"
-        return Hold("backoff", why, lifted_by, (Until(until), WorkloadChanged(workload)))
+        workload, of_workload = pod.template.workload, "an earlier eviction from its workload was futile"
+        for last, what in (
+            (self.workloads.get((workload, kind_of_move(motive, strategy))), of_workload),
+            (self.workloads.get((workload, ANY_KIND)), of_workload),
+            (self.nodes.get((pod.node, strategy)), "moves of two workloads off its node were futile"),
+        ):
+            if last and now < (until := last.at + min(last.wait, self.settings.max)):
+                lifted_by = f"the back-off ending at {show_time(until)}"
+                return Hold(
+                    GUARD, f"{what}: {last.why}", lifted_by, (Until(until), WorkloadChanged(workload))
+                )
+        return None
 
     def expire(self, now: float) -> None:
-        """Forget a workload that has been quiet for the longest wait after its own."""
-        longest = self.settings.max if self.settings else 0
-        self.entries = {
-            name: last for name, last in self.entries.items() if now < last.at + last.wait + longest
-        }
+        """Forget what has been quiet for the longest wait after its own."""
+        oldest = now - (self.settings.max if self.settings else 0)
+        self.workloads = {key: last for key, last in self.workloads.items() if oldest < last.at + last.wait}
+        self.nodes = {key: last for key, last in self.nodes.items() if oldest < last.at + last.wait}
+        self._first_futile = {key: first for key, first in self._first_futile.items() if oldest < first[1]}
+
+    def _after(self, last: BackoffEntry | None, moved_at: float, why: str, now: float) -> BackoffEntry | None:
+        if not self.settings or not self.settings.initial or (last and moved_at <= last.at):
+            return None
+        wait = min(self.settings.max, max(last.wait * 2 if last else 0, self.settings.initial))
+        return BackoffEntry(now, wait, why)

@@ -4,14 +4,18 @@ from collections.abc import Iterator
 from enum import Enum, auto
 
 from reconciler.cluster.wakeups import Always, NamespaceChanged, WakeCondition
-from reconciler.guards.availability import max_unavailable_hold, unready_nodes_holds
+from reconciler.guards.availability import unready_nodes_holds
 from reconciler.guards.context import GuardContext
 from reconciler.guards.destination import find_destination
-from reconciler.guards.holds import Hold, Proposal
+from reconciler.guards.holds import Hold, Motive, Proposal
+from reconciler.guards.jobs import job_hold
+from reconciler.guards.last_replica import is_last_replica
 from reconciler.guards.marks import mark_holds
+from reconciler.guards.max_unavailable import max_unavailable_hold
 from reconciler.guards.pause import pause_holds
 from reconciler.guards.protections import Protections
 from reconciler.guards.quota import limit_holds, rate_holds
+from reconciler.guards.replacement import replacement_holds
 from reconciler.guards.waits import rollout_holds, young_violation_holds
 from reconciler.guards.windows import window_holds
 from reconciler.model.pods import Pod
@@ -26,13 +30,14 @@ class Standing(Enum):
     FIRST = auto()
     OUTRANKED = auto()
     BEHIND_OWN_SCOPE = auto()  # A better victim of the same scope is waiting already.
+    BEHIND_SIBLING = auto()  # A better victim that shares its budget is about to be reviewed.
 
 
 class GuardChain:
     """The guards of one strategy instance. They use nothing up: admission charges what a command uses."""
 
     def __init__(self, context: GuardContext, one_pass: bool) -> None:
-        self.context, self._one_pass = context, one_pass
+        self.context, self.one_pass = context, one_pass
         self._protections = [Protections(args, context.cluster) for args in context.profile.evictors]
 
     def check(self, proposal: Proposal, since: float, now: float, standing: Standing) -> str | Hold | None:
@@ -43,17 +48,23 @@ class GuardChain:
             return OUTRANKED
         # The search costs most, so it comes late. But a pod with nowhere to go must not wait for a
         # turn, which would cost its scope one review for each such pod.
-        found = find_destination(self.context, proposal)
+        found = self.destination(proposal)
         return found if standing is Standing.FIRST or isinstance(found, Hold) else OUTRANKED
+
+    def destination(self, proposal: Proposal) -> str | Hold | None:
+        """The costly checks, which come after all of `holds`."""
+        hold = proposal.last_check() if proposal.last_check else None
+        return hold or find_destination(self.context, proposal)
 
     def holds(self, proposal: Proposal, since: float, now: float) -> Iterator[Hold]:
         """Every hold but the want of a destination. `since` is when the violation was first seen."""
         yield from self.recheckable_holds(proposal.pod, now)
+        yield from self.workload_holds(proposal.pod, proposal.motive, now)
         if proposal.obstacle:
             yield proposal.obstacle
-        if not self._one_pass:  # One pass counts every wait as served.
+        if not self.one_pass:  # One pass counts every wait as served.
             yield from self.time_holds(proposal, since, now)
-        yield from self.quota_holds(proposal.pod, now)
+        yield from self.quota_holds(proposal.pod, proposal.motive, now)
 
     def recheckable_holds(self, pod: Pod, now: float) -> Iterator[Hold]:
         """The holds that our own admission does not affect, so they are checked again before sending."""
@@ -70,6 +81,21 @@ class GuardChain:
         for protections in self._protections:
             yield from protections.holds(pod, now, forced)
 
+    def workload_holds(self, pod: Pod, motive: Motive, now: float) -> Iterator[Hold]:
+        """The holds that come from what the eviction would cost the pod's owner."""
+        if hold := job_hold(self.context, pod, motive, now):
+            yield hold
+        yield from replacement_holds(self.context, pod, motive)
+
+    def workload_still_allows(self, pod: Pod, motive: Motive, destination: str | None, now: float) -> bool:
+        """Whether an admitted pod's workload can spare it, after all that has happened to it since."""
+        context = self.context
+        return not (
+            max_unavailable_hold(context, pod, admitted=True)
+            or job_hold(context, pod, motive, now, admitted=True)
+            or (destination is None and is_last_replica(context, pod))
+        )
+
     def time_holds(self, proposal: Proposal, since: float, now: float) -> Iterator[Hold]:
         """The holds that give a violation time to pass by itself."""
         if proposal.wait:
@@ -77,21 +103,25 @@ class GuardChain:
         yield from young_violation_holds(self.context, since, now)
         yield from rollout_holds(self.context, proposal.pod, now)
 
-    def quota_holds(self, pod: Pod, now: float) -> Iterator[Hold]:
+    def quota_holds(self, pod: Pod, motive: Motive, now: float) -> Iterator[Hold]:
         """The holds that come from earlier evictions."""
         context, state = self.context, self.context.state
         if hold := state.retries.hold(pod, now):
             yield hold
-        if hold := self.backoff_hold(pod, now):
+        if hold := self.backoff_hold(pod, motive, now):
             yield hold
-        if hold := state.pdbs.hold(pod) or max_unavailable_hold(context, pod):
+        if hold := self.budget_hold(pod):
             yield hold
         yield from limit_holds(context, state.quota.limits, pod, now)
         yield from rate_holds(context, now)
 
-    def backoff_hold(self, pod: Pod, now: float) -> Hold | None:
-        # Clearing away a finished pod replaces nothing, so it cannot be futile.
-        return None if pod.status.finished else self.context.state.backoffs.hold(pod.template.workload, now)
+    def budget_hold(self, pod: Pod) -> Hold | None:
+        return self.context.state.pdbs.hold(pod) or max_unavailable_hold(self.context, pod)
+
+    def backoff_hold(self, pod: Pod, motive: Motive, now: float) -> Hold | None:
+        if pod.status.finished:  # Clearing it away replaces nothing, so that cannot be futile.
+            return None
+        return self.context.state.backoffs.hold(pod, motive, self.context.strategy, now)
 
     def protection_conditions(self, pod: Pod) -> Iterator[WakeCondition]:
         """The changes, other than to the pod or a node, that could put it under a protection."""

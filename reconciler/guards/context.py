@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from reconciler.cluster.view import ClusterView
 from reconciler.guards.state import GuardState
+from reconciler.model.pods import Pod
 from reconciler.placement.search import Placement
 from reconciler.settings.args import CommonArgs
 from reconciler.settings.profile import Profile, Settings
@@ -14,6 +15,7 @@ class GuardContext:
     """One strategy instance as the guards see it, and the state in which they judge its proposals."""
 
     instance: str  # Stable across restarts: the ledger stores it.
+    strategy: str
     balancing: bool
     args: CommonArgs
     profile: Profile
@@ -22,3 +24,7 @@ class GuardContext:
     cluster: ClusterView
     placement: Placement
     state: GuardState
+
+    def replacement(self, pod: Pod) -> Pod:
+        """The pod as its replacement is taken to be."""
+        return self.cluster.replacement(pod, self.settings.guards.replacement)

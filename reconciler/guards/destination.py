@@ -1,34 +1,43 @@
 """Holds pods that must have somewhere to go, and have not."""
 
-from reconciler.cluster.wakeups import (
-    Always,
-)
+from reconciler.cluster.wakeups import Always, PodTemplateChanged, WorkloadChanged
 from reconciler.guards.context import GuardContext
 from reconciler.guards.holds import Hold, Motive, Proposal
+from reconciler.guards.last_replica import booked_room_hold, is_last_replica, last_replica_destination
+from reconciler.guards.max_unavailable import will_be_replaced
 from reconciler.model.selectors import parse_selector
-from reconciler.placement.search import NoFit
+from reconciler.placement.search import ANY_ROOM, NoFit
 
 
 def find_destination(context: GuardContext, proposal: Proposal) -> str | Hold | None:
     """The predicted node; None if the pod may go without one; or the hold for want of one."""
-    pod, goal, needs = proposal.pod, proposal.goal, proposal.pod.template.needs
-    guarded = context.settings.guards.placement and proposal.motive is Motive.BALANCE
+    pod, guards = context.replacement(proposal.pod), context.settings.guards
+    goal, needs = proposal.goal, pod.template.needs
+    guarded = guards.placement and proposal.motive is Motive.BALANCE
     if guarded and (needs.resource_claims or needs.other_scheduler):
         what = "it has resource claims" if needs.resource_claims else f"{needs.other_scheduler} schedules it"
         why = f"where it would land cannot be judged: {what}"
         return Hold("placement", why, "guards.placement: false", (Always.POLICY_CHANGE,))
     required = guarded or proposal.must_fit
     node_fit = tuple(parse_selector(each.node_selector) for each in context.profile.evictors if each.node_fit)
-    if not required and not node_fit and (pod.status.finished or not pod.template.workload):
+    if pod.status.finished and guards.replacement:  # Its replacement, if it gets one, does not wait for us.
         return None
-    found = context.placement.search(pod, goal, node_fit)
+    if not required and not node_fit and not will_be_replaced(context.cluster, pod):
+        return None
+    last = is_last_replica(context, pod)
+    any_node = ANY_ROOM if last else None
+    found = context.placement.search(pod, goal or any_node, node_fit)
     if isinstance(found, NoFit) and goal and node_fit and not required:
-        found = context.placement.search(pod, None, node_fit)
+        found = context.placement.search(pod, any_node, node_fit)
     if not isinstance(found, NoFit):
         return found
     if not required and not node_fit:
-        return None
+        return last_replica_destination(context, pod) if last else booked_room_hold(context, pod)
     guard, wanted = ("placement", "makes things better") if guarded else ("nodeFit", "takes it")
+    owner = (WorkloadChanged if last and not goal else PodTemplateChanged)(pod.template.workload)
     return Hold(
-        guard, f"it has nowhere to go ({found.why})", f"a node that has room and {wanted}", found.wakes
+        guard,
+        f"it has nowhere to go ({found.why})",
+        f"a node that has room and {wanted}",
+        (owner, *found.wakes),
     )

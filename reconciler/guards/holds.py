@@ -1,11 +1,11 @@
 """What a strategy proposes, and the refusal that it may get."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from reconciler.cluster.wakeups import Until, Wakes
+from reconciler.cluster.wakeups import Until, Wake, Wakes
 from reconciler.model.pods import Pod
 from reconciler.placement.search import Goal
 
@@ -19,10 +19,15 @@ class Hold(NamedTuple):
     wakes: Wakes  # When the pod is looked at again.
     applies_to_all_pods: bool = False  # No other pod would fare better.
     shared_budget: bool = False  # It waits for a budget that all share, so waiters are woken one by one.
+    momentary: bool = False  # It ends by itself once its workload has recovered or settled.
 
     @property
     def until(self) -> float | None:
         return min((each.at for each in self.wakes if isinstance(each, Until)), default=None)
+
+    def woken_also_by(self, *wakes: Wake) -> "Hold":
+        first, *rest = *self.wakes, *wakes
+        return self._replace(wakes=(first, *rest))
 
 
 class Motive(StrEnum):
@@ -49,3 +54,5 @@ class Proposal:
     read_node: bool = False  # The verdict rests on the node's taints or labels.
     wait: Hold | None = None  # A wait of the strategy's own, which one pass counts as served.
     obstacle: Hold | None = None  # A hold of the strategy's own, which always applies.
+    # For an obstacle that is costly to find. It is asked only when nothing else holds the pod.
+    last_check: Callable[[], Hold | None] | None = None

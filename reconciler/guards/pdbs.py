@@ -36,7 +36,8 @@ class PdbTracker:
             why = f"{name} allows no more disruptions"
         else:
             return None
-        return Hold(GUARD, why, lifted_by, (PdbChanged(pod.namespace),))
+        recovers = len(pdbs) == 1 and (pdb.allowed > 0 or pdb.expected > pdb.desired or not pdb.current)
+        return Hold(GUARD, why, lifted_by, (PdbChanged(pod.namespace),), momentary=recovers)
 
     def charge(self, pod: Pod) -> None:
         for pdb in self._consulted(pod)[:1]:

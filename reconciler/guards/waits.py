@@ -30,4 +30,10 @@ def rollout_holds(context: GuardContext, pod: Pod, now: float) -> Iterator[Hold]
         until = replicas.newest + 1 + settle  # Creation times are cut to the second.
         if now < until:
             wakes = Until(until), WorkloadChanged(workload)
-            yield Hold("settle", "its workload is rolling out", "the rollout ending or pausing", wakes)
+            yield Hold(
+                "settle",
+                "its workload is rolling out",
+                "the rollout ending or pausing",
+                wakes,
+                momentary=True,
+            )

@@ -11,13 +11,16 @@ PAUSED_UNTIL = "reconciler.descheduler.io/paused-until"
 MIRROR = "kubernetes.io/config.mirror"
 SOURCE = "kubernetes.io/config.source"
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
+INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
 AUTOSCALER_MARKS = {
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
     "karpenter.sh/do-not-disrupt": "true",
 }
+# With the value "true", each keeps its autoscaler from removing a node.
+KEEP_NODE_MARKS = ("cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt")
 # Those that are read on pods. A pause is read on namespaces alone.
 ANNOTATIONS = frozenset(
     [EVICT, PREFER_NO_EVICTION, REQUEST_EVICT_ONLY, EVICTION_IN_PROGRESS, WINDOW, PROFILE]
-).union([MIRROR, SOURCE, DELETION_COST], AUTOSCALER_MARKS)
+).union([MIRROR, SOURCE, DELETION_COST, INDEX_FAILURES], AUTOSCALER_MARKS)
 
 MAX_MARK_LENGTH = 4096

@@ -38,6 +38,7 @@ class Node(NamedTuple):
     opted_out: bool
     unreadable: str = ""  # Why it could not be understood. Such a node is never ready.
     ready_since: float = 0.0  # Zero if it does not say.
+    keep_mark: str = ""  # The mark that keeps an autoscaler from removing it, if set.
 
 
 class Toleration(NamedTuple):

@@ -39,6 +39,7 @@ class PodDisruptionBudget(NamedTuple):
     desired: int
     always_allow_unready: bool
     disrupted: frozenset[str]
+    expected: int = 0  # How many pods it covers when none is missing.
 
     @property
     def key(self) -> tuple[str, str]:
@@ -46,12 +47,16 @@ class PodDisruptionBudget(NamedTuple):
 
 
 class Claim(NamedTuple):
-    """A PersistentVolumeClaim, reduced to its class and the volume that it is bound to."""
+    """A PersistentVolumeClaim, reduced to its class, its volume, and who can use it."""
 
     namespace: str
     name: str
     storage_class: str
     volume: str
+    one_node: bool = False  # It can be attached to only one node at a time.
+    one_pod: bool = False  # ReadWriteOncePod.
+    terminating: bool = False
+    pod: str = ""  # The UID of the pod whose ephemeral volume it is.
 
 
 class Volume(NamedTuple):
@@ -60,6 +65,7 @@ class Volume(NamedTuple):
     name: str
     terms: tuple[NodeTerm, ...] | None
     zones: tuple[Requirement, ...]
+    many_nodes: bool = False  # It can be attached to several nodes, whatever its claim asks for.
 
 
 class PriorityClass(NamedTuple):

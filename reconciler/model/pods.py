@@ -96,6 +96,7 @@ class Marks(NamedTuple):
     request_only: bool = False
     in_progress: bool = False
     deletion_cost: int = 0
+    index_failures: int = 0  # How often its index of an Indexed Job has failed before.
 
 
 NO_MARKS = Marks()
@@ -128,6 +129,12 @@ class Template:
     claims: tuple[str, ...] = ()
     local_storage: bool = False
     unreadable: str = ""  # Why it could not be understood. Such a pod is never evicted.
+    ephemeral_volumes: tuple[str, ...] = ()  # Each has a claim that comes and goes with the pod.
+
+    @property
+    def owner_kind(self) -> str:
+        """The kind of its controller; empty for a bare pod."""
+        return self.owners[0].kind if self.owners else ""
 
 
 class Containers(NamedTuple):

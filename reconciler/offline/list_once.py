@@ -56,8 +56,11 @@ def list_once(
         clock = SteadyClock()
         async with connect(connection) as client:
             clock.follow(client.server_now())
+            off: dict[str, str] = {}
             for kind in KINDS.values():
-                await _list(client, _ObservedIntake(store, kind, observer))
+                off |= await _list(client, _ObservedIntake(store, kind, observer))
+            if off:
+                log.warning("Some checks are off for lack of permission", checks=off)
             await UsagePoller(client, store, clock.now).poll(policy)
             events = await _events(client, *events_of) if events_of else []
             return Reading(await _ledger(client, *lease), events, clock.now())
@@ -65,7 +68,8 @@ def list_once(
     return anyio.run(read)
 
 
-async def _list(client: Client, intake: _ObservedIntake) -> None:
+async def _list(client: Client, intake: _ObservedIntake) -> dict[str, str]:
+    """The checks that a missing permission turns off, each with its remedy."""
     kind = intake.kind
     try:
         await list_into(client, kind, intake)
@@ -74,10 +78,13 @@ async def _list(client: Client, intake: _ObservedIntake) -> None:
         if error.status == 403:
             problem = f"not allowed to list {kind.plural}; add the RBAC rule {kind.rule}"
         if not kind.optional or error.status not in (403, 404):
-            raise ConnectError(problem) from None
+            if not kind.inferable:
+                raise ConnectError(problem) from None
+            log.warning("Going on without some owners, which are inferred from pods", problem=problem)
         intake.table.set_available(False)
         if error.status == 403:
-            log.warning("Some checks are off for lack of permission", checks={kind.off_without: problem})
+            return {kind.off_without: problem}
+    return {}
 
 
 async def _ledger(client: Client, namespace: str, lease: str) -> str | None:

@@ -13,12 +13,13 @@ from reconciler.cluster.store import Store
 from reconciler.model.durations import parse_time
 from reconciler.model.objects import Sample, Usage
 from reconciler.model.quantities import read_resources, sum_resources
+from reconciler.model.workloads import JOB
 from reconciler.offline.documents import read_documents
 from reconciler.offline.errors import SnapshotError
 from reconciler.offline.load_observer import LoadObserver
 from reconciler.offline.saved_snapshot import KEY, Header, read_header
 from reconciler.wire.intake import Intake
-from reconciler.wire.kinds import CLAIMS, KINDS, NAMESPACES, VOLUMES
+from reconciler.wire.kinds import CLAIMS, KINDS, NAMESPACES, VOLUMES, WORKLOADS
 from reconciler.wire.objects import read_namespace
 from reconciler.wire.values import (
     MALFORMED,
@@ -29,7 +30,7 @@ from reconciler.wire.values import (
 
 log = structlog.get_logger()
 
-HOW = "make one with: kubectl get nodes,pods,namespaces,pdb,pvc,pv,pc -A -o json"
+HOW = "make one with: kubectl get nodes,pods,namespaces,pdb,pvc,pv,pc,deploy,rs,sts,ds,jobs -A -o json"
 
 _SPELLINGS = {kind.lower() + ending: kind for kind in KINDS for ending in ("", "s")}
 
@@ -119,6 +120,10 @@ def _allow_for_gaps(store: Store, objects: list[dict[str, Any]], observer: LoadO
         log.warning("The snapshot holds no pods")
     store.claims.set_available(bool(kinds[CLAIMS.name]))
     store.volumes.set_available(bool(kinds[VOLUMES.name]))
+    for kind in WORKLOADS:
+        kind.table(store).set_available(bool(kinds[kind.name]))
+    if not kinds[JOB] and any(owner.kind == JOB for owner in store.templates.by_owner):
+        log.warning("The snapshot lacks Jobs, so their retries are not checked")
     if not (store.claims.available and store.volumes.available) and any(
         pod.template.claims for pod in store.pods.values()
     ):

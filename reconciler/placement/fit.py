@@ -8,14 +8,11 @@ from reconciler.cluster.view import ClusterView
 from reconciler.cluster.wakeups import (
     AnyNamespaceChanged,
     AnyNodeChanged,
-    ClaimChanged,
     NodePredicate,
     PeersChanged,
-    VolumeChanged,
     WakeCondition,
 )
 from reconciler.model.nodes import (
-    ZONE_LABELS,
     Node,
     NodeChoice,
     Taint,
@@ -23,14 +20,12 @@ from reconciler.model.nodes import (
     blocking_taint,
     tolerates,
 )
-from reconciler.model.objects import Volume
 from reconciler.model.pods import Booking, Pod, SchedulingSpec
 from reconciler.placement.peers import Peers
 from reconciler.placement.room import lacking, too_little
+from reconciler.placement.volumes import ATTACHED_ELSEWHERE, Volumes
 
 NODE_AFFINITY = "node selector or affinity"
-VOLUME_ZONE = "wrong zone for its volume"
-VOLUME_UNKNOWN = "its volume is not known"
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 
@@ -82,6 +77,11 @@ class Fit:
         self._cluster, self._pod, self._verdicts = cluster, pod, verdicts
         self._needs = pod.template.needs
         self._rules = NodeRules.of(self._needs)
+        self._mounts = bool(pod.template.claims or pod.template.ephemeral_volumes)
+
+    @cached_property
+    def volumes(self) -> Volumes:
+        return Volumes(self._cluster, self._pod)
 
     @cached_property
     def peers(self) -> Peers:
@@ -97,19 +97,21 @@ class Fit:
             return too_little(resource)
         if self._needs.ports and self._port_clash(node):
             return "host port in use"
-        for volume in self._volumes:
-            if volume is None:
-                return VOLUME_UNKNOWN
-            if not _reaches(volume, node):
-                return VOLUME_ZONE
-        return self.peers.refusal(node)
+        if not self._mounts:
+            return self.peers.refusal(node)
+        # The last rule is not the scheduler's, so a node that only it refuses may well be picked.
+        return (
+            self.volumes.refusal(node)
+            or self.peers.refusal(node)
+            or (None if self.volumes.attaches_to(node) else ATTACHED_ELSEWHERE)
+        )
 
     def peer_conditions(self) -> list[WakeCondition]:
         by_namespace = [PeersChanged(namespace) for namespace in self.peers.namespaces]
         return [AnyNodeChanged(), AnyNamespaceChanged(), *by_namespace]
 
     def volume_conditions(self) -> list[WakeCondition]:
-        return [VolumeChanged(), ClaimChanged(self._pod.namespace)] if self._pod.template.claims else []
+        return self.volumes.conditions() if self._mounts else []
 
     def _port_clash(self, node: Node) -> bool:
         pods = (pod for pod in self._cluster.pods_on(node.name) if not pod.status.finished)
@@ -121,24 +123,3 @@ class Fit:
             if other.uid != self._pod.uid
             for ours in self._needs.ports
         )
-
-    @cached_property
-    def _volumes(self) -> list[Volume | None]:
-        cluster = self._cluster
-        if not cluster.knows_volumes:
-            return []
-        claims = [cluster.claims.get((self._pod.namespace, name)) for name in self._pod.template.claims]
-        return [
-            cluster.volumes.get(claim.volume) if claim else None
-            for claim in claims
-            if not claim or claim.volume
-        ]
-
-
-def _reaches(volume: Volume, node: Node) -> bool:
-    if volume.terms is not None and not any(term.matches(node) for term in volume.terms):
-        return False
-    labels = node.labels
-    if not volume.zones or not any(key in labels for key in ZONE_LABELS):
-        return True
-    return all(zone.holds(labels.get(zone.key, labels.get(ZONE_LABELS[zone.key]))) for zone in volume.zones)

@@ -10,15 +10,17 @@ from typing import NamedTuple
 
 from reconciler.cluster.view import ClusterView
 from reconciler.cluster.wakeups import (
+    NodeChanged,
+    PodsOnNodeChanged,
     UnscheduledPodsChanged,
     WakeCondition,
 )
 from reconciler.model.nodes import Node
-from reconciler.model.pods import Pod, Template
+from reconciler.model.pods import STAYING, Pod, Status, Template
 from reconciler.model.quantities import add_to
 from reconciler.model.selectors import Selector
-from reconciler.placement import peers
-from reconciler.placement.fit import NODE_AFFINITY, VOLUME_UNKNOWN, VOLUME_ZONE, Fit, NodeRules, NodeWithRoom
+from reconciler.placement import peers, volumes
+from reconciler.placement.fit import NODE_AFFINITY, Fit, NodeRules, NodeWithRoom
 from reconciler.placement.room import RoomIndex, lacking, too_little
 
 MAX_CACHED_RULES = 32
@@ -35,6 +37,9 @@ class Goal:
     score: Callable[[Node], float | None]
     best: float = 0  # No score is higher, so the search may stop there.
     nodes: Collection[str] | None = None  # Only these can have a score.
+
+
+ANY_ROOM = Goal("", lambda node: 0)  # Like any goal, it leaves room for the pods that wait for the scheduler.
 
 
 class NoFit(NamedTuple):
@@ -83,19 +88,38 @@ class Placement:
 
     def search(self, pod: Pod, goal: Goal | None = None, within: tuple[Selector, ...] = ()) -> str | NoFit:
         """The best other node; among equals the roomiest, which the scheduler favours too."""
-        if self._version != (version := self.cluster.version):
-            self._forget(version)
+        self._catch_up()
         alike = self._likeness(pod, goal), goal, within
         found = self._no_fits.get(alike) or self._search(pod, goal, within)
         if isinstance(found, NoFit):
             self._no_fits[alike] = found
         return found
 
+    def search_with_own_node(self, pod: Pod) -> str | NoFit:
+        """Any node that would take the replacement: another, or else the pod's own once it has exited."""
+        found, own = self.search(pod, ANY_ROOM), self.cluster.nodes.get(pod.node)
+        if not isinstance(found, NoFit) or own is None:
+            return found
+        with self.cluster.draft() as draft:
+            draft.remove(pod)
+            self._catch_up()
+            fit = self.fit(pod)
+            rule = fit.refusal(own) or (KEPT_FOR_PENDING if self._kept_for_unscheduled(pod, own) else None)
+            wakes = [*found.wakes, PodsOnNodeChanged(own.name), *_wakes(fit, [rule] if rule else [])]
+        if not rule:
+            return own.name
+        why = f"{found.why}; on its present node: {rule}"
+        return NoFit(why, (NodeChanged(own.name), *wakes))
+
     def prune(self) -> None:
         """Let go of the pods and goals that the caches keep alive."""
         self.room.refresh()
         self._verdicts.cache_clear()
         self._forget(None)
+
+    def _catch_up(self) -> None:
+        if self._version != (version := self.cluster.version):
+            self._forget(version)
 
     def _forget(self, version: Hashable) -> None:
         self._version, self._no_fits, self._unscheduled = version, {}, None
@@ -106,7 +130,8 @@ class Placement:
         # A pod's own node is barred to it alone, unless the goal bars that node to all.
         barred_to_all = node and goal and goal.score(node) is None
         where = peers.position(self.cluster, pod, node) if node and barred_to_all else pod.node
-        return pod.template, pod.status.finished, pod.leaving, where
+        mounts = pod.template.claims or pod.template.ephemeral_volumes  # Then it matters who else uses them.
+        return pod.template, pod.status.finished, pod.leaving, pod.uid if mounts else where
 
     def _search(self, pod: Pod, goal: Goal | None, within: tuple[Selector, ...]) -> str | NoFit:
         fit = self.fit(pod)
@@ -181,16 +206,19 @@ class Placement:
                 waits = not (pod.leaving or pod.status.finished or pod.template.needs.gated)
                 if waits and not cluster.is_expected(pod.uid):
                     groups.setdefault(pod.template, []).append(pod)
+            for uid, _, template in cluster.bookings_on(""):  # These take whatever room appears.
+                replacement = Pod(uid, "", "", template, Status(), STAYING, 0.0, None, b"")
+                groups.setdefault(template, []).append(replacement)
             self._unscheduled = [
                 (Fit(cluster, pods[0], {}), each, len(pods)) for each, pods in groups.items()
             ]
         return self._unscheduled
 
 
-def _wakes(fit: Fit, refused: Counter[str]) -> Iterator[WakeCondition]:
+def _wakes(fit: Fit, refused: Collection[str]) -> Iterator[WakeCondition]:
     if not peers.RULES.isdisjoint(refused):
         yield from fit.peer_conditions()
-    if VOLUME_ZONE in refused or VOLUME_UNKNOWN in refused:
+    if not volumes.RULES.isdisjoint(refused):
         yield from fit.volume_conditions()
     if KEPT_FOR_PENDING in refused:
         yield UnscheduledPodsChanged()

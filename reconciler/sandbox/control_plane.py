@@ -20,7 +20,7 @@ from reconciler.sandbox.errors import SandboxError
 from reconciler.sandbox.kubelets import Kubelets
 from reconciler.sandbox.processes import ProcessGroup, free_port, tail
 
-CONTROLLERS = ("deployment", "replicaset", "statefulset", "job", "disruption", "resourcequota")
+CONTROLLERS = ("deployment", "replicaset", "statefulset", "daemonset", "job", "disruption", "resourcequota")
 
 
 class Sandbox:

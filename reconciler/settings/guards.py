@@ -76,9 +76,18 @@ class GuardSettings(Section):
     rate: Annotated[Rate | None, _false_is(None)] = Rate()
     max_unready_nodes: Annotated[Share | None, PlainValidator(_share)] = Share(45, percent=True)
     placement: bool = True
+    jobs: bool = True
+    last_replica: bool = True
+    replacement: bool = True
     honor_autoscaler_marks: bool = True
+
+    @property
+    def spares_lone_pods(self) -> bool:
+        """Whether balancing takes replicas first, and waits for one that is held for a moment."""
+        return self.max_unavailable is not None or self.last_replica
 
     def all_off(self) -> "GuardSettings":
         """Marks are not guards, so they stay."""
         off = dict.fromkeys(["max_unavailable", "passing_taints", "backoff", "rate", "max_unready_nodes"])
-        return self.model_copy(update={**off, "settle": 0.0, "placement": False})
+        switches = dict.fromkeys(["placement", "jobs", "last_replica", "replacement"], False)
+        return self.model_copy(update={**off, **switches, "settle": 0.0})

@@ -1,12 +1,12 @@
 """What every strategy is: arguments, triggers, and a review of one scope."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 from reconciler.cluster.view import ClusterView
 from reconciler.cluster.wakeups import WakeCondition
-from reconciler.guards.holds import Hold, Proposal
+from reconciler.guards.holds import Hold, Motive, Proposal
 from reconciler.guards.reach import Reach
 from reconciler.model.objects import Usage
 from reconciler.model.pods import STAYING, Pod
@@ -35,6 +35,12 @@ class Review(Protocol):
     def propose(self, proposal: Proposal, *together: Proposal) -> Verdict:
         """Ask for all of these pods to be evicted, or none. With no hold, they are leaving from here on."""
 
+    def foresee(self, proposals: Sequence[Proposal]) -> Verdict:
+        """Whether all of these pods could go one after another, limits aside. It evicts none.
+
+        With a momentary hold, the destinations are given too.
+        """
+
     def protected(self, pod: Pod) -> bool:
         """Whether a mark or protection covers the pod. The scope is reviewed again if that changes."""
 
@@ -62,6 +68,7 @@ class Strategy(ABC, Generic[A]):
     balancing: ClassVar[bool] = False  # Enabled under `balance`, not `deschedule`.
     cluster_wide: ClassVar[bool] = False  # Not for namespaced policies.
     victims_interact: ClassVar[bool] = False  # One victim can spare another, so their order always matters.
+    motive: ClassVar[Motive | None] = None  # That of most proposals, if not balance or a broken rule.
 
     def __init__(
         self, args: A, profile: Profile, settings: Settings, cluster: ClusterView, placement: Placement
@@ -130,6 +137,7 @@ class Strategy(ABC, Generic[A]):
         return (
             float("-inf") if template.priority is None else template.priority,
             not self._preferred.matches(template.labels),
+            self._cost_of_moving(pod),
             *tie_breaks,
             template.qos,
             template.marks.prefers_to_stay,
@@ -137,3 +145,17 @@ class Strategy(ABC, Generic[A]):
             template.namespace,
             pod.name,
         )
+
+    def replacement(self, pod: Pod) -> Pod:
+        """The pod as its replacement is taken to be."""
+        return self.cluster.replacement(pod, self.settings.guards.replacement)
+
+    def _cost_of_moving(self, pod: Pod) -> int:
+        """For balancing: 0 if the workload stays up, 1 if it would once a sibling is ready, and else 2."""
+        if not (self.balancing and pod.status.ready and self.settings.guards.spares_lone_pods):
+            return 0
+        replicas = self.cluster.replicas(pod.template.workload)
+        if replicas and replicas.ready > 1:
+            return 0
+        size = self.cluster.declared_size(pod.template.workload) or (replicas.total if replicas else 1)
+        return 1 if size > 1 else 2

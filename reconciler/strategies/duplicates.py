@@ -14,6 +14,7 @@ from reconciler.cluster.wakeups import (
     AnyNodeChanged,
     PeersChanged,
     PodsOnNodeChanged,
+    PodTemplateChanged,
 )
 from reconciler.guards.holds import Motive, Proposal
 from reconciler.model.nodes import Node, blocking_taint
@@ -107,7 +108,9 @@ class Duplicates(GroupRule[DuplicatesArgs]):
         """The nodes that the group can use. More than one a pod would not change its share."""
         nodes = self.cluster.nodes
         usable: set[str] = set()
-        for needs, pod in {pod.template.needs: pod for pod in crowded}.items():
+        for pod in map(self.replacement, {pod.template.needs: pod for pod in crowded}.values()):
+            needs = pod.template.needs
+            review.wait_for(PodTemplateChanged(pod.template.workload))
             for node in (nodes[name] for name in held if name in nodes):
                 if (
                     self.reach.in_pool(node)

@@ -25,6 +25,7 @@ class FailedPods(PodRule[FailedPodsArgs]):
 
     name = "RemoveFailedPods"
     Args = FailedPodsArgs
+    motive = Motive.FAILURE
     pod_fields = (Field.POD_PHASE, Field.POD_STATES, Field.POD_OWNERS)
 
     def pod_may_violate(self, pod: Pod) -> bool:

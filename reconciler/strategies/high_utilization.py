@@ -1,12 +1,16 @@
 """Empties underused nodes onto the others, so that an autoscaler can remove them."""
 
 from collections.abc import Iterator
+from functools import cache, partial
 from typing import Literal
 
-from reconciler.guards.holds import Proposal
+from reconciler.cluster.wakeups import NodeChanged, PodsOnNodeChanged
+from reconciler.guards.holds import Hold, Proposal
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
-from reconciler.model.quantities import Resources
+from reconciler.model.quantities import Resources, add_to
+from reconciler.model.workloads import DAEMON_SET
+from reconciler.placement.room import lacking
 from reconciler.placement.search import Goal
 from reconciler.strategies.base import Review
 from reconciler.strategies.usage_sources import RequestedUsage
@@ -26,9 +30,7 @@ class HighNodeUtilization(Utilization[HighUtilizationArgs]):
     Args = HighUtilizationArgs
 
     def exclusion_reason(self, pod: Pod) -> str | None:
-        if self.args.eviction_modes and self.args.thresholds.keys().isdisjoint(
-            pod.template.needs.requested_names
-        ):
+        if self._left_out_by_mode(pod):
             return "it requests none of the resources in thresholds"
         return super().exclusion_reason(pod)
 
@@ -50,6 +52,11 @@ class HighNodeUtilization(Utilization[HighUtilizationArgs]):
 
     def goal(self, classified: NodeClassification, size: Resources) -> Goal:
         def score(node: Node) -> float | None:
+            if kept := classified.kept.get(node.name):
+                taken = dict(classified.usage.as_destination(node))
+                add_to(taken, kept)
+                if lacking(size.items(), node, taken):
+                    return None
             # It may have emptied since it was classified.
             return (
                 None
@@ -63,10 +70,54 @@ class HighNodeUtilization(Utilization[HighUtilizationArgs]):
         reason = (
             f"its node is at {show(classified.shares(node, classified.low))}, under {show(classified.low)}"
         )
+        self._keep_room(classified, review)
+        obstacle = cache(partial(self._obstacle, node, classified, review))
         for pod in self.pods_in_order(node):
             if not self._underused(node, classified):
                 return
-            yield self.proposal(pod, reason)
+            proposal = self.proposal(pod, reason, classified)
+            proposal.last_check = obstacle if self.settings.guards.placement else None
+            yield proposal
+
+    def _obstacle(self, node: Node, classified: NodeClassification, review: Review) -> Hold | None:
+        """Why moving pods off the node would not get it removed."""
+        wakes = NodeChanged(node.name), PodsOnNodeChanged(node.name)
+        if node.keep_mark:
+            why = f"its node cannot be removed: it is marked {node.keep_mark}"
+            return Hold("placement", why, "removing that mark", wakes)
+        pods = sorted(filter(self._must_leave, self.cluster.pods_on(node.name)), key=self.order)
+        for pod in pods:
+            if left_out := self.exclusion_reason(pod):
+                why = f"its node cannot be emptied: {pod} stays, as {left_out}"
+                return Hold("placement", why, "that pod leaving", wakes)
+        hold, destinations = review.foresee([self.proposal(pod, "", classified) for pod in pods])
+        classified.landings[node.name] = [
+            (pod, to) for pod, to in zip(pods, destinations, strict=False) if to
+        ]
+        if not hold:
+            return None
+        why = f"its node cannot be emptied{' yet' * hold.momentary}: {hold.why}"
+        return Hold("placement", why, hold.lifted_by, (*wakes, *hold.wakes), momentary=hold.momentary)
+
+    def _keep_room(self, classified: NodeClassification, review: Review) -> None:
+        """Keep room for the rest of each node that is partly emptied, so that the next does not take it."""
+        while classified.landings:
+            source, landings = classified.landings.popitem()
+            for pod, destination in landings if review.source_cooldown_ends(source) else ():
+                if (present := self.cluster.pod(pod.uid)) and not present.leaving:
+                    requests = self.replacement(pod).template.needs.requests
+                    add_to(classified.kept.setdefault(destination, {}), requests)
+
+    def _must_leave(self, pod: Pod) -> bool:
+        """Whether the pod keeps an autoscaler from removing its node."""
+        ends_with_node = pod.template.owner_kind == DAEMON_SET or pod.template.marks.static
+        return not (ends_with_node or pod.leaving or pod.status.finished or self._left_out_by_mode(pod))
+
+    def _left_out_by_mode(self, pod: Pod) -> bool:
+        args = self.args
+        return bool(args.eviction_modes) and args.thresholds.keys().isdisjoint(
+            pod.template.needs.requested_names
+        )
 
     def _underused(self, node: Node, classified: NodeClassification) -> bool:
         return within(classified.usage.settled(node), node.allocatable, classified.low)

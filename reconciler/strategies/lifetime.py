@@ -106,10 +106,11 @@ def extension(uid: str, longest: int, chance: float | None) -> int:
 
 
 class PodLifeTime(PodRule[LifetimeArgs]):
-    """The strategy that evicts pods which meet every criterion given, oldest first."""
+    """The strategy that evicts pods which meet every criterion given, the longest overdue first."""
 
     name = "PodLifeTime"
     Args = LifetimeArgs
+    motive = Motive.AGE
 
     def triggers(self) -> list[Trigger]:
         args = self.args
@@ -167,7 +168,7 @@ class PodLifeTime(PodRule[LifetimeArgs]):
         )
 
     def rank(self, pod: Pod) -> tuple[Any, ...]:
-        return pod.created, *self.order(pod)
+        return self.deadline(pod) or pod.created, *self.order(pod)
 
     def facts(self, pod: Pod, review: Review) -> str:
         if spared := self._spared(pod):

@@ -175,7 +175,7 @@ class LowNodeUtilization(Utilization[LowUtilizationArgs]):
             if not reason:
                 shares = classified.shares(node, classified.low)
                 reason = f"its node is at {show(shares)}, over {show(classified.target)}"
-            proposal = self.proposal(pod, reason)
+            proposal = self.proposal(pod, reason, classified)
             proposal.obstacle = cooldown or self._no_gain(pod, over, measured)
             yield proposal
 

@@ -26,6 +26,7 @@ class TooManyRestarts(PodRule[RestartsArgs]):
 
     name = "RemovePodsHavingTooManyRestarts"
     Args = RestartsArgs
+    motive = Motive.FAILURE
     pod_fields = (Field.POD_RESTARTS,)
 
     def triggers(self) -> list[Trigger]:

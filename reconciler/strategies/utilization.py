@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from heapq import heappop, heappush
 from typing import Annotated, Self, TypeVar
 
 import pydantic
@@ -81,6 +82,10 @@ class NodeClassification:
     idle_because: str = ""
     spare: dict[str, int] = field(default_factory=dict)  # What all destinations together can take.
     tolerated: dict[Tolerations, bool] = field(default_factory=dict)
+    goals: dict[tuple[tuple[str, int], ...], Goal] = field(default_factory=dict)  # By a pod's size.
+    # By source that is being emptied: the pods that have yet to go, each with its destination.
+    landings: dict[str, list[tuple[Pod, str]]] = field(default_factory=dict)
+    kept: dict[str, dict[str, int]] = field(default_factory=dict)  # By destination: room for such pods.
 
     @property
     def tracked(self) -> set[str]:
@@ -144,7 +149,6 @@ class Utilization(Strategy[U]):
         if classified.idle_because:
             return
         guarded = self.settings.guards.placement
-        goals: dict[tuple[tuple[str, int], ...], Goal] = {}
         if not guarded:
             for node in classified.destinations.values():
                 used = classified.usage.as_destination(node)
@@ -156,17 +160,13 @@ class Utilization(Strategy[U]):
             yield
             for proposal in self.victims_of(source, classified, review):
                 pod = proposal.pod
-                size = classified.usage.size(pod) or {}
-                if (key := tuple(size.items())) not in goals:
-                    goals[key] = self.goal(classified, size)
-                proposal.goal = goals[key]
                 proposal.obstacle = proposal.obstacle or (
                     None if guarded else self._unwanted(pod, classified)
                 )
                 hold, destinations = review.propose(proposal)
                 if not hold:
                     classified.usage.moved(pod, *destinations)
-                    add_to(classified.spare, size, -1)
+                    add_to(classified.spare, classified.usage.size(pod) or {}, -1)
                 elif hold.applies_to_all_pods:
                     break
                 yield
@@ -186,14 +186,20 @@ class Utilization(Strategy[U]):
     def pods_in_order(self, source: Node) -> Iterator[Pod]:
         """In order, each read afresh. It ends if the node has changed since it was classified."""
         cluster = self.cluster
-        for uid in [pod.uid for pod in sorted(cluster.pods_on(source.name), key=self.order)]:
-            if cluster.nodes.get(source.name) is not source:
-                return
+        heap = sorted((self.order(pod), pod.uid) for pod in cluster.pods_on(source.name))
+        while heap and cluster.nodes.get(source.name) is source:
+            before, uid = heappop(heap)
             if (pod := cluster.pod(uid)) and self.selects(pod) and not pod.status.finished:
-                yield pod
+                if (order := self.order(pod)) > before:  # Its siblings have left meanwhile.
+                    heappush(heap, (order, uid))
+                else:
+                    yield pod
 
-    def proposal(self, pod: Pod, reason: str) -> Proposal:
-        return Proposal(pod, reason, Motive.BALANCE, imbalance=pod.node)
+    def proposal(self, pod: Pod, reason: str, classified: NodeClassification) -> Proposal:
+        size = classified.usage.size(self.replacement(pod)) or {}
+        if (key := tuple(size.items())) not in classified.goals:
+            classified.goals[key] = self.goal(classified, size)
+        return Proposal(pod, reason, Motive.BALANCE, imbalance=pod.node, goal=classified.goals[key])
 
     def idle_because(self, underused: int, nodes: int) -> str:
         if not underused:

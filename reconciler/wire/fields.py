@@ -22,6 +22,7 @@ def _whole(*keys: str) -> Fields:
 
 _NAMED = _whole("name", "namespace")
 _MARKED = _NAMED | _whole("labels") | {"annotations": _whole(*marks.ANNOTATIONS)}
+_OWNED = {"ownerReferences": [_whole("kind", "name", "uid", "controller")]}
 _CONTAINER = _whole("name", "image", "restartPolicy") | {
     "resources": _whole("requests", "limits"),
     "ports": [_whole("containerPort", "hostPort", "hostIP", "protocol")],
@@ -31,9 +32,7 @@ _CONTAINER_STATUS = _whole("name", "restartCount", "allocatedResources") | {
     "state": {"waiting": _whole("reason"), "terminated": _whole("reason", "exitCode")},
 }
 POD = {
-    "metadata": _MARKED
-    | _whole("uid", "creationTimestamp", "deletionTimestamp")
-    | {"ownerReferences": [_whole("kind", "name", "uid", "controller")]},
+    "metadata": _MARKED | _whole("uid", "creationTimestamp", "deletionTimestamp") | _OWNED,
     "spec": _whole("nodeName", "priority", "priorityClassName", *SCHEDULING_FIELDS)
     | {
         "containers": [_CONTAINER],
@@ -53,7 +52,9 @@ POD = {
     },
 }
 NODE = {
-    "metadata": _MARKED | _whole("creationTimestamp", "deletionTimestamp"),
+    "metadata": _MARKED
+    | _whole("creationTimestamp", "deletionTimestamp")
+    | {"annotations": _whole(*marks.ANNOTATIONS, *marks.KEEP_NODE_MARKS)},
     "spec": _whole("taints", "unschedulable"),
     "status": _whole("allocatable", "capacity")
     | {"conditions": [_whole("type", "status", "lastTransitionTime")]},
@@ -67,11 +68,33 @@ PDB = {
     "metadata": _NAMED | _whole("generation"),
     "spec": _whole("selector", "unhealthyPodEvictionPolicy"),
     "status": _whole("observedGeneration", "disruptionsAllowed", "disruptedPods")
-    | _whole("currentHealthy", "desiredHealthy"),
+    | _whole("currentHealthy", "desiredHealthy", "expectedPods"),
 }
-CLAIM = {"metadata": _NAMED, "spec": _whole("storageClassName", "volumeName")}
-VOLUME = {"metadata": _NAMED | {"labels": _whole(*ZONE_LABELS)}, "spec": _whole("nodeAffinity")}
+CLAIM = {
+    "metadata": _NAMED | _whole("deletionTimestamp") | _OWNED,
+    "spec": _whole("storageClassName", "volumeName", "accessModes"),
+}
+VOLUME = {
+    "metadata": _NAMED | {"labels": _whole(*ZONE_LABELS)},
+    "spec": _whole("nodeAffinity", "accessModes"),
+}
 PRIORITY_CLASS = {"metadata": _NAMED, "value": WHOLE}
+_TEMPLATE_CONTAINER = _whole("name", "restartPolicy") | {"resources": _whole("requests", "limits")}
+WORKLOAD = {
+    "metadata": _NAMED | _whole("generation", "deletionTimestamp") | _OWNED,
+    "spec": _whole("replicas", "podManagementPolicy", "parallelism", "completions", "suspend")
+    | _whole("backoffLimit", "backoffLimitPerIndex", "podFailurePolicy")
+    | {
+        "template": {
+            "metadata": _whole("labels"),
+            "spec": _whole("priorityClassName", "resources", "overhead")
+            | {"containers": [_TEMPLATE_CONTAINER], "initContainers": [_TEMPLATE_CONTAINER]},
+        }
+    },
+    "status": _whole("observedGeneration", "replicas", "updatedReplicas", "currentRevision", "updateRevision")
+    | _whole("desiredNumberScheduled", "succeeded", "failed", "failedIndexes", "uncountedTerminatedPods")
+    | {"conditions": [_whole("type", "status")]},
+}
 POLICY = {"metadata": _NAMED | _whole("uid", "creationTimestamp", "deletionTimestamp"), "spec": WHOLE}
 
 

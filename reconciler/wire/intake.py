@@ -46,7 +46,7 @@ class Intake(Generic[K, R]):
         record: R | None
         try:
             record = kind.read(raw)
-            problem = kind.unreadable(record)
+            problem = "" if record is None else kind.unreadable(record)
         except MALFORMED as error:
             record, problem = kind.stand_in(key), describe(error)
         if problem and (key not in self.table or problem != kind.unreadable(self.table[key])):

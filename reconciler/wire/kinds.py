@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Generic
 
 from reconciler.cluster.store import Store
 from reconciler.cluster.table import K, R, Table
 from reconciler.model.objects import Namespace, Pause, PodDisruptionBudget
 from reconciler.model.selectors import EVERYTHING
-from reconciler.wire import fields, objects
+from reconciler.model.workloads import DAEMON_SET, DEPLOYMENT, JOB, REPLICA_SET, STATEFUL_SET, Workload
+from reconciler.wire import fields, objects, workloads
 from reconciler.wire.pods import read_pod
 from reconciler.wire.values import Raw, name_of, namespaced_name, uid_of
 
@@ -22,13 +24,14 @@ class Kind(Generic[K, R]):
     group: str = ""
     version: str = "v1"
     key: Callable[[Raw], K]
-    read: Callable[[Raw], R]
+    read: Callable[[Raw], R | None]  # None for an object that is not worth keeping.
     table: Callable[[Store], Table[K, R]]
     saved: fields.Fields
     off_without: str = ""  # What is turned off if the kind cannot be read. Empty if we cannot do without it.
     unreadable: Callable[[R], str] = lambda record: ""  # Why `read` could understand only part of it.
     # What is stored if `read` fails. By default nothing, for kinds whose absence already holds pods.
     stand_in: Callable[[K], R | None] = lambda key: None
+    inferable: bool = False  # Pods tell enough of it, so evictions go on while its watch is broken.
 
     @property
     def optional(self) -> bool:
@@ -111,7 +114,7 @@ PRIORITY_CLASSES = Kind(
     read=objects.read_priority_class,
     table=lambda store: store.priority_classes,
     saved=fields.PRIORITY_CLASS,
-    off_without="priorityThreshold by name",
+    off_without="priorityThreshold by name, and holding pods whose PriorityClass is gone",
 )
 POLICIES = Kind(
     name="DeschedulingPolicy",
@@ -125,5 +128,31 @@ POLICIES = Kind(
     off_without="DeschedulingPolicy resources",
 )
 
-_ALL: list[AnyKind] = [PODS, NODES, NAMESPACES, PDBS, CLAIMS, VOLUMES, PRIORITY_CLASSES, POLICIES]
+
+def _workloads(
+    name: str, group: str, read: Callable[[Raw], Workload | None], off_without: str
+) -> Kind[str, Workload]:
+    return Kind(
+        name=name,
+        plural=f"{name.lower()}s",
+        group=group,
+        key=partial(workloads.key_of, name),
+        read=read,
+        table=lambda store: store.workloads[name],
+        saved=fields.WORKLOAD,
+        off_without=off_without,
+        inferable=True,
+    )
+
+
+_INFERRED = "sizes and templates of {}s (inferred from pods)"
+WORKLOADS = [
+    _workloads(DEPLOYMENT, "apps", workloads.read_deployment, _INFERRED.format(DEPLOYMENT)),
+    _workloads(REPLICA_SET, "apps", workloads.read_replica_set, _INFERRED.format(REPLICA_SET)),
+    _workloads(STATEFUL_SET, "apps", workloads.read_stateful_set, _INFERRED.format(STATEFUL_SET)),
+    _workloads(DAEMON_SET, "apps", workloads.read_daemon_set, _INFERRED.format(DAEMON_SET)),
+    _workloads(JOB, "batch", workloads.read_job, "retries of Jobs (an eviction can fail a Job)"),
+]
+
+_ALL: list[AnyKind] = [PODS, NODES, NAMESPACES, PDBS, CLAIMS, VOLUMES, PRIORITY_CLASSES, POLICIES, *WORKLOADS]
 KINDS = {kind.name: kind for kind in _ALL}

@@ -6,6 +6,8 @@ from reconciler.model.marks import (
     DELETION_COST,
     EVICT,
     EVICTION_IN_PROGRESS,
+    INDEX_FAILURES,
+    KEEP_NODE_MARKS,
     MAX_MARK_LENGTH,
     MIRROR,
     PAUSED,
@@ -33,6 +35,10 @@ def opted_out(metadata: Raw) -> bool:
     return _says(metadata, EVICT, "false")
 
 
+def keep_mark(metadata: Raw) -> str:
+    return next((key for key in KEEP_NODE_MARKS if _says(metadata, key, "true")), "")
+
+
 def annotation(metadata: Raw, key: str) -> str | None:
     """Cut one past the limit, so that its reader can tell that it was too long."""
     annotations = metadata.get("annotations") or {}
@@ -52,10 +58,6 @@ def read_pause(metadata: Raw) -> Pause | None:
 
 def read_marks(metadata: Raw) -> Marks:
     annotations = metadata.get("annotations") or {}
-    try:
-        cost = int(annotations.get(DELETION_COST, 0))
-    except ValueError:
-        cost = 0
     return Marks(
         opted_out=opted_out(metadata),
         autoscaler=next((key for key, word in AUTOSCALER_MARKS.items() if _says(metadata, key, word)), ""),
@@ -66,5 +68,13 @@ def read_marks(metadata: Raw) -> Marks:
         profile=annotation(metadata, PROFILE),
         request_only=REQUEST_EVICT_ONLY in annotations,
         in_progress=EVICTION_IN_PROGRESS in annotations,
-        deletion_cost=cost,
+        deletion_cost=_number(annotations, DELETION_COST),
+        index_failures=_number(annotations, INDEX_FAILURES),
     )
+
+
+def _number(annotations: Raw, key: str) -> int:
+    try:
+        return int(annotations.get(key, 0))
+    except ValueError:
+        return 0

@@ -10,6 +10,7 @@ from reconciler.wire.scheduling import read_terms
 from reconciler.wire.values import (
     MALFORMED,
     Raw,
+    controller_of,
     describe,
     integer,
     name_of,
@@ -21,6 +22,8 @@ from reconciler.wire.values import (
     shared_labels,
     text,
 )
+
+_MANY_NODES = {"ReadWriteMany", "ReadOnlyMany"}
 
 
 def read_node(raw: Raw) -> Node:
@@ -48,6 +51,7 @@ def read_node(raw: Raw) -> Node:
             ),
             allocatable=read_resources(status.get("allocatable") or status.get("capacity")),
             opted_out=marks.opted_out(raw["metadata"]),
+            keep_mark=marks.keep_mark(raw["metadata"]),
         )
     except MALFORMED as error:
         return Node(name, {}, (), True, False, {}, True, unreadable=describe(error))
@@ -77,17 +81,28 @@ def read_pdb(raw: Raw) -> PodDisruptionBudget:
         desired=integer(status.get("desiredHealthy", 0)),
         always_allow_unready=spec.get("unhealthyPodEvictionPolicy") == "AlwaysAllow",
         disrupted=shared(frozenset(status.get("disruptedPods") or ())),
+        expected=integer(status.get("expectedPods", 0)),
     )
 
 
 def read_claim(raw: Raw) -> Claim:
     spec = raw.get("spec") or {}
-    storage_class = shared(text(spec.get("storageClassName") or ""))
-    return Claim(namespace_of(raw), name_of(raw), storage_class, text(spec.get("volumeName") or ""))
+    modes, owner = spec.get("accessModes") or (), controller_of(raw)
+    return Claim(
+        namespace_of(raw),
+        name_of(raw),
+        shared(text(spec.get("storageClassName") or "")),
+        text(spec.get("volumeName") or ""),
+        one_node=bool(modes) and _MANY_NODES.isdisjoint(modes),
+        one_pod="ReadWriteOncePod" in modes,
+        terminating=bool(raw["metadata"].get("deletionTimestamp")),
+        pod=text(owner.get("uid") or "") if owner and owner["kind"] == "Pod" else "",
+    )
 
 
 def read_volume(raw: Raw) -> Volume:
-    terms = read_terms(((raw.get("spec") or {}).get("nodeAffinity") or {}).get("required"))
+    spec = raw.get("spec") or {}
+    terms = read_terms((spec.get("nodeAffinity") or {}).get("required"))
     if terms is not None:
         # The scheduler matches a volume's terms against labels alone, and skips their fields.
         unlabelled = any(term.names and not term.labels.requirements for term in terms)
@@ -97,7 +112,8 @@ def read_volume(raw: Raw) -> Volume:
         for key, value in read_labels(raw["metadata"].get("labels")).items()
         if key in ZONE_LABELS
     )
-    return Volume(name_of(raw), shared(terms), shared(zones))
+    many_nodes = not _MANY_NODES.isdisjoint(spec.get("accessModes") or ())
+    return Volume(name_of(raw), shared(terms), shared(zones), many_nodes)
 
 
 def read_priority_class(raw: Raw) -> PriorityClass:

@@ -25,7 +25,7 @@ from reconciler.model.pods import (
     Status,
     Template,
 )
-from reconciler.model.selectors import Labels
+from reconciler.model.workloads import infer_workload
 from reconciler.wire.marks import read_marks
 from reconciler.wire.scheduling import derived_qos, read_needs, requests_of
 from reconciler.wire.values import (
@@ -103,12 +103,14 @@ def _template(metadata: Raw, spec: Raw, status: Raw) -> Template:
         namespace if spread or spec.get("affinity") else None,
         spread and [labels.get(key) for each in spread for key in each.get("matchLabelKeys") or ()],
     )
-    claims, local_storage = [], False
+    claims, ephemeral, local_storage = [], [], False
     for volume in spec.get("volumes") or ():
         if "persistentVolumeClaim" in volume:
             claims.append(volume["persistentVolumeClaim"]["claimName"])
         elif "emptyDir" in volume or "hostPath" in volume:
             local_storage = True
+        elif "ephemeral" in volume:
+            ephemeral.append(volume["name"])
     annotations = metadata.get("annotations")
     images = [each.get("image") or "" for each in containers]
     references = metadata.get("ownerReferences") or ()
@@ -116,6 +118,7 @@ def _template(metadata: Raw, spec: Raw, status: Raw) -> Template:
     qos = status.get("qosClass")
     key = needs_key + _digest(
         (namespace, labels, references, priority, priority_class, qos, images, claims, local_storage),
+        ephemeral,
         [pair for pair in annotations.items() if pair[0] in ANNOTATIONS] if annotations else (),
     )
     if template := _templates.get(key):
@@ -128,7 +131,7 @@ def _template(metadata: Raw, spec: Raw, status: Raw) -> Template:
         Owner(namespace, shared(text(each["kind"])), text(each["name"]), text(each.get("uid") or ""))
         for each in sorted(references, key=lambda each: not each.get("controller"))
     )
-    workload, revision = _workload(owners[0], labels) if owners else ("", "")
+    workload, revision = infer_workload(owners[0], labels) if owners else ("", "")
     template = _templates[key] = Template(
         namespace=namespace,
         labels=labels,
@@ -143,19 +146,9 @@ def _template(metadata: Raw, spec: Raw, status: Raw) -> Template:
         images=shared(tuple(sorted(map(text, images)))),
         claims=tuple(map(text, claims)),
         local_storage=local_storage,
+        ephemeral_volumes=shared(tuple(map(text, ephemeral))),
     )
     return template
-
-
-def _workload(controller: Owner, labels: Labels) -> tuple[str, str]:
-    """The workload and its revision. One Deployment's ReplicaSets are one workload."""
-    if controller.kind == "ReplicaSet":
-        for label, kind in (("pod-template-hash", "Deployment"), ("rollouts-pod-template-hash", "Rollout")):
-            name, _, revision = controller.name.rpartition("-")
-            if name and labels.get(label) == revision:
-                return f"{controller.namespace}/{kind}/{name}", labels[label]
-    revision = labels.get("controller-revision-hash", "")
-    return f"{controller.namespace}/{controller.kind}/{controller.name}", revision
 
 
 def _resized(containers: list[Raw], status: Raw) -> dict[str, list[Raw]]:

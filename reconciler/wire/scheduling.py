@@ -46,6 +46,17 @@ def requests_of(holder: Raw) -> Raw:
     return (holder.get("resources") or {}).get("requests") or {}
 
 
+def template_requests(spec: Raw) -> dict[str, int]:
+    """What a pod made from this template will request. A limit stands in for a request that is left out."""
+
+    def defaulted(container: Raw) -> Raw:
+        limits = (container.get("resources") or {}).get("limits") or {}
+        return {**container, "resources": {"requests": {**limits, **requests_of(container)}}}
+
+    lists = {key: list(map(defaulted, spec.get(key) or ())) for key in ("containers", "initContainers")}
+    return _requests({**spec, **lists}, {})
+
+
 def derived_qos(spec: Raw) -> int:
     """For pods whose status does not state the class."""
     sides = [

@@ -64,6 +64,13 @@ def uid_of(raw: Raw) -> str:
     return text(raw["metadata"].get("uid") or f"{namespace_of(raw)}/{raw['metadata']['name']}")
 
 
+def controller_of(raw: Raw) -> Raw | None:
+    """The owner reference of the object's controller."""
+    return next(
+        (each for each in raw["metadata"].get("ownerReferences") or () if each.get("controller")), None
+    )
+
+
 def read_time(raw: str | None) -> float | None:
     return parse_time(raw) if raw else None
 

@@ -142,7 +142,7 @@ def test_a_replacement_is_not_credited_to_an_eviction_that_is_then_refused():
     sim.accepting = True
     assert sim.run(2).evicted == ["web-0"]
     state = arrive(sim, "new-2", "b").run(200).engine.disruptions.state
-    assert (state.backoffs.entries, len(state.unreplaced)) == ({}, 0)
+    assert (state.backoffs.workloads, len(state.unreplaced)) == ({}, 0)
 
 
 def test_the_retry_after_a_lost_reply_is_not_outranked_by_a_pod_that_the_limit_holds():

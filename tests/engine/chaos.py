@@ -74,6 +74,8 @@ class Chaos(Simulation):
                 self.put(objects.namespace(self.pick(NAMESPACES), {"tier": self.pick("xxy")}, marks))
             case Field.BUDGET:
                 self.change_budget()
+            case Field.WORKLOAD:
+                self.change_owner()
             case Field.USAGE:
                 self.sample_usage()
             case other if other.name.startswith("POD"):
@@ -214,6 +216,13 @@ class Chaos(Simulation):
             self.delete("PodDisruptionBudget", app)
         else:
             self.put(budget(app, allowed=self.pick([0, 50])))
+
+    def change_owner(self):
+        app = self.pick(self.apps)
+        if ("ReplicaSet", app) in self.objects and self.random.random() < 0.3:
+            self.delete("ReplicaSet", app)
+        else:
+            self.put(objects.replica_set(app, self.pick([0, 1, 4]), cpu=self.pick(["400m", "2500m"])))
 
     def miss_events(self):
         """Things happen unseen, and a relist finds them."""

@@ -7,6 +7,7 @@ __all__ = [
     "HOSTNAME",
     "ZONE",
     "anti_affinity",
+    "daemonset",
     "deployment",
     "job",
     "kubelet",
@@ -17,6 +18,7 @@ __all__ = [
     "pod",
     "policy",
     "profile",
+    "replica_set",
     "spread",
     "statefulset",
     "taint",
@@ -70,12 +72,23 @@ def statefulset(name, replicas=1, **keywords):
     return result
 
 
-def job(name, *, namespace="default", **template):
+def replica_set(name, replicas=1, **keywords):
+    return deployment(name, replicas, **keywords) | {"kind": "ReplicaSet"}
+
+
+def daemonset(name, **keywords):
+    result = deployment(name, **keywords) | {"kind": "DaemonSet"}
+    del result["spec"]["replicas"]
+    return result
+
+
+def job(name, *, namespace="default", spec=None, **template):
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
         "metadata": {"name": name, "namespace": namespace},
-        "spec": {"template": pod_template(labels={"app": name}, restartPolicy="Never", **template)},
+        "spec": {"template": pod_template(labels={"app": name}, restartPolicy="Never", **template)}
+        | (spec or {}),
     }
 
 

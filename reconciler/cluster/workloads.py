@@ -1,0 +1,89 @@
+"""The owners of pods, by kind."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from weakref import WeakValueDictionary
+
+from reconciler.cluster.change_queue import ChangeQueue
+from reconciler.cluster.changes import WorkloadChange, WorkloadWatchChange
+from reconciler.cluster.table import Table
+from reconciler.model.pods import Template
+from reconciler.model.workloads import (
+    DAEMON_SET,
+    DEPLOYMENT,
+    JOB,
+    REPLICA_SET,
+    STATEFUL_SET,
+    Workload,
+    infer_workload,
+    kind_of,
+    workload_key,
+)
+
+
+class WorkloadTable(Table[str, Workload]):
+    """The owners of one kind. While its watch is broken it is not available, but keeps its last records."""
+
+    def __init__(self, changes: ChangeQueue, on_put: Callable[[str, Workload | None], None]) -> None:
+        super().__init__(changes, WorkloadChange)
+        self._on_put = on_put
+
+    def put(self, key: str, new: Workload | None) -> None:
+        with self._changes.batch():
+            super().put(new.key if new else key, new)  # So that the table and the record share one string.
+
+    def set_available(self, available: bool) -> None:
+        if available != self.available:
+            super().set_available(available)
+            self._changes.publish(WorkloadWatchChange())
+
+    def _reindex(self, key: str, old: Workload | None, new: Workload | None) -> None:
+        self._on_put(key, new)
+
+
+class Workloads:
+    """A table for each kind of owner, and what their records correct in pods' templates."""
+
+    def __init__(self, changes: ChangeQueue, on_put: Callable[[str, Workload | None], None]) -> None:
+        kinds = DEPLOYMENT, REPLICA_SET, STATEFUL_SET, DAEMON_SET, JOB
+        self.tables: Mapping[str, WorkloadTable] = {kind: WorkloadTable(changes, on_put) for kind in kinds}
+        # Templates compare by identity, so each variant is made once for as long as it is used.
+        self._variants: WeakValueDictionary[tuple[Template, object], Template] = WeakValueDictionary()
+
+    def __getitem__(self, kind: str) -> WorkloadTable:
+        return self.tables[kind]
+
+    def last_seen(self, key: str) -> Workload | None:
+        table = self.tables.get(kind_of(key))
+        return table.get(key) if table else None
+
+    def size(self, key: str) -> int | None:
+        """How many pods the owner wants, if its watch is in step."""
+        record = self.last_seen(key)
+        return record.size if record and self.tables[kind_of(key)].available else None
+
+    def with_true_workload(self, template: Template) -> Template:
+        """The template, with the workload that its ReplicaSet's record names, or else the inferred one."""
+        owner = template.owners[0]
+        if record := self.tables[REPLICA_SET].get(workload_key(owner.namespace, REPLICA_SET, owner.name)):
+            named = record.deployment or record.key, owner.name
+        else:
+            named = infer_workload(owner, template.labels)
+        if named[0] == template.workload:
+            return template
+        return self._variants.get((template, named)) or self._variants.setdefault(
+            (template, named), replace(template, workload=named[0], revision=named[1])
+        )
+
+    def replacement(self, template: Template) -> Template:
+        """The template, with the larger of its own and its owner's requests."""
+        record, requests = self.last_seen(template.workload), template.needs.requests
+        larger = (
+            tuple(pair for pair in record.requests if pair[1] > requests.get(pair[0], 0)) if record else ()
+        )
+        if not larger:
+            return template
+        return self._variants.get((template, larger)) or self._variants.setdefault(
+            (template, larger),
+            replace(template, needs=replace(template.needs, requests={**requests, **dict(larger)})),
+        )

@@ -1,0 +1,48 @@
+"""Gives the pods that wait for one budget their turns by rank, whichever node is reviewed first."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from reconciler.commands.instance import ScopeKey, StrategyInstance
+from reconciler.engine.ranked_queue import Rank
+from reconciler.guards.holds import Motive, Proposal
+
+
+class Turn(NamedTuple):
+    """A pod's place among those that share its budget."""
+
+    budget: Hashable
+    rank: Rank
+
+
+def turn_of(instance: StrategyInstance, proposal: Proposal) -> Turn | None:
+    """Only age needs turns: every replacement ages too, so a pod that is passed over may be so for ever."""
+    if proposal.motive is not Motive.AGE or proposal.rank is None or instance.disruptions.one_pass:
+        return None
+    pdbs = instance.disruptions.cluster.pdbs_of(proposal.pod.template)
+    return Turn((instance, pdbs[0].key if pdbs else proposal.pod.template.workload), proposal.rank)
+
+
+class Turns:
+    """The held pods that wait for a budget, by budget and UID."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[Hashable, dict[str, tuple[Rank, ScopeKey]]] = {}
+
+    def add(self, turn: Turn, uid: str, key: ScopeKey) -> None:
+        self._waiting.setdefault(turn.budget, {})[uid] = turn.rank, key
+
+    def discard(self, turn: Turn, uid: str) -> None:
+        waiting = self._waiting.get(turn.budget, {})
+        waiting.pop(uid, None)
+        if not waiting:
+            self._waiting.pop(turn.budget, None)
+
+    def is_anothers(self, turn: Turn, key: ScopeKey) -> bool:
+        """Whether the budget has opened for a better victim, whose scope has yet to be reviewed again."""
+        cluster, guards = key.instance.disruptions.cluster, key.instance.guards
+        waiting = self._waiting.get(turn.budget, {})
+        better = (
+            cluster.pod(uid) for uid, (rank, other) in waiting.items() if rank < turn.rank and other != key
+        )
+        return any(pod and not pod.leaving and not guards.budget_hold(pod) for pod in better)

@@ -1,0 +1,131 @@
+"""Reads the owners of pods. A reader returns None for one that adds nothing to what its pods tell."""
+
+from reconciler.model.pods import Owner
+from reconciler.model.workloads import (
+    DAEMON_SET,
+    DEPLOYMENT,
+    JOB,
+    REPLICA_SET,
+    STATEFUL_SET,
+    JobRetries,
+    Workload,
+    infer_workload,
+    workload_key,
+)
+from reconciler.wire.scheduling import template_requests
+from reconciler.wire.values import Raw, controller_of, integer, namespace_of, shared, text
+
+DEFAULT_BACKOFF_LIMIT, NO_BACKOFF_LIMIT = 6, 2**31 - 1
+
+# What an evicted pod looks like once it has ended: its containers were ended by SIGTERM or SIGKILL.
+_EXIT_CODES = 143, 137
+_CONDITIONS = {("DisruptionTarget", "True"), ("Ready", "False"), ("ContainersReady", "False")}
+_ACTIONS = "Ignore", "Count", "FailIndex", "FailJob"  # From the mildest to the worst.
+
+
+def key_of(kind: str, raw: Raw) -> str:
+    return workload_key(namespace_of(raw), kind, text(raw["metadata"]["name"]))
+
+
+def read_deployment(raw: Raw) -> Workload:
+    status = raw.get("status") or {}
+    behind = status.get("updatedReplicas", 0) < status.get("replicas", 0)
+    return _read(DEPLOYMENT, raw, _replicas(raw))._replace(rolling_out=behind or _unobserved(raw))
+
+
+def read_replica_set(raw: Raw) -> Workload | None:
+    """Most are one revision of a Deployment, which their pods' names already tell."""
+    namespace, key, owner = namespace_of(raw), key_of(REPLICA_SET, raw), controller_of(raw)
+    if owner:
+        controller = workload_key(namespace, text(owner["kind"]), text(owner["name"]))
+        labels = (_template(raw).get("metadata") or {}).get("labels") or {}
+        inferred, _ = infer_workload(Owner(namespace, REPLICA_SET, raw["metadata"]["name"], ""), labels)
+        if inferred == controller:
+            return None
+        if owner["kind"] == DEPLOYMENT:
+            return Workload(key, deployment=controller)
+    return _read(REPLICA_SET, raw, _replicas(raw))
+
+
+def read_stateful_set(raw: Raw) -> Workload:
+    status = raw.get("status") or {}
+    return _read(STATEFUL_SET, raw, _replicas(raw))._replace(
+        rolling_out=status.get("currentRevision") != status.get("updateRevision") or _unobserved(raw),
+        parallel=raw["spec"].get("podManagementPolicy") == "Parallel",
+    )
+
+
+def read_daemon_set(raw: Raw) -> Workload:
+    # Until its controller has counted the nodes, the status says 0.
+    return _read(DAEMON_SET, raw, integer((raw.get("status") or {}).get("desiredNumberScheduled", 0)) or None)
+
+
+def read_job(raw: Raw) -> Workload | None:
+    spec, status = raw["spec"], raw.get("status") or {}
+    conditions = {each["type"] for each in status.get("conditions") or () if each["status"] == "True"}
+    if conditions & {"Complete", "Failed"}:
+        return None
+    per_index = spec.get("backoffLimitPerIndex")
+    uncounted = tuple(map(text, (status.get("uncountedTerminatedPods") or {}).get("failed") or ()))
+    retries = JobRetries(
+        limit=integer(
+            spec.get("backoffLimit", DEFAULT_BACKOFF_LIMIT if per_index is None else NO_BACKOFF_LIMIT)
+        ),
+        limit_per_index=None if per_index is None else integer(per_index),
+        on_eviction=_on_eviction((spec.get("podFailurePolicy") or {}).get("rules") or []),
+        failed=integer(status.get("failed", 0)) + len(uncounted),
+        uncounted=uncounted,
+    )
+    return _read(JOB, raw, _wanted_by_job(spec, status))._replace(retries=shared(retries))
+
+
+def _read(kind: str, raw: Raw, size: int | None) -> Workload:
+    spec = _template(raw).get("spec") or {}
+    return Workload(
+        key_of(kind, raw),
+        # An owner that is being deleted replaces no pod, whatever it declares.
+        None if raw["metadata"].get("deletionTimestamp") else size,
+        shared(tuple(template_requests(spec).items())),
+        shared(text(spec.get("priorityClassName") or "")),
+    )
+
+
+def _template(raw: Raw) -> Raw:
+    return raw["spec"].get("template") or {}
+
+
+def _replicas(raw: Raw) -> int:
+    return integer(raw["spec"].get("replicas", 1))
+
+
+def _unobserved(raw: Raw) -> bool:
+    observed = integer((raw.get("status") or {}).get("observedGeneration", 0))
+    return observed < integer(raw["metadata"].get("generation", 0))
+
+
+def _wanted_by_job(spec: Raw, status: Raw) -> int | None:
+    parallelism, succeeded = integer(spec.get("parallelism", 1)), integer(status.get("succeeded", 0))
+    if spec.get("suspend"):
+        return 0
+    if spec.get("completions") is None:
+        return None if succeeded else parallelism  # After one success it starts no more pods.
+    ranges = (each.split("-") for each in (status.get("failedIndexes") or "").split(",") if each)
+    given_up = sum(int(each[-1]) - int(each[0]) + 1 for each in ranges)
+    return max(0, min(parallelism, integer(spec["completions"]) - succeeded - given_up))
+
+
+def _on_eviction(rules: list[Raw]) -> str:
+    """The worst action that an evicted pod may meet. The first rule that matches decides."""
+    actions = (
+        next((rule["action"] for rule in rules if _matches(rule, code)), "Count") for code in _EXIT_CODES
+    )
+    return _ACTIONS[max(map(_ACTIONS.index, actions))]
+
+
+def _matches(rule: Raw, exit_code: int) -> bool:
+    if rule["action"] not in _ACTIONS:
+        return False  # The Job controller skips such a rule too.
+    if codes := rule.get("onExitCodes"):
+        return bool((exit_code in codes["values"]) == (codes["operator"] == "In"))
+    patterns = rule.get("onPodConditions") or ()
+    return any((each["type"], each.get("status") or "True") in _CONDITIONS for each in patterns)
