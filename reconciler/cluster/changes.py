@@ -227,14 +227,18 @@ def _pod_fields(old: Pod | None, new: Pod | None) -> Iterator[PodField]:
     if old.status.conditions != new.status.conditions or old.packed_transitions != new.packed_transitions:
         yield Field.POD_CONDITIONS
     was, now = old.template, new.template
+    if (was.owners, was.workload, old.status.job_tracked) != (
+        now.owners,
+        now.workload,
+        new.status.job_tracked,
+    ):
+        yield Field.POD_OWNERS
     if was is now:
         return
     if was.labels != now.labels:
         yield Field.POD_LABELS
     if was.marks != now.marks:
         yield Field.POD_MARKS
-    if (was.owners, was.workload) != (now.owners, now.workload):
-        yield Field.POD_OWNERS
     if was.images != now.images:
         yield Field.POD_IMAGES
     if was.needs.requests != now.needs.requests:

@@ -7,7 +7,7 @@ from reconciler.cluster.workloads import WorkloadTable
 from reconciler.model.pods import TERMINATING, Pod
 from reconciler.model.workloads import Workload
 
-COUNTED_WITHIN = 10.0  # A pod that its Job has not counted this long after its end was no failure.
+COUNTED_WITHIN = 10.0  # A pod that its Job let go of this long ago, and has not counted, was no failure.
 RECREATED_WITHIN = 30.0  # A StatefulSet's pod that is not back by then was scaled away.
 
 
@@ -16,6 +16,7 @@ class JobFailures:
 
     The watches on pods and Jobs are not ordered against each other. But the Job controller lists each
     failure in `uncountedTerminatedPods` before it counts it, which tells us exactly which ones it has.
+    Its status can be minutes behind, and until then the pod keeps its finalizer.
     """
 
     def __init__(self, jobs: WorkloadTable, pods: Container[str], now: Callable[[], float]) -> None:
@@ -36,10 +37,11 @@ class JobFailures:
         job, uid = pod.template.workload, pod.uid
         if uid in self._counted or pod.status.phase == "Succeeded":
             self._forget(job, uid)
-        elif uid in self._lacking.get(job, ()) or not (old or pod).status.finished:
-            if new and new.presence is TERMINATING:
-                self._lacking.setdefault(job, {})[uid] = math.inf
-            elif not new or new.status.finished:
+        elif new and (new.status.job_tracked if new.status.finished else new.presence is TERMINATING):
+            self._lacking.setdefault(job, {})[uid] = math.inf
+        elif not new or new.status.finished:
+            end = self._lacking.get(job, {}).get(uid)
+            if end == math.inf or (end is None and old and not old.status.finished):
                 self._lacking.setdefault(job, {})[uid] = self._now() + COUNTED_WITHIN
         if not new:
             self._counted.discard(uid)

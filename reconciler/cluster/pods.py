@@ -85,6 +85,12 @@ class PodTable(Table[str, Pod]):
                 if not self.on_node[old.node]:
                     del self.on_node[old.node]
             self._count(old, -1)
+        if old and new and old.template.workload != new.template.workload:
+            self._follow_exits(old, None)
+            old = None
+        self._follow_exits(old, new)
+
+    def _follow_exits(self, old: Pod | None, new: Pod | None) -> None:
         if pod := new or old:
             if (kind := pod.template.owner_kind) == JOB:
                 self.job_failures.follow_pod(old, new)

@@ -127,7 +127,7 @@ class ReplacementTracker:
                 return
             # Replicas are alike, so moving a sibling off the same node undoes the move as well.
             if move.motive is Motive.BALANCE and move.landed == pod.node:
-                self._futile(move, f"{strategy} does not want its replacement on {pod.node} either", now)
+                self._futile(move, f"its replacement is not wanted on {pod.node} either, by {strategy}", now)
                 return
 
     def expire(self, now: float) -> None:

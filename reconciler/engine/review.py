@@ -160,14 +160,16 @@ class ScopeReview:
     def _standing(self, proposal: Proposal) -> Standing:
         # A fresh change is acted on at once; other work queues up by rank first.
         fresh = self.work.lane is Lane.FRESH and not self._instance.strategy.victims_interact
-        # A pod whose request was lost still has its place in the limits, so it takes nobody's turn.
-        charged = proposal.pod.uid in self._instance.disruptions.state.quota.limits.charges
-        if proposal.rank is None or fresh or charged:
+        if proposal.rank is None or fresh or self._charged(proposal.pod):
             return Standing.FIRST
         if self.ranked_wait:
             return Standing.BEHIND_OWN_SCOPE
         first = self.work.has_turn and not self._ranked.has_better(proposal.rank)
         return Standing.FIRST if first else Standing.OUTRANKED
+
+    def _charged(self, pod: Pod) -> bool:
+        """A pod whose request was lost still has its place in the limits, so it needs nobody's turn."""
+        return pod.uid in self._instance.disruptions.state.quota.limits.charges
 
     def _reject(self, invalid: Invalid) -> Hold:
         self._observer.rejected(self._instance, invalid.pod, invalid.why)
@@ -180,7 +182,7 @@ class ScopeReview:
         self.wait_for(HeldOn(pod.node))
         if hold is OUTRANKED and standing is Standing.BEHIND_SIBLING:
             self.look_again(self.now + TURN_WAIT)
-        elif (hold is OUTRANKED or hold.shared_budget) and hold.until != math.inf:
+        elif (hold is OUTRANKED or hold.shared_budget) and hold.until != math.inf and not self._charged(pod):
             self.ranked_wait = self.ranked_wait or RankedWait(proposal.rank or (self.now,), hold)
         else:
             self._await(hold)

@@ -15,7 +15,8 @@ GUARD = "lastReplica"
 
 def is_last_replica(context: GuardContext, pod: Pod) -> bool:
     """Whether the guard covers this pod, which may be admitted already."""
-    return pod.status.ready and _has_ready_at_most(context, pod.template, 0 if pod.leaving else 1)
+    ready = pod.status.ready and not pod.status.finished
+    return ready and _has_ready_at_most(context, pod.template, 0 if pod.leaving else 1)
 
 
 def last_replica_destination(context: GuardContext, replacement: Pod) -> str | Hold:

@@ -36,7 +36,7 @@ def max_unavailable_hold(context: GuardContext, pod: Pod, admitted: bool = False
         return None
     declared = cluster.declared_size(template.workload)
     size = _inferred_size(context, pod, replicas) if declared is None else declared
-    allowed = max(1, share.rounded_up(size)) + admitted
+    allowed = share.rounded_up(max(1, size)) + admitted
     # A workload can have more pods than it declares. Even then only its share may be on the way out.
     down = max(size - replicas.ready, replicas.admitted_ready)
     if down < allowed and declared is not None and template.owner_kind == DAEMON_SET:

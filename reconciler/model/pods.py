@@ -165,6 +165,7 @@ class Status(NamedTuple):
     init: Containers = Containers()
     ephemeral: Containers = Containers()
     conditions: tuple[Condition, ...] = ()
+    job_tracked: bool = False  # It has the finalizer that its Job removes once it has counted its end.
 
     def reasons(self, init: bool, ephemeral: bool = False) -> set[str]:
         """The pod's own reason, and why its containers wait or ended."""

@@ -27,7 +27,7 @@ class Volumes:
         self._claims = [claim for claim in found if claim]
         self._volumes: list[Volume | None] = []
         if cluster.knows_volumes:
-            self._volumes = [cluster.volumes.get(claim.volume) for claim in self._claims if claim.volume]
+            self._volumes = [self._volume_of(claim) for claim in self._claims if claim.volume]
             self._volumes += [None] * (len(found) - len(self._claims))
 
     def refusal(self, node: Node) -> str | None:
@@ -45,7 +45,7 @@ class Volumes:
 
     @cached_property
     def kept_by(self) -> list[tuple[Claim, Pod | Booking]]:
-        """The disks that attach to one node at a time, each with a pod that keeps it on its own node."""
+        """The disks that attach to one node at a time, each with the pods that keep it on their node."""
         kept: list[tuple[Claim, Pod | Booking]] = []
         for claim in self._claims:
             volume = self._cluster.volumes.get(claim.volume)
@@ -55,11 +55,11 @@ class Volumes:
             users = [*self._pods_using(claim), *([owner] if owner and self._is_other(owner) else [])]
             # Not every kind of volume enforces its mode. Ready pods on two nodes show that this one does not.
             if len({pod.node for pod in (self._pod, *users) if pod.status.ready}) < 2:
-                staying = sorted(
-                    (pod for pod in users if not pod.leaving), key=lambda pod: not pod.status.ready
-                )
-                keepers: list[Pod | Booking] = [*staying, *self._bookings_using(claim)]
-                kept += [(claim, user) for user in keepers[:1]]
+                staying = [pod for pod in users if not pod.leaving]
+                ready = [pod for pod in staying if pod.status.ready]
+                # If none is ready, any of them may be the one that has the disk.
+                keepers: list[Pod | Booking] = [*ready] or [*staying, *self._bookings_using(claim)]
+                kept += [(claim, user) for user in keepers]
         return kept
 
     def conditions(self) -> list[WakeCondition]:
@@ -76,6 +76,11 @@ class Volumes:
             if claim.one_pod and (self._pods_using(claim) or self._bookings_using(claim)):
                 return ONE_POD
         return None
+
+    def _volume_of(self, claim: Claim) -> Volume | None:
+        volume = self._cluster.volumes.get(claim.volume)
+        # The scheduler reads no zone labels on a pod's own ephemeral volumes.
+        return volume._replace(zones=()) if volume and claim.name not in self._pod.template.claims else volume
 
     def _pods_using(self, claim: Claim) -> list[Pod]:
         pods = self._cluster.pods_of(self._cluster.templates.by_claim[claim.namespace, claim.name])

@@ -32,7 +32,7 @@ _CONTAINER_STATUS = _whole("name", "restartCount", "allocatedResources") | {
     "state": {"waiting": _whole("reason"), "terminated": _whole("reason", "exitCode")},
 }
 POD = {
-    "metadata": _MARKED | _whole("uid", "creationTimestamp", "deletionTimestamp") | _OWNED,
+    "metadata": _MARKED | _whole("uid", "creationTimestamp", "deletionTimestamp", "finalizers") | _OWNED,
     "spec": _whole("nodeName", "priority", "priorityClassName", *SCHEDULING_FIELDS)
     | {
         "containers": [_CONTAINER],

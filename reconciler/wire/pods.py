@@ -47,6 +47,7 @@ SCHEDULING_FIELDS = (
     *("hostNetwork", "schedulerName", "schedulingGates"),
 )
 
+_JOB_TRACKING = "batch.kubernetes.io/job-tracking"
 _QOS = {"BestEffort": 0, "Burstable": 1, "Guaranteed": 2}
 _NO_CONTAINERS = Containers()
 _ONE_SLOT = SchedulingSpec({"pods": 1})
@@ -70,7 +71,7 @@ def read_pod(raw: Raw) -> Pod:
             name,
             node,
             _template(metadata, spec, status),
-            _status(status, conditions),
+            _status(status, conditions, _JOB_TRACKING in (metadata.get("finalizers") or ())),
             presence,
             read_time(metadata.get("creationTimestamp")) or float("inf"),  # Of unknown age: never old.
             read_time(status.get("startTime")),
@@ -167,7 +168,7 @@ def _resized(containers: list[Raw], status: Raw) -> dict[str, list[Raw]]:
     return found
 
 
-def _status(raw: Raw, conditions: list[Raw] | tuple[()]) -> Status:
+def _status(raw: Raw, conditions: list[Raw] | tuple[()], job_tracked: bool) -> Status:
     phase = raw.get("phase") or ""
     states = tuple([Condition(each["type"], each["status"], each.get("reason") or "") for each in conditions])
     ready = False
@@ -184,6 +185,7 @@ def _status(raw: Raw, conditions: list[Raw] | tuple[()]) -> Status:
             _containers(raw.get("initContainerStatuses")),
             _containers(raw.get("ephemeralContainerStatuses")),
             states,
+            job_tracked,
         )
     )
 

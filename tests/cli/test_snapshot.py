@@ -10,7 +10,7 @@ from reconciler.model.durations import show_time
 from reconciler.sandbox.binaries import EXAMPLE
 from reconciler.wire.fields import WHOLE
 from reconciler.wire.intake import Intake
-from reconciler.wire.kinds import KINDS
+from reconciler.wire.kinds import KINDS, WORKLOADS
 from tests.support.commands import input_flags, invoke, json_of, policy_flag
 from tests.support.objects import anti_affinity, namespace, node, policy, spread
 from tests.support.simulation import START, budget, replicas
@@ -74,6 +74,20 @@ def every_kind():
         {"kind": "PersistentVolumeClaim", "metadata": {"name": "data"}, "spec": {"volumeName": "disk"}},
         {"kind": "PersistentVolume", "metadata": {"name": "disk"}, "spec": {"csi": {"volumeHandle": SECRET}}},
         {"kind": "PriorityClass", "metadata": {"name": "high"}, "value": 5, "description": SECRET},
+    ]
+    template = {"metadata": {"labels": {"app": "web"}, "annotations": {"a": SECRET}}, "spec": pod["spec"]}
+    rule = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}
+    spec = {"template": template, "completions": 9, "podFailurePolicy": {"rules": [rule]}}
+    status = {"conditions": [{"type": "Suspended", "status": "False", "message": SECRET}]}
+    owner = {"kind": "Deployment", "name": "other", "controller": True}
+    others += [
+        {
+            "kind": kind.name,
+            "metadata": {"name": "x", "ownerReferences": [owner]},
+            "spec": spec,
+            "status": status,
+        }
+        for kind in WORKLOADS
     ]
     items = [
         pod,

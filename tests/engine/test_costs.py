@@ -87,6 +87,7 @@ def test_turnover_leaves_nothing_behind():
         namespace, nodes, pods = round_of(number, workloads=12)
         sim.put(namespace, *nodes, *pods)
         evicted = set(sim.run().evicted)
+        guards |= set(sim.held.values())
         sim.put(*[returned(pod) for pod in pods if pod["metadata"]["name"] in evicted][:2])
         guards |= set(sim.run().held.values())
         for kind, name in [key for key in sim.objects if key[1].startswith("round-")]:

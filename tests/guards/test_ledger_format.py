@@ -90,7 +90,9 @@ def test_times_from_the_future_hold_no_longer_than_times_from_now():
 
 def test_move_from_the_future_is_judged_in_the_usual_time():
     sim = resumed(VERSION_1, *replicas("db", "a", age=400 * 86400), now=START - 365 * 86400).run(125)
-    assert "never came" in sim.engine.disruptions.state.backoffs.workloads["default/ReplicaSet/db"].why
+    assert (
+        "never came" in sim.engine.disruptions.state.backoffs.workloads["default/ReplicaSet/db", TAINTS].why
+    )
 
 
 def test_one_pass_neither_obeys_nor_wipes_the_limits_of_a_running_controller():
@@ -180,10 +182,10 @@ def test_size_is_bounded_and_what_did_not_fit_still_holds_the_limits(name_length
     for index, name in enumerate(names):
         at = START - 50 + index / 100
         disruptions.state.quota.limits.charge(Charge(name, name, "default", "rule", False, at))
-        disruptions.state.backoffs.workloads[name] = BackoffEntry(at, 300, "why")
+        disruptions.state.backoffs.workloads[name, "age"] = BackoffEntry(at, 300, "why")
         texts = dict.fromkeys(["uid", "name", "workload", "instance", "source"], name)
         disruptions.replacements.add(
-            Move(**texts, motive=Motive.AGE, at=START, domain=None, deadline=START + 120)
+            Move(**texts, strategy="", motive=Motive.AGE, at=START, domain=None, deadline=START + 120)
         )
 
     text = written(sim)

@@ -63,7 +63,7 @@ def test_room_is_booked_for_moves_already_admitted():
 
 
 def test_enforcement_needs_a_destination_only_under_node_fit():
-    assert enforcing(loner(cpu="20")).evicted == ["victim"]
+    assert enforcing(*replicas("web", "bad", "a", cpu="20")).evicted == ["web-0"]
 
     sim = enforcing(loner(cpu="20"), evictor={"nodeFit": True})
     assert guards_holding(sim) == {"nodeFit"}

@@ -50,10 +50,10 @@ PROTECTIONS = [
 
 @pytest.mark.parametrize(("pod", "protecting", "lax", "why"), PROTECTIONS)
 def test_protection_holds_unless_it_is_off_or_the_pod_is_forced(pod, protecting, lax, why):
-    sim = enforcing(loner(**pod), evictor=protecting)
+    sim = enforcing(loner(**pod), claim("any"), evictor=protecting)
     assert (sim.evicted, sim.held) == ([], {"victim": "protection"})
     assert why in hold_of(sim, "victim").why
-    assert lax is None or enforcing(loner(**pod), evictor=lax).evicted == ["victim"]
+    assert lax is None or enforcing(loner(**pod), claim("any"), evictor=lax).evicted == ["victim"]
 
     forced = sim.get("Pod", "victim")
     forced["metadata"]["annotations"][EVICT] = "true"
@@ -92,7 +92,7 @@ def priority_class(value):
     ],
 )
 def test_protection_is_woken_by_another_object(evictor, not_enough, enough):
-    sim = enforcing(*replicas("web", "bad", priority=5, **CLAIM), evictor=evictor)
+    sim = enforcing(*replicas("web", "bad", priority=5, **CLAIM), claim(""), evictor=evictor)
     assert sim.held == {"web-0": "protection"}
     sim.put(not_enough)
     assert sim.run().evicted == []

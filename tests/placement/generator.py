@@ -39,7 +39,10 @@ RUNTIME = {
     "handler": "heavy",
     "overhead": {"podFixed": {"cpu": "500m", "memory": "512Mi"}},
 }
-CLAIMS = 4  # In each namespace.
+# The access mode of each claim that every namespace has.
+CLAIMS = {
+    f"data-{index}": f"ReadWrite{mode}" for index, mode in enumerate(["Many", "Many", "Once", "OncePod"])
+}
 
 
 def spelt_out(pod):
@@ -67,8 +70,8 @@ class Generator:
         yield from map(self._node, self._names)
         for namespace, labels in NAMESPACES.items():
             yield objects.namespace(namespace, labels)
-            for index in range(CLAIMS):
-                yield from self._bound_claim(namespace, f"data-{index}")
+            for name, mode in CLAIMS.items():
+                yield from self._bound_claim(namespace, name, mode)
 
     def resident(self, name):
         """A bound pod, the status to give it, and whether it is to be terminating."""
@@ -77,6 +80,8 @@ class Generator:
         pod["spec"]["nodeName"] = self._pick(self._names)
         if self._chance(0.15):
             pod["spec"]["affinity"] = {"podAntiAffinity": {REQUIRED: [self._pod_term()]}}
+        if self._chance(0.25):
+            pod["spec"]["volumes"] = self._mounts()
         status = {"phase": self._pick(["Running"] * 7 + ["Pending", "Succeeded", "Failed"])}
         if status["phase"] == "Running" and self._chance(0.25):
             status |= self._resize()
@@ -100,12 +105,27 @@ class Generator:
         if self._chance(0.4):
             keys = self._some([HOSTNAME, ZONE, "rack"], 1, 2)
             spec["topologySpreadConstraints"] = [self._spread(key) for key in keys]
-        if self._chance(0.2):
-            claims = self._some([f"data-{index}" for index in range(CLAIMS)], 1, 2)
-            spec["volumes"] = [
-                {"name": each, "persistentVolumeClaim": {"claimName": each}} for each in claims
-            ]
+        if self._chance(0.25):
+            spec["volumes"] = self._mounts()
+        elif self._chance(0.1):
+            claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+            spec["volumes"] = [{"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": claim}}}]
         return pod
+
+    def ephemeral_claims(self, stored):
+        """What the controllers would make for the ephemeral volumes of a pod that has been created."""
+        metadata = stored["metadata"]
+        for each in stored["spec"].get("volumes", ()):
+            if "ephemeral" in each:
+                name = f"{metadata['name']}-{each['name']}"
+                volume, claim = self._bound_claim(metadata["namespace"], name, "ReadWriteOnce")
+                owner = {"apiVersion": "v1", "kind": "Pod", "name": metadata["name"], "uid": metadata["uid"]}
+                claim["metadata"]["ownerReferences"] = [owner | {"controller": True}]
+                yield from (volume, claim)
+
+    def _mounts(self):
+        claims = self._some(list(CLAIMS), 1, 2)
+        return [{"name": each, "persistentVolumeClaim": {"claimName": each}} for each in claims]
 
     def _chance(self, probability):
         return self._random.random() < probability
@@ -138,8 +158,8 @@ class Generator:
                 node["status"]["capacity"][resource] = node["status"]["allocatable"][resource] = amount
         return node
 
-    def _bound_claim(self, namespace, name):
-        volume, size, modes = f"{namespace}-{name}", {"storage": "1Gi"}, ["ReadWriteMany"]
+    def _bound_claim(self, namespace, name, mode):
+        volume, size, modes = f"{namespace}-{name}", {"storage": "1Gi"}, [mode]
         labels, spec = {}, {"nfs": {"server": "nfs.invalid", "path": "/"}}
         if self._chance(0.5):
             labels[self._pick([ZONE, OLD_ZONE])] = "__".join(self._some(NODE_LABELS[ZONE], 1, 2))

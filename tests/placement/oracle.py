@@ -16,10 +16,12 @@ from tests.support.wait import wait_until
 SCHEDULER = "oracle"
 
 
-def feasible_nodes(cluster, pods, directory):
-    """Create these unbound pods. Returns, by name, each as stored and the nodes that would take it."""
+def feasible_nodes(cluster, pods, directory, claims_of):
+    """Create unbound pods, with their claims. Returns, by name, each as stored and its feasible nodes."""
     for pod in pods:
-        cluster.create(pod | {"spec": pod["spec"] | {"schedulerName": SCHEDULER}})
+        stored = cluster.create(pod | {"spec": pod["spec"] | {"schedulerName": SCHEDULER}})
+        for each in claims_of(stored):
+            cluster.create(each)
 
     def all_refused():
         assert scheduler.poll() is None, (directory / "scheduler.log").read_text()

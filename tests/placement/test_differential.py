@@ -8,19 +8,26 @@ from collections import Counter
 from reconciler.cluster.overlay import Overlay
 from reconciler.cluster.store import Store
 from reconciler.cluster.view import ClusterView
-from reconciler.placement import fit, peers
+from reconciler.placement import fit, peers, volumes
 from reconciler.placement.search import OWN_NODE, NoFit, Placement
 from reconciler.sandbox import path_of
 from reconciler.wire.intake import Intake
 from reconciler.wire.kinds import KINDS, PODS
-from tests.placement.generator import Generator, spelt_out
+from tests.placement.generator import CLAIMS, Generator, spelt_out
 from tests.placement.oracle import feasible_nodes
 
 CLUSTERS = int(os.environ.get("PLACEMENT_CLUSTERS", 4))
 RESIDENTS, PROBES = 30, 80
 FITS = "fits"
 RULES = {
-    *(FITS, "cordoned", "untolerated taint", fit.NODE_AFFINITY, "host port in use", fit.VOLUME_ZONE),
+    *(
+        FITS,
+        "cordoned",
+        "untolerated taint",
+        fit.NODE_AFFINITY,
+        "host port in use",
+    ),
+    *(volumes.WRONG_ZONE, volumes.ONE_POD, volumes.ATTACHED_ELSEWHERE),
     *("too little cpu", "too little memory", "too little example.com/gpu", "too many pods"),
     *peers.RULES,
 }
@@ -36,11 +43,11 @@ def build(cluster, generator):
             cluster.api.delete(path, {"gracePeriodSeconds": 3600})
 
 
-def read_store(cluster):
+def read_store(cluster, pods):
     store = Store(time.time)
     for kind in ("Node", "Namespace", "PersistentVolume", "PersistentVolumeClaim", "Pod"):
         intake = Intake(store, KINDS[kind])
-        for raw in cluster.api.list(f"/api/v1/{kind.lower()}s"):
+        for raw in pods if kind == "Pod" else cluster.api.list(f"/api/v1/{kind.lower()}s"):
             intake.put(raw)
     return store
 
@@ -60,24 +67,35 @@ def judge(store, placement, raw, node):
 def compare(cluster, seed, directory, counts):
     generator = Generator(seed)
     build(cluster, generator)
-    store = read_store(cluster)
-    placement, nodes = Placement(ClusterView(Overlay(store))), sorted(store.nodes)
+    residents = cluster.api.list("/api/v1/pods")
     probes = [generator.probe(f"probe-{index}") for index in range(PROBES)]
     # This scheduler reads a negative namespaceSelector as every namespace, and others as it is written.
     # A destination must suit both, so such a pod is also asked about with the namespaces named.
-    twins = [twin for probe in probes if (twin := spelt_out(probe)) != probe]
+    twins = [twin for probe in probes if (twin := spelt_out(probe)) != probe and not is_ephemeral(probe)]
+    probes = [
+        spelt_out(probe) if is_ephemeral(probe) else probe for probe in probes
+    ]  # A twin has another disk.
     for twin in twins:
         twin["metadata"]["name"] += "-twin"
-    answers = feasible_nodes(cluster, probes + twins, directory)
+    answers = feasible_nodes(cluster, probes + twins, directory, generator.ephemeral_claims)
+    store = read_store(cluster, residents)
+    placement, nodes = Placement(ClusterView(Overlay(store))), sorted(store.nodes)
     for index in range(PROBES):
         name = f"probe-{index}"
         raw, feasible = answers[name]
         feasible = feasible & answers.get(f"{name}-twin", answers[name])[1]
         # A bound pod is judged as its replacement would be, so its own presence must change nothing.
-        for source in ("", nodes[index % len(nodes)]):
+        # The exception is an ephemeral volume, which a replacement gets anew.
+        for source in [""] if is_ephemeral(raw) else ["", nodes[index % len(nodes)]]:
             refusals, destination = judge(store, placement, raw, source)
-            expected = feasible - {source}
-            wrong = {node: rule for node, rule in refusals.items() if (rule is None) != (node in expected)}
+            # The scheduler picks a node on which the disk cannot attach, so that rule is judged apart.
+            stuck = feasible - {source} - attaches_to(raw, residents, nodes)
+            expected = feasible - {source} - stuck
+            wrong = {
+                node: rule
+                for node, rule in refusals.items()
+                if (rule is None, rule == volumes.ATTACHED_ELSEWHERE) != (node in expected, node in stuck)
+            }
             if wrong or destination not in (expected or {None}):
                 yield (
                     f"seed {seed}, {name} on {source or 'no node'}: the scheduler takes {sorted(expected)}; "
@@ -87,6 +105,28 @@ def compare(cluster, seed, directory, counts):
                 assert refusals[source] == OWN_NODE
             else:
                 counts.update(map(rule_name, refusals.values()))
+
+
+def is_ephemeral(pod):
+    return any("ephemeral" in each for each in pod["spec"].get("volumes", ()))
+
+
+def single_node_claims(pod):
+    mounts = (each.get("persistentVolumeClaim") for each in pod["spec"].get("volumes", ()))
+    names = (each["claimName"] for each in mounts if each)
+    return {(pod["metadata"]["namespace"], name) for name in names if CLAIMS[name] == "ReadWriteOnce"}
+
+
+def attaches_to(pod, residents, nodes):
+    """The nodes on which no other pod would keep the pod's disk away."""
+    keepers = {
+        each["spec"]["nodeName"]
+        for each in residents
+        if single_node_claims(each) & single_node_claims(pod)
+        and each["status"]["phase"] in ("Running", "Pending")
+        and "deletionTimestamp" not in each["metadata"]
+    }
+    return {node for node in nodes if keepers <= {node}}
 
 
 def rule_name(refusal):

@@ -156,13 +156,16 @@ def test_strategy_node_selector(recipe):
     world = Simulation(node("scaled"), node("fixed", memory="8Gi"), *pods).start(written(recipe)).run(3600)
     assert (world.evicted, world.journal.obstacles) == ([], ["no ready node matches its nodeSelector"])
     mark(world, "Node", "scaled", "labels", {"pool": "autoscaled"})
-    assert (world.run(60).evicted, world.held) == (["small"], {"wide": "placement"})
+    assert (world.run(60).evicted, world.held) == ([], {"small": "placement", "wide": "placement"})
+    world.delete("Pod", "wide")
+    assert world.run(60).evicted == ["small"]
 
 
 @proves("Try a policy on one node")
 def test_pool_of_one(recipe):
     names = ["worker-1", "worker-2"]
     world = Simulation(*(node(name, taints=["repair"]) for name in names), *(born(n, n) for n in names))
+    world.put(node("spare"))
     assert world.start(written(recipe)).run(DAY).evicted == ["worker-1"]
 
 
