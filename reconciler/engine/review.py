@@ -16,7 +16,7 @@ from reconciler.engine.queue import Lane
 from reconciler.engine.ranked_queue import Rank, RankedWaitQueue
 from reconciler.engine.turns import turn_of
 from reconciler.engine.victim_choice import VictimChoice, wait_token
-from reconciler.guards import marks, protections
+from reconciler.guards import marks, pdbs, protections
 from reconciler.guards.chain import OUTRANKED, Standing
 from reconciler.guards.foresight import foresee
 from reconciler.guards.holds import Hold, Proposal
@@ -83,7 +83,7 @@ class ScopeReview:
         proposal.obstacle = proposal.obstacle or self._choice.obstacle(proposal)
         requests = [self._request(each) for each in (proposal, *together)]
         standing, turn = self._standing(proposal), turn_of(self._instance, proposal)
-        if turn and standing is Standing.FIRST and self._turns.is_anothers(turn, self.key):
+        if turn and standing is Standing.FIRST and self._turns.is_anothers(turn, self.key, self.now):
             standing = Standing.BEHIND_SIBLING
         outcome = admit(self.key, self.work.cause, requests, standing, self.now)
         if isinstance(outcome, Invalid):
@@ -195,7 +195,8 @@ class ScopeReview:
             quiet = quiet or (proposal.imbalance, hold.guard) in self._reported
             self._reported.add((proposal.imbalance, hold.guard))
         trigger = self.work.cause.trigger
-        turn = turn_of(self._instance, proposal) if hold.momentary or hold.shared_budget else None
+        by_budget = hold.momentary or hold.shared_budget or hold.guard == pdbs.GUARD
+        turn = turn_of(self._instance, proposal) if by_budget else None
         self.found.holds[pod.uid] = Held(
             pod, self._instance, proposal.reason, hold, trigger, self.now, quiet, turn
         )

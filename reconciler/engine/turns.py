@@ -38,11 +38,13 @@ class Turns:
         if not waiting:
             self._waiting.pop(turn.budget, None)
 
-    def is_anothers(self, turn: Turn, key: ScopeKey) -> bool:
+    def is_anothers(self, turn: Turn, key: ScopeKey, now: float) -> bool:
         """Whether the budget has opened for a better victim, whose scope has yet to be reviewed again."""
         cluster, guards = key.instance.disruptions.cluster, key.instance.guards
         waiting = self._waiting.get(turn.budget, {})
         better = (
             cluster.pod(uid) for uid, (rank, other) in waiting.items() if rank < turn.rank and other != key
         )
-        return any(pod and not pod.leaving and not guards.budget_hold(pod) for pod in better)
+        return any(
+            pod and not pod.leaving and not any(guards.quota_holds(pod, Motive.AGE, now)) for pod in better
+        )

@@ -33,7 +33,10 @@ class Retries:
         if not (last := self._failures.get(pod.uid)) or now >= last.until:
             return None
         sooner = [PdbChanged(pod.namespace)] if last.guard == pdbs.GUARD else []
-        return Hold(last.guard, last.why, "the next try", (Until(last.until), *sooner), momentary=True)
+        # A webhook may refuse one pod for ever.
+        return Hold(
+            last.guard, last.why, "the next try", (Until(last.until), *sooner), momentary=last.earlier < 2
+        )
 
     def record(self, pod: Pod, guard: str, why: str, now: float, retry_after: float | None = None) -> None:
         earlier = last.earlier + 1 if (last := self._failures.get(pod.uid)) else 0

@@ -108,6 +108,8 @@ class Soak:
         """What has yet to settle. A Job may take minutes to replace a pod, so none is waited for."""
         state = self.state
         busy = [pod for pod in state.pods if not is_ready(pod) and not app_of(pod).startswith("job-")]
+        # The pod's last possible node may have been tainted after its eviction.
+        busy = [pod for pod in busy if "nodeName" in pod["spec"] or state.has_a_node(pod)]
         sizes = Counter(app_of(pod) for pod in state.pods if is_running(pod))
         owners = (each for each in state.owners.values() if each["kind"] in ("Deployment", "StatefulSet"))
         return [

@@ -1,6 +1,7 @@
 """The small cluster that the guards' tests share."""
 
 from reconciler.commands import ledger
+from reconciler.model.durations import show_time
 from tests.support.objects import node, pod, policy
 from tests.support.simulation import START, Simulation, running
 
@@ -65,3 +66,14 @@ def resumed(text, *objs, now=START, **settings):
 
 def written(sim):
     return ledger.encode(sim.engine.disruptions, sim.now)
+
+
+def change(sim, kind, name, **parts):
+    """Set fields of an object's `metadata`, `spec` or `status`, and let the engine react."""
+    obj = sim.get(kind, name)
+    sim.put(obj | {part: obj.get(part, {}) | fields for part, fields in parts.items()})
+    return sim.run()
+
+
+def terminate(sim, name):
+    return change(sim, "Pod", name, metadata={"deletionTimestamp": show_time(sim.now)})

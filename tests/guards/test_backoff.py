@@ -181,3 +181,34 @@ def test_new_taint_on_the_new_node_is_not_futile():
     sim = arrive(enforcing(*replicas("web", "bad")), "new", "a")
     sim.taint("a", "broken")
     assert sim.run().evicted_at["new"] < START + 5
+
+
+def test_futile_balancing_move_does_not_delay_a_taint_even_after_a_restart():
+    sim = Simulation(node("a"), node("b"), *replicas("web", "a", "a"))
+    arrive(sim.start(policy(DUPLICATES, TAINTS, guards={"settle": False})), "back", "a")
+    assert f"after a move by {DUPLICATES}" in futile(sim, "back")
+    text = written(sim)
+    sim.taint("a", "broken")
+    assert len(sim.run().evicted) == 2
+    assert resumed(text, *replicas("web", "bad"), now=sim.now).evicted == ["web-0"]
+
+
+def test_futile_taint_move_is_remembered_after_a_restart():
+    sim = arrive(enforcing(*replicas("web", "bad")), "back", "bad")
+    assert resumed(written(sim), sim.get("Pod", "back"), now=sim.now).held == {"back": "backoff"}
+
+
+def test_two_futile_moves_back_their_node_off():
+    sim = enforcing(*replicas("web", "bad"), *replicas("api", "bad"))
+    arrive(arrive(sim, "web-back", "bad"), "api-back", "bad", app="api")
+    later = loner("third"), loner("elsewhere", "worse")
+    sim.put(*later)
+    assert "two workloads off its node" in futile(sim.run(), "third") and sim.evicted[-1] == "elsewhere"
+    assert resumed(written(sim), *later, now=sim.now).held == {"third": "backoff"}
+    assert "third" in sim.run(300).evicted
+
+
+def test_late_replacements_do_not_back_a_tainted_node_off():
+    sim = enforcing(*replicas("web", "bad", "a"), *replicas("api", "bad", "a")).run(125)
+    sim.put(loner("third"))
+    assert len(sim.engine.disruptions.state.backoffs.workloads) == 2 and sim.run().evicted[-1] == "third"

@@ -7,8 +7,9 @@ from collections import Counter
 import pytest
 
 from reconciler.strategies.lifetime import extension
+from reconciler.wire.pods import read_pod
 from tests.support import objects
-from tests.support.simulation import START, Simulation, running
+from tests.support.simulation import START, Simulation, budget, replicas, running
 
 _random = random.Random(5)
 UIDS = [str(uuid.UUID(int=_random.getrandbits(128))) for _ in range(20_000)]
@@ -67,3 +68,27 @@ def test_a_state_must_last_five_minutes_but_may_flicker():
     waiting("stuck", "ImagePullBackOff")
     assert sim.run(15).evicted == []
     assert sim.run(600).evicted == ["stuck"]
+
+
+@pytest.mark.parametrize("by_pdb", [False, True])
+@pytest.mark.parametrize("seed", range(5))
+def test_under_a_budget_of_one_the_longest_overdue_goes_next(seed, by_pdb):
+    """Each replacement lands where its victim was, so that node is always the first to be reviewed."""
+    chance = random.Random(seed)
+    pods = replicas("web", *(chance.choice("abc") for _ in range(8)))
+    for each in pods:
+        running(each, age=chance.randrange(1000, 1100))
+    sim = Simulation(*map(objects.node, "abc"), *pods, *[budget("web", 1)] * by_pdb)
+    args = {"maxPodLifeTimeSeconds": 5, "extendedPodLifeTimeSeconds": 200}
+    sim.start(objects.policy({"PodLifeTime": args}, guards={"maxUnavailable": 1}), seconds=0.5)
+    [instance] = sim.engine.instances
+    by_name = {each["metadata"]["name"]: read_pod(each) for each in pods}
+    for turn in range(7):
+        assert len(sim.evicted) == turn + 1
+        sim.put(*[budget("web", 0)] * by_pdb)
+        sim.run(6)
+        new = objects.pod(f"new-{turn}", by_name[sim.evicted[-1]].node, owner="web", labels={"app": "web"})
+        sim.put(running(new, START - sim.now), *[budget("web", 1)] * by_pdb)
+        sim.run(0.5)
+    deadlines = [instance.strategy.deadline(by_name[name]) for name in sim.evicted]
+    assert deadlines == sorted(deadlines) and len(deadlines) == 8

@@ -1,0 +1,66 @@
+"""HighNodeUtilization starts on a node only if that gets the node removed."""
+
+import pytest
+
+from reconciler.model.marks import EVICT, KEEP_NODE_MARKS, MIRROR
+from tests.guards.scene import arrive, change, hold_of, loner
+from tests.support.objects import node, policy
+from tests.support.simulation import Simulation, budget, replicas, running
+
+ARGS = {"thresholds": {"cpu": 40}, "evictableNamespaces": {"exclude": ["kept"]}}
+HIGH = policy({"HighNodeUtilization": ARGS}, guards={"settle": False})
+ONE = {"cpu": "1"}
+
+
+def pool(*objects, room=4):
+    return Simulation(node("idle"), node("busy"), loner("resident", "busy", cpu=str(8 - room)), *objects)
+
+
+@pytest.mark.parametrize(
+    ("other", "why"),
+    [
+        ([loner("other", "idle", annotations={EVICT: "false"})], "mark holds default/other"),
+        ([loner("other", "idle", owner=None)], "protection holds default/other"),
+        ([loner("other", "idle", owner_kind="Job")], "jobs holds default/other"),
+        ([loner("other", "idle", memory="32Gi")], "default/other, as it has nowhere to go"),
+        ([loner("other", "idle", namespace="kept")], "kept/other stays"),
+        ([loner("other", "idle", labels={"app": "other"}), budget("other", 0)], "pdb holds default/other"),
+    ],
+)
+def test_one_pod_that_must_stay_keeps_the_others_until_it_has_gone(other, why):
+    sim = pool(loner("free", "idle"), *other).start(HIGH)
+    assert sim.evicted == [] and why in hold_of(sim, "free").why
+    sim.delete("Pod", "other")
+    assert sim.run().evicted == ["free"]
+
+
+def test_daemonset_static_and_finished_pods_do_not_count():
+    others = (
+        loner("agent", "idle", owner_kind="DaemonSet"),
+        loner("static", "idle", annotations={MIRROR: "x"}),
+    )
+    done = running(loner("done", "idle", owner=None), phase="Succeeded")
+    assert pool(loner("free", "idle"), done, *others).plan(HIGH)[0] == ["free"]
+
+
+@pytest.mark.parametrize(("room", "evictions"), [(1, 0), (2, 2)])
+def test_the_pods_must_fit_together(room, evictions):
+    sim = pool(loner("one", "idle", **ONE), loner("two", "idle", **ONE), room=room)
+    assert len(sim.plan(HIGH)[0]) == evictions
+
+
+@pytest.mark.parametrize("mark", KEEP_NODE_MARKS)
+def test_node_that_no_autoscaler_may_remove(mark):
+    sim = pool(loner("free", "idle"))
+    kept = sim.get("Node", "idle")
+    kept["metadata"]["annotations"] = {mark: "true"}
+    sim.put(kept)
+    assert mark in hold_of(sim.start(HIGH), "free").why
+    assert change(sim, "Node", "idle", metadata={"annotations": {}}).evicted == ["free"]
+
+
+def test_room_for_the_rest_of_a_node_is_not_given_to_the_next():
+    later = loner("later", "other", cpu="2", memory="8Gi")
+    sim = pool(node("other"), *replicas("web", "idle", "idle", **ONE), later, room=3).start(HIGH)
+    assert sim.run(60).evicted == ["web-0"]
+    assert arrive(sim, "new", "busy", **ONE).evicted == ["web-0", "web-1"]
