@@ -15,7 +15,7 @@ from reconciler.sandbox import Follower, path_of
 from tests.e2e import soak_judge
 from tests.e2e.soak_judge import GRACE, State, app_of, is_ready, is_running
 from tests.support.cluster import AT_ONCE, ignoring
-from tests.support.objects import daemonset, deployment, job, kubelet, pdb, policy, statefulset
+from tests.support.objects import HOSTNAME, daemonset, deployment, job, kubelet, pdb, policy, statefulset
 from tests.support.wait import wait_until
 
 EVICTIONS, SEED = int(os.environ.get("SOAK_EVICTIONS", 50)), int(os.environ.get("SOAK_SEED", 0))
@@ -45,6 +45,7 @@ class Soak:
         self.scalable = [ordered, statefulset("parallel", 5, **slow), deployment("covered", 6, **slow)]
         self.scalable += [deployment(f"web-{size}", size, **slow) for size in (2, 4, 9, 12)]
         singles = [deployment(f"lone-{index}", nodeSelector={"pool": "rare"}) for index in range(2)]
+        singles.append(deployment("pinned", nodeSelector={HOSTNAME: "rare-0"}))
         cluster.create(*self.scalable, *singles, daemonset("agent"), pdb("covered", minAvailable=4))
 
     def note(self, change, obj):
