@@ -11,6 +11,10 @@ COUNTED_WITHIN = 10.0  # A pod that its Job let go of this long ago, and has not
 RECREATED_WITHIN = 30.0  # A StatefulSet's pod that is not back by then was scaled away.
 
 
+def _is_lost(pod: Pod) -> bool:
+    return pod.status.finished or pod.presence is TERMINATING
+
+
 class JobFailures:
     """The pods of Jobs that have failed or are being deleted, and that their Job's status lacks.
 
@@ -37,11 +41,11 @@ class JobFailures:
         job, uid = pod.template.workload, pod.uid
         if uid in self._counted or pod.status.phase == "Succeeded":
             self._forget(job, uid)
-        elif new and (new.status.job_tracked if new.status.finished else new.presence is TERMINATING):
+        elif new and new.status.job_tracked and _is_lost(new):
             self._lacking.setdefault(job, {})[uid] = math.inf
-        elif not new or new.status.finished:
+        elif not new or _is_lost(new):
             end = self._lacking.get(job, {}).get(uid)
-            if end == math.inf or (end is None and old and not old.status.finished):
+            if end == math.inf or (end is None and old and not _is_lost(old)):
                 self._lacking.setdefault(job, {})[uid] = self._now() + COUNTED_WITHIN
         if not new:
             self._counted.discard(uid)

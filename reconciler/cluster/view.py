@@ -52,6 +52,11 @@ class ClusterView:
         return self._store.workloads[JOB].available
 
     @property
+    def jobs_behind_since(self) -> float | None:
+        """Since when Jobs could not be read, if that may pass by itself."""
+        return self._store.workloads[JOB].behind_since
+
+    @property
     def bookings(self) -> Collection[Booking]:
         return self._overlay.bookings.values()
 

@@ -27,6 +27,12 @@ class WorkloadTable(Table[str, Workload]):
     def __init__(self, changes: ChangeQueue, on_put: Callable[[str, Workload | None], None]) -> None:
         super().__init__(changes, WorkloadChange)
         self._on_put = on_put
+        self.behind_since: float | None = None  # Set while it is loading or broken, but not forbidden.
+
+    def set_behind(self, behind: bool, now: float) -> None:
+        if behind != (self.behind_since is not None):
+            self.behind_since, self.version = now if behind else None, self.version + 1
+            self._changes.publish(WorkloadWatchChange())
 
     def put(self, key: str, new: Workload | None) -> None:
         with self._changes.batch():

@@ -28,6 +28,7 @@ class Disruptions:
         """Drop what only time makes useless."""
         self.state.quota.limits.expire(now)
         self.state.backoffs.expire(now)
+        self.state.unwanted.clear()
         self.overlay.prune()
         self.cluster.prune()
         self.placement.prune()

@@ -16,6 +16,7 @@ from reconciler.wire.kinds import KINDS
 log = structlog.get_logger()
 
 OWNERS_STALL = 5.0  # At the start, we go on without the owners if their lists bring nothing for this long.
+_BEHIND = WatchState.LOADING, WatchState.BROKEN
 
 
 class Informers:
@@ -67,8 +68,7 @@ class Informers:
         return [
             watch
             for watch in self._watches
-            if watch.state in (WatchState.LOADING, WatchState.BROKEN)
-            and (self._awaits_owners or not watch.resource.inferable)
+            if watch.state in _BEHIND and (self._awaits_owners or not watch.resource.inferable)
         ]
 
     def _state_changed(self) -> None:
@@ -76,6 +76,8 @@ class Informers:
             kind, state = watch.resource, watch.state
             available = state is WatchState.SYNCED if kind.inferable else state is not WatchState.UNAVAILABLE
             kind.table(self._store).set_available(available)
+            if kind.inferable:
+                self._store.workloads[kind.name].set_behind(state in _BEHIND, self._store.now())
         behind = self._behind()
         self._awaits_owners = self._awaits_owners and bool(behind)
         self.unsynced_reason = next(

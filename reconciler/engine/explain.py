@@ -8,7 +8,7 @@ from typing import Literal
 from reconciler.commands.command import Cause
 from reconciler.commands.instance import ScopeKey, StrategyInstance
 from reconciler.engine.engine import Engine
-from reconciler.engine.findings import Findings
+from reconciler.engine.findings import Findings, Held
 from reconciler.engine.observer import Observer
 from reconciler.engine.planner import Planner
 from reconciler.engine.queue import Lane
@@ -78,10 +78,10 @@ def explain(planner: Planner, pod: Pod, running: Limits | None = None) -> Explan
             )
 
     plan = planner.run(on_proposal)
-    stopped: dict[StrategyInstance, Hold] = {}
+    stopped: dict[StrategyInstance, Held] = {}
     for held in engine.findings:
         if held.hold.applies_to_all_pods and held.instance.balancing:
-            stopped[held.instance] = held.hold
+            stopped[held.instance] = held
         if held.pod.uid == pod.uid:
             opinion, hold = opinions[held.instance], held.hold
             opinion.verdict, opinion.facts = "held", held.reason
@@ -101,7 +101,9 @@ def explain(planner: Planner, pod: Pod, running: Limits | None = None) -> Explan
             opinion.verdict = "fine"
             opinion.facts += ", but other evictions resolve that first"
         elif opinion.verdict == "fine" and (stop := stopped.get(instance)):
-            opinion.facts += f"; but balancing stopped early, at {stop.guard}, as {stop.why}"
+            opinion.facts += (
+                f"; but balancing stopped early, at {stop.hold.guard} on {stop.pod}, as {stop.hold.why}"
+            )
     return Explanation(pod, list(opinions.values()), refusals)
 
 

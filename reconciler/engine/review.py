@@ -82,8 +82,8 @@ class ScopeReview:
     def propose(self, proposal: Proposal, *together: Proposal) -> Verdict:
         proposal.obstacle = proposal.obstacle or self._choice.obstacle(proposal)
         requests = [self._request(each) for each in (proposal, *together)]
-        standing, turn = self._standing(proposal), turn_of(self._instance, proposal)
-        if turn and standing is Standing.FIRST and self._turns.is_anothers(turn, self.key, self.now):
+        standing = self._standing(proposal)
+        if standing is Standing.FIRST and self._turns.is_anothers(proposal, self.key, self.now):
             standing = Standing.BEHIND_SIBLING
         outcome = admit(self.key, self.work.cause, requests, standing, self.now)
         if isinstance(outcome, Invalid):
@@ -96,7 +96,7 @@ class ScopeReview:
         steps = [reservation.step for reservation in outcome.pending]
         for step in steps:
             self.found.ages.pop(step.pod.uid, None)
-        if (token := wait_token(proposal.imbalance)) in self._before.ages:
+        if (token := wait_token(proposal)) in self._before.ages:
             self.found.ages[token] = Age(self.now)
         self._runner.start(outcome)
         return Verdict(None, tuple(step.destination for step in steps))

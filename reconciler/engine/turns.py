@@ -6,6 +6,7 @@ from typing import NamedTuple
 from reconciler.commands.instance import ScopeKey, StrategyInstance
 from reconciler.engine.ranked_queue import Rank
 from reconciler.guards.holds import Motive, Proposal
+from reconciler.model.pods import Pod
 
 
 class Turn(NamedTuple):
@@ -38,13 +39,17 @@ class Turns:
         if not waiting:
             self._waiting.pop(turn.budget, None)
 
-    def is_anothers(self, turn: Turn, key: ScopeKey, now: float) -> bool:
+    def is_anothers(self, proposal: Proposal, key: ScopeKey, now: float) -> bool:
         """Whether the budget has opened for a better victim, whose scope has yet to be reviewed again."""
         cluster, guards = key.instance.disruptions.cluster, key.instance.guards
-        waiting = self._waiting.get(turn.budget, {})
-        better = (
-            cluster.pod(uid) for uid, (rank, other) in waiting.items() if rank < turn.rank and other != key
-        )
+
+        def may_go(pod: Pod | None) -> bool:
+            return pod is not None and not pod.leaving and not any(guards.quota_holds(pod, Motive.AGE, now))
+
+        turn = turn_of(key.instance, proposal)
+        if not turn or turn.budget not in self._waiting or not may_go(proposal.pod):
+            return False
+        waiting = self._waiting[turn.budget].items()
         return any(
-            pod and not pod.leaving and not any(guards.quota_holds(pod, Motive.AGE, now)) for pod in better
+            may_go(cluster.pod(uid)) for uid, (rank, other) in waiting if rank < turn.rank and other != key
         )

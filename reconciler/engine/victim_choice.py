@@ -12,9 +12,9 @@ from reconciler.strategies.base import Review
 LONGEST_WAIT = 600.0  # A workload that has not recovered by then may never, so others get their turn.
 
 
-def wait_token(imbalance: Hashable) -> Hashable:
-    """What times the wait for an imbalance's next victim."""
-    return "next victim", imbalance
+def wait_token(proposal: Proposal) -> Hashable:
+    """What times an imbalance's wait for this pod's workload."""
+    return "next victim", proposal.imbalance, proposal.pod.template.workload
 
 
 class VictimChoice:
@@ -54,8 +54,16 @@ class VictimChoice:
                 return hold
         elif found:
             hold = hold.woken_also_by(NodeChanged(found), PodsOnNodeChanged(found))
-        if hold.momentary and review.now < (until := review.since(wait_token(imbalance)) + LONGEST_WAIT):
+        if hold.momentary and review.now < (until := self._waits_since(proposal, review) + LONGEST_WAIT):
             review.look_again(until)
             return hold._replace(applies_to_all_pods=True)
         self._passed_over[imbalance] = proposal.pod, hold
         return hold
+
+    def _waits_since(self, proposal: Proposal, review: Review) -> float:
+        workload = proposal.pod.template.workload
+        if not self._guards.one_pass or self._guards.context.state.unreplaced[workload]:
+            return review.since(wait_token(proposal))
+        # One pass has no memory of the last, so it goes by when the workload last gained a pod.
+        replicas = self._cluster.replicas(workload)
+        return replicas.newest if replicas else 0.0

@@ -5,14 +5,24 @@ from reconciler.guards.context import GuardContext
 from reconciler.guards.holds import Hold, Motive, Proposal
 from reconciler.guards.last_replica import booked_room_hold, is_last_replica, last_replica_destination
 from reconciler.guards.max_unavailable import will_be_replaced
+from reconciler.model.pods import Pod
 from reconciler.model.selectors import parse_selector
 from reconciler.placement.search import ANY_ROOM, NoFit
 
 
 def find_destination(context: GuardContext, proposal: Proposal) -> str | Hold | None:
     """The predicted node; None if the pod may go without one; or the hold for want of one."""
-    pod, guards = context.replacement(proposal.pod), context.settings.guards
-    goal, needs = proposal.goal, pod.template.needs
+    replacement = context.replacement(proposal.pod)
+    found = _find(context, proposal, replacement)
+    if isinstance(found, Hold) and replacement is not proposal.pod:
+        own, larger = proposal.pod.template.needs.requests, replacement.template.needs.requests
+        more = " and ".join(sorted(name for name in larger if larger[name] > own.get(name, 0)))
+        return found._replace(why=f"{found.why}; its owner's template asks for more {more} than the pod has")
+    return found
+
+
+def _find(context: GuardContext, proposal: Proposal, pod: Pod) -> str | Hold | None:
+    guards, goal, needs = context.settings.guards, proposal.goal, pod.template.needs
     guarded = guards.placement and proposal.motive is Motive.BALANCE
     if guarded and (needs.resource_claims or needs.other_scheduler):
         what = "it has resource claims" if needs.resource_claims else f"{needs.other_scheduler} schedules it"

@@ -23,8 +23,13 @@ def will_be_replaced(cluster: ClusterView, pod: Pod) -> bool:
         return False
     if pod.template.owner_kind != DAEMON_SET:
         return True
-    node, needs = cluster.nodes.get(pod.node), pod.template.needs
-    return node is not None and needs.choice.matches(node) and not blocking_taint(needs.tolerations, node)
+    node, needs, owner = (
+        cluster.nodes.get(pod.node),
+        pod.template.needs,
+        cluster.workload(pod.template.workload),
+    )
+    tolerations = needs.tolerations + (owner.tolerations if owner else ())
+    return node is not None and needs.choice.matches(node) and not blocking_taint(tolerations, node)
 
 
 def max_unavailable_hold(context: GuardContext, pod: Pod, admitted: bool = False) -> Hold | None:
@@ -39,8 +44,10 @@ def max_unavailable_hold(context: GuardContext, pod: Pod, admitted: bool = False
     allowed = share.rounded_up(max(1, size)) + admitted
     # A workload can have more pods than it declares. Even then only its share may be on the way out.
     down = max(size - replicas.ready, replicas.admitted_ready)
-    if down < allowed and declared is not None and template.owner_kind == DAEMON_SET:
-        down = max(down, size - replicas.ready + _ready_but_unwanted(cluster, template.workload))
+    if declared is not None and template.owner_kind in (DAEMON_SET, STATEFUL_SET):
+        down = max(down, size - replicas.ready + _ready_but_unwanted(context, template.workload, replicas))
+        if not _is_wanted(cluster, pod):  # Its StatefulSet is removing such pods, perhaps one by one.
+            down = max(down, replicas.total - replicas.ready)
     if down < allowed or cluster.pdbs_of(template):
         return None
     wakes: list[Wake] = [PdbChanged(pod.namespace), WorkloadWatchChanged()]
@@ -65,7 +72,22 @@ def _inferred_size(context: GuardContext, pod: Pod, replicas: Replicas) -> int:
     return max(size, len(names.union(cluster.awaited_pods(workload))))
 
 
-def _ready_but_unwanted(cluster: ClusterView, daemon_set: str) -> int:
-    """Its ready pods on nodes that its declared size leaves out."""
-    pods = cluster.pods_of(cluster.templates.by_workload[daemon_set])
-    return sum(pod.status.ready and not pod.leaving and not will_be_replaced(cluster, pod) for pod in pods)
+def _ready_but_unwanted(context: GuardContext, workload: str, replicas: Replicas) -> int:
+    """Its ready pods that its declared size leaves out."""
+    cluster, known = context.cluster, context.state.unwanted
+    basis = cluster.node_index.version, cluster.workload(workload), replicas.total, replicas.newest
+    if workload not in known or known[workload][0] != basis:  # A DaemonSet has thousands of pods.
+        pods = cluster.pods_of(cluster.templates.by_workload[workload])
+        known[workload] = basis, [pod.uid for pod in pods if not _is_wanted(cluster, pod)]
+    unwanted = (pod for pod in map(cluster.pod, known[workload][1]) if pod and not pod.status.finished)
+    return sum(pod.status.ready and not pod.leaving and not _is_wanted(cluster, pod) for pod in unwanted)
+
+
+def _is_wanted(cluster: ClusterView, pod: Pod) -> bool:
+    """False for a DaemonSet's pod on a node that it has lost, and a StatefulSet's that is scaled away."""
+    if pod.template.owner_kind != STATEFUL_SET:
+        return will_be_replaced(cluster, pod)
+    owner, ordinal = cluster.workload(pod.template.workload), pod.name.rpartition("-")[2]
+    if not owner or owner.size is None or not ordinal.isdecimal():
+        return True
+    return 0 <= int(ordinal) - owner.first_ordinal < owner.size

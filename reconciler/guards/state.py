@@ -1,6 +1,7 @@
 """What the guards remember between decisions."""
 
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from reconciler.cluster.indexes import Groups
@@ -31,3 +32,5 @@ class GuardState:
         self.backoffs = Backoffs()
         self.retries = Retries(one_pass)
         self.unreplaced: Groups[str, str] = Groups()  # By workload: victims that nothing has replaced yet.
+        # By workload: its pods that its declared size leaves out, and what that answer rests on.
+        self.unwanted: dict[str, tuple[Hashable, list[str]]] = {}

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from reconciler.model.nodes import Tolerations
 from reconciler.model.pods import Owner
 from reconciler.model.selectors import Labels
 
@@ -28,6 +29,8 @@ class Workload(NamedTuple):
     priority_class: str = ""  # Of its pod template.
     rolling_out: bool = False  # Some of its pods may come from an earlier template.
     parallel: bool = False  # For a StatefulSet: it does not wait for one pod before it starts the next.
+    first_ordinal: int = 0  # For a StatefulSet.
+    tolerations: Tolerations = ()  # For a DaemonSet: those of its pod template.
     deployment: str = ""  # For a ReplicaSet: the key of the Deployment that controls it.
     retries: JobRetries | None = None
 

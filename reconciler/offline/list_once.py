@@ -78,9 +78,7 @@ async def _list(client: Client, intake: _ObservedIntake) -> dict[str, str]:
         if error.status == 403:
             problem = f"not allowed to list {kind.plural}; add the RBAC rule {kind.rule}"
         if not kind.optional or error.status not in (403, 404):
-            if not kind.inferable:
-                raise ConnectError(problem) from None
-            log.warning("Going on without some owners, which are inferred from pods", problem=problem)
+            raise ConnectError(problem) from None
         intake.table.set_available(False)
         if error.status == 403:
             return {kind.off_without: problem}

@@ -82,12 +82,14 @@ PRIORITY_CLASS = {"metadata": _NAMED, "value": WHOLE}
 _TEMPLATE_CONTAINER = _whole("name", "restartPolicy") | {"resources": _whole("requests", "limits")}
 WORKLOAD = {
     "metadata": _NAMED | _whole("generation", "deletionTimestamp") | _OWNED,
-    "spec": _whole("replicas", "podManagementPolicy", "parallelism", "completions", "suspend")
+    "spec": _whole(
+        "replicas", "podManagementPolicy", "parallelism", "completions", "suspend", "paused", "ordinals"
+    )
     | _whole("backoffLimit", "backoffLimitPerIndex", "podFailurePolicy")
     | {
         "template": {
             "metadata": _whole("labels"),
-            "spec": _whole("priorityClassName", "resources", "overhead")
+            "spec": _whole("priorityClassName", "resources", "overhead", "tolerations")
             | {"containers": [_TEMPLATE_CONTAINER], "initContainers": [_TEMPLATE_CONTAINER]},
         }
     },

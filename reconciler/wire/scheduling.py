@@ -14,10 +14,7 @@ def read_needs(spec: Raw, namespace: str, labels: Labels, resized: Mapping[str, 
     affinity = spec.get("affinity") or {}
     by_node = affinity.get("nodeAffinity") or {}
     choice = NodeChoice(selector_of(equalities(spec.get("nodeSelector"))), read_terms(by_node.get(REQUIRED)))
-    tolerations = tuple(
-        Toleration(*(text(each.get(field) or "") for field in Toleration._fields))
-        for each in spec.get("tolerations") or ()
-    )
+    tolerations = read_tolerations(spec)
     containers = [*spec["containers"], *(spec.get("initContainers") or ())]
     lasting = [*spec["containers"], *filter(_is_sidecar, spec.get("initContainers") or ())]
     scheduler = text(spec.get("schedulerName") or "")
@@ -39,6 +36,13 @@ def read_needs(spec: Raw, namespace: str, labels: Labels, resized: Mapping[str, 
         resource_claims=bool(spec.get("resourceClaims")),
         other_scheduler="" if scheduler == "default-scheduler" else scheduler,
         gated=bool(spec.get("schedulingGates")),
+    )
+
+
+def read_tolerations(spec: Raw) -> Tolerations:
+    return tuple(
+        Toleration(*(text(each.get(field) or "") for field in Toleration._fields))
+        for each in spec.get("tolerations") or ()
     )
 
 

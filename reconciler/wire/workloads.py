@@ -12,7 +12,7 @@ from reconciler.model.workloads import (
     infer_workload,
     workload_key,
 )
-from reconciler.wire.scheduling import template_requests
+from reconciler.wire.scheduling import read_tolerations, template_requests
 from reconciler.wire.values import Raw, controller_of, integer, namespace_of, shared, text
 
 DEFAULT_BACKOFF_LIMIT, NO_BACKOFF_LIMIT = 6, 2**31 - 1
@@ -30,6 +30,8 @@ def key_of(kind: str, raw: Raw) -> str:
 def read_deployment(raw: Raw) -> Workload:
     status = raw.get("status") or {}
     behind = status.get("updatedReplicas", 0) < status.get("replicas", 0)
+    if raw["spec"].get("paused"):  # Its ReplicaSets go on with the templates that they have.
+        return _read(DEPLOYMENT, raw, _replicas(raw))._replace(rolling_out=True, requests=())
     return _read(DEPLOYMENT, raw, _replicas(raw))._replace(rolling_out=behind or _unobserved(raw))
 
 
@@ -52,12 +54,15 @@ def read_stateful_set(raw: Raw) -> Workload:
     return _read(STATEFUL_SET, raw, _replicas(raw))._replace(
         rolling_out=status.get("currentRevision") != status.get("updateRevision") or _unobserved(raw),
         parallel=raw["spec"].get("podManagementPolicy") == "Parallel",
+        first_ordinal=integer((raw["spec"].get("ordinals") or {}).get("start", 0)),
     )
 
 
 def read_daemon_set(raw: Raw) -> Workload:
     # Until its controller has counted the nodes, the status says 0.
-    return _read(DAEMON_SET, raw, integer((raw.get("status") or {}).get("desiredNumberScheduled", 0)) or None)
+    size = integer((raw.get("status") or {}).get("desiredNumberScheduled", 0)) or None
+    tolerations = read_tolerations(_template(raw).get("spec") or {})
+    return _read(DAEMON_SET, raw, size)._replace(tolerations=shared(tolerations))
 
 
 def read_job(raw: Raw) -> Workload | None:

@@ -58,7 +58,12 @@ class State:
 
     def available(self, owner):
         pods = (pod for pod in self.pods if app_of(pod) == owner["metadata"]["name"] and is_ready(pod))
-        return sum(owner["kind"] != "DaemonSet" or not self.on_tainted_node(pod) for pod in pods)
+        return sum(self.is_wanted(owner, pod) for pod in pods)
+
+    def is_wanted(self, owner, pod):
+        if owner["kind"] == "StatefulSet":
+            return int(pod["metadata"]["name"].rpartition("-")[2]) < owner["spec"]["replicas"]
+        return owner["kind"] != "DaemonSet" or not self.on_tainted_node(pod)
 
     def has_a_node(self, pod):
         def takes(name, node):

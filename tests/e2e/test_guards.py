@@ -24,7 +24,7 @@ def wait_held(process, guard, count):
 def evict_sentinel(cluster):
     """Evictions are sent in order, so what was decided before this one has been seen by its end."""
     cluster.add_nodes("sentinel", taints=["sentinel"], cpu="100m", memory="64Mi")
-    cluster.create(pod("sentinel", "sentinel"))
+    cluster.create(pod("sentinel", "sentinel", annotations=kubelet(ready_after="never")))
     return [each for each in cluster.recorder.wait_for("sentinel") if each.name != "sentinel"]
 
 

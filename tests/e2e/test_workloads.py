@@ -170,7 +170,11 @@ def test_owner_watches_that_break_stop_no_eviction(proxy, cluster, controller, c
 
 def test_owners_that_cannot_be_listed_do_not_keep_it_from_starting(proxy, cluster, controller):
     cluster.add_nodes(2)
+    cluster.create(job("work", spec={"backoffLimit": 0}))
+    [working] = cluster.wait_ready("work", 1)
+    cluster.taint(working["spec"]["nodeName"], "broken")
     proxy.fail(500, times=None, resource="jobs")
     process = controller(policy(TAINTS), kubeconfig=proxy.kubeconfig)
     assert process.wait_log("Going on without some owners, which are inferred from pods")["kinds"] == ["jobs"]
+    assert process.wait_log("Holding pod", heldBy="jobs")["why"] == "Jobs cannot be read just now"
     assert evict_sentinel(cluster) == []

@@ -7,6 +7,7 @@ import orjson
 import pytest
 
 from reconciler.cluster.store import Store
+from reconciler.guards import chain, max_unavailable
 from reconciler.placement.fit import Fit
 from reconciler.wire.intake import Intake
 from reconciler.wire.kinds import PODS
@@ -15,7 +16,7 @@ from tests.benchmarks.turnover import returned, round_of, turnover_policy
 from tests.benchmarks.world import SLOTS, World, node_name, policy
 from tests.support import objects
 from tests.support.memory import reachable, shared_parts
-from tests.support.simulation import Simulation
+from tests.support.simulation import Simulation, replicas, running
 
 
 def at_rest(size, **changes):
@@ -101,3 +102,21 @@ def test_turnover_leaves_nothing_behind():
     assert {"mark", "backoff", "maxNoOfPodsToEvictPerNode"} <= guards
     assert sizes[-1][0] < sizes[0][0] + 20  # Fewer than one entry a round.
     assert sizes[-1][1] <= sizes[0][1]
+
+
+@pytest.mark.parametrize(
+    ("kind", "counted"), [("ReplicaSet", "max_unavailable_hold"), ("DaemonSet", "will_be_replaced")]
+)
+def test_a_large_workload_past_its_lifetime_costs_a_few_checks_a_pod(monkeypatch, kind, counted):
+    module = chain if kind == "ReplicaSet" else max_unavailable
+    real, calls = getattr(module, counted), []
+    monkeypatch.setattr(module, counted, lambda *args, **more: calls.append(1) or real(*args, **more))
+    names = [f"n{number}" for number in range(200)]
+    owner = objects.replica_set("web", 200) | {"kind": kind, "status": {"desiredNumberScheduled": 200}}
+    sim = Simulation(owner, *map(objects.node, names), *replicas("web", *names, owner_kind=kind))
+    lifetime, guards = {"PodLifeTime": {"maxPodLifeTimeSeconds": 60}}, {"maxUnavailable": 1}
+    sim.start(objects.policy(lifetime, evictor={"evictDaemonSetPods": True}, guards=guards))
+    new = objects.pod("new", "n0", owner="web", owner_kind=kind, labels={"app": "web"})
+    sim.put(running(new, age=0))
+    assert len(sim.run().evicted) == 2
+    assert len(calls) < 25 * len(names)  # One check for each pair would be 100 a pod.

@@ -102,3 +102,23 @@ def test_replica_set_is_named_by_its_owner_not_by_its_name():
     assert workloads() == ["default/Deployment/shop", "default/ReplicaSet/legacy"]
     sim.put(adopted, lookalike)
     assert workloads() == ["default/Deployment/web", "default/ReplicaSet/shop-abc"]
+
+
+@pytest.mark.parametrize("start", [0, 3])
+def test_statefulset_pods_that_are_scaled_away_are_not_counted_as_available(start):
+    owner = statefulset("db", 3)
+    owner["spec"]["ordinals"] = {"start": start}
+    nodes = ["bad" if start <= index < start + 3 else "a" for index in range(6)]
+    assert enforcing(owner, *replicas("db", *nodes, owner_kind="StatefulSet")).evicted == [f"db-{start}"]
+
+
+def test_statefulset_pod_that_is_scaled_away_waits_for_the_one_that_is_exiting():
+    sim = scene(statefulset("db", 1), *replicas("db", "a", "b", "a", owner_kind="StatefulSet"))
+    terminate(sim.start(policy(TAINTS)), "db-2").taint("b", "broken")
+    assert sim.run().held == {"db-1": "maxUnavailable"}
+
+
+def test_daemonset_whose_template_has_come_to_tolerate_the_taint_keeps_its_budget():
+    owner = daemonset("agent", tolerations=[{"key": "broken"}]) | {"status": {"desiredNumberScheduled": 2}}
+    sim = enforcing(owner, *replicas("agent", "bad", "worse", owner_kind="DaemonSet"), evictor=DAEMONS)
+    assert len(sim.evicted) == 1

@@ -5,7 +5,7 @@ import pytest
 from reconciler.model.marks import INDEX_FAILURES
 from tests.guards.scene import DUPLICATES, TAINTS, change, hold_of, scene, terminate
 from tests.support.objects import job, policy
-from tests.support.simulation import replicas
+from tests.support.simulation import Simulation, replicas
 
 GUARDS = {"maxUnavailable": False, "settle": False}
 DISRUPTED = {"onPodConditions": [{"type": "DisruptionTarget"}]}
@@ -87,6 +87,7 @@ def test_failure_counts_once_while_the_jobs_status_catches_up():
 
 def test_pod_that_its_job_never_counts_stops_counting_after_its_exit():
     sim = working("a", "b", backoffLimit=2).start(policy(TAINTS, guards=GUARDS))
+    change(sim, "Pod", "work-1", metadata=TRACKED)
     terminate(sim, "work-1").taint("a", "broken")
     assert sim.run(600).held == {"work-0": "jobs"}
     sim.delete("Pod", "work-1")
@@ -105,3 +106,19 @@ def test_new_pod_waits_for_its_job_to_be_seen():
     assert "not been seen" in hold_of(sim, "work-0").why
     sim.put(job("work"))
     assert sim.run().evicted == ["work-0"]
+
+
+def test_pod_of_an_unseen_job_waits_five_minutes_for_a_broken_watch():
+    sim = scene(*replicas("work", "bad", owner_kind="Job"))
+    sim.store.workloads["Job"].set_behind(True, sim.now)
+    assert (sim.start(policy(TAINTS)).run(290).evicted, sim.run(10).evicted) == ([], ["work-0"])
+
+
+@pytest.mark.parametrize(("failed", "evictions"), [(0, 2), (3, 2), (4, 1)])
+def test_pods_that_were_exiting_before_the_start_count_once(failed, evictions):
+    sim = working(*"aaa", *["bad"] * 5, failed=failed)
+    for index in range(3):
+        exiting = sim.get("Pod", f"work-{index}")
+        exiting["metadata"]["deletionTimestamp"] = exiting["metadata"]["creationTimestamp"]
+        sim.objects["Pod", f"work-{index}"] = exiting
+    assert len(Simulation(*sim.objects.values()).plan(policy(TAINTS, guards=GUARDS))[0]) == evictions

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.guards.scene import DUPLICATES, TAINTS, change, enforcing, hold_of, loner, scene
-from tests.support.objects import HOSTNAME, policy, replica_set
+from tests.support.objects import HOSTNAME, deployment, policy, replica_set
 from tests.support.simulation import replicas
 
 LIFETIME = {"PodLifeTime": {"maxPodLifeTimeSeconds": 60}}
@@ -40,6 +40,16 @@ def test_no_class_is_missed_where_none_is_known():
 def test_replacement_asks_for_the_larger_requests(pod, template):
     sim = enforcing(loner(cpu=pod), replica_set("victim", cpu=template), evictor={"nodeFit": True})
     assert "too little cpu" in hold_of(sim, "victim").why
+    assert ("template asks for more cpu" in hold_of(sim, "victim").why) == (template == "20")
+
+
+@pytest.mark.parametrize("paused", [False, True])
+def test_template_of_a_paused_deployment_makes_no_pod(paused):
+    owner = deployment("web", cpu="20")
+    owner["spec"]["paused"] = paused
+    assert (
+        len(enforcing(owner, loner(owner="web-abc", labels={"pod-template-hash": "abc"})).evicted) == paused
+    )
 
 
 def test_room_is_booked_for_what_the_template_asks_and_a_smaller_template_wakes_the_rest():

@@ -63,3 +63,9 @@ def test_after_ten_minutes_other_replicas_go_but_no_lone_pod():
 def test_futile_move_of_a_replica_is_not_followed_by_lone_pods():
     sim = arrive(crowded().start(LOW), "back", "full", **ONE).run(200)
     assert (sim.evicted, sim.held["back"], sim.held["app-0"]) == (["web-0"], "backoff", "lastReplica")
+
+
+@pytest.mark.parametrize(("age", "evicted"), [(60, []), (3600, ["worker-0"])])
+def test_one_pass_waits_only_for_a_workload_that_has_lately_gained_a_pod(age, evicted):
+    others = replicas("worker", "full", "free", "free", cpu="100m")
+    assert crowded(replica_set("web", 6), *others, age=age).plan(LOW)[0] == evicted
