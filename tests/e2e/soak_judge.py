@@ -66,8 +66,10 @@ class State:
         return owner["kind"] != "DaemonSet" or not self.on_tainted_node(pod)
 
     def has_a_node(self, pod):
+        """Whether another node would take it. No rule here is met by returning to the same one."""
+
         def takes(name, node):
-            others = (each for each in self.pods if each["spec"].get("nodeName") == name and each is not pod)
+            others = (each for each in self.pods if each["spec"].get("nodeName") == name)
             used = sum(cpu_of(each) for each in others if each["status"]["phase"] in ("Running", "Pending"))
             return (
                 not node["spec"].get("taints")
@@ -75,7 +77,9 @@ class State:
                 and used + cpu_of(pod) <= millicores(node["status"]["allocatable"]["cpu"])
             )
 
-        return any(takes(name, node) for name, node in self.nodes.items())
+        return any(
+            takes(name, node) for name, node in self.nodes.items() if name != pod["spec"].get("nodeName")
+        )
 
     def harm(self, pod):
         """What evicting the pod would break, if anything."""
