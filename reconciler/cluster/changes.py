@@ -226,6 +226,8 @@ def _pod_fields(old: Pod | None, new: Pod | None) -> Iterator[PodField]:
         yield from _status_fields(old.status, new.status)
     if old.status.conditions != new.status.conditions or old.packed_transitions != new.packed_transitions:
         yield Field.POD_CONDITIONS
+    if old.status.nominated != new.status.nominated:
+        yield Field.POD_RULES
     was, now = old.template, new.template
     if (was.owners, was.workload, old.status.job_tracked) != (
         now.owners,

@@ -6,6 +6,7 @@ from typing import Protocol
 from reconciler.cluster.change_queue import ChangeQueue
 from reconciler.cluster.changes import PodChange
 from reconciler.cluster.exits import JobFailures, StatefulSetExits
+from reconciler.cluster.indexes import Groups
 from reconciler.cluster.room_log import RoomLog
 from reconciler.cluster.table import Table
 from reconciler.cluster.templates import TemplateIndex
@@ -40,6 +41,7 @@ class PodTable(Table[str, Pod]):
         self.stateful_set_exits = StatefulSetExits(now)
         self.on_node: dict[str, dict[str, Pod]] = {}  # The node "" holds the unscheduled.
         self.by_template: dict[Template, dict[str, Pod]] = {}
+        self.nominated: Groups[str, str] = Groups()  # By node: the UIDs of the pods that wait for it.
         self.loads: dict[str, RunningLoad] = {}
         self.workloads: dict[str, RunningReplicas] = {}
         self.followers: set[Follower] = set()
@@ -85,6 +87,10 @@ class PodTable(Table[str, Pod]):
                 if not self.on_node[old.node]:
                     del self.on_node[old.node]
             self._count(old, -1)
+        if old and old.nominated:
+            self.nominated.discard(old.nominated, key)
+        if new and new.nominated:
+            self.nominated.add(new.nominated, key)
         if old and new and old.template.workload != new.template.workload:
             self._follow_exits(old, None)
             old = None

@@ -82,6 +82,9 @@ class ClusterView:
             pods = by_template.get(template, _NO_PODS)
             yield from self._overlaid(pods) if self._overlay.pods else pods.values()
 
+    def nominated_to(self, node: str) -> list[Pod]:
+        return [self._store.pods[uid] for uid in self._store.pods.nominated[node]]
+
     def bookings_on(self, node: str) -> list[Booking]:
         return [self._overlay.bookings[uid] for uid in self._overlay.bookings_on[node]]
 

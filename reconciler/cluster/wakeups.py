@@ -218,6 +218,16 @@ class UnscheduledPodsChanged(WakeOn):
 
 
 @dataclass(frozen=True, slots=True)
+class NominationChanged(WakeOn):
+    """A change to a pod that is nominated to a node, or was."""
+
+    @classmethod
+    def caused_by(cls, change: Change) -> Iterator[Self]:
+        if isinstance(change, PodChange) and any(pod.nominated for pod in change.sides):
+            yield cls()
+
+
+@dataclass(frozen=True, slots=True)
 class WorkloadChanged(WakeOn):
     """A change that may leave this workload with more pods, or fewer down."""
 

@@ -72,9 +72,7 @@ class CommandTracker:
         now: Callable[[], float],
         observer: CommandObserver,
         on_work: Callable[[], None],
-        background_evictions: bool,
     ) -> None:
-        self._background_evictions = background_evictions
         self._disruptions, self._now, self._observer, self._on_work = disruptions, now, observer, on_work
         self._cluster, self._retries = disruptions.cluster, disruptions.state.retries
         self.outbox: deque[Command] = deque()
@@ -148,10 +146,7 @@ class CommandTracker:
         # Until the watch agrees, the pod must not count as a ready replica again.
         self._await_watch(command, State.GONE, why)
 
-    def evacuating(self, command: Command, why: str) -> None:
-        if not self._background_evictions or not command.step.pod.template.marks.request_only:
-            self.refused(command, why)
-            return
+    def evacuating(self, command: Command) -> None:
         self._observer.began_in_background(command, command.step)
         self._await_watch(command, State.BACKGROUND, "the background eviction did not end in time")
 
@@ -245,7 +240,7 @@ class CommandTracker:
             elif pod.status.finished:
                 self._give_up(command, "the pod failed during its background eviction")
             elif (
-                not pod.template.marks.request_only
+                before.template.marks.request_only > pod.template.marks.request_only
                 or before.template.marks.in_progress > pod.template.marks.in_progress
             ):
                 self._hold_back(command, "refused", "its background eviction was called off")

@@ -150,7 +150,7 @@ def report_reply(tracker: CommandTracker, command: Command, reply: Reply) -> Non
         case ReplyKind.GONE:
             tracker.gone(command, reply.message)
         case ReplyKind.EVACUATING:
-            tracker.evacuating(command, reply.message)
+            tracker.evacuating(command)
         case ReplyKind.BUDGET | ReplyKind.THROTTLED | ReplyKind.REFUSED:
             tracker.refused(command, reply.message, reply.kind is ReplyKind.BUDGET, reply.retry_after)
         case _:

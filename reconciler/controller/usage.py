@@ -9,6 +9,7 @@ import structlog
 from reconciler.cluster.overlay import Overlay
 from reconciler.cluster.store import Store
 from reconciler.cluster.view import ClusterView
+from reconciler.controller.query_history import QueryHistory
 from reconciler.controller.wakeup import Wakeup
 from reconciler.kube.client import Client
 from reconciler.kube.prometheus import Prometheus
@@ -18,7 +19,7 @@ from reconciler.model.quantities import Resources, read_resources, sum_resources
 from reconciler.placement.search import Placement
 from reconciler.policy.policy import Policy, PrometheusProvider
 from reconciler.strategies.base import Strategy
-from reconciler.strategies.usage_sources import METRIC_RESOURCE, STALE_AFTER
+from reconciler.strategies.usage_sources import STALE_AFTER
 
 log = structlog.get_logger()
 
@@ -33,6 +34,7 @@ class UsagePoller:
         self._client, self._store, self._now = client, store, now
         self._placement = Placement(ClusterView(Overlay(store)))
         self._problems: dict[str, str] = {}
+        self._histories: dict[str, QueryHistory] = {}
         self.unmeasured: set[str] = set()
         self.wakeup = Wakeup()
 
@@ -50,6 +52,7 @@ class UsagePoller:
                 readers.setdefault(strategy.usage_query, []).append(strategy)
         for query in self._store.usage.keys() - readers.keys():
             self._store.usage.put(query, None)
+            self._histories.pop(query, None)
         for query, strategies in readers.items():
             try:
                 self._store.usage.put(
@@ -66,11 +69,15 @@ class UsagePoller:
     async def _query(self, provider: PrometheusProvider | None, query: str) -> Usage:
         if not provider:
             raise UsageError("the policy has no Prometheus provider")
+        asked = self._now()
         async with Prometheus(self._client, provider.url, provider.secret) as prometheus:
             shares = await prometheus.query(query)
-        return Usage(
-            {node: Sample(at, {METRIC_RESOURCE: int(share * 100)}) for node, (at, share) in shares.items()},
-            {},
+        history = self._histories.setdefault(query, QueryHistory())
+        if prometheus.warnings and prometheus.warnings != history.warnings:
+            log.warning("Prometheus warns of the query's result", query=query, warnings=prometheus.warnings)
+        history.warnings = prometheus.warnings
+        return history.usage(
+            {node: each for node, each in shares.items() if node in self._store.nodes}, asked
         )
 
     async def _samples(self, strategies: list[Strategy[Any]]) -> Usage:

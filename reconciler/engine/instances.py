@@ -36,7 +36,7 @@ class Instances:
         self._trials: dict[tuple[str | None, str], Disruptions] = {}  # By the profile's team and name.
         self._dry_runs: dict[Disruptions, DryRun] = {}
         self.disruptions = self._new_disruptions(options.dry_run)
-        self.tracker = CommandTracker(self.disruptions, now, observer, on_work, options.background_evictions)
+        self.tracker = CommandTracker(self.disruptions, now, observer, on_work)
 
     def __iter__(self) -> Iterator[StrategyInstance]:
         return iter(self._all)

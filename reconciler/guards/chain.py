@@ -75,7 +75,7 @@ class GuardChain:
 
     def protection_holds(self, pod: Pod, now: float) -> Iterator[Hold]:
         """The holds that come from what the pod is, not from the moment."""
-        yield from mark_holds(self.context, pod)
+        yield from mark_holds(self.context, pod, now)
         # Whoever writes a team's policy can annotate its pods, so there the mark forces nothing.
         forced = pod.template.marks.forced and self.context.profile.team is None
         for protections in self._protections:

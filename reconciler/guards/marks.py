@@ -1,11 +1,14 @@
 """What owners of pods, namespaces and nodes have asked for: opt-outs and profiles."""
 
+import math
 from collections.abc import Iterator
 
-from reconciler.cluster.wakeups import Always, NamespaceChanged, NodeChanged, Wake
+from reconciler.cluster.wakeups import Always, NamespaceChanged, NodeChanged, Until, Wake
 from reconciler.guards.context import GuardContext
 from reconciler.guards.holds import Hold
-from reconciler.model.marks import EVICT, PROFILE
+from reconciler.model.durations import show_duration
+from reconciler.model.marks import DO_NOT_DISRUPT, EVICT, PROFILE
+from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
 from reconciler.settings.profile import Profile
 
@@ -18,7 +21,7 @@ def _opt_out(who: str, wake: Wake) -> Hold:
     return Hold(GUARD, f'{who} is marked {EVICT}: "false"', "removing the mark", (wake,))
 
 
-def mark_holds(context: GuardContext, pod: Pod) -> Iterator[Hold]:
+def mark_holds(context: GuardContext, pod: Pod, now: float) -> Iterator[Hold]:
     cluster, marks = context.cluster, pod.template.marks
     if pod.template.unreadable:
         yield Hold(
@@ -38,11 +41,26 @@ def mark_holds(context: GuardContext, pod: Pod) -> Iterator[Hold]:
         yield Hold("namespace", "its namespace is being deleted", "nothing", (changes,))
     if (node := cluster.nodes.get(pod.node)) and node.opted_out:
         yield _opt_out("its node", NodeChanged(pod.node))
-    if marks.autoscaler and context.settings.guards.honor_autoscaler_marks and not pod.status.finished:
-        yield Hold(GUARD, f"it is marked {marks.autoscaler}", "removing the mark", _ITS_POD)
+    if context.settings.guards.honor_autoscaler_marks and not pod.status.finished:
+        yield from _autoscaler_holds(pod, node, now)
     if marks.profile is not None and not _names(marks.profile.strip(), context.profile):
         yield Hold(
             GUARD, f"it is left to the profile {marks.profile[:100]!r}", f"changing {PROFILE}", _ITS_POD
+        )
+
+
+def _autoscaler_holds(pod: Pod, node: Node | None, now: float) -> Iterator[Hold]:
+    marks = pod.template.marks
+    if marks.autoscaler:
+        yield Hold(GUARD, f"it is marked {marks.autoscaler}", "removing the mark", _ITS_POD)
+    if marks.undisrupted_for > 0:
+        until = math.inf if pod.started is None else pod.started + marks.undisrupted_for
+        if now < until:
+            why = f"it is marked {DO_NOT_DISRUPT} for {show_duration(marks.undisrupted_for)} from its start"
+            yield Hold(GUARD, why, "time", (Until(until),))
+    if node and node.keep_mark == DO_NOT_DISRUPT:
+        yield Hold(
+            GUARD, f"its node is marked {DO_NOT_DISRUPT}", "removing the mark", (NodeChanged(node.name),)
         )
 
 

@@ -17,6 +17,7 @@ from reconciler.kube.credentials import find_source
 from reconciler.kube.errors import ApiError, ConnectError, Withdrawn, error_from_reply
 from reconciler.kube.pacing import RetryDelay, TokenBucket
 from reconciler.kube.session import Session
+from reconciler.wire import json
 
 __all__ = ["ApiError", "Client", "ConnectError", "Connection", "Raw", "connect"]
 
@@ -192,8 +193,8 @@ async def _probe(client: Client, source: str) -> None:
 
 def decode(body: bytes | bytearray) -> Raw:
     try:
-        value = orjson.loads(body)
-    except orjson.JSONDecodeError:
+        value = json.loads(body)
+    except ValueError:
         value = None
     if not isinstance(value, dict):
         raise ApiError(0, "BadReply", "the reply is not a JSON object", maybe_applied=True)

@@ -9,6 +9,7 @@ import orjson
 from reconciler.kube.client import Client, Raw, decode
 from reconciler.kube.errors import ApiError
 from reconciler.kube.pacing import RetryDelay, TimeSlice
+from reconciler.wire import json
 from reconciler.wire.kinds import AnyKind
 
 _PAGE_SIZE = 1000
@@ -166,8 +167,8 @@ def split_items(body: bytearray) -> Iterator[Raw]:
     start = body.index(_ITEMS) + len(_ITEMS)
     while (end := body.find(_BETWEEN_ITEMS, start)) >= 0:
         try:
-            item = orjson.loads(body[start : end + 1])
-        except orjson.JSONDecodeError:
+            item = json.loads(body[start : end + 1])
+        except ValueError:
             break
         yield item
         start = end + 2

@@ -4,6 +4,7 @@ import base64
 import ssl
 from contextlib import suppress
 from typing import Any, Self
+from urllib.parse import urlencode
 
 import aiohttp
 import anyio
@@ -17,6 +18,8 @@ from reconciler.kube.usage import UsageError
 
 _TOKEN_KEY = "prometheusAuthToken"
 _TIMEOUT = 15.0
+# Proxies limit the length of a URL. But one that checks RBAC may allow only GET, so short queries use that.
+_LONGEST_GET = 2000
 
 
 class Prometheus:
@@ -26,6 +29,7 @@ class Prometheus:
         self._client = client
         self._url = url.rstrip("/")
         self._secret = secret
+        self.warnings: list[str] = []  # Of the latest reply, such as that a part of the data is missing.
 
     async def __aenter__(self) -> Self:
         context = await anyio.to_thread.run_sync(_trusted_authorities)
@@ -40,16 +44,20 @@ class Prometheus:
 
     async def query(self, query: str) -> dict[str, tuple[float, float]]:
         """The time and value of each sample that names a node and lies between 0 and 1."""
-        token = await self._token()
+        token, form = await self._token(), {"query": query}
+        long = len(urlencode(form)) > _LONGEST_GET
         try:
-            async with self._session.get(
+            async with self._session.request(
+                "POST" if long else "GET",
                 f"{self._url}/api/v1/query",
-                params={"query": query},
+                params=None if long else form,
+                data=form if long else None,
                 headers={"Authorization": f"Bearer {token}"} if token else {},
                 proxy=proxy_for(self._url),
                 allow_redirects=False,
             ) as response:
-                return _shares(_vector(response.status, await response.read()))
+                vector, self.warnings = _result(response.status, await response.read())
+                return _shares(vector)
         except TimeoutError:
             raise UsageError(f"Prometheus did not answer within {_TIMEOUT:.0f} s") from None
         except (aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError):
@@ -87,7 +95,8 @@ def _trusted_authorities() -> ssl.SSLContext:
     return context
 
 
-def _vector(status: int, body: bytes) -> list[Any]:
+def _result(status: int, body: bytes) -> tuple[list[Any], list[str]]:
+    """The samples and the warnings."""
     if 300 <= status < 400:
         raise UsageError(f"Prometheus redirects (HTTP {status}); put the final address in the policy")
     if status in (401, 403):
@@ -99,7 +108,8 @@ def _vector(status: int, body: bytes) -> list[Any]:
         kind = reply["data"]["resultType"]
         if kind != "vector":
             raise UsageError(f"the Prometheus query must give an instant vector, not a {kind}")
-        return list(reply["data"]["result"] or ())
+        warnings = [str(each)[:500] for each in reply.get("warnings") or ()]
+        return list(reply["data"]["result"] or ()), warnings[:10]
     except (KeyError, TypeError, ValueError):
         raise UsageError(f"the Prometheus URL did not answer with a query result (HTTP {status})") from None
 

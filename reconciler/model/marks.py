@@ -12,12 +12,11 @@ MIRROR = "kubernetes.io/config.mirror"
 SOURCE = "kubernetes.io/config.source"
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
-AUTOSCALER_MARKS = {
-    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
-    "karpenter.sh/do-not-disrupt": "true",
-}
-# With the value "true", each keeps its autoscaler from removing a node.
-KEEP_NODE_MARKS = ("cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt")
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+AUTOSCALER_MARKS = {SAFE_TO_EVICT: "false", DO_NOT_DISRUPT: "true"}  # With the values that protect for good.
+# With the value "true", each keeps its autoscaler from removing a node. The first also covers its pods.
+KEEP_NODE_MARKS = (DO_NOT_DISRUPT, "cluster-autoscaler.kubernetes.io/scale-down-disabled")
 # Those that are read on pods. A pause is read on namespaces alone.
 ANNOTATIONS = frozenset(
     [EVICT, PREFER_NO_EVICTION, REQUEST_EVICT_ONLY, EVICTION_IN_PROGRESS, WINDOW, PROFILE]

@@ -1,5 +1,6 @@
 """Nodes, and the rules by which a pod chooses among them."""
 
+import re
 from typing import NamedTuple
 
 from reconciler.model.quantities import Resources
@@ -12,6 +13,9 @@ ZONE_LABELS = {
     "failure-domain.beta.kubernetes.io/zone": "topology.kubernetes.io/zone",
     "failure-domain.beta.kubernetes.io/region": "topology.kubernetes.io/region",
 }
+
+
+_CANONICAL_INTEGER = re.compile(r"0|-?[1-9][0-9]*")
 
 
 class Taint(NamedTuple):
@@ -53,7 +57,8 @@ class Toleration(NamedTuple):
         if (self.effect and self.effect != taint.effect) or (self.key and self.key != taint.key):
             return False
         if self.operator in ("Gt", "Lt"):
-            return compare_integers(taint.value, self.operator, self.value)
+            canonical = _CANONICAL_INTEGER.fullmatch(taint.value) and _CANONICAL_INTEGER.fullmatch(self.value)
+            return bool(canonical) and compare_integers(taint.value, self.operator, self.value)
         return self.operator == "Exists" or (self.operator in ("", "Equal") and self.value == taint.value)
 
 

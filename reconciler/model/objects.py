@@ -80,6 +80,7 @@ class Sample(NamedTuple):
 
     at: float
     used: Resources
+    taken_after: float = 0.0  # Set if `at` is only when it was read: what it measures is no older than this.
 
 
 class Usage(NamedTuple):

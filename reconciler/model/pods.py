@@ -78,7 +78,7 @@ class SchedulingSpec:
     anti_affinity: tuple[PodTerm, ...] = ()
     spread: tuple[Spread, ...] = ()
     ports: tuple[HostPort, ...] = ()
-    resource_claims: bool = False
+    resource_claims: bool = False  # Its own, or one that the scheduler made for an extended resource.
     other_scheduler: str = ""
     gated: bool = False
 
@@ -96,6 +96,7 @@ class Marks(NamedTuple):
     request_only: bool = False
     in_progress: bool = False
     deletion_cost: int = 0
+    undisrupted_for: float = 0.0  # Seconds from its start, if Karpenter's mark gives a duration.
     index_failures: int = 0  # How often its index of an Indexed Job has failed before.
 
 
@@ -165,6 +166,7 @@ class Status(NamedTuple):
     init: Containers = Containers()
     ephemeral: Containers = Containers()
     conditions: tuple[Condition, ...] = ()
+    nominated: str = ""  # For a pod with no node: the one that is being cleared for it.
     job_tracked: bool = False  # It has the finalizer that its Job removes once it has counted its end.
 
     def reasons(self, init: bool, ephemeral: bool = False) -> set[str]:
@@ -207,6 +209,11 @@ class Pod(NamedTuple):
     @property
     def leaving(self) -> bool:
         return self.presence is not STAYING
+
+    @property
+    def nominated(self) -> str:
+        """The node on which the scheduler keeps room for it, if it still waits for one."""
+        return "" if self.node or self.leaving or self.status.finished else self.status.nominated
 
     @property
     def transitions(self) -> list[float]:

@@ -20,8 +20,10 @@ _SIGNS = {"=": "In", "==": "In", "in": "In", "!=": "NotIn", "notin": "NotIn", ">
 
 
 def compare_integers(left: str | None, operator: str, right: str) -> bool:
-    """`Gt` or `Lt`; false unless both sides are integers."""
+    """`Gt` or `Lt`; false unless both sides are 64-bit integers."""
     if left is None or not _INTEGER.fullmatch(left) or not _INTEGER.fullmatch(right):
+        return False
+    if not all(-(2**63) <= int(each) < 2**63 for each in (left, right)):
         return False
     return int(left) > int(right) if operator == "Gt" else int(left) < int(right)
 

@@ -7,9 +7,12 @@ from typing import Any
 import orjson
 import yaml
 
+from reconciler.wire.json import loads, simplified
+
 MAX_YAML_DEPTH = 64
 
 _JSON_START = re.compile(r'[\s\[]*\{\s*"')
+_NOT_SPACE = re.compile(r"\S")
 
 
 class _Loader(yaml.CSafeLoader):
@@ -36,23 +39,30 @@ def read_documents(data: bytes) -> list[Any]:
     text = data.decode(json.detect_encoding(data))
     try:
         return [orjson.loads(text)]
-    except orjson.JSONDecodeError as error:
+    except orjson.JSONDecodeError:
         if _JSON_START.match(text):
-            return _joined_json(text.strip(), error)
+            try:
+                return _joined_json(text)
+            except RecursionError:
+                return _joined_json(simplified(text.encode()).decode())
     _check_shape(text)
     return [document for document in yaml.load_all(text, _Loader) if document is not None]
 
 
-def _joined_json(text: str, error: ValueError) -> list[Any]:
+def _joined_json(text: str) -> list[Any]:
     """The output of several kubectl commands in one file."""
-    documents, decoder = [], json.JSONDecoder()
-    while text:
+    documents, decoder, end = [], json.JSONDecoder(), 0
+    while found := _NOT_SPACE.search(text, end):
+        start = found.start()
         try:
-            _, end = decoder.raw_decode(text)
-            documents.append(orjson.loads(text[:end]))  # Stricter: no NaN, no lone surrogate.
-        except ValueError:
+            _, end = decoder.raw_decode(text, start)
+        except ValueError as error:
             raise ValueError(f"it is not valid JSON: {error}") from None
-        text = text[end:].lstrip()
+        try:
+            documents.append(loads(text[start:end].encode()))  # Stricter: no NaN, no lone surrogate.
+        except ValueError as error:
+            line = text.count("\n", 0, start) + 1
+            raise ValueError(f"it is not valid JSON: in the object at line {line}, {error}") from None
     return documents
 
 

@@ -79,7 +79,7 @@ class Recording:
         """One object a line, so that it can be read and searched before it is shared."""
         usage = {
             source: {
-                "nodes": [(name, *sample) for name, sample in each.nodes.items()],
+                "nodes": [(name, sample.at, sample.used) for name, sample in each.nodes.items()],
                 "pods": [(*key, used) for key, used in each.pods.items()],
             }
             for source, each in store.usage.items()

@@ -21,11 +21,13 @@ from reconciler.model.nodes import (
     tolerates,
 )
 from reconciler.model.pods import Booking, Pod, SchedulingSpec
+from reconciler.model.quantities import add_to
 from reconciler.placement.peers import Peers
 from reconciler.placement.room import lacking, too_little
 from reconciler.placement.volumes import ATTACHED_ELSEWHERE, Volumes
 
 NODE_AFFINITY = "node selector or affinity"
+NOMINATED = "kept for a nominated pod"
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 
@@ -97,6 +99,8 @@ class Fit:
             return too_little(resource)
         if self._needs.ports and self._port_clash(node):
             return "host port in use"
+        if (nominated := self._cluster.nominated_to(node.name)) and self._kept_for(nominated, node):
+            return NOMINATED
         if not self._mounts:
             return self.peers.refusal(node)
         # The last rule is not the scheduler's, so a node that only it refuses may well be picked.
@@ -112,6 +116,22 @@ class Fit:
 
     def volume_conditions(self) -> list[WakeCondition]:
         return self.volumes.conditions() if self._mounts else []
+
+    def _kept_for(self, nominated: list[Pod], node: Node) -> bool:
+        """Whether it would not fit if the nominated pods of its priority or higher were there already."""
+        uid, priority = self._pod.uid, self._pod.template.priority or 0
+        ahead = [
+            pod.template for pod in nominated if pod.uid != uid and (pod.template.priority or 0) >= priority
+        ]
+        taken = dict(self._cluster.load(node.name).taken)
+        for template in ahead:
+            add_to(taken, template.needs.requests)
+        ports = (port for template in ahead for port in template.needs.ports)
+        return bool(
+            lacking(self._needs.requests.items(), node, taken)
+            or any(ours.clashes(theirs) for theirs in ports for ours in self._needs.ports)
+            or self.peers.barred_by(ahead, node)
+        )
 
     def _port_clash(self, node: Node) -> bool:
         pods = (pod for pod in self._cluster.pods_on(node.name) if not pod.status.finished)

@@ -84,6 +84,22 @@ class Peers:
                 return rule
         return None
 
+    def barred_by(self, arrivals: list[Template], node: Node) -> bool:
+        """Whether these pods, were they on the node, would keep this one off it."""
+        template, selects = self._pod.template, self._cluster.templates.selects
+        pairs = [(_widest(term), other) for other in arrivals for term in template.needs.anti_affinity]
+        pairs += [(term, template) for other in arrivals for term in other.needs.anti_affinity]
+        if any(term.key in node.labels and selects(term, pod) for term, pod in pairs):
+            return True
+        for spread, counts, _ in self._spreads:
+            counted = set(self._cluster.templates.selected(spread.namespace, spread.selector))
+            more = sum(each in counted for each in arrivals) if spread.selector.requirements else 0
+            if more and (domain := self._cluster.node_index.domains(spread.topology).of_node.get(node.name)):
+                after = counts + Counter({domain: more})
+                if after[domain] > self._most(spread, after):
+                    return True
+        return False
+
     def _covered(self, carriers: Iterable[Template], term: PodTerm) -> bool:
         """Whether the pod's own copy of the term already bars every domain of its carriers."""
         return all(self._cluster.templates.selects(term, carrier) for carrier in carriers)
@@ -114,10 +130,13 @@ class Peers:
 
     def _spread(self, spread: Spread) -> tuple[Counter[str], int]:
         """The pods in each domain, and the most that a domain may hold and still take this one."""
-        domains = self._cluster.node_index.domains(spread.topology)
-        of_node = domains.of_node
+        of_node = self._cluster.node_index.domains(spread.topology).of_node
         uid, counted = self._pod.uid, self._cluster.counted_by(spread)
         counts = Counter(of_node[each.node] for each in counted if each.node in of_node and each.uid != uid)
+        return counts, self._most(spread, counts)
+
+    def _most(self, spread: Spread, counts: Counter[str]) -> int:
+        domains = self._cluster.node_index.domains(spread.topology)
         every_domain_used = len(counts) == len(domains.sizes) >= spread.min_domains
         smallest = min(counts.values()) if every_domain_used else 0
-        return counts, smallest + spread.max_skew - spread.selector.matches(self._pod.template.labels)
+        return smallest + spread.max_skew - spread.selector.matches(self._pod.template.labels)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from reconciler.cluster.view import ClusterView
 from reconciler.cluster.wakeups import (
     NodeChanged,
+    NominationChanged,
     PodsOnNodeChanged,
     UnscheduledPodsChanged,
     WakeCondition,
@@ -20,7 +21,7 @@ from reconciler.model.pods import STAYING, Pod, Status, Template
 from reconciler.model.quantities import add_to
 from reconciler.model.selectors import Selector
 from reconciler.placement import peers, volumes
-from reconciler.placement.fit import NODE_AFFINITY, Fit, NodeRules, NodeWithRoom
+from reconciler.placement.fit import NODE_AFFINITY, NOMINATED, Fit, NodeRules, NodeWithRoom
 from reconciler.placement.room import RoomIndex, lacking, too_little
 
 MAX_CACHED_RULES = 32
@@ -220,5 +221,7 @@ def _wakes(fit: Fit, refused: Collection[str]) -> Iterator[WakeCondition]:
         yield from fit.peer_conditions()
     if not volumes.RULES.isdisjoint(refused):
         yield from fit.volume_conditions()
+    if NOMINATED in refused:
+        yield from (NominationChanged(), *fit.peer_conditions())
     if KEPT_FOR_PENDING in refused:
         yield UnscheduledPodsChanged()

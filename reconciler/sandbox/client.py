@@ -17,6 +17,8 @@ from urllib.parse import urlencode, urlsplit
 
 import orjson
 
+from reconciler.wire import json
+
 Object = dict[str, Any]
 CONNECTION_ERRORS = (OSError, HTTPException)
 
@@ -108,7 +110,7 @@ class Client:
     def _json(
         self, method: str, path: str, body: object, query: Object, content_type: str = "application/json"
     ) -> Object:
-        result: Object = orjson.loads(self.request(method, _target(path, query), body, content_type))
+        result: Object = json.loads(self.request(method, _target(path, query), body, content_type))
         return result
 
     def _connection(self) -> HTTPSConnection:
@@ -143,7 +145,7 @@ class Watch:
     def __iter__(self) -> Iterator[tuple[str, Object]]:
         with suppress(*CONNECTION_ERRORS):
             while (line := self._response.readline()).endswith(b"\n"):
-                event = orjson.loads(line)
+                event = json.loads(line)
                 if event["type"] == "ERROR":
                     raise ApiError(event["object"]["code"], event["object"]["message"])
                 yield event["type"], event["object"]

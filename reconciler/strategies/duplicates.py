@@ -12,6 +12,7 @@ from reconciler.cluster.changes import (
 )
 from reconciler.cluster.wakeups import (
     AnyNodeChanged,
+    NominationChanged,
     PeersChanged,
     PodsOnNodeChanged,
     PodTemplateChanged,
@@ -110,7 +111,7 @@ class Duplicates(GroupRule[DuplicatesArgs]):
         usable: set[str] = set()
         for pod in map(self.replacement, {pod.template.needs: pod for pod in crowded}.values()):
             needs = pod.template.needs
-            review.wait_for(PodTemplateChanged(pod.template.workload))
+            review.wait_for(PodTemplateChanged(pod.template.workload), NominationChanged())
             for node in (nodes[name] for name in held if name in nodes):
                 if (
                     self.reach.in_pool(node)

@@ -77,14 +77,21 @@ class HighNodeUtilization(Utilization[HighUtilizationArgs]):
                 return
             proposal = self.proposal(pod, reason, classified)
             proposal.last_check = obstacle if self.settings.guards.placement else None
+            proposal.obstacle = self._unremovable(node)
             yield proposal
 
+    def _unremovable(self, node: Node) -> Hold | None:
+        guards = self.settings.guards
+        if not node.keep_mark or not (guards.placement or guards.honor_autoscaler_marks):
+            return None
+        why = f"its node would not be removed: it is marked {node.keep_mark}"
+        return Hold(
+            "placement" if guards.placement else "mark", why, "removing that mark", (NodeChanged(node.name),)
+        )
+
     def _obstacle(self, node: Node, classified: NodeClassification, review: Review) -> Hold | None:
-        """Why moving pods off the node would not get it removed."""
+        """Why the node cannot be emptied."""
         wakes = NodeChanged(node.name), PodsOnNodeChanged(node.name)
-        if node.keep_mark:
-            why = f"its node cannot be removed: it is marked {node.keep_mark}"
-            return Hold("placement", why, "removing that mark", wakes)
         pods = sorted(filter(self._must_leave, self.cluster.pods_on(node.name)), key=self.order)
         for pod in pods:
             if left_out := self.exclusion_reason(pod):

@@ -202,11 +202,12 @@ class LowNodeUtilization(Utilization[LowUtilizationArgs]):
             return None
         if until := review.source_cooldown_ends(node.name):
             return source_cooldown_hold(until)
-        if measured.usage.nodes[node.name].at <= self.cluster.last_exit(node.name):
+        sample = measured.usage.nodes[node.name]
+        if (sample.taken_after or sample.at) <= self.cluster.last_exit(node.name):
             return Hold(
                 "usage",
-                "its node's sample predates its last victim's exit",
-                "a new sample",
+                "its node's sample may predate its last victim's exit",
+                "a reading that has changed since" if sample.taken_after else "a new sample",
                 (Always.STRATEGY_TRIGGER,),
                 applies_to_all_pods=True,
             )

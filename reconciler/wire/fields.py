@@ -46,6 +46,9 @@ POD = {
     "status": _whole("phase", "reason", "startTime", "qosClass", "nominatedNodeName")
     | {
         "conditions": [_whole("type", "status", "reason", "lastTransitionTime")],
+        "resources": _whole("requests"),
+        "allocatedResources": WHOLE,
+        "extendedResourceClaimStatus": {"requestMappings": [_whole("resourceName")]},
         "containerStatuses": [_CONTAINER_STATUS],
         "initContainerStatuses": [_CONTAINER_STATUS],
         "ephemeralContainerStatuses": [_CONTAINER_STATUS],

@@ -1,9 +1,9 @@
 """Reads the annotations and labels that speak to a descheduler."""
 
-from reconciler.model.durations import parse_time
+from reconciler.model.durations import parse_duration, parse_time
 from reconciler.model.marks import (
-    AUTOSCALER_MARKS,
     DELETION_COST,
+    DO_NOT_DISRUPT,
     EVICT,
     EVICTION_IN_PROGRESS,
     INDEX_FAILURES,
@@ -15,6 +15,7 @@ from reconciler.model.marks import (
     PREFER_NO_EVICTION,
     PROFILE,
     REQUEST_EVICT_ONLY,
+    SAFE_TO_EVICT,
     SOURCE,
     WINDOW,
 )
@@ -23,12 +24,14 @@ from reconciler.model.pods import Marks
 from reconciler.wire.values import Raw
 
 
+def _values(metadata: Raw, key: str) -> list[str]:
+    # Without quotes too: a value quoted twice by a template still means what it says.
+    places = (metadata.get(place) or {} for place in ("annotations", "labels"))
+    return [str(place[key]).strip(" \t\r\n\"'").lower() for place in places if key in place]
+
+
 def _says(metadata: Raw, key: str, word: str) -> bool:
-    # Quotes too: a value quoted twice by a template still means what it says.
-    return any(
-        str((metadata.get(place) or {}).get(key)).strip(" \t\r\n\"'").lower() == word
-        for place in ("annotations", "labels")
-    )
+    return word in _values(metadata, key)
 
 
 def opted_out(metadata: Raw) -> bool:
@@ -58,9 +61,11 @@ def read_pause(metadata: Raw) -> Pause | None:
 
 def read_marks(metadata: Raw) -> Marks:
     annotations = metadata.get("annotations") or {}
+    autoscaler, undisrupted_for = _autoscaler_mark(metadata)
     return Marks(
         opted_out=opted_out(metadata),
-        autoscaler=next((key for key, word in AUTOSCALER_MARKS.items() if _says(metadata, key, word)), ""),
+        autoscaler=autoscaler,
+        undisrupted_for=undisrupted_for,
         forced=EVICT in annotations and not opted_out(metadata),
         prefers_to_stay=PREFER_NO_EVICTION in annotations,
         static=MIRROR in annotations or annotations.get(SOURCE, "api") != "api",
@@ -71,6 +76,18 @@ def read_marks(metadata: Raw) -> Marks:
         deletion_cost=_number(annotations, DELETION_COST),
         index_failures=_number(annotations, INDEX_FAILURES),
     )
+
+
+def _autoscaler_mark(metadata: Raw) -> tuple[str, float]:
+    """The mark that protects the pod until it finishes, and else the seconds for which one does."""
+    if not {"false", "on-completion"}.isdisjoint(_values(metadata, SAFE_TO_EVICT)):
+        return SAFE_TO_EVICT, 0.0
+    values = set(_values(metadata, DO_NOT_DISRUPT)) - {"", "false"}
+    try:
+        return "", max(map(parse_duration, values), default=0.0)
+    except ValueError:  # Whoever wrote `1d` or `yes` wants the pod left alone too.
+        unreadable = "" if "true" in values else ", with a value that is neither true nor a duration like 4h"
+        return DO_NOT_DISRUPT + unreadable, 0.0
 
 
 def _number(annotations: Raw, key: str) -> int:

@@ -1,5 +1,7 @@
 """Reads nodes, and the kinds that protections and placement consult."""
 
+import orjson
+
 from reconciler.model.marks import WINDOW
 from reconciler.model.nodes import ZONE_LABELS, Node, NodeTerm, Taint
 from reconciler.model.objects import Claim, Namespace, PodDisruptionBudget, PriorityClass, Volume
@@ -123,4 +125,9 @@ def read_priority_class(raw: Raw) -> PriorityClass:
 def read_policy(raw: Raw) -> Raw:
     """A DeschedulingPolicy stays as it is, but for its bulk. The policy package validates it."""
     bulk = ("managedFields", "annotations")
-    return {**raw, "metadata": {key: value for key, value in raw["metadata"].items() if key not in bulk}}
+    kept = {**raw, "metadata": {key: value for key, value in raw["metadata"].items() if key not in bulk}}
+    try:
+        orjson.dumps(kept)
+    except orjson.JSONEncodeError:  # Merely comparing it could overflow the stack.
+        return {"metadata": kept["metadata"], "status": kept.get("status"), "spec": "one that nests too deeply"}
+    return kept

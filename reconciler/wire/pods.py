@@ -27,7 +27,7 @@ from reconciler.model.pods import (
 )
 from reconciler.model.workloads import infer_workload
 from reconciler.wire.marks import read_marks
-from reconciler.wire.scheduling import derived_qos, read_needs, requests_of
+from reconciler.wire.scheduling import WHOLE_POD, derived_qos, read_needs, requests_of
 from reconciler.wire.values import (
     MALFORMED,
     Raw,
@@ -93,13 +93,16 @@ def _digest(*parts: Any) -> bytes:
 def _template(metadata: Raw, spec: Raw, status: Raw) -> Template:
     namespace, labels = metadata.get("namespace") or "default", metadata.get("labels") or {}
     containers, init = spec["containers"], spec.get("initContainers") or ()
-    resized = _resized([*containers, *init], status)
+    resized = _resized(spec, [*containers, *init], status)
+    claimed = _claimed_resources(status)
     spread = spec.get("topologySpreadConstraints")
     needs_key = _digest(
         list(map(spec.get, SCHEDULING_FIELDS)),
         [(each.get("resources"), each.get("ports")) for each in containers],
         [(each.get("resources"), each.get("ports"), each.get("restartPolicy")) for each in init],
         resized and [resized.get(each.get("name")) for each in (*containers, *init)],
+        resized.get(WHOLE_POD),
+        claimed,
         bool(spec.get("resourceClaims")),
         namespace if spread or spec.get("affinity") else None,
         spread and [labels.get(key) for each in spread for key in each.get("matchLabelKeys") or ()],
@@ -127,7 +130,7 @@ def _template(metadata: Raw, spec: Raw, status: Raw) -> Template:
 
     namespace, labels = sys.intern(namespace), shared_labels(labels)
     if not (needs := _needs.get(needs_key)):
-        needs = _needs[needs_key] = read_needs(spec, namespace, labels, resized)
+        needs = _needs[needs_key] = read_needs(spec, namespace, labels, resized, claimed)
     owners = tuple(
         Owner(namespace, shared(text(each["kind"])), text(each["name"]), text(each.get("uid") or ""))
         for each in sorted(references, key=lambda each: not each.get("controller"))
@@ -152,10 +155,14 @@ def _template(metadata: Raw, spec: Raw, status: Raw) -> Template:
     return template
 
 
-def _resized(containers: list[Raw], status: Raw) -> dict[str, list[Raw]]:
-    """For each container whose status disagrees with its spec, the requests that it may hold."""
+def _resized(spec: Raw, containers: list[Raw], status: Raw) -> dict[str, list[Raw]]:
+    """Wherever the status disagrees with the spec, the requests that the container or the pod may hold."""
     found = {}
-    for state in (*(status.get("containerStatuses") or ()), *(status.get("initContainerStatuses") or ())):
+    states = [*(status.get("containerStatuses") or ()), *(status.get("initContainerStatuses") or ())]
+    if requests_of(spec) and status.get("resources") is not None:
+        states.append({**status, "name": WHOLE_POD})
+        containers = [*containers, {**spec, "name": WHOLE_POD}]
+    for state in states:
         if not (held := [each for each in (requests_of(state), state.get("allocatedResources")) if each]):
             continue
         asked = next((requests_of(each) for each in containers if each["name"] == state["name"]), {})
@@ -166,6 +173,11 @@ def _resized(containers: list[Raw], status: Raw) -> dict[str, list[Raw]]:
             )
             found[state["name"]] = held if infeasible else [*held, asked]
     return found
+
+
+def _claimed_resources(status: Raw) -> list[str]:
+    claim = status.get("extendedResourceClaimStatus")
+    return sorted({text(each["resourceName"]) for each in claim["requestMappings"]}) if claim else []
 
 
 def _status(raw: Raw, conditions: list[Raw] | tuple[()], job_tracked: bool) -> Status:
@@ -185,6 +197,7 @@ def _status(raw: Raw, conditions: list[Raw] | tuple[()], job_tracked: bool) -> S
             _containers(raw.get("initContainerStatuses")),
             _containers(raw.get("ephemeralContainerStatuses")),
             states,
+            text(raw.get("nominatedNodeName") or ""),
             job_tracked,
         )
     )

@@ -1,6 +1,6 @@
 """Reads a pod spec as the scheduler does. Runs once for each distinct spec."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from reconciler.model.nodes import ANY_NODE, NodeChoice, NodeTerm, Toleration, Tolerations
 from reconciler.model.pods import PREFERRED, REQUIRED, HostPort, PodTerm, SchedulingSpec, Spread, Topology
@@ -8,9 +8,16 @@ from reconciler.model.quantities import add_to, from_thousandths, thousandths
 from reconciler.model.selectors import NOTHING, Labels, Requirement, selector_of
 from reconciler.wire.values import Raw, equalities, integer, read_expressions, read_selector, shared, text
 
+WHOLE_POD = "/"  # Stands for pod-level requests among the names of containers.
 
-def read_needs(spec: Raw, namespace: str, labels: Labels, resized: Mapping[str, list[Raw]]) -> SchedulingSpec:
-    """`resized` replaces the requests of containers in a resize with those that they may hold."""
+
+def read_needs(
+    spec: Raw, namespace: str, labels: Labels, resized: Mapping[str, list[Raw]], claimed: Collection[str] = ()
+) -> SchedulingSpec:
+    """`resized` replaces the requests of containers in a resize with those that they may hold.
+
+    `claimed` names the extended resources that come from a resource claim, and so not from the node's own.
+    """
     affinity = spec.get("affinity") or {}
     by_node = affinity.get("nodeAffinity") or {}
     choice = NodeChoice(selector_of(equalities(spec.get("nodeSelector"))), read_terms(by_node.get(REQUIRED)))
@@ -19,7 +26,7 @@ def read_needs(spec: Raw, namespace: str, labels: Labels, resized: Mapping[str, 
     lasting = [*spec["containers"], *filter(_is_sidecar, spec.get("initContainers") or ())]
     scheduler = text(spec.get("schedulerName") or "")
     return SchedulingSpec(
-        requests=_requests(spec, resized),
+        requests={name: amount for name, amount in _requests(spec, resized).items() if name not in claimed},
         requested_names=shared(tuple(sorted({name for each in containers for name in requests_of(each)}))),
         tolerations=shared(tolerations),
         choice=shared(choice),
@@ -33,7 +40,7 @@ def read_needs(spec: Raw, namespace: str, labels: Labels, resized: Mapping[str, 
         anti_affinity=_pod_terms(affinity.get("podAntiAffinity"), namespace),
         spread=_spread(spec.get("topologySpreadConstraints") or [], namespace, labels, choice, tolerations),
         ports=tuple(_host_ports(lasting, bool(spec.get("hostNetwork")))),
-        resource_claims=bool(spec.get("resourceClaims")),
+        resource_claims=bool(spec.get("resourceClaims") or claimed),
         other_scheduler="" if scheduler == "default-scheduler" else scheduler,
         gated=bool(spec.get("schedulingGates")),
     )
@@ -118,7 +125,7 @@ def _requests(spec: Raw, resized: Mapping[str, list[Raw]]) -> dict[str, int]:
     for container in spec["containers"]:
         add_to(running, held_by(container))
     total = _largest([running, *peaks])
-    for name, amount in _amounts(requests_of(spec)).items():
+    for name, amount in _largest(map(_amounts, resized.get(WHOLE_POD) or [requests_of(spec)])).items():
         if name in ("cpu", "memory") or name.startswith("hugepages-"):
             total[name] = amount
     add_to(total, _amounts(spec.get("overhead")))

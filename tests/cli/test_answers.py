@@ -20,6 +20,7 @@ BUILT = (
     "resized-in-place",
     "shared-disk",
     "sibling-exiting",
+    "timed-do-not-disrupt",
 )
 FILES = case_files("cases") + case_files("upstream-tables")
 FILES += [file for file in case_files("wanted") if file.name.startswith(BUILT)]

@@ -69,6 +69,8 @@ def every_kind():
     resized = {"name": "app", "resources": {"requests": {"cpu": "1"}}}
     for key in ("containerStatuses", "initContainerStatuses", "ephemeralContainerStatuses"):
         pod["status"][key] = [resized | {"state": state, "lastState": states[1]} for state in states]
+    pod["spec"]["resources"] = pod["status"]["resources"] = {"requests": {"cpu": "2"}}
+    pod["status"]["extendedResourceClaimStatus"] = {"requestMappings": [{"resourceName": "example.com/gpu"}]}
     pod["status"]["conditions"][0]["message"] = pod["status"]["message"] = SECRET
     others = [
         {"kind": "PersistentVolumeClaim", "metadata": {"name": "data"}, "spec": {"volumeName": "disk"}},
@@ -218,3 +220,15 @@ def test_saving_loses_nothing(tmp_path):
         assert "would overwrite" in invoke("plan", *flags, f"--save-snapshot={tmp_path / name}").stderr
         assert (tmp_path / name).read_text() == before
     assert "cannot write the snapshot" in invoke("plan", *flags, f"--save-snapshot={tmp_path}/no/file").stderr
+
+
+def test_an_object_that_nests_deeply_is_read_and_a_broken_line_is_named(plan_of):
+    deep = '{"f:a":' * 1100 + "{}" + "}" * 1100
+    odd = f'{{"kind":"Node","metadata":{{"name":"odd","managedFields":[{{"fieldsV1":{deep}}}]}}}}'
+    lines = [*map(json.dumps, ITEMS), odd]
+    for text in ("\n".join(lines), f"[{','.join(lines)}]"):
+        assert (
+            json.loads(plan_of(text).stdout)["evictions"]
+            == json.loads(plan_of(json.dumps(LIST)).stdout)["evictions"]
+        )
+    assert "line 3 " in plan_of("\n".join([*lines[:2], '{"kind": Pod}', *lines[2:-1]])).stderr

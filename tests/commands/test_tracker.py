@@ -123,6 +123,14 @@ def test_a_background_eviction_keeps_its_charge_however_it_ends(phase, done, fai
     assert (sim.journal.done, sim.journal.failures, reserved(sim)[2]) == (done, failed, ["victim"])
 
 
+@pytest.mark.parametrize("annotations", [{REQUEST_EVICT_ONLY: ""}, {}])
+def test_a_migration_that_has_begun_is_not_asked_for_again_for_ten_minutes(annotations):
+    sim, command = unanswered(policy(TAINTS), loner(annotations=annotations))
+    sim.answer(command, "evacuating")
+    assert (sim.run(590).waiting, reserved(sim)[2]) == ([], ["victim"])
+    assert sim.run(12).waiting == ["victim"]
+
+
 @pytest.mark.parametrize("reply", ["gone", "withdrawn", "refused"])
 @pytest.mark.parametrize("vanish", [terminate, lambda sim, name: sim.delete("Pod", name)])
 def test_a_victim_that_a_scale_down_takes_first_stops_holding_its_siblings(vanish, reply):

@@ -72,10 +72,14 @@ def test_a_migration_that_is_called_off_is_asked_for_again_and_one_that_fails_is
     assert not process.logs("Evicted pod")
 
 
-def test_without_the_gate_the_webhooks_answer_is_a_refusal(cluster, controller, proxy):
-    machine(cluster, proxy, "vm")
-    process = controller(policy(TAINTS), "--once", kubeconfig=proxy.kubeconfig)
-    assert process.wait() == 0
-    assert "Eviction triggered evacuation" in process.wait_log("Eviction failed")["error"]
-    assert not process.logs(BEGUN)
-    assert asked(proxy) == ["vm"]
+@pytest.mark.parametrize("flags", [["--once"], []])
+def test_without_the_gate_a_migration_still_uses_the_limit_and_is_asked_for_once(
+    cluster, controller, proxy, flags
+):
+    for index in range(5):
+        machine(cluster, proxy, f"vm-{index}")
+    process = controller(policy(TAINTS, maxNoOfPodsToEvictTotal=1), *flags, kubeconfig=proxy.kubeconfig)
+    process.wait_log(BEGUN, pod="vm-0")
+    process.wait_log("Holding pod", heldBy="maxNoOfPodsToEvictTotal", count=4)
+    assert (process.wait() if flags else process.stop()) == 0
+    assert asked(proxy) == ["vm-0"]

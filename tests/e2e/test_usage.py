@@ -19,6 +19,7 @@ from tests.support.wait import wait_until
 
 METRICS = "/apis/metrics.k8s.io/v1beta1"
 LEFT_OUT = "Leaving out nodes with no recent usage sample"
+QUERIES = []  # Those that reached Prometheus.
 TOKEN = "token-of-the-secret"
 HASTE = """
 import runpy
@@ -106,11 +107,13 @@ def guarded_url(prometheus):
         def do_GET(self):
             status, body = 401, b"Unauthorized"
             if self.headers["Authorization"] == f"Bearer {TOKEN}":
+                QUERIES.append(self.path)
                 connection = HTTPConnection("127.0.0.1", prometheus, timeout=30)
                 connection.request("GET", self.path)
                 reply = connection.getresponse()
                 status, body = reply.status, reply.read()
                 connection.close()
+                body = json.dumps(json.loads(body) | {"warnings": ["a store is down"]}).encode()
             self.send_response(status)
             self.end_headers()
             self.wfile.write(body)
@@ -131,7 +134,7 @@ def test_a_prometheus_query_moves_one_pod_once_the_secret_holds_the_right_token(
     source = {"source": "Prometheus"}
     query = source | {"prometheus": {"query": "busy"}}
     rules = low("MetricResource", query, source | {"prometheus": provider})
-    process = controller(rules, program=POLLING_OFTEN)
+    process = controller(rules, "--descheduling-interval=1s", program=POLLING_OFTEN)
     assert "401" in process.wait_log("Cannot read usage")["error"]
     wait_metric(process, "descheduler_nodes_without_usage", 4)
 
@@ -141,7 +144,13 @@ def test_a_prometheus_query_moves_one_pod_once_the_secret_holds_the_right_token(
     assert (line["node"], line["destination"]) == ("hot", "cold")
     assert "90%" in line["reason"]
     wait_metric(process, "descheduler_nodes_without_usage", 2)
+    # The interval ends, but the reading is frozen.
+    asked = len(QUERIES)
+    wait_until(lambda: len(QUERIES) > asked + 5)
     wait_holds(process, usage=1)
     assert len(process.logs("Evicted pod")) == 1
+    assert [line["warnings"] for line in process.logs("Prometheus warns of the query's result")] == [
+        ["a store is down"]
+    ]
     assert TOKEN not in process.output
     assert "an-old-token" not in process.output

@@ -1,3 +1,7 @@
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
 import pytest
 
 from reconciler.kube import credentials
@@ -53,6 +57,8 @@ def test_a_real_prometheus_gives_shares_and_clear_errors(loop, client, sandbox, 
         ]
         shares = loop.call(prometheus.query, " or ".join([*series, "vector(0.5)"]))
         assert {node: share for node, (_, share) in shares.items()} == {"a": 0.29, "b": 1}
+        long = f'label_replace(vector(0.5), "instance", "{"n" * 100_000}", "", "")'
+        assert list(loop.call(prometheus.query, long)) == ["n" * 100_000]
         with pytest.raises(UsageError, match="not a scalar"):
             loop.call(prometheus.query, "1")
         with pytest.raises(UsageError, match="parse error"):
@@ -87,3 +93,24 @@ def test_prometheus_gets_the_secrets_token_or_the_pods_but_never_the_kubeconfigs
     proxy.serve(QUERY, EMPTY, code=302)
     with pytest.raises(UsageError, match="redirects"):
         sent()
+
+
+def test_only_a_long_query_goes_by_post(loop, client):
+    methods = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            methods.append(self.command)
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps(EMPTY | {"warnings": ["a store is down"]}).encode())
+
+        do_POST = do_GET
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        prometheus = loop.enter(Prometheus(client, f"http://127.0.0.1:{server.server_port}", None))
+        assert [loop.call(prometheus.query, query) for query in ("up", "up or " * 999 + "up")] == [{}, {}]
+        server.shutdown()
+    assert (methods, prometheus.warnings) == (["GET", "POST"], ["a store is down"])

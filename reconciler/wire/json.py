@@ -1,0 +1,42 @@
+"""Decodes the API's JSON, which can hold what a strict parser refuses.
+
+The server stores `managedFields` as the client wrote them, and lets objects nest 10,000 deep.
+"""
+
+import re
+from typing import Any
+
+import orjson
+
+MAX_DEPTH = 128  # Far beyond any field that we read.
+
+_STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
+_TOKEN = re.compile(rb'(?P<fields>"fieldsV1"\s*:\s*\{)|%s|(?P<open>[\[{])|(?P<close>[\]}])|"' % _STRING)
+
+
+def loads(body: bytes | bytearray) -> Any:
+    """Raises ValueError. One object's oddities do not make the rest of a list unreadable."""
+    try:
+        return orjson.loads(body)
+    except orjson.JSONDecodeError:
+        return orjson.loads(simplified(body))
+
+
+def simplified(body: bytes | bytearray) -> bytes:
+    """The same JSON, with every `fieldsV1` emptied, and a text in place of what nests too deeply."""
+    parts: list[bytes | bytearray] = []
+    depth, kept_from, skipped_at = 0, 0, None
+    for token in _TOKEN.finditer(body):
+        if token.lastgroup == "close":
+            if depth == skipped_at:
+                kept_from, skipped_at = token.end(), None
+            depth -= 1
+        elif token.lastgroup:
+            depth += 1
+            if skipped_at is None and (token.lastgroup == "fields" or depth > MAX_DEPTH):
+                stand_in = b"{}" if token.lastgroup == "fields" else b'"nested too deeply"'
+                parts += body[kept_from : token.end() - 1], stand_in
+                skipped_at = depth
+        elif token.end() - token.start() == 1:
+            break  # A string that never ends.
+    return bytes(body) if skipped_at else b"".join([*parts, body[kept_from:]])

@@ -1,0 +1,87 @@
+"""Parts of pods and nodes that the scheduler reads, and that few clusters have."""
+
+import pytest
+
+from reconciler.model.nodes import Taint, Toleration
+from reconciler.wire.pods import read_pod
+from tests.guards.scene import DUPLICATES, TAINTS, change, enforcing, hold_of, loner, scene
+from tests.support.objects import HOSTNAME, anti_affinity, node, pod, policy, replica_set, spread
+from tests.support.simulation import Simulation, replicas
+
+NODE_FIT = {"nodeFit": True}
+WEB = {"labels": {"app": "web"}}
+PORT = {"containers": [{"name": "app", "ports": [{"hostPort": 80}]}]}
+GPU = {"containers": [{"name": "app", "resources": {"requests": {"example.com/gpu": "1"}}}]}
+SPREAD = {"topologySpreadConstraints": [spread("web", HOSTNAME)], **WEB}
+
+
+def nominee(**keywords):
+    return pod("nominee", **keywords) | {"status": {"phase": "Pending", "nominatedNodeName": "free"}}
+
+
+@pytest.mark.parametrize(
+    ("victim", "nominated", "fits"),
+    [
+        ({"cpu": "2"}, {"cpu": "6"}, True),
+        ({"cpu": "2"}, {"cpu": "7"}, False),
+        ({"cpu": "2", "priority": 5}, {"cpu": "7", "priority": 5}, False),
+        ({"cpu": "2", "priority": 6}, {"cpu": "7", "priority": 5}, True),
+        (PORT, PORT, False),
+        ({"affinity": anti_affinity("web")}, WEB, False),
+        (WEB, {"affinity": anti_affinity("web")}, False),
+        ({}, {"affinity": anti_affinity("web")}, True),
+        (SPREAD, WEB, False),
+        (SPREAD, {}, True),
+    ],
+)
+def test_nominated_pod_is_as_good_as_there_for_pods_of_no_higher_priority(victim, nominated, fits):
+    sim = Simulation(node("bad", taints=["broken"]), node("free"), loner(**victim), nominee(**nominated))
+    sim.start(policy(TAINTS, evictor=NODE_FIT, guards={"lastReplica": False}))
+    assert sim.held == ({} if fits else {"victim": "nodeFit"})
+    assert change(sim, "Pod", "nominee", status={"nominatedNodeName": ""}).evicted == ["victim"]
+
+
+@pytest.mark.parametrize(
+    ("spec", "status", "reason", "millicores"),
+    [
+        ("1", {}, "", 1000),
+        ("1", {"resources": {"requests": {"cpu": "3"}}, "allocatedResources": {"cpu": "2"}}, "", 3000),
+        ("1", {"resources": {}, "allocatedResources": {"cpu": "2"}}, "", 2000),
+        ("4", {"resources": {"requests": {"cpu": "3"}}}, "Deferred", 4000),
+        ("4", {"resources": {"requests": {"cpu": "3"}}}, "Infeasible", 3000),
+        (None, {"resources": {"requests": {"cpu": "3"}}}, "", 100),
+    ],
+)
+def test_pod_level_requests_follow_a_resize(spec, status, reason, millicores):
+    raw = pod("one", resources={"requests": {"cpu": spec}} if spec else {})
+    raw["status"] = status | {
+        "conditions": [{"type": "PodResizePending", "status": "True", "reason": reason}]
+    }
+    assert read_pod(raw).template.needs.requests["cpu"] == millicores
+
+
+def test_pod_whose_extended_resource_comes_from_a_claim_cannot_be_judged_but_does_fit():
+    def claiming(*nodes):
+        pods = replicas("web", *nodes, **GPU)
+        for each in pods:
+            mappings = [{"containerName": "app", "resourceName": "example.com/gpu"}]
+            each["status"]["extendedResourceClaimStatus"] = {"requestMappings": mappings}
+        return replica_set("web", len(nodes), **GPU), *pods
+
+    sim = scene(*claiming("a", "a")).start(policy(DUPLICATES, guards={"settle": False}))
+    assert "cannot be judged" in hold_of(sim, "web-0").why
+    assert enforcing(*claiming("bad"), evictor=NODE_FIT).evicted == ["web-0"]
+
+
+@pytest.mark.parametrize(
+    ("taint", "toleration", "covers"),
+    [
+        ("10", "9", True),
+        ("0", "-1", True),
+        (str(2**63 - 1), str(-(2**63)), True),
+        *((odd, "-9", False) for odd in ("010", "+10", "-0", "00", " 10", "1e1", "", str(2**63))),
+        *(("10", odd, False) for odd in ("09", "+9", "-0", str(-(2**63) - 1))),
+    ],
+)
+def test_gt_toleration_takes_only_canonical_integers(taint, toleration, covers):
+    assert Toleration("sla", "Gt", toleration, "").covers(Taint("sla", taint, "NoSchedule")) == covers
