@@ -177,6 +177,10 @@ async def _probe(client: Client, source: str) -> None:
         try:
             await client.request("GET", "/version", timeout=10, throttle=False)
         except ApiError as error:
+            if error.status == 401 and client.host.startswith("http://"):
+                raise ConnectError(
+                    f"{server} asks for credentials, which are sent only over https; check {source}"
+                ) from None
             if error.status == 401:
                 raise ConnectError(f"{server} rejects the credentials of {source} (HTTP 401)") from None
             if error.reason == "Forbidden":

@@ -82,6 +82,7 @@ class Prometheus:
 def _trusted_authorities() -> ssl.SSLContext:
     context = ssl.create_default_context()
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # An intermediate may be the authority.
     with suppress(OSError):
         context.load_verify_locations(credentials.SERVICE_ACCOUNT / "ca.crt")
     return context

@@ -9,15 +9,14 @@ from typing import Any
 
 import aiohttp
 import structlog
-from kubernetes_asyncio.client.rest import RESTClientObject
 
-from reconciler.kube.credentials import Credentials, Source
+from reconciler.kube.credentials import Credentials, Source, faults_of
 from reconciler.kube.errors import ConnectError
-from reconciler.kube.proxies import proxy_for
 
 log = structlog.get_logger()
 
 _RETRY_SECONDS = 5.0
+_READ_BUFFER = 2 << 20  # above the largest object, 1.5 MiB
 
 
 class Session:
@@ -29,14 +28,9 @@ class Session:
         self._due = time.monotonic() + credentials.good_for
         self._reloading: asyncio.Task[None] | None = None
         self._failing = False
-        configuration: Any = credentials.configuration
-        self.host: str = (
-            configuration.host if "://" in configuration.host else f"https://{configuration.host}"
-        )
-        self._proxy = configuration.proxy or proxy_for(self.host)
-        self._server_name = configuration.tls_server_name
-        self._pool = self._new_pool(credentials)
-        self._old_pool: aiohttp.ClientSession | None = None
+        self.host = source.host
+        self._tls = self._tls_context(credentials)
+        self._pool = _new_pool()
 
     async def send(
         self,
@@ -65,8 +59,6 @@ class Session:
             self._reloading.cancel()
             await asyncio.wait([self._reloading])
         await self._pool.close()
-        if self._old_pool:
-            await self._old_pool.close()
 
     async def _send(
         self, method: str, path: str, headers: dict[str, str], options: dict[str, Any]
@@ -75,8 +67,9 @@ class Session:
             method,
             self.host + path,
             headers=[*self._credentials.headers, *headers.items()],
-            proxy=self._proxy,
-            server_hostname=self._server_name,
+            proxy=self._source.proxy,
+            ssl=self._tls,
+            server_hostname=self._source.server_name,
             allow_redirects=False,
             **options,
         )
@@ -91,11 +84,9 @@ class Session:
         self._due = time.monotonic() + _RETRY_SECONDS
         try:
             fresh = await self._source.load()
-            if fresh.certificates != self._credentials.certificates:
-                if self._old_pool:
-                    await self._old_pool.close()
-                # The pool that is replaced stays open for the requests that it carries.
-                self._old_pool, self._pool = self._pool, self._new_pool(fresh)
+            if fresh.tls != self._credentials.tls:
+                # The pool reuses a connection only under the context that made it. Open requests go on.
+                self._tls = self._tls_context(fresh)
         except ConnectError as error:
             if not self._failing:
                 log.warning("Cannot reload credentials; keeping the old ones", error=str(error))
@@ -104,20 +95,20 @@ class Session:
             self._credentials, self._failing = fresh, False
             self._due = time.monotonic() + fresh.good_for
 
-    def _new_pool(self, credentials: Credentials) -> aiohttp.ClientSession:
-        configuration: Any = credentials.configuration
-        configuration.trust_env = False  # see proxy_for
-        configuration.disable_strict_ssl_verification = True  # Go accepts what older clusters issued
-        configuration.connection_pool_maxsize = 0  # no limit: a Lease renewal must never queue
-        try:
-            pool: aiohttp.ClientSession = RESTClientObject(configuration).pool_manager
-        except (ssl.SSLError, OSError) as error:
-            raise ConnectError(f"cannot use the certificates of {self._source.name}: {error}") from None
-        hooks = aiohttp.TraceConfig()
-        hooks.on_request_chunk_sent.append(_before_body)  # Despite its name, it runs before the write.
-        hooks.freeze()
-        pool.trace_configs.append(hooks)
-        return pool
+    def _tls_context(self, credentials: Credentials) -> ssl.SSLContext:
+        with faults_of(self._source.name):
+            return credentials.tls.context()
+
+
+def _new_pool() -> aiohttp.ClientSession:
+    hooks = aiohttp.TraceConfig()
+    hooks.on_request_chunk_sent.append(_before_body)  # Despite its name, it runs before the write.
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0),  # no limit: a Lease renewal must never queue
+        cookie_jar=aiohttp.DummyCookieJar(),
+        read_bufsize=_READ_BUFFER,
+        trace_configs=[hooks],
+    )
 
 
 async def _before_body(_: aiohttp.ClientSession, context: SimpleNamespace, __: object) -> None:

@@ -1,11 +1,17 @@
 """The layer runs on an event loop in another thread, so that its tests read as plain steps."""
 
+import ssl
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from functools import partial
 
 import pytest
+import trustme
+import yaml
+from aiohttp import web
 from anyio.from_thread import start_blocking_portal
 
-from reconciler.kube.client import Connection, connect
+from reconciler.kube.client import ConnectError, Connection, connect
 from reconciler.sandbox import path_of
 from reconciler.wire.kinds import POLICIES
 from tests.support.proxy import Proxy
@@ -35,6 +41,85 @@ class Loop:
 
     def connect(self, kubeconfig, context=None, qps=100, burst=200):
         return self.enter(connect(Connection(kubeconfig and str(kubeconfig), context, qps, burst)))
+
+    def refusal(self, kubeconfig, context=None):
+        """Why it cannot connect. Tests put "s3cret" in whatever must not be shown."""
+        with pytest.raises(ConnectError) as caught:
+            self.connect(kubeconfig, context)
+        assert "s3cret" not in str(caught.value)
+        return str(caught.value)
+
+
+@dataclass
+class Received:
+    target: str
+    headers: object
+    form: dict
+    client: str | None  # the common name of its certificate
+
+    @property
+    def authorization(self):
+        return self.headers.get("Authorization")
+
+
+class Server:
+    """A loopback server that records requests, and answers each with `answer(received)`: a status and JSON.
+
+    Its certificate comes from an intermediate authority, which is all that `ca_file` holds.
+    """
+
+    def __init__(self, directory, scheme, names):
+        self.requests = []
+        self.answer = lambda received: (200, {})
+        self._directory, self._scheme = directory, scheme
+        root = trustme.CA()
+        self._authority = root.create_child_ca()
+        self.ca_file = directory / "ca.crt"
+        self._authority.cert_pem.write_to_path(self.ca_file)
+        self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self._authority.issue_cert(*names).configure_cert(self._tls)
+        root.configure_trust(self._tls)
+        self._tls.verify_mode = ssl.CERT_OPTIONAL
+
+    def issue(self, name):
+        """A client's certificate chain and key, as PEM text."""
+        issued = self._authority.issue_cert("client.test", common_name=name)
+        chain = b"".join(each.bytes() for each in issued.cert_chain_pems)
+        return chain.decode(), issued.private_key_pem.bytes().decode()
+
+    def kubeconfig(self, user, **cluster):
+        cluster = {"server": self.url, "certificate-authority": "ca.crt"} | cluster
+        return write_kubeconfig(self._directory / "config", user, cluster)
+
+    @asynccontextmanager
+    async def running(self):
+        runner = web.ServerRunner(web.Server(self._handle, access_log=None))
+        await runner.setup()
+        tls = self._tls if self._scheme == "https" else None
+        await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=tls).start()
+        self.port = runner.addresses[0][1]
+        self.url = f"{self._scheme}://127.0.0.1:{self.port}"
+        yield self
+        await runner.cleanup()
+
+    async def _handle(self, request):
+        subject = (request.transport.get_extra_info("peercert") or {}).get("subject", ())
+        client = dict(part for [part] in subject).get("commonName")
+        self.requests.append(Received(request.raw_path, request.headers, dict(await request.post()), client))
+        status, body = self.answer(self.requests[-1])
+        return web.json_response(body, status=status, headers={"Location": "/elsewhere"})
+
+
+def write_kubeconfig(path, user, cluster):
+    name = path.name
+    config = {
+        "current-context": name,
+        "clusters": [{"name": name, "cluster": cluster}],
+        "users": [{"name": name, "user": user}],
+        "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
+    }
+    path.write_text(yaml.safe_dump(config))
+    return path
 
 
 class Account:
@@ -87,6 +172,33 @@ def loop():
 def proxy(cluster):
     with Proxy(cluster.sandbox) as proxy:
         yield proxy
+
+
+@pytest.fixture
+def kubeconfig(proxy, sandbox, tmp_path):
+    def write(user=None, name="config", **cluster):
+        cluster = {"server": proxy.url, "certificate-authority": str(sandbox.ca_file)} | cluster
+        return write_kubeconfig(tmp_path / name, user or {"token": sandbox.token}, cluster)
+
+    return write
+
+
+@pytest.fixture
+def serve(loop, tmp_path_factory, monkeypatch):
+    """Starts a Server. The proxies of the environment that runs the tests are put out of the way."""
+    for name in ("http_proxy", "https_proxy", "no_proxy"):
+        monkeypatch.delenv(name, raising=False)
+        monkeypatch.delenv(name.upper(), raising=False)
+
+    def start(scheme="https", names=("127.0.0.1",)):
+        return loop.enter(Server(tmp_path_factory.mktemp("server"), scheme, names).running())
+
+    return start
+
+
+@pytest.fixture
+def server(serve):
+    return serve()
 
 
 @pytest.fixture

@@ -2,33 +2,15 @@ import sys
 import time
 
 import pytest
-import yaml
 
 from reconciler.kube import credentials
 from reconciler.kube.client import ApiError, ConnectError
-from reconciler.kube.proxies import proxy_for
 from reconciler.sandbox import free_port
 from reconciler.sandbox.certificates import Authority
 from tests.support.wait import wait_until
 
 NODES = "/api/v1/nodes"
 SECRET = "s3cret-token"
-
-
-@pytest.fixture
-def kubeconfig(proxy, sandbox, tmp_path):
-    def write(user=None, name="config", **cluster):
-        cluster = {"server": proxy.url, "certificate-authority": str(sandbox.ca_file)} | cluster
-        config = {
-            "current-context": name,
-            "clusters": [{"name": name, "cluster": cluster}],
-            "users": [{"name": name, "user": user or {"token": sandbox.token}}],
-            "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
-        }
-        (tmp_path / name).write_text(yaml.safe_dump(config))
-        return tmp_path / name
-
-    return write
 
 
 def test_a_bad_connection_gets_one_message_without_the_credential(loop, kubeconfig, tmp_path):
@@ -58,7 +40,9 @@ def test_a_bad_connection_gets_one_message_without_the_credential(loop, kubeconf
     assert "certificates" in refusal(kubeconfig(user, **{"certificate-authority": str(text("words"))}))
     plugin = {"apiVersion": "v1", "command": str(tmp_path / "absent-plugin")}
     assert "absent-plugin" in refusal(kubeconfig({"exec": plugin}))
-    assert "Expected key name" in refusal(kubeconfig({"exec": plugin | {"env": [{"value": SECRET}]}}))
+    assert "exec.env.0.name: Field required" in refusal(
+        kubeconfig({"exec": plugin | {"env": [{"value": SECRET}]}})
+    )
 
 
 def test_credentials_come_from_the_flag_then_the_pod_then_the_first_file_of_the_variable(
@@ -168,11 +152,3 @@ def test_the_rate_limit_holds_back_only_throttled_requests(loop, proxy):
 def test_the_servers_date_is_noted(client):
     epoch, noted = client.server_time
     assert epoch + time.monotonic() - noted == pytest.approx(time.time(), abs=30)
-
-
-def test_loopback_and_ranges_in_no_proxy_are_reached_directly(monkeypatch):
-    monkeypatch.setenv("https_proxy", "proxy.example:3128")
-    monkeypatch.setenv("no_proxy", ".svc, 10.0.0.0/8")
-    for host in ("127.0.0.1:6443", "localhost", "10.96.0.1:443", "prometheus.svc:9090"):
-        assert proxy_for(f"https://{host}") is None
-    assert proxy_for("https://api.example") == "http://proxy.example:3128"
