@@ -1,7 +1,8 @@
 # The keys of kubernetes-sigs/descheduler's chart mean the same here. See docs/operating.md.
 
 # A Deployment reacts to changes. A CronJob makes one pass on `schedule`.
-kind: Deployment
+# Unset: a CronJob if your values have any key under "CronJob only", and otherwise a Deployment.
+kind: ""
 
 image:
   # No image is published: build deploy/Dockerfile and name your copy.
@@ -13,7 +14,7 @@ imagePullSecrets: []
 # --- What it does
 
 deschedulerPolicyAPIVersion: descheduler/v1alpha2
-# Helm merges your keys into these, and your `profiles` replaces this list whole.
+# Helm merges your keys into these, and your `profiles` replaces this list whole. Text in it is a template.
 # With null, supply the ConfigMap yourself: the release's full name, key policy.yaml.
 deschedulerPolicy:
   profiles:
@@ -74,16 +75,17 @@ podDisruptionBudget:
 deploymentAnnotations: {}
 
 # --- CronJob only
+# These stay comments, because setting one chooses the kind.
 # Also: timeZone, startingDeadlineSeconds, successfulJobsHistoryLimit, failedJobsHistoryLimit,
 # activeDeadlineSeconds, ttlSecondsAfterFinished.
 
-schedule: "*/2 * * * *"
-suspend: false
-cronJobApiVersion: batch/v1
-cronJobAnnotations: {}
-cronJobLabels: {}
-jobAnnotations: {}
-jobLabels: {}
+# schedule: "*/2 * * * *"
+# suspend: false
+# cronJobApiVersion: batch/v1
+# cronJobAnnotations: {}
+# cronJobLabels: {}
+# jobAnnotations: {}
+# jobLabels: {}
 
 # --- The pod
 # Also: automountServiceAccountToken, extraServiceAccountVolumes, extraServiceAccountVolumeMounts.
@@ -147,12 +149,14 @@ service:
 serviceMonitor:
   enabled: false
   apiVersion: monitoring.coreos.com/v1
-  namespace: ""
+  namespace: ""  # the release's
   additionalLabels: {}
   interval: ""
-  honorLabels: false
+  # Keeps an evicted pod's `namespace` label, which Prometheus would rename to `exported_namespace`.
+  honorLabels: true
   insecureSkipVerify: true
   serverName: ""
+  # Text in these two is a template.
   relabelings: []
   metricRelabelings: []
 # The rules of files/alerts.yaml.

@@ -4,6 +4,7 @@ An end-to-end test runs as installed with
 `controller(policy, *chart_args(), kubeconfig=shipped_kubeconfig(cluster))`.
 """
 
+import re
 import subprocess
 from contextlib import closing
 from pathlib import Path
@@ -33,20 +34,32 @@ class RenderError(Exception):
     pass
 
 
-def _objects(command, text=None):
+def output_of(command, text=None):
     done = subprocess.run(command, input=text, capture_output=True, text=True)
     if done.returncode:
         raise RenderError(done.stderr)
-    return [obj for obj in yaml.safe_load_all(done.stdout) if obj]
+    return done.stdout
+
+
+def objects_in(manifest):
+    return [obj for obj in yaml.safe_load_all(manifest) if obj]
+
+
+def manifest(values=None, release="descheduler", namespace="kube-system", folder=DEPLOY / "chart"):
+    command = [tool("helm"), "template", release, folder, "-n", namespace, "-f", "-"]
+    return output_of(command, yaml.safe_dump(values or {}))
 
 
 def chart(values=None, release="descheduler", namespace="kube-system"):
-    command = [tool("helm"), "template", release, DEPLOY / "chart", "-n", namespace, "-f", "-"]
-    return _objects(command, yaml.safe_dump(values or {}))
+    return objects_in(manifest(values, release, namespace))
+
+
+def notes_in(text):
+    return re.findall(r"^(?:# )?NOTE: (.*)", text, re.MULTILINE)
 
 
 def kustomized(name):
-    return _objects([tool("kustomize"), "build", DEPLOY / "kustomize" / name])
+    return objects_in(output_of([tool("kustomize"), "build", DEPLOY / "kustomize" / name]))
 
 
 def one(objects, *kinds):

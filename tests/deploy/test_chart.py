@@ -111,7 +111,7 @@ def test_without_election_one_replica_runs_at_a_time():
 
 
 def test_users_policy_is_unchanged_and_restarts_nothing():
-    policy = {"maxNoOfPodsToEvictTotal": 1_000_000, "profiles": [{"name": "{{ mine }}", "plugins": {}}]}
+    policy = {"maxNoOfPodsToEvictTotal": 1_000_000, "profiles": [{"name": "mine", "plugins": {}}]}
     objects = chart({"deschedulerPolicy": policy})
     assert policy_of(objects) == {"apiVersion": "descheduler/v1alpha2", "kind": "DeschedulerPolicy", **policy}
     assert pod_template(objects) == pod_template(chart())
@@ -153,12 +153,23 @@ def test_monitor_and_rules_find_the_service():
     [
         ({"replicas": 2, "leaderElection": {"enabled": False}}, "needs leaderElection"),
         ({"replicas": 2, "cmdOptions": {"leader-elect": False}}, "needs leaderElection"),
-        ({"deschedulerPolicy": STRATEGIES}, "go together"),
-        (V1ALPHA1, "go together"),
-        ({"deschedulerPolicies": {}}, "deschedulerPolicies"),
-        ({"kind": "Job"}, "kind"),
-        ({"deschedulingInterval": "5"}, "deschedulingInterval"),
-        ({"podDisruptionBudget": {"minAvailable": 1, "maxUnavailable": 0}}, "only one"),
+        ({"deschedulerPolicy": STRATEGIES}, "up to 0.29 merged default strategies"),
+        ({"deschedulerPolicy": {"strategies": {"PodLifeTime": {"enabled": False}}}}, "up to 0.29"),
+        (V1ALPHA1, "needs deschedulerPolicy.strategies"),
+        ({"kind": "cronjob"}, "kind must be Deployment or CronJob"),
+        ({"deschedulingInterval": "5"}, "deschedulingInterval must be a duration"),
+        ({"leaderElection": {"leaseDuration": 15}}, "leaderElection.leaseDuration must be a duration"),
+        ({"leaderElection": {"resourceLock": "endpoints"}}, "must be leases"),
+        ({"leaderElection": True}, "leaderElection must be a map"),
+        ({"suspend": "tonight"}, "suspend must be true or false"),
+        ({"schedule": ""}, "schedule is empty"),
+        ({"replicas": -1}, "replicas must be a whole number"),
+        ({"tolerations": {"operator": "Exists"}}, "tolerations must be a list"),
+        ({"nodeSelector": "pool=spot"}, "deschedulerPolicy.nodeSelector"),
+        ({"cmdOptions": {"feature-gates": {"AllAlpha": True}}}, "cmdOptions.feature-gates must be"),
+        ({"image": None}, "Set image.repository"),
+        ({"deschedulerPolicy": {"nodeSelector": '{{ print "a\\x27b" }}'}}, "not YAML once its templates"),
+        ({"podDisruptionBudget": {"minAvailable": 1, "maxUnavailable": 1}}, "only one"),
     ],
 )
 def test_mistake_stops_the_render(values, says):

@@ -15,7 +15,7 @@ from anyio.from_thread import start_blocking_portal
 from reconciler.sandbox import free_port
 from reconciler.server.https import Serving, serve
 from reconciler.server.metrics import Metrics, Readings
-from tests.deploy.rendered import DEPLOY, ROOT
+from tests.deploy.rendered import DEPLOY, ROOT, chart, one
 from tests.support.controller import Metrics as Scrape
 from tests.support.tools import tool
 from tests.support.wait import wait_until
@@ -58,6 +58,10 @@ def test_queries_name_only_metrics_that_exist(scrape):
     assert named <= {sample.name for sample in scrape.samples}
 
 
+def test_no_metric_overrides_the_labels_that_the_queries_select_by(scrape):
+    assert {"job", "instance"} & {label for sample in scrape.samples for label in sample.labels} == set()
+
+
 def test_manual_lists_every_metric_with_its_labels(scrape):
     rows = re.findall(r"^\| `(descheduler_\w+)` \|(.*?)\|", MANUAL.read_text(), re.MULTILINE)
     documented = {name: set(re.findall(r"`(\w+)`", labels)) for name, labels in rows}
@@ -78,11 +82,13 @@ def prometheus(tmp_path):
     """Loads the shipped rules and scrapes our server. Yields a query function and the server's state."""
     port, target, state, metrics = free_port(), free_port(), {"well": True}, Metrics()
     metrics.observe(lambda: work(metrics, **state))
+    [endpoint] = one(chart({"serviceMonitor": {"enabled": True}}), "ServiceMonitor")["spec"]["endpoints"]
     job = {
         "job_name": "descheduler",
+        "honor_labels": endpoint["honorLabels"],
         "scheme": "https",
         "tls_config": {"insecure_skip_verify": True},
-        "static_configs": [{"targets": [f"127.0.0.1:{target}"]}],
+        "static_configs": [{"targets": [f"127.0.0.1:{target}"], "labels": {"namespace": "kube-system"}}],
     }
     config = {
         "global": {"scrape_interval": "500ms", "evaluation_interval": "500ms"},
@@ -123,6 +129,8 @@ def test_panels_have_data_and_alerts_tell_ill_from_well(prometheus):
 
     for expression in QUERIES:
         wait_until(lambda expression=expression: query(expression), f"data for {expression}", interval=0.1)
+    [evicted] = query("descheduler_pods_evicted_total")
+    assert evicted["metric"]["namespace"] == "shop"
     wait_until(lambda: not raised(), interval=0.1)
     assert [alert["alert"] for alert in ALERTS if query(alert["expr"])] == []
     state["well"] = False

@@ -1,3 +1,4 @@
+{{/* Values call the templates down to descheduler.labels by upstream's names, so those must stay. */}}
 {{- define "descheduler.name" -}}
 {{ .Values.nameOverride | default .Chart.Name | trunc 63 | trimSuffix "-" }}
 {{- end }}
@@ -12,31 +13,39 @@
 {{ .Values.namespaceOverride | default .Release.Namespace }}
 {{- end }}
 
-{{- define "descheduler.serviceAccount" -}}
-{{- $fallback := .Values.serviceAccount.create | ternary (include "descheduler.fullname" .) "default" -}}
-{{ .Values.serviceAccount.name | default $fallback }}
+{{- define "descheduler.serviceAccountName" -}}
+{{- $fallback := empty (.Values.serviceAccount).create | ternary "default" (include "descheduler.fullname" .) -}}
+{{ (.Values.serviceAccount).name | default $fallback }}
 {{- end }}
 
-{{- define "descheduler.selector" -}}
-app.kubernetes.io/name: {{ include "descheduler.name" . | quote }}
-app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- define "descheduler.selectorLabels" -}}
+app.kubernetes.io/name: {{ include "descheduler.name" . | toYaml }}
+app.kubernetes.io/instance: {{ toYaml .Release.Name }}
+{{- end }}
+
+{{- define "descheduler.chart" -}}
+{{ print .Chart.Name "-" .Chart.Version | replace "+" "_" }}
+{{- end }}
+
+{{- define "descheduler.labels" -}}
+{{- $release := dict
+  "app.kubernetes.io/version" .Chart.AppVersion
+  "app.kubernetes.io/managed-by" .Release.Service
+  "helm.sh/chart" (include "descheduler.chart" .) -}}
+{{ merge (include "descheduler.selectorLabels" . | fromYaml) (.Values.commonLabels | default dict) $release | toYaml }}
 {{- end }}
 
 {{/* Takes `root`, and optionally `name`, `namespace` ("" for none), `labels` and `annotations`. */}}
 {{- define "descheduler.metadata" -}}
 {{- $root := .root -}}
-{{- $release := dict
-  "app.kubernetes.io/version" $root.Chart.AppVersion
-  "app.kubernetes.io/managed-by" $root.Release.Service
-  "helm.sh/chart" (print $root.Chart.Name "-" $root.Chart.Version | replace "+" "_") -}}
-{{- $selector := include "descheduler.selector" $root | fromYaml -}}
+{{- $selector := include "descheduler.selectorLabels" $root | fromYaml -}}
 metadata:
   name: {{ .name | default (include "descheduler.fullname" $root) | quote }}
   {{- with hasKey . "namespace" | ternary .namespace (include "descheduler.namespace" $root) }}
   namespace: {{ quote . }}
   {{- end }}
   labels:
-    {{- merge $selector (.labels | default dict) ($root.Values.commonLabels | default dict) $release | toYaml | nindent 4 }}
+    {{- merge $selector (.labels | default dict) (include "descheduler.labels" $root | fromYaml) | toYaml | nindent 4 }}
   {{- with .annotations }}
   annotations: {{- toYaml . | nindent 4 }}
   {{- end }}

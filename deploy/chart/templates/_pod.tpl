@@ -3,14 +3,14 @@
 {{- $values := .Values -}}
 {{- $deployment := eq $values.kind "Deployment" -}}
 {{- $port := include "descheduler.port" . | int -}}
-{{- $selector := include "descheduler.selector" . | fromYaml -}}
+{{- $selector := include "descheduler.selectorLabels" . | fromYaml -}}
 metadata:
   labels: {{- merge (deepCopy $selector) ($values.podLabels | default dict) | toYaml | nindent 4 }}
   {{- with $values.podAnnotations }}
   annotations: {{- toYaml . | nindent 4 }}
   {{- end }}
 spec:
-  serviceAccountName: {{ include "descheduler.serviceAccount" . | quote }}
+  serviceAccountName: {{ include "descheduler.serviceAccountName" . | quote }}
   restartPolicy: {{ $deployment | ternary "Always" "Never" }}
   {{- with $values.podSecurityContext }}
   securityContext: {{- toYaml . | nindent 4 }}
@@ -28,8 +28,8 @@ spec:
   {{- end }}
   containers:
     - name: descheduler
-      image: {{ print $values.image.repository ":" ($values.image.tag | default .Chart.AppVersion) | quote }}
-      imagePullPolicy: {{ $values.image.pullPolicy }}
+      image: {{ print (required "Set image.repository." $values.image.repository) ":" ($values.image.tag | default .Chart.AppVersion) | quote }}
+      imagePullPolicy: {{ $values.image.pullPolicy | default "IfNotPresent" }}
       args: {{- include "descheduler.args" . | indent 8 }}
       {{- include "descheduler.copy" (list $values "command" "resources" "securityContext" "ports") | indent 6 }}
       {{- if $port }}

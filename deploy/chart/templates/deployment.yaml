@@ -1,3 +1,4 @@
+{{- include "descheduler.read" . }}
 {{- if eq .Values.kind "Deployment" }}
 {{- $dry := include "descheduler.isOn" (list . "dry-run") }}
 {{- $elects := and (eq (include "descheduler.isOn" (list . "leader-elect")) "on") (not $dry) }}
@@ -5,6 +6,7 @@
 {{- if and (gt $replicas 1) (not $elects) (not $dry) }}
 {{- fail "More than one replica needs leaderElection.enabled=true, or each of them would evict." }}
 {{- end }}
+{{- include "descheduler.noteComments" . }}
 apiVersion: apps/v1
 kind: Deployment
 {{ include "descheduler.metadata" (dict "root" . "annotations" .Values.deploymentAnnotations) }}
@@ -17,6 +19,6 @@ spec:
     rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   {{- end }}
   selector:
-    matchLabels: {{- include "descheduler.selector" . | nindent 6 }}
+    matchLabels: {{- include "descheduler.selectorLabels" . | nindent 6 }}
   template: {{- include "descheduler.pod" . | nindent 4 }}
 {{- end }}

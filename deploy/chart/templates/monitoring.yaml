@@ -1,3 +1,4 @@
+{{- include "descheduler.read" . }}
 {{- if eq .Values.kind "Deployment" }}
 {{- $namespace := include "descheduler.namespace" . }}
 {{- $monitor := .Values.serviceMonitor }}
@@ -13,7 +14,7 @@ spec:
   # A replica that cannot sync is the one most worth scraping.
   publishNotReadyAddresses: true
   {{- include "descheduler.copy" (list .Values.service "ipFamilyPolicy" "ipFamilies") | indent 2 }}
-  selector: {{- include "descheduler.selector" . | nindent 4 }}
+  selector: {{- include "descheduler.selectorLabels" . | nindent 4 }}
   ports:
     - name: http-metrics
       port: {{ include "descheduler.port" . }}
@@ -21,19 +22,26 @@ spec:
 
 {{- if $monitor.enabled }}
 ---
-apiVersion: {{ $monitor.apiVersion }}
+apiVersion: {{ $monitor.apiVersion | default "monitoring.coreos.com/v1" }}
 kind: ServiceMonitor
-{{ include "descheduler.metadata" (dict "root" . "namespace" ($monitor.namespace | default $namespace) "labels" $monitor.additionalLabels) }}
+{{ include "descheduler.metadata" (dict "root" . "name" (print (include "descheduler.fullname" .) "-servicemonitor") "namespace" ($monitor.namespace | default .Release.Namespace) "labels" $monitor.additionalLabels) }}
 spec:
+  jobLabel: jobLabel
   namespaceSelector:
     matchNames: [{{ quote $namespace }}]
   selector:
-    matchLabels: {{- include "descheduler.selector" . | nindent 6 }}
+    matchLabels: {{- include "descheduler.selectorLabels" . | nindent 6 }}
   endpoints:
     - port: http-metrics
       scheme: https
-      {{- include "descheduler.copy" (list $monitor "interval" "honorLabels" "relabelings" "metricRelabelings") | indent 6 }}
-      tlsConfig: {{- include "descheduler.copy" (list $monitor "insecureSkipVerify" "serverName") | indent 8 }}
+      honorLabels: {{ dig "honorLabels" true $monitor }}
+      {{- include "descheduler.copy" (list $monitor "interval") | indent 6 }}
+      {{- range $key := list "relabelings" "metricRelabelings" }}
+      {{- with index $monitor $key }}
+      {{ $key }}: {{- include "descheduler.rendered" (list $ (print "serviceMonitor." $key) .) | nindent 8 }}
+      {{- end }}
+      {{- end }}
+      tlsConfig: {{ include "descheduler.copy" (list $monitor "insecureSkipVerify" "serverName") | fromYaml | toJson }}
 {{- end }}
 
 {{- if $rule.enabled }}
@@ -42,7 +50,8 @@ apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 {{ include "descheduler.metadata" (dict "root" . "namespace" ($rule.namespace | default $namespace) "labels" $rule.additionalLabels) }}
 spec:
-  {{- /* The operator names the job after the Service. */}}
-  {{- .Files.Get "files/alerts.yaml" | replace "job=\"descheduler\"" (printf "job=%q" (include "descheduler.fullname" .)) | fromYaml | toYaml | nindent 2 }}
+  {{- /* The operator names the job after the Service's label jobLabel, or else after the Service. */}}
+  {{- $job := (.Values.commonLabels).jobLabel | default (include "descheduler.fullname" .) }}
+  {{- .Files.Get "files/alerts.yaml" | replace "job=\"descheduler\"" (printf "job=%q" $job) | fromYaml | toYaml | nindent 2 }}
 {{- end }}
 {{- end }}

@@ -7,7 +7,7 @@ kind: {{ .kind }}Binding
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ .kind }}, name: {{ quote .name }}}
 subjects:
   - kind: ServiceAccount
-    name: {{ include "descheduler.serviceAccount" .root | quote }}
+    name: {{ include "descheduler.serviceAccountName" .root | quote }}
     namespace: {{ include "descheduler.namespace" .root | quote }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -15,14 +15,14 @@ kind: {{ .kind }}
 {{ include "descheduler.metadata" . }}
 {{- end }}
 
+{{- include "descheduler.read" . }}
 {{- if .Values.rbac.create }}
 {{- $name := include "descheduler.fullname" . }}
 {{- $flags := include "descheduler.flags" . | fromYaml }}
 {{- $lease := index $flags "leader-elect-resource-name" }}
-{{- $policy := .Values.deschedulerPolicy | default dict }}
-{{- $metrics := ($policy.metricsCollector | default dict).enabled }}
+{{- $metrics := (.Policy.metricsCollector | default dict).enabled }}
 {{- $secret := dict }}
-{{- range $policy.metricsProviders }}
+{{- range .Policy.metricsProviders }}
   {{- if eq (toString .source) "KubernetesMetrics" }}{{ $metrics = true }}{{ end }}
   {{- if eq (toString .source) "Prometheus" }}{{ $secret = ((.prometheus).authToken).secretReference }}{{ end }}
 {{- end }}

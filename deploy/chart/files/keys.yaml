@@ -1,0 +1,182 @@
+# What templates/_values.tpl and templates/_unknown.tpl know about the values. A values.schema.json would
+# not do: it can only refuse, and templates cannot read it.
+
+# Each key's type, its allowed values, or its own keys.
+known:
+  kind: [Deployment, CronJob]
+  image: {repository: text, tag: text, pullPolicy: [Always, IfNotPresent, Never]}
+  imagePullSecrets: list
+  deschedulerPolicyAPIVersion: [descheduler/v1alpha1, descheduler/v1alpha2]
+  deschedulerPolicy: map
+  command: list
+  cmdOptions: map
+  deschedulingInterval: text
+  replicas: number
+  leaderElection:
+    enabled: switch
+    leaseDuration: text
+    renewDeadline: text
+    retryPeriod: text
+    resourceLock: text
+    resourceName: text
+    resourceNamespace: text
+    resourceNamescape: text
+  podDisruptionBudget:
+    enabled: switch
+    minAvailable: number or percentage
+    maxUnavailable: number or percentage
+    unhealthyPodEvictionPolicy: text
+    annotations: map
+  deploymentAnnotations: map
+  schedule: text
+  suspend: switch
+  timeZone: text
+  startingDeadlineSeconds: number
+  activeDeadlineSeconds: number
+  ttlSecondsAfterFinished: number
+  successfulJobsHistoryLimit: number
+  failedJobsHistoryLimit: number
+  cronJobApiVersion: text
+  cronJobAnnotations: map
+  cronJobLabels: map
+  jobAnnotations: map
+  jobLabels: map
+  resources: map
+  priorityClassName: text
+  podSecurityContext: map
+  securityContext: map
+  ports: list
+  livenessProbe: map
+  readinessProbe: map
+  topologySpreadConstraints: list
+  affinity: map
+  nodeSelector: map
+  tolerations: list
+  dnsConfig: map
+  initContainers: list
+  podAnnotations: map
+  podLabels: map
+  automountServiceAccountToken: switch
+  extraServiceAccountVolumes: list
+  extraServiceAccountVolumeMounts: list
+  nameOverride: text
+  fullnameOverride: text
+  namespaceOverride: text
+  commonLabels: map
+  serviceAccount: {create: switch, name: text, annotations: map, automountServiceAccountToken: switch}
+  rbac: {create: switch, extraRules: list}
+  service: {enabled: switch, ipFamilyPolicy: text, ipFamilies: list}
+  serviceMonitor:
+    enabled: switch
+    apiVersion: text
+    namespace: text
+    additionalLabels: map
+    interval: text
+    honorLabels: switch
+    insecureSkipVerify: switch
+    serverName: text
+    relabelings: list
+    metricRelabelings: list
+  prometheusRule: {enabled: switch, namespace: text, additionalLabels: map}
+  # A parent chart sets these two.
+  enabled: switch
+  global: map
+
+# Only a CronJob reads these. Each is listed with upstream's default, if it has one.
+cronJob:
+  schedule: "*/2 * * * *"
+  suspend: false
+  timeZone:
+  startingDeadlineSeconds:
+  activeDeadlineSeconds:
+  ttlSecondsAfterFinished:
+  successfulJobsHistoryLimit:
+  failedJobsHistoryLimit:
+  cronJobApiVersion: batch/v1
+  cronJobAnnotations: {}
+  cronJobLabels: {}
+  jobAnnotations: {}
+  jobLabels: {}
+
+# In upstream's chart a quoted "false" leaves these on. Turning them off would break a running release.
+quotedFalseIsOn:
+  - rbac.create
+  - serviceAccount.create
+  - serviceAccount.automountServiceAccountToken
+  - automountServiceAccountToken
+  - podDisruptionBudget.enabled
+
+# Losing one of these, or a key under it, could evict more pods.
+restricting:
+  - kind
+  - schedule
+  - suspend
+  - timeZone
+  - deschedulingInterval
+  - deschedulerPolicy
+  - deschedulerPolicyAPIVersion
+  - cmdOptions
+  - leaderElection
+restrictingFlags: [dry-run, descheduling-interval, leader-elect]
+restrictingPolicyKeys:
+  - profiles
+  - strategies
+  - nodeSelector
+  - maxNoOfPodsToEvictPerNode
+  - maxNoOfPodsToEvictPerNamespace
+  - maxNoOfPodsToEvictTotal
+  - paused
+  - windows
+  - guards
+restrictingProfileKeys:
+  - pluginConfig
+  - plugins
+  - namespaces
+  - evictableNamespaces
+  - labelSelector
+  - namespaceLabelSelector
+  - nodeFit
+  - ignorePvcPods
+  - ignorePodsWithoutPDB
+  - podProtections
+  - priorityThreshold
+  - thresholdPriority
+  - minPodAge
+  - minReplicas
+  - noEvictionPolicy
+  - DefaultEvictor
+  - PodLifeTime
+  - RemoveFailedPods
+  - RemovePodsHavingTooManyRestarts
+  - RemovePodsViolatingNodeTaints
+  - RemovePodsViolatingNodeAffinity
+  - RemovePodsViolatingInterPodAntiAffinity
+  - RemoveDuplicates
+  - RemovePodsViolatingTopologySpreadConstraint
+  - LowNodeUtilization
+  - HighNodeUtilization
+
+# Top-level words that are too far from the key for a spelling check.
+synonyms:
+  policy: deschedulerPolicy
+  policies: deschedulerPolicy
+  interval: deschedulingInterval
+  cron: schedule
+  cronSchedule: schedule
+  replicaCount: replicas
+# Common in other charts, and close to one of these keys only by chance.
+unrelated: [namespace, annotations, labels, maxReplicas]
+
+# These restrict evictions at whatever depth they were meant, unlike `namespaces` or `minReplicas`.
+unmistakable:
+  schedule: schedule
+  suspend: suspend
+  deschedulingInterval: deschedulingInterval
+  deschedulerPolicy: deschedulerPolicy
+  cmdOptions: cmdOptions
+  dry-run: cmdOptions.dry-run
+  profiles: deschedulerPolicy.profiles
+  strategies: deschedulerPolicy.strategies
+  maxNoOfPodsToEvictPerNode: deschedulerPolicy.maxNoOfPodsToEvictPerNode
+  maxNoOfPodsToEvictPerNamespace: deschedulerPolicy.maxNoOfPodsToEvictPerNamespace
+  maxNoOfPodsToEvictTotal: deschedulerPolicy.maxNoOfPodsToEvictTotal
