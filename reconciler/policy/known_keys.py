@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from pydantic.alias_generators import to_camel
 
-from reconciler.policy.schema import ARGS, V1ALPHA1, V1ALPHA2, Document, OldDocument, OldStrategy
+from reconciler.policy.schema import ARGS, EVICTOR, V1ALPHA1, V1ALPHA2, Document, OldDocument, OldStrategy
 from reconciler.settings.section import Section
 
 # Losing one of these evicts no pod that keeping it would spare. Every other key counts as a
@@ -31,11 +31,16 @@ _FLAGS = {"dryRun": "set it on a v1alpha2 profile, or pass --dry-run for the who
 _SYNONYMS = {"trial": "dryRun", "suspend": "paused", "suspended": "paused", "pausedUntil": "paused"}
 _NEWER_SPELLINGS = {
     "params": "args",
-    "strategies": "profiles",
     "thresholdPriority": "priorityThreshold.value, in the args of DefaultEvictor",
     "thresholdPriorityClassName": "priorityThreshold.name, in the args of DefaultEvictor",
     "podStatusPhases": "states",
     "includeSoftConstraints": "constraints: [DoNotSchedule, ScheduleAnyway]",
+}
+_OLDER_SPELLINGS = {
+    "args": "params",
+    "priorityThreshold": "thresholdPriority: NUMBER or thresholdPriorityClassName: NAME, under params",
+    "evictableNamespaces": "namespaces, under params",
+    "constraints": "includeSoftConstraints: true under params, for ScheduleAnyway",
 }
 
 
@@ -120,8 +125,29 @@ def where_key_belongs(key: str, version: str) -> str:
     """Where a known key should have been written."""
     if key in _FLAGS:
         return _FLAGS[key]
-    if homes := _homes(version).get(key):
-        return f"{key} belongs {' or '.join(homes[:2])}{', among other places' if homes[2:] else ''}"
-    if version == V1ALPHA1:
-        return f"{key} needs {V1ALPHA2}, which `reconciler convert` writes"
-    return f"{key} is v1alpha1; write {_NEWER_SPELLINGS.get(key, 'its keys directly under args')}"
+    if key in _homes(version):
+        return f"{key} belongs {_home(key, version)}"
+    if key in ("profiles", "strategies"):
+        other, own = (V1ALPHA2, "strategies") if version == V1ALPHA1 else (V1ALPHA1, "profiles")
+        return f"{key} needs apiVersion: {other}; set that if the file has no {own}, or else delete {key}"
+    if version == V1ALPHA2:
+        return f"{key} is v1alpha1; write {_NEWER_SPELLINGS.get(key, 'its keys directly under args')}"
+    if key in _OLDER_SPELLINGS:
+        return f"{key} is v1alpha2; write {_OLDER_SPELLINGS[key]}"
+    # `convert` refuses the file for as long as the key is in it.
+    return f"{key} needs {V1ALPHA2}; take it out, run `reconciler convert`, and add it {_home(key, V1ALPHA2)}"
+
+
+def _home(key: str, version: str) -> str:
+    homes = _homes(version)[key]
+    return f"{' or '.join(homes[:2])}{', among other places' if homes[2:] else ''}"
+
+
+def where_argument_belongs(key: str, strategy: str) -> str:
+    """How v1alpha2 writes a key of this strategy's v1alpha1 entry."""
+    takes = keys_of(ARGS[strategy])
+    if key == "namespaces" and key not in takes:
+        key = "evictableNamespaces"
+    if key in takes or key in keys_of(ARGS[EVICTOR]):
+        return f"{key} in the args of {strategy if key in takes else EVICTOR}"
+    return _NEWER_SPELLINGS.get(key, f"{key}, if {strategy} needs it")

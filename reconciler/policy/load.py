@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from reconciler.policy.document import KIND, read_document
 from reconciler.policy.errors import Problems
+from reconciler.policy.other_distributions import KOORDINATOR_KIND
 from reconciler.policy.policy import Policy
 from reconciler.policy.schema import V1ALPHA1, V1ALPHA2
 from reconciler.policy.v1alpha1 import upgrade
@@ -47,6 +48,12 @@ def _version(document: dict[str, Any], problems: Problems) -> str:
     if version not in (V1ALPHA1, V1ALPHA2):
         found = "it is missing" if version is None else f"unknown version {version!a:.60}"
         raise problems.fatal(("apiVersion",), f"{found}; write apiVersion: {likely}")
-    if (kind := document.get("kind")) not in (None, "", KIND):
+    if (kind := document.get("kind")) == KOORDINATOR_KIND:
+        raise problems.fatal(
+            ("kind",),
+            f"{kind} is the format of Koordinator's descheduler, with other keys and plugins; "
+            f"write kind: {KIND}, and list the enabled plugins as plain names",
+        )
+    if kind not in (None, "", KIND):
         raise problems.fatal(("kind",), f"unknown kind {kind!a:.60}; write kind: {KIND}")
     return str(version)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from reconciler.policy.errors import Path, Problems
 from reconciler.policy.known_keys import closest, suggest
 from reconciler.policy.lint import lint
+from reconciler.policy.other_distributions import foreign_plugin
 from reconciler.policy.schema import ARGS, EVICTOR, METRICS_SOURCES, PluginConfig, PluginSet, ProfileSpec
 from reconciler.policy.unknown_keys import Refuse, UnknownKeys
 from reconciler.policy.validate import validate
@@ -136,6 +137,8 @@ def _disabled(
                 problems.warn(where, f"ignored, as {EVICTOR} cannot be switched off")
             elif name == "*":
                 problems.warn(where, "ignored, as only what is enabled runs; name a strategy to disable it")
+            elif foreign := foreign_plugin(name):
+                problems.warn(where, foreign)
             elif meant := closest(name, enabled):
                 problems.error(where, f"unknown plugin {name[:80]!a}, so {meant} would run; correct the name")
             else:
@@ -144,4 +147,4 @@ def _disabled(
 
 
 def _unknown(name: str) -> str:
-    return f"unknown plugin {name[:80]!a}; {suggest(name, ARGS)}"
+    return foreign_plugin(name) or f"unknown plugin {name[:80]!a}; {suggest(name, ARGS)}"

@@ -125,7 +125,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str, lines_bef
         fix = "remove the Markdown fence"
     elif any("\xa0" in line for line in near):
         fix = "replace the no-break space on this line or the one above with a plain one"
-    elif any(line.lstrip().startswith(("//", "/*")) for line in near):
+    elif any(line.lstrip().startswith(("//", "/*")) for line in [*near, lines[0]]):
         fix = "a comment starts with #"
     elif error.context_mark and error.context_mark.line != index:
         start = lines_before + error.context_mark.line + 1

@@ -7,7 +7,8 @@ from typing import Any
 
 from reconciler.policy.errors import Path, Problems
 from reconciler.policy.known_keys import closest, keys_of, known_key, meaning, restricts, where_key_belongs
-from reconciler.policy.schema import V1ALPHA1, V1ALPHA2, Document, OldDocument
+from reconciler.policy.other_distributions import foreign_plugin
+from reconciler.policy.schema import EVICTOR, V1ALPHA1, V1ALPHA2, Document, OldDocument, Plugins
 from reconciler.settings.section import Section
 from reconciler.strategies.registry import STRATEGIES
 
@@ -40,7 +41,9 @@ class UnknownKeys:
             return data
         keys, kept = keys_of(model), {}
         for key, value in data.items():
-            if key not in keys:
+            if model is Plugins and key == "preEvictionFilter":
+                self._judge_readme_spelling(value, (*path, key))
+            elif key not in keys:
                 self._judge(model, key, value, (*path, key))
             elif value is not None:
                 kept[key] = self.prune(inner, value, (*path, key)) if (inner := keys[key]) else value
@@ -60,6 +63,19 @@ class UnknownKeys:
                     yield key
                 else:
                     yield from self.restrictions(item, (*path, word))
+
+    def _judge_readme_spelling(self, value: Any, path: Path) -> None:
+        """Upstream's README spells `preevictionfilter` this way, and upstream itself ignores it."""
+        lists = {key: names for key, names in value.items() if names} if isinstance(value, dict) else value
+        if not lists or lists == {"enabled": [EVICTOR]}:
+            return
+        enabled = lists.pop("enabled", []) if isinstance(lists, dict) else None
+        if isinstance(enabled, list) and lists in ({}, {"disabled": [EVICTOR]}):
+            foreign = next(filter(None, (foreign_plugin(str(name)) for name in enabled)), None)
+            report = self.problems.error if self.refuse is Refuse.ALL else self.problems.warn
+            report(path, foreign or f"{EVICTOR} always runs here, and nothing else can; remove it")
+        else:
+            self._judge(Plugins, "preEvictionFilter", value, path)
 
     def _judge(self, model: type[Section], word: str, value: Any, path: Path) -> None:
         problems = self.problems

@@ -7,6 +7,7 @@ from typing import Any
 from reconciler.policy.document import KIND
 from reconciler.policy.errors import Path, Problems
 from reconciler.policy.known_keys import keys_of, restricts, suggest
+from reconciler.policy.other_distributions import foreign_plugin
 from reconciler.policy.profiles import point_of
 from reconciler.policy.schema import (
     ARGS,
@@ -67,7 +68,7 @@ def _enabled(strategies: Data, unknown: UnknownKeys) -> Iterator[tuple[str, str,
         path = ("strategies", key)
         name, _, number = key.partition(REPEAT)
         if name not in STRATEGIES:
-            problems.error(path, f"unknown strategy; {suggest(name, STRATEGIES)}")
+            problems.error(path, foreign_plugin(name) or f"unknown strategy; {suggest(name, STRATEGIES)}")
             continue
         if number:
             problems.warn(path, f"{name} is written again; each enabled entry runs as its own instance")

@@ -7,6 +7,7 @@ from typing import Any
 from reconciler.model.selectors import parse_selector
 from reconciler.policy.errors import Problems
 from reconciler.policy.known_keys import suggest
+from reconciler.policy.misplaced import refuse_leftover_restrictions, take_plugins_out_of_profiles
 from reconciler.policy.policy import InstanceSpec, Policy, PrometheusProvider
 from reconciler.policy.profiles import EnabledStrategy, read_profile
 from reconciler.policy.schema import METRICS_SOURCES, Document, MetricsProvider
@@ -19,6 +20,7 @@ from reconciler.strategies.low_utilization import LowUtilizationArgs
 def build(data: dict[str, Any], problems: Problems) -> Policy:
     """Takes the unknown keys out of `data`."""
     unknown, leftover = UnknownKeys(problems, Refuse.RESTRICTIONS), data.get("strategies")
+    take_plugins_out_of_profiles(data, unknown)
     known = unknown.prune(Document, data, ())
     data.clear()
     data.update(known)
@@ -35,7 +37,7 @@ def build(data: dict[str, Any], problems: Problems) -> Policy:
         profiles.append(profile)
         usable = [rule for rule in rules if _has_its_metrics(rule, providers, problems)]
         instances += [InstanceSpec(rule.strategy, rule.id, rule.args, profile) for rule in usable]
-    _refuse_leftover_restrictions(leftover, instances, unknown)
+    refuse_leftover_restrictions(leftover, instances, unknown)
     if not instances:
         problems.warn((), "no strategy is enabled, so this file evicts nothing")
     return Policy(
@@ -110,17 +112,3 @@ def _has_its_metrics(
             f"this {rule.strategy.name} does not run; add `- source: {source}` to metricsProviders",
         )
     return source in providers
-
-
-def _refuse_leftover_restrictions(leftover: Any, instances: list[InstanceSpec], unknown: UnknownKeys) -> None:
-    """Helm merges old `strategies` values with a chart's default profile, which then runs unrestricted."""
-    running = {instance.strategy.name for instance in instances}
-    for name, entry in leftover.items() if isinstance(leftover, dict) else ():
-        if name in running and isinstance(entry, dict):
-            path = ("strategies", name)
-            off = entry.get("enabled") is False
-            if lost := "enabled: false" if off else next(unknown.restrictions(entry, path), None):
-                unknown.problems.error(
-                    path,
-                    f"v1alpha2 ignores this {lost}, yet a profile runs {name}; move it there or remove it",
-                )

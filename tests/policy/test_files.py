@@ -59,6 +59,7 @@ REFUSED = {
     "no-break space after a key": (CLEAN.replace("Total: ", "Total:\xa0"), "replace the no-break space"),
     "fence": (f"```yaml\n{CLEAN}```", "remove the Markdown fence"),
     "json comment": (json.dumps(DATA, indent=1).replace("{", "{\n// note", 1), "a comment starts with #"),
+    "comment above json": ("// note\n" + json.dumps(DATA, indent=1), "a comment starts with #"),
     "control": (CLEAN + "\0", "p.yaml:16: the invisible character U+0000"),
     "cut short": (CLEAN[:-8], "this is not YAML or JSON"),
     "norway": (CLEAN.replace("payments", "no"), "exclude[0]: expected text, found false; put it in quotes"),

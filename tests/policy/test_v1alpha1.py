@@ -116,7 +116,10 @@ def test_converting_v1alpha2_drops_only_its_unknown_keys():
         (v1(params={"failedPods": {"excludeOwnerKinds": ["Job"]}}), "under params.removeDuplicates"),
         (v1(params={"minPodAge": "1h"}), "needs descheduler/v1alpha2"),
         (v1(params={"thresholdPriority": 1, "thresholdPriorityClassName": "a"}), "set only one"),
-        (v1(profiles=[profile(entry("DefaultEvictor", {"nodeFit": True}))]), "needs descheduler/v1alpha2"),
+        (
+            v1(profiles=[profile(entry("DefaultEvictor", {"nodeFit": True}))]),
+            "needs apiVersion: descheduler/v1alpha2",
+        ),
         (
             v1("PodLifeTime", {"podLifeTime": {"states": ["Pending"]}}),
             "maxPodLifeTimeSeconds: it is required",
