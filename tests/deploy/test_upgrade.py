@@ -17,7 +17,7 @@ apiVersion: v1
 kind: ConfigMap
 metadata: {name: "{{ .Release.Name }}-descheduler"}
 data:
-  policy.yaml: {{ dict "apiVersion" "descheduler/v1alpha1" | merge .Values.deschedulerPolicy | toYaml | quote }}
+  policy.yaml: {{ set .Values.deschedulerPolicy "apiVersion" "descheduler/v1alpha1" | toYaml | quote }}
 """
 THRESHOLDS = {"thresholds": {"cpu": 10}, "targetThresholds": {"cpu": 60}}
 OLD_STRATEGIES = {

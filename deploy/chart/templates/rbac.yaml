@@ -22,7 +22,7 @@ kind: {{ .kind }}
 {{- $lease := index $flags "leader-elect-resource-name" }}
 {{- $metrics := (.Policy.metricsCollector | default dict).enabled }}
 {{- $secret := dict }}
-{{- range .Policy.metricsProviders }}
+{{- range .Policy.metricsProviders | default list }}
   {{- if eq (toString .source) "KubernetesMetrics" }}{{ $metrics = true }}{{ end }}
   {{- if eq (toString .source) "Prometheus" }}{{ $secret = ((.prometheus).authToken).secretReference }}{{ end }}
 {{- end }}
