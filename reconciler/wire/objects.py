@@ -129,5 +129,9 @@ def read_policy(raw: Raw) -> Raw:
     try:
         orjson.dumps(kept)
     except orjson.JSONEncodeError:  # Merely comparing it could overflow the stack.
-        return {"metadata": kept["metadata"], "status": kept.get("status"), "spec": "one that nests too deeply"}
+        return {
+            "metadata": kept["metadata"],
+            "status": kept.get("status"),
+            "spec": "one that nests too deeply",
+        }
     return kept

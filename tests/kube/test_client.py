@@ -64,6 +64,7 @@ def test_credentials_come_from_the_flag_then_the_pod_then_the_first_file_of_the_
     assert token_used() == account.token
     assert token_used(kubeconfig()) == sandbox.token
     assert token_used(context="first") == sandbox.token
+    assert token_used(f"{tmp_path / 'missing'}:{kubeconfig()}") == sandbox.token
 
 
 def test_a_401_rereads_the_token_file_and_retries_once(loop, kubeconfig, proxy, sandbox, account, tmp_path):
