@@ -17,6 +17,7 @@ from reconciler.kube.credentials import find_source
 from reconciler.kube.errors import ApiError, ConnectError, Withdrawn, error_from_reply
 from reconciler.kube.pacing import RetryDelay, TokenBucket
 from reconciler.kube.session import Session
+from reconciler.wire import json
 
 __all__ = ["ApiError", "Client", "ConnectError", "Connection", "Raw", "connect"]
 
@@ -177,6 +178,10 @@ async def _probe(client: Client, source: str) -> None:
         try:
             await client.request("GET", "/version", timeout=10, throttle=False)
         except ApiError as error:
+            if error.status == 401 and client.host.startswith("http://"):
+                raise ConnectError(
+                    f"{server} asks for credentials, which are sent only over https; check {source}"
+                ) from None
             if error.status == 401:
                 raise ConnectError(f"{server} rejects the credentials of {source} (HTTP 401)") from None
             if error.reason == "Forbidden":
@@ -192,8 +197,8 @@ async def _probe(client: Client, source: str) -> None:
 
 def decode(body: bytes | bytearray) -> Raw:
     try:
-        value = orjson.loads(body)
-    except orjson.JSONDecodeError:
+        value = json.loads(body)
+    except ValueError:
         value = None
     if not isinstance(value, dict):
         raise ApiError(0, "BadReply", "the reply is not a JSON object", maybe_applied=True)
