@@ -1,9 +1,11 @@
 """Works out how old a Prometheus query's values can be.
 
-A reply is stamped with the time of the query, however old the data behind it. Only a value that changes
-shows that new data has come.
+A reply is stamped with the time of the query, however old the data behind it. A value that stays the same
+shows no new data. Nor does one that changes within the query's range: `rate()` drifts after its last sample.
 """
 
+import math
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -11,6 +13,21 @@ from reconciler.model.objects import Sample, Usage
 from reconciler.strategies.usage_sources import METRIC_RESOURCE
 
 FORGET_AFTER = 3600.0  # A node that the replies have lacked for this long counts as new.
+ROUNDING = 1e-9  # Sums of the same floats differ with their order.
+
+_UNITS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800, "y": 31536000}
+_TEXT_OR_COMMENT = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`[^`]*`|#.*""")
+_RANGE = re.compile(r"\[([^]:]*)(:?)")
+_AMOUNT = re.compile(r"([0-9]+(?:\.[0-9]+)?)(ms|[smhdwy]?)")
+
+
+def lookback(query: str) -> float:
+    """The seconds of data that a value can rest on: the longest range, within the longest subquery."""
+    longest = {"": 0.0, ":": 0.0}
+    for duration, subquery in _RANGE.findall(_TEXT_OR_COMMENT.sub("", query)):
+        seconds = sum(float(amount) * _UNITS[unit] for amount, unit in _AMOUNT.findall(duration))
+        longest[subquery] = max(longest[subquery], seconds)
+    return sum(longest.values())
 
 
 class _Reading(NamedTuple):
@@ -18,14 +35,15 @@ class _Reading(NamedTuple):
 
     share: float
     asked: float  # When we last got it.
-    taken_after: float  # When we last got another, or else first got this one.
+    changed_after: float  # When we last got another, or else first got this one.
 
 
 class QueryHistory:
     """What the earlier replies to one query held."""
 
-    def __init__(self) -> None:
+    def __init__(self, query: str) -> None:
         self.warnings: list[str] = []
+        self._lookback = lookback(query)
         self._readings: dict[str, _Reading] = {}
 
     def usage(self, shares: Mapping[str, tuple[float, float]], asked: float) -> Usage:
@@ -36,7 +54,9 @@ class QueryHistory:
         samples = {}
         for node, (at, share) in shares.items():
             last = self._readings.get(node) or _Reading(share, asked, asked)
-            taken_after = last.taken_after if share == last.share else last.asked
-            self._readings[node] = _Reading(share, asked, taken_after)
+            same = math.isclose(share, last.share, abs_tol=ROUNDING)
+            changed_after = last.changed_after if same else last.asked
+            self._readings[node] = _Reading(share, asked, changed_after)
+            taken_after = max(1.0, changed_after - self._lookback)
             samples[node] = Sample(at, {METRIC_RESOURCE: int(share * 100)}, taken_after)
         return Usage(samples, {})

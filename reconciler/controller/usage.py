@@ -72,7 +72,7 @@ class UsagePoller:
         asked = self._now()
         async with Prometheus(self._client, provider.url, provider.secret) as prometheus:
             shares = await prometheus.query(query)
-        history = self._histories.setdefault(query, QueryHistory())
+        history = self._histories.setdefault(query, QueryHistory(query))
         if prometheus.warnings and prometheus.warnings != history.warnings:
             log.warning("Prometheus warns of the query's result", query=query, warnings=prometheus.warnings)
         history.warnings = prometheus.warnings

@@ -223,7 +223,7 @@ def _as_api_errors() -> Iterator[None]:
 
 def _api_error(error: Exception) -> ApiError:
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        reason, message = "TLS", str(error.certificate_error)
+        reason, message = "TLS", f"{error.certificate_error}, at {error.host}:{error.port}"
     elif isinstance(error, aiohttp.ClientSSLError):
         reason, message = "TLS", str(error.os_error)
     elif isinstance(error, TimeoutError):

@@ -113,7 +113,8 @@ class Source:
 def find_source(kubeconfig: str | None, context: str | None) -> Source:
     """The named kubeconfig, else the pod's service account, else KUBECONFIG or ~/.kube/config."""
     if kubeconfig:
-        return _from_kubeconfig(kubeconfig.split(os.pathsep), context)
+        paths = [kubeconfig] if os.path.exists(kubeconfig) else kubeconfig.split(os.pathsep)
+        return _from_kubeconfig(paths, context)
     # A context can only mean a kubeconfig; to ignore it would be to evict from another cluster.
     if not context and os.environ.get("KUBERNETES_SERVICE_HOST") and (SERVICE_ACCOUNT / "token").exists():
         return _from_service_account()

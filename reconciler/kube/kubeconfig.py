@@ -22,6 +22,17 @@ from reconciler.kube.errors import ConnectError
 _SECTIONS = ("clusters", "contexts", "users")
 
 
+class Loader(yaml.CSafeLoader):
+    """A YAML loader that leaves dates and times of day as text, as Go does."""
+
+    def _number(self, node: yaml.ScalarNode) -> object:
+        return node.value if ":" in node.value else self.construct_yaml_int(node)
+
+
+Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
+Loader.add_constructor("tag:yaml.org,2002:int", Loader._number)
+
+
 def _in_folder(path: Path, info: ValidationInfo) -> Path:
     return Path(info.context or "", path)
 
@@ -190,7 +201,7 @@ def select(name: str, files: Sequence[Path], context: str | None) -> Selection:
 def read_document(file: Path) -> dict[str, Any]:
     """One file, whose entries all have names; empty if the file is. Raises ConnectError."""
     try:
-        document = yaml.safe_load(file.read_bytes()) or {}
+        document = next(yaml.load_all(file.read_bytes(), Loader), None) or {}
     except OSError as error:
         raise ConnectError(f"cannot read kubeconfig {file}: {error.strerror}") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:  # Their text quotes the file.
@@ -214,8 +225,9 @@ def _is_named_list(section: object) -> bool:
 
 def _sections(documents: dict[Path, dict[str, Any]]) -> dict[str, list[tuple[Path, Any]]]:
     if len(documents) > 1:
-        from reconciler.kube.merging import merge
+        from reconciler.kube.merging import Merged
 
-        return merge(documents, _SECTIONS)
+        merged = Merged(documents, _SECTIONS).sections
+        return {key: [(Path(node.path), node.value) for node in merged[key]] for key in _SECTIONS}
     [(file, document)] = documents.items()
     return {key: [(file, entry) for entry in document.get(key) or ()] for key in _SECTIONS}

@@ -3,15 +3,19 @@
 The only module that imports kubernetes-asyncio. That loads all its models, so import this one late.
 """
 
-import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from kubernetes_asyncio.config.kube_config import KubeConfigMerger
+from kubernetes_asyncio.config.kube_config import ConfigNode, KubeConfigMerger
 
 
-def merge(files: Iterable[Path], sections: Iterable[str]) -> dict[str, list[tuple[Path, Any]]]:
-    """Each section's entries, with the file of each. The first to use a name wins. No file may be empty."""
-    merged: Any = KubeConfigMerger(os.pathsep.join(map(str, files))).config
-    return {name: [(Path(node.path), node.value) for node in merged.value[name]] for name in sections}
+class Merged(KubeConfigMerger):
+    """The entries of files that have been read already. The first to use a name wins."""
+
+    def __init__(self, documents: Mapping[Path, Mapping[str, Any]], sections: Iterable[str]) -> None:
+        self.sections: dict[str, list[Any]] = {name: [] for name in sections}
+        self.config_merged = ConfigNode("KUBECONFIG", self.sections)
+        for file, document in documents.items():
+            for name in self.sections:
+                self._merge(name, document.get(name) or [], str(file))

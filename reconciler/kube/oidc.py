@@ -13,8 +13,9 @@ import anyio
 import orjson
 import structlog
 import yaml
+from pydantic import ConfigDict
 
-from reconciler.kube.kubeconfig import Base64, Entry, User, data_or_file, read_document
+from reconciler.kube.kubeconfig import Base64, Entry, Loader, User, data_or_file, read_document
 from reconciler.kube.proxies import proxy_for
 from reconciler.kube.tls import Tls
 
@@ -37,8 +38,10 @@ _OAUTH_ERRORS = (
 class _Settings(Entry):
     """The provider's `config`."""
 
-    idp_issuer_url: str
-    client_id: str
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    idp_issuer_url: str = ""
+    client_id: str = ""
     client_secret: str = ""
     idp_certificate_authority: Path | None = None
     idp_certificate_authority_data: Base64 | None = None
@@ -88,6 +91,10 @@ class OidcLogin:
         settings = self._settings
         if not settings.refresh_token:
             raise ValueError("the OIDC id-token is missing or expired, with no refresh-token; log in again")
+        if not (settings.idp_issuer_url and settings.client_id):
+            raise ValueError(
+                "the OIDC id-token has expired, and a refresh needs idp-issuer-url and client-id"
+            )
         if not os.access(self._file, os.W_OK):
             raise ValueError(
                 f"the OIDC id-token is missing or expired, and a new login could not be saved in"
@@ -98,7 +105,7 @@ class OidcLogin:
         self._settings = settings.model_copy(update=fresh)
         try:
             _save(self._file, self._user, {key.replace("_", "-"): token for key, token in fresh.items()})
-        except (OSError, LookupError, yaml.YAMLError) as error:
+        except (OSError, LookupError, ValueError, yaml.YAMLError) as error:
             log.warning(
                 "Cannot save the refreshed OIDC login; log in again once this process has ended",
                 kubeconfig=str(self._file),
@@ -173,17 +180,19 @@ def _save(file: Path, user: str, tokens: dict[str, str]) -> None:
     """Edits the YAML's nodes: loading and dumping would unquote strings that Go then reads as numbers."""
     # In place, as kubectl does, so that links, mounts, owner and mode stay.
     with file.open("r+b") as stream:
-        root: Any = yaml.compose(stream, yaml.SafeLoader)
+        root, *others = yaml.compose_all(stream, Loader)
         entries = [each for each in _child(root, "users").value if _child(each, "name").value == user]
         config = _child(_child(_child(entries[0], "user"), "auth-provider"), "config")
         config.value = [(key, value) for key, value in config.value if key.value not in tokens]
         config.value += [tuple(yaml.ScalarNode(_TEXT, t, style='"') for t in pair) for pair in tokens.items()]
-        content = yaml.serialize(root, width=1 << 30, allow_unicode=True).encode()
+        content = yaml.serialize_all([root, *others], width=1 << 30, allow_unicode=True).encode()
         stream.seek(0)
         stream.write(content)
         stream.truncate()
 
 
 def _child(node: yaml.Node | None, key: str) -> Any:
-    pairs = node.value if isinstance(node, yaml.MappingNode) else ()
-    return {name.value: value for name, value in pairs}[key]
+    if not isinstance(node, yaml.MappingNode):
+        raise KeyError(key)
+    yaml.constructor.SafeConstructor().flatten_mapping(node)  # It may come from `<<: *anchor`.
+    return {name.value: value for name, value in node.value}[key]

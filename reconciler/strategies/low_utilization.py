@@ -207,7 +207,7 @@ class LowNodeUtilization(Utilization[LowUtilizationArgs]):
             return Hold(
                 "usage",
                 "its node's sample may predate its last victim's exit",
-                "a reading that has changed since" if sample.taken_after else "a new sample",
+                "a new value whose whole range comes after that" if sample.taken_after else "a new sample",
                 (Always.STRATEGY_TRIGGER,),
                 applies_to_all_pods=True,
             )

@@ -9,6 +9,7 @@ from typing import Any
 
 from reconciler.model import marks
 from reconciler.model.nodes import ZONE_LABELS
+from reconciler.wire.objects import read_policy
 from reconciler.wire.pods import SCHEDULING_FIELDS
 
 Fields = dict[str, Any]
@@ -104,6 +105,8 @@ POLICY = {"metadata": _NAMED | _whole("uid", "creationTimestamp", "deletionTimes
 
 
 def trim(raw: Mapping[str, Any], fields: Fields) -> dict[str, Any]:
+    if fields is POLICY:
+        raw = read_policy(raw)  # It may nest too deeply to be written.
     kept: dict[str, Any] = _keep(raw, fields)
     if fields is POLICY:
         # A key beside `spec` gets the policy refused, whatever it holds.

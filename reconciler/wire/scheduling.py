@@ -126,7 +126,7 @@ def _requests(spec: Raw, resized: Mapping[str, list[Raw]]) -> dict[str, int]:
         add_to(running, held_by(container))
     total = _largest([running, *peaks])
     for name, amount in _largest(map(_amounts, resized.get(WHOLE_POD) or [requests_of(spec)])).items():
-        if name in ("cpu", "memory") or name.startswith("hugepages-"):
+        if name in requests_of(spec) and (name in ("cpu", "memory") or name.startswith("hugepages-")):
             total[name] = amount
     add_to(total, _amounts(spec.get("overhead")))
     return {name: from_thousandths(name, amount) for name, amount in total.items() if amount} | {"pods": 1}

@@ -259,6 +259,12 @@ def test_a_leftover_key_gets_a_note_and_changes_nothing(values, note):
         ({"dryRun": True}, "cmdOptions.dry-run"),
         ({"extraArgs": ["--dry-run"]}, "cmdOptions.dry-run"),
         ({"flags": {"dry-run": True}}, "cmdOptions.dry-run"),
+        ({"dry-run": None}, "cmdOptions.dry-run"),
+        ({"extraArgs": {"dry-run": ""}}, "cmdOptions.dry-run"),
+        ({"extraArgs": {"dry-run": None}}, "cmdOptions.dry-run"),
+        ({"policyConfig": {"paused": True}}, "deschedulerPolicy.paused"),
+        ({"excludedNamespaces": ["db"]}, "namespaces.exclude in a strategy's args"),
+        ({"evictLocalStoragePods": False}, "it in the args of DefaultEvictor, in deschedulerPolicy.profiles"),
         ({"suspended": True}, "suspend"),
         ({"Suspend": True}, "suspend"),
         ({"cronJob": {"suspend": True}}, "suspend"),
@@ -285,6 +291,18 @@ def test_a_near_miss_of_a_restriction_is_refused_with_its_spelling(values, right
     with pytest.raises(RenderError) as caught:
         chart(values)
     assert f"could evict more pods. Write {right}, or remove it." in str(caught.value)
+
+
+def test_a_key_that_holds_anchors_is_no_near_miss():
+    profile, schedule = {"name": "a"}, "0 4 * * *"
+    policy = {"x-profile": profile, "profiles": [profile]}
+    objects = chart(
+        {"x-schedule": schedule, "schedule": schedule, "_profiles": [profile], "deschedulerPolicy": policy}
+    )
+    assert (one(objects, "CronJob")["spec"]["schedule"], policy_of(objects)["profiles"]) == (
+        schedule,
+        [profile],
+    )
 
 
 def test_it_works_as_a_dependency_of_another_chart(tmp_path):

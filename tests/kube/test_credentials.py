@@ -1,10 +1,12 @@
 import base64
+import json
 import os
 import subprocess
 import sys
 import tempfile
 
 import pytest
+import yaml
 from cryptography.hazmat.primitives import serialization
 from structlog.testing import capture_logs
 
@@ -190,6 +192,24 @@ def test_the_variables_files_are_merged_and_each_keeps_its_own_folder(loop, serv
     assert server.requests[0].authorization == "Bearer of-the-first"
     (tmp_path / "last").write_text("users: [s3cret")
     assert "kubeconfig last is not valid YAML" in loop.refusal(None)
+
+
+@pytest.mark.parametrize("merged", [False, True])
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda config: json.dumps(config, indent="\t"),
+        lambda config: f"---\n{yaml.safe_dump(config)}---\n",
+        lambda config: yaml.safe_dump(config).replace("'", ""),
+    ],
+    ids=["tabs", "separators", "unquoted"],
+)
+def test_a_kubeconfig_is_read_as_kubectl_reads_it(loop, server, tmp_path, write, merged):
+    path = server.kubeconfig({"username": "2024-01-01", "password": "12:30"})
+    path.write_text(write(yaml.safe_load(path.read_text())))
+    (other := tmp_path / "other").write_text("kind: Config")
+    loop.connect(f"{other}:{path}" if merged else path)
+    assert server.requests[0].authorization == f"Basic {encoded('2024-01-01:12:30')}"
 
 
 def test_the_flag_names_one_file_even_with_a_colon(loop, server):

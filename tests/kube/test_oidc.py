@@ -128,7 +128,7 @@ def test_no_refresh_token_is_sent_where_it_is_not_safe(loop, serve, server, issu
     [
         ({"id-token": "s3cret"}, None, "not a JWT"),
         ({"refresh-token": None}, None, "no refresh-token; log in again"),
-        ({"client-id": None}, None, "client-id: Field required"),
+        ({"client-id": None}, None, "a refresh needs idp-issuer-url and client-id"),
         (
             {},
             (400, {"error": "invalid_grant", "error_description": "s3cret-1"}),
@@ -179,3 +179,22 @@ def test_a_token_that_cannot_be_saved_is_kept_in_memory_with_a_warning(loop, ser
     issuer.grant = lambda _: (200, issuer.tokens)
     loop.call(source.load)
     assert [grant.form["refresh_token"] for grant in issuer.grants] == ["s3cret-1", "s3cret-2"]
+
+
+def test_a_valid_id_token_needs_no_issuer(loop, server, issuer):
+    token = id_token(60)
+    loop.connect(server.kubeconfig(issuer.user({"id-token": token, "idp-issuer-url": None, "client-id": 12})))
+    assert server.requests[0].authorization == f"Bearer {token}"
+    assert "needs idp-issuer-url" in loop.refusal(server.kubeconfig(issuer.user({"idp-issuer-url": None})))
+
+
+def test_a_refresh_is_saved_for_a_user_that_is_merged_from_an_anchor(loop, server, issuer):
+    path = server.kubeconfig(issuer.user())
+    config = yaml.safe_load(path.read_text())
+    [user] = config.pop("users")
+    anchor = f"x-login: &login {json.dumps(user['user'])}\n"
+    path.write_text(
+        f"{anchor}{yaml.safe_dump(config)}users: [{{name: {user['name']}, user: {{<<: *login}}}}]"
+    )
+    loop.connect(path)
+    assert saved(path)["refresh-token"] == "s3cret-2"

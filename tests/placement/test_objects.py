@@ -60,6 +60,12 @@ def test_pod_level_requests_follow_a_resize(spec, status, reason, millicores):
     assert read_pod(raw).template.needs.requests["cpu"] == millicores
 
 
+def test_pod_level_status_counts_only_for_the_resources_that_the_spec_names():
+    raw = pod("one", cpu="2", resources={"requests": {"memory": "1Gi"}})
+    raw["status"] = {"resources": {"requests": {"memory": "2Gi", "cpu": "2m"}}}
+    assert read_pod(raw).template.needs.requests == {"cpu": 2000, "memory": 2 << 30, "pods": 1}
+
+
 def test_pod_whose_extended_resource_comes_from_a_claim_cannot_be_judged_but_does_fit():
     def claiming(*nodes):
         pods = replicas("web", *nodes, **GPU)

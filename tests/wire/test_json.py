@@ -1,10 +1,12 @@
 """JSON that the API server sends and a strict parser refuses."""
 
+import orjson
 import pytest
 
 from reconciler.kube.listing import split_items
 from reconciler.policy.policy import Policy
 from reconciler.policy.resources import merge_resources
+from reconciler.wire.fields import POLICY, trim
 from reconciler.wire.json import MAX_DEPTH, loads
 from tests.support.simulation import Simulation
 
@@ -58,3 +60,5 @@ def test_policy_resource_that_nests_deeply_is_refused_and_harms_nothing(depth):
         sim.put(loads(b'{"kind":"DeschedulingPolicy","metadata":%s,"spec":%s}' % (metadata, spec)))
     [verdict] = merge_resources(Policy(), sim.store.policies.values()).verdicts.values()
     assert (verdict.reason, verdict.message.startswith("spec")) == ("Invalid", True)
+    saved = trim(sim.objects["DeschedulingPolicy", "deep"], POLICY)
+    assert loads(orjson.dumps(saved))["metadata"]["name"] == "deep"

@@ -180,3 +180,10 @@ unmistakable:
   maxNoOfPodsToEvictPerNode: deschedulerPolicy.maxNoOfPodsToEvictPerNode
   maxNoOfPodsToEvictPerNamespace: deschedulerPolicy.maxNoOfPodsToEvictPerNamespace
   maxNoOfPodsToEvictTotal: deschedulerPolicy.maxNoOfPodsToEvictTotal
+  paused: deschedulerPolicy.paused
+  excludeNamespaces: namespaces.exclude in a strategy's args
+  excludedNamespaces: namespaces.exclude in a strategy's args
+  includeNamespaces: namespaces.include in a strategy's args
+  includedNamespaces: namespaces.include in a strategy's args
+# The same, in lower case, for keys that restrict by being false.
+restrictingWhenFalse: [evictlocalstoragepods]

@@ -7,7 +7,10 @@ Fails if ignoring the key could evict more pods, and otherwise adds a note.
 {{- $monitor := kindIs "map" $root.Values.serviceMonitor | ternary $root.Values.serviceMonitor dict -}}
 {{- $templates := list $root.Values.deschedulerPolicy $monitor.relabelings $monitor.metricRelabelings | toJson -}}
 {{- $used := regexMatch (printf `\.Values(\.| \\")%s\b` (regexQuoteMeta $path)) $templates -}}
-{{- if not (or $used (kindIs "invalid" $value)) -}}
+{{- $anchor := include "descheduler.holdsAnchors" .key -}}
+{{- if and (kindIs "invalid" $value) (not $used) -}}
+  {{- include "descheduler.refuseMisplaced" (list $root .key $path $value) -}}
+{{- else if not $used -}}
   {{- $homes := dict -}}
   {{- if not .path -}}
     {{- range $keys.restrictingFlags }}{{ $_ := set $homes . (print "cmdOptions." .) }}{{ end -}}
@@ -17,7 +20,7 @@ Fails if ignoring the key could evict more pods, and otherwise adds a note.
   {{- $meant := include "descheduler.closest" (list .key (concat (keys .known | sortAlpha) (keys $homes | sortAlpha))) -}}
   {{- if not .path }}{{ $meant = get $keys.synonyms .key | default $meant }}{{ end -}}
   {{- /* `scheduler: {...}` is not a slip for `schedule`. */ -}}
-  {{- if or (has .key $keys.unrelated) (and (kindIs "map" $value) (has (get .known $meant) (list "text" "switch"))) -}}
+  {{- if or $anchor (has .key $keys.unrelated) (and (kindIs "map" $value) (has (get .known $meant) (list "text" "switch"))) -}}
     {{- $meant = "" -}}
   {{- end -}}
   {{- $restricts := include "descheduler.isSet" (list $value) -}}
@@ -28,8 +31,7 @@ Fails if ignoring the key could evict more pods, and otherwise adds a note.
     {{- $meant = get $homes $meant -}}
   {{- end -}}
   {{- if and $meant $restricts }}{{ include "descheduler.refuseKey" (list $path $meant) }}{{ end -}}
-  {{- /* By custom, such a key holds YAML anchors, whose content is in use elsewhere. */ -}}
-  {{- if not (regexMatch "^(x-|[._])" .key) -}}
+  {{- if not $anchor -}}
     {{- include "descheduler.refuseMisplaced" (list $root .key $path $value) -}}
   {{- end -}}
   {{- $hint := empty $meant | ternary "" (printf " Did you mean %s?" $meant) -}}
@@ -43,7 +45,12 @@ Fails if ignoring the key could evict more pods, and otherwise adds a note.
 {{- range $name, $home := $root.Keys.unmistakable -}}
   {{- if and (eq $key (include "descheduler.bare" $name)) (include "descheduler.isSet" (list $value)) }}{{ include "descheduler.refuseKey" (list $path $home) }}{{ end -}}
 {{- end -}}
-{{- if kindIs "map" $value -}}
+{{- /* In cmdOptions a flag with no value is on. */ -}}
+{{- if and (eq $key "dryrun") (has (toJson $value) (list "null" `""`)) -}}
+  {{- include "descheduler.refuseKey" (list $path "cmdOptions.dry-run") -}}
+{{- else if and (has $key $root.Keys.restrictingWhenFalse) (eq (toJson $value) "false") -}}
+  {{- include "descheduler.refuseKey" (list $path "it in the args of DefaultEvictor, in deschedulerPolicy.profiles") -}}
+{{- else if kindIs "map" $value -}}
   {{- range $inner, $item := $value -}}
     {{- include "descheduler.refuseMisplaced" (list $root $inner (print $path "." $inner) $item) -}}
   {{- end -}}
@@ -59,12 +66,17 @@ Fails if ignoring the key could evict more pods, and otherwise adds a note.
 {{- $name := index . 1 }}{{ $options := index . 2 -}}
 {{- range $key, $value := index (first .).Values $name -}}
   {{- $spelt := eq $name "cmdOptions" | ternary (replace "_" "-" $key) $key -}}
-  {{- if not (has $spelt $options) -}}
+  {{- if not (or (has $spelt $options) (and (ne $name "cmdOptions") (include "descheduler.holdsAnchors" $key))) -}}
     {{- with include "descheduler.closest" (list $key $options) -}}
       {{- include "descheduler.refuseKey" (list (print $name "." $key) (print $name "." .)) -}}
     {{- end -}}
   {{- end -}}
 {{- end -}}
+{{- end }}
+
+{{/* Takes a key. Prints something if, by custom, it holds YAML anchors whose content is in use elsewhere. */}}
+{{- define "descheduler.holdsAnchors" -}}
+{{- regexFind "^(x-|[._])" . -}}
 {{- end }}
 
 {{/* Takes a list of one value. Prints something unless it is false or empty: a limit of 0 is the strictest. */}}
