@@ -14,6 +14,7 @@ from reconciler.kube import credentials
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
 from reconciler.kube.proxies import proxy_for
+from reconciler.kube.tls import Tls
 from reconciler.kube.usage import UsageError
 
 _TOKEN_KEY = "prometheusAuthToken"
@@ -88,9 +89,7 @@ class Prometheus:
 
 
 def _trusted_authorities() -> ssl.SSLContext:
-    context = ssl.create_default_context()
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # An intermediate may be the authority.
+    context = Tls().context()
     with suppress(OSError):
         context.load_verify_locations(credentials.SERVICE_ACCOUNT / "ca.crt")
     return context

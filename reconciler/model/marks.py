@@ -14,7 +14,7 @@ DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
-AUTOSCALER_MARKS = {SAFE_TO_EVICT: "false", DO_NOT_DISRUPT: "true"}  # With the values that protect for good.
+AUTOSCALER_MARKS = SAFE_TO_EVICT, DO_NOT_DISRUPT
 # With the value "true", each keeps its autoscaler from removing a node. The first also covers its pods.
 KEEP_NODE_MARKS = (DO_NOT_DISRUPT, "cluster-autoscaler.kubernetes.io/scale-down-disabled")
 # Those that are read on pods. A pause is read on namespaces alone.

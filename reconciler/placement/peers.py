@@ -92,8 +92,8 @@ class Peers:
         if any(term.key in node.labels and selects(term, pod) for term, pod in pairs):
             return True
         for spread, counts, _ in self._spreads:
-            counted = set(self._cluster.templates.selected(spread.namespace, spread.selector))
-            more = sum(each in counted for each in arrivals) if spread.selector.requirements else 0
+            neighbours = (each.labels for each in arrivals if each.namespace == spread.namespace)
+            more = sum(map(spread.selector.matches, neighbours)) if spread.selector.requirements else 0
             if more and (domain := self._cluster.node_index.domains(spread.topology).of_node.get(node.name)):
                 after = counts + Counter({domain: more})
                 if after[domain] > self._most(spread, after):

@@ -4,7 +4,7 @@ import time
 import pytest
 
 from reconciler.kube import credentials
-from reconciler.kube.client import ApiError, ConnectError
+from reconciler.kube.client import ApiError
 from reconciler.sandbox import free_port
 from reconciler.sandbox.certificates import Authority
 from tests.support.wait import wait_until
@@ -14,11 +14,7 @@ SECRET = "s3cret-token"
 
 
 def test_a_bad_connection_gets_one_message_without_the_credential(loop, kubeconfig, tmp_path):
-    def refusal(path, context=None):
-        with pytest.raises(ConnectError) as caught:
-            loop.connect(path, context)
-        assert SECRET not in str(caught.value)
-        return str(caught.value)
+    refusal = loop.refusal  # It fails if the message shows SECRET.
 
     def text(content):
         (tmp_path / "text").write_text(content)
