@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from reconciler.cli.phrases import Entry, instance_name, lifting, pause_line, profile_name
+from reconciler.cli.phrases import Entry, how_it_moves, instance_name, lifting, pause_line, profile_name
 from reconciler.cli.terminal import Page, Row, Styled
 
 MOST_NAMES = 4
@@ -68,6 +68,8 @@ def _details(opinion: Entry) -> Iterator[Styled]:
         yield Styled(f"lifetime deadline: {opinion['deadline']}")
     if opinion["destination"]:
         yield Styled(f"its replacement should land on {opinion['destination']}")
+    if steps := how_it_moves(opinion):
+        yield Styled(steps)
     if opinion["verdict"] == "wanted":
         yield Styled("another instance evicts it first")
     if opinion["verdict"] == "held":

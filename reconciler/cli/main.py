@@ -13,6 +13,7 @@ _COMMANDS = {
     "explain": "explain",
     "pause": "pause",
     "resume": "pause",
+    "clean-up": "clean_up",
     "check": "check",
     "convert": "check",
     "demo": "demo",
@@ -28,7 +29,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return self.commands.get(cmd_name)
-        command: click.Command = getattr(import_module(f"reconciler.cli.{_COMMANDS[cmd_name]}"), cmd_name)
+        module = import_module(f"reconciler.cli.{_COMMANDS[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name.replace("-", "_"))
         if ctx.resilient_parsing:
             # Completion reads unfinished lines, which our Go-style parser would refuse.
             return click.Command(cmd_name, params=command.params, help=command.help)

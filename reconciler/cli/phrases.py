@@ -24,3 +24,13 @@ def profile_name(fields: Entry) -> str:
 
 def pause_line(pause: Entry) -> str:
     return f"Paused: {pause['why']}; {lifting(pause)}."
+
+
+def how_it_moves(entry: Entry) -> str:
+    """The steps of a move that is more than an eviction; else nothing."""
+    words = {
+        "steer": "soft-taint its node",
+        "surge": "release it and wait until its replacement is available",
+        "evict": "then evict it",
+    }
+    return ", ".join(words[step] for step in entry["steps"]) if len(entry["steps"]) > 1 else ""

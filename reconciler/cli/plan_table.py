@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from reconciler.cli.phrases import Entry, instance_name, lifting, pause_line, profile_name
+from reconciler.cli.phrases import Entry, how_it_moves, instance_name, lifting, pause_line, profile_name
 from reconciler.cli.terminal import Page, Row, Styled, counted
 from reconciler.report.fields import RESOURCES
 
@@ -45,6 +45,8 @@ def _workload_rows(pods: list[Entry], everything: bool) -> Iterator[Row]:
             to = pod["destination"] or Styled("-", "dim")
             verb = Styled("  would evict", "yellow") if pod["dryRun"] else Styled("  evict", "red")
             yield [verb, pod["name"], pod["node"], to, pod["reason"]]
+            if steps := how_it_moves(pod):
+                yield ["", Styled(steps, "cyan")]
     held = (pod for pod in pods if "heldBy" in pod)
     for (guard, why, *_), alike in _grouped(held, "heldBy", "why", "liftedBy", "until").items():
         shown = alike if everything or len(alike) <= MOST_HELD_ALIKE + 1 else alike[:MOST_HELD_ALIKE]

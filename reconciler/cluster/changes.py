@@ -6,7 +6,15 @@ from enum import StrEnum
 from typing import Any, ClassVar, Generic, Literal, TypeVar, cast
 
 from reconciler.model.nodes import Node
-from reconciler.model.objects import Claim, Namespace, PodDisruptionBudget, PriorityClass, Usage, Volume
+from reconciler.model.objects import (
+    Claim,
+    Namespace,
+    PodDisruptionBudget,
+    PriorityClass,
+    Service,
+    Usage,
+    Volume,
+)
 from reconciler.model.pods import Booking, Pod, SchedulingSpec, Status
 from reconciler.model.workloads import Workload
 
@@ -40,8 +48,10 @@ class Field(StrEnum):
     NODE_CORDON = "node cordon"
     NODE_ALLOCATABLE = "node allocatable"
     NODE_MARKS = "node marks"
+    NODE_SCORES = "node images or steering"
     NAMESPACE = "namespace"
     BUDGET = "disruption budget"
+    SERVICE = "service"
     CLAIM = "volume claim"
     VOLUME = "volume"
     PRIORITY_CLASS = "priority class"
@@ -58,7 +68,7 @@ PodField = Literal[
 ]  # fmt: skip
 NodeField = Literal[
     Field.NODE_ADDED, Field.NODE_REMOVED, Field.NODE_LABELS, Field.NODE_TAINTS, Field.NODE_READY,
-    Field.NODE_CORDON, Field.NODE_ALLOCATABLE, Field.NODE_MARKS,
+    Field.NODE_CORDON, Field.NODE_ALLOCATABLE, Field.NODE_MARKS, Field.NODE_SCORES,
 ]  # fmt: skip
 
 
@@ -127,6 +137,12 @@ class PdbChange(RecordChange[PodDisruptionBudget]):
     """A change to a PodDisruptionBudget."""
 
     field = Field.BUDGET
+
+
+class ServiceChange(RecordChange[Service]):
+    """A change to what a Service selects."""
+
+    field = Field.SERVICE
 
 
 class ClaimChange(RecordChange[Claim]):
@@ -206,6 +222,8 @@ def _node_fields(old: Node | None, new: Node | None) -> Iterator[NodeField]:
         yield Field.NODE_ALLOCATABLE
     if (old.opted_out, old.keep_mark) != (new.opted_out, new.keep_mark):
         yield Field.NODE_MARKS
+    if (old.images, old.steered, old.move) != (new.images, new.steered, new.move):
+        yield Field.NODE_SCORES
 
 
 def _pod_fields(old: Pod | None, new: Pod | None) -> Iterator[PodField]:
@@ -250,7 +268,7 @@ def _pod_fields(old: Pod | None, new: Pod | None) -> Iterator[PodField]:
 
 
 def _rules(needs: SchedulingSpec) -> tuple[object, ...]:
-    peers = needs.affinity, needs.anti_affinity, needs.spread, needs.ports
+    peers = needs.affinity, needs.anti_affinity, needs.spread, needs.ports, needs.preferred_terms
     return needs.tolerations, needs.choice, needs.preferences, needs.gated, peers
 
 

@@ -8,6 +8,7 @@ from reconciler.cluster.changes import NodeChange
 from reconciler.cluster.indexes import Groups, count
 from reconciler.cluster.room_log import RoomLog
 from reconciler.cluster.table import Table
+from reconciler.model.marks import UndoRecord
 from reconciler.model.nodes import Node, NodeChoice, NodeTerm, Taint
 from reconciler.model.pods import Topology
 from reconciler.model.selectors import Selector
@@ -48,6 +49,9 @@ class NodeQueries:
         self.version = 0  # Goes up whenever a node changes.
         self.ready = 0
         self.unreadable = 0
+        self.image_holders: dict[str, int] = {}  # By image: how many nodes have it.
+        self.steered: set[str] = set()  # The nodes that have our soft taint,
+        self.moves: dict[str, UndoRecord] = {}  # and those that have it or its annotation.
         self._by_label: dict[str, Groups[str, str]] = {}  # Only keys that were asked for.
         self._domains: OrderedDict[tuple[Topology, Selector | None], Domains] = OrderedDict()
         self._tainted_at: dict[str, dict[Taint, float]] = {}
@@ -108,6 +112,7 @@ class NodeIndex(NodeQueries):
                 for key, by_value in self._by_label.items():
                     if key in node.labels:
                         (by_value.add if step > 0 else by_value.discard)(node.labels[key], name)
+        self._index_scores(name, old, new)
         for domains in self._domains.values():
             domains.stale.add(name)
             if new is None:
@@ -115,6 +120,16 @@ class NodeIndex(NodeQueries):
         seen = self._tainted_at.pop(name, {})
         if new and new.taints:
             self._tainted_at[name] = {taint: seen.get(taint, now) for taint in new.taints}
+
+    def _index_scores(self, name: str, old: Node | None, new: Node | None) -> None:
+        if not (old and new and old.images == new.images):
+            for node, step in ((old, -1), (new, 1)):
+                for image in node.images if node else ():
+                    count(self.image_holders, image, step)
+        (self.steered.add if new and new.steered else self.steered.discard)(name)
+        self.moves.pop(name, None)
+        if new and new.move:
+            self.moves[name] = new.move
 
     def prune(self) -> None:
         """Stop indexing the label keys that no node has."""

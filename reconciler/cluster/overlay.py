@@ -35,6 +35,7 @@ class Overlay:
         self.bookings: dict[str, Booking] = {}  # By the UID of the victim.
         self.bookings_on: Groups[str, str] = Groups()
         self.bookings_of: Groups[Template, str] = Groups()
+        self.steered: Groups[str, str] = Groups()  # By node: the bookings that need our soft taint on it.
         self.expected: set[str] = set()  # Unbound replacements, which their bookings stand for.
         self.vacated: dict[str, float] = {}  # By node: when a victim last exited.
         self._victims: dict[str, Victim] = {}
@@ -59,9 +60,9 @@ class Overlay:
         if (old or new) and (change := PodChange(old, new, origin=self)).fields:
             self.store.changes.publish(change)
 
-    def book(self, victim: Pod, node: str) -> None:
+    def book(self, victim: Pod, node: str, steered: bool = False) -> None:
         """Keep room for the victim's replacement; on node "" if none could be predicted."""
-        self._set_booking(victim.uid, Booking(victim.uid, node, victim.template))
+        self._set_booking(victim.uid, Booking(victim.uid, node, victim.template, victim.node * steered))
 
     def unbook(self, uid: str) -> None:
         self._set_booking(uid, None)
@@ -108,11 +109,14 @@ class Overlay:
             del self.bookings[uid]
             self.bookings_on.discard(old.node, uid)
             self.bookings_of.discard(old.template, uid)
+            self.steered.discard(old.steered_off, uid)
             self.store.templates.release(old.template)
         if new:
             self.bookings[uid] = new
             self.bookings_on.add(new.node, uid)
             self.bookings_of.add(new.template, uid)
+            if new.steered_off:
+                self.steered.add(new.steered_off, uid)
         change = BookingChange(old, new, origin=self)
         self._changed(partial(self._set_booking, uid, old), *(side.node for side in change.sides))
         self.store.changes.publish(change)

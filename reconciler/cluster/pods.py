@@ -7,6 +7,7 @@ from reconciler.cluster.change_queue import ChangeQueue
 from reconciler.cluster.changes import PodChange
 from reconciler.cluster.exits import JobFailures, StatefulSetExits
 from reconciler.cluster.indexes import Groups
+from reconciler.cluster.released import ReleasedPods
 from reconciler.cluster.room_log import RoomLog
 from reconciler.cluster.table import Table
 from reconciler.cluster.templates import TemplateIndex
@@ -39,6 +40,7 @@ class PodTable(Table[str, Pod]):
         self._replica_sets = owners[REPLICA_SET]
         self.job_failures = JobFailures(owners[JOB], self, now)
         self.stateful_set_exits = StatefulSetExits(now)
+        self.released = ReleasedPods(now)
         self.on_node: dict[str, dict[str, Pod]] = {}  # The node "" holds the unscheduled.
         self.by_template: dict[Template, dict[str, Pod]] = {}
         self.nominated: Groups[str, str] = Groups()  # By node: the UIDs of the pods that wait for it.
@@ -87,6 +89,7 @@ class PodTable(Table[str, Pod]):
                 if not self.on_node[old.node]:
                     del self.on_node[old.node]
             self._count(old, -1)
+        self.released.follow(old, new)
         if old and old.nominated:
             self.nominated.discard(old.nominated, key)
         if new and new.nominated:

@@ -1,7 +1,7 @@
 """The cluster as the watches report it."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from reconciler.cluster.change_queue import ChangeQueue
 from reconciler.cluster.changes import (
@@ -10,6 +10,8 @@ from reconciler.cluster.changes import (
     PdbChange,
     PolicyChange,
     PriorityClassChange,
+    RecordChange,
+    ServiceChange,
     UsageChange,
     VolumeChange,
 )
@@ -20,26 +22,35 @@ from reconciler.cluster.room_log import RoomLog
 from reconciler.cluster.table import Table
 from reconciler.cluster.templates import TemplateIndex
 from reconciler.cluster.workloads import Workloads
-from reconciler.model.objects import Claim, Namespace, PodDisruptionBudget, PriorityClass, Usage, Volume
+from reconciler.model.objects import (
+    Claim,
+    Namespace,
+    PodDisruptionBudget,
+    PriorityClass,
+    Service,
+    Usage,
+    Volume,
+)
 from reconciler.model.pods import Template
 
 NamespacedName = tuple[str, str]
 
 
-class PdbTable(Table[NamespacedName, PodDisruptionBudget]):
-    """The PodDisruptionBudgets by namespace and name, with an index of their selectors."""
+S = TypeVar("S", bound=PodDisruptionBudget | Service)
 
-    def __init__(self, changes: ChangeQueue) -> None:
-        super().__init__(changes, PdbChange)
+
+class SelectorTable(Table[NamespacedName, S]):
+    """The objects of a kind that selects pods, by namespace and name, with an index of their selectors."""
+
+    def __init__(self, changes: ChangeQueue, change_type: type[RecordChange[S]]) -> None:
+        super().__init__(changes, change_type)
         self._index: SelectorIndex[NamespacedName] = SelectorIndex()
 
-    def covering(self, template: Template) -> list[PodDisruptionBudget]:
+    def covering(self, template: Template) -> list[S]:
         keys = self._index.candidates(template.namespace, template.labels)
         return [self[key] for key in keys if self[key].selector.matches(template.labels)]
 
-    def _reindex(
-        self, key: NamespacedName, old: PodDisruptionBudget | None, new: PodDisruptionBudget | None
-    ) -> None:
+    def _reindex(self, key: NamespacedName, old: S | None, new: S | None) -> None:
         if old:
             self._index.discard([old.namespace], old.selector, key)
         if new:
@@ -61,7 +72,8 @@ class Store:
         self.workloads: Workloads = Workloads(changes, lambda key, new: self.pods.follow_owner(key, new))
         self.pods: PodTable = PodTable(changes, self.templates, self.room_log, self.workloads, now)
         self.nodes = NodeTable(changes, self.room_log, now)
-        self.pdbs = PdbTable(changes)
+        self.pdbs = SelectorTable[PodDisruptionBudget](changes, PdbChange)
+        self.services = SelectorTable[Service](changes, ServiceChange)
         self.claims: Table[NamespacedName, Claim] = Table(changes, ClaimChange)
         self.volumes: Table[str, Volume] = Table(changes, VolumeChange)
         self.priority_classes: Table[str, PriorityClass] = Table(changes, PriorityClassChange)
@@ -82,4 +94,5 @@ class Store:
         self.templates.prune()
         self.room_log.prune(self.nodes)
         self.pods.job_failures.prune()
+        self.pods.released.prune()
         self.pods.stateful_set_exits.prune()

@@ -21,6 +21,7 @@ class Templates:
     by_replica_set: GroupsView[str, Template]  # By its name, in any namespace.
     by_claim: GroupsView[tuple[str, str], Template]
     by_anti_affinity: GroupsView[PodTerm, Template]
+    by_scored_term: GroupsView[PodTerm, Template]
     by_spread: GroupsView[Spread, Template]
     spreads_over: GroupsView[Topology, Spread]
 
@@ -29,6 +30,7 @@ class Templates:
         # Only the label keys that some selector has asked for: namespace, key, value.
         self._by_label: dict[str, dict[str, Groups[str, Template]]] = {}
         self._repellers: SelectorIndex[PodTerm] = SelectorIndex()
+        self._scoring: SelectorIndex[PodTerm] = SelectorIndex()
         self._spreads: SelectorIndex[Spread] = SelectorIndex()
 
     def selected(self, namespace: str, selector: Selector) -> Iterator[Template]:
@@ -53,6 +55,11 @@ class Templates:
     def terms_against(self, template: Template) -> Iterator[PodTerm]:
         """The anti-affinity terms, of any pod, that select this template."""
         candidates = self._repellers.candidates(template.namespace, template.labels)
+        return (term for term in candidates if self.selects(term, template))
+
+    def terms_scoring(self, template: Template) -> Iterator[PodTerm]:
+        """The scored terms, of any pod, that select this template."""
+        candidates = self._scoring.candidates(template.namespace, template.labels)
         return (term for term in candidates if self.selects(term, template))
 
     def spreads_counting(self, template: Template) -> Iterator[Spread]:
@@ -89,6 +96,7 @@ class TemplateIndex(Templates):
         self.by_replica_set: Groups[str, Template] = Groups()
         self.by_claim: Groups[tuple[str, str], Template] = Groups()
         self.by_anti_affinity: Groups[PodTerm, Template] = Groups()
+        self.by_scored_term: Groups[PodTerm, Template] = Groups()
         self.by_spread: Groups[Spread, Template] = Groups()
         self.spreads_over: Groups[Topology, Spread] = Groups()
 
@@ -124,6 +132,9 @@ class TemplateIndex(Templates):
         for term in template.needs.anti_affinity:
             self.by_anti_affinity.add(term, template)
             self._repellers.add(_reach(term), term.selector, term)
+        for _, term in template.needs.scored_terms:
+            self.by_scored_term.add(term, template)
+            self._scoring.add(_reach(term), term.selector, term)
         for spread in template.needs.spread:
             self.by_spread.add(spread, template)
             self._spreads.add([spread.namespace], spread.selector, spread)
@@ -146,6 +157,10 @@ class TemplateIndex(Templates):
             self.by_anti_affinity.discard(term, template)
             if term not in self.by_anti_affinity:
                 self._repellers.discard(_reach(term), term.selector, term)
+        for _, term in template.needs.scored_terms:
+            self.by_scored_term.discard(term, template)
+            if term not in self.by_scored_term:
+                self._scoring.discard(_reach(term), term.selector, term)
         for spread in template.needs.spread:
             self.by_spread.discard(spread, template)
             if spread not in self.by_spread:

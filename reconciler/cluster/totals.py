@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from reconciler.cluster.indexes import count
-from reconciler.model.pods import STAYING, Pod
+from reconciler.model.pods import STAYING, Pod, SchedulingSpec
 from reconciler.model.quantities import Resources, add_to
 
 
@@ -22,6 +22,15 @@ class Load:
         self.staying: Resources = self._staying  # What finding violations goes by.
         self.booked: Resources = self._booked
 
+    @property
+    def settled(self) -> Resources:
+        """Once the leaving pods have gone, and the booked ones have come."""
+        if self.taken.get("pods", 0) == self.staying.get("pods", 0) + self.booked.get("pods", 0):
+            return self.taken
+        total = dict(self.staying)
+        add_to(total, self.booked)
+        return total
+
 
 class RunningLoad(Load):
     """A load with the means to change it."""
@@ -35,13 +44,14 @@ class RunningLoad(Load):
             self._staying.update(start.staying)
 
     def add_pod(self, pod: Pod, step: int = 1) -> None:
-        add_to(self._taken, pod.template.needs.requests, step)
+        amounts = pod.template.needs.load
+        add_to(self._taken, amounts, step)
         if pod.presence is STAYING:
-            add_to(self._staying, pod.template.needs.requests, step)
+            add_to(self._staying, amounts, step)
 
-    def add_booking(self, requests: Resources) -> None:
-        add_to(self._taken, requests)
-        add_to(self._booked, requests)
+    def add_booking(self, needs: SchedulingSpec) -> None:
+        add_to(self._taken, needs.load)
+        add_to(self._booked, needs.load)
 
 
 class Replicas(NamedTuple):

@@ -11,9 +11,9 @@ from reconciler.cluster.nodes import NodeQueries
 from reconciler.cluster.overlay import Overlay
 from reconciler.cluster.templates import Templates
 from reconciler.cluster.totals import Load, Replicas, RunningLoad
-from reconciler.model.objects import PodDisruptionBudget
+from reconciler.model.objects import PodDisruptionBudget, Service
 from reconciler.model.pods import Booking, Owner, Pod, Spread, Template
-from reconciler.model.workloads import JOB, Workload
+from reconciler.model.workloads import DEPLOYMENT, JOB, Workload
 
 _NO_LOAD = Load()
 _NO_PODS: Mapping[str, Pod] = {}
@@ -48,6 +48,11 @@ class ClusterView:
         return self._store.claims.available and self._store.volumes.available
 
     @property
+    def knows_selectors(self) -> bool:
+        """Whether all Services and PodDisruptionBudgets are known."""
+        return self._store.services.available and self._store.pdbs.available
+
+    @property
     def knows_jobs(self) -> bool:
         return self._store.workloads[JOB].available
 
@@ -55,6 +60,16 @@ class ClusterView:
     def jobs_behind_since(self) -> float | None:
         """Since when Jobs could not be read, if that may pass by itself."""
         return self._store.workloads[JOB].behind_since
+
+    @property
+    def deployments_are_behind(self) -> bool:
+        """Whether Deployments cannot be read just now, though that may pass by itself."""
+        return self._store.workloads[DEPLOYMENT].behind_since is not None
+
+    @property
+    def steered(self) -> set[str]:
+        """The nodes that have our soft taint, or are about to."""
+        return {*self._store.nodes.index.steered, *self._overlay.steered}
 
     @property
     def bookings(self) -> Collection[Booking]:
@@ -105,6 +120,17 @@ class ClusterView:
 
     def pdbs_of(self, template: Template) -> list[PodDisruptionBudget]:
         return self._store.pdbs.covering(template)
+
+    def services_of(self, template: Template) -> list[Service]:
+        return self._store.services.covering(template)
+
+    def released_pods(self, workload: str) -> Collection[str]:
+        """The UIDs of its pods that a move has taken out of their ReplicaSet."""
+        return self._store.pods.released.of_workload[workload]
+
+    def surplus_until(self, workload: str) -> float:
+        """Until when its ReplicaSet may be deleting a pod, having got a released one back."""
+        return self._store.pods.released.surplus_until.get(workload, 0.0)
 
     def load(self, node: str) -> Load:
         if node not in self._overlay.victims_on and node not in self._overlay.bookings_on:
@@ -190,5 +216,5 @@ class ClusterView:
                 if seen := self._overlay.pods[uid]:
                     load.add_pod(seen)
         for booking in self.bookings_on(node):
-            load.add_booking(booking.template.needs.requests)
+            load.add_booking(booking.template.needs)
         return load

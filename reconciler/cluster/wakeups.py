@@ -18,6 +18,7 @@ from reconciler.cluster.changes import (
     PodChange,
     PriorityClassChange,
     ReplacementExcused,
+    ServiceChange,
     VolumeChange,
     WorkloadChange,
     WorkloadWatchChange,
@@ -29,6 +30,7 @@ _FREES_ROOM = {Field.POD_REMOVED, Field.POD_PHASE, Field.POD_REQUESTS, Field.BOO
 _MOVES_PEERS = {*_FREES_ROOM, Field.POD_BOUND, Field.POD_LEAVING, Field.POD_LABELS, Field.POD_RULES}
 _CHANGES_WORKLOAD = {Field.POD_CREATED, Field.POD_REMOVED, Field.POD_READY, Field.POD_PHASE, Field.POD_OWNERS}
 _CHANGES_READY_NODES = {Field.NODE_ADDED, Field.NODE_REMOVED, Field.NODE_READY, Field.NODE_MARKS}
+_SWAY_THE_SCHEDULER = NodeChange, NamespaceChange, ServiceChange, ClaimChange, VolumeChange
 
 
 class WakeOn(ABC):
@@ -155,6 +157,28 @@ class ClaimChanged(WakeOn):
     def caused_by(cls, change: Change) -> Iterator[Self]:
         if isinstance(change, ClaimChange):
             yield cls(change.latest.namespace)
+
+
+@dataclass(frozen=True, slots=True)
+class ServiceChanged(WakeOn):
+    """A change to a Service in this namespace."""
+
+    namespace: str
+
+    @classmethod
+    def caused_by(cls, change: Change) -> Iterator[Self]:
+        if isinstance(change, ServiceChange):
+            yield cls(change.latest.namespace)
+
+
+@dataclass(frozen=True, slots=True)
+class ScoresChanged(WakeOn):
+    """Any change that can alter which node the scheduler picks for a pod."""
+
+    @classmethod
+    def caused_by(cls, change: Change) -> Iterator[Self]:
+        if _moved(change) or isinstance(change, _SWAY_THE_SCHEDULER):
+            yield cls()
 
 
 @dataclass(frozen=True, slots=True)

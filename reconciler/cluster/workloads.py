@@ -70,6 +70,8 @@ class Workloads:
 
     def with_true_workload(self, template: Template) -> Template:
         """The template, with the workload that its ReplicaSet's record names, or else the inferred one."""
+        if template.marks.released:  # It lacks the label that names its workload.
+            return template
         owner = template.owners[0]
         if record := self.tables[REPLICA_SET].get(workload_key(owner.namespace, REPLICA_SET, owner.name)):
             named = record.deployment or record.key, owner.name

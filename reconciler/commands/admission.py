@@ -77,7 +77,7 @@ def _decide(
                 node=owner.disruptions.cluster.nodes[proposal.pod.node],
                 reason=proposal.reason,
                 motive=proposal.motive,
-                destination=outcome,
+                route=outcome,
                 domain=proposal.domain,
                 read_node=proposal.read_node,
                 since=since,

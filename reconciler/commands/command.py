@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from reconciler.cluster.changes import Change
 from reconciler.commands.instance import ScopeKey, StrategyInstance
+from reconciler.commands.moves import MoveObserver
 from reconciler.commands.reservation import Reservation
-from reconciler.commands.steps import Step
+from reconciler.commands.steps import Action, Step
 
 
 class Cause(NamedTuple):
@@ -44,11 +45,17 @@ class CommandUndone(Change):
     steps: list[Step]
 
 
-class CommandObserver:
+class CommandObserver(MoveObserver):
     """A listener for what becomes of commands. This base class ignores it all."""
 
     def evicted(self, command: Command, step: Step, in_background: bool = False) -> None:
         """The pod was evicted, or in a dry run would have been."""
+
+    def prepared(self, command: Command, action: Action) -> None:
+        """The present step's node was tainted, or its pod released."""
+
+    def called_off(self, command: Command, step: Step, why: str) -> None:
+        """A step that had tainted its node or released its pod will not evict."""
 
     def began_in_background(self, command: Command, step: Step) -> None:
         """A webhook has taken the eviction over."""

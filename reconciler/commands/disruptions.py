@@ -3,7 +3,8 @@
 from reconciler.cluster.overlay import Overlay
 from reconciler.cluster.store import Store
 from reconciler.cluster.view import ClusterView
-from reconciler.commands.replacements import ArrivalCheck, ReplacementTracker
+from reconciler.commands.moves import MoveObserver
+from reconciler.commands.replacements import LandingCheck, ReplacementTracker
 from reconciler.guards.state import GuardState
 from reconciler.placement.search import Placement
 
@@ -12,7 +13,13 @@ class Disruptions:
     """An overlay, its view, and the guards' memory. Profiles that share one see each other's evictions."""
 
     def __init__(
-        self, store: Store, window: float, one_pass: bool, dry_run: bool, violates: ArrivalCheck
+        self,
+        store: Store,
+        window: float,
+        one_pass: bool,
+        dry_run: bool,
+        harm: LandingCheck,
+        observer: MoveObserver,
     ) -> None:
         self.one_pass, self.dry_run = one_pass, dry_run
         self.changes = store.changes
@@ -20,7 +27,7 @@ class Disruptions:
         self.cluster = ClusterView(self.overlay)
         self.placement = Placement(self.cluster)
         self.state = GuardState(self.cluster, window, one_pass)
-        self.replacements = ReplacementTracker(self.overlay, self.cluster, self.state, violates)
+        self.replacements = ReplacementTracker(self.overlay, self.cluster, self.state, harm, observer)
         # A dry run that goes on must tell when a violation has really ended, so it also reads the bare store.
         self.real_placement = Placement(ClusterView(Overlay(store))) if dry_run and not one_pass else None
 
@@ -29,6 +36,9 @@ class Disruptions:
         self.state.quota.limits.expire(now)
         self.state.backoffs.expire(now)
         self.state.unwanted.clear()
+        self.state.bad_landings = {
+            key: each for key, each in self.state.bad_landings.items() if now < each.until
+        }
         self.overlay.prune()
         self.cluster.prune()
         self.placement.prune()

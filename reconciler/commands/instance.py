@@ -44,6 +44,7 @@ class StrategyInstance:
             cluster=shared.cluster,
             placement=shared.placement,
             state=shared.state,
+            assumes_packing=spec.strategy.assumes_packing,
         )
         self.guards = GuardChain(context, shared.one_pass)
 

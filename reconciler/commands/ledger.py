@@ -37,7 +37,8 @@ def encode(disruptions: Disruptions, now: float, unknown: Mapping[str, object] |
         sorted(entries.items(), key=lambda pair: -(pair[1].at + pair[1].wait))
         for entries in (disruptions.state.backoffs.workloads, disruptions.state.backoffs.nodes)
     )
-    moves = sorted(disruptions.replacements, key=lambda move: (bool(move.landed), -move.at))
+    evicted = (move for move in disruptions.replacements if not move.surging)
+    moves = sorted(evicted, key=lambda move: (bool(move.landed), -move.at))
     most = MAX_ENTRIES
     while True:
         dropped = min(charges[most].at, now) if len(charges) > most else 0.0

@@ -1,9 +1,19 @@
 """The record of one eviction, kept until we know whether it helped."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 
 from reconciler.guards.backoff import kind_of_move
 from reconciler.guards.holds import Motive
+from reconciler.model.pods import Pod
+
+
+class Outcome(StrEnum):
+    """What a move came to."""
+
+    HELPED = "helped"
+    FUTILE = "futile"
+    UNDONE = "undone"
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -23,7 +33,22 @@ class Move:
     replacement: str = ""  # Its UID, once it exists.
     landed: str = ""  # Its node, once it is bound.
     overdue: bool = False  # No replacement came in time.
+    # The ledger keeps none of the rest.
+    predicted: str = ""
+    scored: bool = False  # `predicted` is the scheduler's predicted pick.
+    harm: str = ""  # What is wrong with where the replacement landed.
+    surging: bool = False  # Its pod has yet to be evicted, and may be put back. It is not judged until then.
 
     @property
     def kind(self) -> str:
         return kind_of_move(self.motive, self.strategy)
+
+
+class MoveObserver:
+    """A listener for what becomes of moves. This base class ignores it all."""
+
+    def landed(self, move: Move, replacement: Pod) -> None:
+        """The replacement has been bound to a node."""
+
+    def judged(self, move: Move, outcome: Outcome) -> None:
+        """The move has helped, or was futile. One that seemed to help can still prove futile."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from reconciler.cluster.changes import Field, PodChange, ReplacementExcused
 from reconciler.cluster.overlay import Overlay
 from reconciler.cluster.view import ClusterView
-from reconciler.commands.moves import Move
+from reconciler.commands.moves import Move, MoveObserver, Outcome
 from reconciler.guards.holds import Motive, Proposal
 from reconciler.guards.state import GuardState
 from reconciler.model.pods import STAYING, TERMINATING, Pod
@@ -15,8 +15,8 @@ from reconciler.model.workloads import JOB, STATEFUL_SET, kind_of
 REPLACEMENT_TIMEOUT = 120.0
 RECOUNT_AFTER = 5.0  # An owner that has its declared size, and starts no pod for this long, will start none.
 
-# Whether the instance of this name finds a pod that has just bound misplaced.
-ArrivalCheck = Callable[[str, Pod], bool]
+# What the move's strategy finds wrong with a replacement that has just bound.
+LandingCheck = Callable[[Move, Pod], str | None]
 
 
 class ReplacementTracker:
@@ -34,13 +34,18 @@ class ReplacementTracker:
     overdue  no           the workload gains a pod, or has none dropped
 
     Where a workload's size is not known, a waiting or overdue move counts as a pod down. A move is also
-    dropped if its replacement is deleted.
+    dropped if its replacement is deleted. A surge is only paired and landed here, until it is `confirmed`.
     """
 
     def __init__(
-        self, overlay: Overlay, cluster: ClusterView, state: GuardState, violates: ArrivalCheck
+        self,
+        overlay: Overlay,
+        cluster: ClusterView,
+        state: GuardState,
+        harm: LandingCheck,
+        observer: MoveObserver,
     ) -> None:
-        self._overlay, self._cluster, self._violates = overlay, cluster, violates
+        self._overlay, self._cluster, self._harm, self._observer = overlay, cluster, harm, observer
         self._backoffs, self._unreplaced = state.backoffs, state.unreplaced
         self._moves: dict[str, list[Move]] = {}  # By workload.
         self._excused: set[Move] = set()  # Their workload seems to have been scaled down.
@@ -55,6 +60,18 @@ class ReplacementTracker:
         if not move.replacement:
             self._unreplaced.add(move.workload, move.uid)
         self._extend(move, move.deadline)
+
+    def confirmed(self, move: Move, now: float) -> None:
+        """Take note that a surge has ended in its eviction."""
+        move.surging = False
+        self._judge_landing(move, now)
+
+    def back_off(self, move: Move, why: str, now: float) -> None:
+        why = f"after a move by {move.strategy}, {why}"
+        self._backoffs.record(move.workload, move.kind, move.at, why, now)
+        # A replacement that is late is no reason to stop enforcing a rule for the node's other workloads.
+        if move.harm or (move.motive is Motive.BALANCE and not move.surging):
+            self._backoffs.record_source(move.source, move.strategy, move.workload, move.at, why, now)
 
     def discard(self, move: Move) -> None:
         """Stop following the move. Its booking is left to the caller."""
@@ -120,7 +137,7 @@ class ReplacementTracker:
         """Take note of a pod that nothing else holds: wanting it gone may prove an earlier move futile."""
         pod = proposal.pod
         for move in self._moves.get(pod.template.workload, ()):
-            if move.motive is not proposal.motive or not move.landed or now >= move.deadline:
+            if move.motive is not proposal.motive or not move.landed or move.surging or now >= move.deadline:
                 continue
             if move.motive is Motive.FAILURE and move.replacement == pod.uid and move.instance == instance:
                 self._futile(move, "its replacement failed in the same way", now)
@@ -140,6 +157,8 @@ class ReplacementTracker:
                 self._excuse(move)
         for move in [move for move in self if move.deadline <= now]:
             if move.landed:
+                if move.motive is Motive.FAILURE:
+                    self._observer.judged(move, Outcome.HELPED)
                 self._backoffs.reset(move.workload, move.kind, (move.source, move.strategy), move.at)
                 self.discard(move)
             elif move.replacement:
@@ -148,7 +167,8 @@ class ReplacementTracker:
                 move.deadline = now + REPLACEMENT_TIMEOUT
             elif self._cluster.replicas(move.workload) and move not in self._excused:
                 if not move.overdue and kind_of(move.workload) != JOB:  # A Job delays it by up to minutes.
-                    self._back_off(move, "its replacement never came", now)
+                    self.back_off(move, "its replacement never came", now)
+                    self._observer.judged(move, Outcome.FUTILE)
                 move.overdue, move.deadline = True, now + REPLACEMENT_TIMEOUT
                 self._overlay.unbook(move.uid)
             else:
@@ -163,7 +183,7 @@ class ReplacementTracker:
             return []
         replicas = self._cluster.replicas(workload)
         lacking = max(0, size - (replicas.staying + replicas.admitted if replicas else 0))
-        moves = self._moves.get(workload, [])
+        moves = [move for move in self._moves.get(workload, []) if not move.surging]
         return [move for move in moves[::-1] if not move.replacement and not self._is_running(move.uid)][
             lacking:
         ]
@@ -227,10 +247,19 @@ class ReplacementTracker:
         move.landed = pod.node
         self._overlay.set_expected(pod.uid, False)
         self._overlay.unbook(move.uid)
+        move.harm = self._went_wrong(move, pod) or ""
+        self._observer.landed(move, pod)
+        if not move.surging:
+            self._judge_landing(move, now)
+
+    def _judge_landing(self, move: Move, now: float) -> None:
+        if move.harm:
+            self._futile(move, move.harm, now)
+            return
         settings = self._backoffs.settings
-        if why := self._went_wrong(move, pod):
-            self._futile(move, why, now)
-        elif settings:
+        if move.motive is not Motive.FAILURE or not settings:  # Only time tells whether a failure is over.
+            self._observer.judged(move, Outcome.HELPED)
+        if settings:
             # A crash loop can take hours to reach its threshold again.
             self._extend(move, now + (settings.max if move.motive is Motive.FAILURE else settings.initial))
         else:
@@ -244,25 +273,18 @@ class ReplacementTracker:
         node = self._cluster.nodes.get(pod.node)
         if move.domain and node and node.labels.get(move.domain[0]) == move.domain[1]:
             return f"its replacement returned to {'='.join(move.domain)}"
-        if move.motive is Motive.MISPLACED and self._violates(move.instance, pod):
-            return f"its replacement broke the same rule on {pod.node}"
-        return None
+        harm = self._harm(move, pod) if node else None
+        return harm and f"its replacement {harm}"
 
     def _futile(self, move: Move, why: str, now: float) -> None:
-        self._back_off(move, why, now)
+        self.back_off(move, why, now)
+        self._observer.judged(move, Outcome.FUTILE)
         self._end(move)
-
-    def _back_off(self, move: Move, why: str, now: float) -> None:
-        why = f"after a move by {move.strategy}, {why}"
-        self._backoffs.record(move.workload, move.kind, move.at, why, now)
-        # A replacement that is late is no reason to stop enforcing a rule for the node's other workloads.
-        if move.motive is Motive.BALANCE or (move.motive is Motive.MISPLACED and move.landed):
-            self._backoffs.record_source(move.source, move.strategy, move.workload, move.at, why, now)
 
     def _end(self, move: Move) -> None:
         self.discard(move)
         self._overlay.unbook(move.uid)
 
     def _extend(self, move: Move, deadline: float) -> None:
-        move.deadline = deadline
-        self.next_deadline = min(self.next_deadline, deadline)
+        move.deadline = math.inf if move.surging else deadline
+        self.next_deadline = min(self.next_deadline, move.deadline)

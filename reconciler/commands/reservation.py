@@ -16,7 +16,7 @@ class Reservation:
     Making one takes them all. Call its methods inside a batch of changes, so that no handler sees a part.
     """
 
-    __slots__ = ("_disruptions", "_earlier", "_move", "step")
+    __slots__ = ("_disruptions", "_earlier", "move", "step")
 
     def __init__(self, owner: StrategyInstance, step: Step, now: float) -> None:
         self.step, self._disruptions = step, owner.disruptions
@@ -29,10 +29,10 @@ class Reservation:
         state.quota.team_rate.take(team)
         state.pdbs.charge(pod)
         overlay.set_victim(pod.uid, Victim.LEAVING)
-        self._move: Move | None = None
+        self.move: Move | None = None
         if will_be_replaced(self._disruptions.cluster, pod):
-            overlay.book(owner.guards.context.replacement(pod), step.destination or "")
-            self._move = Move(
+            overlay.book(owner.guards.context.replacement(pod), step.destination or "", step.route.steer)
+            self.move = Move(
                 uid=pod.uid,
                 name=pod.name,
                 workload=pod.template.workload,
@@ -43,8 +43,11 @@ class Reservation:
                 source=pod.node,
                 domain=step.domain,
                 deadline=now + REPLACEMENT_TIMEOUT,
+                predicted=step.destination or "",
+                scored=step.route.scored,
+                surging=step.route.surge,
             )
-            self._disruptions.replacements.add(self._move)
+            self._disruptions.replacements.add(self.move)
 
     def settle(self, now: float) -> None:
         """Let the charge start to age: the request has ended, and has or may have had its effect."""
@@ -57,12 +60,12 @@ class Reservation:
     def release_replica(self) -> None:
         """Stop counting the pod as down, in its PDB and in its workload."""
         self.release_pdb()
-        if self._move:
-            self._disruptions.replacements.discard(self._move)
+        if self.move:
+            self._disruptions.replacements.discard(self.move)
             self._disruptions.changes.publish(
-                ReplacementExcused(self._move.workload, self._disruptions.overlay)
+                ReplacementExcused(self.move.workload, self._disruptions.overlay)
             )
-            self._move = None
+            self.move = None
 
     def release(self, refund: bool = True) -> None:
         """Give everything back. Without `refund`, the limits and the rate stay used."""

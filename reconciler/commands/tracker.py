@@ -11,18 +11,24 @@ from reconciler.commands.command import Command, CommandObserver, CommandUndone
 from reconciler.commands.disruptions import Disruptions
 from reconciler.commands.keyed_heap import KeyedHeap
 from reconciler.commands.reservation import Reservation
-from reconciler.commands.steps import Step
+from reconciler.commands.steps import Action, Step
+from reconciler.commands.surge import SHOWS_WITHIN, PutBack, Surge
 from reconciler.guards import pdbs
 from reconciler.model.pods import ADMITTED, STAYING, TERMINATING, Pod
 
 FRESH_FOR = 5.0  # A decision that could not be sent by then is made again.
 PDB_SHOWS_WITHIN = 5.0  # After this long, a budget's status is taken to include an accepted eviction.
+SCHEDULER_LAG = 0.1  # The scheduler's watch may show a taint this much later than ours.
+# Waiting steps are looked at this soon after any change, and this often for what only time changes.
+CHECK_AFTER, CHECK_EVERY = 0.02, 1.0
+MOST_REFUSALS = 5  # Of a released pod's eviction, before it is put back.
 
 
 class State(Enum):
     """How far a command's present step has got. CommandTracker has the table."""
 
     DECIDED = auto()
+    WAITING = auto()
     UNSURE = auto()
     GONE = auto()
     BACKGROUND = auto()
@@ -38,7 +44,12 @@ class _Progress:
     foreign_pod_changes: int  # The tracker's count at the command's admission.
     state: State = State.DECIDED
     problem: str = ""  # What to report if the state times out.
-    outdated: bool = False
+    outdated: str = ""  # Why the decision no longer stands, whatever the cluster shows.
+    # Of the present step:
+    done: int = 0  # How many of its actions have been sent.
+    not_before: float = 0.0  # When its wait can end.
+    surge: Surge | None = None
+    refusals: int = 0
 
 
 class CommandTracker:
@@ -54,6 +65,10 @@ class CommandTracker:
                 unsure: the reply was lost              UNSURE
                 gone: the server has no such pod        GONE
                 evacuating: a webhook took it over      BACKGROUND
+                prepared: it tainted, or released       WAITING
+    WAITING     the watch shows the taint               DECIDED
+                the surge's replacement is available    DECIDED
+                the surge must be put back, or timeout  undone      kept after a release, else refunded
     UNSURE      the watch shows the pod leaving         next step   kept
                 timeout                                 undone      kept: the request may yet take effect
     GONE        the watch shows the pod removed         next step   refunded
@@ -63,7 +78,8 @@ class CommandTracker:
 
     Undoing calls off the present step and all later ones; those later are always refunded. Except after
     `cancelled`, the pod is then held for a while. The scope is reviewed again. A step whose turn comes more
-    than FRESH_FOR after the admission is cancelled.
+    than FRESH_FOR after the admission is cancelled. Once a pod is released, `Surge` decides instead, and an
+    eviction that is not sent or is refused goes back to WAITING. Undoing writes nothing: see `leftovers.py`.
     """
 
     def __init__(
@@ -81,6 +97,8 @@ class CommandTracker:
         self._timeouts: KeyedHeap[Command, float] = KeyedHeap()
         self._not_in_pdb_status: KeyedHeap[Reservation, float] = KeyedHeap()
         self._foreign_pod_changes = 0  # Changes to staying pods that were not our doing.
+        self._waiting: dict[Command, None] = {}
+        self._check_at = math.inf
 
     @property
     def due(self) -> float:
@@ -89,11 +107,20 @@ class CommandTracker:
             self._timeouts.first(math.inf),
             self._not_in_pdb_status.first(math.inf),
             replacements.next_deadline,
+            self._check_at,
         )
 
     @property
     def awaiting_replies(self) -> bool:
         return any(each.state is not State.BACKGROUND for each in self._progress.values())
+
+    def action(self, command: Command) -> Action:
+        """The request to send for a command from the outbox."""
+        return command.step.actions[self._progress[command].done]
+
+    def is_surging(self, uid: str) -> bool:
+        """Whether a command stands for the release of this pod."""
+        return (command := self._by_pod.get(uid)) is not None and command.step.route.surge
 
     def start(self, command: Command) -> None:
         assert command.owner.disruptions is self._disruptions and not self._disruptions.dry_run
@@ -107,14 +134,30 @@ class CommandTracker:
         room are not: for those, FRESH_FOR bounds the decision's age.
         """
         progress, now = self._progress[command], self._now()
-        if progress.outdated or command.owner.retired or now >= command.decided_at + FRESH_FOR:
+        if progress.outdated or command.owner.retired:
+            return False
+        if progress.surge:
+            return self._is_running(command) and progress.surge.verdict(now) is None
+        if now >= command.decided_at + FRESH_FOR:
             return False
         return all(self._stands(command, each.step, now) for each in command.pending)
 
-    def expire_decisions(self) -> None:
-        """Have what is not sent yet decided again: the settings or the leader have changed."""
+    def expire_decisions(self, why: str) -> None:
+        """Have what is not evicted yet decided again."""
         for progress in self._progress.values():
-            progress.outdated = True
+            progress.outdated = why
+        self._check_waiting(self._now())
+
+    def prepared(self, command: Command) -> None:
+        """Take note that the node was tainted; or that the pod was released, or may have been."""
+        progress, action, now = self._progress[command], self.action(command), self._now()
+        progress.done += 1
+        if action is Action.SURGE:
+            move = command.pending[0].move
+            assert move
+            progress.surge = Surge(command.owner, command.step, move, now)
+        self._observer.prepared(command, action)
+        self._wait(command, now + SCHEDULER_LAG * (action is Action.STEER))
 
     def accepted(self, command: Command) -> None:
         in_background, now = self._progress[command].state is State.BACKGROUND, self._now()
@@ -123,21 +166,32 @@ class CommandTracker:
         self._retries.forget(reservation.step.pod.uid)
         self._not_in_pdb_status.put(reservation, now + PDB_SHOWS_WITHIN)
         self._observer.evicted(command, reservation.step, in_background)
+        if reservation.move and reservation.move.surging:
+            self._disruptions.replacements.confirmed(reservation.move, now)
         self._queue_step(command)
 
     def cancelled(self, command: Command) -> None:
-        self.undo(command)
+        if self._progress[command].surge:
+            self._wait(command, self._now() + SCHEDULER_LAG)
+        else:
+            self.undo(command, "the decision no longer stands")
 
     def postponed(self, command: Command, why: str) -> None:
-        self._hold_back(command, "unconfirmed", why)
-        self.undo(command)
+        if self._progress[command].surge:
+            self._try_again(command, why)
+        else:
+            self._hold_back(command, "unconfirmed", why)
+            self.undo(command, why)
 
     def refused(
         self, command: Command, why: str, by_pdb: bool = False, retry_after: float | None = None
     ) -> None:
-        self._hold_back(command, pdbs.GUARD if by_pdb else "refused", why, retry_after)
         self._observer.failed(command, command.step, why)
-        self.undo(command)
+        if self._progress[command].surge:
+            self._try_again(command, why)
+        else:
+            self._hold_back(command, pdbs.GUARD if by_pdb else "refused", why, retry_after)
+            self.undo(command, why)
 
     def unsure(self, command: Command, why: str) -> None:
         self._await_watch(command, State.UNSURE, why)
@@ -150,9 +204,13 @@ class CommandTracker:
         self._observer.began_in_background(command, command.step)
         self._await_watch(command, State.BACKGROUND, "the background eviction did not end in time")
 
-    def undo(self, command: Command, keep_charge: bool = False) -> None:
+    def undo(self, command: Command, why: str = "", keep_charge: bool = False) -> None:
         """Call off the command's remaining steps, and give back all that they had reserved."""
         steps = [each.step for each in command.pending]
+        progress = self._progress[command]
+        keep_charge = keep_charge or progress.surge is not None  # A release has cost a pod's start.
+        if progress.done:
+            self._observer.called_off(command, steps[0], why)
         with self._disruptions.changes.batch():
             present = self._end_step(command)
             while command.pending:
@@ -173,9 +231,13 @@ class CommandTracker:
         for reservation, _ in self._not_in_pdb_status.pop_until(now):
             reservation.release_pdb()
         self._disruptions.replacements.expire(now)
+        if now >= self._check_at:
+            self._check_waiting(now)
 
     def observe(self, change: Change) -> None:
         """Take note of a change that a watch has reported."""
+        if self._waiting:
+            self._check_at = min(self._check_at, self._now() + CHECK_AFTER)
         if isinstance(change, PdbChange) and change.new:
             self._disruptions.state.pdbs.observe(change.new)
             self._retries.observe(change.new)
@@ -193,15 +255,17 @@ class CommandTracker:
 
     def _stands(self, command: Command, step: Step, now: float) -> bool:
         owner, was, pod = command.owner, step.pod, self._cluster.pod(step.pod.uid)
+        node = self._cluster.nodes.get(was.node)
         # Where one victim can spare another, so can a peer that someone else removes or changes.
         peers_changed = self._progress[command].foreign_pod_changes != self._foreign_pod_changes
         return (
             pod is not None
             and pod.presence is ADMITTED
             and (pod.template, pod.status) == (was.template, was.status)
-            and self._cluster.nodes.get(pod.node) == step.node
+            and node is not None
+            and node.has_rules_of(step.node)
             and not any(owner.guards.recheckable_holds(was, now))
-            and owner.guards.workload_still_allows(pod, step.motive, step.destination, now)
+            and owner.guards.workload_still_allows(pod, step.motive, step.route, now)
             and (
                 not (peers_changed and owner.strategy.victims_interact)
                 or owner.strategy.violates_on_arrival(pod)
@@ -212,14 +276,73 @@ class CommandTracker:
         if not command.pending:
             del self._progress[command]
             return
-        self._progress[command].state = State.DECIDED
+        before = self._progress[command]
+        self._progress[command] = _Progress(before.foreign_pod_changes, outdated=before.outdated)
         self._by_pod[command.step.pod.uid] = command
+        self._send(command)
+
+    def _send(self, command: Command) -> None:
+        self._progress[command].state = State.DECIDED
+        self._waiting.pop(command, None)
         self.outbox.append(command)
         self._on_work()
+
+    def _wait(self, command: Command, not_before: float) -> None:
+        progress = self._progress[command]
+        progress.state, progress.not_before = State.WAITING, not_before
+        self._waiting[command] = None
+        self._check_at = min(self._check_at, not_before)
+        self._on_work()
+
+    def _try_again(self, command: Command, why: str) -> None:
+        progress = self._progress[command]
+        progress.refusals += 1
+        if progress.refusals < MOST_REFUSALS:
+            self._wait(command, self._now() + 0.25 * 2**progress.refusals)
+        else:
+            self._put_back(command, PutBack(f"its eviction was refused: {why}"))
+
+    def _check_waiting(self, now: float) -> None:
+        self._check_at = now + CHECK_EVERY
+        for command in list(self._waiting):
+            self._check(command, self._progress[command], now)
+        if not self._waiting:
+            self._check_at = math.inf
+
+    def _check(self, command: Command, progress: _Progress, now: float) -> None:
+        if progress.outdated or command.owner.retired:
+            self.undo(command, progress.outdated or "the policy has changed")
+            return
+        if not self._is_running(command):
+            self._skip_step(command)
+            return
+        node = self._cluster.nodes.get(command.step.pod.node)
+        verdict = progress.surge.verdict(now) if progress.surge else None
+        if isinstance(verdict, PutBack):
+            self._put_back(command, verdict)
+        elif now < progress.not_before:
+            self._check_at = min(self._check_at, progress.not_before)
+        elif verdict is None and (progress.surge or (node and node.steered)):
+            self._send(command)
+        elif not progress.surge and now > progress.not_before + SHOWS_WITHIN:
+            self.postponed(command, "the watch has not shown our taint on its node")
+
+    def _is_running(self, command: Command) -> bool:
+        pod = self._cluster.pod(command.step.pod.uid)
+        return pod is not None and pod.presence is not TERMINATING
+
+    def _put_back(self, command: Command, verdict: PutBack) -> None:
+        if verdict.futile and (surge := self._progress[command].surge):
+            self._disruptions.replacements.back_off(
+                surge.move, f"the pod was put back, as {verdict.why}", self._now()
+            )
+        self._hold_back(command, "surge", f"it was put back, as {verdict.why}")  # With no back-off too.
+        self.undo(command, verdict.why)
 
     def _end_step(self, command: Command) -> Reservation:
         del self._by_pod[command.step.pod.uid]
         self._timeouts.discard(command)
+        self._waiting.pop(command, None)
         return command.pending.popleft()
 
     def _await_watch(self, command: Command, state: State, problem: str) -> None:
@@ -256,7 +379,7 @@ class CommandTracker:
     def _give_up(self, command: Command, why: str) -> None:
         self._hold_back(command, "refused", why)
         self._observer.failed(command, command.step, why)
-        self.undo(command, keep_charge=True)
+        self.undo(command, why, keep_charge=True)
 
     def _hold_back(self, command: Command, guard: str, why: str, retry_after: float | None = None) -> None:
         if self._cluster.pod(command.step.pod.uid):

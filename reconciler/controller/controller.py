@@ -7,14 +7,17 @@ import structlog
 from anyio.abc import TaskGroup
 
 from reconciler.cluster.store import Store
+from reconciler.commands.leftovers import Target
 from reconciler.controller.executor import Executor
 from reconciler.controller.informers import Informers
 from reconciler.controller.leadership import Leadership
 from reconciler.controller.ledger_sync import LedgerSync
 from reconciler.controller.loop_monitor import LoopMonitor
 from reconciler.controller.maintenance import Maintenance
+from reconciler.controller.move_writer import MoveWriter
 from reconciler.controller.options import RunOptions
 from reconciler.controller.pause_log import PauseLog
+from reconciler.controller.permissions import Permissions
 from reconciler.controller.policy_file import PolicyFile
 from reconciler.controller.policy_source import PolicySource
 from reconciler.controller.telemetry import Telemetry
@@ -34,7 +37,7 @@ from reconciler.server.tracing import Tracer
 log = structlog.get_logger()
 
 STUCK_AFTER = 60.0
-FINISH_WITHIN = 20.0
+FINISH_WITHIN, UNDO_WITHIN = 15.0, 5.0
 
 
 class Controller:
@@ -53,18 +56,25 @@ class Controller:
         self.policies = PolicySource(policy_file, self.store)
         self.usage = UsagePoller(client, self.store, now)
         self._events = None if options.engine.dry_run else EventWriter(client, now)
-        self.telemetry = Telemetry(metrics, tracer, self._events, now)
+        self.telemetry = Telemetry(metrics, tracer, self._events, self.store)
         self.engine = Engine(self.store, now, self.telemetry, options.engine, self._on_work)
         self._ledger_sync: LedgerSync | None = None
         self._executor: Executor | None = None
+        self.writer: MoveWriter | None = None
+        self.permissions: Permissions | None = None
         if not options.engine.dry_run:  # A dry run has no part that could write.
             ledger = LedgerStore(client, options.lease.namespace, f"{options.lease.name}-ledger")
             self._ledger_sync = LedgerSync(ledger, self.engine)
-            self._executor = Executor(client, self.engine, self._ledger_sync, self.may_act, self.wakeup.set)
+            installation = f"{options.lease.namespace}/{options.lease.name}"
+            self.writer = MoveWriter(client, self.engine, installation, self.telemetry.undone)
+            self.permissions = Permissions(client, self.engine)
+            self._executor = Executor(
+                client, self.engine, self._ledger_sync, self.writer, self.may_act, self.wakeup.set
+            )
         elector = Elector(client, options.lease, self.wakeup.set) if options.elect else None
         self.leadership = Leadership(elector, self._ledger_sync)
         self.maintenance = Maintenance(
-            self.engine, self.informers, self._ledger_sync, self.telemetry, metrics
+            self.engine, self.informers, self._ledger_sync, self.permissions, self.telemetry, metrics
         )
         self.pause_log = PauseLog(self.engine)
         self._loop_monitor = LoopMonitor(metrics.loop_lag)
@@ -91,10 +101,13 @@ class Controller:
             await self.wakeup.wait()
         check_priority_classes(self.policies.file.policy, self.store.priority_classes)
         self.apply_policy()
+        if self.permissions:
+            await self.permissions.update()
         self.engine.listen()
         self._loaded, self._decided_at = True, time.monotonic()
         log.info("Synced", nodes=len(self.store.nodes), pods=len(self.store.pods))
-        if self._executor and self._events and self._ledger_sync:
+        if self._executor and self._events and self._ledger_sync and self.writer:
+            tasks.start_soon(self.writer.run, self.leadership.in_charge)
             tasks.start_soon(self._executor.run)
             tasks.start_soon(self._events.run)
             tasks.start_soon(self._ledger_sync.run, self.leadership.in_charge)
@@ -119,11 +132,13 @@ class Controller:
             await self.wakeup.wait(min(max(wait, 0), 1.0))
 
     async def finish(self) -> None:
-        """Let the requests under way end, then hand over."""
+        """Let the requests under way end, undo what moves have written, then hand over."""
         self._stopping = True
         with anyio.move_on_after(FINISH_WITHIN):
             while self._executor and not self._executor.idle:
                 await anyio.sleep(0.01)
+        with anyio.move_on_after(UNDO_WITHIN):
+            await self.undo_moves()
         if self._ledger_sync and self.leadership.in_charge():
             with anyio.move_on_after(3):
                 await self._ledger_sync.save()
@@ -131,6 +146,17 @@ class Controller:
             await self.leadership.elector.release()
         if self._events:
             await self._events.flush(3)
+
+    async def undo_moves(self) -> dict[Target, str]:
+        """Call off every move, and undo its writes. Returns what could not be undone, and why."""
+        if not (self.writer and self._loaded and self.leadership.in_charge()):
+            return {}
+        self.engine.tracker.expire_decisions("the controller is stopping")
+        overlay = self.engine.disruptions.overlay
+        for uid in [uid for node in overlay.steered for uid in overlay.steered[node]]:
+            overlay.unbook(uid)
+        await self.writer.undo_leftovers(self.leadership.in_charge, at_once=True)
+        return self.writer.failing
 
     def apply_policy(self) -> None:
         """Put the policy in force, if it has changed and the resources that are part of it are current."""
@@ -144,6 +170,8 @@ class Controller:
         self.wakeup.set()
         if self._executor and self.engine.tracker.outbox:
             self._executor.wakeup.set()
+        if self.writer and self.writer.has_work:
+            self.writer.wakeup.set()
 
     async def _follow_lease(self) -> None:
         if self.leadership.in_charge():

@@ -7,8 +7,10 @@ import anyio
 from anyio.abc import TaskGroup
 
 from reconciler.commands.command import Command
+from reconciler.commands.steps import Action
 from reconciler.commands.tracker import CommandTracker
 from reconciler.controller.ledger_sync import LedgerSync
+from reconciler.controller.move_writer import MoveWriter
 from reconciler.controller.wakeup import Wakeup
 from reconciler.engine.engine import Engine
 from reconciler.kube.client import Client
@@ -43,9 +45,8 @@ class _NodeReading:
                     self._result = error
         if isinstance(self._result, ApiError):
             return f"its node could not be read to confirm the violation: {self._result}"
-        return (
-            None if self._result == decided_on else "its node has changed, and our watch has yet to show it"
-        )
+        same = self._result.has_rules_of(decided_on)
+        return None if same else "its node has changed, and our watch has yet to show it"
 
 
 class Executor:
@@ -56,11 +57,13 @@ class Executor:
         client: Client,
         engine: Engine,
         ledger_sync: LedgerSync,
+        writer: MoveWriter,
         may_act: Callable[[], bool],
         on_reply: Callable[[], None],
     ) -> None:
         self._client, self._engine, self._tracker = client, engine, engine.tracker
         self._ledger_sync, self._may_act, self._on_reply = ledger_sync, may_act, on_reply
+        self._writer = writer
         self._slots = anyio.Semaphore(MAX_REQUESTS, fast_acquire=True)
         self.wakeup = Wakeup()
 
@@ -113,30 +116,44 @@ class Executor:
         return self._tracker.still_wanted(command) and self._may_act()
 
     async def _send(self, command: Command, reading: _NodeReading, answered: anyio.Event | None) -> None:
-        step, owner = command.step, command.owner
+        step, action = command.step, self._tracker.action(command)
         try:
             # The watches are not ordered against each other: the pod may be newer than our node.
-            objection = await reading.objection(step.node) if step.read_node else None
+            first = action is step.actions[0]
+            objection = await reading.objection(step.node) if step.read_node and first else None
             if not self._wanted(command):
                 self._tracker.cancelled(command)
             elif objection:
                 self._tracker.postponed(command, objection)
+            elif action is Action.EVICT:
+                await self._evict(command)
             else:
-                reply = await evict(
-                    self._client,
-                    namespace=step.pod.namespace,
-                    name=step.pod.name,
-                    uid=step.pod.uid,
-                    grace_seconds=self._engine.policy.grace_seconds,
-                    reason=f"triggered by {owner.profile}/{owner.name}: {step.reason}"[:1024],
-                    only_if=lambda: self._wanted(command),
-                )
-                report_reply(self._tracker, command, reply)
+                await self._writer.prepare(command, lambda: self._wanted(command))
         finally:
             if answered:
                 answered.set()
             self._slots.release()
             self._on_reply()
+
+    async def _evict(self, command: Command) -> None:
+        step, owner, move, version = command.step, command.owner, command.pending[0].move, None
+        if move and move.surging:
+            try:
+                version = await self._writer.released_version(command, move.replacement)
+            except ApiError as error:
+                self._tracker.postponed(command, str(error))
+                return
+        reply = await evict(
+            self._client,
+            namespace=step.pod.namespace,
+            name=step.pod.name,
+            uid=step.pod.uid,
+            grace_seconds=self._engine.policy.grace_seconds,
+            reason=f"triggered by {owner.profile}/{owner.name}: {step.reason}"[:1024],
+            only_if=lambda: self._wanted(command),
+            version=version,
+        )
+        report_reply(self._tracker, command, reply)
 
 
 def report_reply(tracker: CommandTracker, command: Command, reply: Reply) -> None:

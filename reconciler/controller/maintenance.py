@@ -7,6 +7,7 @@ import structlog
 
 from reconciler.controller.informers import Informers
 from reconciler.controller.ledger_sync import LedgerSync
+from reconciler.controller.permissions import Permissions
 from reconciler.controller.telemetry import Telemetry
 from reconciler.engine.engine import Engine
 from reconciler.server.metrics import Metrics
@@ -25,11 +26,13 @@ class Maintenance:
         engine: Engine,
         informers: Informers,
         ledger_sync: LedgerSync | None,
+        permissions: Permissions | None,
         telemetry: Telemetry,
         metrics: Metrics,
     ) -> None:
         self._engine, self._informers, self._ledger_sync = engine, informers, ledger_sync
         self._telemetry, self._metrics = telemetry, metrics
+        self._permissions = permissions
         self._checks_off: set[str] = set()
         self._nodes: set[str] = set()
         self._namespaces: set[str] = set()
@@ -41,13 +44,18 @@ class Maintenance:
                 sync_clock()
                 if self._ledger_sync:
                     await self._ledger_sync.probe()
+                if self._permissions:
+                    await self._permissions.update()
                 self.warn_of_checks_off()
                 for held in self._engine.findings.take_lasting(self._engine.now(), HOLD_EVENTS_A_SECOND):
                     self._telemetry.lasting(held)
             self._prune()
 
+    def checks_off(self) -> dict[str, str]:
+        return self._informers.checks_off() | (self._permissions.checks_off() if self._permissions else {})
+
     def warn_of_checks_off(self) -> None:
-        off = self._informers.checks_off()
+        off = self.checks_off()
         if self._ledger_sync and self._ledger_sync.forbidden:
             off["limits and back-offs that survive a restart"] = self._ledger_sync.forbidden
         if new := {check: remedy for check, remedy in off.items() if check not in self._checks_off}:

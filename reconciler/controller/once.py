@@ -17,6 +17,7 @@ from reconciler.kube.pacing import TimeSlice
 
 PATIENCE = 60.0
 MAX_ROUNDS = 20
+UNDO_WAITS = 0, 1, 3
 
 
 async def run_once(controller: Controller) -> None:
@@ -38,10 +39,27 @@ async def run_once(controller: Controller) -> None:
     engine.store.changes.handlers.append(note)
     for instance in sorted(engine.instances, key=lambda each: each.on_trial):  # A trial delays no eviction.
         await _run_rounds(controller, instance, given_back)
+    await _finish_moves(controller)
     for held in engine.findings.take_lasting(math.inf, 100):
         if (pod := engine.disruptions.cluster.pod(held.pod.uid)) and not pod.leaving:
             controller.telemetry.lasting(held)
     controller.metrics.loop(time.monotonic() - began)
+
+
+async def _finish_moves(controller: Controller) -> None:
+    """Keep each taint until its replacements are bound, and leave nothing written."""
+    engine = controller.engine
+    with anyio.move_on_after(max((each.moves.timeout for each in engine.policy.profiles), default=0)):
+        while controller.writer and engine.disruptions.overlay.steered:
+            await controller.wakeup.wait(0.1)
+            engine.tracker.expire(engine.now())
+    for wait in UNDO_WAITS:
+        await anyio.sleep(wait)
+        if not (left := await controller.undo_moves()):
+            return
+    raise ConnectError(
+        "; ".join(f"cannot undo the move on the {target}: {why}" for target, why in left.items())
+    )
 
 
 async def _run_rounds(controller: Controller, instance: StrategyInstance, given_back: list[Change]) -> None:
@@ -55,6 +73,7 @@ async def _run_rounds(controller: Controller, instance: StrategyInstance, given_
             if not_before > engine.now() or time_slice.over or engine.tracker.outbox:
                 await anyio.sleep(max(0.0, not_before - engine.now()))
                 await time_slice.checkpoint()
+                engine.tracker.expire(engine.now())
             await _wait_until_ready(controller)
             if instance.retired:
                 return

@@ -2,12 +2,15 @@
 
 from collections import Counter
 
+from reconciler.commands.leftovers import written
 from reconciler.controller.controller import Controller
 from reconciler.server.metrics import Readings
 
 
 def readings(controller: Controller) -> Readings:
     engine, policies, intakes = controller.engine, controller.policies, controller.informers.intakes
+    writes = dict(written(engine.store))
+    stuck = {target for target, record in writes.items() if engine.now() >= record.until}
     return Readings(
         queue_depth=len(engine.scheduler.queue),
         held=dict(engine.findings.by_guard),
@@ -18,4 +21,6 @@ def readings(controller: Controller) -> Readings:
         cached={intake.kind.name: len(intake.table) for intake in intakes},
         watch_events={intake.kind.plural: intake.events for intake in intakes},
         nodes_without_usage=len(controller.usage.unmeasured),
+        move_writes=Counter(target.action.value for target in writes),
+        stuck_moves=len(stuck.union(controller.writer.failing if controller.writer else ())),
     )

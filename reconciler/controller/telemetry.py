@@ -2,26 +2,33 @@
 
 import logging
 from collections import deque
-from collections.abc import Callable
 from typing import Any
 
 import structlog
 
+from reconciler.cluster.store import Store
 from reconciler.commands.command import Command
 from reconciler.commands.instance import StrategyInstance
-from reconciler.commands.steps import Step
+from reconciler.commands.leftovers import Target
+from reconciler.commands.moves import Move, Outcome
+from reconciler.commands.steps import Action, Step
 from reconciler.engine.findings import Held
 from reconciler.engine.observer import Observer
 from reconciler.guards.windows import BAD_WINDOW
 from reconciler.kube.events import EventWriter
+from reconciler.model.marks import UndoRecord
 from reconciler.model.pods import Pod
+from reconciler.model.workloads import DEPLOYMENT
 from reconciler.policy.policy import Policy
 from reconciler.server.metrics import Metrics
 from reconciler.server.tracing import Tracer
+from reconciler.settings.moves import DEFAULT_SCHEDULER
+from reconciler.strategies.registry import STRATEGIES
 
 log = structlog.get_logger()
 
 RECENT = 100
+CONTRADICTIONS = 3  # This many bad landings in a row suggest that the scheduler is not the one assumed.
 # Upstream's words for each limit: in the metric, and in the Event.
 LIMITS = {
     "maxNoOfPodsToEvictPerNode": ("node", "node"),
@@ -39,10 +46,10 @@ def _who(pod: Pod, instance: StrategyInstance) -> dict[str, Any]:
 class Telemetry(Observer):
     """The observer of a running controller. Given no EventWriter, it writes no Events."""
 
-    def __init__(
-        self, metrics: Metrics, tracer: Tracer, events: EventWriter | None, now: Callable[[], float]
-    ):
-        self._metrics, self._tracer, self._events, self._now = metrics, tracer, events, now
+    def __init__(self, metrics: Metrics, tracer: Tracer, events: EventWriter | None, store: Store):
+        self._metrics, self._tracer, self._events, self._now = metrics, tracer, events, store.now
+        self._store = store
+        self._contradictions = 0  # Scored moves in a row that landed badly.
         self._verbose = log.is_enabled_for(logging.DEBUG)
         self._policy = Policy()
         self._has_erred: set[StrategyInstance] = set()
@@ -55,7 +62,12 @@ class Telemetry(Observer):
         return sorted([*self._recent, *self._recent_on_trial], key=lambda entry: entry["at"])[::-1]
 
     def policy_changed(self, policy: Policy) -> None:
+        if policy.settings.schedulers != self._policy.settings.schedulers:
+            self._contradictions = 0
         self._policy = policy
+        for spec in policy.instances:  # A series that starts at 1 shows no increase.
+            for outcome in Outcome:
+                self._metrics.move(spec.strategy.name, outcome, 0)
 
     def rejected(self, instance: StrategyInstance, pod: Pod, why: str) -> None:
         write = log.debug if instance in self._has_erred else log.warning
@@ -104,6 +116,7 @@ class Telemetry(Observer):
             "reason": step.reason,
             "trigger": str(command.cause.trigger),
             "destination": step.destination or "",
+            "steps": list(map(str, step.actions)),
             "reactionMs": round(seconds * 1000, 1),
         }
         log.info("Would evict pod" if instance.disruptions.dry_run else "Evicted pod", **fields)
@@ -116,7 +129,53 @@ class Telemetry(Observer):
         self._metrics.reaction(instance.name, seconds)
         self._tracer.span("eviction", seconds, fields)
         if not in_background:
-            self._emit(pod, "Normal", instance.name, self._note(pod, instance))
+            self._emit(pod, "Normal", instance.name, f"{self._note(pod, instance)}: {step.reason}")
+        self._tell_owner(pod, f"{instance.full_name} evicted {pod.name} from {pod.node}: {step.reason}")
+
+    def prepared(self, command: Command, action: Action) -> None:
+        what = "Soft-tainted the pod's node" if action is Action.STEER else "Released pod"
+        log.info(what, **_who(command.step.pod, command.owner), reason=command.step.reason)
+
+    def called_off(self, command: Command, step: Step, why: str) -> None:
+        log.info("Calling off a move", **_who(step.pod, command.owner), why=why)
+        note = f"{command.owner.full_name} will not move {step.pod.name} off {step.pod.node} now: {why}"
+        self._tell_owner(step.pod, note, "MoveUndone")
+        if not step.route.surge:  # A surge is counted when its pod is put back, by whichever leader.
+            self._metrics.move(command.owner.name, Outcome.UNDONE)
+
+    def undone(self, target: Target, record: UndoRecord) -> None:
+        if target.action is Action.STEER:
+            log.info("Removed our soft taint", node=target.name, strategy=record.strategy)
+            return
+        log.info("Put pod back", namespace=target.namespace, pod=target.name, strategy=record.strategy)
+        # Anyone who can edit the pod can write its record.
+        self._metrics.move(record.strategy if record.strategy in STRATEGIES else "", Outcome.UNDONE)
+
+    def landed(self, move: Move, replacement: Pod) -> None:
+        who = {
+            "namespace": replacement.namespace,
+            "pod": move.name,
+            "node": move.source,
+            "strategy": move.strategy,
+        }
+        log.info(
+            "Replacement landed",
+            **who,
+            replacement=replacement.name,
+            landed=move.landed,
+            predicted=move.predicted,
+        )
+        if move.scored and self._contradictions < CONTRADICTIONS:
+            self._contradictions = self._contradictions + 1 if move.harm else 0
+            if self._contradictions == CONTRADICTIONS:
+                log.warning(
+                    "Landings keep contradicting the predicted scores",
+                    scheduler=replacement.template.needs.other_scheduler or DEFAULT_SCHEDULER,
+                    fix="give its scoring, LeastAllocated or MostAllocated, under `schedulers` in the policy",
+                )
+
+    def judged(self, move: Move, outcome: Outcome) -> None:
+        self._metrics.move(move.strategy, outcome)
 
     def began_in_background(self, command: Command, step: Step) -> None:
         log.info("Evicting in the background", **_who(step.pod, command.owner), reason=step.reason)
@@ -158,6 +217,24 @@ class Telemetry(Observer):
     def _failure_event(self, pod: Pod, instance: StrategyInstance, why: str) -> None:
         if self._policy.failure_events:
             self._emit(pod, "Warning", "EvictionFailed", f"{self._note(pod, instance)} failed: {why}")
+
+    def _tell_owner(self, pod: Pod, note: str, reason: str = "PodEvicted") -> None:
+        """`kubectl describe` finds Events by UID. Where a Deployment's is unknown, its ReplicaSet gets it."""
+        if not self._events or not pod.template.owners:
+            return
+        _, kind, name, uid = pod.template.owners[0]
+        if (record := self._store.workloads.last_seen(pod.template.workload)) and record.uid:
+            kind, name, uid = DEPLOYMENT, record.key.rpartition("/")[2], record.uid
+        self._events.emit(
+            namespace=pod.namespace,
+            name=name,
+            uid=uid,
+            kind=kind,
+            type="Normal",
+            reason=reason,
+            action="Descheduled",
+            note=note,
+        )
 
     def _emit(self, pod: Pod, kind: str, reason: str, note: str, action: str = "Descheduled") -> None:
         if self._events:

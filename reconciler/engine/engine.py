@@ -1,7 +1,7 @@
 """The decision loop, without I/O: whoever drives it calls `step` when it is `due`."""
 
 import math
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Set
 
 from reconciler.cluster.changes import Change, NodeChange, PodChange, PolicyChange, RecordChange
 from reconciler.cluster.store import Store
@@ -21,6 +21,7 @@ from reconciler.engine.scheduler import ReviewScheduler, lane_of
 from reconciler.guards.limits import ChargeRefunded
 from reconciler.guards.pause import PauseInForce, pauses_in_force
 from reconciler.policy.policy import Policy
+from reconciler.settings.moves import Method
 
 SLICE = 0.01  # A review that runs longer is suspended at its next `yield`.
 MAX_OUTBOX = 256  # No review runs while this many commands wait to be sent.
@@ -67,7 +68,7 @@ class Engine:
     def set_policy(self, policy: Policy) -> None:
         """Put a policy in force. An instance that it leaves alone keeps its holds and ages."""
         if policy.settings != self.policy.settings:
-            self.tracker.expire_decisions()
+            self.tracker.expire_decisions("the policy has changed")
             self.scheduler.reopen_ranked_queues(self.now())  # A limit or the rate may be higher now.
         self.policy = policy
         self._observer.policy_changed(policy)
@@ -92,7 +93,15 @@ class Engine:
         self.started = False
         self._forget(set(self.instances))
         self.instances.end_pretence(set(self.instances))
-        self.tracker.expire_decisions()
+        self.tracker.expire_decisions("this replica has stopped leading")
+
+    def set_denied(self, methods: Set[Method]) -> None:
+        """Turn off the methods that we lack the permission for, and turn the others back on."""
+        if methods != (state := self.disruptions.state).denied:
+            state.denied = methods
+            state.bad_landings.clear()
+            if self.started:
+                self._review_all(self.instances, "permissions")
 
     @property
     def due(self) -> float:

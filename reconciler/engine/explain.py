@@ -36,6 +36,7 @@ class Opinion:
     holds: list[Hold] = field(default_factory=list)
     later: list[Hold] = field(default_factory=list)  # What a running controller would wait for besides.
     destination: str | None = None
+    steps: tuple[str, ...] = ()
     deadline: float | None = None
 
 
@@ -68,7 +69,7 @@ def explain(planner: Planner, pod: Pod, running: Limits | None = None) -> Explan
         opinion, guards = opinions[instance], instance.guards
         opinion.verdict, opinion.facts = "wanted", proposal.reason
         opinion.holds = list(guards.holds(proposal, now, now))
-        if isinstance(outcome := guards.destination(proposal), Hold):
+        if isinstance(outcome := guards.route(proposal, now), Hold):
             opinion.holds.append(outcome)
         opinion.later = list(guards.time_holds(proposal, now, now))
         if running and not instance.on_trial:
@@ -93,7 +94,7 @@ def explain(planner: Planner, pod: Pod, running: Limits | None = None) -> Explan
         if step.pod.uid == pod.uid:
             opinion = opinions[instance]
             opinion.verdict, opinion.facts, opinion.holds = "evict", step.reason, []
-            opinion.destination = step.destination
+            opinion.destination, opinion.steps = step.destination, step.actions
     for instance, opinion in opinions.items():
         if pod.uid in instance.disruptions.overlay.pods:
             continue

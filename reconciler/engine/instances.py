@@ -7,10 +7,12 @@ from reconciler.cluster.store import Store
 from reconciler.commands.disruptions import Disruptions
 from reconciler.commands.dry_run import DryRun
 from reconciler.commands.instance import StrategyInstance
+from reconciler.commands.moves import Move
 from reconciler.commands.tracker import CommandTracker
 from reconciler.engine.observer import Observer
 from reconciler.engine.options import EngineOptions
 from reconciler.engine.review import Runner
+from reconciler.guards.holds import Motive
 from reconciler.model.pods import Pod
 from reconciler.policy.policy import InstanceSpec, Policy
 from reconciler.settings.profile import Profile, Settings
@@ -61,6 +63,8 @@ class Instances:
                 changed.append(instance)
             self._all.append(instance)
         self._settings = settings
+        for instance in changed:
+            instance.disruptions.state.bad_landings.clear()
         self.disruptions.state.backoffs.settings = settings.guards.backoff
         retired = set(before).difference(self._all)
         self._retire(retired)
@@ -95,17 +99,25 @@ class Instances:
 
     def _new_disruptions(self, dry_run: bool) -> Disruptions:
         options = self._options
-        disruptions = Disruptions(self._store, options.window, options.one_pass, dry_run, self._violates)
+        disruptions = Disruptions(
+            self._store, options.window, options.one_pass, dry_run, self._harm, self._observer
+        )
         if dry_run:
             self._dry_runs[disruptions] = DryRun(disruptions, self._observer)
         return disruptions
 
-    def _violates(self, full_name: str, pod: Pod) -> bool:
-        node = self._store.nodes.get(pod.node)
-        named = (each for each in self._all if each.full_name == full_name and not each.on_trial)
-        return node is not None and any(
-            each.reach.is_source(node) and each.strategy.violates_on_arrival(pod) for each in named
+    def _harm(self, move: Move, pod: Pod) -> str | None:
+        owner = next(
+            (each for each in self._all if each.full_name == move.instance and not each.on_trial), None
         )
+        if not owner:
+            return None
+        if move.motive is Motive.BALANCE:
+            return owner.strategy.harm_of_landing(pod, move.source)
+        broken = owner.reach.is_source(self._store.nodes[pod.node]) and owner.strategy.violates_on_arrival(
+            pod
+        )
+        return f"broke the same rule on {pod.node}" if broken else None
 
 
 def _pair_up(

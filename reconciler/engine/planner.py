@@ -16,6 +16,7 @@ from reconciler.engine.one_pass import run_instance
 from reconciler.engine.options import EngineOptions
 from reconciler.guards.holds import Proposal
 from reconciler.policy.policy import Policy
+from reconciler.settings.moves import Method
 
 OnProposal = Callable[[StrategyInstance, Proposal, float], None]
 
@@ -55,6 +56,8 @@ class Planner(Observer):
             EngineOptions(one_pass=True, dry_run=True, lease_namespace=lease_namespace),
         )
         self.engine.set_policy(replace(policy, settings=replace(policy.settings, guards=unhurried)))
+        if not guards:
+            self.engine.disruptions.state.denied = frozenset(Method)
         self._planned: list[Planned] = []
         self._on_proposal: OnProposal | None = None
 

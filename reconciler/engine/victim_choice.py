@@ -47,13 +47,13 @@ class VictimChoice:
             return hold
         if not hold.momentary and self._cluster.is_only_ready(proposal.pod):
             return hold
-        found = guards.destination(proposal)
+        found = guards.route(proposal, review.now, score=False)
         if isinstance(found, Hold):
             hold = hold.woken_also_by(*found.wakes)
             if not found.momentary:
                 return hold
-        elif found:
-            hold = hold.woken_also_by(NodeChanged(found), PodsOnNodeChanged(found))
+        elif node := found.destination:
+            hold = hold.woken_also_by(NodeChanged(node), PodsOnNodeChanged(node))
         if hold.momentary and review.now < (until := self._waits_since(proposal, review) + LONGEST_WAIT):
             review.look_again(until)
             return hold._replace(applies_to_all_pods=True)

@@ -6,9 +6,10 @@ from enum import Enum, auto
 from reconciler.cluster.wakeups import Always, NamespaceChanged, WakeCondition
 from reconciler.guards.availability import unready_nodes_holds
 from reconciler.guards.context import GuardContext
-from reconciler.guards.destination import find_destination
-from reconciler.guards.holds import Hold, Motive, Proposal
+from reconciler.guards.destination import find_route, unsurgeable_hold
+from reconciler.guards.holds import Hold, Motive, Proposal, Route
 from reconciler.guards.jobs import job_hold
+from reconciler.guards.landing import note_bad_landing, recent_bad_landing
 from reconciler.guards.last_replica import is_last_replica
 from reconciler.guards.marks import mark_holds
 from reconciler.guards.max_unavailable import max_unavailable_hold
@@ -16,6 +17,7 @@ from reconciler.guards.pause import pause_holds
 from reconciler.guards.protections import Protections
 from reconciler.guards.quota import limit_holds, rate_holds
 from reconciler.guards.replacement import replacement_holds
+from reconciler.guards.surge import surge_holds, surge_need
 from reconciler.guards.waits import rollout_holds, young_violation_holds
 from reconciler.guards.windows import window_holds
 from reconciler.model.pods import Pod
@@ -40,21 +42,27 @@ class GuardChain:
         self.context, self.one_pass = context, one_pass
         self._protections = [Protections(args, context.cluster) for args in context.profile.evictors]
 
-    def check(self, proposal: Proposal, since: float, now: float, standing: Standing) -> str | Hold | None:
-        """The first hold, or else the predicted destination, if there is one."""
+    def check(self, proposal: Proposal, since: float, now: float, standing: Standing) -> Route | Hold:
+        """The first hold, or else the pod's route."""
         if hold := next(self.holds(proposal, since, now), None):
             return hold
         if standing is Standing.BEHIND_OWN_SCOPE:
             return OUTRANKED
         # The search costs most, so it comes late. But a pod with nowhere to go must not wait for a
         # turn, which would cost its scope one review for each such pod.
-        found = self.destination(proposal)
+        found = self.route(proposal, now)
         return found if standing is Standing.FIRST or isinstance(found, Hold) else OUTRANKED
 
-    def destination(self, proposal: Proposal) -> str | Hold | None:
+    def route(self, proposal: Proposal, now: float, score: bool = True) -> Route | Hold:
         """The costly checks, which come after all of `holds`."""
+        context, pod = self.context, proposal.pod
+        if score and (hold := recent_bad_landing(context, pod, now)):
+            return hold
         hold = proposal.last_check() if proposal.last_check else None
-        return hold or find_destination(self.context, proposal)
+        found = hold or find_route(context, proposal, surge_need(context, pod), score)
+        if isinstance(found, Hold) and not self.one_pass:
+            note_bad_landing(context, pod, found, now)
+        return found
 
     def holds(self, proposal: Proposal, since: float, now: float) -> Iterator[Hold]:
         """Every hold but the want of a destination. `since` is when the violation was first seen."""
@@ -86,14 +94,15 @@ class GuardChain:
         if hold := job_hold(self.context, pod, motive, now):
             yield hold
         yield from replacement_holds(self.context, pod, motive)
+        yield from surge_holds(self.context, pod, now)
 
-    def workload_still_allows(self, pod: Pod, motive: Motive, destination: str | None, now: float) -> bool:
+    def workload_still_allows(self, pod: Pod, motive: Motive, route: Route, now: float) -> bool:
         """Whether an admitted pod's workload can spare it, after all that has happened to it since."""
         context = self.context
         return not (
             max_unavailable_hold(context, pod, admitted=True)
             or job_hold(context, pod, motive, now, admitted=True)
-            or (destination is None and is_last_replica(context, pod))
+            or (route.destination is None and not route.surge and is_last_replica(context, pod))
         )
 
     def time_holds(self, proposal: Proposal, since: float, now: float) -> Iterator[Hold]:
@@ -116,7 +125,11 @@ class GuardChain:
         yield from rate_holds(context, now)
 
     def budget_hold(self, pod: Pod) -> Hold | None:
-        return self.context.state.pdbs.hold(pod) or max_unavailable_hold(self.context, pod)
+        if not (hold := self.context.state.pdbs.hold(pod)):
+            return max_unavailable_hold(self.context, pod)
+        if not (need := surge_need(self.context, pod)) or not need.for_budget:
+            return hold
+        return need.obstacle and unsurgeable_hold(need, need.obstacle)
 
     def backoff_hold(self, pod: Pod, motive: Motive, now: float) -> Hold | None:
         if pod.status.finished:  # Clearing it away replaces nothing, so that cannot be futile.

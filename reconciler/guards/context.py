@@ -7,6 +7,7 @@ from reconciler.guards.state import GuardState
 from reconciler.model.pods import Pod
 from reconciler.placement.search import Placement
 from reconciler.settings.args import CommonArgs
+from reconciler.settings.moves import Method
 from reconciler.settings.profile import Profile, Settings
 
 
@@ -24,6 +25,13 @@ class GuardContext:
     cluster: ClusterView
     placement: Placement
     state: GuardState
+    assumes_packing: bool = False  # Of a default scheduler that the policy does not list.
+
+    def uses(self, method: Method) -> bool:
+        """Whether the policy asks for the method, and we have the permissions for it."""
+        if not getattr(self.profile.moves, method) or method in self.state.denied:
+            return False
+        return method is Method.STEER or self.cluster.knows_selectors
 
     def replacement(self, pod: Pod) -> Pod:
         """The pod as its replacement is taken to be."""

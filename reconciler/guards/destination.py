@@ -1,19 +1,32 @@
-"""Holds pods that must have somewhere to go, and have not."""
+"""Finds each pod's route, and holds pods that must have somewhere to go, and have not."""
 
-from reconciler.cluster.wakeups import Always, PodTemplateChanged, WorkloadChanged
+from reconciler.cluster.wakeups import (
+    Always,
+    PodTemplateChanged,
+    ScoresChanged,
+    UnscheduledPodsChanged,
+    WorkloadChanged,
+)
+from reconciler.guards import last_replica, pdbs
 from reconciler.guards.context import GuardContext
-from reconciler.guards.holds import Hold, Motive, Proposal
+from reconciler.guards.holds import Hold, Motive, Proposal, Route
+from reconciler.guards.landing import judge_landing
 from reconciler.guards.last_replica import booked_room_hold, is_last_replica, last_replica_destination
 from reconciler.guards.max_unavailable import will_be_replaced
+from reconciler.guards.surge import Obstacle, SurgeNeed, preemption_obstacle
 from reconciler.model.pods import Pod
-from reconciler.model.selectors import parse_selector
+from reconciler.model.selectors import Selector, parse_selector
 from reconciler.placement.search import ANY_ROOM, NoFit
 
 
-def find_destination(context: GuardContext, proposal: Proposal) -> str | Hold | None:
-    """The predicted node; None if the pod may go without one; or the hold for want of one."""
+def find_route(
+    context: GuardContext, proposal: Proposal, need: SurgeNeed | None, score: bool = True
+) -> Route | Hold:
+    """Without `score`, it is enough that a good node exists, whichever the scheduler would pick."""
     replacement = context.replacement(proposal.pod)
-    found = _find(context, proposal, replacement)
+    found = _find(context, proposal, replacement, need)
+    if isinstance(found, Route) and found.destination and score and _is_guarded(context, proposal):
+        found = judge_landing(context, proposal, replacement, found.surge)
     if isinstance(found, Hold) and replacement is not proposal.pod:
         own, larger = proposal.pod.template.needs.requests, replacement.template.needs.requests
         more = " and ".join(sorted(name for name in larger if larger[name] > own.get(name, 0)))
@@ -21,33 +34,124 @@ def find_destination(context: GuardContext, proposal: Proposal) -> str | Hold | 
     return found
 
 
-def _find(context: GuardContext, proposal: Proposal, pod: Pod) -> str | Hold | None:
-    guards, goal, needs = context.settings.guards, proposal.goal, pod.template.needs
-    guarded = guards.placement and proposal.motive is Motive.BALANCE
-    if guarded and (needs.resource_claims or needs.other_scheduler):
-        what = "it has resource claims" if needs.resource_claims else f"{needs.other_scheduler} schedules it"
-        why = f"where it would land cannot be judged: {what}"
-        return Hold("placement", why, "guards.placement: false", (Always.POLICY_CHANGE,))
-    required = guarded or proposal.must_fit
-    node_fit = tuple(parse_selector(each.node_selector) for each in context.profile.evictors if each.node_fit)
-    if pod.status.finished and guards.replacement:  # Its replacement, if it gets one, does not wait for us.
-        return None
-    if not required and not node_fit and not will_be_replaced(context.cluster, pod):
-        return None
-    last = is_last_replica(context, pod)
-    any_node = ANY_ROOM if last else None
-    found = context.placement.search(pod, goal or any_node, node_fit)
-    if isinstance(found, NoFit) and goal and node_fit and not required:
-        found = context.placement.search(pod, any_node, node_fit)
-    if not isinstance(found, NoFit):
-        return found
-    if not required and not node_fit:
-        return last_replica_destination(context, pod) if last else booked_room_hold(context, pod)
-    guard, wanted = ("placement", "makes things better") if guarded else ("nodeFit", "takes it")
-    owner = (WorkloadChanged if last and not goal else PodTemplateChanged)(pod.template.workload)
-    return Hold(
-        guard,
-        f"it has nowhere to go ({found.why})",
-        f"a node that has room and {wanted}",
-        (owner, *found.wakes),
+def unsurgeable_hold(need: SurgeNeed, obstacle: Obstacle) -> Hold:
+    guard, what = (
+        (pdbs.GUARD, "its PodDisruptionBudget never allows an eviction")
+        if need.for_budget
+        else (last_replica.GUARD, "it is its workload's last ready pod")
     )
+    lifted_by = f"a change to that, or {'a looser budget' if need.for_budget else 'a second ready replica'}"
+    why = f"{what}, and it cannot be surged: {obstacle.why}"
+    return Hold(guard, why, lifted_by, obstacle.wakes, momentary=obstacle.momentary)
+
+
+def _find(context: GuardContext, proposal: Proposal, pod: Pod, need: SurgeNeed | None) -> Route | Hold:
+    if _is_guarded(context, proposal) and (hold := _unjudgeable_hold(context, pod)):
+        return hold
+    if not need:
+        return _plain(context, proposal, pod)
+    found = need.obstacle or _surged(context, proposal, pod)
+    if not isinstance(found, Obstacle):
+        return found
+    if need.for_budget or proposal.motive is Motive.BALANCE:
+        hold = unsurgeable_hold(need, found)
+        return hold.woken_also_by(WorkloadChanged(pod.template.workload))
+    plain = _plain(context, proposal, pod)
+    if isinstance(plain, Route):
+        return plain
+    return plain._replace(why=f"{plain.why}; it cannot be surged: {found.why}").woken_also_by(*found.wakes)
+
+
+def _surged(context: GuardContext, proposal: Proposal, pod: Pod) -> Route | Obstacle:
+    found = _search(context, proposal, pod, wants_any=True, overlap=True)
+    if not isinstance(found, NoFit):
+        return Route(found, surge=True)
+    no_room = Obstacle(f"no node has room while it still runs ({found.why})", found.wakes)
+    if proposal.motive is Motive.BALANCE or proposal.must_fit or _node_fit(context):
+        return no_room
+    if not isinstance(context.placement.search_with_own_node(pod), NoFit):
+        return no_room  # Only the pod itself is in the way, so no autoscaler is needed.
+    if obstacle := preemption_obstacle(context.cluster, pod):
+        return Obstacle(obstacle.why, (obstacle.wakes[0], *obstacle.wakes[1:], *found.wakes))
+    if hold := booked_room_hold(context, pod):
+        return Obstacle(hold.why, hold.wakes, momentary=True)
+    return Route(surge=True)
+
+
+def _plain(context: GuardContext, proposal: Proposal, pod: Pod) -> Route | Hold:
+    guarded, node_fit = _is_guarded(context, proposal), _node_fit(context)
+    required = guarded or proposal.must_fit
+    if pod.status.finished and context.settings.guards.replacement:
+        return Route()  # Its replacement, if it gets one, does not wait for us.
+    if not required and not node_fit and not will_be_replaced(context.cluster, pod):
+        return Route()
+    last = is_last_replica(context, pod)
+    found = _search(context, proposal, pod, wants_any=last, overlap=False)
+    if not isinstance(found, NoFit):
+        return Route(found)
+    if not required and not node_fit:
+        spared = last_replica_destination(context, pod) if last else booked_room_hold(context, pod)
+        return spared if isinstance(spared, Hold) else Route(spared)
+    guard, wanted = ("placement", "makes things better") if guarded else ("nodeFit", "takes it")
+    owner = (WorkloadChanged if last and not proposal.goal else PodTemplateChanged)(pod.template.workload)
+    why = f"it has nowhere to go ({found.why})"
+    hold = Hold(guard, why, f"a node that has room and {wanted}", (owner, *found.wakes))
+    return _pending(context, pod, hold) if proposal.calls_autoscaler and not node_fit else hold
+
+
+def _pending(context: GuardContext, pod: Pod, nowhere: Hold) -> Route | Hold:
+    """The route of a pod whose replacement is meant to stay Pending, so that an autoscaler adds a node."""
+    cluster, workload = context.cluster, pod.template.workload
+    nowhere = nowhere.woken_also_by(WorkloadChanged(workload))
+    replicas = cluster.replicas(workload)
+    if not replicas or is_last_replica(context, pod):
+        return nowhere
+    siblings = cluster.pods_of(cluster.templates.by_workload[workload])
+    waiting = any(not (each.node or each.leaving or each.status.finished) for each in siblings)
+    if (
+        waiting
+        or context.state.unreplaced[workload]
+        or replicas.staying < (cluster.declared_size(workload) or 0)
+    ):
+        why = f"{nowhere.why}, and another pod of its workload is already waiting for a node"
+        hold = nowhere._replace(why=why, lifted_by="that pod landing", momentary=True)
+        return hold.woken_also_by(UnscheduledPodsChanged())
+    if not isinstance(taker := context.placement.search_with_own_node(pod), NoFit):
+        hold = nowhere._replace(
+            why=f"{nowhere.why}, and its replacement would land on {taker}, not call for a node"
+        )
+        return hold.woken_also_by(ScoresChanged())
+    return booked_room_hold(context, pod) or Route()
+
+
+def _search(
+    context: GuardContext, proposal: Proposal, pod: Pod, wants_any: bool, overlap: bool
+) -> str | NoFit:
+    goal, node_fit, any_node = proposal.goal, _node_fit(context), ANY_ROOM if wants_any else None
+    found = context.placement.search(pod, goal or any_node, node_fit, overlap)
+    required = _is_guarded(context, proposal) or proposal.must_fit
+    if isinstance(found, NoFit) and goal and (node_fit or overlap) and not required:
+        return context.placement.search(pod, any_node, node_fit, overlap)
+    return found
+
+
+def _unjudgeable_hold(context: GuardContext, pod: Pod) -> Hold | None:
+    needs = pod.template.needs
+    if needs.resource_claims:
+        what, lifted_by = "it has resource claims", "guards.placement: false"
+    elif needs.other_scheduler and context.settings.packs(needs.other_scheduler) is None:
+        what = f"{needs.other_scheduler} schedules it"
+        lifted_by = "listing that under schedulers, or guards.placement: false"
+    else:
+        return None
+    return Hold(
+        "placement", f"where it would land cannot be judged: {what}", lifted_by, (Always.POLICY_CHANGE,)
+    )
+
+
+def _is_guarded(context: GuardContext, proposal: Proposal) -> bool:
+    return context.settings.guards.placement and proposal.motive is Motive.BALANCE
+
+
+def _node_fit(context: GuardContext) -> tuple[Selector, ...]:
+    return tuple(parse_selector(each.node_selector) for each in context.profile.evictors if each.node_fit)

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from reconciler.cluster.wakeups import PodChanged
 from reconciler.guards.chain import GuardChain
-from reconciler.guards.destination import find_destination
+from reconciler.guards.destination import find_route
 from reconciler.guards.holds import Hold, Proposal
+from reconciler.guards.surge import surge_need
 from reconciler.guards.waits import rollout_holds
 
 
@@ -20,13 +21,14 @@ def foresee(
                 return _naming(proposal, hold), ()
             momentary = momentary or _naming(proposal, hold)
     destinations = []
+    needs = [surge_need(context, each.pod) for each in proposals]  # Each goes once the last is replaced.
     with context.cluster.draft() as draft:
-        for proposal in proposals:
-            if isinstance(found := find_destination(context, proposal), Hold):
+        for proposal, need in zip(proposals, needs, strict=True):
+            if isinstance(found := find_route(context, proposal, need), Hold):
                 return _naming(proposal, found), ()
             draft.evict(proposal.pod)
-            draft.place(context.replacement(proposal.pod), found or "")
-            destinations.append(found)
+            draft.place(context.replacement(proposal.pod), found.destination or "")
+            destinations.append(found.destination)
     return momentary, tuple(destinations)
 
 

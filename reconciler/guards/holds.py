@@ -30,6 +30,15 @@ class Hold(NamedTuple):
         return self._replace(wakes=(first, *rest))
 
 
+class Route(NamedTuple):
+    """How a pod that may go is to be moved."""
+
+    destination: str | None = None  # Where its replacement is predicted to land.
+    steer: bool = False
+    surge: bool = False
+    scored: bool = False  # The destination is the scheduler's predicted pick, not just a node that fits.
+
+
 class Motive(StrEnum):
     """The reason for a move, which decides what would make the move futile."""
 
@@ -49,6 +58,7 @@ class Proposal:
     imbalance: Hashable | None = None  # What `for` times, if not this pod's own violation.
     goal: Goal | None = None
     must_fit: bool = False  # It needs a destination even with the guards off.
+    calls_autoscaler: bool = False  # With no destination, its replacement is meant to stay Pending.
     rank: tuple[Any, ...] | None = None  # Its place among the strategy's victims on all nodes.
     domain: tuple[str, str] | None = None  # The label that it is moved off, if more than its node.
     read_node: bool = False  # The verdict rests on the node's taints or labels.

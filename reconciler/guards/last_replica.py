@@ -27,7 +27,7 @@ def last_replica_destination(context: GuardContext, replacement: Pod) -> str | H
     return Hold(
         GUARD,
         f"it is its workload's last ready pod, and no node would take its replacement ({found.why})",
-        "a node that takes it, a second ready replica, "
+        f"a node that takes it, a second ready replica, {'moves.surge ' * (not context.profile.moves.surge)}"
         "or guards.lastReplica: false where an autoscaler adds nodes",
         (WorkloadChanged(replacement.template.workload), WorkloadWatchChanged(), *found.wakes),
     )

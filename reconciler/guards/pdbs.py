@@ -7,6 +7,7 @@ from reconciler.cluster.wakeups import PdbChanged
 from reconciler.guards.holds import Hold
 from reconciler.model.objects import PodDisruptionBudget
 from reconciler.model.pods import Pod
+from reconciler.model.workloads import DEPLOYMENT, kind_of
 
 GUARD = "pdb"
 
@@ -34,10 +35,18 @@ class PdbTracker:
             why = f"the status of {name} is behind its spec"
         elif pdb.allowed <= len(self._not_in_status[pdb.key]):
             why = f"{name} allows no more disruptions"
+            if pdb.never_allows:
+                surge = ", or moves.surge" * (kind_of(pod.template.workload) == DEPLOYMENT)
+                lifted_by = f"a looser budget, more replicas{surge}"
         else:
             return None
         recovers = len(pdbs) == 1 and (pdb.allowed > 0 or pdb.expected > pdb.desired or not pdb.current)
         return Hold(GUARD, why, lifted_by, (PdbChanged(pod.namespace),), momentary=recovers)
+
+    def is_open_for(self, pod: Pod) -> bool:
+        """Whether its budget's status allows the eviction of a pod that is charged already."""
+        pdbs = self._consulted(pod)
+        return all(self._goes_free(pod, pdb) or (pdb.current and pdb.allowed > 0) for pdb in pdbs)
 
     def charge(self, pod: Pod) -> None:
         for pdb in self._consulted(pod)[:1]:

@@ -1,15 +1,18 @@
 """What the guards remember between decisions."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Set
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from reconciler.cluster.indexes import Groups
 from reconciler.cluster.view import ClusterView
 from reconciler.guards.backoff import Backoffs
+from reconciler.guards.holds import Hold
 from reconciler.guards.limits import Bucket, Limits
 from reconciler.guards.pdbs import PdbTracker
 from reconciler.guards.retries import Retries
+from reconciler.settings.moves import Method
 
 
 @dataclass
@@ -19,6 +22,14 @@ class Quota:
     limits: Limits
     rate: Bucket = field(default_factory=Bucket)
     team_rate: Bucket = field(default_factory=Bucket)
+
+
+class BadLanding(NamedTuple):
+    """A hold that came from scoring, and until when it stands without being scored again."""
+
+    hold: Hold
+    version: Hashable  # Of the view.
+    until: float
 
 
 class GuardState:
@@ -34,3 +45,5 @@ class GuardState:
         self.unreplaced: Groups[str, str] = Groups()  # By workload: victims that nothing has replaced yet.
         # By workload: its pods that its declared size leaves out, and what that answer rests on.
         self.unwanted: dict[str, tuple[Hashable, list[str]]] = {}
+        self.bad_landings: dict[tuple[str, str], BadLanding] = {}  # By instance and UID.
+        self.denied: Set[Method] = frozenset()  # The methods that we lack the permission for.

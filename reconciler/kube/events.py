@@ -1,4 +1,4 @@
-"""Kubernetes Events about pods, written in the background and dropped rather than waited for."""
+"""Events about pods and their owners, written in the background and dropped rather than waited for."""
 
 import secrets
 import socket
@@ -19,6 +19,9 @@ QUEUE_SIZE = 2000
 
 REPORTER = "sigs.k8s.io.descheduler"
 _RETRIES = 4
+_API_VERSIONS = {"Pod": "v1", "ReplicationController": "v1", "Job": "batch/v1"} | dict.fromkeys(
+    ["Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"], "apps/v1"
+)
 
 
 class EventWriter:
@@ -34,7 +37,16 @@ class EventWriter:
         self._warned: set[int | str] = set()
 
     def emit(
-        self, *, namespace: str, name: str, uid: str, type: str, reason: str, action: str, note: str
+        self,
+        *,
+        namespace: str,
+        name: str,
+        uid: str,
+        type: str,
+        reason: str,
+        action: str,
+        note: str,
+        kind: str = "Pod",
     ) -> None:
         if len(self._queue) >= QUEUE_SIZE:
             self._warn_once("full", "they arise faster than the server takes them")
@@ -49,8 +61,8 @@ class EventWriter:
                 },
                 "eventTime": micro_time(self._now()),
                 "regarding": {
-                    "apiVersion": "v1",
-                    "kind": "Pod",
+                    "apiVersion": _API_VERSIONS.get(kind, ""),
+                    "kind": kind,
                     "namespace": namespace,
                     "name": name,
                     "uid": uid,

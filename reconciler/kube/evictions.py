@@ -41,9 +41,15 @@ async def evict(
     grace_seconds: int | None,
     reason: str,
     only_if: Callable[[], bool] | None = None,
+    version: str | None = None,
 ) -> Reply:
-    """Send one eviction, unthrottled. `reason` is the whole text of the annotation of that name."""
+    """Send one eviction, unthrottled. `reason` is the whole text of the annotation of that name.
+
+    With `version`, the server refuses it if the pod's resourceVersion is another.
+    """
     options: Raw = {"preconditions": {"uid": uid}}
+    if version:
+        options["preconditions"]["resourceVersion"] = version
     if grace_seconds is not None:
         options["gracePeriodSeconds"] = grace_seconds
     annotations = {"requested-by": "sigs.k8s.io/descheduler", "reason": reason}

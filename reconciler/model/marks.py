@@ -1,4 +1,6 @@
-"""The annotations and labels that speak to a descheduler."""
+"""The annotations and labels that speak to a descheduler, and those that it writes."""
+
+from typing import NamedTuple
 
 EVICT = "descheduler.alpha.kubernetes.io/evict"
 PREFER_NO_EVICTION = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
@@ -8,6 +10,11 @@ WINDOW = "reconciler.descheduler.io/window"
 PROFILE = "reconciler.descheduler.io/profile"
 PAUSED = "reconciler.descheduler.io/paused"
 PAUSED_UNTIL = "reconciler.descheduler.io/paused-until"
+SURGE = "reconciler.descheduler.io/surge"
+MOVE = "reconciler.descheduler.io/move"  # The annotation that holds an UndoRecord.
+AVOID = "reconciler.descheduler.io/avoid"  # The key of our soft taint.
+RELEASED_FROM = "reconciler.descheduler.io/released-from"  # A released pod has this label in place of:
+TEMPLATE_HASH = "pod-template-hash"
 MIRROR = "kubernetes.io/config.mirror"
 SOURCE = "kubernetes.io/config.source"
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
@@ -19,7 +26,18 @@ AUTOSCALER_MARKS = {SAFE_TO_EVICT: "false", DO_NOT_DISRUPT: "true"}  # With the 
 KEEP_NODE_MARKS = (DO_NOT_DISRUPT, "cluster-autoscaler.kubernetes.io/scale-down-disabled")
 # Those that are read on pods. A pause is read on namespaces alone.
 ANNOTATIONS = frozenset(
-    [EVICT, PREFER_NO_EVICTION, REQUEST_EVICT_ONLY, EVICTION_IN_PROGRESS, WINDOW, PROFILE]
+    [EVICT, PREFER_NO_EVICTION, REQUEST_EVICT_ONLY, EVICTION_IN_PROGRESS, WINDOW, PROFILE, SURGE, MOVE]
 ).union([MIRROR, SOURCE, DELETION_COST, INDEX_FAILURES], AUTOSCALER_MARKS)
 
 MAX_MARK_LENGTH = 4096
+
+
+class UndoRecord(NamedTuple):
+    """Who has tainted a node or released a pod, and for how long. By default, anyone may undo it now."""
+
+    by: str = ""  # The installation: its Lease's namespace and name.
+    strategy: str = ""
+    until: float = 0.0  # From then on, any installation may undo it.
+
+    def may_be_undone_by(self, installation: str, now: float) -> bool:
+        return self.by == installation or now >= self.until

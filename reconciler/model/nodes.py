@@ -1,8 +1,11 @@
 """Nodes, and the rules by which a pod chooses among them."""
 
 import re
+from array import array
+from bisect import bisect_left
 from typing import NamedTuple
 
+from reconciler.model.marks import UndoRecord
 from reconciler.model.quantities import Resources
 from reconciler.model.selectors import EVERYTHING, Labels, Requirement, Selector, compare_integers
 
@@ -43,6 +46,24 @@ class Node(NamedTuple):
     unreadable: str = ""  # Why it could not be understood. Such a node is never ready.
     ready_since: float = 0.0  # Zero if it does not say.
     keep_mark: str = ""  # The mark that keeps an autoscaler from removing it, if set.
+    created: float = 0.0
+    images: tuple[str, ...] = ()  # Sorted.
+    packed_image_sizes: bytes = b""
+    steered: bool = False  # It has our soft taint, which `taints` leaves out: that is never a violation.
+    move: UndoRecord | None = None  # Set if it has that taint, or only its annotation.
+
+    def image_size(self, image: str) -> int:
+        """Zero if the node does not have the image."""
+        place = bisect_left(self.images, image)
+        found = self.images[place : place + 1] == (image,)
+        return array("q", self.packed_image_sizes)[place] if found else 0
+
+    def has_rules_of(self, other: "Node") -> bool:
+        """Whether the two differ only in what sways the scheduler's scores."""
+        return self[:_RULE_FIELDS] == other[:_RULE_FIELDS]
+
+
+_RULE_FIELDS = Node._fields.index("images")
 
 
 class Toleration(NamedTuple):

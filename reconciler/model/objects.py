@@ -40,10 +40,24 @@ class PodDisruptionBudget(NamedTuple):
     always_allow_unready: bool
     disrupted: frozenset[str]
     expected: int = 0  # How many pods it covers when none is missing.
+    forbids: bool = False  # It says maxUnavailable: 0, which may mean "never move".
 
     @property
     def key(self) -> tuple[str, str]:
         return self.namespace, self.name
+
+    @property
+    def never_allows(self) -> bool:
+        """Whether it allows nothing with all its pods healthy, though one more pod would open it."""
+        return self.current and self.allowed <= 0 and 0 < self.expected == self.desired == self.healthy
+
+
+class Service(NamedTuple):
+    """A Service that selects pods."""
+
+    namespace: str
+    name: str
+    selector: Selector
 
 
 class Claim(NamedTuple):

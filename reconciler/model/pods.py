@@ -9,16 +9,19 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
+from reconciler.model.marks import UndoRecord
 from reconciler.model.nodes import ANY_NODE, Node, NodeChoice, Preferences, Tolerations, blocking_taint
 from reconciler.model.quantities import Resources
 from reconciler.model.selectors import Labels, Selector
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+# In a node's load, beside real resources: what scoring adds for containers that request none.
+ASSUMED = {"cpu": "assumed cpu", "memory": "assumed memory"}
 
 
 class PodTerm(NamedTuple):
-    """A required pod affinity or anti-affinity term, with its default namespace filled in."""
+    """A pod affinity or anti-affinity term, with its default namespace filled in."""
 
     key: str
     selector: Selector
@@ -81,6 +84,19 @@ class SchedulingSpec:
     resource_claims: bool = False  # Its own, or one that the scheduler made for an extended resource.
     other_scheduler: str = ""
     gated: bool = False
+    preempts: bool = True
+    assumed: tuple[tuple[str, int], ...] = ()  # By the values of ASSUMED.
+    preferred_terms: tuple[tuple[int, PodTerm], ...] = ()  # With a negative weight for anti-affinity.
+
+    @property
+    def load(self) -> Resources:
+        """What the pod adds to its node's load."""
+        return {**self.requests, **dict(self.assumed)} if self.assumed else self.requests
+
+    @property
+    def scored_terms(self) -> list[tuple[int, PodTerm]]:
+        """Its terms that sway where other pods land, with their weights. Required affinity weighs 1."""
+        return [*self.preferred_terms, *((1, term) for term in self.affinity)]
 
 
 class Marks(NamedTuple):
@@ -98,6 +114,8 @@ class Marks(NamedTuple):
     deletion_cost: int = 0
     undisrupted_for: float = 0.0  # Seconds from its start, if Karpenter's mark gives a duration.
     index_failures: int = 0  # How often its index of an Indexed Job has failed before.
+    surge: bool | None = None
+    released: UndoRecord | None = None  # Set while a move has taken it out of its ReplicaSet.
 
 
 NO_MARKS = Marks()
@@ -131,6 +149,7 @@ class Template:
     local_storage: bool = False
     unreadable: str = ""  # Why it could not be understood. Such a pod is never evicted.
     ephemeral_volumes: tuple[str, ...] = ()  # Each has a claim that comes and goes with the pod.
+    init_images: tuple[str, ...] = ()
 
     @property
     def owner_kind(self) -> str:
@@ -182,7 +201,7 @@ class Presence(Enum):
     """A pod's progress towards leaving its node."""
 
     STAYING = "staying"
-    ADMITTED = "admitted"  # We have decided to evict it; the watch does not show that yet.
+    ADMITTED = "admitted"  # We have decided to evict it, or a move has released it. It still runs.
     TERMINATING = "terminating"
 
 
@@ -230,6 +249,7 @@ class Booking(NamedTuple):
     uid: str  # Of the evicted pod.
     node: str  # Empty if no node could be predicted.
     template: Template
+    steered_off: str = ""  # The node that needs our soft taint until the replacement is bound.
 
     @property
     def namespace(self) -> str:

@@ -64,6 +64,9 @@ class Selector(NamedTuple):
                 return False
         return True
 
+    def reads(self, key: str) -> bool:
+        return any(each.key == key for each in self.requirements)
+
     def anchor(self) -> Requirement | None:
         """A requirement that an index by label value can answer."""
         return next((each for each in self.requirements if each.operator == "In"), None)

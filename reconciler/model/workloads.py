@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from reconciler.model.marks import TEMPLATE_HASH
 from reconciler.model.nodes import Tolerations
 from reconciler.model.pods import Owner
 from reconciler.model.selectors import Labels
@@ -33,6 +34,10 @@ class Workload(NamedTuple):
     tolerations: Tolerations = ()  # For a DaemonSet: those of its pod template.
     deployment: str = ""  # For a ReplicaSet: the key of the Deployment that controls it.
     retries: JobRetries | None = None
+    # For a Deployment:
+    uid: str = ""
+    allows_surge: bool = False  # Its strategy lets an old and a new pod run side by side.
+    min_ready: int = 0  # Seconds for which a pod must be ready before it is available.
 
 
 def workload_key(namespace: str, kind: str, name: str) -> str:
@@ -49,7 +54,7 @@ def infer_workload(controller: Owner, labels: Labels) -> tuple[str, str]:
     A Deployment names each of its ReplicaSets after itself and the hash that their pods carry.
     """
     if controller.kind == REPLICA_SET:
-        for label, kind in (("pod-template-hash", DEPLOYMENT), ("rollouts-pod-template-hash", "Rollout")):
+        for label, kind in ((TEMPLATE_HASH, DEPLOYMENT), ("rollouts-pod-template-hash", "Rollout")):
             name, _, revision = controller.name.rpartition("-")
             if name and labels.get(label) == revision:
                 return workload_key(controller.namespace, kind, name), labels[label]

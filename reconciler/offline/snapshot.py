@@ -30,7 +30,7 @@ from reconciler.wire.values import (
 
 log = structlog.get_logger()
 
-HOW = "make one with: kubectl get nodes,pods,namespaces,pdb,pvc,pv,pc,deploy,rs,sts,ds,jobs -A -o json"
+HOW = "make one with: kubectl get nodes,pods,namespaces,pdb,svc,pvc,pv,pc,deploy,rs,sts,ds,jobs -A -o json"
 
 _SPELLINGS = {kind.lower() + ending: kind for kind in KINDS for ending in ("", "s")}
 

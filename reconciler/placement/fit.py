@@ -21,7 +21,7 @@ from reconciler.model.nodes import (
     tolerates,
 )
 from reconciler.model.pods import Booking, Pod, SchedulingSpec
-from reconciler.model.quantities import add_to
+from reconciler.model.quantities import Resources, add_to
 from reconciler.placement.peers import Peers
 from reconciler.placement.room import lacking, too_little
 from reconciler.placement.volumes import ATTACHED_ELSEWHERE, Volumes
@@ -72,11 +72,14 @@ class NodeWithRoom(NodePredicate):
 class Fit:
     """The scheduler's filters for one pod's replacement.
 
-    It is valid until the view changes. `verdicts` remembers the pod's `NodeRules` by node.
+    It is valid until the view changes. `verdicts` remembers the pod's `NodeRules` by node. With `overlap`,
+    the pod still runs when its replacement is scheduled.
     """
 
-    def __init__(self, cluster: ClusterView, pod: Pod, verdicts: dict[str, str]) -> None:
-        self._cluster, self._pod, self._verdicts = cluster, pod, verdicts
+    def __init__(
+        self, cluster: ClusterView, pod: Pod, verdicts: dict[str, str], overlap: bool = False
+    ) -> None:
+        self._cluster, self._pod, self._verdicts, self._overlap = cluster, pod, verdicts, overlap
         self._needs = pod.template.needs
         self._rules = NodeRules.of(self._needs)
         self._mounts = bool(pod.template.claims or pod.template.ephemeral_volumes)
@@ -87,15 +90,17 @@ class Fit:
 
     @cached_property
     def peers(self) -> Peers:
-        return Peers(self._cluster, self._pod)
+        return Peers(self._cluster, self._pod, self._overlap)
 
-    def refusal(self, node: Node) -> str | None:
+    def refusal(self, node: Node, taken: Resources | None = None) -> str | None:
+        """`taken` stands in for the node's present load."""
         verdict = self._verdicts.get(node.name)
         if verdict is None:
             verdict = self._verdicts[node.name] = self._rules.refusal(node)
         if verdict:
             return verdict
-        if resource := lacking(self._needs.requests.items(), node, self._cluster.load(node.name).taken):
+        taken = self._cluster.load(node.name).taken if taken is None else taken
+        if resource := lacking(self._needs.requests.items(), node, taken):
             return too_little(resource)
         if self._needs.ports and self._port_clash(node):
             return "host port in use"
@@ -140,6 +145,6 @@ class Fit:
             ours.clashes(theirs)
             for other in others
             for theirs in other.template.needs.ports
-            if other.uid != self._pod.uid
+            if self._overlap or other.uid != self._pod.uid
             for ours in self._needs.ports
         )

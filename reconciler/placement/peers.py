@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable
 
 from reconciler.cluster.view import ClusterView
+from reconciler.model.marks import TEMPLATE_HASH
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod, PodTerm, Spread, Template
 from reconciler.model.selectors import EVERYTHING
@@ -15,7 +16,7 @@ SPREAD = "topology spread"
 RULES = frozenset([AFFINITY, ANTI_AFFINITY, REPELLED, SPREAD])
 
 
-def _widest(term: PodTerm) -> PodTerm:
+def widest(term: PodTerm) -> PodTerm:
     """kube-scheduler 1.34 takes an incoming pod's all-negative namespaceSelector for every namespace.
 
     We cannot tell which scheduler runs, so a destination must pass under both readings.
@@ -47,25 +48,30 @@ def position(cluster: ClusterView, pod: Pod, node: Node) -> Hashable:
 
 
 class Peers:
-    """The domains of a pod's peers, as its replacement would find them: the pod itself is gone."""
+    """The domains of a pod's peers, as its replacement would find them.
 
-    def __init__(self, cluster: ClusterView, pod: Pod) -> None:
-        self._cluster, self._pod = cluster, pod
+    The pod itself is gone; or with `overlap`, it has been released and still runs.
+    """
+
+    def __init__(self, cluster: ClusterView, pod: Pod, overlap: bool = False) -> None:
+        self._cluster, self._pod, self._overlap = cluster, pod, overlap
         index, template, needs = cluster.templates, pod.template, pod.template.needs
         self.namespaces = {template.namespace}  # Where a pod's arrival or exit can change the answer.
 
         self._barred: list[tuple[str, set[str], str]] = []
-        for term in map(_widest, needs.anti_affinity):
-            self._barred.append((term.key, self._domains(term.key, index.selected_by(term)), ANTI_AFFINITY))
+        for term in map(widest, needs.anti_affinity):
+            self._barred.append(
+                (term.key, self._domains(term.key, index.selected_by(term), overlap), ANTI_AFFINITY)
+            )
         for term in index.terms_against(template):
             if term not in needs.anti_affinity or not self._covered(index.by_anti_affinity[term], term):
                 self._barred.append(
-                    (term.key, self._domains(term.key, index.by_anti_affinity[term]), REPELLED)
+                    (term.key, self._domains(term.key, index.by_anti_affinity[term], overlap), REPELLED)
                 )
 
         self._wanted: list[tuple[str, set[str] | None]] = []  # None: any domain will do.
         if needs.affinity:
-            for terms in {needs.affinity, tuple(map(_widest, needs.affinity))}:
+            for terms in {needs.affinity, tuple(map(widest, needs.affinity))}:
                 self._wanted += self._attracting(terms)
 
         self._spreads = [(each, *self._spread(each)) for each in needs.spread if each.hard]
@@ -87,7 +93,7 @@ class Peers:
     def barred_by(self, arrivals: list[Template], node: Node) -> bool:
         """Whether these pods, were they on the node, would keep this one off it."""
         template, selects = self._pod.template, self._cluster.templates.selects
-        pairs = [(_widest(term), other) for other in arrivals for term in template.needs.anti_affinity]
+        pairs = [(widest(term), other) for other in arrivals for term in template.needs.anti_affinity]
         pairs += [(term, template) for other in arrivals for term in other.needs.anti_affinity]
         if any(term.key in node.labels and selects(term, pod) for term, pod in pairs):
             return True
@@ -113,16 +119,17 @@ class Peers:
 
         self.namespaces.update(index.namespaces_of(terms[0]))
         matching = list(filter(attracts, index.selected_by(terms[0])))
-        found = {term.key: self._domains(term.key, matching) for term in terms}
+        present = self._overlap and not any(term.selector.reads(TEMPLATE_HASH) for term in terms)
+        found = {term.key: self._domains(term.key, matching, present) for term in terms}
         goes_first = not any(found.values()) and attracts(self._pod.template)
         return [(key, None if goes_first else domains) for key, domains in found.items()]
 
-    def _domains(self, key: str, templates: Iterable[Template]) -> set[str]:
+    def _domains(self, key: str, templates: Iterable[Template], with_own: bool) -> set[str]:
         templates = list(templates)
         self.namespaces.update(template.namespace for template in templates)
         nodes = self._cluster.nodes
         uid, pods = self._pod.uid, self._cluster.pods_of(templates)
-        names = {pod.node for pod in pods if pod.uid != uid and not pod.status.finished}
+        names = {pod.node for pod in pods if (with_own or pod.uid != uid) and not pod.status.finished}
         names.update(each.node for each in self._cluster.bookings_of(templates) if each.uid != uid)
         return {
             value for name in names if name in nodes and (value := nodes[name].labels.get(key)) is not None
@@ -131,7 +138,8 @@ class Peers:
     def _spread(self, spread: Spread) -> tuple[Counter[str], int]:
         """The pods in each domain, and the most that a domain may hold and still take this one."""
         of_node = self._cluster.node_index.domains(spread.topology).of_node
-        uid, counted = self._pod.uid, self._cluster.counted_by(spread)
+        present = self._overlap and not spread.selector.reads(TEMPLATE_HASH)
+        uid, counted = None if present else self._pod.uid, self._cluster.counted_by(spread)
         counts = Counter(of_node[each.node] for each in counted if each.node in of_node and each.uid != uid)
         return counts, self._most(spread, counts)
 

@@ -23,6 +23,7 @@ from reconciler.model.selectors import Selector
 from reconciler.placement import peers, volumes
 from reconciler.placement.fit import NODE_AFFINITY, NOMINATED, Fit, NodeRules, NodeWithRoom
 from reconciler.placement.room import RoomIndex, lacking, too_little
+from reconciler.placement.sampling import ALWAYS_SCORED, likely_orders
 
 MAX_CACHED_RULES = 32
 OWN_NODE = "its present node"
@@ -38,6 +39,8 @@ class Goal:
     score: Callable[[Node], float | None]
     best: float = 0  # No score is higher, so the search may stop there.
     nodes: Collection[str] | None = None  # Only these can have a score.
+    # Whether a landing on a node with no score would at least not recreate the problem there.
+    harmless: Callable[[Node], bool] = lambda node: False
 
 
 ANY_ROOM = Goal("", lambda node: 0)  # Like any goal, it leaves room for the pods that wait for the scheduler.
@@ -66,14 +69,25 @@ class Placement:
         self.room = RoomIndex(cluster)
         # What each node says to one set of rules, for one version of the nodes.
         self._verdicts = lru_cache(MAX_CACHED_RULES)(lambda rules, version: dict[str, str]())
+        self._orders: tuple[int, list[list[str]]] = -1, []  # With the version of the nodes.
         # These two hold for one version of the view.
         self._version: Hashable = None
         self._no_fits: dict[Hashable, NoFit] = {}
         self._unscheduled: list[tuple[Fit, Template, int]] | None = None
 
-    def fit(self, pod: Pod) -> Fit:
+    def fit(self, pod: Pod, overlap: bool = False) -> Fit:
         verdicts = self._verdicts(NodeRules.of(pod.template.needs), self.cluster.node_index.version)
-        return Fit(self.cluster, pod, verdicts)
+        return Fit(self.cluster, pod, verdicts, overlap)
+
+    def scheduler_orders(self) -> list[list[str]]:
+        """The orders in which the scheduler may go through the nodes."""
+        if self._orders[0] != (version := self.cluster.node_index.version):
+            nodes = self.cluster.nodes
+            self._orders = (
+                version,
+                likely_orders(nodes.values()) if len(nodes) > ALWAYS_SCORED else [list(nodes)],
+            )
+        return self._orders[1]
 
     def refusals(self, pod: Pod) -> dict[str, str | None]:
         """Every node's verdict; None where the pod's replacement could land."""
@@ -87,11 +101,13 @@ class Placement:
         fit = self.fit(pod)
         return (node for node in self._candidates(pod, None, Counter()) if not fit.refusal(node))
 
-    def search(self, pod: Pod, goal: Goal | None = None, within: tuple[Selector, ...] = ()) -> str | NoFit:
-        """The best other node; among equals the roomiest, which the scheduler favours too."""
+    def search(
+        self, pod: Pod, goal: Goal | None = None, within: tuple[Selector, ...] = (), overlap: bool = False
+    ) -> str | NoFit:
+        """The best other node; among equals the roomiest. With `overlap`, the pod still runs meanwhile."""
         self._catch_up()
-        alike = self._likeness(pod, goal), goal, within
-        found = self._no_fits.get(alike) or self._search(pod, goal, within)
+        alike = pod.uid if overlap else self._likeness(pod, goal), goal, within
+        found = self._no_fits.get(alike) or self._search(pod, goal, within, overlap)
         if isinstance(found, NoFit):
             self._no_fits[alike] = found
         return found
@@ -134,8 +150,10 @@ class Placement:
         mounts = pod.template.claims or pod.template.ephemeral_volumes  # Then it matters who else uses them.
         return pod.template, pod.status.finished, pod.leaving, pod.uid if mounts else where
 
-    def _search(self, pod: Pod, goal: Goal | None, within: tuple[Selector, ...]) -> str | NoFit:
-        fit = self.fit(pod)
+    def _search(
+        self, pod: Pod, goal: Goal | None, within: tuple[Selector, ...], overlap: bool
+    ) -> str | NoFit:
+        fit = self.fit(pod, overlap)
         refused: Counter[str] = Counter()
         chosen, chosen_score = None, float("-inf")
         for node in self._candidates(pod, goal, refused):
@@ -207,7 +225,7 @@ class Placement:
                 waits = not (pod.leaving or pod.status.finished or pod.template.needs.gated)
                 if waits and not cluster.is_expected(pod.uid):
                     groups.setdefault(pod.template, []).append(pod)
-            for uid, _, template in cluster.bookings_on(""):  # These take whatever room appears.
+            for uid, _, template, _ in cluster.bookings_on(""):  # These take whatever room appears.
                 replacement = Pod(uid, "", "", template, Status(), STAYING, 0.0, None, b"")
                 groups.setdefault(template, []).append(replacement)
             self._unscheduled = [

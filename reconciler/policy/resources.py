@@ -10,6 +10,7 @@ from reconciler.policy.profiles import DEFAULT_EVICTOR
 from reconciler.policy.team import Refusal, TeamSpec, read_team_policy
 from reconciler.policy.v1alpha2 import in_pass_order
 from reconciler.settings.evictor import EvictorArgs
+from reconciler.settings.moves import MoveSettings
 from reconciler.settings.profile import Profile
 
 MAX_PER_NAMESPACE = 10
@@ -58,6 +59,7 @@ def merge_resources(base: Policy, resources: Iterable[Mapping[str, Any]]) -> Mer
             namespace,
             spec.paused,
             spec.dry_run,
+            _within(spec.moves, base.settings.moves),
         )
         profiles.append(profile)
         instances += [InstanceSpec(rule.strategy, rule.id, rule.args, profile) for rule in spec.rules]
@@ -66,6 +68,12 @@ def merge_resources(base: Policy, resources: Iterable[Mapping[str, Any]]) -> Mer
             True, "Accepted", "\n".join([f"Runs {running}{profile.brakes}", *spec.warnings])
         )
     return Merged(replace(base, instances=in_pass_order(instances), profiles=tuple(profiles)), verdicts)
+
+
+def _within(own: MoveSettings, outer: MoveSettings) -> MoveSettings:
+    """A team can shorten the timeout, but not lengthen it."""
+    merged = own.over(outer)
+    return merged.model_copy(update={"timeout": min(merged.timeout, outer.timeout)})
 
 
 def _admit(

@@ -8,6 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from reconciler.settings.evictor import EvictorArgs
 from reconciler.settings.guards import GuardSettings
+from reconciler.settings.moves import MoveSettings, Scheduler
 from reconciler.settings.section import (
     Count,
     Duration,
@@ -67,6 +68,7 @@ class ProfileSpec(Section):
     windows: list[Window] = Field(default=[], max_length=MAX_WINDOWS)
     paused: bool = False
     dry_run: bool = False
+    moves: MoveSettings = MoveSettings()
 
 
 class NamedProfile(ProfileSpec):
@@ -146,6 +148,15 @@ class TopLevel(Section):
     windows: list[Window] = Field(default=[], max_length=MAX_WINDOWS)
     guards: GuardSettings = GuardSettings()
     paused: bool = False
+    moves: MoveSettings = MoveSettings()
+    schedulers: list[Scheduler] = []
+
+    @field_validator("schedulers")
+    @classmethod
+    def _each_once(cls, schedulers: list[Scheduler]) -> list[Scheduler]:
+        if len({each.name for each in schedulers}) < len(schedulers):
+            raise ValueError("two entries have the same name; keep one")
+        return schedulers
 
 
 class Document(TopLevel):

@@ -13,6 +13,7 @@ from reconciler.policy.schema import Document, OldDocument, ProfileSpec
 from reconciler.policy.unknown_keys import Refuse, UnknownKeys
 from reconciler.policy.validate import validate
 from reconciler.settings.evictor import EvictorArgs
+from reconciler.settings.moves import MoveSettings
 from reconciler.settings.windows import Window
 from reconciler.strategies.node_taints import DRAIN_TAINTS, NodeTaintsArgs
 from reconciler.strategies.registry import STRATEGIES
@@ -33,6 +34,7 @@ class TeamSpec(NamedTuple):
     windows: tuple[Window, ...]
     paused: bool
     dry_run: bool
+    moves: MoveSettings
     warnings: tuple[str, ...]
 
 
@@ -98,9 +100,17 @@ def _parse(data: Any, invalid: Problems, forbidden: Problems) -> TeamSpec | None
     for name in sorted(names & STRATEGIES.keys()):
         if STRATEGIES[name].cluster_wide:
             forbidden.error(_SPEC, f"{name} weighs whole nodes, so only the policy file can use it")
+    for method in sorted(spec.moves.methods):
+        forbidden.error((*_SPEC, "moves", method.value), "only the policy file can turn it on; remove it")
     evictor, rules = read_profile(spec, _SPEC, invalid)
     return TeamSpec(
-        evictor, tuple(rules), tuple(spec.windows), spec.paused, spec.dry_run, tuple(invalid.warnings)
+        evictor,
+        tuple(rules),
+        tuple(spec.windows),
+        spec.paused,
+        spec.dry_run,
+        spec.moves,
+        tuple(invalid.warnings),
     )
 
 

@@ -32,9 +32,17 @@ def build(data: dict[str, Any], problems: Problems) -> Policy:
     for index, spec in enumerate(document.profiles):
         evictor, rules = read_profile(spec, ("profiles", index), problems)
         profile = Profile(
-            spec.name, (evictor,), tuple(spec.windows), paused=spec.paused, dry_run=spec.dry_run
+            spec.name,
+            (evictor,),
+            tuple(spec.windows),
+            paused=spec.paused,
+            dry_run=spec.dry_run,
+            moves=spec.moves.over(document.moves),
         )
         profiles.append(profile)
+        if profile.moves.steer and not document.guards.placement:
+            where = ("profiles", index, "moves") if spec.moves.steer else ("moves",)
+            problems.warn((*where, "steer"), "it has no effect while guards.placement is false")
         usable = [rule for rule in rules if _has_its_metrics(rule, providers, problems)]
         instances += [InstanceSpec(rule.strategy, rule.id, rule.args, profile) for rule in usable]
     refuse_leftover_restrictions(leftover, instances, unknown)
@@ -51,6 +59,8 @@ def build(data: dict[str, Any], problems: Problems) -> Policy:
             windows=tuple(document.windows),
             guards=document.guards,
             paused=document.paused,
+            moves=document.moves,
+            schedulers=tuple(document.schedulers),
         ),
         grace_seconds=document.grace_period_seconds,
         failure_events=document.eviction_failure_event_notification,

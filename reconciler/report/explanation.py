@@ -47,6 +47,7 @@ class OpinionReport(InstanceFields):
     holds: list[HoldFields]
     waits: list[HoldFields]
     destination: str | None
+    steps: list[str]
     deadline: str | None
     obstacle: str | None
 
@@ -130,6 +131,7 @@ def _opinion(opinion: Opinion) -> OpinionReport:
         "holds": list(map(hold_fields, opinion.holds)),
         "waits": list(map(hold_fields, opinion.later)),
         "destination": opinion.destination,
+        "steps": list(map(str, opinion.steps)),
         "deadline": show_time(opinion.deadline) if opinion.deadline else None,
         "obstacle": opinion.instance.cannot_act_reason,
     }

@@ -36,6 +36,7 @@ class Eviction(Wanted):
     """A pod that the pass would evict."""
 
     destination: str | None
+    steps: list[str]  # In order, of "steer", "surge" and "evict".
 
 
 class HeldPod(Wanted, HoldFields):
@@ -74,7 +75,11 @@ def plan_report(planner: Planner) -> PlanReport:
     before = _loads(engine.disruptions.cluster)
     plan = planner.run()
     evictions: list[Eviction] = [
-        {**_wanted(step.pod, instance, step.reason), "destination": step.destination}
+        {
+            **_wanted(step.pod, instance, step.reason),
+            "destination": step.destination,
+            "steps": list(map(str, step.actions)),
+        }
         for instance, step in plan.evictions
     ]
     return {

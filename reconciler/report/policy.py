@@ -9,7 +9,7 @@ from reconciler.model.durations import show_duration
 from reconciler.policy.policy import InstanceSpec, Policy
 from reconciler.settings.guards import Share
 
-_DURATIONS = {"for", "minPodAge", "settle", "initial", "max", "duration"}
+_DURATIONS = {"for", "minPodAge", "settle", "initial", "max", "duration", "timeout"}
 _USER = re.compile(r"(?<=://)\S*@")
 _QUERY = re.compile(r"(://[^\s?#]*)[?#]\S*")
 
@@ -23,6 +23,8 @@ def describe_args(instance: InstanceSpec) -> list[str]:
     lines = _written(instance.args)
     lines += [f"DefaultEvictor {line}" for evictor in profile.evictors for line in _written(evictor)]
     lines += [f"window: {_show(window)}" for window in profile.windows]
+    if profile.moves.methods:
+        lines.append(f"moves: {_show(profile.moves)}")
     return lines
 
 
@@ -39,6 +41,7 @@ def describe_settings(policy: Policy, interval: float) -> list[tuple[str, str]]:
     if settings.pool.requirements:
         rows.append(("nodeSelector", str(settings.pool)))
     rows += [("window", _show(window)) for window in settings.windows]
+    rows += [("scheduler", _show(scheduler)) for scheduler in settings.schedulers]
     if policy.grace_seconds is not None:
         rows.append(("gracePeriodSeconds", str(policy.grace_seconds)))
     if policy.prometheus:

@@ -38,6 +38,8 @@ class Readings:
     cached: Mapping[str, int] = field(default_factory=dict)  # by kind
     watch_events: Mapping[str, int] = field(default_factory=dict)  # by resource, since the start
     nodes_without_usage: int = 0
+    move_writes: Mapping[str, int] = field(default_factory=dict)  # by method
+    stuck_moves: int = 0
 
 
 class _EvictionCounts:
@@ -94,6 +96,7 @@ class Metrics:
             return Histogram(name, text, labels, _PREFIX, registry=registry, buckets=buckets)
 
         self._reviews = counter("reviews", "Reviews of one scope.", "strategy", "profile", "id")
+        self._moves = counter("moves", "Moves, by what they came to.", "strategy", "outcome")
         self._restarts = counter("watch_restarts", "Watches opened again.", "resource", "reason")
         self._loop = histogram(
             "loop_duration_seconds", "Time to work off the queue.", (*_UPSTREAM_BUCKETS, 250, 500)
@@ -120,6 +123,9 @@ class Metrics:
 
     def eviction(self, result: str, strategy: str, profile: str, id: str, namespace: str, node: str) -> None:
         self._evictions.add((result, strategy, profile, id, namespace, node))
+
+    def move(self, strategy: str, outcome: str, count: int = 1) -> None:
+        self._moves.labels(strategy, outcome).inc(count)
 
     def reaction(self, strategy: str, seconds: float) -> None:
         self._reaction.labels(strategy).observe(seconds)
@@ -173,14 +179,17 @@ def _state(readings: Readings) -> Iterator[Metric]:
         ("leader", "1 while this replica is the one that decides.", readings.leader),
         ("synced", "1 while the caches are filled.", readings.synced),
         ("nodes_without_usage", "Nodes left out for lack of a fresh sample.", readings.nodes_without_usage),
+        ("stuck_moves", "Our taints and released pods that should have been undone.", readings.stuck_moves),
     ):
         yield GaugeMetricFamily(f"{_PREFIX}_{name}", text, value=int(value))
     errors = {"file": 0, "resource": 0, **readings.policy_errors}
+    writes = {"steer": 0, "surge": 0, **readings.move_writes}
     pauses = {"annotation": 0, "policy": 0, "profile": 0, **readings.paused}
     for kind, name, text, label, values in (
         (GaugeMetricFamily, "held_pods", "Pods whose eviction is held.", "guard", readings.held),
         (GaugeMetricFamily, "policy_errors", "Policies refused right now.", "source", errors),
         (GaugeMetricFamily, "paused", "Pauses in force.", "source", pauses),
+        (GaugeMetricFamily, "move_writes", "Nodes that have our taint, and released pods.", "method", writes),
         (GaugeMetricFamily, "cached_objects", "Objects in the store.", "kind", readings.cached),
         (CounterMetricFamily, "watch_events", "Watch events received.", "resource", readings.watch_events),
     ):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from reconciler.model.selectors import EVERYTHING, Selector
 from reconciler.settings.evictor import EvictorArgs
 from reconciler.settings.guards import GuardSettings
+from reconciler.settings.moves import DEFAULT_SCHEDULER, MoveSettings, Scheduler
 from reconciler.settings.windows import Window
 
 
@@ -19,6 +20,13 @@ class Settings:
     windows: tuple[Window, ...] = ()
     guards: GuardSettings = field(default_factory=GuardSettings)
     paused: bool = False
+    moves: MoveSettings = field(default_factory=MoveSettings)
+    schedulers: tuple[Scheduler, ...] = ()
+
+    def packs(self, scheduler: str) -> bool | None:
+        """Whether this scheduler ("" for the default) scores by MostAllocated; None if it is not listed."""
+        listed = (each for each in self.schedulers if each.name == (scheduler or DEFAULT_SCHEDULER))
+        return next((each.scoring == "MostAllocated" for each in listed), None)
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,7 @@ class Profile:
     team: str | None = None  # For a policy resource: the only namespace that it may touch.
     paused: bool = False
     dry_run: bool = False  # It is on trial: it reports what it would do, apart from all other profiles.
+    moves: MoveSettings = field(default_factory=MoveSettings)  # With what it takes from the top level.
 
     @property
     def brakes(self) -> str:

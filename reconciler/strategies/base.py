@@ -69,6 +69,7 @@ class Strategy(ABC, Generic[A]):
     cluster_wide: ClassVar[bool] = False  # Not for namespaced policies.
     victims_interact: ClassVar[bool] = False  # One victim can spare another, so their order always matters.
     motive: ClassVar[Motive | None] = None  # That of most proposals, if not balance or a broken rule.
+    assumes_packing: ClassVar[bool] = False  # Unless told, it takes the scheduler to use MostAllocated.
 
     def __init__(
         self, args: A, profile: Profile, settings: Settings, cluster: ClusterView, placement: Placement
@@ -104,6 +105,10 @@ class Strategy(ABC, Generic[A]):
     def violates_on_arrival(self, pod: Pod) -> bool:
         """Whether a pod that has just bound is already misplaced by this rule."""
         return False
+
+    def harm_of_landing(self, pod: Pod, source: str) -> str | None:
+        """How a replacement that has just bound recreates the imbalance for which it left `source`."""
+        return None
 
     @property
     def usage_query(self) -> str | None:

@@ -63,6 +63,11 @@ class Duplicates(GroupRule[DuplicatesArgs]):
         here = sum(other.node == pod.node for other in group)
         return f"its node holds {here} of its group's {len(group)} pods, and this one need not move"
 
+    def harm_of_landing(self, pod: Pod, source: str) -> str | None:
+        group = self._groups(pod.template.owners[0]).get(pod.template.images, [])
+        held = Counter(each.node for each in group)
+        return f"made more duplicates on {pod.node}" if held[pod.node] > held[source] + 1 else None
+
     def _its_owners(self, change: PodChange) -> Iterable[Owner]:
         if not self.reach.namespace_selected(change.latest.namespace):
             return ()
@@ -136,4 +141,4 @@ class Duplicates(GroupRule[DuplicatesArgs]):
         def score(node: Node) -> float | None:
             return -held[node.name] if held[node.name] <= here - 2 and self.reach.in_pool(node) else None
 
-        return Goal("not two replicas fewer", score)
+        return Goal("not two replicas fewer", score, harmless=lambda node: held[node.name] <= here - 2)

@@ -28,6 +28,7 @@ class HighNodeUtilization(Utilization[HighUtilizationArgs]):
 
     name = "HighNodeUtilization"
     Args = HighUtilizationArgs
+    assumes_packing = True
 
     def exclusion_reason(self, pod: Pod) -> str | None:
         if self._left_out_by_mode(pod):
@@ -64,7 +65,21 @@ class HighNodeUtilization(Utilization[HighUtilizationArgs]):
                 else classified.score(size, node)
             )
 
-        return Goal("underused too", score, nodes=classified.destinations)
+        return Goal(
+            "underused too",
+            score,
+            nodes=classified.destinations,
+            harmless=lambda node: not self.reach.in_pool(node),
+        )
+
+    def harm_of_landing(self, pod: Pod, source: str) -> str | None:
+        node = self.cluster.nodes[pod.node]
+        underused = within(self.cluster.load(pod.node).settled, node.allocatable, self.args.thresholds)
+        return (
+            f"landed on {pod.node}, which is underused too"
+            if underused and self.reach.is_source(node)
+            else None
+        )
 
     def victims_of(self, node: Node, classified: NodeClassification, review: Review) -> Iterator[Proposal]:
         reason = (

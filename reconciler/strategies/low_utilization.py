@@ -153,11 +153,25 @@ class LowNodeUtilization(Utilization[LowUtilizationArgs]):
         return classified
 
     def goal(self, classified: NodeClassification, size: Resources) -> Goal:
+        def harmless(node: Node) -> bool:
+            if not self.reach.in_pool(node):
+                return True
+            return classified.usage.measures(node) and classified.stays_within_target(size, node)
+
         return Goal(
             "not underused, or it would pass its target",
             partial(classified.score, size),
             nodes=classified.destinations,
+            harmless=harmless,
         )
+
+    def harm_of_landing(self, pod: Pod, source: str) -> str | None:
+        """Only fixed thresholds of requests can tell at once."""
+        args, node = self.args, self.cluster.nodes[pod.node]
+        if args.metrics_utilization or args.use_deviation_thresholds or not self.reach.in_pool(node):
+            return None
+        fine = within(self.cluster.load(pod.node).staying, node.allocatable, args.target_thresholds)
+        return None if fine else f"took {pod.node} over its target"
 
     def victims_of(self, node: Node, classified: NodeClassification, review: Review) -> Iterator[Proposal]:
         measured = classified.usage

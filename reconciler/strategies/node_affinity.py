@@ -84,6 +84,12 @@ class NodeAffinity(PodRule[NodeAffinityArgs]):
     def violates_on_arrival(self, pod: Pod) -> bool:
         return self._misplaced(pod, self.cluster.nodes[pod.node])
 
+    def harm_of_landing(self, pod: Pod, source: str) -> str | None:
+        nodes, preferences = self.cluster.nodes, pod.template.needs.preferences
+        before = preference_score(preferences, nodes[source]) if source in nodes else -1
+        gained = preference_score(preferences, nodes[pod.node]) > before
+        return None if gained else f"scores no higher on {pod.node}"
+
     def facts(self, pod: Pod, review: Review) -> str:
         needs, types = pod.template.needs, self.args.node_affinity_type
         if pod.status.finished:

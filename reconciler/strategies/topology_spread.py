@@ -101,6 +101,9 @@ class TopologySpread(GroupRule[SpreadArgs]):
                     imbalance="skew",
                     goal=goals.get(domain) or goals.setdefault(domain, self._goal(scope, tally, size)),
                     must_fit=self.args.topology_balance_node_fit,
+                    calls_autoscaler=not self.args.topology_balance_node_fit
+                    and scope.hard
+                    and scope in pod.template.needs.spread,
                     domain=(key, domain),
                 )
 

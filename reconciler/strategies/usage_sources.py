@@ -39,12 +39,7 @@ class RequestedUsage:
 
     def settled(self, node: Node) -> Resources:
         """Once the moves under way are done."""
-        load = self.cluster.load(node.name)
-        if not load.booked.get("pods"):
-            return load.staying
-        total = dict(load.staying)
-        add_to(total, load.booked)
-        return total
+        return self.cluster.load(node.name).settled
 
     def size(self, pod: Pod) -> Resources | None:
         return pod.template.needs.requests

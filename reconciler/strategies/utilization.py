@@ -99,11 +99,11 @@ class NodeClassification:
         return int(self.target[name] * 0.01 * total) if name in self.target else total
 
     def score(self, size: Resources, node: Node) -> float | None:
-        if node.name not in self.destinations:
-            return None
+        return 0 if node.name in self.destinations and self.stays_within_target(size, node) else None
+
+    def stays_within_target(self, size: Resources, node: Node) -> bool:
         used = self.usage.as_destination(node)
-        fits = all(used.get(name, 0) + size.get(name, 0) <= self.ceiling(node, name) for name in self.target)
-        return 0 if fits else None
+        return all(used.get(name, 0) + size.get(name, 0) <= self.ceiling(node, name) for name in self.target)
 
 
 U = TypeVar("U", bound=UtilizationArgs)

@@ -60,7 +60,7 @@ NODE = {
     | _whole("creationTimestamp", "deletionTimestamp")
     | {"annotations": _whole(*marks.ANNOTATIONS, *marks.KEEP_NODE_MARKS)},
     "spec": _whole("taints", "unschedulable"),
-    "status": _whole("allocatable", "capacity")
+    "status": _whole("allocatable", "capacity", "images")
     | {"conditions": [_whole("type", "status", "lastTransitionTime")]},
 }
 NAMESPACE = {
@@ -70,10 +70,11 @@ NAMESPACE = {
 }
 PDB = {
     "metadata": _NAMED | _whole("generation"),
-    "spec": _whole("selector", "unhealthyPodEvictionPolicy"),
+    "spec": _whole("selector", "unhealthyPodEvictionPolicy", "maxUnavailable"),
     "status": _whole("observedGeneration", "disruptionsAllowed", "disruptedPods")
     | _whole("currentHealthy", "desiredHealthy", "expectedPods"),
 }
+SERVICE = {"metadata": _NAMED, "spec": _whole("selector")}
 CLAIM = {
     "metadata": _NAMED | _whole("deletionTimestamp") | _OWNED,
     "spec": _whole("storageClassName", "volumeName", "accessModes"),
@@ -85,11 +86,11 @@ VOLUME = {
 PRIORITY_CLASS = {"metadata": _NAMED, "value": WHOLE}
 _TEMPLATE_CONTAINER = _whole("name", "restartPolicy") | {"resources": _whole("requests", "limits")}
 WORKLOAD = {
-    "metadata": _NAMED | _whole("generation", "deletionTimestamp") | _OWNED,
+    "metadata": _NAMED | _whole("uid", "generation", "deletionTimestamp") | _OWNED,
     "spec": _whole(
         "replicas", "podManagementPolicy", "parallelism", "completions", "suspend", "paused", "ordinals"
     )
-    | _whole("backoffLimit", "backoffLimitPerIndex", "podFailurePolicy")
+    | _whole("backoffLimit", "backoffLimitPerIndex", "podFailurePolicy", "strategy", "minReadySeconds")
     | {
         "template": {
             "metadata": _whole("labels"),

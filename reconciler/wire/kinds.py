@@ -88,6 +88,15 @@ PDBS = Kind(
     off_without="holding pods for their PDBs before asking (PodsWithoutPDB protects all)",
     stand_in=lambda key: PodDisruptionBudget(*key, EVERYTHING, False, 0, 0, 0, False, frozenset()),
 )
+SERVICES = Kind(
+    name="Service",
+    plural="services",
+    key=namespaced_name,
+    read=objects.read_service,
+    table=lambda store: store.services,
+    saved=fields.SERVICE,
+    off_without="moves.surge, and the scheduler's default spread for the pods of a Service",
+)
 CLAIMS = Kind(
     name="PersistentVolumeClaim",
     plural="persistentvolumeclaims",
@@ -154,5 +163,6 @@ WORKLOADS = [
     _workloads(JOB, "batch", workloads.read_job, "retries of Jobs (an eviction can fail a Job)"),
 ]
 
-_ALL: list[AnyKind] = [PODS, NODES, NAMESPACES, PDBS, CLAIMS, VOLUMES, PRIORITY_CLASSES, POLICIES, *WORKLOADS]
+_ALL: list[AnyKind] = [PODS, NODES, NAMESPACES, PDBS, SERVICES, CLAIMS, VOLUMES, PRIORITY_CLASSES, POLICIES]
+_ALL += WORKLOADS
 KINDS = {kind.name: kind for kind in _ALL}

@@ -1,6 +1,8 @@
 """Reads the annotations and labels that speak to a descheduler."""
 
-from reconciler.model.durations import parse_duration, parse_time
+import orjson
+
+from reconciler.model.durations import parse_duration, parse_time, show_time
 from reconciler.model.marks import (
     DELETION_COST,
     DO_NOT_DISRUPT,
@@ -10,18 +12,23 @@ from reconciler.model.marks import (
     KEEP_NODE_MARKS,
     MAX_MARK_LENGTH,
     MIRROR,
+    MOVE,
     PAUSED,
     PAUSED_UNTIL,
     PREFER_NO_EVICTION,
     PROFILE,
+    RELEASED_FROM,
     REQUEST_EVICT_ONLY,
     SAFE_TO_EVICT,
     SOURCE,
+    SURGE,
+    TEMPLATE_HASH,
     WINDOW,
+    UndoRecord,
 )
 from reconciler.model.objects import Pause
 from reconciler.model.pods import Marks
-from reconciler.wire.values import Raw
+from reconciler.wire.values import MALFORMED, Raw, text
 
 
 def _values(metadata: Raw, key: str) -> list[str]:
@@ -59,6 +66,28 @@ def read_pause(metadata: Raw) -> Pause | None:
         return Pause(reason, unreadable_until=until)
 
 
+def write_undo_record(record: UndoRecord) -> str:
+    return orjson.dumps({**record._asdict(), "until": show_time(record.until)}).decode()
+
+
+def read_undo_record(metadata: Raw) -> UndoRecord:
+    try:
+        raw = orjson.loads(annotation(metadata, MOVE) or "")
+        return UndoRecord(text(raw["by"]), text(raw["strategy"]), parse_time(raw["until"]))
+    except MALFORMED:
+        return UndoRecord()
+
+
+def is_released(metadata: Raw) -> bool:
+    """Whether the pod is just as a release leaves one. A copy of its labels on another pod is not."""
+    labels, owners = metadata.get("labels") or {}, metadata.get("ownerReferences") or []
+    if RELEASED_FROM not in labels or TEMPLATE_HASH in labels or len(owners) != 1:
+        return False
+    owner = owners[0]
+    named = owner["kind"] == "ReplicaSet" and owner["name"].endswith(f"-{labels[RELEASED_FROM]}")
+    return named and not owner.get("controller")
+
+
 def read_marks(metadata: Raw) -> Marks:
     annotations = metadata.get("annotations") or {}
     autoscaler, undisrupted_for = _autoscaler_mark(metadata)
@@ -75,6 +104,9 @@ def read_marks(metadata: Raw) -> Marks:
         in_progress=EVICTION_IN_PROGRESS in annotations,
         deletion_cost=_number(annotations, DELETION_COST),
         index_failures=_number(annotations, INDEX_FAILURES),
+        # Whoever writes `no` or `off` means false too.
+        surge=set(values) == {"true"} if (values := _values(metadata, SURGE)) else None,
+        released=read_undo_record(metadata) if is_released(metadata) else None,
     )
 
 

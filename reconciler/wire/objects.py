@@ -1,12 +1,15 @@
 """Reads nodes, and the kinds that protections and placement consult."""
 
+import sys
+from array import array
+
 import orjson
 
-from reconciler.model.marks import WINDOW
+from reconciler.model.marks import AVOID, MOVE, WINDOW
 from reconciler.model.nodes import ZONE_LABELS, Node, NodeTerm, Taint
-from reconciler.model.objects import Claim, Namespace, PodDisruptionBudget, PriorityClass, Volume
+from reconciler.model.objects import Claim, Namespace, PodDisruptionBudget, PriorityClass, Service, Volume
 from reconciler.model.quantities import read_resources
-from reconciler.model.selectors import Requirement
+from reconciler.model.selectors import Requirement, selector_of
 from reconciler.wire import marks
 from reconciler.wire.scheduling import read_terms
 from reconciler.wire.values import (
@@ -14,7 +17,9 @@ from reconciler.wire.values import (
     Raw,
     controller_of,
     describe,
+    equalities,
     integer,
+    is_zero,
     name_of,
     namespace_of,
     read_labels,
@@ -28,12 +33,25 @@ from reconciler.wire.values import (
 _MANY_NODES = {"ReadWriteMany", "ReadOnlyMany"}
 
 
+def is_our_taint(taint: Raw) -> bool:
+    return bool(taint["key"] == AVOID and taint["effect"] == "PreferNoSchedule")
+
+
 def read_node(raw: Raw) -> Node:
     """Raises only if the node has no name."""
     name = name_of(raw)
     try:
         spec, status = raw.get("spec") or {}, raw.get("status") or {}
         readiness = [each for each in status.get("conditions") or () if each["type"] == "Ready"]
+        taints = spec.get("taints") or ()
+        steered = any(map(is_our_taint, taints))
+        noted = marks.annotation(raw["metadata"], MOVE) is not None
+        sizes = {
+            sys.intern(image): integer(each.get("sizeBytes", 0))
+            for each in status.get("images") or ()
+            for image in each.get("names") or ()
+        }
+        images = tuple(sorted(sizes))
         return Node(
             name,
             shared_labels(raw["metadata"].get("labels")),
@@ -44,7 +62,8 @@ def read_node(raw: Raw) -> Node:
                     text(t["effect"]),
                     read_time(t.get("timeAdded")),
                 )
-                for t in spec.get("taints") or ()
+                for t in taints
+                if not is_our_taint(t)
             ),
             cordoned=bool(spec.get("unschedulable")),
             ready=all(text(each["status"]) == "True" for each in readiness),
@@ -54,6 +73,11 @@ def read_node(raw: Raw) -> Node:
             allocatable=read_resources(status.get("allocatable") or status.get("capacity")),
             opted_out=marks.opted_out(raw["metadata"]),
             keep_mark=marks.keep_mark(raw["metadata"]),
+            created=read_time(raw["metadata"].get("creationTimestamp")) or 0.0,
+            images=images,
+            packed_image_sizes=array("q", [sizes[image] for image in images]).tobytes(),
+            steered=steered,
+            move=marks.read_undo_record(raw["metadata"]) if steered or noted else None,
         )
     except MALFORMED as error:
         return Node(name, {}, (), True, False, {}, True, unreadable=describe(error))
@@ -84,7 +108,14 @@ def read_pdb(raw: Raw) -> PodDisruptionBudget:
         always_allow_unready=spec.get("unhealthyPodEvictionPolicy") == "AlwaysAllow",
         disrupted=shared(frozenset(status.get("disruptedPods") or ())),
         expected=integer(status.get("expectedPods", 0)),
+        forbids=is_zero(spec.get("maxUnavailable")),
     )
+
+
+def read_service(raw: Raw) -> Service | None:
+    """None for one with no selector."""
+    selector = selector_of(equalities((raw.get("spec") or {}).get("selector")))
+    return Service(namespace_of(raw), name_of(raw), shared(selector)) if selector.requirements else None
 
 
 def read_claim(raw: Raw) -> Claim:

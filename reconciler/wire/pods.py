@@ -13,8 +13,9 @@ from weakref import WeakValueDictionary
 
 import orjson
 
-from reconciler.model.marks import ANNOTATIONS
+from reconciler.model.marks import ANNOTATIONS, RELEASED_FROM, TEMPLATE_HASH
 from reconciler.model.pods import (
+    ADMITTED,
     STAYING,
     TERMINATING,
     Condition,
@@ -44,7 +45,7 @@ from reconciler.wire.values import (
 
 SCHEDULING_FIELDS = (
     *("affinity", "topologySpreadConstraints", "tolerations", "nodeSelector", "resources", "overhead"),
-    *("hostNetwork", "schedulerName", "schedulingGates"),
+    *("hostNetwork", "schedulerName", "schedulingGates", "preemptionPolicy"),
 )
 
 _JOB_TRACKING = "batch.kubernetes.io/job-tracking"
@@ -66,13 +67,14 @@ def read_pod(raw: Raw) -> Pod:
         node = sys.intern(spec.get("nodeName") or "")
         conditions = status.get("conditions") or ()
         times = [read_time(each.get("lastTransitionTime")) or 0.0 for each in conditions]
+        template = _template(metadata, spec, status)
         return Pod(
             uid,
             name,
             node,
-            _template(metadata, spec, status),
+            template,
             _status(status, conditions, _JOB_TRACKING in (metadata.get("finalizers") or ())),
-            presence,
+            ADMITTED if template.marks.released and presence is STAYING else presence,
             read_time(metadata.get("creationTimestamp")) or float("inf"),  # Of unknown age: never old.
             read_time(status.get("startTime")),
             array("d", times).tobytes(),
@@ -117,12 +119,13 @@ def _template(metadata: Raw, spec: Raw, status: Raw) -> Template:
             ephemeral.append(volume["name"])
     annotations = metadata.get("annotations")
     images = [each.get("image") or "" for each in containers]
+    init_images = init and [each.get("image") or "" for each in init]
     references = metadata.get("ownerReferences") or ()
     priority, priority_class = spec.get("priority"), spec.get("priorityClassName") or ""
     qos = status.get("qosClass")
     key = needs_key + _digest(
         (namespace, labels, references, priority, priority_class, qos, images, claims, local_storage),
-        ephemeral,
+        (ephemeral, init_images),
         [pair for pair in annotations.items() if pair[0] in ANNOTATIONS] if annotations else (),
     )
     if template := _templates.get(key):
@@ -135,12 +138,14 @@ def _template(metadata: Raw, spec: Raw, status: Raw) -> Template:
         Owner(namespace, shared(text(each["kind"])), text(each["name"]), text(each.get("uid") or ""))
         for each in sorted(references, key=lambda each: not each.get("controller"))
     )
-    workload, revision = infer_workload(owners[0], labels) if owners else ("", "")
+    marks = shared(read_marks(metadata))
+    identity = {TEMPLATE_HASH: labels[RELEASED_FROM]} if marks.released else labels
+    workload, revision = infer_workload(owners[0], identity) if owners else ("", "")
     template = _templates[key] = Template(
         namespace=namespace,
         labels=labels,
         needs=needs,
-        marks=shared(read_marks(metadata)),
+        marks=marks,
         owners=shared(owners),
         workload=shared(workload),
         revision=revision,
@@ -151,6 +156,7 @@ def _template(metadata: Raw, spec: Raw, status: Raw) -> Template:
         claims=tuple(map(text, claims)),
         local_storage=local_storage,
         ephemeral_volumes=shared(tuple(map(text, ephemeral))),
+        init_images=shared(tuple(map(text, init_images))),
     )
     return template
 

@@ -3,12 +3,22 @@
 from collections.abc import Collection, Iterable, Mapping
 
 from reconciler.model.nodes import ANY_NODE, NodeChoice, NodeTerm, Toleration, Tolerations
-from reconciler.model.pods import PREFERRED, REQUIRED, HostPort, PodTerm, SchedulingSpec, Spread, Topology
+from reconciler.model.pods import (
+    ASSUMED,
+    PREFERRED,
+    REQUIRED,
+    HostPort,
+    PodTerm,
+    SchedulingSpec,
+    Spread,
+    Topology,
+)
 from reconciler.model.quantities import add_to, from_thousandths, thousandths
 from reconciler.model.selectors import NOTHING, Labels, Requirement, selector_of
 from reconciler.wire.values import Raw, equalities, integer, read_expressions, read_selector, shared, text
 
 WHOLE_POD = "/"  # Stands for pod-level requests among the names of containers.
+_SCORED_IF_MISSING = {"cpu": "100m", "memory": "200Mi"}
 
 
 def read_needs(
@@ -25,8 +35,11 @@ def read_needs(
     containers = [*spec["containers"], *(spec.get("initContainers") or ())]
     lasting = [*spec["containers"], *filter(_is_sidecar, spec.get("initContainers") or ())]
     scheduler = text(spec.get("schedulerName") or "")
+    requests = _requests(spec, resized)
+    scored = _requests(spec, resized, _SCORED_IF_MISSING)
+    assumed = ((key, scored.get(name, 0) - requests.get(name, 0)) for name, key in ASSUMED.items())
     return SchedulingSpec(
-        requests={name: amount for name, amount in _requests(spec, resized).items() if name not in claimed},
+        requests={name: amount for name, amount in requests.items() if name not in claimed},
         requested_names=shared(tuple(sorted({name for each in containers for name in requests_of(each)}))),
         tolerations=shared(tolerations),
         choice=shared(choice),
@@ -43,6 +56,15 @@ def read_needs(
         resource_claims=bool(spec.get("resourceClaims") or claimed),
         other_scheduler="" if scheduler == "default-scheduler" else scheduler,
         gated=bool(spec.get("schedulingGates")),
+        preempts=spec.get("preemptionPolicy") != "Never",
+        assumed=shared(tuple(pair for pair in assumed if pair[1])),
+        preferred_terms=shared(
+            tuple(
+                (sign * integer(each["weight"]), _pod_term(each["podAffinityTerm"], namespace))
+                for key, sign in (("podAffinity", 1), ("podAntiAffinity", -1))
+                for each in (affinity.get(key) or {}).get(PREFERRED) or ()
+            )
+        ),
     )
 
 
@@ -110,9 +132,12 @@ def _amounts(raw: Raw | None) -> dict[str, int]:
     return {name: thousandths(quantity) for name, quantity in (raw or {}).items()}
 
 
-def _requests(spec: Raw, resized: Mapping[str, list[Raw]]) -> dict[str, int]:
+def _requests(spec: Raw, resized: Mapping[str, list[Raw]], if_missing: Raw | None = None) -> dict[str, int]:
+    defaults = _amounts(if_missing)
+
     def held_by(container: Raw) -> dict[str, int]:
-        return _largest(map(_amounts, resized.get(container.get("name", "")) or [requests_of(container)]))
+        held = resized.get(container.get("name", "")) or [requests_of(container)]
+        return defaults | _largest(map(_amounts, held))
 
     running: dict[str, int] = {}
     peaks = []
@@ -121,7 +146,7 @@ def _requests(spec: Raw, resized: Mapping[str, list[Raw]]) -> dict[str, int]:
             add_to(running, held_by(container))
         else:
             peaks.append(dict(running))
-            add_to(peaks[-1], _amounts(requests_of(container)))
+            add_to(peaks[-1], defaults | _amounts(requests_of(container)))
     for container in spec["containers"]:
         add_to(running, held_by(container))
     total = _largest([running, *peaks])
@@ -133,19 +158,18 @@ def _requests(spec: Raw, resized: Mapping[str, list[Raw]]) -> dict[str, int]:
 
 
 def _pod_terms(raw: Raw | None, namespace: str) -> tuple[PodTerm, ...]:
-    terms = []
-    for each in (raw or {}).get(REQUIRED) or ():
-        names = tuple(sorted(map(text, each.get("namespaces") or ())))
-        by_label = each.get("namespaceSelector")
-        terms.append(
-            PodTerm(
-                text(each["topologyKey"]),
-                read_selector(each.get("labelSelector")),
-                names or ((namespace,) if by_label is None else ()),
-                None if by_label is None else read_selector(by_label),
-            )
-        )
-    return shared(tuple(terms))
+    return shared(tuple(_pod_term(each, namespace) for each in (raw or {}).get(REQUIRED) or ()))
+
+
+def _pod_term(raw: Raw, namespace: str) -> PodTerm:
+    names = tuple(sorted(map(text, raw.get("namespaces") or ())))
+    by_label = raw.get("namespaceSelector")
+    return PodTerm(
+        text(raw["topologyKey"]),
+        read_selector(raw.get("labelSelector")),
+        names or ((namespace,) if by_label is None else ()),
+        None if by_label is None else read_selector(by_label),
+    )
 
 
 def _spread(

@@ -39,6 +39,11 @@ def text(value: object) -> str:
     return value
 
 
+def is_zero(value: object) -> bool:
+    """For a field that holds a number or a percentage."""
+    return value is not None and int(str(value).removesuffix("%")) == 0
+
+
 def read_labels(raw: Mapping[str, Any] | None) -> dict[str, str]:
     return {text(key): text(value) for key, value in (raw or {}).items()}
 

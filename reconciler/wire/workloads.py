@@ -13,7 +13,7 @@ from reconciler.model.workloads import (
     workload_key,
 )
 from reconciler.wire.scheduling import read_tolerations, template_requests
-from reconciler.wire.values import Raw, controller_of, integer, namespace_of, shared, text
+from reconciler.wire.values import Raw, controller_of, integer, is_zero, namespace_of, shared, text
 
 DEFAULT_BACKOFF_LIMIT, NO_BACKOFF_LIMIT = 6, 2**31 - 1
 
@@ -28,11 +28,19 @@ def key_of(kind: str, raw: Raw) -> str:
 
 
 def read_deployment(raw: Raw) -> Workload:
-    status = raw.get("status") or {}
-    behind = status.get("updatedReplicas", 0) < status.get("replicas", 0)
-    if raw["spec"].get("paused"):  # Its ReplicaSets go on with the templates that they have.
-        return _read(DEPLOYMENT, raw, _replicas(raw))._replace(rolling_out=True, requests=())
-    return _read(DEPLOYMENT, raw, _replicas(raw))._replace(rolling_out=behind or _unobserved(raw))
+    spec, status = raw["spec"], raw.get("status") or {}
+    strategy = spec.get("strategy") or {}
+    no_surge = strategy.get("type") == "Recreate" or is_zero(
+        (strategy.get("rollingUpdate") or {}).get("maxSurge")
+    )
+    record = _read(DEPLOYMENT, raw, _replicas(raw))._replace(
+        rolling_out=status.get("updatedReplicas", 0) < status.get("replicas", 0) or _unobserved(raw),
+        uid=text(raw["metadata"].get("uid") or ""),
+        allows_surge=not no_surge,
+        min_ready=integer(spec.get("minReadySeconds") or 0),
+    )
+    # The ReplicaSets of a paused one go on with the templates that they have.
+    return record._replace(rolling_out=True, requests=()) if spec.get("paused") else record
 
 
 def read_replica_set(raw: Raw) -> Workload | None:

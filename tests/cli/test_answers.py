@@ -19,7 +19,9 @@ BUILT = (
     "replicas-before-singles",
     "resized-in-place",
     "shared-disk",
+    "shunned-node",
     "sibling-exiting",
+    "spread-for-autoscaler",
     "timed-do-not-disrupt",
 )
 FILES = case_files("cases") + case_files("upstream-tables")

@@ -370,6 +370,16 @@ spec:
                 type: boolean
               dryRun:
                 type: boolean
+              moves:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                properties:
+                  steer:
+                    type: boolean
+                  surge:
+                    type: boolean
+                  timeout:
+                    type: string
           status:
             type: object
             properties:

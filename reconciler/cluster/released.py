@@ -1,0 +1,28 @@
+"""The pods that a move has taken out of their ReplicaSets."""
+
+from collections.abc import Callable
+
+from reconciler.cluster.indexes import Groups
+from reconciler.model.pods import ADMITTED, STAYING, Pod
+
+SURPLUS_GOES_WITHIN = 5.0  # A ReplicaSet that gets a pod back deletes another within this long.
+
+
+class ReleasedPods:
+    """The released pods that still run, and the workloads that have just got one back."""
+
+    def __init__(self, now: Callable[[], float]) -> None:
+        self._now = now
+        self.of_workload: Groups[str, str] = Groups()
+        self.surplus_until: dict[str, float] = {}
+
+    def follow(self, old: Pod | None, new: Pod | None) -> None:
+        if old and old.presence is ADMITTED:
+            self.of_workload.discard(old.template.workload, old.uid)
+            if new and new.presence is STAYING:
+                self.surplus_until[new.template.workload] = self._now() + SURPLUS_GOES_WITHIN
+        if new and new.presence is ADMITTED:
+            self.of_workload.add(new.template.workload, new.uid)
+
+    def prune(self) -> None:
+        self.surplus_until = {key: at for key, at in self.surplus_until.items() if at > self._now()}

@@ -1,0 +1,145 @@
+"""Makes the writes that help a move, and undoes those that are no longer needed."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from weakref import WeakValueDictionary
+
+import anyio
+import structlog
+
+from reconciler.commands.command import Command
+from reconciler.commands.leftovers import GRACE, Leftovers, Target
+from reconciler.commands.steps import Action
+from reconciler.controller.permissions import patch_rule
+from reconciler.controller.wakeup import Wakeup
+from reconciler.engine.engine import Engine
+from reconciler.kube import patches
+from reconciler.kube.client import Client
+from reconciler.kube.errors import ApiError, Withdrawn
+from reconciler.model.marks import UndoRecord
+from reconciler.settings.moves import Method
+from reconciler.wire.pods import read_pod
+
+log = structlog.get_logger()
+
+MAX_UNDOING = 8
+LOOK_EVERY = 0.02  # At most this often, however many changes come.
+RETRY_AFTER = 2.0  # Also how long an undo may take to show in the watch, before the object is read again.
+
+
+class MoveWriter:
+    """The only part of a controller that patches nodes and pods."""
+
+    def __init__(
+        self,
+        client: Client,
+        engine: Engine,
+        installation: str,
+        on_undone: Callable[[Target, UndoRecord], None],
+    ) -> None:
+        self._client, self._engine, self._tracker = client, engine, engine.tracker
+        self._installation, self._on_undone = installation, on_undone
+        self._leftovers = Leftovers(installation, engine.disruptions.overlay, engine.tracker)
+        self._sent: set[Target] = set()  # Ours, whether or not the watch shows them yet.
+        self._not_before: dict[Target, float] = {}
+        # So that an undo cannot overtake the next move's taint on the same node.
+        self._locks: WeakValueDictionary[Target, anyio.Lock] = WeakValueDictionary()
+        self.failing: dict[Target, str] = {}
+        self.wakeup = Wakeup()
+
+    async def prepare(self, command: Command, wanted: Callable[[], bool]) -> None:
+        """Taint the node or release the pod of the command's present step, and tell the tracker."""
+        action, pod, client = self._tracker.action(command), command.step.pod, self._client
+        target = (
+            Target(action, pod.node)
+            if action is Action.STEER
+            else Target(action, pod.name, pod.namespace, pod.uid)
+        )
+        until = self._engine.now() + command.owner.spec.profile.moves.timeout
+        record = UndoRecord(self._installation, command.owner.name, until + GRACE)
+        try:
+            async with self._lock(target):
+                self._sent.add(target)
+                self._not_before.pop(target, None)
+                if action is Action.STEER:
+                    await patches.taint(client, pod.node, record, until, wanted)
+                else:
+                    await patches.release(client, pod.namespace, pod.name, pod.uid, record, wanted)
+        except Withdrawn:
+            self._tracker.cancelled(command)
+        except ApiError as error:
+            if error.maybe_applied and action is Action.SURGE:
+                self._tracker.prepared(command)  # The watch will tell.
+            else:
+                self._tracker.refused(command, f"cannot patch the {target}: {error}")
+        else:
+            self._tracker.prepared(command)
+
+    async def released_version(self, command: Command, replacement: str) -> str:
+        """The released pod's resourceVersion, if it and its replacement are as the watch shows them.
+
+        Putting the pod back deletes its replacement, so the eviction must then fail. Raises ApiError.
+        """
+        pod, other = command.step.pod, self._engine.store.pods.get(replacement)
+        raw = await self._client.request("GET", patches.pod_path(pod.namespace, pod.name), timeout=4)
+        if other and read_pod(raw).template.marks.released:
+            other = read_pod(
+                await self._client.request("GET", patches.pod_path(pod.namespace, other.name), timeout=4)
+            )
+            if other.uid == replacement and other.status.ready and not other.leaving:
+                return str(raw["metadata"]["resourceVersion"])
+        raise ApiError(409, "Conflict", "it or its replacement has changed, and our watch has yet to show it")
+
+    @property
+    def has_work(self) -> bool:
+        store = self._engine.store
+        return bool(self._sent or store.nodes.index.moves or store.pods.released.of_workload)
+
+    async def run(self, in_charge: Callable[[], bool]) -> None:
+        while True:
+            await self.wakeup.wait(1.0)
+            if in_charge():
+                await self.undo_leftovers(in_charge)
+            await anyio.sleep(LOOK_EVERY)
+
+    async def undo_leftovers(self, in_charge: Callable[[], bool], at_once: bool = False) -> None:
+        """Afterwards `failing` has those that are still there. Without `at_once`, recent tries wait."""
+        due = {*self._leftovers, *(each for each in self._sent if not self._leftovers.is_needed(each))}
+        self._not_before = {target: at for target, at in self._not_before.items() if target in due}
+        self.failing = {target: why for target, why in self.failing.items() if target in due}
+        limiter, now = anyio.CapacityLimiter(MAX_UNDOING), math.inf if at_once else self._engine.now()
+
+        async def undo(target: Target) -> None:
+            async with limiter, self._lock(target):
+                await self._undo(
+                    target, lambda record: in_charge() and self._leftovers.includes(target, record)
+                )
+
+        async with anyio.create_task_group() as requests:
+            for target in due:
+                if now >= self._not_before.get(target, 0.0):
+                    requests.start_soon(partial(undo, target))
+
+    async def _undo(self, target: Target, may_undo: patches.MayUndo) -> None:
+        try:
+            if target.action is Action.STEER:
+                record = await patches.untaint(self._client, target.name, may_undo)
+            else:
+                record = await patches.put_back(self._client, target.namespace, target.name, may_undo)
+        except ApiError as error:
+            fix = f"; add the RBAC rule {patch_rule(Method(target.action))}, or run `reconciler clean-up`"
+            why = f"{error}{fix * (error.status == 403)}"
+            if target not in self.failing:
+                log.warning("Cannot undo a move", object=str(target), error=why)
+            self.failing[target] = why
+        else:
+            self.failing.pop(target, None)
+            if not self._leftovers.is_needed(target):
+                self._sent.discard(target)
+            if record is not None:
+                self._on_undone(target, record)
+        self._not_before[target] = self._engine.now() + RETRY_AFTER
+
+    def _lock(self, target: Target) -> anyio.Lock:
+        return self._locks.setdefault(target, anyio.Lock(fast_acquire=True))

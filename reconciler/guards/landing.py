@@ -1,0 +1,85 @@
+"""Holds a move for balance or preference if the scheduler would pick a node that does harm."""
+
+from reconciler.cluster.wakeups import PodTemplateChanged, ScoresChanged, Until
+from reconciler.guards.context import GuardContext
+from reconciler.guards.holds import Hold, Proposal, Route
+from reconciler.guards.state import BadLanding
+from reconciler.model.nodes import Node
+from reconciler.model.pods import Pod
+from reconciler.placement.prediction import Pick, Prediction
+from reconciler.placement.sampling import sample_size
+from reconciler.settings.moves import Method
+
+GUARD = "placement"
+LEAST_CHANCE = 0.95  # Of a harmless landing, where the scheduler samples the nodes.
+# Any pod that comes or goes can change the pick. So that scoring takes a bounded share of the time, a
+# hold stands for this many seconds a node before it is scored again.
+RESCORE_AFTER = 0.02
+
+
+def recent_bad_landing(context: GuardContext, pod: Pod, now: float) -> Hold | None:
+    last = context.state.bad_landings.get((context.instance, pod.uid))
+    if not last or now >= last.until:
+        return None
+    return (
+        last.hold
+        if last.version == context.cluster.version
+        else last.hold._replace(wakes=(Until(last.until),))
+    )
+
+
+def note_bad_landing(context: GuardContext, pod: Pod, hold: Hold, now: float) -> None:
+    if ScoresChanged() in hold.wakes:
+        until = now + RESCORE_AFTER * len(context.cluster.nodes)
+        context.state.bad_landings[context.instance, pod.uid] = BadLanding(
+            hold, context.cluster.version, until
+        )
+
+
+def judge_landing(context: GuardContext, proposal: Proposal, replacement: Pod, surge: bool) -> Route | Hold:
+    """The route to the scheduler's pick, steered if that is needed and enough."""
+    goal, domain = proposal.goal, proposal.domain
+
+    def harm(node: Node) -> str | None:
+        if node.name == replacement.node:
+            return "its present node"
+        if domain and node.labels.get(domain[0]) == domain[1]:
+            return f"in its present domain {'='.join(domain)}"
+        return goal.otherwise if goal and goal.score(node) is None and not goal.harmless(node) else None
+
+    packs = context.settings.packs(replacement.template.needs.other_scheduler)
+    packing = context.assumes_packing if packs is None else packs
+    prediction = Prediction(context.placement, replacement, packing, overlap=surge)
+    if (plain := prediction.pick(harm)).chance >= LEAST_CHANCE:
+        return Route(plain.node, surge=surge, scored=True)
+    steered = prediction.pick(harm, steer=True)
+    enough, may_steer = steered.chance >= LEAST_CHANCE, context.uses(Method.STEER)
+    if enough and may_steer:
+        return Route(steered.node, steer=True, surge=surge, scored=True)
+    why = _describe(steered if may_steer else plain, len(context.cluster.nodes))
+    return Hold(
+        GUARD,
+        f"even with its node soft-tainted, {why}" if may_steer else why,
+        "a change in the nodes' scores" + ", or moves.steer" * enough,
+        (ScoresChanged(), PodTemplateChanged(replacement.template.workload)),
+    )
+
+
+def _describe(pick: Pick, nodes: int) -> str:
+    if not (rival := pick.rival):
+        return "no node would take its replacement while the leaving pods are still there"
+    if pick.chance:
+        return (
+            f"the scheduler scores {sample_size(nodes)} of {nodes} nodes at a time, so the chance of a "
+            f"harmless landing is {int(pick.chance * 100)}%, under {LEAST_CHANCE:.0%}; "
+            f"it may pick {rival.node} ({rival.harm})"
+        )
+    winner = f"{rival.node} ({rival.harm})"
+    if not rival.runner_up:
+        return f"the scheduler would pick {winner}"
+    if not rival.plugin:
+        return f"the scheduler may pick {winner}: it ties with {rival.runner_up} at {rival.score} points"
+    return (
+        f"the scheduler would pick {winner}: it scores {rival.score} against {rival.runner_up_score} "
+        f"for {rival.runner_up}, mostly from {rival.plugin}"
+    )

@@ -1,0 +1,156 @@
+"""Which pods need their replacement started first, and which must never be moved that way."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from reconciler.cluster.view import ClusterView
+from reconciler.cluster.wakeups import (
+    ClaimChanged,
+    NodeChanged,
+    PdbChanged,
+    PodChanged,
+    PodsOnNodeChanged,
+    ServiceChanged,
+    Until,
+    Wakes,
+    WorkloadChanged,
+    WorkloadWatchChanged,
+)
+from reconciler.guards.context import GuardContext
+from reconciler.guards.holds import Hold
+from reconciler.model.marks import SURGE, TEMPLATE_HASH
+from reconciler.model.pods import Pod
+from reconciler.model.workloads import DAEMON_SET, DEPLOYMENT, JOB, REPLICA_SET, kind_of
+from reconciler.placement.fit import NodeRules
+from reconciler.settings.moves import Method
+
+GUARD = "surge"
+
+
+class Obstacle(NamedTuple):
+    """A reason why a pod cannot be surged, and what could change that."""
+
+    why: str
+    wakes: Wakes
+    momentary: bool = False
+
+
+class SurgeNeed(NamedTuple):
+    """A pod that a plain eviction would take down with its workload, or could never move."""
+
+    for_budget: bool  # Its PodDisruptionBudget never allows an eviction. Otherwise it is the last ready pod.
+    obstacle: Obstacle | None
+
+
+def surge_need(context: GuardContext, pod: Pod) -> SurgeNeed | None:
+    """None if surging is off, or the pod has no use for it."""
+    cluster, template = context.cluster, pod.template
+    if not context.uses(Method.SURGE) or not pod.status.ready or pod.status.finished:
+        return None
+    if template.owner_kind in ("", JOB, DAEMON_SET) or cluster.declared_size(template.workload) == 0:
+        return None
+    pdbs = cluster.pdbs_of(template)
+    for_budget = len(pdbs) == 1 and pdbs[0].never_allows and not template.marks.request_only
+    if not for_budget and not cluster.is_only_ready(pod):
+        return None
+    wakes: Wakes = (
+        WorkloadChanged(template.workload),
+        WorkloadWatchChanged(),
+        *(each(pod.namespace) for each in (PdbChanged, ServiceChanged, ClaimChanged)),
+    )
+    if why := _never(cluster, pod):
+        return SurgeNeed(for_budget, Obstacle(why, wakes))
+    if why := _unsettled(cluster, pod):
+        return SurgeNeed(for_budget, Obstacle(why, wakes, momentary=True))
+    return SurgeNeed(for_budget, None)
+
+
+def surge_holds(context: GuardContext, pod: Pod, now: float) -> Iterator[Hold]:
+    """The holds on a workload whose pods cannot be counted just now."""
+    cluster, workload = context.cluster, pod.template.workload
+    if kind_of(workload) != DEPLOYMENT or pod.status.finished:
+        return
+    if released := cluster.released_pods(workload):
+        wakes: Wakes = WorkloadChanged(workload), *map(PodChanged, released)
+        yield Hold(
+            GUARD, "a move has released a pod of its workload", "that move ending", wakes, momentary=True
+        )
+    if now < (until := cluster.surplus_until(workload)):
+        why = "its ReplicaSet has just got a released pod back, and is deleting another"
+        yield Hold(GUARD, why, "time", (Until(until),), momentary=True)
+    if cluster.deployments_are_behind and surge_need(context, pod):
+        why = "it may need a surge, and Deployments cannot be read just now"
+        yield Hold(
+            GUARD,
+            why,
+            "that watch recovering",
+            (WorkloadWatchChanged(), WorkloadChanged(workload)),
+            momentary=True,
+        )
+
+
+def preemption_obstacle(cluster: ClusterView, replacement: Pod) -> Obstacle | None:
+    """A pod that a replacement with no room might push off its node."""
+    needs, priority = replacement.template.needs, replacement.template.priority or 0
+    if not needs.preempts:
+        return None
+    index, rules = cluster.templates, NodeRules.of(needs)
+    templates = (each for namespace in index.by_namespace for each in index.by_namespace[namespace])
+    for pod in cluster.pods_of(each for each in templates if (each.priority or 0) < priority):
+        if not pod.status.finished and (node := cluster.nodes.get(pod.node)) and not rules.refusal(node):
+            wakes = PodsOnNodeChanged(node.name), NodeChanged(node.name)
+            return Obstacle(f"its replacement has no room, and might preempt {pod}", wakes)
+    return None
+
+
+def _never(cluster: ClusterView, pod: Pod) -> str | None:
+    template, owner = pod.template, cluster.workload(pod.template.workload)
+    if template.marks.surge is False:
+        return f'it is marked {SURGE}: "false"'
+    if kind_of(template.workload) != DEPLOYMENT or [each.kind for each in template.owners] != [REPLICA_SET]:
+        return "only the pods of a Deployment can be"
+    if not template.owners[0].name.endswith(f"-{template.labels.get(TEMPLATE_HASH)}"):
+        return f"its {TEMPLATE_HASH} label does not name its ReplicaSet"
+    if not owner or cluster.declared_size(template.workload) is None:
+        return "its Deployment is not known"
+    if not owner.allows_surge:
+        return "its Deployment forbids an extra pod, by Recreate or maxSurge: 0"
+    if template.marks.request_only:
+        return "a webhook carries out its eviction"
+    if template.needs.resource_claims:
+        return "it has resource claims, which two pods may be unable to share"
+    for name in template.claims:
+        if not (claim := cluster.claims.get((pod.namespace, name))):
+            return f"its claim {name} is not known"
+        if claim.one_node:
+            return f"its claim {name} attaches to one node at a time"
+    for service in cluster.services_of(template):
+        if service.selector.reads(TEMPLATE_HASH):
+            return f"the Service {service.name} selects by {TEMPLATE_HASH}"
+    for pdb in cluster.pdbs_of(template):
+        if pdb.selector.reads(TEMPLATE_HASH):
+            return f"PodDisruptionBudget {pdb.name} selects by {TEMPLATE_HASH}"
+        if pdb.forbids and not template.marks.surge:
+            return f'maxUnavailable: 0 may mean "never move"; to allow it, mark the pod {SURGE}: "true"'
+    return None
+
+
+def _unsettled(cluster: ClusterView, pod: Pod) -> str | None:
+    workload = pod.template.workload
+    owner, replicas = cluster.workload(workload), cluster.replicas(workload)
+    if not owner or not replicas or owner.rolling_out or has_other_revision(cluster, pod):
+        return "its Deployment is paused or rolling out"
+    if not owner.size == replicas.staying == replicas.ready:
+        return "its Deployment does not have just its declared replicas, all ready"
+    return None
+
+
+def has_other_revision(cluster: ClusterView, pod: Pod) -> bool:
+    """Whether a pod of its workload that is to stay comes from another template."""
+    template = pod.template
+    others = (
+        each
+        for each in cluster.templates.by_workload[template.workload]
+        if each.revision != template.revision
+    )
+    return any(not (each.leaving or each.status.finished) for each in cluster.pods_of(others))

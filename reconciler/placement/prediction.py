@@ -1,0 +1,195 @@
+"""Which node the scheduler would pick for a pod's replacement."""
+
+from collections.abc import Callable, Container, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from typing import NamedTuple
+
+from reconciler.cluster.view import ClusterView
+from reconciler.model.nodes import Node
+from reconciler.model.pods import Pod
+from reconciler.model.quantities import Resources, add_to
+from reconciler.model.workloads import STATEFUL_SET
+from reconciler.placement import scores
+from reconciler.placement.room import lacking
+from reconciler.placement.sampling import Samples
+from reconciler.placement.scores import WEIGHTS, OldPod, Scores
+from reconciler.placement.search import Placement
+from reconciler.placement.volumes import ATTACHED_ELSEWHERE
+
+Harm = Callable[[Node], str | None]  # What is wrong with a landing on this node.
+
+
+class Rival(NamedTuple):
+    """A node that would win and do harm, and how it compares with the best node that would not."""
+
+    node: str
+    harm: str
+    score: int
+    runner_up: str  # Empty if no harmless node passes the filters.
+    runner_up_score: int
+    plugin: str  # The one that favours it most; empty in a tie.
+
+
+class Pick(NamedTuple):
+    """The scheduler's likely choice."""
+
+    chance: float  # Of a harmless landing. It is 0 or 1 unless the scheduler samples.
+    node: str  # The likeliest harmless node, if there is one.
+    rival: Rival | None
+
+
+@dataclass
+class Scoring:
+    """The scores of the nodes that pass the filters, at one moment. Those for taints are left open."""
+
+    pod: Pod
+    nodes: list[Node]
+    by_plugin: dict[str, Scores]
+
+    @cached_property
+    def _subtotals(self) -> Scores:
+        totals = [0] * len(self.nodes)
+        for plugin, column in self.by_plugin.items():
+            if any(column):
+                weight = WEIGHTS[plugin]
+                totals = [total + weight * score for total, score in zip(totals, column, strict=True)]
+        return totals
+
+    def pick(self, harm: Harm, steered: Container[str], orders: list[list[str]]) -> Pick:
+        """`steered` names the nodes that have our soft taint. A tie with a harmful node counts as lost."""
+        taints, weight = scores.taints(self.pod.template.needs, self.nodes, steered), WEIGHTS[scores.TAINTS]
+        totals = [total + weight * score for total, score in zip(self._subtotals, taints, strict=True)]
+        ranked = sorted(range(len(totals)), key=totals.__getitem__, reverse=True)
+        names = {node.name for node in self.nodes}
+        chance, loser = min(
+            (self._chance(ranked, totals, harm, Samples(order, names)) for order in orders),
+            key=lambda pair: pair[0],
+        )
+        best = next((place for place in ranked if not harm(self.nodes[place])), None)
+        node = "" if best is None else self.nodes[best].name
+        if loser is None:
+            return Pick(chance, node, None)
+        columns = {**self.by_plugin, scores.TAINTS: taints}
+        leads = (
+            {}
+            if best is None
+            else {name: (each[loser] - each[best]) * WEIGHTS[name] for name, each in columns.items()}
+        )
+        plugin = max(leads, key=leads.__getitem__) if sum(leads.values()) > 0 else ""
+        winner, best_score = self.nodes[loser], 0 if best is None else totals[best]
+        return Pick(
+            chance, node, Rival(winner.name, harm(winner) or "", totals[loser], node, best_score, plugin)
+        )
+
+    def _chance(
+        self, ranked: list[int], totals: Scores, harm: Harm, samples: Samples
+    ) -> tuple[float, int | None]:
+        """The share of samples that a harmless node wins, and the best node that wins one of the others."""
+        undecided, good, loser = samples.all, 0, None
+        for _, equals in groupby(ranked, totals.__getitem__):
+            won = lost = 0
+            for place in equals:
+                if starts := samples.including(self.nodes[place].name) & undecided:
+                    if harm(self.nodes[place]):
+                        lost, loser = lost | starts, place if loser is None else loser
+                    else:
+                        won |= starts
+            good, undecided = good | (won & ~lost), undecided & ~(won | lost)
+            if not undecided:
+                break
+        return good.bit_count() / samples.all.bit_count(), loser
+
+
+class Prediction:
+    """The scheduler's pick for one pod's replacement. It is valid until the view changes.
+
+    Nobody knows whether leaving pods will have exited, and our taints have gone, by the time that the
+    replacement is scheduled. So it is scored both ways, and the worse counts.
+    """
+
+    def __init__(self, placement: Placement, pod: Pod, packing: bool, overlap: bool = False) -> None:
+        """`packing` stands for MostAllocated. With `overlap`, the pod is released instead of evicted."""
+        self._placement, self._pod, self._packing, self._overlap = placement, pod, packing, overlap
+        self._cluster: ClusterView = placement.cluster
+        self._unattachable: set[str] = set()
+        self._resource_scores: dict[str, tuple[Resources, tuple[int, int]]] = {}
+
+    def pick(self, harm: Harm, steer: bool = False) -> Pick:
+        """With `steer`, the pod's node has our soft taint."""
+        source = {self._pod.node} if steer else set()
+        others, orders = self._cluster.steered - {self._pod.node}, self._placement.scheduler_orders()
+        known: dict[str, str | None] = {}
+
+        def judged(node: Node) -> str | None:
+            if node.name not in known:
+                known[node.name] = ATTACHED_ELSEWHERE if node.name in self._unattachable else harm(node)
+            return known[node.name]
+
+        early = self.early.pick(judged, source | others, orders)
+        if not early.chance:
+            return early
+        late = self.late.pick(judged, source, orders)
+        return late._replace(node=early.node) if late.chance < early.chance else early
+
+    @cached_property
+    def early(self) -> Scoring:
+        """While the leaving pods are still there. A StatefulSet waits until its own has gone."""
+        waits = self._pod.template.owner_kind == STATEFUL_SET
+        old = OldPod.RELEASED if self._overlap else OldPod.GONE if waits else OldPod.TERMINATING
+        needs, loads = self._pod.template.needs.requests.items(), []
+        for node, settled in self._feasible:
+            taken = self._cluster.load(node.name).taken
+            if waits and node.name == self._pod.node:
+                taken = self._without_own(taken)
+            if taken is settled or not lacking(needs, node, taken):
+                loads.append((node, taken))
+        return self._score(loads, old, leaving=True)
+
+    @cached_property
+    def late(self) -> Scoring:
+        """Once the leaving pods have gone."""
+        return self._score(self._feasible, OldPod.RELEASED if self._overlap else OldPod.GONE, leaving=False)
+
+    @cached_property
+    def _feasible(self) -> list[tuple[Node, Resources]]:
+        return list(self._filter())
+
+    def _filter(self) -> Iterator[tuple[Node, Resources]]:
+        cluster, fit = self._cluster, self._placement.fit(self._pod, self._overlap)
+        names = cluster.node_index.narrowed(self._pod.template.needs.choice)
+        for node in (
+            cluster.nodes.values() if names is None else map(cluster.nodes.__getitem__, sorted(names))
+        ):
+            settled = cluster.load(node.name).settled
+            if node.name == self._pod.node and not self._overlap:
+                settled = self._without_own(settled)
+            if (refusal := fit.refusal(node, settled)) == ATTACHED_ELSEWHERE:
+                self._unattachable.add(node.name)
+            elif refusal:
+                continue
+            yield node, settled
+
+    def _without_own(self, load: Resources) -> Resources:
+        rest = dict(load)
+        if (own := self._cluster.pod(self._pod.uid)) and not own.leaving:
+            add_to(rest, own.template.needs.load, -1)
+        return rest
+
+    def _score(self, loads: list[tuple[Node, Resources]], old: OldPod, leaving: bool) -> Scoring:
+        cluster, pod, needs = self._cluster, self._pod, self._pod.template.needs
+        nodes, known, pairs = [node for node, _ in loads], self._resource_scores, []
+        for node, taken in loads:
+            if not (entry := known.get(node.name)) or entry[0] is not taken:
+                entry = known[node.name] = taken, scores.resources(needs, node, taken, self._packing)
+            pairs.append(entry[1])
+        by_plugin = {
+            scores.NODE_AFFINITY: scores.node_affinity(needs, nodes),
+            scores.SPREAD: scores.spread(cluster, pod, old, nodes),
+            scores.POD_AFFINITY: scores.pod_affinity(cluster, pod, old, leaving, nodes),
+            scores.RESOURCES: [fit for fit, _ in pairs],
+            scores.BALANCE: [balance for _, balance in pairs],
+            scores.IMAGES: scores.images(cluster, pod.template, nodes),
+        }
+        return Scoring(pod, nodes, by_plugin)

@@ -1,0 +1,190 @@
+"""The scores that kube-scheduler's default plugins give to the nodes that pass its filters.
+
+Each function returns one score for each node, from 0 to 100. Divisions round down, as the scheduler's do.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator, Sequence
+from enum import Enum, auto
+
+from reconciler.cluster.view import ClusterView
+from reconciler.model.marks import AVOID, TEMPLATE_HASH
+from reconciler.model.nodes import Node, Taint, preference_score, tolerates
+from reconciler.model.pods import ASSUMED, Booking, Pod, PodTerm, SchedulingSpec, Template, Topology
+from reconciler.model.quantities import Resources
+from reconciler.model.selectors import Selector, selector_of
+from reconciler.model.workloads import REPLICA_SET, STATEFUL_SET
+from reconciler.placement.peers import widest
+
+TAINTS, NODE_AFFINITY, SPREAD, POD_AFFINITY = (
+    "TaintToleration",
+    "NodeAffinity",
+    "PodTopologySpread",
+    "InterPodAffinity",
+)
+RESOURCES, BALANCE, IMAGES = "NodeResourcesFit", "NodeResourcesBalancedAllocation", "ImageLocality"
+WEIGHTS = {TAINTS: 3, NODE_AFFINITY: 2, SPREAD: 2, POD_AFFINITY: 2, RESOURCES: 1, BALANCE: 1, IMAGES: 1}
+
+HOSTNAME = "kubernetes.io/hostname"
+_DEFAULT_SKEWS = {HOSTNAME: 3, "topology.kubernetes.io/zone": 5}
+_SPREADING_OWNERS = REPLICA_SET, STATEFUL_SET, "ReplicationController"
+_OUR_TAINT = Taint(AVOID, "", "PreferNoSchedule")
+_SMALL_IMAGE, _LARGE_IMAGE = 23 << 20, 1000 << 20
+_ASSUMED_CPU, _ASSUMED_MEMORY = ASSUMED["cpu"], ASSUMED["memory"]
+
+Scores = list[int]
+
+
+class OldPod(Enum):
+    """The state of a pod at the moment when its replacement is scheduled."""
+
+    RELEASED = auto()
+    TERMINATING = auto()
+    GONE = auto()
+
+
+def taints(needs: SchedulingSpec, nodes: Sequence[Node], steered: Container[str]) -> Scores:
+    """`steered` names the nodes that have our soft taint."""
+    ours = not tolerates(needs.tolerations, _OUR_TAINT)
+    raw = [int(ours and node.name in steered) for node in nodes]
+    for place, node in enumerate(nodes):
+        for taint in node.taints:
+            raw[place] += taint.effect == "PreferNoSchedule" and not tolerates(needs.tolerations, taint)
+    return [100 - score for score in _of_highest(raw)]
+
+
+def node_affinity(needs: SchedulingSpec, nodes: Sequence[Node]) -> Scores:
+    if not needs.preferences:
+        return [0] * len(nodes)
+    return _of_highest([preference_score(needs.preferences, node) for node in nodes])
+
+
+def resources(needs: SchedulingSpec, node: Node, taken: Resources, packing: bool) -> tuple[int, int]:
+    """One node's scores from NodeResourcesFit and from BalancedAllocation."""
+    own, assumed = needs.requests, dict(needs.assumed) if needs.assumed else needs.requests
+    fits, shares = [], []
+    for name, assumed_name in (("cpu", _ASSUMED_CPU), ("memory", _ASSUMED_MEMORY)):
+        if total := node.allocatable.get(name):
+            requested = taken.get(name, 0) + own.get(name, 0)
+            used = min(total, requested + taken.get(assumed_name, 0) + assumed.get(assumed_name, 0))
+            fits.append(100 * (used if packing else total - used) // total)
+            shares.append(min(1.0, requested / total))
+    fit = sum(fits) // len(fits) if fits else 0
+    if "cpu" not in own and "memory" not in own:
+        return fit, 0
+    return fit, int((1 - abs((shares[0] - shares[1]) / 2)) * 100) if len(shares) == 2 else 100
+
+
+def images(cluster: ClusterView, template: Template, nodes: Sequence[Node]) -> Scores:
+    names = [*template.images, *template.init_images]
+    tagged = (name if name.rfind(":") > name.rfind("/") else f"{name}:latest" for name in names)
+    holders = cluster.node_index.image_holders
+    shares = [(name, holders[name] / len(cluster.nodes)) for name in tagged if name in holders]
+    if not shares:
+        return [0] * len(nodes)
+    most = _LARGE_IMAGE * len(names)
+    sums = (sum([int(node.image_size(name) * share) for name, share in shares]) for node in nodes)
+    return [
+        100 * (min(max(each, _SMALL_IMAGE), most) - _SMALL_IMAGE) // (most - _SMALL_IMAGE) for each in sums
+    ]
+
+
+def spread(cluster: ClusterView, pod: Pod, old: OldPod, nodes: Sequence[Node]) -> Scores:
+    explicit = bool(pod.template.needs.spread)
+    if not (constraints := list(_soft_constraints(cluster, pod, old))):
+        return [0] * len(nodes)
+    keys = {topology.key for topology, _, _ in constraints} if explicit else set()
+    scored = [node for node in nodes if keys <= node.labels.keys()] if keys else nodes
+    raw = [0.0] * len(scored)
+    for topology, max_skew, peers in constraints:
+        labels = [node.labels.get(topology.key) for node in scored]
+        if topology.key == HOSTNAME:
+            domains, counts = [node.name for node in scored], Counter(peer.node for peer in peers)
+        else:
+            hosts = (cluster.nodes[peer.node] for peer in peers if peer.node in cluster.nodes)
+            domains = [label or "" for label in labels]
+            counts = Counter(each for each in map(topology.domain_of, hosts) if each is not None)
+        weight, count = math.log(len(set(domains)) + 2), counts.get
+        raw = [
+            before if label is None else before + (count(domain, 0) * weight + (max_skew - 1))
+            for before, label, domain in zip(raw, labels, domains, strict=True)
+        ]
+    rounded = [int(each + 0.5) for each in raw]
+    most, least = max(rounded, default=0), min(rounded, default=0)
+    scores = [100 * (most + least - each) // most if most else 100 for each in rounded]
+    if len(scored) == len(nodes):
+        return scores
+    by_name = {node.name: score for node, score in zip(scored, scores, strict=True)}
+    return [by_name.get(node.name, 0) for node in nodes]
+
+
+def pod_affinity(cluster: ClusterView, pod: Pod, old: OldPod, leaving: bool, nodes: Sequence[Node]) -> Scores:
+    """With `leaving`, the other pods that are on their way out still count."""
+    credits: dict[str, Counter[str]] = {}
+
+    def credit(term: PodTerm, weight: int, templates: Iterable[Template], by_labels: bool) -> None:
+        unlabelled = old is OldPod.RELEASED and by_labels and term.selector.reads(TEMPLATE_HASH)
+        templates = list(templates)
+        names = [each.node for each in cluster.bookings_of(templates) if each.uid != pod.uid]
+        for peer in cluster.pods_of(templates):
+            own = peer.uid == pod.uid
+            present = old is not OldPod.GONE and not unlabelled if own else leaving or not peer.leaving
+            if present and not peer.status.finished:
+                names.append(peer.node)
+        for node in filter(None, map(cluster.nodes.get, names)):
+            if term.key in node.labels:
+                credits.setdefault(term.key, Counter())[node.labels[term.key]] += weight
+
+    index = cluster.templates
+    for weight, term in pod.template.needs.preferred_terms:
+        credit(term, weight, index.selected_by(widest(term)), by_labels=True)
+    for term in set(index.terms_scoring(pod.template)):
+        for carrier in index.by_scored_term[term]:
+            weights = (weight for weight, each in carrier.needs.scored_terms if each == term)
+            credit(term, sum(weights), [carrier], by_labels=False)
+    raw = [0] * len(nodes)
+    for key, by_domain in credits.items():
+        raw = [
+            before + by_domain.get(node.labels[key], 0) if key in node.labels else before
+            for before, node in zip(raw, nodes, strict=True)
+        ]
+    least = min(raw, default=0)
+    span = max(raw, default=0) - least
+    return [int(100 * ((each - least) / span)) for each in raw] if span else [0] * len(nodes)
+
+
+def _of_highest(raw: list[int]) -> Scores:
+    most = max(raw, default=0)
+    return [100 * each // most for each in raw] if most else raw
+
+
+def _soft_constraints(
+    cluster: ClusterView, pod: Pod, old: OldPod
+) -> Iterator[tuple[Topology, int, list[Pod | Booking]]]:
+    """Each constraint that is scored, with its maxSkew and the pods that it counts."""
+    template = pod.template
+    for each in template.needs.spread:
+        if not each.hard:
+            own_counts = old is OldPod.RELEASED and not each.selector.reads(TEMPLATE_HASH)
+            peers = [peer for peer in cluster.counted_by(each) if own_counts or peer.uid != pod.uid]
+            yield each.topology, each.max_skew, peers
+    if template.needs.spread:
+        return
+    services = selector_of(
+        each for service in cluster.services_of(template) for each in service.selector.requirements
+    )
+    if (templates := _default_peers(cluster, template, services)) is not None:
+        running = (peer for peer in cluster.pods_of(templates) if not (peer.leaving or peer.status.finished))
+        counted: list[Pod | Booking] = [*running, *cluster.bookings_of(templates)]
+        for key, max_skew in _DEFAULT_SKEWS.items():
+            topology = Topology(key, (key,), template.needs.choice, None)
+            yield topology, max_skew, [peer for peer in counted if peer.uid != pod.uid]
+
+
+def _default_peers(cluster: ClusterView, template: Template, services: Selector) -> list[Template] | None:
+    """What the default constraints count; None if they do not apply. An owner is taken to select its own."""
+    if template.owner_kind in _SPREADING_OWNERS:
+        siblings = cluster.templates.by_owner[template.owners[0]]
+        return [each for each in siblings if services.matches(each.labels)]
+    return list(cluster.templates.selected(template.namespace, services)) if services.requirements else None
