@@ -139,6 +139,9 @@ rbac:
   create: true
   # Added to the ClusterRole, for a policy that the chart does not see.
   extraRules: []
+  # The permissions for `moves` follow deschedulerPolicy. For a policy that the chart does not see, or to
+  # keep them for a while after turning a method off, list them here: [steer, surge].
+  moves: []
 
 # --- Monitoring, for a Deployment
 

@@ -72,7 +72,7 @@ def _surged(context: GuardContext, proposal: Proposal, pod: Pod) -> Route | Obst
     if not isinstance(context.placement.search_with_own_node(pod), NoFit):
         return no_room  # Only the pod itself is in the way, so no autoscaler is needed.
     if obstacle := preemption_obstacle(context.cluster, pod):
-        return Obstacle(obstacle.why, (obstacle.wakes[0], *obstacle.wakes[1:], *found.wakes))
+        return obstacle.woken_also_by(*found.wakes)
     if hold := booked_room_hold(context, pod):
         return Obstacle(hold.why, hold.wakes, momentary=True)
     return Route(surge=True)

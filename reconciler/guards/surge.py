@@ -12,6 +12,7 @@ from reconciler.cluster.wakeups import (
     PodsOnNodeChanged,
     ServiceChanged,
     Until,
+    Wake,
     Wakes,
     WorkloadChanged,
     WorkloadWatchChanged,
@@ -33,6 +34,10 @@ class Obstacle(NamedTuple):
     why: str
     wakes: Wakes
     momentary: bool = False
+
+    def woken_also_by(self, *wakes: Wake) -> "Obstacle":
+        first, *rest = *self.wakes, *wakes
+        return self._replace(wakes=(first, *rest))
 
 
 class SurgeNeed(NamedTuple):
@@ -56,7 +61,9 @@ def surge_need(context: GuardContext, pod: Pod) -> SurgeNeed | None:
     wakes: Wakes = (
         WorkloadChanged(template.workload),
         WorkloadWatchChanged(),
-        *(each(pod.namespace) for each in (PdbChanged, ServiceChanged, ClaimChanged)),
+        PdbChanged(pod.namespace),
+        ServiceChanged(pod.namespace),
+        ClaimChanged(pod.namespace),
     )
     if why := _never(cluster, pod):
         return SurgeNeed(for_budget, Obstacle(why, wakes))

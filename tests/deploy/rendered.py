@@ -22,6 +22,7 @@ from tests.support.wait import wait_until
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
 ACCESS_KINDS = ("ServiceAccount", "ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding")
+ADMISSION_KINDS = ("ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding")
 
 
 @click.command(cls=GoCommand)
@@ -51,7 +52,12 @@ def manifest(values=None, release="descheduler", namespace="kube-system", folder
 
 
 def chart(values=None, release="descheduler", namespace="kube-system"):
-    return objects_in(manifest(values, release, namespace))
+    """What a release consists of. That leaves out its hooks."""
+    return [obj for obj in objects_in(manifest(values, release, namespace)) if not hook_events(obj)]
+
+
+def hook_events(obj):
+    return (obj["metadata"].get("annotations") or {}).get("helm.sh/hook")
 
 
 def notes_in(text):
@@ -126,7 +132,7 @@ def upstream_kubeconfig(cluster):
 
 def kubeconfig_for(cluster, objects):
     """Creates the account and roles among these objects, and waits until each role is in force."""
-    cluster.create(*(obj for obj in objects if obj["kind"] in ACCESS_KINDS))
+    cluster.create(*(obj for obj in objects if obj["kind"] in ACCESS_KINDS + ADMISSION_KINDS))
     account = one(objects, "ServiceAccount")["metadata"]
     token = cluster.sandbox.service_account_token(account["namespace"], account["name"])
     kubeconfig = cluster.sandbox.write_kubeconfig(account["name"], token=token)

@@ -29,7 +29,9 @@ QUERIES = [
 MANUAL = ROOT / "docs/operating.md"
 COUNTS = {"held": {"rate": 1}, "cached": {"Pod": 1}, "watch_events": {"pods": 1}}
 WELL = Readings(leader=True, synced=True, policy_errors={"resource": 1}, **COUNTS)
-ILL = Readings(policy_errors={"file": 1}, nodes_without_usage=1, paused={"annotation": 1}, **COUNTS)
+ILL = Readings(
+    policy_errors={"file": 1}, nodes_without_usage=1, stuck_moves=1, paused={"annotation": 1}, **COUNTS
+)
 
 
 def work(metrics, well):
@@ -39,6 +41,7 @@ def work(metrics, well):
         metrics.watch_restart("pods", "closed" if well else "network")
     metrics.reaction("PodLifeTime", 0.1)
     metrics.review("PodLifeTime", "default", "", 0.1)
+    metrics.move("PodLifeTime", "helped")
     metrics.loop(0.1)
     metrics.loop_lag(0.001 if well else 3)
     return WELL if well else ILL

@@ -22,7 +22,7 @@ def shipped_args(one_pass=False):
 
 
 def shipped_token(sandbox, policy=None):
-    """The chart's account may read metrics-server here, and the Secret that the policy names."""
+    """The chart's account may read metrics-server and the policy's Secret, and patch if that has `moves`."""
     providers = [{"source": "KubernetesMetrics"}]
     with suppress(yaml.YAMLError, KeyError, TypeError):  # Some tests bring a broken policy.
         for provider in (yaml.safe_load(policy) if isinstance(policy, str) else policy)["metricsProviders"]:
@@ -30,7 +30,9 @@ def shipped_token(sandbox, policy=None):
                 secret = provider["prometheus"]["authToken"]["secretReference"]
                 reference = {"secretReference": {"namespace": secret["namespace"], "name": secret["name"]}}
                 providers.append({"source": "Prometheus", "prometheus": {"authToken": reference}})
-    return _install(sandbox, json.dumps(providers))
+    return _install(
+        sandbox, json.dumps(providers), isinstance(policy, dict) and "moves" in json.dumps(policy)
+    )
 
 
 def token_of(kubeconfig):
@@ -38,8 +40,13 @@ def token_of(kubeconfig):
 
 
 @cache
-def _install(sandbox, providers):
+def _install(sandbox, providers, moves):
     """Under a release name of its own, since it outlives the test."""
-    values = {"deschedulerPolicy": {"metricsProviders": json.loads(providers)}}
+    values = {
+        "deschedulerPolicy": {
+            "metricsProviders": json.loads(providers),
+            "moves": {"steer": moves, "surge": moves},
+        }
+    }
     with closing(Cluster(sandbox)) as cluster:
         return token_of(kubeconfig_for(cluster, chart(values, release=f"shipped-{next(_releases)}")))

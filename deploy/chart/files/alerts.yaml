@@ -26,6 +26,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The API server keeps refusing evictions.
+      - alert: DeschedulerMoveStuck
+        expr: max by (job) (descheduler_stuck_moves{job="descheduler"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} soft taints or released pods are overdue. `reconciler clean-up` undoes them."
       - alert: DeschedulerWatchFailing
         expr: >-
           sum by (job, instance, resource) (increase(

@@ -64,7 +64,7 @@ known:
   namespaceOverride: text
   commonLabels: map
   serviceAccount: {create: switch, name: text, annotations: map, automountServiceAccountToken: switch}
-  rbac: {create: switch, extraRules: list}
+  rbac: {create: switch, extraRules: list, moves: list}
   service: {enabled: switch, ipFamilyPolicy: text, ipFamilies: list}
   serviceMonitor:
     enabled: switch
@@ -128,6 +128,8 @@ restrictingPolicyKeys:
   - paused
   - windows
   - guards
+  - moves
+  - schedulers
 restrictingProfileKeys:
   - pluginConfig
   - plugins

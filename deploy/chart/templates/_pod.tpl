@@ -28,7 +28,7 @@ spec:
   {{- end }}
   containers:
     - name: descheduler
-      image: {{ print (required "Set image.repository." $values.image.repository) ":" ($values.image.tag | default .Chart.AppVersion) | quote }}
+      image: {{ include "descheduler.image" . }}
       imagePullPolicy: {{ $values.image.pullPolicy | default "IfNotPresent" }}
       args: {{- include "descheduler.args" . | indent 8 }}
       {{- include "descheduler.copy" (list $values "command" "resources" "securityContext" "ports") | indent 6 }}
@@ -57,4 +57,8 @@ spec:
     {{- with $values.extraServiceAccountVolumes }}
     {{- toYaml . | nindent 4 }}
     {{- end }}
+{{- end }}
+
+{{- define "descheduler.image" -}}
+{{ print (required "Set image.repository." .Values.image.repository) ":" (.Values.image.tag | default .Chart.AppVersion) | quote }}
 {{- end }}

@@ -1,4 +1,5 @@
-{{/* Takes `root`, `kind`, `name` and `namespace`. Prints a binding, and then its role up to the rules. */}}
+{{/* Takes `root`, `kind`, `name`, `namespace`, and optionally `account` and `annotations`.
+Prints a binding, and then its role up to the rules. */}}
 {{- define "descheduler.role" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -7,7 +8,7 @@ kind: {{ .kind }}Binding
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ .kind }}, name: {{ quote .name }}}
 subjects:
   - kind: ServiceAccount
-    name: {{ include "descheduler.serviceAccountName" .root | quote }}
+    name: {{ .account | default (include "descheduler.serviceAccountName" .root) | quote }}
     namespace: {{ include "descheduler.namespace" .root | quote }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -30,7 +31,7 @@ kind: {{ .kind }}
 {{- include "descheduler.role" (dict "root" . "kind" "ClusterRole" "name" $name "namespace" "") }}
 rules:
   - apiGroups: [""]
-    resources: [pods, namespaces, persistentvolumeclaims, persistentvolumes]
+    resources: [pods, namespaces, services, persistentvolumeclaims, persistentvolumes]
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [nodes]

@@ -7,7 +7,7 @@ kind: ClusterRole
 metadata: {name: descheduler}
 rules:
   - apiGroups: [""]
-    resources: [pods, namespaces, persistentvolumeclaims, persistentvolumes]
+    resources: [pods, namespaces, services, persistentvolumeclaims, persistentvolumes]
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [nodes]
