@@ -44,7 +44,7 @@ class StrategyInstance:
             cluster=shared.cluster,
             placement=shared.placement,
             state=shared.state,
-            assumes_packing=spec.strategy.assumes_packing,
+            assumed_scoring=spec.strategy.assumed_scoring,
         )
         self.guards = GuardChain(context, shared.one_pass)
 

@@ -7,7 +7,7 @@ from reconciler.guards.state import GuardState
 from reconciler.model.pods import Pod
 from reconciler.placement.search import Placement
 from reconciler.settings.args import CommonArgs
-from reconciler.settings.moves import Method
+from reconciler.settings.moves import Method, ResourceScoring
 from reconciler.settings.profile import Profile, Settings
 
 
@@ -25,7 +25,7 @@ class GuardContext:
     cluster: ClusterView
     placement: Placement
     state: GuardState
-    assumes_packing: bool = False  # Of a default scheduler that the policy does not list.
+    assumed_scoring: ResourceScoring  # Of a default scheduler that the policy does not list.
 
     def uses(self, method: Method) -> bool:
         """Whether the policy asks for the method, and we have the permissions for it."""

@@ -139,7 +139,7 @@ def _unjudgeable_hold(context: GuardContext, pod: Pod) -> Hold | None:
     needs = pod.template.needs
     if needs.resource_claims:
         what, lifted_by = "it has resource claims", "guards.placement: false"
-    elif needs.other_scheduler and context.settings.packs(needs.other_scheduler) is None:
+    elif needs.other_scheduler and not context.settings.scoring_of(needs.other_scheduler):
         what = f"{needs.other_scheduler} schedules it"
         lifted_by = "listing that under schedulers, or guards.placement: false"
     else:

@@ -47,9 +47,8 @@ def judge_landing(context: GuardContext, proposal: Proposal, replacement: Pod, s
             return f"in its present domain {'='.join(domain)}"
         return goal.otherwise if goal and goal.score(node) is None and not goal.harmless(node) else None
 
-    packs = context.settings.packs(replacement.template.needs.other_scheduler)
-    packing = context.assumes_packing if packs is None else packs
-    prediction = Prediction(context.placement, replacement, packing, overlap=surge)
+    way = context.settings.scoring_of(replacement.template.needs.other_scheduler) or context.assumed_scoring
+    prediction = Prediction(context.placement, replacement, way, overlap=surge)
     if (plain := prediction.pick(harm)).chance >= LEAST_CHANCE:
         return Route(plain.node, surge=surge, scored=True)
     steered = prediction.pick(harm, steer=True)

@@ -86,6 +86,7 @@ class SchedulingSpec:
     gated: bool = False
     preempts: bool = True
     assumed: tuple[tuple[str, int], ...] = ()  # By the values of ASSUMED.
+    scored_requests: tuple[int, int] = (0, 0)  # The CPU and memory that NodeResourcesFit scores it by.
     preferred_terms: tuple[tuple[int, PodTerm], ...] = ()  # With a negative weight for anti-affinity.
 
     @property

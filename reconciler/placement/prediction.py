@@ -17,6 +17,7 @@ from reconciler.placement.sampling import Samples
 from reconciler.placement.scores import WEIGHTS, OldPod, Scores
 from reconciler.placement.search import Placement
 from reconciler.placement.volumes import ATTACHED_ELSEWHERE
+from reconciler.settings.moves import ResourceScoring
 
 Harm = Callable[[Node], str | None]  # What is wrong with a landing on this node.
 
@@ -109,9 +110,9 @@ class Prediction:
     replacement is scheduled. So it is scored both ways, and the worse counts.
     """
 
-    def __init__(self, placement: Placement, pod: Pod, packing: bool, overlap: bool = False) -> None:
-        """`packing` stands for MostAllocated. With `overlap`, the pod is released instead of evicted."""
-        self._placement, self._pod, self._packing, self._overlap = placement, pod, packing, overlap
+    def __init__(self, placement: Placement, pod: Pod, way: ResourceScoring, overlap: bool = False) -> None:
+        """With `overlap`, the pod is released instead of evicted."""
+        self._placement, self._pod, self._way, self._overlap = placement, pod, way, overlap
         self._cluster: ClusterView = placement.cluster
         self._unattachable: set[str] = set()
         self._resource_scores: dict[str, tuple[Resources, tuple[int, int]]] = {}
@@ -182,11 +183,11 @@ class Prediction:
         nodes, known, pairs = [node for node, _ in loads], self._resource_scores, []
         for node, taken in loads:
             if not (entry := known.get(node.name)) or entry[0] is not taken:
-                entry = known[node.name] = taken, scores.resources(needs, node, taken, self._packing)
+                entry = known[node.name] = taken, scores.resources(needs, node, taken, self._way)
             pairs.append(entry[1])
         by_plugin = {
             scores.NODE_AFFINITY: scores.node_affinity(needs, nodes),
-            scores.SPREAD: scores.spread(cluster, pod, old, nodes),
+            scores.SPREAD: scores.spread(cluster, pod, old, leaving, nodes),
             scores.POD_AFFINITY: scores.pod_affinity(cluster, pod, old, leaving, nodes),
             scores.RESOURCES: [fit for fit, _ in pairs],
             scores.BALANCE: [balance for _, balance in pairs],

@@ -11,11 +11,12 @@ from enum import Enum, auto
 from reconciler.cluster.view import ClusterView
 from reconciler.model.marks import AVOID, TEMPLATE_HASH
 from reconciler.model.nodes import Node, Taint, preference_score, tolerates
-from reconciler.model.pods import ASSUMED, Booking, Pod, PodTerm, SchedulingSpec, Template, Topology
+from reconciler.model.pods import ADMITTED, ASSUMED, Booking, Pod, PodTerm, SchedulingSpec, Template, Topology
 from reconciler.model.quantities import Resources
 from reconciler.model.selectors import Selector, selector_of
 from reconciler.model.workloads import REPLICA_SET, STATEFUL_SET
 from reconciler.placement.peers import widest
+from reconciler.settings.moves import ResourceScoring
 
 TAINTS, NODE_AFFINITY, SPREAD, POD_AFFINITY = (
     "TaintToleration",
@@ -31,7 +32,6 @@ _DEFAULT_SKEWS = {HOSTNAME: 3, "topology.kubernetes.io/zone": 5}
 _SPREADING_OWNERS = REPLICA_SET, STATEFUL_SET, "ReplicationController"
 _OUR_TAINT = Taint(AVOID, "", "PreferNoSchedule")
 _SMALL_IMAGE, _LARGE_IMAGE = 23 << 20, 1000 << 20
-_ASSUMED_CPU, _ASSUMED_MEMORY = ASSUMED["cpu"], ASSUMED["memory"]
 
 Scores = list[int]
 
@@ -60,18 +60,18 @@ def node_affinity(needs: SchedulingSpec, nodes: Sequence[Node]) -> Scores:
     return _of_highest([preference_score(needs.preferences, node) for node in nodes])
 
 
-def resources(needs: SchedulingSpec, node: Node, taken: Resources, packing: bool) -> tuple[int, int]:
+def resources(needs: SchedulingSpec, node: Node, taken: Resources, way: ResourceScoring) -> tuple[int, int]:
     """One node's scores from NodeResourcesFit and from BalancedAllocation."""
-    own, assumed = needs.requests, dict(needs.assumed) if needs.assumed else needs.requests
+    own, packs = needs.requests, way is not ResourceScoring.LEAST_ALLOCATED
     fits, shares = [], []
-    for name, assumed_name in (("cpu", _ASSUMED_CPU), ("memory", _ASSUMED_MEMORY)):
+    for (name, assumed_name), scored in zip(ASSUMED.items(), needs.scored_requests, strict=True):
         if total := node.allocatable.get(name):
-            requested = taken.get(name, 0) + own.get(name, 0)
-            used = min(total, requested + taken.get(assumed_name, 0) + assumed.get(assumed_name, 0))
-            fits.append(100 * (used if packing else total - used) // total)
-            shares.append(min(1.0, requested / total))
+            requested = taken.get(name, 0)
+            used = min(total, requested + taken.get(assumed_name, 0) + scored)
+            fits.append(100 * (used if packs else total - used) // total)
+            shares.append(min(1.0, (requested + own.get(name, 0)) / total))
     fit = sum(fits) // len(fits) if fits else 0
-    if "cpu" not in own and "memory" not in own:
+    if way is ResourceScoring.PACKING or ("cpu" not in own and "memory" not in own):
         return fit, 0
     return fit, int((1 - abs((shares[0] - shares[1]) / 2)) * 100) if len(shares) == 2 else 100
 
@@ -90,9 +90,10 @@ def images(cluster: ClusterView, template: Template, nodes: Sequence[Node]) -> S
     ]
 
 
-def spread(cluster: ClusterView, pod: Pod, old: OldPod, nodes: Sequence[Node]) -> Scores:
+def spread(cluster: ClusterView, pod: Pod, old: OldPod, leaving: bool, nodes: Sequence[Node]) -> Scores:
+    """With `leaving`, the other pods that are released still count."""
     explicit = bool(pod.template.needs.spread)
-    if not (constraints := list(_soft_constraints(cluster, pod, old))):
+    if not (constraints := list(_soft_constraints(cluster, pod, old, leaving))):
         return [0] * len(nodes)
     keys = {topology.key for topology, _, _ in constraints} if explicit else set()
     scored = [node for node in nodes if keys <= node.labels.keys()] if keys else nodes
@@ -160,31 +161,40 @@ def _of_highest(raw: list[int]) -> Scores:
 
 
 def _soft_constraints(
-    cluster: ClusterView, pod: Pod, old: OldPod
+    cluster: ClusterView, pod: Pod, old: OldPod, leaving: bool
 ) -> Iterator[tuple[Topology, int, list[Pod | Booking]]]:
     """Each constraint that is scored, with its maxSkew and the pods that it counts."""
     template = pod.template
+
+    def counted(templates: list[Template], with_own: bool) -> list[Pod | Booking]:
+        found: list[Pod | Booking] = [each for each in cluster.bookings_of(templates) if each.uid != pod.uid]
+        for peer in cluster.pods_of(templates):
+            released = leaving and peer.presence is ADMITTED and peer.template.marks.released is not None
+            present = with_own if peer.uid == pod.uid else released or not peer.leaving
+            if present and not peer.status.finished:
+                found.append(peer)
+        return found
+
     for each in template.needs.spread:
         if not each.hard:
-            own_counts = old is OldPod.RELEASED and not each.selector.reads(TEMPLATE_HASH)
-            peers = [peer for peer in cluster.counted_by(each) if own_counts or peer.uid != pod.uid]
-            yield each.topology, each.max_skew, peers
+            selector = each.selector  # An empty one counts nothing.
+            selected = cluster.templates.selected(each.namespace, selector) if selector.requirements else ()
+            with_own = old is OldPod.RELEASED and not selector.reads(TEMPLATE_HASH)
+            yield each.topology, each.max_skew, counted(list(selected), with_own)
     if template.needs.spread:
         return
     services = selector_of(
         each for service in cluster.services_of(template) for each in service.selector.requirements
     )
     if (templates := _default_peers(cluster, template, services)) is not None:
-        running = (peer for peer in cluster.pods_of(templates) if not (peer.leaving or peer.status.finished))
-        counted: list[Pod | Booking] = [*running, *cluster.bookings_of(templates)]
+        peers = counted(templates, with_own=False)
         for key, max_skew in _DEFAULT_SKEWS.items():
-            topology = Topology(key, (key,), template.needs.choice, None)
-            yield topology, max_skew, [peer for peer in counted if peer.uid != pod.uid]
+            yield Topology(key, (key,), template.needs.choice, None), max_skew, peers
 
 
 def _default_peers(cluster: ClusterView, template: Template, services: Selector) -> list[Template] | None:
     """What the default constraints count; None if they do not apply. An owner is taken to select its own."""
     if template.owner_kind in _SPREADING_OWNERS:
         siblings = cluster.templates.by_owner[template.owners[0]]
-        return [each for each in siblings if services.matches(each.labels)]
+        return [each for each in siblings if each.marks.released is None and services.matches(each.labels)]
     return list(cluster.templates.selected(template.namespace, services)) if services.requirements else None

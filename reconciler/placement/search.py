@@ -132,6 +132,7 @@ class Placement:
         """Let go of the pods and goals that the caches keep alive."""
         self.room.refresh()
         self._verdicts.cache_clear()
+        self._orders = -1, []
         self._forget(None)
 
     def _catch_up(self) -> None:

@@ -18,6 +18,16 @@ class Method(StrEnum):
     SURGE = "surge"
 
 
+class ResourceScoring(StrEnum):
+    """How a scheduler scores a node's CPU and memory."""
+
+    LEAST_ALLOCATED = "LeastAllocated"
+    MOST_ALLOCATED = "MostAllocated"
+    # MostAllocated with BalancedAllocation off. Where only CPU is requested, those two cancel out, so
+    # profiles that are made for packing turn the second off. It is only ever assumed.
+    PACKING = "packing"
+
+
 class MoveSettings(Section):
     """The methods that moves may use, and how long one move may take."""
 

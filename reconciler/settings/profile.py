@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from reconciler.model.selectors import EVERYTHING, Selector
 from reconciler.settings.evictor import EvictorArgs
 from reconciler.settings.guards import GuardSettings
-from reconciler.settings.moves import DEFAULT_SCHEDULER, MoveSettings, Scheduler
+from reconciler.settings.moves import DEFAULT_SCHEDULER, MoveSettings, ResourceScoring, Scheduler
 from reconciler.settings.windows import Window
 
 
@@ -23,10 +23,10 @@ class Settings:
     moves: MoveSettings = field(default_factory=MoveSettings)
     schedulers: tuple[Scheduler, ...] = ()
 
-    def packs(self, scheduler: str) -> bool | None:
-        """Whether this scheduler ("" for the default) scores by MostAllocated; None if it is not listed."""
+    def scoring_of(self, scheduler: str) -> ResourceScoring | None:
+        """That of this scheduler ("" for the default); None if it is not listed."""
         listed = (each for each in self.schedulers if each.name == (scheduler or DEFAULT_SCHEDULER))
-        return next((each.scoring == "MostAllocated" for each in listed), None)
+        return next((ResourceScoring(each.scoring) for each in listed), None)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from reconciler.model.pods import STAYING, Pod
 from reconciler.model.selectors import EVERYTHING
 from reconciler.placement.search import Placement
 from reconciler.settings.args import CommonArgs, NamespacedArgs
+from reconciler.settings.moves import ResourceScoring
 from reconciler.settings.profile import Profile, Settings
 from reconciler.strategies.triggers import Scope, Trigger, on
 
@@ -69,7 +70,7 @@ class Strategy(ABC, Generic[A]):
     cluster_wide: ClassVar[bool] = False  # Not for namespaced policies.
     victims_interact: ClassVar[bool] = False  # One victim can spare another, so their order always matters.
     motive: ClassVar[Motive | None] = None  # That of most proposals, if not balance or a broken rule.
-    assumes_packing: ClassVar[bool] = False  # Unless told, it takes the scheduler to use MostAllocated.
+    assumed_scoring: ClassVar[ResourceScoring] = ResourceScoring.LEAST_ALLOCATED  # Unless the policy says.
 
     def __init__(
         self, args: A, profile: Profile, settings: Settings, cluster: ClusterView, placement: Placement

@@ -12,6 +12,7 @@ from reconciler.model.quantities import Resources, add_to
 from reconciler.model.workloads import DAEMON_SET
 from reconciler.placement.room import lacking
 from reconciler.placement.search import Goal
+from reconciler.settings.moves import ResourceScoring
 from reconciler.strategies.base import Review
 from reconciler.strategies.usage_sources import RequestedUsage
 from reconciler.strategies.utilization import NodeClassification, Utilization, UtilizationArgs, show, within
@@ -28,7 +29,7 @@ class HighNodeUtilization(Utilization[HighUtilizationArgs]):
 
     name = "HighNodeUtilization"
     Args = HighUtilizationArgs
-    assumes_packing = True
+    assumed_scoring = ResourceScoring.PACKING
 
     def exclusion_reason(self, pod: Pod) -> str | None:
         if self._left_out_by_mode(pod):

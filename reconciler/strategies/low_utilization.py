@@ -158,8 +158,9 @@ class LowNodeUtilization(Utilization[LowUtilizationArgs]):
                 return True
             return classified.usage.measures(node) and classified.stays_within_target(size, node)
 
+        unmeasured = "without a sample, " * bool(self.args.metrics_utilization)
         return Goal(
-            "not underused, or it would pass its target",
+            f"{unmeasured}not underused, or it would pass its target",
             partial(classified.score, size),
             nodes=classified.destinations,
             harmless=harmless,

@@ -101,9 +101,7 @@ class TopologySpread(GroupRule[SpreadArgs]):
                     imbalance="skew",
                     goal=goals.get(domain) or goals.setdefault(domain, self._goal(scope, tally, size)),
                     must_fit=self.args.topology_balance_node_fit,
-                    calls_autoscaler=not self.args.topology_balance_node_fit
-                    and scope.hard
-                    and scope in pod.template.needs.spread,
+                    calls_autoscaler=self._calls_autoscaler(scope, pod),
                     domain=(key, domain),
                 )
 
@@ -150,6 +148,11 @@ class TopologySpread(GroupRule[SpreadArgs]):
         return Tally(
             spread, self.cluster, self.cluster.node_index.domains(spread.topology, self.settings.pool)
         )
+
+    def _calls_autoscaler(self, scope: Spread, pod: Pod) -> bool:
+        """Whether the pod may go with no destination. A team's policy cannot lift the guard in this way."""
+        wished = not self.args.topology_balance_node_fit and self.reach.team is None
+        return wished and scope.hard and scope in pod.template.needs.spread
 
     def _goal(self, spread: Spread, tally: Tally, donor: int) -> Goal:
         # The scheduler also counts pods on nodes that are unready or outside the pool.

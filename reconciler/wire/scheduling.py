@@ -38,6 +38,10 @@ def read_needs(
     requests = _requests(spec, resized)
     scored = _requests(spec, resized, _SCORED_IF_MISSING)
     assumed = ((key, scored.get(name, 0) - requests.get(name, 0)) for name, key in ASSUMED.items())
+    if requests_of(spec):  # That plugin overlooks the pod-level requests of the pod that it places.
+        by_containers = _requests({**spec, "resources": None}, resized, _SCORED_IF_MISSING)
+    else:
+        by_containers = scored
     return SchedulingSpec(
         requests={name: amount for name, amount in requests.items() if name not in claimed},
         requested_names=shared(tuple(sorted({name for each in containers for name in requests_of(each)}))),
@@ -58,6 +62,7 @@ def read_needs(
         gated=bool(spec.get("schedulingGates")),
         preempts=spec.get("preemptionPolicy") != "Never",
         assumed=shared(tuple(pair for pair in assumed if pair[1])),
+        scored_requests=shared((by_containers.get("cpu", 0), by_containers.get("memory", 0))),
         preferred_terms=shared(
             tuple(
                 (sign * integer(each["weight"]), _pod_term(each["podAffinityTerm"], namespace))

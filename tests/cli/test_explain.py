@@ -126,7 +126,7 @@ def test_the_ledger_adds_a_node_that_rests_after_real_usage_relieved_it(tmp_path
     args = {"thresholds": {"cpu": 20}, "targetThresholds": {"cpu": 50}, "for": "0s"}
     args["metricsUtilization"] = {"source": "KubernetesMetrics"}
     rules = policy({"LowNodeUtilization": args}, metricsProviders=[{"source": "KubernetesMetrics"}])
-    given = flags(rules, node("a", cpu="4"), node("b", cpu="4"), *replicas("web", "a"))
+    given = flags(rules, node("a", cpu="4"), node("b", cpu="16"), *replicas("web", "a", cpu="1"))
     ledger = {
         "version": 1,
         "forgottenUntil": 0,

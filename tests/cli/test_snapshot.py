@@ -76,6 +76,11 @@ def every_kind():
         {"kind": "PersistentVolumeClaim", "metadata": {"name": "data"}, "spec": {"volumeName": "disk"}},
         {"kind": "PersistentVolume", "metadata": {"name": "disk"}, "spec": {"csi": {"volumeHandle": SECRET}}},
         {"kind": "PriorityClass", "metadata": {"name": "high"}, "value": 5, "description": SECRET},
+        {
+            "kind": "Service",
+            "metadata": {"name": "web"},
+            "spec": {"selector": {"a": "b"}, "clusterIP": SECRET},
+        },
     ]
     template = {"metadata": {"labels": {"app": "web"}, "annotations": {"a": SECRET}}, "spec": pod["spec"]}
     rule = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}

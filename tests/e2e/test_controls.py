@@ -70,7 +70,7 @@ def test_rules_of_one_kind_are_told_apart_and_a_pod_can_choose_its_profile(clust
     ]:
         who = {"strategy": LIFETIME, "profile": profile_name, "id": id}
         assert process.logs("Evicted pod", pod=name, **who)
-        assert notes[name].endswith(f"({shown})")
+        assert f"({shown}): " in notes[name]
         assert process.metrics().value(EVICTED, result="success", **who) == len(
             process.logs("Evicted pod", **who)
         )
@@ -143,7 +143,7 @@ def test_a_node_selector_picks_sources_and_says_why_while_it_cannot_act(cluster,
 
     cluster.label("scaled", {"trial": "yes"})
     process.wait_log("Evicted pod", pod="shaky-outside")
-    assert process.wait_log("Evicted pod", strategy="RemoveDuplicates")["destination"] == "scaled"
+    assert process.wait_log("Evicted pod", strategy="RemoveDuplicates")["node"] == "trial"
     assert len(process.logs("Strategy cannot act")) == 2
 
 

@@ -38,7 +38,7 @@ def test_a_taint_and_a_label_each_evict_with_a_log_line_an_event_and_a_count(clu
         assert line["reactionMs"] > 0
         [event] = wait_until(lambda strategy=strategy: cluster.events(strategy))
         assert (event["type"], event["action"]) == ("Normal", "Descheduled")
-        assert event["note"] == f"pod eviction from {node} node by sigs.k8s.io/descheduler"
+        assert event["note"] == f"pod eviction from {node} node by sigs.k8s.io/descheduler: {line['reason']}"
         assert event["reportingController"] == "sigs.k8s.io.descheduler"
         assert event["regarding"]["uid"] == victim["metadata"]["uid"]
         metrics = process.metrics()

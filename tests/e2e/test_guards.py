@@ -215,7 +215,7 @@ def test_strategies_that_undo_each_other_come_to_rest(cluster, controller):
     cluster.deploy(deployment("torn", 4, affinity=affinity))
     cluster.add_nodes("a")
     gather = {"RemovePodsViolatingNodeAffinity": {"nodeAffinityType": [PREFERRED]}}
-    process = controller(policy(gather, DUPLICATES, TAINTS, guards={"settle": False}))
+    process = controller(policy(gather, DUPLICATES, TAINTS, guards={"settle": False, "placement": False}))
 
     process.wait_log("Backing off")
     process.wait_log("Holding pod", heldBy="backoff")

@@ -72,7 +72,7 @@ def test_a_policy_runs_from_the_crds_installation_to_its_deletion_beside_bad_one
     assert "did you mean states?" in wait_condition(cluster, misspelt, "Invalid")["message"]
     assert process.wait_log("Evicted pod", pod="red-1")["profile"] == "red/recycle"
     [event] = wait_until(lambda: cluster.events("PodLifeTime"))
-    assert event["note"].endswith("(red/recycle/PodLifeTime)")
+    assert "(red/recycle/PodLifeTime): it is " in event["note"]
     assert process.metrics().value(EVICTED, profile="red/recycle") == 1
     wait_metric(process, ERRORS, 1, source="resource")
 

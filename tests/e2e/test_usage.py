@@ -33,6 +33,8 @@ POLLING_OFTEN = (sys.executable, "-c", HASTE, "run")
 @pytest.fixture
 def pods(cluster):
     cluster.add_nodes("hot", "cold", "stale", "silent")
+    for name in ("hot", "stale", "silent"):  # With tiny requests, the scheduler would pick any node.
+        cluster.taint(name, "busy:PreferNoSchedule")
     names = ["hot-1", "hot-2", "hot-3", "stale-1", "silent-1"]
     cluster.deploy(*(pod(name, name.partition("-")[0]) for name in names))
     return names

@@ -108,7 +108,7 @@ def test_futile_balancing_move_does_not_delay_a_taint(cluster, controller):
     home = {"matchExpressions": [{"key": HOSTNAME, "operator": "In", "values": ["home"]}]}
     preferred = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": home}]}
     cluster.deploy(deployment("web", 2, affinity={"nodeAffinity": preferred}))
-    process = controller(policy(DUPLICATES, TAINTS, guards={"settle": False}))
+    process = controller(policy(DUPLICATES, TAINTS, guards={"settle": False, "placement": False}))
     assert DUPLICATES in process.wait_log("Holding pod", heldBy="backoff")["why"]
 
     cluster.taint("home", "broken")

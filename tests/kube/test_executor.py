@@ -7,6 +7,7 @@ import pytest
 
 from reconciler.controller.executor import Executor
 from reconciler.controller.ledger_sync import LedgerSync
+from reconciler.controller.move_writer import MoveWriter
 from reconciler.kube.ledger import LedgerStore
 from tests.support.cluster import AT_ONCE
 from tests.support.objects import pod
@@ -41,7 +42,8 @@ def send(cluster, sim, loop, client):
             if executor.idle:
                 scope.cancel()
 
-        executor = Executor(client, sim.engine, sync, may_act, on_reply)
+        writer = MoveWriter(client, sim.engine, "default/test", lambda *_: None)
+        executor = Executor(client, sim.engine, sync, writer, may_act, on_reply)
         with anyio.fail_after(30), anyio.CancelScope() as scope:
             await executor.run()
 

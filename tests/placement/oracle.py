@@ -1,12 +1,11 @@
-"""Asks a real kube-scheduler on which nodes each pod fits.
+"""Asks a real kube-scheduler on which nodes each pod fits, and how it scores them.
 
-Pinning a pod to one node would change what its spread constraints count, and a pod that binds changes the
-next one's answer. So the scheduler gets an extender, which is shown every node that passed the filters, and
-refuses them all. Each question starts a scheduler of its own, whose caches cannot lag behind the cluster.
+Each question starts a scheduler of its own, whose caches cannot lag behind the cluster.
 """
 
 import json
 import os
+import re
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -14,25 +13,41 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from tests.support.wait import wait_until
 
 SCHEDULER = "oracle"
+SCORE = re.compile(
+    r'"Plugin scored node for pod".* pod="[^/]+/(.+?)" plugin="(.+?)" node="(.+?)" score=(\d+)'
+)
+ATTEMPT = re.compile(r'"Attempting to schedule pod".* pod="[^/]+/(.+?)"')
 
 
 def feasible_nodes(cluster, pods, directory, claims_of):
-    """Create unbound pods, with their claims. Returns, by name, each as stored and its feasible nodes."""
+    """Create unbound pods, with their claims. Returns, by name, each as stored and its feasible nodes.
+
+    Pinning a pod to one node would change what its spread constraints count, and a pod that binds changes
+    the next one's answer. So an extender is shown every node that passed the filters, and refuses them all.
+    """
     for pod in pods:
         stored = cluster.create(pod | {"spec": pod["spec"] | {"schedulerName": SCHEDULER}})
         for each in claims_of(stored):
             cluster.create(each)
 
-    def all_refused():
-        assert scheduler.poll() is None, (directory / "scheduler.log").read_text()
-        stored = cluster.api.list("/api/v1/pods", fieldSelector=f"spec.schedulerName={SCHEDULER}")
-        return all(pod["status"].get("conditions") for pod in stored) and stored
-
-    with _extender() as (url, shown), _scheduler(cluster.sandbox, url, directory) as scheduler:
-        stored = wait_until(all_refused, "the scheduler's verdicts", timeout=120, interval=0.3)
+    with _extender() as (url, shown):
+        extender = {"urlPrefix": url, "filterVerb": "filter", "nodeCacheCapable": True, "httpTimeout": "60s"}
+        stored = _schedule(cluster, directory, extenders=[extender])
     for pod in stored:
         assert pod["status"]["conditions"][0]["reason"] == "Unschedulable", pod["status"]
     return {pod["metadata"]["name"]: (pod, shown.get(pod["metadata"]["name"], set())) for pod in stored}
+
+
+def scored_nodes(cluster, pods, directory, strategy):
+    """Let the scheduler bind these pods. In its order: each as bound, and its weighted scores by plugin."""
+    cluster.create(*(pod | {"spec": pod["spec"] | {"schedulerName": SCHEDULER}} for pod in pods))
+    fit = {"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": strategy}}}
+    stored = {pod["metadata"]["name"]: pod for pod in _schedule(cluster, directory, plugin_config=[fit])}
+    log = (directory / "scheduler.log").read_text()
+    scores = {name: {} for name in ATTEMPT.findall(log)}
+    for name, plugin, node, score in SCORE.findall(log):
+        scores[name].setdefault(plugin, {})[node] = int(score)
+    return [(stored[name], each) for name, each in scores.items() if "nodeName" in stored[name]["spec"]]
 
 
 @contextmanager
@@ -58,8 +73,9 @@ def _extender():
             server.shutdown()
 
 
-@contextmanager
-def _scheduler(sandbox, extender, directory):
+def _schedule(cluster, directory, extenders=(), plugin_config=()):
+    """Run a scheduler until it has bound or refused each of its pods, and return them."""
+    sandbox, log = cluster.sandbox, directory / "scheduler.log"
     no_preemption = {"postFilter": {"disabled": [{"name": "*"}]}}
     config = {
         "apiVersion": "kubescheduler.config.k8s.io/v1",
@@ -67,18 +83,23 @@ def _scheduler(sandbox, extender, directory):
         "clientConnection": {"kubeconfig": str(sandbox.kubeconfig), "qps": 2000, "burst": 4000},
         "leaderElection": {"leaderElect": False},
         "percentageOfNodesToScore": 100,
-        "profiles": [{"schedulerName": SCHEDULER, "plugins": no_preemption}],
-        "extenders": [
-            {"urlPrefix": extender, "filterVerb": "filter", "nodeCacheCapable": True, "httpTimeout": "60s"}
-        ],
+        "profiles": [{"schedulerName": SCHEDULER, "plugins": no_preemption, "pluginConfig": plugin_config}],
+        "extenders": extenders,
     }
     file = directory / "scheduler.json"
     file.write_text(json.dumps(config))
-    command = [sandbox.processes["kube-scheduler"].args[0], f"--config={file}", "--secure-port=0"]
+    log.unlink(missing_ok=True)
+    flags = f"--config={file}", "--secure-port=0", "--vmodule=schedule_one=10"
     env = {key: value for key, value in os.environ.items() if not key.lower().endswith("_proxy")}
-    process = sandbox.spawn(command, directory / "scheduler.log", env)
+    process = sandbox.spawn([sandbox.processes["kube-scheduler"].args[0], *flags], log, env)
+
+    def all_judged():
+        assert process.poll() is None, log.read_text()
+        stored = cluster.api.list("/api/v1/pods", fieldSelector=f"spec.schedulerName={SCHEDULER}")
+        return all(pod["status"].get("conditions") for pod in stored) and stored
+
     try:
-        yield process
+        return wait_until(all_judged, "the scheduler's verdicts", timeout=120, interval=0.3)
     finally:
         process.kill()
         process.wait()

@@ -45,7 +45,7 @@ def build(cluster, generator):
 
 def read_store(cluster, pods):
     store = Store(time.time)
-    for kind in ("Node", "Namespace", "PersistentVolume", "PersistentVolumeClaim", "Pod"):
+    for kind in ("Node", "Namespace", "PersistentVolume", "PersistentVolumeClaim", "Service", "Pod"):
         intake = Intake(store, KINDS[kind])
         for raw in pods if kind == "Pod" else cluster.api.list(f"/api/v1/{kind.lower()}s"):
             intake.put(raw)

@@ -54,7 +54,7 @@ def test_it_does_not_wait_for_a_replica_that_could_not_move_anyway():
 
 
 def test_after_ten_minutes_other_replicas_go_but_no_lone_pod():
-    others = replicas("worker", "full", "free", "free", cpu="100m")
+    others = replicas("worker", "full", "free", "full", cpu="100m")
     sim = crowded(replica_set("web", 6), *others).start(LOW)
     assert (sim.run(590).evicted, sim.run(20).evicted) == ([], ["worker-0"])
     assert "does not go in place of default/web-0" in hold_of(sim, "app-0").why
@@ -67,5 +67,5 @@ def test_futile_move_of_a_replica_is_not_followed_by_lone_pods():
 
 @pytest.mark.parametrize(("age", "evicted"), [(60, []), (3600, ["worker-0"])])
 def test_one_pass_waits_only_for_a_workload_that_has_lately_gained_a_pod(age, evicted):
-    others = replicas("worker", "full", "free", "free", cpu="100m")
+    others = replicas("worker", "full", "free", "full", cpu="100m")
     assert crowded(replica_set("web", 6), *others, age=age).plan(LOW)[0] == evicted

@@ -18,7 +18,9 @@ __all__ = [
     "pod",
     "policy",
     "profile",
+    "released",
     "replica_set",
+    "service",
     "spread",
     "statefulset",
     "taint",
@@ -100,6 +102,24 @@ def pdb(app, *, name=None, namespace="default", **spec):
         "metadata": {"name": name or app, "namespace": namespace},
         "spec": {"selector": {"matchLabels": {"app": app}}, **spec},
     }
+
+
+def service(name, selector, namespace="default"):
+    spec = {"selector": selector, "clusterIP": "None"}
+    return {
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": {"name": name, "namespace": namespace},
+        "spec": spec,
+    }
+
+
+def released(pod):
+    """The pod as a surge leaves it, but for the undo record."""
+    metadata, labels = pod["metadata"], dict(pod["metadata"]["labels"])
+    labels["reconciler.descheduler.io/released-from"] = labels.pop("pod-template-hash")
+    owners = [metadata["ownerReferences"][0] | {"controller": False}]
+    return pod | {"metadata": metadata | {"labels": labels, "ownerReferences": owners}}
 
 
 def anti_affinity(app, key=HOSTNAME):
