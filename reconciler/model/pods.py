@@ -5,11 +5,11 @@ which also makes them cheap keys for caches.
 """
 
 from array import array
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import NamedTuple
 
-from reconciler.model.marks import UndoRecord
+from reconciler.model.marks import RELEASED_FROM, TEMPLATE_HASH, UndoRecord
 from reconciler.model.nodes import ANY_NODE, Node, NodeChoice, Preferences, Tolerations, blocking_taint
 from reconciler.model.quantities import Resources
 from reconciler.model.selectors import Labels, Selector
@@ -156,6 +156,11 @@ class Template:
     def owner_kind(self) -> str:
         """The kind of its controller; empty for a bare pod."""
         return self.owners[0].kind if self.owners else ""
+
+    def as_released(self) -> "Template":
+        """What selectors see of such a pod once a move has taken it out of its ReplicaSet."""
+        labels = {RELEASED_FROM if key == TEMPLATE_HASH else key: each for key, each in self.labels.items()}
+        return replace(self, labels=labels)
 
 
 class Containers(NamedTuple):

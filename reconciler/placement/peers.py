@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Hashable, Iterable
 
 from reconciler.cluster.view import ClusterView
-from reconciler.model.marks import TEMPLATE_HASH
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod, PodTerm, Spread, Template
 from reconciler.model.selectors import EVERYTHING
@@ -54,20 +53,21 @@ class Peers:
     """
 
     def __init__(self, cluster: ClusterView, pod: Pod, overlap: bool = False) -> None:
-        self._cluster, self._pod, self._overlap = cluster, pod, overlap
+        self._cluster, self._pod = cluster, pod
+        self._released = pod.template.as_released() if overlap else None
         index, template, needs = cluster.templates, pod.template, pod.template.needs
         self.namespaces = {template.namespace}  # Where a pod's arrival or exit can change the answer.
 
         self._barred: list[tuple[str, set[str], str]] = []
         for term in map(widest, needs.anti_affinity):
-            self._barred.append(
-                (term.key, self._domains(term.key, index.selected_by(term), overlap), ANTI_AFFINITY)
-            )
+            with_own = self._released is not None and index.selects(term, self._released)
+            domains = self._domains(term.key, index.selected_by(term), with_own)
+            self._barred.append((term.key, domains, ANTI_AFFINITY))
         for term in index.terms_against(template):
-            if term not in needs.anti_affinity or not self._covered(index.by_anti_affinity[term], term):
-                self._barred.append(
-                    (term.key, self._domains(term.key, index.by_anti_affinity[term], overlap), REPELLED)
-                )
+            carriers, carried = index.by_anti_affinity[term], term in needs.anti_affinity
+            if overlap or not (carried and self._covered(carriers, term)):
+                domains = self._domains(term.key, carriers, overlap and carried)
+                self._barred.append((term.key, domains, REPELLED))
 
         self._wanted: list[tuple[str, set[str] | None]] = []  # None: any domain will do.
         if needs.affinity:
@@ -119,7 +119,7 @@ class Peers:
 
         self.namespaces.update(index.namespaces_of(terms[0]))
         matching = list(filter(attracts, index.selected_by(terms[0])))
-        present = self._overlap and not any(term.selector.reads(TEMPLATE_HASH) for term in terms)
+        present = self._released is not None and attracts(self._released)
         found = {term.key: self._domains(term.key, matching, present) for term in terms}
         goes_first = not any(found.values()) and attracts(self._pod.template)
         return [(key, None if goes_first else domains) for key, domains in found.items()]
@@ -129,7 +129,8 @@ class Peers:
         self.namespaces.update(template.namespace for template in templates)
         nodes = self._cluster.nodes
         uid, pods = self._pod.uid, self._cluster.pods_of(templates)
-        names = {pod.node for pod in pods if (with_own or pod.uid != uid) and not pod.status.finished}
+        names = {pod.node for pod in pods if pod.uid != uid and not pod.status.finished}
+        names.update([self._pod.node] * with_own)
         names.update(each.node for each in self._cluster.bookings_of(templates) if each.uid != uid)
         return {
             value for name in names if name in nodes and (value := nodes[name].labels.get(key)) is not None
@@ -138,9 +139,10 @@ class Peers:
     def _spread(self, spread: Spread) -> tuple[Counter[str], int]:
         """The pods in each domain, and the most that a domain may hold and still take this one."""
         of_node = self._cluster.node_index.domains(spread.topology).of_node
-        present = self._overlap and not spread.selector.reads(TEMPLATE_HASH)
-        uid, counted = None if present else self._pod.uid, self._cluster.counted_by(spread)
-        counts = Counter(of_node[each.node] for each in counted if each.node in of_node and each.uid != uid)
+        names = [each.node for each in self._cluster.counted_by(spread) if each.uid != self._pod.uid]
+        if self._released and spread.selector.requirements and spread.selector.matches(self._released.labels):
+            names.append(self._pod.node)
+        counts = Counter(of_node[name] for name in names if name in of_node)
         return counts, self._most(spread, counts)
 
     def _most(self, spread: Spread, counts: Counter[str]) -> int:

@@ -9,7 +9,7 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from enum import Enum, auto
 
 from reconciler.cluster.view import ClusterView
-from reconciler.model.marks import AVOID, TEMPLATE_HASH
+from reconciler.model.marks import AVOID
 from reconciler.model.nodes import Node, Taint, preference_score, tolerates
 from reconciler.model.pods import ADMITTED, ASSUMED, Booking, Pod, PodTerm, SchedulingSpec, Template, Topology
 from reconciler.model.quantities import Resources
@@ -124,26 +124,27 @@ def pod_affinity(cluster: ClusterView, pod: Pod, old: OldPod, leaving: bool, nod
     """With `leaving`, the other pods that are on their way out still count."""
     credits: dict[str, Counter[str]] = {}
 
-    def credit(term: PodTerm, weight: int, templates: Iterable[Template], by_labels: bool) -> None:
-        unlabelled = old is OldPod.RELEASED and by_labels and term.selector.reads(TEMPLATE_HASH)
+    def credit(term: PodTerm, weight: int, templates: Iterable[Template], with_own: bool) -> None:
         templates = list(templates)
         names = [each.node for each in cluster.bookings_of(templates) if each.uid != pod.uid]
         for peer in cluster.pods_of(templates):
-            own = peer.uid == pod.uid
-            present = old is not OldPod.GONE and not unlabelled if own else leaving or not peer.leaving
-            if present and not peer.status.finished:
+            if peer.uid != pod.uid and (leaving or not peer.leaving) and not peer.status.finished:
                 names.append(peer.node)
+        names += [pod.node] * with_own
         for node in filter(None, map(cluster.nodes.get, names)):
             if term.key in node.labels:
                 credits.setdefault(term.key, Counter())[node.labels[term.key]] += weight
 
-    index = cluster.templates
+    index, present = cluster.templates, old is not OldPod.GONE
+    own = pod.template.as_released() if old is OldPod.RELEASED else pod.template
     for weight, term in pod.template.needs.preferred_terms:
-        credit(term, weight, index.selected_by(widest(term)), by_labels=True)
+        credit(term, weight, index.selected_by(widest(term)), present and index.selects(widest(term), own))
     for term in set(index.terms_scoring(pod.template)):
         for carrier in index.by_scored_term[term]:
             weights = (weight for weight, each in carrier.needs.scored_terms if each == term)
-            credit(term, sum(weights), [carrier], by_labels=False)
+            credit(term, sum(weights), [carrier], with_own=False)
+    for weight, term in own.needs.scored_terms if present else ():
+        credit(term, weight, [], index.selects(term, pod.template))
     raw = [0] * len(nodes)
     for key, by_domain in credits.items():
         raw = [
@@ -170,16 +171,16 @@ def _soft_constraints(
         found: list[Pod | Booking] = [each for each in cluster.bookings_of(templates) if each.uid != pod.uid]
         for peer in cluster.pods_of(templates):
             released = leaving and peer.presence is ADMITTED and peer.template.marks.released is not None
-            present = with_own if peer.uid == pod.uid else released or not peer.leaving
-            if present and not peer.status.finished:
+            if peer.uid != pod.uid and (released or not peer.leaving) and not peer.status.finished:
                 found.append(peer)
-        return found
+        return [*found, pod] if with_own else found
 
     for each in template.needs.spread:
         if not each.hard:
             selector = each.selector  # An empty one counts nothing.
             selected = cluster.templates.selected(each.namespace, selector) if selector.requirements else ()
-            with_own = old is OldPod.RELEASED and not selector.reads(TEMPLATE_HASH)
+            released = old is OldPod.RELEASED and selector.matches(template.as_released().labels)
+            with_own = released and bool(selector.requirements)
             yield each.topology, each.max_skew, counted(list(selected), with_own)
     if template.needs.spread:
         return

@@ -36,15 +36,18 @@ def read_needs(
     lasting = [*spec["containers"], *filter(_is_sidecar, spec.get("initContainers") or ())]
     scheduler = text(spec.get("schedulerName") or "")
     requests = _requests(spec, resized)
-    scored = _requests(spec, resized, _SCORED_IF_MISSING)
+    requested_names = tuple(sorted({name for each in containers for name in requests_of(each)}))
+    scored = by_containers = _requests({**spec, "resources": None}, resized, _SCORED_IF_MISSING)
+    if requests_of(spec):
+        # NodeResourcesFit overlooks the pod-level requests of the pod that it places. Once that is bound,
+        # it assumes an amount only for a resource that nothing in the pod names.
+        named = {*requests_of(spec), *(spec.get("overhead") or ()), *requested_names}
+        missing = {name: amount for name, amount in _SCORED_IF_MISSING.items() if name not in named}
+        scored = _requests(spec, resized, missing)
     assumed = ((key, scored.get(name, 0) - requests.get(name, 0)) for name, key in ASSUMED.items())
-    if requests_of(spec):  # That plugin overlooks the pod-level requests of the pod that it places.
-        by_containers = _requests({**spec, "resources": None}, resized, _SCORED_IF_MISSING)
-    else:
-        by_containers = scored
     return SchedulingSpec(
         requests={name: amount for name, amount in requests.items() if name not in claimed},
-        requested_names=shared(tuple(sorted({name for each in containers for name in requests_of(each)}))),
+        requested_names=shared(requested_names),
         tolerations=shared(tolerations),
         choice=shared(choice),
         preferences=shared(

@@ -4,7 +4,7 @@ import pytest
 
 from reconciler.model.marks import EVICT, KEEP_NODE_MARKS, MIRROR
 from tests.guards.scene import arrive, change, hold_of, loner
-from tests.support.objects import node, policy
+from tests.support.objects import HOSTNAME, node, policy, spread
 from tests.support.simulation import Simulation, budget, replicas, running
 
 ARGS = {"thresholds": {"cpu": 40}, "evictableNamespaces": {"exclude": ["kept"]}}
@@ -61,6 +61,13 @@ def test_node_that_no_autoscaler_may_remove(mark):
 
 def test_room_for_the_rest_of_a_node_is_not_given_to_the_next():
     later = loner("later", "other", cpu="2", memory="8Gi")
-    sim = pool(node("other"), *replicas("web", "idle", "idle", **ONE), later, room=3).start(HIGH)
+    rules = ONE | {"topologySpreadConstraints": [spread("web", HOSTNAME, 9)]}  # The defaults would part them.
+    sim = pool(node("other"), *replicas("web", "idle", "idle", **rules), later, room=3).start(HIGH)
     assert sim.run(60).evicted == ["web-0"]
-    assert arrive(sim, "new", "busy", **ONE).evicted == ["web-0", "web-1"]
+    assert arrive(sim, "new", "busy", **rules).evicted == ["web-0", "web-1"]
+
+
+def test_a_listed_scheduler_has_balanced_allocation_which_cancels_packing_by_cpu_alone():
+    sim = pool(loner("free", "idle"))
+    listed = HIGH | {"schedulers": [{"name": "default-scheduler", "scoring": "MostAllocated"}]}
+    assert (sim.plan(HIGH), sim.plan(listed)) == ((["free"], {}), ([], {"free": "placement"}))
