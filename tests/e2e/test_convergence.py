@@ -3,20 +3,19 @@
 import math
 import os
 import random
-import time
-from collections import defaultdict
+from collections import Counter
 
 import pytest
 
-from reconciler.sandbox import Follower
-from reconciler.sandbox.objects import is_ready
+from reconciler.model.quantities import thousandths
+from tests.support.moves import MOVES, ReadyCounts
 from tests.support.objects import HOSTNAME, ZONE, anti_affinity, deployment, node, pdb, policy, spread
 from tests.support.proxy import Proxy
+from tests.support.rest import pending, settled_pods, wait_for_rest
 from tests.support.wait import wait_until
 
 CLUSTERS = int(os.environ.get("CONVERGENCE_CLUSTERS", 2))
 SETTLE, WINDOW, TOTAL, PER_NODE = 1, 1, 5, 3
-LASTING_HOLDS = {"placement", "nodeFit", "backoff", "protection"}
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 RESOURCES = ("cpu", "memory", "pods")
 
@@ -39,16 +38,6 @@ POLICY = policy(
     maxNoOfPodsToEvictPerNode=PER_NODE,
     guards={"settle": f"{SETTLE}s"},
 )
-
-
-def settled_pods(cluster, count):
-    """Every pod, if each is ready or has been found unschedulable."""
-
-    def refused(pod):
-        return any(each.get("reason") == "Unschedulable" for each in pod["status"].get("conditions", ()))
-
-    pods = cluster.pods()
-    return len(pods) == count and all(is_ready(pod) or refused(pod) for pod in pods) and pods
 
 
 def build(cluster, chance):
@@ -84,40 +73,19 @@ def build(cluster, chance):
     return sizes, floors
 
 
-class Readiness:
-    """For each eviction of a ready pod: its app, and how many of the app's pods that left ready."""
-
-    def __init__(self):
-        self.left, self._ready = [], defaultdict(set)
-
-    def note(self, change, pod):
-        uid, app = pod["metadata"]["uid"], pod["metadata"]["labels"]["app"]
-        if change != "DELETED" and is_ready(pod):
-            self._ready[app].add(uid)
-        elif uid in self._ready[app]:
-            self._ready[app].remove(uid)
-            self.left.append((app, len(self._ready[app])))
-
-
-def wait_for_rest(cluster, process, pod_count):
-    """Rest: no eviction for longer than any timer, and no hold that time alone will lift soon."""
-    last = {"evictions": None, "at": 0}
-
-    def resting():
-        metrics = process.metrics()
-        holds = {each.labels["guard"] for each in metrics.series("descheduler_held_pods") if each.value}
-        pods = settled_pods(cluster, pod_count)
-        # A budget, like a workload's share, stays shut for good if some of its pods fit nowhere.
-        lasting = LASTING_HOLDS | ({"pdb", "maxUnavailable"} if pods and pending(pods) else set())
-        if not pods or holds - lasting or last["evictions"] != len(cluster.recorder.names):
-            last.update(evictions=len(cluster.recorder.names), at=time.monotonic())
-        return time.monotonic() - last["at"] > SETTLE + WINDOW + 0.5 and pods
-
-    return wait_until(resting, "the cluster to come to rest", timeout=120, interval=0.2)
-
-
-def pending(pods):
-    return sum("nodeName" not in pod["spec"] for pod in pods)
+def imbalance(cluster):
+    """Pods that share a node with a sibling, and the points by which nodes exceed their CPU target."""
+    bound = [pod for pod in cluster.pods() if "nodeName" in pod["spec"]]
+    places = {(pod["metadata"]["labels"]["app"], pod["spec"]["nodeName"]) for pod in bound}
+    used, excess = Counter(), 0
+    for pod in bound:
+        used[pod["spec"]["nodeName"]] += thousandths(
+            pod["spec"]["containers"][0]["resources"]["requests"]["cpu"]
+        )
+    for each in cluster.api.list("/api/v1/nodes"):
+        share = 100 * used[each["metadata"]["name"]] / thousandths(each["status"]["allocatable"]["cpu"])
+        excess += max(0, round(share) - 50)
+    return len(bound) - len(places), excess
 
 
 def within_limit(times, limit):
@@ -125,24 +93,27 @@ def within_limit(times, limit):
 
 
 @pytest.mark.parametrize("seed", range(CLUSTERS))
-def test_lopsided_cluster_comes_to_rest_unharmed(cluster, controller, seed, request):
+def test_lopsided_cluster_comes_to_rest_unharmed(cluster, controller, seed):
     sizes, floors = build(cluster, random.Random(seed))
-    count, readiness = sum(sizes.values()), Readiness()
+    count = sum(sizes.values())
     before = pending(cluster.pods())
-    request.addfinalizer(Follower(cluster.api, "/api/v1/pods", readiness.note).stop)
-    with Proxy(cluster.sandbox) as proxy:
+    with Proxy(cluster.sandbox) as proxy, ReadyCounts(cluster) as ready:
         process = controller(POLICY, f"--descheduling-interval={WINDOW}s", kubeconfig=proxy.kubeconfig)
         cluster.recorder.wait(1)
-        after = pending(wait_for_rest(cluster, process, count))
+        after = pending(wait_for_rest(cluster, process, count, SETTLE + WINDOW))
         requests = proxy.seen(resource="eviction", status=201)
+        futile = int(process.metrics().value(MOVES, outcome="futile"))
         assert process.stop() == 0
 
     evictions, backoffs = cluster.recorder.evictions, len(process.logs("Backing off"))
-    print(f"\n{seed=} pods={count} evictions={len(evictions)} {backoffs=} pending={before}->{after}")
+    duplicates, excess = imbalance(cluster)
+    print(f"\n{seed=} pods={count} evictions={len(evictions)} {futile=} {backoffs=} {duplicates=} {excess=}")
+    print(*(line["why"] for line in process.logs("Backing off")), sep="\n")
     assert after <= before
-    assert len(requests) == len(evictions) == len(readiness.left) <= count
-    for app, ready in readiness.left:
-        assert ready >= floors.get(app, sizes[app] - math.ceil(sizes[app] / 4)), app
+    assert futile <= 1  # The scheduler breaks ties at random, and our moves can race each other.
+    assert len(requests) == len(evictions) == ready.losses <= count
+    for app, lowest in ready.lowest.items():
+        assert lowest >= floors.get(app, sizes[app] - math.ceil(sizes[app] / 4)), app
     node_of = {each.name: each.node for each in evictions}
     assert within_limit([each.at for each in requests], TOTAL)
     for name in set(node_of.values()):

@@ -17,6 +17,7 @@ __all__ = [
     "pdb",
     "pod",
     "policy",
+    "preferring",
     "profile",
     "released",
     "replica_set",
@@ -126,6 +127,15 @@ def anti_affinity(app, key=HOSTNAME):
     """A pod's `affinity` that keeps it away from pods labelled `app=APP`."""
     term = {"topologyKey": key, "labelSelector": {"matchLabels": {"app": app}}}
     return {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+
+
+def preferring(value, key=HOSTNAME):
+    """A pod's `affinity` that prefers a node label."""
+    term = {
+        "weight": 1,
+        "preference": {"matchExpressions": [{"key": key, "operator": "In", "values": [value]}]},
+    }
+    return {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [term]}}
 
 
 def spread(app, key=ZONE, max_skew=1, when="DoNotSchedule"):

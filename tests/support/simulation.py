@@ -5,6 +5,8 @@ import json
 from itertools import count
 
 from reconciler.cluster.store import Store
+from reconciler.commands.leftovers import GRACE, Leftovers
+from reconciler.commands.steps import Action
 from reconciler.controller.executor import report_reply
 from reconciler.engine.engine import Engine
 from reconciler.engine.observer import Observer
@@ -12,13 +14,16 @@ from reconciler.engine.options import EngineOptions
 from reconciler.engine.planner import Planner
 from reconciler.kube.evictions import Reply, ReplyKind
 from reconciler.model.durations import show_time
+from reconciler.model.marks import AVOID, MOVE, RELEASED_FROM, TEMPLATE_HASH, UndoRecord
 from reconciler.policy.load import load_policy
 from reconciler.wire.intake import Intake
 from reconciler.wire.kinds import KINDS
+from reconciler.wire.marks import write_undo_record
 from tests.support import objects
 
 START = 1_900_000_000.0
 SETTLE = 1.5  # Longer than any debounce.
+INSTALLATION, OURS = "kube-system/descheduler", objects.taint(f"{AVOID}:PreferNoSchedule")
 
 
 def loaded(policy):
@@ -43,21 +48,47 @@ def replicas(app, *nodes, age=3600, ready=True, labels=None, **template):
     return [running(pod, age, ready) for pod in pods]
 
 
+def deployed(app, *nodes, strategy=None, **template):
+    """A settled Deployment, and its pods as `replicas` names them."""
+    owner = objects.deployment(app, len(nodes), **template)
+    owner["spec"]["strategy"] = strategy or {}
+    return [owner, *(replica(f"{app}-{i}", node, app, **template) for i, node in enumerate(nodes))]
+
+
+def replica(name, node, app="web", *, revision="5d9f8b7c6", age=3600, ready=True, **template):
+    """A pod of a Deployment."""
+    labels = {"app": app, TEMPLATE_HASH: revision}
+    return running(objects.pod(name, node, owner=f"{app}-{revision}", labels=labels, **template), age, ready)
+
+
 def budget(app, allowed, healthy=9, desired=1, **keywords):
     status = {"disruptionsAllowed": allowed, "currentHealthy": healthy, "desiredHealthy": desired}
     return objects.pdb(app, **keywords) | {"status": status}
 
 
+def shut_budget(replicas=1, **spec):
+    """A budget for `web` that can never allow an eviction."""
+    found = budget("web", 0, replicas, replicas, **(spec or {"minAvailable": replicas}))
+    found["status"]["expectedPods"] = replicas
+    return found
+
+
 class Journal(Observer):
     def __init__(self):
         self.reviews, self.holds, self.done, self.failures, self.obstacles = [], [], [], [], []
-        self.gone, self.rejections = [], []
+        self.gone, self.rejections, self.call_offs, self.outcomes = [], [], [], []
 
     def held(self, held):
         self.holds.append((held.pod.name, held.hold.guard))
 
     def evicted(self, command, step, in_background=False):
         self.done.append(step.pod.name)
+
+    def called_off(self, command, step, why):
+        self.call_offs.append(why)
+
+    def judged(self, move, outcome):
+        self.outcomes.append(str(outcome))
 
     def already_gone(self, command, step):
         self.gone.append(step.pod.name)
@@ -83,7 +114,7 @@ class Watched(Engine):
 
 
 class Simulation:
-    """With `accepting`, each eviction succeeds at once and its pod is deleted. Nothing replaces it."""
+    """With `accepting`, each request succeeds at once. Nothing replaces an evicted or released pod."""
 
     def __init__(self, *objs, now=START):
         self.now = now
@@ -92,7 +123,7 @@ class Simulation:
         self.intakes = {kind.name: Intake(self.store, kind) for kind in KINDS.values()}
         self.journal = Journal()
         self.accepting = True
-        self.evicted_at = {}
+        self.evicted_at, self.writes = {}, []
         self._uids = count()
         self.put(objects.namespace("default"), *objs)
 
@@ -144,6 +175,7 @@ class Simulation:
             self._send()
             while self.engine.step():
                 self._send()
+            self._send()  # A step can end a move's wait without reviewing anything.
             if self.engine.due > end:
                 self.now = max(self.now, end)
                 return self
@@ -173,6 +205,36 @@ class Simulation:
             command = tracker.outbox.popleft()
             name = command.step.pod.name
             assert tracker.still_wanted(command)
+            if (action := tracker.action(command)) is not Action.EVICT:
+                self._prepare(command, action)
+                continue
             self.answer(command, "accepted")
             self.evicted_at[name] = self.now
             self.delete("Pod", name)
+        for target in list(Leftovers(INSTALLATION, self.engine.disruptions.overlay, tracker)):
+            self._undo(target)
+
+    def _prepare(self, command, action):
+        pod, until = command.step.pod, self.now + command.owner.spec.profile.moves.timeout + GRACE
+        if action is Action.STEER:
+            obj = self.get("Node", pod.node)
+            obj["spec"]["taints"] = [*(each for each in obj["spec"]["taints"] if each != OURS), OURS]
+        else:
+            obj = objects.released(self.get("Pod", pod.name))
+        record = write_undo_record(UndoRecord(INSTALLATION, command.owner.name, until))
+        obj["metadata"].setdefault("annotations", {})[MOVE] = record
+        self.writes.append(f"{action} {obj['metadata']['name']}")
+        self.engine.tracker.prepared(command)
+        self.put(obj)
+
+    def _undo(self, target):
+        obj = self.get("Pod" if target.namespace else "Node", target.name)
+        metadata = obj["metadata"]
+        del metadata["annotations"][MOVE]
+        if target.action is Action.STEER:
+            obj["spec"]["taints"].remove(OURS)
+        else:
+            metadata["labels"][TEMPLATE_HASH] = metadata["labels"].pop(RELEASED_FROM)
+            metadata["ownerReferences"][0]["controller"] = True
+        self.writes.append(f"undo {target.name}")
+        self.put(obj)

@@ -1,0 +1,127 @@
+"""A released pod is evicted once its replacement is available, and is put back otherwise."""
+
+import pytest
+
+from reconciler.model.marks import EVICT
+from tests.guards.scene import TAINTS, change, enforcing, hold_of, scene, terminate
+from tests.support.objects import policy
+from tests.support.simulation import START, deployed, replica, shut_budget
+
+ON = {"surge": True}
+PUT_BACK = ["surge web-0", "undo web-0"]
+
+
+def released(*others, **settings):
+    sim = enforcing(*deployed("web", "bad"), *others, moves=ON, **settings)
+    assert (sim.writes, sim.evicted) == (["surge web-0"], [])
+    return sim
+
+
+def replace(sim, on="a", ready=True, **keywords):
+    new = replica("new", on, age=START - sim.now, ready=ready, **keywords)
+    new["metadata"]["uid"] = "new"
+    sim.put(new)
+    return sim.run()
+
+
+def test_evicted_only_once_the_replacement_is_ready():
+    sim = released()
+    assert replace(sim, None, ready=False).run(200).evicted == []
+    assert replace(sim, ready=False).run(200).evicted == []
+    assert (replace(sim).evicted, sim.journal.outcomes, sim.writes) == (
+        ["web-0"],
+        ["helped"],
+        ["surge web-0"],
+    )
+
+
+def test_min_ready_seconds_start_afresh_when_the_replacement_falters():
+    sim = change(released(), "Deployment", "web", spec={"minReadySeconds": 20})
+    replace(sim).run(15)
+    replace(sim, ready=False)
+    assert (replace(sim).run(15).evicted, sim.run(5).evicted) == ([], ["web-0"])
+
+
+def test_waits_for_its_budget():
+    sim = replace(released(shut_budget()))
+    assert sim.evicted == []
+    assert change(sim, "PodDisruptionBudget", "web", status={"disruptionsAllowed": 1}).evicted == ["web-0"]
+
+
+def test_scale_up_does_not_end_it():
+    assert replace(change(released(), "Deployment", "web", spec={"replicas": 3})).evicted == ["web-0"]
+
+
+def of_owner(**parts):
+    return lambda sim: change(sim, "Deployment", "web", **parts)
+
+
+ENDINGS = {
+    "its replacement returned to bad": lambda sim: replace(sim, "bad"),
+    "its replacement has ended": lambda sim: terminate(replace(sim, ready=False), "new"),
+    "is a quota full?": lambda sim: sim.run(30),
+    "it waited 10m for its replacement to be scheduled": lambda sim: replace(sim, None, False).run(600),
+    "it waited 10m for its replacement to be available": lambda sim: replace(sim, ready=False).run(600),
+    "rolling out": lambda sim: replace(sim, revision="7c6f5d4b8"),
+    "paused": lambda sim: of_owner(spec={"paused": True})(sim).run(4),
+    "scaled down": of_owner(spec={"replicas": 0}),
+    "being deleted": of_owner(metadata={"deletionTimestamp": "2030-01-01T00:00:00Z"}),
+    "no longer allows an extra pod": of_owner(spec={"strategy": {"type": "Recreate"}}),
+    "no longer breaks the rule": lambda sim: sim.taint("bad"),
+    "marks have changed": lambda sim: change(
+        sim,
+        "Pod",
+        "web-0",
+        metadata={"annotations": sim.get("Pod", "web-0")["metadata"]["annotations"] | {EVICT: "false"}},
+    ),
+}
+
+
+@pytest.mark.parametrize("why", ENDINGS)
+def test_put_back(why):
+    sim = released()
+    ENDINGS[why](sim)
+    assert (sim.run().writes, sim.evicted) == (PUT_BACK, [])
+    [said] = sim.journal.call_offs
+    assert why in said
+
+
+def test_failed_surge_backs_off_and_is_not_turned_into_an_outage():
+    sim = released().run(40)
+    assert "is a quota full?" in hold_of(sim, "web-0").why
+    assert sim.run(280).writes == PUT_BACK
+    assert (sim.run(20).writes, sim.evicted) == ([*PUT_BACK, "surge web-0"], [])
+
+
+def test_put_back_after_its_eviction_is_refused_again_and_again():
+    sim = released()
+    sim.accepting = False
+    replace(sim)
+    for _ in range(5):
+        assert sim.writes == ["surge web-0"]
+        sim.answer(sim.engine.tracker.outbox.popleft(), "refused")
+        sim.run(5)
+    assert (sim.writes, sim.journal.call_offs) == (PUT_BACK, ["its eviction was refused: no"])
+
+
+def test_not_sent_if_the_replacement_falters_after_the_decision():
+    sim = released()
+    sim.accepting = False
+    [command] = replace(sim).engine.tracker.outbox
+    assert sim.engine.tracker.still_wanted(command)
+    assert not replace(sim, ready=False).engine.tracker.still_wanted(command)
+
+
+def test_one_pod_of_a_workload_at_a_time():
+    sim = enforcing(*deployed("web", "bad", "worse"), shut_budget(2), moves=ON)
+    assert (sim.writes, sim.held) == (["surge web-0"], {"web-1": "surge"})
+
+
+def test_surge_counts_against_limits_from_its_release():
+    sim = enforcing(*deployed("web", "bad"), *deployed("db", "worse"), moves=ON, maxNoOfPodsToEvictTotal=1)
+    assert (len(sim.writes), list(sim.held.values())) == (1, ["maxNoOfPodsToEvictTotal"])
+
+
+def test_dry_run_releases_nothing():
+    sim = scene(*deployed("web", "bad")).start(policy(TAINTS, moves=ON), dry_run=True)
+    assert (sim.journal.done, sim.writes, sim.evicted) == (["web-0"], [], [])
