@@ -4,7 +4,7 @@ from typing import get_args
 
 import yaml
 
-from reconciler.model.marks import AUTOSCALER_MARKS, EVICT, PREFER_NO_EVICTION, PROFILE, WINDOW
+from reconciler.model.marks import AUTOSCALER_MARKS, EVICT, PREFER_NO_EVICTION, PROFILE, SURGE, WINDOW
 from reconciler.policy.known_keys import keys_of, places
 from reconciler.policy.policy import Policy
 from reconciler.policy.resources import merge_resources
@@ -24,7 +24,7 @@ def code_words(text):
 def test_every_key_state_and_mark_is_documented():
     keys = {key for model in [Document, OldDocument, OldStrategy, *ARGS.values()] for key, _ in places(model)}
     assert keys.union(get_args(State)) - code_words(PROSE) == set()
-    marks = [EVICT, PREFER_NO_EVICTION, PROFILE, WINDOW, *AUTOSCALER_MARKS]
+    marks = [EVICT, PREFER_NO_EVICTION, PROFILE, SURGE, WINDOW, *AUTOSCALER_MARKS]
     assert [mark for mark in marks if mark not in PROSE] == []
 
 

@@ -15,7 +15,7 @@ from reconciler.policy.resources import merge_resources
 from tests.policy.policies import load
 from tests.policy.policies import running as instances
 from tests.support.objects import namespace, node, pod, policy
-from tests.support.simulation import START, Simulation, running
+from tests.support.simulation import START, Simulation, deployed, running
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -230,3 +230,10 @@ def test_spread_by_chance(recipe):
     assert by_toss.keys() == expected.keys()
     chi_squared = sum((by_toss[toss] - count) ** 2 / count for toss, count in expected.items())
     assert chi_squared < 16.8  # The 1% level for six degrees of freedom. The UIDs are the same in every run.
+
+
+@proves("Drain a tainted node with no downtime")
+def test_no_downtime(recipe):
+    sim = Simulation(node("a", taints=["maintenance"]), node("b"), *deployed("web", "a"))
+    sim.start(written(recipe)).run(1)
+    assert (sim.writes, sim.evicted) == (["surge web-0"], [])
