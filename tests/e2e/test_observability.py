@@ -87,7 +87,7 @@ def test_decisions_show_in_metrics_logs_events_and_traces(proxy, cluster, contro
 
     [event] = cluster.events(STRATEGY)
     assert (event["regarding"]["name"], event["action"]) == ("victim", "Descheduled")
-    assert event["note"] == "pod eviction from victim node by sigs.k8s.io/descheduler"
+    assert event["note"] == f"pod eviction from victim node by sigs.k8s.io/descheduler: {eviction['reason']}"
 
     assert {strings(batch.resource.attributes)["service.name"] for batch in batches} == {"mover"}
     spans = [span for batch in batches for scope in batch.scope_spans for span in scope.spans]
