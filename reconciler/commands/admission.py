@@ -72,10 +72,11 @@ def _decide(
                 pods = [each.proposal.pod for each in requests]
                 too_many = group_size_hold(owner.guards.context, pods) if steps else None
                 return Refused(proposal, too_many or outcome)
+            outage = outcome.unsurged and f"; its workload goes down, with no surge: {outcome.unsurged}"
             step = Evict(
                 pod=proposal.pod,
                 node=owner.disruptions.cluster.nodes[proposal.pod.node],
-                reason=proposal.reason,
+                reason=proposal.reason + outage,
                 motive=proposal.motive,
                 route=outcome,
                 domain=proposal.domain,

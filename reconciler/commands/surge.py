@@ -7,9 +7,10 @@ from reconciler.commands.instance import StrategyInstance
 from reconciler.commands.moves import Move
 from reconciler.commands.steps import Step
 from reconciler.guards.holds import Motive
-from reconciler.guards.surge import has_other_revision
+from reconciler.guards.surge import has_other_revision, never_surged
 from reconciler.model.durations import show_duration
 from reconciler.model.marks import RELEASED_FROM, TEMPLATE_HASH
+from reconciler.model.nodes import tolerates
 from reconciler.model.pods import Pod
 
 SHOWS_WITHIN = 10.0  # The watch shows a write of ours within this long, if it was made.
@@ -64,8 +65,11 @@ class Surge:
             return PutBack("its labels or marks have changed")
         if hold := next(owner.guards.recheckable_holds(was, now), None):
             return PutBack(f"{hold.guard} holds it now: {hold.why}", futile=not hold.applies_to_all_pods)
-        misplaced = self._step.motive is Motive.MISPLACED and pod.node in self._cluster.nodes
-        if misplaced and not owner.strategy.violates_on_arrival(pod):
+        if not (node := self._cluster.nodes.get(pod.node)):
+            return None
+        if node.ready and not owner.reach.is_source(node):
+            return PutBack("its node is no longer selected", futile=False)
+        if self._step.motive is Motive.MISPLACED and not owner.strategy.violates_on_arrival(pod):
             return PutBack("it no longer breaks the rule", futile=False)
         return None
 
@@ -79,9 +83,9 @@ class Surge:
         self._behind_since = min(self._behind_since, now) if owner.rolling_out else math.inf
         if has_other_revision(self._cluster, pod) or now > self._behind_since + OBSERVED_WITHIN:
             return PutBack("its Deployment is paused or rolling out")
-        if not owner.allows_surge:
-            return PutBack("its Deployment no longer allows an extra pod")
         known = self._cluster.declared_size(owner.key) is not None
+        if why := known and never_surged(self._owner.guards.context, self._step.pod):
+            return PutBack(f"it can no longer be surged: {why}")
         return None if known and not owner.rolling_out else Wait("its Deployment's status")
 
     def _replaced(self, pod: Pod, now: float) -> Wait | PutBack | None:
@@ -101,9 +105,16 @@ class Surge:
         if not move.landed:
             return Wait("its replacement to be scheduled")
         # By our own clock: a condition's time is cut to the second, and comes from the node's.
-        self._ready_since = min(self._ready_since, now) if replacement.status.ready else math.inf
+        self._ready_since = min(self._ready_since, now) if self._serves(replacement) else math.inf
         if now < self._ready_since + (owner.min_ready if owner else 0):
             return Wait("its replacement to be available")
         if not self._owner.disruptions.state.pdbs.is_open_for(pod):
             return Wait("its PodDisruptionBudget")
         return None
+
+    def _serves(self, pod: Pod) -> bool:
+        """A pod goes on showing as ready for a while after its node has failed, or has begun to evict it."""
+        node, tolerations = self._cluster.nodes.get(pod.node), pod.template.needs.tolerations
+        if not (pod.status.ready and node and node.ready):
+            return False
+        return all(each.effect != "NoExecute" or tolerates(tolerations, each) for each in node.taints)

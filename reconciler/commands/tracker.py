@@ -144,8 +144,10 @@ class CommandTracker:
 
     def expire_decisions(self, why: str) -> None:
         """Have what is not evicted yet decided again."""
-        for progress in self._progress.values():
+        for command, progress in list(self._progress.items()):
             progress.outdated = why
+            if progress.surge and progress.state is State.UNSURE:
+                self.undo(command, why)  # Once the pod is put back, a late eviction fails its precondition.
         self._check_waiting(self._now())
 
     def prepared(self, command: Command) -> None:

@@ -37,6 +37,7 @@ from reconciler.server.tracing import Tracer
 log = structlog.get_logger()
 
 STUCK_AFTER = 60.0
+BLIND_FOR_LONG = 5.0
 FINISH_WITHIN, UNDO_WITHIN = 15.0, 5.0
 
 
@@ -79,7 +80,7 @@ class Controller:
         self.pause_log = PauseLog(self.engine)
         self._loop_monitor = LoopMonitor(metrics.loop_lag)
         self._loaded = self._stopping = False
-        self._decided_at = time.monotonic()
+        self._decided_at = self._synced_at = time.monotonic()
 
     def may_act(self) -> bool:
         """Whether to review or send anything now. A policy that has changed must be applied first."""
@@ -100,7 +101,7 @@ class Controller:
         while self.informers.unsynced_reason:
             await self.wakeup.wait()
         check_priority_classes(self.policies.file.policy, self.store.priority_classes)
-        self.apply_policy()
+        self._apply_policy()
         if self.permissions:
             await self.permissions.update()
         self.engine.listen()
@@ -124,8 +125,7 @@ class Controller:
             tasks.start_soon(self.policies.write_statuses, self._client, self.clock.now, in_charge)
         while True:
             self._decided_at = time.monotonic()
-            self.apply_policy()
-            self.pause_log.update()
+            self.catch_up()
             await self._follow_lease()
             await self._decide()
             wait = self.engine.due - self.clock.now() if self.may_act() else 0.25
@@ -158,7 +158,16 @@ class Controller:
         await self.writer.undo_leftovers(self.leadership.in_charge, at_once=True)
         return self.writer.failing
 
-    def apply_policy(self) -> None:
+    def catch_up(self) -> None:
+        """Follow the policy and the pauses, and call off the moves that we can no longer see to their end."""
+        self._apply_policy()
+        self.pause_log.update()
+        if not (why := self.informers.unsynced_reason):
+            self._synced_at = time.monotonic()
+        elif time.monotonic() > self._synced_at + BLIND_FOR_LONG:
+            self.engine.tracker.expire_decisions(why)
+
+    def _apply_policy(self) -> None:
         """Put the policy in force, if it has changed and the resources that are part of it are current."""
         if not self.policies.stale or self.informers.unsynced_reason:
             return

@@ -93,10 +93,9 @@ async def _run_rounds(controller: Controller, instance: StrategyInstance, given_
 
 async def _wait_until_ready(controller: Controller) -> None:
     deadline = time.monotonic() + PATIENCE
-    controller.apply_policy()
-    controller.pause_log.update()
+    controller.catch_up()
     while not controller.may_act():
         if time.monotonic() > deadline:
             raise ConnectError(f"giving up the pass: {controller.informers.unsynced_reason}")
         await controller.wakeup.wait(0.25)
-        controller.apply_policy()
+        controller.catch_up()

@@ -59,10 +59,12 @@ async def _run(options: RunOptions, tracer: Tracer) -> None:
 
             await stack.enter_async_context(status_page(options.status_port, controller))
         async with anyio.create_task_group() as tasks:
-            with working:
-                await controller.load(tasks)
-                await (run_once(controller) if options.engine.one_pass else controller.run(tasks))
-            await controller.finish()
+            try:
+                with working:
+                    await controller.load(tasks)
+                    await (run_once(controller) if options.engine.one_pass else controller.run(tasks))
+            finally:
+                await controller.finish()
             tasks.cancel_scope.cancel()
         await stack.aclose()
         process.cancel_scope.cancel()

@@ -80,7 +80,7 @@ class ScopeReview:
         )
 
     def propose(self, proposal: Proposal, *together: Proposal) -> Verdict:
-        proposal.obstacle = proposal.obstacle or self._choice.obstacle(proposal)
+        proposal.obstacle = proposal.obstacle or self._choice.obstacle(proposal, self)
         requests = [self._request(each) for each in (proposal, *together)]
         standing = self._standing(proposal)
         if standing is Standing.FIRST and self._turns.is_anothers(proposal, self.key, self.now):

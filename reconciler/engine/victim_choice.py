@@ -1,11 +1,13 @@
-"""Keeps balancing from passing over a held pod to take one whose move costs more."""
+"""Keeps a review from taking a pod whose move costs more than a short wait would."""
 
 from collections.abc import Hashable
+from functools import partial
 
 from reconciler.cluster.wakeups import NodeChanged, PodsOnNodeChanged, WorkloadChanged
 from reconciler.guards import backoff, last_replica
 from reconciler.guards.chain import GuardChain
-from reconciler.guards.holds import Hold, Proposal
+from reconciler.guards.holds import Hold, Motive, Proposal
+from reconciler.guards.surge import settling_hold
 from reconciler.model.pods import Pod
 from reconciler.strategies.base import Review
 
@@ -24,9 +26,12 @@ class VictimChoice:
         self._guards, self._cluster = guards, guards.context.cluster
         self._passed_over: dict[Hashable, tuple[Pod, Hold]] = {}  # By imbalance.
 
-    def obstacle(self, proposal: Proposal) -> Hold | None:
-        """The hold on a workload's only ready pod, which must not go in place of a replica."""
+    def obstacle(self, proposal: Proposal, review: Review) -> Hold | None:
+        """The hold on a workload's only ready pod, which waits for a surge and spares no replica."""
         passed, pod = self._passed_over.get(proposal.imbalance), proposal.pod
+        if proposal.motive is not Motive.BALANCE:
+            since = partial(self._waits_since, proposal, review)
+            return settling_hold(self._guards.context, pod, since, review.now)
         if not passed or not self._cluster.is_only_ready(pod):
             return None
         replica, hold = passed

@@ -53,12 +53,13 @@ def _find(context: GuardContext, proposal: Proposal, pod: Pod, need: SurgeNeed |
     found = need.obstacle or _surged(context, proposal, pod)
     if not isinstance(found, Obstacle):
         return found
-    if need.for_budget or proposal.motive is Motive.BALANCE:
+    waits_for_room = found.momentary and not need.obstacle
+    if need.for_budget or proposal.motive is Motive.BALANCE or waits_for_room:
         hold = unsurgeable_hold(need, found)
         return hold.woken_also_by(WorkloadChanged(pod.template.workload))
     plain = _plain(context, proposal, pod)
     if isinstance(plain, Route):
-        return plain
+        return plain._replace(unsurged=found.why)
     return plain._replace(why=f"{plain.why}; it cannot be surged: {found.why}").woken_also_by(*found.wakes)
 
 

@@ -37,6 +37,7 @@ class Route(NamedTuple):
     steer: bool = False
     surge: bool = False
     scored: bool = False  # The destination is the scheduler's predicted pick, not just a node that fits.
+    unsurged: str = ""  # Why a last ready pod goes with no surge, though surging is on.
 
 
 class Motive(StrEnum):

@@ -1,6 +1,6 @@
 """Which pods need their replacement started first, and which must never be moved that way."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from reconciler.cluster.view import ClusterView
@@ -65,7 +65,7 @@ def surge_need(context: GuardContext, pod: Pod) -> SurgeNeed | None:
         ServiceChanged(pod.namespace),
         ClaimChanged(pod.namespace),
     )
-    if why := _never(cluster, pod):
+    if why := never_surged(context, pod):
         return SurgeNeed(for_budget, Obstacle(why, wakes))
     if why := _unsettled(cluster, pod):
         return SurgeNeed(for_budget, Obstacle(why, wakes, momentary=True))
@@ -96,6 +96,18 @@ def surge_holds(context: GuardContext, pod: Pod, now: float) -> Iterator[Hold]:
         )
 
 
+def settling_hold(context: GuardContext, pod: Pod, since: Callable[[], float], now: float) -> Hold | None:
+    """The hold that keeps enforcement from taking down a last ready pod which could soon be surged."""
+    need = surge_need(context, pod)
+    if not need or need.for_budget or not need.obstacle or not need.obstacle.momentary:
+        return None
+    if now >= (until := since() + context.profile.moves.timeout):
+        return None
+    why = f"it is its workload's last ready pod, and cannot be surged yet: {need.obstacle.why}"
+    wakes: Wakes = Until(until), *need.obstacle.wakes
+    return Hold(GUARD, why, "its Deployment settling, or moves.timeout", wakes, momentary=True)
+
+
 def preemption_obstacle(cluster: ClusterView, replacement: Pod) -> Obstacle | None:
     """A pod that a replacement with no room might push off its node."""
     needs, priority = replacement.template.needs, replacement.template.priority or 0
@@ -110,8 +122,10 @@ def preemption_obstacle(cluster: ClusterView, replacement: Pod) -> Obstacle | No
     return None
 
 
-def _never(cluster: ClusterView, pod: Pod) -> str | None:
-    template, owner = pod.template, cluster.workload(pod.template.workload)
+def never_surged(context: GuardContext, pod: Pod) -> str | None:
+    """What rules a surge out for this pod, however settled its Deployment is."""
+    cluster, template = context.cluster, pod.template
+    owner = cluster.workload(template.workload)
     if template.marks.surge is False:
         return f'it is marked {SURGE}: "false"'
     if kind_of(template.workload) != DEPLOYMENT or [each.kind for each in template.owners] != [REPLICA_SET]:
@@ -122,6 +136,8 @@ def _never(cluster: ClusterView, pod: Pod) -> str | None:
         return "its Deployment is not known"
     if not owner.allows_surge:
         return "its Deployment forbids an extra pod, by Recreate or maxSurge: 0"
+    if owner.min_ready >= context.profile.moves.timeout:
+        return "its Deployment's minReadySeconds is not under moves.timeout"
     if template.marks.request_only:
         return "a webhook carries out its eviction"
     if template.needs.resource_claims:

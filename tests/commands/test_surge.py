@@ -2,9 +2,9 @@
 
 import pytest
 
-from reconciler.model.marks import EVICT
+from reconciler.model.marks import EVICT, TEMPLATE_HASH
 from tests.guards.scene import TAINTS, change, enforcing, hold_of, scene, terminate
-from tests.support.objects import policy
+from tests.support.objects import node, policy, service
 from tests.support.simulation import START, deployed, replica, shut_budget
 
 ON = {"surge": True}
@@ -42,6 +42,26 @@ def test_min_ready_seconds_start_afresh_when_the_replacement_falters():
     assert (replace(sim).run(15).evicted, sim.run(5).evicted) == ([], ["web-0"])
 
 
+@pytest.mark.parametrize("failing", [{"ready": False}, {"taints": ["doomed:NoExecute"]}])
+def test_waits_while_the_replacements_node_is_failing(failing):
+    sim = replace(released(), ready=False)
+    sim.put(node("a", **failing))
+    assert replace(sim).evicted == []
+
+
+def test_put_back_once_its_node_is_no_longer_selected():
+    sim = released(nodeSelector="left!=out")
+    assert change(sim, "Node", "bad", metadata={"labels": {"left": "out"}}).writes == PUT_BACK
+
+
+def test_put_back_on_stopping_though_its_eviction_is_unanswered():
+    sim = released()
+    sim.accepting = False
+    sim.answer(replace(sim).engine.tracker.outbox.popleft(), "unknown")
+    sim.engine.stop()
+    assert sim.run(0).writes == PUT_BACK
+
+
 def test_waits_for_its_budget():
     sim = replace(released(shut_budget()))
     assert sim.evicted == []
@@ -66,7 +86,10 @@ ENDINGS = {
     "paused": lambda sim: of_owner(spec={"paused": True})(sim).run(4),
     "scaled down": of_owner(spec={"replicas": 0}),
     "being deleted": of_owner(metadata={"deletionTimestamp": "2030-01-01T00:00:00Z"}),
-    "no longer allows an extra pod": of_owner(spec={"strategy": {"type": "Recreate"}}),
+    "the Service canary selects by": lambda sim: sim.put(service("canary", {TEMPLATE_HASH: "5d9f8b7c6"})),
+    "never move": lambda sim: sim.put(shut_budget(maxUnavailable=0)),
+    "minReadySeconds is not under": of_owner(spec={"minReadySeconds": 600}),
+    "forbids an extra pod": of_owner(spec={"strategy": {"type": "Recreate"}}),
     "no longer breaks the rule": lambda sim: sim.taint("bad"),
     "marks have changed": lambda sim: change(
         sim,

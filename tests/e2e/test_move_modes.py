@@ -115,3 +115,14 @@ def test_another_installations_taint_is_left_until_its_record_ends(cluster, cont
     cluster.wait_ready("web", 2)
     wait_holds(process)
     assert (written(cluster), cluster.recorder.names) == (["current"], [])
+
+
+@pytest.mark.parametrize("flags", [(), ("--once",)])
+def test_pod_is_put_back_while_a_watch_stays_broken(proxy, cluster, controller, flags):
+    add_two_moves(cluster, slow=True)
+    process = controller(BOTH | {"moves": {"surge": True}}, *flags, kubeconfig=proxy.kubeconfig)
+    process.wait_log("Replacement landed")
+    with proxy.fail(500, resource="services", times=None):
+        proxy.expire_watch("services")
+        process.wait_log("Put pod back")
+    assert cluster.recorder.names == []

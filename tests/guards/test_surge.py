@@ -167,3 +167,19 @@ def test_profile_overrides_the_policy():
     content = policy(TAINTS, moves=ON)
     content["profiles"][0]["moves"] = {"surge": False}
     assert scene(*deployed("web", "bad"), pdb("web", minAvailable=1)).start(content).writes == []
+
+
+def test_enforcement_waits_for_a_deployment_to_settle_but_only_until_the_timeout():
+    def with_surplus():
+        return enforcing(*deployed("web", "bad"), replica("extra", "a", age=0, ready=False), moves=ON)
+
+    sim = with_surplus().run(590)
+    assert (sim.held, sim.plan(policy(TAINTS, moves=ON))[0]) == ({"web-0": "surge"}, [])
+    sim.delete("Pod", "extra")
+    assert (sim.run().writes, sim.evicted) == (["surge web-0"], [])
+    assert with_surplus().run(600).evicted == ["web-0"]
+
+
+def test_plan_says_when_a_pod_that_cannot_be_surged_goes_down():
+    made = Planner(scene(*NEVER["by Recreate"]).store, loaded(policy(TAINTS, moves=ON))).run()
+    assert "its workload goes down, with no surge: its Deployment forbids" in made.evictions[0].step.reason
