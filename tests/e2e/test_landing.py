@@ -89,6 +89,7 @@ def test_landings_that_keep_contradicting_the_listed_scheduler_give_one_warning(
         cluster.taint("fuller", "closed")
         cluster.deploy(deployment(f"app-{index}", cpu="1", memory="4Gi"))
     cluster.taint("fuller")
+    cluster.add_nodes("vast", cpu="64", memory="256Gi")  # It takes all three, and stays underused.
     packing = {"HighNodeUtilization": {"thresholds": {"cpu": 20}}}  # This scheduler spreads instead.
     process = controller(policy(packing, guards=QUICK))
     warning = process.wait_log("Landings keep contradicting the predicted scores")
