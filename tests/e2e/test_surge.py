@@ -112,15 +112,7 @@ def test_full_quota(cluster, controller):
     cluster.add_nodes("old")
     old = names(cluster.deploy(deployment("web")))
     cluster.add_nodes("new")
-    metadata = {"name": "full", "namespace": "default"}
-    quota = {
-        "apiVersion": "v1",
-        "kind": "ResourceQuota",
-        "metadata": metadata,
-        "spec": {"hard": {"pods": "1"}},
-    }
-    cluster.create(quota)
-    wait_until(lambda: cluster.api.get(path_of(quota))["status"].get("used") == {"pods": "1"})
+    assert cluster.add_quota(pods=1)["status"]["used"] == {"pods": "1"}
     process = controller(policy(TAINTS, moves={"surge": True, "timeout": "2s"}))
     cluster.taint("old", "repair")
     assert process.wait_log("Calling off a move")["why"] == "it waited 2s for a replacement"

@@ -133,15 +133,7 @@ def test_scale_down_that_takes_the_replacement_holds_nothing(cluster, controller
     cluster.deploy(web := deployment("web", 4))
     cluster.add_nodes("new")
     # The quota keeps the replacement from being made before the scale-down, which so deletes no pod.
-    metadata = {"name": "full", "namespace": "default"}
-    quota = {
-        "apiVersion": "v1",
-        "kind": "ResourceQuota",
-        "metadata": metadata,
-        "spec": {"hard": {"pods": "3"}},
-    }
-    cluster.create(quota)
-    wait_until(lambda: cluster.api.get(path_of(quota))["status"].get("used"))
+    quota = cluster.add_quota(pods=3)
     process = controller(policy(TAINTS))
     cluster.taint("old", "broken")
     wait_held(process, "maxUnavailable", 3)

@@ -98,15 +98,7 @@ def test_pod_security_and_quotas_are_enforced(cluster):
     with pytest.raises(ApiError, match="violates PodSecurity"):
         cluster.create(pod("loose", namespace="strict"))
 
-    metadata = {"name": "none", "namespace": "default"}
-    quota = {
-        "apiVersion": "v1",
-        "kind": "ResourceQuota",
-        "metadata": metadata,
-        "spec": {"hard": {"pods": "0"}},
-    }
-    cluster.create(quota)
-    wait_until(lambda: cluster.api.get(path_of(quota))["status"].get("used"))
+    cluster.add_quota(pods=0)
 
     def refusal():
         try:

@@ -122,6 +122,13 @@ class Cluster:
         self.create(*(objects.node(name, **keywords) for name in names))
         return list(names)
 
+    def add_quota(self, pods):
+        """Limit the default namespace's pods. Returns the quota, once it is in force."""
+        metadata, spec = {"name": "pods", "namespace": "default"}, {"hard": {"pods": str(pods)}}
+        quota = self.create({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": spec})
+        wait_until(lambda: self.api.get(path_of(quota))["status"].get("used"), "the quota's status")
+        return self.api.get(path_of(quota))
+
     def deploy(self, *objs):
         """Create pods, Deployments or StatefulSets, wait until all are ready, and return the pods."""
         self.create(*objs)
