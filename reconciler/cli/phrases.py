@@ -1,9 +1,16 @@
 """The wording that `plan` and `explain` share."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 Entry = Mapping[str, Any]
+
+
+def grouped(entries: Iterable[Entry], *keys: str) -> dict[tuple[str, ...], list[Entry]]:
+    groups: dict[tuple[str, ...], list[Entry]] = {}
+    for entry in entries:
+        groups.setdefault(tuple(entry[key] for key in keys), []).append(entry)
+    return groups
 
 
 def instance_name(fields: Entry) -> str:

@@ -1,9 +1,18 @@
 """A plan as a table. It is drawn from the JSON form, so the two cannot differ."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from reconciler.cli.phrases import Entry, how_it_moves, instance_name, lifting, pause_line, profile_name
+from reconciler.cli.outlook_table import print_outlooks
+from reconciler.cli.phrases import (
+    Entry,
+    grouped,
+    how_it_moves,
+    instance_name,
+    lifting,
+    pause_line,
+    profile_name,
+)
 from reconciler.cli.terminal import Page, Row, Styled, counted
 from reconciler.report.fields import RESOURCES
 
@@ -17,10 +26,10 @@ def print_plan(plan: Entry, everything: bool) -> None:
     entries = [*plan["evictions"], *plan["trials"], *plan["held"]]
     for pause in plan["paused"]:
         page.line(pause_line(pause), "yellow")
-    for own in _grouped(entries, "profile", "strategy", "id", "dryRun").values():
+    for own in grouped(entries, "profile", "strategy", "id", "dryRun").values():
         page.heading(instance_name(own[0]), profile_name(own[0]))
         rows: list[Row] = [[Styled(title, "dim") for title in ("", "POD", "FROM", "TO", "WHY")]]
-        for (workload,), pods in sorted(_grouped(own, "workload").items()):
+        for (workload,), pods in sorted(grouped(own, "workload").items()):
             rows += [[Styled(workload, "bold")], *_workload_rows(pods, everything)]
         page.table(rows, indent=2)
     for each in plan["obstacles"]:
@@ -28,15 +37,9 @@ def print_plan(plan: Entry, everything: bool) -> None:
         page.line(f"Cannot act: {each['why']}", "yellow", indent=2)
     if plan["nodes"]:
         _nodes(page, plan["nodes"], everything)
+    print_outlooks(page, plan, everything)
     _summary(page, plan)
     page.show()
-
-
-def _grouped(entries: Iterable[Entry], *keys: str) -> dict[tuple[str, ...], list[Entry]]:
-    groups: dict[tuple[str, ...], list[Entry]] = {}
-    for entry in entries:
-        groups.setdefault(tuple(entry[key] for key in keys), []).append(entry)
-    return groups
 
 
 def _workload_rows(pods: list[Entry], everything: bool) -> Iterator[Row]:
@@ -44,14 +47,14 @@ def _workload_rows(pods: list[Entry], everything: bool) -> Iterator[Row]:
         if "heldBy" not in pod:
             to = pod["destination"] or Styled("-", "dim")
             verb = Styled("  would evict", "yellow") if pod["dryRun"] else Styled("  evict", "red")
-            yield [verb, pod["name"], pod["node"], to, pod["reason"]]
+            yield [verb, pod["name"], pod["node"] or "-", to, pod["reason"]]
             if steps := how_it_moves(pod):
                 yield ["", Styled(steps, "cyan")]
     held = (pod for pod in pods if "heldBy" in pod)
-    for (guard, why, *_), alike in _grouped(held, "heldBy", "why", "liftedBy", "until").items():
+    for (guard, why, *_), alike in grouped(held, "heldBy", "why", "liftedBy", "until").items():
         shown = alike if everything or len(alike) <= MOST_HELD_ALIKE + 1 else alike[:MOST_HELD_ALIKE]
         for pod in shown:
-            yield [Styled("  hold", "yellow"), pod["name"], pod["node"], "", pod["reason"]]
+            yield [Styled("  hold", "yellow"), pod["name"], pod["node"] or "-", "", pod["reason"]]
         if more := len(alike) - len(shown):
             yield ["", Styled(f"and {more:,} more (--all lists them)", "dim")]
         yield ["", Styled(f"held by {guard}: {why}; {lifting(alike[0])}", "yellow")]

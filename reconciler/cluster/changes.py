@@ -194,6 +194,13 @@ class PdbReleased(Change):
 
 
 @dataclass
+class AvoidedNodesChanged(Change):
+    """A change to the nodes that are to keep our soft taint."""
+
+    origin: object = None
+
+
+@dataclass
 class ReplacementExcused(Change):
     """A replacement that this workload is no longer waiting for."""
 

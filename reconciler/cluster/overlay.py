@@ -6,10 +6,12 @@ from enum import Enum, auto
 from functools import partial
 from itertools import count as counter
 
-from reconciler.cluster.changes import BookingChange, PodChange
+from reconciler.cluster.changes import AvoidedNodesChanged, BookingChange, Change, PodChange
 from reconciler.cluster.indexes import Groups, count
 from reconciler.cluster.store import Store
 from reconciler.model.pods import ADMITTED, STAYING, Booking, Pod, Template
+
+ARRIVALS_KEPT = 3600.0
 
 
 class Victim(Enum):
@@ -24,8 +26,9 @@ class Victim(Enum):
 class Overlay:
     """The victims and bookings of one group of profiles. A store can have many, and none sees another."""
 
-    def __init__(self, store: Store) -> None:
-        self.store = store
+    def __init__(self, store: Store, silent: bool = False) -> None:
+        """Nobody is told of a `silent` overlay's changes."""
+        self.store, self._silent = store, silent
         self.version = 0  # Equal versions mean equal contents, while the store's stays the same.
         self.pods: dict[str, Pod | None] = {}  # The victims, as views are to see them.
         self.victims_on: Groups[str, str] = Groups()
@@ -38,6 +41,9 @@ class Overlay:
         self.steered: Groups[str, str] = Groups()  # By node: the bookings that need our soft taint on it.
         self.expected: set[str] = set()  # Unbound replacements, which their bookings stand for.
         self.vacated: dict[str, float] = {}  # By node: when a victim last exited.
+        self.arrived: dict[tuple[str, str], float] = {}  # By workload and node: when a balancing move landed.
+        self.avoided: frozenset[str] = frozenset()  # The nodes that keep our soft taint between moves,
+        self.avoided_by: dict[str, frozenset[str]] = {}  # and the same by the instance that asks for it.
         self._victims: dict[str, Victim] = {}
         self._versions = counter(1)
         self._undo_log: list[Callable[[], None]] | None = None
@@ -58,7 +64,7 @@ class Overlay:
         self._changed(partial(self.set_victim, uid, before), pod.node)
         new = self.pods.get(uid, pod)
         if (old or new) and (change := PodChange(old, new, origin=self)).fields:
-            self.store.changes.publish(change)
+            self._publish(change)
 
     def book(self, victim: Pod, node: str, steered: bool = False) -> None:
         """Keep room for the victim's replacement; on node "" if none could be predicted."""
@@ -71,6 +77,31 @@ class Overlay:
         if expected != (uid in self.expected):
             self.expected ^= {uid}
             self._changed(partial(self.set_expected, uid, not expected))
+
+    def avoid(self, instance: str, nodes: frozenset[str]) -> None:
+        """Replace the nodes that this instance keeps new pods away from."""
+        if nodes == (before := self.avoided_by.get(instance, frozenset())):
+            return
+        self.avoided_by = {name: each for name, each in (self.avoided_by | {instance: nodes}).items() if each}
+        self.avoided = frozenset().union(*self.avoided_by.values())
+        self._changed(partial(self.avoid, instance, before))
+        self._publish(AvoidedNodesChanged(self))
+
+    @contextmanager
+    def copied(self) -> Iterator["Overlay"]:
+        """A silent overlay that starts with the same victims and bookings, and ends with the block."""
+        copy = Overlay(self.store, silent=True)
+        try:
+            for uid, state in self._victims.items():
+                copy.set_victim(uid, state)
+            for uid, booking in self.bookings.items():
+                copy._set_booking(uid, booking)
+            copy.avoided, copy.avoided_by = self.avoided, self.avoided_by
+            yield copy
+        finally:
+            self.store.pods.followers.discard(copy)
+            for booking in copy.bookings.values():
+                self.store.templates.release(booking.template)
 
     @contextmanager
     def rolled_back(self) -> Iterator[None]:
@@ -99,6 +130,8 @@ class Overlay:
 
     def prune(self) -> None:
         self.vacated = {node: at for node, at in self.vacated.items() if node in self.store.nodes}
+        oldest = self.store.now() - ARRIVALS_KEPT
+        self.arrived = {key: at for key, at in self.arrived.items() if at > oldest}
 
     def _set_booking(self, uid: str, new: Booking | None) -> None:
         if (old := self.bookings.get(uid)) == new:
@@ -119,7 +152,11 @@ class Overlay:
                 self.steered.add(new.steered_off, uid)
         change = BookingChange(old, new, origin=self)
         self._changed(partial(self._set_booking, uid, old), *(side.node for side in change.sides))
-        self.store.changes.publish(change)
+        self._publish(change)
+
+    def _publish(self, change: Change) -> None:
+        if not self._silent:
+            self.store.changes.publish(change)
 
     def _index(self, pod: Pod, state: Victim) -> None:
         self._victims[pod.uid] = state

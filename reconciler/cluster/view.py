@@ -11,6 +11,7 @@ from reconciler.cluster.nodes import NodeQueries
 from reconciler.cluster.overlay import Overlay
 from reconciler.cluster.templates import Templates
 from reconciler.cluster.totals import Load, Replicas, RunningLoad
+from reconciler.model.nodes import NO_NODE, Node
 from reconciler.model.objects import PodDisruptionBudget, Service
 from reconciler.model.pods import Booking, Owner, Pod, Spread, Template
 from reconciler.model.workloads import DEPLOYMENT, JOB, Workload
@@ -69,7 +70,12 @@ class ClusterView:
     @property
     def steered(self) -> set[str]:
         """The nodes that have our soft taint, or are about to."""
-        return {*self._store.nodes.index.steered, *self._overlay.steered}
+        return {*self._store.nodes.index.steered, *self._overlay.steered, *self._overlay.avoided}
+
+    @property
+    def avoided(self) -> frozenset[str]:
+        """The nodes that are being emptied or kept empty, and so keep our soft taint between moves."""
+        return self._overlay.avoided
 
     @property
     def bookings(self) -> Collection[Booking]:
@@ -80,8 +86,18 @@ class ClusterView:
         with self._overlay.rolled_back(), closing(Draft(self._overlay)) as draft:
             yield draft
 
+    @contextmanager
+    def fork(self) -> Iterator[tuple["ClusterView", Draft]]:
+        """A view that follows the same watches, and the draft that changes it alone."""
+        with self._overlay.copied() as overlay, closing(Draft(overlay)) as draft:
+            yield ClusterView(overlay), draft
+
     def shows(self, change: Change) -> bool:
         return change.origin is None or change.origin is self._overlay
+
+    def node(self, name: str) -> Node | None:
+        """As `nodes.get`, but the name "" gives NO_NODE."""
+        return self.nodes.get(name) if name else NO_NODE
 
     def pod(self, uid: str) -> Pod | None:
         return self._overlay.pods.get(uid, self._store.pods.get(uid))
@@ -198,6 +214,10 @@ class ClusterView:
         """When the last pod that we evicted from the node exited; infinite while one has yet to."""
         exiting = any(not self._store.pods[uid].status.finished for uid in self._overlay.victims_on[node])
         return math.inf if exiting else self._overlay.vacated.get(node, 0.0)
+
+    def last_arrival(self, pod: Pod) -> float:
+        """When a balancing move last brought it or a sibling to its node; zero if none has in an hour."""
+        return self._overlay.arrived.get((pod.template.workload, pod.node), 0.0)
 
     def prune(self) -> None:
         """Drop what was cached. It changes no answer."""

@@ -7,6 +7,7 @@ from enum import Enum, auto
 from typing import Self
 
 from reconciler.cluster.changes import (
+    AvoidedNodesChanged,
     BookingChange,
     Change,
     ClaimChange,
@@ -30,7 +31,14 @@ _FREES_ROOM = {Field.POD_REMOVED, Field.POD_PHASE, Field.POD_REQUESTS, Field.BOO
 _MOVES_PEERS = {*_FREES_ROOM, Field.POD_BOUND, Field.POD_LEAVING, Field.POD_LABELS, Field.POD_RULES}
 _CHANGES_WORKLOAD = {Field.POD_CREATED, Field.POD_REMOVED, Field.POD_READY, Field.POD_PHASE, Field.POD_OWNERS}
 _CHANGES_READY_NODES = {Field.NODE_ADDED, Field.NODE_REMOVED, Field.NODE_READY, Field.NODE_MARKS}
-_SWAY_THE_SCHEDULER = NodeChange, NamespaceChange, ServiceChange, ClaimChange, VolumeChange
+_SWAY_THE_SCHEDULER = (
+    NodeChange,
+    NamespaceChange,
+    ServiceChange,
+    ClaimChange,
+    VolumeChange,
+    AvoidedNodesChanged,
+)
 
 
 class WakeOn(ABC):

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
+from reconciler.cluster.wakeups import Always
 from reconciler.commands.command import Cause, Command
 from reconciler.commands.instance import ScopeKey, StrategyInstance
 from reconciler.commands.reservation import Reservation
@@ -36,6 +37,10 @@ class Invalid(NamedTuple):
     why: str
     outdated: bool = False  # A review of the pod as it is now may do better.
 
+    @property
+    def hold(self) -> Hold:
+        return Hold("invalid", self.why, "a valid proposal", (Always.STRATEGY_TRIGGER,))
+
 
 def admit(
     key: ScopeKey, cause: Cause, requests: Sequence[Request], standing: Standing, now: float
@@ -44,7 +49,7 @@ def admit(
     owner, disruptions = key.instance, key.instance.disruptions
     if disruptions.overlay.drafting:
         raise RuntimeError(f"{owner.name} proposed an eviction inside a draft")
-    steps = _decide(owner, requests, standing, now)
+    steps = decide(owner, requests, standing, now)
     if isinstance(steps, Refused | Invalid):
         return steps
     with disruptions.changes.batch():
@@ -56,7 +61,7 @@ def admit(
         return Command(key, cause, now, deque(Reservation(owner, step, now) for step in steps))
 
 
-def _decide(
+def decide(
     owner: StrategyInstance, requests: Sequence[Request], standing: Standing, now: float
 ) -> list[Step] | Refused | Invalid:
     """Judge each proposal as if those before it were admitted. It leaves nothing reserved."""
@@ -72,10 +77,12 @@ def _decide(
                 pods = [each.proposal.pod for each in requests]
                 too_many = group_size_hold(owner.guards.context, pods) if steps else None
                 return Refused(proposal, too_many or outcome)
+            node = owner.disruptions.cluster.node(proposal.pod.node)
+            assert node
             outage = outcome.unsurged and f"; its workload goes down, with no surge: {outcome.unsurged}"
             step = Evict(
                 pod=proposal.pod,
-                node=owner.disruptions.cluster.nodes[proposal.pod.node],
+                node=node,
                 reason=proposal.reason + outage,
                 motive=proposal.motive,
                 route=outcome,
@@ -95,7 +102,7 @@ def _validate(owner: StrategyInstance, pod: Pod) -> Invalid | None:
         return Invalid(pod, "it is gone, or leaving already")
     if present != pod:
         return Invalid(pod, "it has changed since the strategy read it", outdated=True)
-    why = reach.exclusion_reason(pod) or reach.node_exclusion_reason(pod, cluster.nodes.get(pod.node))
+    why = reach.exclusion_reason(pod) or reach.node_exclusion_reason(pod, cluster.node(pod.node))
     return Invalid(pod, why) if why else None
 
 

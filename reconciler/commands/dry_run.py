@@ -1,25 +1,24 @@
 """Reports commands without carrying them out, and pretends that they were."""
 
-from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
 from reconciler.cluster.overlay import Victim
-from reconciler.cluster.wakeups import Always, HeldOn, PeersChanged, PodChanged, WakeCondition
+from reconciler.cluster.wakeups import HeldOn, PeersChanged, PodChanged
 from reconciler.commands.command import Command, CommandObserver
 from reconciler.commands.disruptions import Disruptions
 from reconciler.commands.instance import ScopeKey, StrategyInstance
+from reconciler.commands.probe import Probe
 from reconciler.commands.reservation import Reservation
-from reconciler.guards.holds import Hold, Motive, Proposal
+from reconciler.guards.holds import Motive
 from reconciler.model.pods import Pod
 from reconciler.placement.search import NoFit
-from reconciler.strategies.base import Review, Scope, Strategy, Verdict
+from reconciler.strategies.base import Review, Scope, Strategy
 from reconciler.strategies.pod_rule import STATE_GAP
 
 MOVE_SECONDS = 1.0  # How long a pretended move takes, from its report until its replacement is ready.
-
-_NOTED = Verdict(Hold("dryRun", "it is only being noted", "nothing", (Always.STRATEGY_TRIGGER,)))
 
 
 class _Violation(Enum):
@@ -46,40 +45,6 @@ class _Move:
         mine, its = self.reservation.step, other.reservation.step
         nodes = {mine.pod.node, mine.destination} & {its.pod.node, its.destination} - {None}
         return other.exits <= self.exits and (bool(nodes) or mine.pod.namespace == its.pod.namespace)
-
-
-class _Probe:
-    """A review that only notes which pods the strategy proposes."""
-
-    def __init__(self, review: Review) -> None:
-        self.proposed: set[str] = set()
-        self._review = review
-
-    @property
-    def now(self) -> float:
-        return self._review.now
-
-    def propose(self, proposal: Proposal, *together: Proposal) -> Verdict:
-        self.proposed.update(each.pod.uid for each in (proposal, *together))
-        return _NOTED
-
-    def foresee(self, proposals: Sequence[Proposal]) -> Verdict:
-        return _NOTED
-
-    def protected(self, pod: Pod) -> bool:
-        return self._review.protected(pod)
-
-    def since(self, token: Hashable, gap: float = 0) -> float:
-        return self.now
-
-    def source_cooldown_ends(self, node: str) -> float | None:
-        return None
-
-    def look_again(self, at: float) -> None:
-        self._review.look_again(at)
-
-    def wait_for(self, *conditions: WakeCondition) -> None:
-        self._review.wait_for(*conditions)
 
 
 class DryRun:
@@ -142,7 +107,7 @@ class DryRun:
         """Review the scope as the real cluster has it, and end the moves whose violation is over."""
         for uid, move in self._moves[key].items():
             review.wait_for(PodChanged(uid), HeldOn(move.reservation.step.pod.node))
-        probe = _Probe(review)
+        probe = Probe(review, real.cluster)
         yield from real.review(key.scope, probe)
         moves, over = self._moves.get(key, {}), []
         for uid in probe.proposed.intersection(moves):

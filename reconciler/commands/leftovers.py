@@ -14,6 +14,7 @@ from reconciler.commands.tracker import CommandTracker
 from reconciler.model.marks import UndoRecord
 
 GRACE = 60.0  # An undo record lasts this much longer than its move may take.
+AVOIDED_FOR = 3600.0  # How long the record of a taint that stays between moves lasts, unless it is renewed.
 
 
 class Target(NamedTuple):
@@ -47,13 +48,23 @@ class Leftovers:
     def __iter__(self) -> Iterator[Target]:
         return (target for target, record in written(self._overlay.store) if self.includes(target, record))
 
+    def taints_due(self) -> Iterator[tuple[str, str]]:
+        """The avoided nodes that lack our taint, or whose record is half over; each with who avoids it."""
+        store = self._overlay.store
+        soon = store.now() + AVOIDED_FOR / 2
+        for instance, names in self._overlay.avoided_by.items():
+            for node in filter(None, map(store.nodes.get, names)):
+                if not (node.steered and node.move and node.move.until >= soon):
+                    yield node.name, instance
+
     def is_needed(self, target: Target) -> bool:
         if target.action is Action.SURGE:
             return self._tracker.is_surging(target.uid)
-        return target.name in self._overlay.steered
+        return target.name in self._overlay.steered or target.name in self._overlay.avoided
 
     def includes(self, target: Target, record: UndoRecord) -> bool:
         """A pod that takes hours to exit does not keep its node tainted past the record's end."""
         now = self._overlay.store.now()
-        overdue = target.action is Action.STEER and now >= record.until
+        renewed = target.name in self._overlay.avoided
+        overdue = target.action is Action.STEER and now >= record.until and not renewed
         return record.may_be_undone_by(self._installation, now) and (overdue or not self.is_needed(target))

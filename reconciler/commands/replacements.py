@@ -110,6 +110,8 @@ class ReplacementTracker:
                     self.discard(move)
                 elif replacement and replacement.node and not move.landed:
                     self._land(move, replacement, min(now, replacement.created))
+                elif move.landed:
+                    self._note_arrival(move, move.at)
 
     def follow(self, change: PodChange, now: float) -> None:
         """Take note of a change that the watch has reported."""
@@ -245,12 +247,17 @@ class ReplacementTracker:
 
     def _land(self, move: Move, pod: Pod, now: float) -> None:
         move.landed = pod.node
+        self._note_arrival(move, now)
         self._overlay.set_expected(pod.uid, False)
         self._overlay.unbook(move.uid)
         move.harm = self._went_wrong(move, pod) or ""
         self._observer.landed(move, pod)
         if not move.surging:
             self._judge_landing(move, now)
+
+    def _note_arrival(self, move: Move, at: float) -> None:
+        if move.motive is Motive.BALANCE:
+            self._overlay.arrived[move.workload, move.landed] = at
 
     def _judge_landing(self, move: Move, now: float) -> None:
         if move.harm:

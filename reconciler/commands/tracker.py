@@ -14,6 +14,7 @@ from reconciler.commands.reservation import Reservation
 from reconciler.commands.steps import Action, Step
 from reconciler.commands.surge import SHOWS_WITHIN, PutBack, Surge
 from reconciler.guards import pdbs
+from reconciler.guards.holds import Motive
 from reconciler.model.pods import ADMITTED, STAYING, TERMINATING, Pod
 
 FRESH_FOR = 5.0  # A decision that could not be sent by then is made again.
@@ -257,19 +258,19 @@ class CommandTracker:
 
     def _stands(self, command: Command, step: Step, now: float) -> bool:
         owner, was, pod = command.owner, step.pod, self._cluster.pod(step.pod.uid)
-        node = self._cluster.nodes.get(was.node)
+        node = self._cluster.node(was.node)
         # Where one victim can spare another, so can a peer that someone else removes or changes.
         peers_changed = self._progress[command].foreign_pod_changes != self._foreign_pod_changes
         return (
             pod is not None
             and pod.presence is ADMITTED
-            and (pod.template, pod.status) == (was.template, was.status)
+            and (pod.node, pod.template, pod.status) == (was.node, was.template, was.status)
             and node is not None
             and node.has_rules_of(step.node)
             and not any(owner.guards.recheckable_holds(was, now))
             and owner.guards.workload_still_allows(pod, step.motive, step.route, now)
             and (
-                not (peers_changed and owner.strategy.victims_interact)
+                not (peers_changed and owner.strategy.victims_interact and step.motive is Motive.MISPLACED)
                 or owner.strategy.violates_on_arrival(pod)
             )
         )

@@ -155,6 +155,8 @@ class Controller:
         overlay = self.engine.disruptions.overlay
         for uid in [uid for node in overlay.steered for uid in overlay.steered[node]]:
             overlay.unbook(uid)
+        for instance in overlay.avoided_by:
+            overlay.avoid(instance, frozenset())
         await self.writer.undo_leftovers(self.leadership.in_charge, at_once=True)
         return self.writer.failing
 

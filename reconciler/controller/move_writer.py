@@ -9,7 +9,7 @@ import anyio
 import structlog
 
 from reconciler.commands.command import Command
-from reconciler.commands.leftovers import GRACE, Leftovers, Target
+from reconciler.commands.leftovers import AVOIDED_FOR, GRACE, Leftovers, Target
 from reconciler.commands.steps import Action
 from reconciler.controller.permissions import patch_rule
 from reconciler.controller.wakeup import Wakeup
@@ -23,8 +23,9 @@ from reconciler.wire.pods import read_pod
 
 log = structlog.get_logger()
 
-MAX_UNDOING = 8
-LOOK_EVERY = 0.02  # At most this often, however many changes come.
+MAX_WRITING = 8
+LOOK_EVERY = 0.02  # At most this often, however many changes come,
+LOOK_PER_TAINT = 0.0002  # and this much less often for each node that has our taint.
 RETRY_AFTER = 2.0  # Also how long an undo may take to show in the watch, before the object is read again.
 
 
@@ -43,6 +44,8 @@ class MoveWriter:
         self._leftovers = Leftovers(installation, engine.disruptions.overlay, engine.tracker)
         self._sent: set[Target] = set()  # Ours, whether or not the watch shows them yet.
         self._not_before: dict[Target, float] = {}
+        self._tainted_at: dict[str, float] = {}  # By avoided node: the latest try.
+        self._untaintable: set[str] = set()
         # So that an undo cannot overtake the next move's taint on the same node.
         self._locks: WeakValueDictionary[Target, anyio.Lock] = WeakValueDictionary()
         self.failing: dict[Target, str] = {}
@@ -94,21 +97,23 @@ class MoveWriter:
     @property
     def has_work(self) -> bool:
         store = self._engine.store
-        return bool(self._sent or store.nodes.index.moves or store.pods.released.of_workload)
+        avoided = self._engine.disruptions.overlay.avoided
+        return bool(self._sent or avoided or store.nodes.index.moves or store.pods.released.of_workload)
 
     async def run(self, in_charge: Callable[[], bool]) -> None:
         while True:
             await self.wakeup.wait(1.0)
             if in_charge():
                 await self.undo_leftovers(in_charge)
-            await anyio.sleep(LOOK_EVERY)
+                await self._taint_avoided(in_charge)
+            await anyio.sleep(LOOK_EVERY + LOOK_PER_TAINT * len(self._engine.store.nodes.index.moves))
 
     async def undo_leftovers(self, in_charge: Callable[[], bool], at_once: bool = False) -> None:
         """Afterwards `failing` has those that are still there. Without `at_once`, recent tries wait."""
         due = {*self._leftovers, *(each for each in self._sent if not self._leftovers.is_needed(each))}
         self._not_before = {target: at for target, at in self._not_before.items() if target in due}
         self.failing = {target: why for target, why in self.failing.items() if target in due}
-        limiter, now = anyio.CapacityLimiter(MAX_UNDOING), math.inf if at_once else self._engine.now()
+        limiter, now = anyio.CapacityLimiter(MAX_WRITING), math.inf if at_once else self._engine.now()
 
         async def undo(target: Target) -> None:
             async with limiter, self._lock(target):
@@ -120,6 +125,43 @@ class MoveWriter:
             for target in due:
                 if now >= self._not_before.get(target, 0.0):
                     requests.start_soon(partial(undo, target))
+
+    async def _taint_avoided(self, in_charge: Callable[[], bool]) -> None:
+        """For a second at most, so that undoing does not wait for thousands of nodes."""
+        now = self._engine.now()
+        self._tainted_at = {node: at for node, at in self._tainted_at.items() if now < at + RETRY_AFTER}
+        due = [pair for pair in self._leftovers.taints_due() if pair[0] not in self._tainted_at]
+
+        async def work() -> None:
+            while due and self._engine.now() < now + 1:
+                await self._taint(*due.pop(), in_charge)
+
+        async with anyio.create_task_group() as requests:
+            for _ in due[:MAX_WRITING]:
+                requests.start_soon(work)
+        if due:
+            self.wakeup.set()
+
+    async def _taint(self, node: str, instance: str, in_charge: Callable[[], bool]) -> None:
+        engine, target = self._engine, Target(Action.STEER, node)
+        strategy = next((each.name for each in engine.instances if each.full_name == instance), "")
+        record = UndoRecord(self._installation, strategy, engine.now() + AVOIDED_FOR)
+
+        def wanted() -> bool:
+            return in_charge() and node in engine.disruptions.overlay.avoided
+
+        try:
+            async with self._lock(target):
+                self._sent.add(target)
+                self._not_before.pop(target, None)
+                await patches.taint(self._client, node, record, record.until - AVOIDED_FOR / 4, wanted)
+        except Withdrawn:
+            return
+        except ApiError as error:
+            if node not in self._untaintable:
+                log.warning("Cannot soft-taint a node", node=node, error=str(error))
+            self._untaintable = (self._untaintable & engine.disruptions.overlay.avoided) | {node}
+        self._tainted_at[node] = engine.now()
 
     async def _undo(self, target: Target, may_undo: patches.MayUndo) -> None:
         try:

@@ -18,6 +18,7 @@ from reconciler.kube.pacing import TimeSlice
 PATIENCE = 60.0
 MAX_ROUNDS = 20
 UNDO_WAITS = 0, 1, 3
+UNFINISHED_WAIT = 0.5
 
 
 async def run_once(controller: Controller) -> None:
@@ -39,6 +40,10 @@ async def run_once(controller: Controller) -> None:
     engine.store.changes.handlers.append(note)
     for instance in sorted(engine.instances, key=lambda each: each.on_trial):  # A trial delays no eviction.
         await _run_rounds(controller, instance, given_back)
+        while instance.strategy.unfinished and not instance.retired and not instance.disruptions.dry_run:
+            await anyio.sleep(UNFINISHED_WAIT)
+            engine.tracker.expire(engine.now())
+            await _run_rounds(controller, instance, given_back)
     await _finish_moves(controller)
     for held in engine.findings.take_lasting(math.inf, 100):
         if (pod := engine.disruptions.cluster.pod(held.pod.uid)) and not pod.leaving:
@@ -48,9 +53,9 @@ async def run_once(controller: Controller) -> None:
 
 async def _finish_moves(controller: Controller) -> None:
     """Keep each taint until its replacements are bound, and leave nothing written."""
-    engine = controller.engine
+    engine, overlay = controller.engine, controller.engine.disruptions.overlay
     with anyio.move_on_after(max((each.moves.timeout for each in engine.policy.profiles), default=0)):
-        while controller.writer and engine.disruptions.overlay.steered:
+        while controller.writer and (overlay.steered or (overlay.avoided and overlay.bookings)):
             await controller.wakeup.wait(0.1)
             engine.tracker.expire(engine.now())
     for wait in UNDO_WAITS:

@@ -23,6 +23,7 @@ from reconciler.policy.policy import Policy
 from reconciler.server.metrics import Metrics
 from reconciler.server.tracing import Tracer
 from reconciler.settings.moves import DEFAULT_SCHEDULER
+from reconciler.strategies.outlook import Outlook, Prospect
 from reconciler.strategies.registry import STRATEGIES
 
 log = structlog.get_logger()
@@ -34,6 +35,14 @@ LIMITS = {
     "maxNoOfPodsToEvictPerNode": ("node", "node"),
     "maxNoOfPodsToEvictPerNamespace": ("namespace", "namespace"),
     "maxNoOfPodsToEvictTotal": ("a descheduling cycle", "total"),
+}
+PROSPECTS = {
+    Prospect.EMPTY: "Node is empty",
+    Prospect.EMPTYING: "Emptying node",
+    Prospect.PLANNED: "Node is to be emptied",
+    Prospect.STAYS: "Node stays",
+    Prospect.ROOM: "Making room for pod",
+    Prospect.NO_ROOM: "No room is made for pod",
 }
 
 
@@ -97,6 +106,12 @@ class Telemetry(Observer):
             )
             self._count(f"maximum number of evicted pods per {per} reached", held.pod, held.instance)
             self._failure_event(held.pod, held.instance, f"{word} eviction limit exceeded ({limit})")
+
+    def expects(self, instance: StrategyInstance, outlook: Outlook) -> None:
+        fields: dict[str, Any] = {"profile": instance.profile, "strategy": instance.name, "id": instance.id}
+        fields |= {"namespace": outlook.pod.namespace, "pod": outlook.pod.name} if outlook.pod else {}
+        fields |= {"dryRun": True} if instance.on_trial else {}
+        log.info(PROSPECTS[outlook.prospect], **fields, node=outlook.node, why=outlook.why)
 
     def lasting(self, held: Held) -> None:
         hold = held.hold

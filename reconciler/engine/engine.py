@@ -86,6 +86,10 @@ class Engine:
     def start(self, trigger: str = "start") -> None:
         """Review everything, and from then on what changes."""
         self.started = True
+        for (
+            instance
+        ) in self.instances:  # Or an earlier leader's taints would be undone before the first review.
+            instance.disruptions.overlay.avoid(instance.full_name, instance.strategy.nodes_to_keep_avoided())
         self._review_all(self.instances, trigger)
 
     def stop(self) -> None:
@@ -190,12 +194,15 @@ class Engine:
             self.check_can_act()
 
     def _finish(self, review: ScopeReview) -> None:
-        now = self.now()
+        now, expected = self.now(), self.findings.of(review.key).outlooks
         news = self.findings.replace(review.key, review.finish(), now)
         self.scheduler.finish(review, now)
         self._observer.reviewed(review.key.instance, review.work.cause.trigger, review.seconds)
         for held in news:
             self._observer.held(held)
+        for subject, outlook in review.found.outlooks.items():
+            if subject not in expected or expected[subject].prospect is not outlook.prospect:
+                self._observer.expects(review.key.instance, outlook)
 
     def _handle(self, change: Change) -> None:
         """Every change comes here, one at a time."""
@@ -265,3 +272,4 @@ class Engine:
             self.findings.replace(key, NOTHING_FOUND, self.now())
         for instance in instances:
             self._full_reviews.pop(instance, None)
+            instance.disruptions.overlay.avoid(instance.full_name, frozenset())

@@ -18,6 +18,8 @@ from reconciler.guards.holds import Hold, Motive, Proposal
 from reconciler.guards.limits import Limits
 from reconciler.guards.quota import limit_holds, source_cooldown_ends
 from reconciler.model.pods import Pod
+from reconciler.model.workloads import occupies_node
+from reconciler.strategies.outlook import Prospect
 from reconciler.strategies.usage_sources import source_cooldown_hold
 
 # With "wanted", another instance evicts the pod first.
@@ -95,6 +97,13 @@ def explain(planner: Planner, pod: Pod, running: Limits | None = None) -> Explan
             opinion = opinions[instance]
             opinion.verdict, opinion.facts, opinion.holds = "evict", step.reason, []
             opinion.destination, opinion.steps = step.destination, step.actions
+    for instance, outlook in engine.findings.outlooks():
+        opinion = opinions[instance]
+        if outlook.subject == pod.uid:
+            opinion.verdict, opinion.facts = "fine", f"it is unschedulable; {outlook.why}"
+        elif outlook.subject == pod.node and opinion.verdict == "fine" and occupies_node(pod):
+            fate = "stays" if outlook.prospect is Prospect.STAYS else "is to be emptied later"
+            opinion.facts += f", and {fate}: {outlook.why}"
     for instance, opinion in opinions.items():
         if pod.uid in instance.disruptions.overlay.pods:
             continue
@@ -120,12 +129,10 @@ def _used_up(instance: StrategyInstance, pod: Pod, running: Limits, now: float) 
 
 def _first_look(engine: Engine, instance: StrategyInstance, pod: Pod) -> Opinion:
     """The verdict on the cluster as it is, for when the pass never proposes the pod."""
-    strategy, node, now = instance.strategy, engine.store.nodes.get(pod.node), engine.now()
+    strategy, node, now = instance.strategy, instance.disruptions.cluster.node(pod.node), engine.now()
     if pod.leaving:
         return Opinion(instance, "skipped", "it is terminating")
-    if skipped := (node and strategy.exclusion_reason(pod)) or instance.reach.node_exclusion_reason(
-        pod, node
-    ):
+    if skipped := strategy.exclusion_reason(pod) or instance.reach.node_exclusion_reason(pod, node):
         return Opinion(instance, "skipped", skipped)
     work = Work(ScopeKey(instance, None), Lane.BULK, Cause("explain", now))
     review = ScopeReview(

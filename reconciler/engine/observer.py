@@ -6,6 +6,7 @@ from reconciler.engine.findings import Held
 from reconciler.guards.holds import Proposal
 from reconciler.model.pods import Pod
 from reconciler.policy.policy import Policy
+from reconciler.strategies.outlook import Outlook
 
 
 class Observer(CommandObserver):
@@ -28,6 +29,9 @@ class Observer(CommandObserver):
 
     def held(self, held: Held) -> None:
         """A guard holds a pod that it did not hold before."""
+
+    def expects(self, instance: StrategyInstance, outlook: Outlook) -> None:
+        """A node or a pending pod has a prospect that it did not have before."""
 
     def reviewed(self, instance: StrategyInstance, trigger: str, seconds: float) -> None:
         """A review of one scope has ended."""

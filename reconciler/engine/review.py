@@ -1,7 +1,7 @@
 """One strategy instance's look at one scope."""
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from reconciler.cluster.wakeups import Always, HeldOn, Until, WakeCondition
@@ -12,13 +12,13 @@ from reconciler.commands.instance import ScopeKey
 from reconciler.commands.tracker import CommandTracker
 from reconciler.engine.findings import Age, Finding, Findings, Held
 from reconciler.engine.observer import Observer
+from reconciler.engine.planning import ScopePlanning
 from reconciler.engine.queue import Lane
 from reconciler.engine.ranked_queue import Rank, RankedWaitQueue
 from reconciler.engine.turns import turn_of
 from reconciler.engine.victim_choice import VictimChoice, wait_token
 from reconciler.guards import marks, pdbs, protections
 from reconciler.guards.chain import OUTRANKED, Standing
-from reconciler.guards.foresight import foresee
 from reconciler.guards.holds import Hold, Proposal
 from reconciler.guards.quota import source_cooldown_ends
 from reconciler.model.pods import Pod
@@ -101,8 +101,9 @@ class ScopeReview:
         self._runner.start(outcome)
         return Verdict(None, tuple(step.destination for step in steps))
 
-    def foresee(self, proposals: Sequence[Proposal]) -> Verdict:
-        return Verdict(*foresee(self._instance.guards, proposals, self.now))
+    @property
+    def planning(self) -> ScopePlanning:
+        return ScopePlanning(self._instance, self, self.found, self._await)
 
     def protected(self, pod: Pod) -> bool:
         # Gaining a protection changes a strategy's counts as much as losing one.
@@ -153,9 +154,7 @@ class ScopeReview:
         self._observer.proposed(self._instance, proposal, self.now)
         if not (self._instance.spec.args.for_ or self._instance.balancing):
             return Request(proposal, self.now)
-        return Request(
-            proposal, self.since(proposal.pod.uid if proposal.imbalance is None else proposal.imbalance)
-        )
+        return Request(proposal, self.since(proposal.timed))
 
     def _standing(self, proposal: Proposal) -> Standing:
         # A fresh change is acted on at once; other work queues up by rank first.
@@ -175,7 +174,7 @@ class ScopeReview:
         self._observer.rejected(self._instance, invalid.pod, invalid.why)
         if invalid.outdated:
             self.look_again(self.now + REREAD_AFTER)
-        return Hold("invalid", invalid.why, "a valid proposal", (Always.STRATEGY_TRIGGER,))
+        return invalid.hold
 
     def _keep(self, proposal: Proposal, hold: Hold, standing: Standing) -> None:
         pod = proposal.pod

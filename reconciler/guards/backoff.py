@@ -10,7 +10,6 @@ from reconciler.cluster.wakeups import (
 )
 from reconciler.guards.holds import Hold, Motive
 from reconciler.model.durations import show_duration, show_time
-from reconciler.model.pods import Pod
 from reconciler.settings.guards import BackoffSettings
 
 log = structlog.get_logger()
@@ -75,14 +74,14 @@ class Backoffs:
         if (first := self._first_futile.get(source)) and moved_at > first[1]:
             del self._first_futile[source]
 
-    def hold(self, pod: Pod, motive: Motive, strategy: str, now: float) -> Hold | None:
+    def hold(self, workload: str, node: str, motive: Motive, strategy: str, now: float) -> Hold | None:
         if not (self.workloads or self.nodes) or not self.settings or not self.settings.initial:
             return None
-        workload, of_workload = pod.template.workload, "an earlier eviction from its workload was futile"
+        of_workload = "an earlier eviction from its workload was futile"
         for last, what in (
             (self.workloads.get((workload, kind_of_move(motive, strategy))), of_workload),
             (self.workloads.get((workload, ANY_KIND)), of_workload),
-            (self.nodes.get((pod.node, strategy)), "moves of two workloads off its node were futile"),
+            (self.nodes.get((node, strategy)), "moves of two workloads off its node were futile"),
         ):
             if last and now < (until := last.at + min(last.wait, self.settings.max)):
                 lifted_by = f"the back-off ending at {show_time(until)}"

@@ -110,7 +110,7 @@ class GuardChain:
         if proposal.wait:
             yield proposal.wait
         yield from young_violation_holds(self.context, since, now)
-        yield from rollout_holds(self.context, proposal.pod, now)
+        yield from rollout_holds(self.context, proposal.pod, proposal.motive, now)
 
     def quota_holds(self, pod: Pod, motive: Motive, now: float) -> Iterator[Hold]:
         """The holds that come from earlier evictions."""
@@ -134,7 +134,9 @@ class GuardChain:
     def backoff_hold(self, pod: Pod, motive: Motive, now: float) -> Hold | None:
         if pod.status.finished:  # Clearing it away replaces nothing, so that cannot be futile.
             return None
-        return self.context.state.backoffs.hold(pod, motive, self.context.strategy, now)
+        return self.context.state.backoffs.hold(
+            pod.template.workload, pod.node, motive, self.context.strategy, now
+        )
 
     def protection_conditions(self, pod: Pod) -> Iterator[WakeCondition]:
         """The changes, other than to the pod or a node, that could put it under a protection."""

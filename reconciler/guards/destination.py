@@ -46,7 +46,7 @@ def unsurgeable_hold(need: SurgeNeed, obstacle: Obstacle) -> Hold:
 
 
 def _find(context: GuardContext, proposal: Proposal, pod: Pod, need: SurgeNeed | None) -> Route | Hold:
-    if _is_guarded(context, proposal) and (hold := _unjudgeable_hold(context, pod)):
+    if _is_guarded(context, proposal) and (hold := unjudgeable_hold(context, pod)):
         return hold
     if not need:
         return _plain(context, proposal, pod)
@@ -68,7 +68,8 @@ def _surged(context: GuardContext, proposal: Proposal, pod: Pod) -> Route | Obst
     if not isinstance(found, NoFit):
         return Route(found, surge=True)
     no_room = Obstacle(f"no node has room while it still runs ({found.why})", found.wakes)
-    if proposal.motive is Motive.BALANCE or proposal.must_fit or _node_fit(context):
+    must_fit = proposal.must_fit and not proposal.calls_autoscaler
+    if proposal.motive is Motive.BALANCE or must_fit or _node_fit(context):
         return no_room
     if not isinstance(context.placement.search_with_own_node(pod), NoFit):
         return no_room  # Only the pod itself is in the way, so no autoscaler is needed.
@@ -136,7 +137,7 @@ def _search(
     return found
 
 
-def _unjudgeable_hold(context: GuardContext, pod: Pod) -> Hold | None:
+def unjudgeable_hold(context: GuardContext, pod: Pod) -> Hold | None:
     needs = pod.template.needs
     if needs.resource_claims:
         what, lifted_by = "it has resource claims", "guards.placement: false"

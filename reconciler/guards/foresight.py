@@ -1,48 +1,84 @@
 """Tells whether several pods could all go, before the first of them does."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 
 from reconciler.cluster.wakeups import PodChanged
 from reconciler.guards.chain import GuardChain
-from reconciler.guards.destination import find_route
-from reconciler.guards.holds import Hold, Proposal
+from reconciler.guards.destination import find_route, unjudgeable_hold, unsurgeable_hold
+from reconciler.guards.holds import Hold, Motive, Proposal
+from reconciler.guards.quota import group_limit_holds, group_size_hold
 from reconciler.guards.surge import surge_need
-from reconciler.guards.waits import rollout_holds
+from reconciler.guards.waits import rollout_holds, young_violation_holds
+from reconciler.model.pods import Pod
 
 
 def foresee(
-    guards: GuardChain, proposals: Sequence[Proposal], now: float
-) -> tuple[Hold | None, tuple[str | None, ...]]:
-    """The hold on any one of them, a lasting one first; and their destinations, unless a hold lasts."""
+    guards: GuardChain, proposals: Sequence[Proposal], now: float, avoided: frozenset[str]
+) -> Generator[None, None, tuple[Hold | None, tuple[str | None, ...]]]:
+    """The hold on any one of them, a lasting one first; and their destinations, unless a hold lasts.
+
+    It yields before each pod is scored. The nodes in `avoided` are taken to have our soft taint.
+    """
     context, momentary = guards.context, None
     for proposal in proposals:
-        for hold in _holds(guards, proposal, now):
+        for hold in _holds(guards, proposal.pod, proposal.motive, now):
             if not hold.momentary:
-                return _naming(proposal, hold), ()
-            momentary = momentary or _naming(proposal, hold)
-    destinations = []
-    needs = [surge_need(context, each.pod) for each in proposals]  # Each goes once the last is replaced.
-    with context.cluster.draft() as draft:
-        for proposal, need in zip(proposals, needs, strict=True):
-            if isinstance(found := find_route(context, proposal, need), Hold):
-                return _naming(proposal, found), ()
-            draft.evict(proposal.pod)
-            draft.place(context.replacement(proposal.pod), found.destination or "")
-            destinations.append(found.destination)
+                return _naming(proposal.pod, hold), ()
+            momentary = momentary or _naming(proposal.pod, hold)
+    destinations: list[str | None] = []
+    for proposal in proposals:
+        yield
+        need = surge_need(context, proposal.pod)  # Outside the draft, as each goes once the last is replaced.
+        with context.cluster.draft() as draft:
+            draft.avoid(context.instance, avoided)
+            for earlier, destination in zip(proposals, destinations, strict=False):
+                draft.evict(earlier.pod)
+                draft.place(context.replacement(earlier.pod), destination or "")
+            found = find_route(context, proposal, need)
+        if isinstance(found, Hold):
+            return _naming(proposal.pod, found), ()
+        destinations.append(found.destination)
     return momentary, tuple(destinations)
 
 
-def _holds(guards: GuardChain, proposal: Proposal, now: float) -> Iterator[Hold]:
+def lasting_hold(guards: GuardChain, pods: Sequence[Pod], now: float) -> tuple[Pod, Hold] | None:
+    """One of these pods that cannot be moved for balance however long it waits for its turn, and why."""
+    context = guards.context
+    for pod in pods:
+        holds = [*_holds(guards, pod, Motive.BALANCE, now), unjudgeable_hold(context, pod)]
+        if (need := surge_need(context, pod)) and need.obstacle:
+            holds.append(unsurgeable_hold(need, need.obstacle))
+        for hold in holds:
+            if hold and not (hold.momentary or hold.applies_to_all_pods):
+                return pod, _naming(pod, hold)
+    # A limit of 0 holds every pod alike, so it tells nothing about these.
+    if (
+        len(pods) > 1
+        and not group_size_hold(context, pods[:1])
+        and (hold := group_size_hold(context, pods, False))
+    ):
+        return pods[-1], hold
+    return None
+
+
+def start_holds(guards: GuardChain, pods: Sequence[Pod], since: float, now: float) -> Iterator[Hold]:
+    """What keeps the first of these pods from going, given that all the others are to follow."""
+    yield from (hold for hold in guards.recheckable_holds(pods[0], now) if hold.applies_to_all_pods)
+    if not guards.one_pass:
+        yield from young_violation_holds(guards.context, since, now)
+    yield from group_limit_holds(guards.context, pods, now)
+
+
+def _holds(guards: GuardChain, pod: Pod, motive: Motive, now: float) -> Iterator[Hold]:
     """Those that concern the one pod. Limits and the rate only spread the moves out."""
-    pod, motive = proposal.pod, proposal.motive
     yield from guards.recheckable_holds(pod, now)
     yield from guards.workload_holds(pod, motive, now)
     if not guards.one_pass:
-        yield from rollout_holds(guards.context, pod, now)
+        yield from rollout_holds(guards.context, pod, motive, now)
     retry = guards.context.state.retries.hold(pod, now)
     yield from filter(None, (retry, guards.backoff_hold(pod, motive, now), guards.budget_hold(pod)))
 
 
-def _naming(proposal: Proposal, hold: Hold) -> Hold:
-    why = f"{hold.guard} holds {proposal.pod}, as {hold.why}"
-    return hold._replace(why=why, wakes=(PodChanged(proposal.pod.uid), *hold.wakes))
+def _naming(pod: Pod, hold: Hold) -> Hold:
+    why = f"{hold.guard} holds {pod}, as {hold.why}"
+    return hold._replace(why=why, wakes=(PodChanged(pod.uid), *hold.wakes))

@@ -67,3 +67,8 @@ class Proposal:
     obstacle: Hold | None = None  # A hold of the strategy's own, which always applies.
     # For an obstacle that is costly to find. It is asked only when nothing else holds the pod.
     last_check: Callable[[], Hold | None] | None = None
+
+    @property
+    def timed(self) -> Hashable:
+        """What `for` and `settle` measure the age of."""
+        return self.pod.uid if self.imbalance is None else self.imbalance

@@ -43,6 +43,8 @@ def judge_landing(context: GuardContext, proposal: Proposal, replacement: Pod, s
     def harm(node: Node) -> str | None:
         if node.name == replacement.node:
             return "its present node"
+        if node.name in context.cluster.avoided:
+            return "to be emptied"
         if domain and node.labels.get(domain[0]) == domain[1]:
             return f"in its present domain {'='.join(domain)}"
         return goal.otherwise if goal and goal.score(node) is None and not goal.harmless(node) else None

@@ -34,11 +34,23 @@ def rate_holds(context: GuardContext, now: float) -> Iterator[Hold]:
             yield Hold("rate", why, "time", (Until(until),), applies_to_all_pods=True, shared_budget=True)
 
 
-def group_size_hold(context: GuardContext, pods: Sequence[Pod]) -> Hold | None:
-    """The hold on pods that must go together, and are more than a limit or the rate ever lets go at once."""
+def group_limit_holds(context: GuardContext, pods: Sequence[Pod], now: float) -> Iterator[Hold]:
+    """The holds of the limits that have no room for all of these pods."""
+    limits = context.state.quota.limits
+    for (setting, most, key), count in Counter(
+        limit for pod in pods for limit in _limits_on(context, pod)
+    ).items():
+        if (until := limits.frees_at(key, max(0, most - count + 1), now)) is not None:
+            why = f"{count} pods must go, and the limit of {most} has too little left"
+            lifted_by = "earlier evictions leaving the window" if count <= most else "a higher limit"
+            yield Hold(setting, why, lifted_by, (Until(until), LimitFreed(key)), key in (TOTAL, TEAMS))
+
+
+def group_size_hold(context: GuardContext, pods: Sequence[Pod], at_once: bool = True) -> Hold | None:
+    """The hold on pods that are more than a limit ever lets go together; with `at_once`, or the rate."""
     needed = Counter(limit for pod in pods for limit in _limits_on(context, pod))
     sizes = [(setting, "limit", most, count) for (setting, most, _), count in needed.items()]
-    sizes += [("rate", "burst", burst, len(pods)) for *_, burst in _buckets(context)]
+    sizes += [("rate", "burst", burst, len(pods)) for *_, burst in _buckets(context) if at_once]
     for guard, what, most, count in sizes:
         if count > most:
             why = f"{count} pods must go together, and the {what} is {most}"

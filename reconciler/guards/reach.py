@@ -15,6 +15,10 @@ class Reach:
         self.labels = args.label_selector.selector if args.label_selector else EVERYTHING
         self._namespaces, self._classes = args.namespace_filter(), args.priority_class_names
         self._pool, self._sources = settings.pool, parse_selector(args.node_selector)
+        self.unscheduled, self.unready = (
+            args.takes_unscheduled_pods(),
+            args.takes_pending_pods_on_unready_nodes(),
+        )
 
     @property
     def picks_nodes(self) -> bool:
@@ -25,6 +29,13 @@ class Reach:
 
     def is_source(self, node: Node) -> bool:
         return self.in_pool(node) and self._sources.matches(node.labels)
+
+    def covers(self, node: Node) -> bool:
+        """Whether it may touch any pod on the node, which may be NO_NODE."""
+        if not node.name:
+            return self.unscheduled
+        readable = node.ready or (self.unready and not node.unreadable)
+        return readable and self._pool.matches(node.labels) and self._sources.matches(node.labels)
 
     def namespace_selected(self, namespace: str) -> bool:
         return (self.team is None or self.team == namespace) and self._namespaces.admits(namespace)
@@ -41,9 +52,11 @@ class Reach:
         return None
 
     def node_exclusion_reason(self, pod: Pod, node: Node | None) -> str | None:
-        """What leaves out every pod on this pod's node."""
+        """What leaves the pod out because of its node, which may be NO_NODE."""
         if node is None:
-            return "its node is not known" if pod.node else "it has no node yet"
-        if not self.is_source(node):
-            return "its node is not selected" if node.ready else "its node is not ready"
-        return None
+            return "its node is not known"
+        if self.covers(node) and (node.ready or not node.name or pod.status.phase == "Pending"):
+            return None
+        if not node.name:
+            return "it has no node yet"
+        return "its node is not selected" if node.ready else "its node is not ready"

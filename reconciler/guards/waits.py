@@ -7,7 +7,7 @@ from reconciler.cluster.wakeups import (
     WorkloadChanged,
 )
 from reconciler.guards.context import GuardContext
-from reconciler.guards.holds import Hold
+from reconciler.guards.holds import Hold, Motive
 from reconciler.model.durations import show_duration
 from reconciler.model.pods import Pod
 
@@ -23,9 +23,10 @@ def young_violation_holds(context: GuardContext, since: float, now: float) -> It
         yield Hold(guard, why, "time", (Until(since + wait),), applies_to_all_pods=context.balancing)
 
 
-def rollout_holds(context: GuardContext, pod: Pod, now: float) -> Iterator[Hold]:
+def rollout_holds(context: GuardContext, pod: Pod, motive: Motive, now: float) -> Iterator[Hold]:
     workload, settle = pod.template.workload, context.settings.guards.settle
-    replicas = context.cluster.replicas(workload) if context.balancing and settle else None
+    optional = context.balancing or motive is Motive.BALANCE
+    replicas = context.cluster.replicas(workload) if optional and settle else None
     if replicas and len(replicas.revisions) > 1:
         until = replicas.newest + 1 + settle  # Creation times are cut to the second.
         if now < until:

@@ -64,6 +64,8 @@ class Node(NamedTuple):
 
 
 _RULE_FIELDS = Node._fields.index("images")
+# Stands for the node of an unscheduled pod.
+NO_NODE = Node("", {}, (), cordoned=False, ready=False, allocatable={}, opted_out=False)
 
 
 class Toleration(NamedTuple):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from reconciler.model.marks import TEMPLATE_HASH
 from reconciler.model.nodes import Tolerations
-from reconciler.model.pods import Owner
+from reconciler.model.pods import Owner, Pod
 from reconciler.model.selectors import Labels
 
 DEPLOYMENT, REPLICA_SET, STATEFUL_SET = "Deployment", "ReplicaSet", "StatefulSet"
@@ -46,6 +46,11 @@ def workload_key(namespace: str, kind: str, name: str) -> str:
 
 def kind_of(key: str) -> str:
     return key.partition("/")[2].partition("/")[0]
+
+
+def occupies_node(pod: Pod) -> bool:
+    """Whether the pod must be gone before its node counts as empty."""
+    return not (pod.template.owner_kind == DAEMON_SET or pod.template.marks.static or pod.status.finished)
 
 
 def infer_workload(controller: Owner, labels: Labels) -> tuple[str, str]:

@@ -1,6 +1,6 @@
 """Which node the scheduler would pick for a pod's replacement."""
 
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Collection, Container, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
@@ -106,12 +106,20 @@ class Scoring:
 class Prediction:
     """The scheduler's pick for one pod's replacement. It is valid until the view changes.
 
-    Nobody knows whether leaving pods will have exited, and our taints have gone, by the time that the
+    Nobody knows whether leaving pods will have exited, and their taints have gone, by the time that the
     replacement is scheduled. So it is scored both ways, and the worse counts.
     """
 
-    def __init__(self, placement: Placement, pod: Pod, way: ResourceScoring, overlap: bool = False) -> None:
-        """With `overlap`, the pod is released instead of evicted."""
+    def __init__(
+        self,
+        placement: Placement,
+        pod: Pod,
+        way: ResourceScoring,
+        overlap: bool = False,
+        among: Collection[str] | None = None,
+    ) -> None:
+        """With `overlap`, the pod is released instead of evicted. `among` leaves out all other nodes."""
+        self._among = among
         self._placement, self._pod, self._way, self._overlap = placement, pod, way, overlap
         self._cluster: ClusterView = placement.cluster
         self._unattachable: set[str] = set()
@@ -119,7 +127,7 @@ class Prediction:
 
     def pick(self, harm: Harm, steer: bool = False) -> Pick:
         """With `steer`, the pod's node has our soft taint."""
-        source = {self._pod.node} if steer else set()
+        source = self._cluster.avoided | {self._pod.node} if steer else self._cluster.avoided
         others, orders = self._cluster.steered - {self._pod.node}, self._placement.scheduler_orders()
         known: dict[str, str | None] = {}
 
@@ -159,7 +167,7 @@ class Prediction:
 
     def _filter(self) -> Iterator[tuple[Node, Resources]]:
         cluster, fit = self._cluster, self._placement.fit(self._pod, self._overlap)
-        names = cluster.node_index.narrowed(self._pod.template.needs.choice)
+        names = self._among or cluster.node_index.narrowed(self._pod.template.needs.choice)
         for node in (
             cluster.nodes.values() if names is None else map(cluster.nodes.__getitem__, sorted(names))
         ):

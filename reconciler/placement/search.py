@@ -157,7 +157,7 @@ class Placement:
         fit = self.fit(pod, overlap)
         refused: Counter[str] = Counter()
         chosen, chosen_score = None, float("-inf")
-        for node in self._candidates(pod, goal, refused):
+        for node in _avoided_last(self._candidates(pod, goal, refused), self.cluster.avoided):
             score = goal.score(node) if goal else 0
             if goal and score is None:
                 refused[goal.otherwise] += 1
@@ -233,6 +233,17 @@ class Placement:
                 (Fit(cluster, pods[0], {}), each, len(pods)) for each, pods in groups.items()
             ]
         return self._unscheduled
+
+
+def _avoided_last(nodes: Iterator[Node], avoided: Collection[str]) -> Iterator[Node]:
+    """The scheduler, too, takes a node with our soft taint only as a last resort."""
+    later = []
+    for node in nodes:
+        if node.name in avoided:
+            later.append(node)
+        else:
+            yield node
+    yield from later
 
 
 def _wakes(fit: Fit, refused: Collection[str]) -> Iterator[WakeCondition]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from reconciler.model.selectors import parse_selector
+from reconciler.policy.conflicts import conflicts
 from reconciler.policy.errors import Problems
 from reconciler.policy.known_keys import suggest
 from reconciler.policy.misplaced import refuse_leftover_restrictions, take_plugins_out_of_profiles
@@ -28,7 +29,7 @@ def build(data: dict[str, Any], problems: Problems) -> Policy:
     if document is None:
         return Policy()
     providers = _providers(document, problems)
-    profiles, instances = [], []
+    profiles, instances, paths = [], [], []
     for index, spec in enumerate(document.profiles):
         evictor, rules = read_profile(spec, ("profiles", index), problems)
         profile = Profile(
@@ -45,10 +46,11 @@ def build(data: dict[str, Any], problems: Problems) -> Policy:
             problems.warn((*where, "steer"), "it has no effect while guards.placement is false")
         usable = [rule for rule in rules if _has_its_metrics(rule, providers, problems)]
         instances += [InstanceSpec(rule.strategy, rule.id, rule.args, profile) for rule in usable]
+        paths += [rule.path for rule in usable]
     refuse_leftover_restrictions(leftover, instances, unknown)
     if not instances:
         problems.warn((), "no strategy is enabled, so this file evicts nothing")
-    return Policy(
+    policy = Policy(
         instances=in_pass_order(_told_apart(instances)),
         profiles=tuple(profiles),
         settings=Settings(
@@ -66,6 +68,10 @@ def build(data: dict[str, Any], problems: Problems) -> Policy:
         failure_events=document.eviction_failure_event_notification,
         prometheus=_prometheus(providers.get("Prometheus")),
     )
+    for instance, path in zip(instances, paths, strict=True):
+        for text in conflicts(instance, instances, policy.settings):
+            problems.error(path, f"{instance.strategy.name} cannot run: {text}")
+    return policy
 
 
 def in_pass_order(instances: Iterable[InstanceSpec]) -> tuple[InstanceSpec, ...]:

@@ -1,9 +1,11 @@
 """The result of `plan`. Its JSON form is released: fields can be added, but not changed."""
 
+from collections.abc import Collection
 from typing import TypedDict
 
 from reconciler.cluster.view import ClusterView
 from reconciler.commands.instance import StrategyInstance
+from reconciler.engine.engine import Engine
 from reconciler.engine.planner import Planner
 from reconciler.model.durations import show_time
 from reconciler.model.pods import Pod
@@ -17,6 +19,7 @@ from reconciler.report.fields import (
     pause_fields,
     workload_of,
 )
+from reconciler.strategies.outlook import FREED, Prospect
 from reconciler.strategies.utilization import percentages
 
 Shares = dict[str, float]  # The percentage requested of each of RESOURCES.
@@ -57,6 +60,26 @@ class NodeShift(TypedDict):
     after: Shares
 
 
+class NodeOutlook(InstanceFields):
+    """A node that would be freed, in this pass or a later one; or a light node that stays."""
+
+    name: str
+    state: str  # One of "empty", "emptying", "planned" and "stays".
+    cpu: float  # Allocatable cores.
+    memory: int  # Allocatable bytes.
+    pinnedBy: str | None  # As namespace/name.
+    why: str
+
+
+class PendingPod(InstanceFields):
+    """An unschedulable pod, and the node on which it would get room."""
+
+    namespace: str
+    name: str
+    node: str | None
+    why: str
+
+
 class PlanReport(TypedDict):
     """What one pass would do."""
 
@@ -66,6 +89,9 @@ class PlanReport(TypedDict):
     paused: list[PauseFields]
     obstacles: list[Obstacle]
     nodes: list[NodeShift]
+    freed: list[NodeOutlook]
+    staying: list[NodeOutlook]
+    pending: list[PendingPod]
     reviewed: dict[str, int]
     now: str
 
@@ -99,9 +125,38 @@ def plan_report(planner: Planner) -> PlanReport:
             for name, after in sorted(_loads(engine.disruptions.cluster).items())
             if after != before[name]
         ],
+        "freed": _node_outlooks(engine, FREED),
+        "staying": sorted(_node_outlooks(engine, [Prospect.STAYS]), key=lambda each: each["name"]),
+        "pending": [
+            {
+                **instance_fields(instance),
+                "namespace": pod.namespace,
+                "name": pod.name,
+                "node": node or None,
+                "why": why,
+            }
+            for instance, (_, why, node, pod) in engine.findings.outlooks()
+            if pod and not pod.node
+        ],
         "reviewed": {"nodes": len(engine.store.nodes), "pods": len(engine.store.pods)},
         "now": show_time(engine.now()),
     }
+
+
+def _node_outlooks(engine: Engine, prospects: Collection[Prospect]) -> list[NodeOutlook]:
+    return [
+        {
+            **instance_fields(instance),
+            "name": node,
+            "state": prospect.value,
+            "cpu": engine.store.nodes[node].allocatable.get("cpu", 0) / 1000,
+            "memory": engine.store.nodes[node].allocatable.get("memory", 0),
+            "pinnedBy": str(pod) if pod else None,
+            "why": why,
+        }
+        for instance, (prospect, why, node, pod) in engine.findings.outlooks()
+        if prospect in prospects
+    ]
 
 
 def _wanted(pod: Pod, instance: StrategyInstance, reason: str) -> Wanted:

@@ -20,6 +20,12 @@ class CommonArgs(Section):
     def max_per_node(self) -> int | None:
         return None
 
+    def takes_unscheduled_pods(self) -> bool:
+        return False
+
+    def takes_pending_pods_on_unready_nodes(self) -> bool:
+        return False
+
 
 class NamespacedArgs(CommonArgs):
     """The common arguments, with `namespaces`."""

@@ -1,7 +1,7 @@
 """What every strategy is: arguments, triggers, and a review of one scope."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Generator, Hashable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 from reconciler.cluster.view import ClusterView
@@ -15,9 +15,23 @@ from reconciler.placement.search import Placement
 from reconciler.settings.args import CommonArgs, NamespacedArgs
 from reconciler.settings.moves import ResourceScoring
 from reconciler.settings.profile import Profile, Settings
+from reconciler.strategies.outlook import Outlook
 from reconciler.strategies.triggers import Scope, Trigger, on
 
 __all__ = ["A", "CommonArgs", "NamespacedArgs", "Review", "Scope", "Strategy", "Trigger", "Verdict", "on"]
+
+
+T = TypeVar("T")
+Steps = Generator[None, None, T]  # Work that a review runs with `yield from`, for its result.
+
+
+def run_to_end(steps: Steps[T]) -> T:
+    while True:
+        try:
+            next(steps)
+        except StopIteration as end:
+            result: T = end.value
+            return result
 
 
 class Verdict(NamedTuple):
@@ -36,11 +50,8 @@ class Review(Protocol):
     def propose(self, proposal: Proposal, *together: Proposal) -> Verdict:
         """Ask for all of these pods to be evicted, or none. With no hold, they are leaving from here on."""
 
-    def foresee(self, proposals: Sequence[Proposal]) -> Verdict:
-        """Whether all of these pods could go one after another, limits aside. It evicts none.
-
-        With a momentary hold, the destinations are given too.
-        """
+    @property
+    def planning(self) -> "Planning": ...
 
     def protected(self, pod: Pod) -> bool:
         """Whether a mark or protection covers the pod. The scope is reviewed again if that changes."""
@@ -56,6 +67,44 @@ class Review(Protocol):
 
     def wait_for(self, *conditions: WakeCondition) -> None:
         """Review the scope again when one of these is met."""
+
+
+class Planning(Protocol):
+    """What a review offers a strategy that plans several moves. None of it evicts a pod.
+
+    The scope is reviewed again when a hold that one of these has returned may have lifted.
+    """
+
+    @property
+    def steers(self) -> bool:
+        """Whether we may put our soft taint on nodes."""
+
+    def foresee(self, proposals: Sequence[Proposal], avoided: frozenset[str] = frozenset()) -> Steps[Verdict]:
+        """Whether these pods could go one after another, limits aside, were `avoided` passed to `avoid`.
+
+        With a momentary hold, the destinations may be given too.
+        """
+
+    def try_out(self, proposals: Sequence[Proposal]) -> Hold | None:
+        """The hold that proposing these pods together would meet."""
+
+    def lasting_hold(self, pods: Sequence[Pod]) -> tuple[Pod, Hold] | None:
+        """One of these pods that cannot be moved for balance wherever it would land, and why."""
+
+    def start_hold(self, pods: Sequence[Pod], since: float) -> Hold | None:
+        """A pause, a window, the wait from `since`, or a limit that has no room for all of these pods."""
+
+    def avoid(self, nodes: frozenset[str]) -> Hold | None:
+        """Keep our soft taint on just these nodes. The hold lasts until the scheduler can see them all."""
+
+    def back_off(self, pod: Pod, moved_at: float, why: str) -> None:
+        """Take note that moves made for this pod's sake were futile."""
+
+    def backoff_hold(self, pod: Pod) -> Hold | None:
+        """The wait that `back_off` has earned this pod's workload."""
+
+    def report(self, outlook: Outlook) -> None:
+        """Tell `plan`, `explain` and the log what is expected."""
 
 
 A = TypeVar("A", bound=CommonArgs)
@@ -76,7 +125,7 @@ class Strategy(ABC, Generic[A]):
         self, args: A, profile: Profile, settings: Settings, cluster: ClusterView, placement: Placement
     ) -> None:
         self.args, self.settings, self.cluster, self.placement = args, settings, cluster, placement
-        self.reach = Reach(args, profile, settings)
+        self.profile, self.reach = profile, Reach(args, profile, settings)
         self._preferred = args.prefer_label_selector.selector if args.prefer_label_selector else EVERYTHING
 
     @abstractmethod
@@ -110,6 +159,15 @@ class Strategy(ABC, Generic[A]):
     def harm_of_landing(self, pod: Pod, source: str) -> str | None:
         """How a replacement that has just bound recreates the imbalance for which it left `source`."""
         return None
+
+    def nodes_to_keep_avoided(self) -> frozenset[str]:
+        """The nodes that have our soft taint, and that its next review is likely to pass to `avoid`."""
+        return frozenset()
+
+    @property
+    def unfinished(self) -> bool:
+        """Whether its last review left moves half done, so that a single pass must review it again."""
+        return False
 
     @property
     def usage_query(self) -> str | None:

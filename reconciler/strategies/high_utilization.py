@@ -9,11 +9,11 @@ from reconciler.guards.holds import Hold, Proposal
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
 from reconciler.model.quantities import Resources, add_to
-from reconciler.model.workloads import DAEMON_SET
+from reconciler.model.workloads import occupies_node
 from reconciler.placement.room import lacking
 from reconciler.placement.search import Goal
 from reconciler.settings.moves import ResourceScoring
-from reconciler.strategies.base import Review
+from reconciler.strategies.base import Review, run_to_end
 from reconciler.strategies.usage_sources import RequestedUsage
 from reconciler.strategies.utilization import NodeClassification, Utilization, UtilizationArgs, show, within
 
@@ -113,7 +113,9 @@ class HighNodeUtilization(Utilization[HighUtilizationArgs]):
             if left_out := self.exclusion_reason(pod):
                 why = f"its node cannot be emptied: {pod} stays, as {left_out}"
                 return Hold("placement", why, "that pod leaving", wakes)
-        hold, destinations = review.foresee([self.proposal(pod, "", classified) for pod in pods])
+        hold, destinations = run_to_end(
+            review.planning.foresee([self.proposal(pod, "", classified) for pod in pods])
+        )
         classified.landings[node.name] = [
             (pod, to) for pod, to in zip(pods, destinations, strict=False) if to
         ]
@@ -132,9 +134,7 @@ class HighNodeUtilization(Utilization[HighUtilizationArgs]):
                     add_to(classified.kept.setdefault(destination, {}), requests)
 
     def _must_leave(self, pod: Pod) -> bool:
-        """Whether the pod keeps an autoscaler from removing its node."""
-        ends_with_node = pod.template.owner_kind == DAEMON_SET or pod.template.marks.static
-        return not (ends_with_node or pod.leaving or pod.status.finished or self._left_out_by_mode(pod))
+        return occupies_node(pod) and not (pod.leaving or self._left_out_by_mode(pod))
 
     def _left_out_by_mode(self, pod: Pod) -> bool:
         args = self.args

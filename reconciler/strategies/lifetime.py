@@ -13,6 +13,7 @@ from reconciler.cluster.changes import (
     PodField,
 )
 from reconciler.cluster.wakeups import (
+    Always,
     Until,
 )
 from reconciler.guards.holds import Hold, Motive, Proposal
@@ -72,6 +73,8 @@ class LifetimeArgs(NamespacedArgs):
     owner_kinds: NameFilter = NameFilter()
     including_init_containers: bool = False
     including_ephemeral_containers: bool = False
+    including_unscheduled_pods: bool = False
+    including_unready_nodes: bool = False
 
     @pydantic.model_validator(mode="after")
     def _has_a_rule(self) -> Self:
@@ -93,6 +96,12 @@ class LifetimeArgs(NamespacedArgs):
     def by_state(self) -> bool:
         return bool(self.states or self.conditions or self.exit_codes)
 
+    def takes_unscheduled_pods(self) -> bool:
+        return self.including_unscheduled_pods
+
+    def takes_pending_pods_on_unready_nodes(self) -> bool:
+        return self.including_unready_nodes
+
 
 def extension(uid: str, longest: int, chance: float | None) -> int:
     """A pod's extra seconds of life. Changing this formula would move every running pod's deadline."""
@@ -105,6 +114,22 @@ def extension(uid: str, longest: int, chance: float | None) -> int:
     return min(longest, int(misses) * COIN_TOSS_SECONDS)
 
 
+def _stranded(node: Node) -> str:
+    return "its node is not ready" if node.name else "it has no node"
+
+
+def _queued_hold(pod: Pod) -> Hold | None:
+    """The hold on a pod that has no node on purpose, or is about to get one."""
+    if not pod.node and pod.template.needs.gated:
+        return Hold(
+            "scheduling", "it waits behind a scheduling gate", "the gate opening", (Always.POD_CHANGE,)
+        )
+    if pod.nominated:
+        why = f"the scheduler is clearing {pod.nominated} for it"
+        return Hold("scheduling", why, "that nomination ending", (Always.POD_CHANGE,))
+    return None
+
+
 class PodLifeTime(PodRule[LifetimeArgs]):
     """The strategy that evicts pods which meet every criterion given, the longest overdue first."""
 
@@ -115,15 +140,17 @@ class PodLifeTime(PodRule[LifetimeArgs]):
     def triggers(self) -> list[Trigger]:
         args = self.args
         reads: dict[PodField, object] = {
-            Field.POD_PHASE: args.states,
+            Field.POD_PHASE: args.states or args.including_unready_nodes,
+            Field.POD_CREATED: args.including_unscheduled_pods,
             Field.POD_STATES: args.states or args.exit_codes,
             Field.POD_CONDITIONS: args.conditions,
             Field.POD_OWNERS: args.owner_kinds.include or args.owner_kinds.exclude,
         }
-        return super().triggers() + on(self.its_node, *(field for field, read in reads.items() if read))
+        own = on(self.its_node, *(field for field, read in reads.items() if read))
+        return super().triggers() + own + on(self._unscheduled, Field.POD_BOUND) * self.reach.unscheduled
 
     def violation(self, pod: Pod, node: Node, review: Review) -> Proposal | None:
-        if self._spared(pod):
+        if self._spared(pod) or self.reach.node_exclusion_reason(pod, node):
             return None
         args, now = self.args, review.now
         due = max(self.deadline(pod) or 0.0, self._conditions_met_at(pod))
@@ -145,7 +172,9 @@ class PodLifeTime(PodRule[LifetimeArgs]):
         if args.by_state:
             self.bridge_retries(pod, review)
         failing = args.by_state and not pod.status.ready
-        return Proposal(pod, self._reason(pod, now), Motive.FAILURE if failing else Motive.AGE, wait=wait)
+        motive = Motive.FAILURE if failing else Motive.AGE
+        reason = self._reason(pod, now) + ("" if node.ready else f"; {_stranded(node)}")
+        return Proposal(pod, reason, motive, wait=wait, obstacle=_queued_hold(pod))
 
     def its_node(self, change: PodChange) -> Iterable[str]:
         """Only a pod that matches, or did, can change what its node's review finds."""
@@ -177,6 +206,9 @@ class PodLifeTime(PodRule[LifetimeArgs]):
         if due == math.inf:
             return "it has no creation time"
         return f"it is {show_duration(max(0, review.now - pod.created))} old, and is due at {show_time(due)}"
+
+    def _unscheduled(self, change: PodChange) -> Iterable[str]:
+        return [""] if change.old else []
 
     def _reason(self, pod: Pod, now: float) -> str:
         args, told = self.args, []

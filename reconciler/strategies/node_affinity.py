@@ -23,6 +23,7 @@ class NodeAffinityArgs(NamespacedArgs):
     """The arguments of RemovePodsViolatingNodeAffinity."""
 
     node_affinity_type: list[str] = pydantic.Field(min_length=1)  # Upstream accepts unknown entries.
+    require_destination: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +57,10 @@ class NodeAffinity(PodRule[NodeAffinityArgs]):
                 else choice.selector
             )
             reason = f"its node does not meet its required affinity: {unmet}"
-            return Proposal(pod, reason, Motive.MISPLACED, must_fit=True, read_node=True)
+            calls = not self.args.require_destination
+            return Proposal(
+                pod, reason, Motive.MISPLACED, must_fit=True, calls_autoscaler=calls, read_node=True
+            )
         preferences = pod.template.needs.preferences
         if not preferences or pod.status.finished or PREFERRED not in self.args.node_affinity_type:
             return None

@@ -56,34 +56,40 @@ class PodRule(Strategy[A]):
         return on(self.its_node, *sorted(pod_fields)) + on(self._that_node, *sorted(node_fields))
 
     def scopes(self) -> Iterable[str]:
+        unscheduled = [""] * self.reach.unscheduled
         if self.reach.team is None:
-            return sorted(self.cluster.nodes)
+            return sorted(self.cluster.nodes) + unscheduled
         pods = self.cluster.pods_of(self.cluster.templates.by_namespace[self.reach.team])
-        return sorted({pod.node for pod in pods if pod.node})
+        return sorted({pod.node for pod in pods if pod.node}) + unscheduled
 
     def review(self, scope: str, review: Review) -> Iterator[None]:
-        node = self.cluster.nodes.get(scope)
-        if not node or not self.reach.is_source(node) or not self.node_may_violate(node):
+        node = self.cluster.node(scope)
+        if not node or not self.reach.covers(node) or not self.node_may_violate(node):
             return
         pods = self.cluster.pods_on(scope)
         suspects = [pod for pod in pods if self._eligible(pod) and self.violation(pod, node, review)]
         for suspect in sorted(suspects, key=self.rank):
-            pod, node = self.cluster.pod(suspect.uid), self.cluster.nodes.get(scope)
-            if not node or not self.reach.is_source(node):
+            pod, node = self.cluster.pod(suspect.uid), self.cluster.node(scope)
+            if not node or not self.reach.covers(node):
                 return
-            if pod and self._eligible(pod) and (proposal := self.violation(pod, node, review)):
+            if (
+                pod
+                and pod.node == scope
+                and self._eligible(pod)
+                and (proposal := self.violation(pod, node, review))
+            ):
                 proposal.rank = self.rank(pod)
                 review.propose(proposal)
                 yield
 
     def judge_alone(self, pod: Pod, review: Review) -> Proposal | None:
-        node = self.cluster.nodes[pod.node]
-        suspect = self.node_may_violate(node) and self.pod_may_violate(pod)
-        return self.violation(pod, node, review) if suspect else None
+        node = self.cluster.node(pod.node)
+        suspect = node and self.node_may_violate(node) and self.pod_may_violate(pod)
+        return self.violation(pod, node, review) if node and suspect else None
 
     def its_node(self, change: PodChange) -> Iterable[str]:
         pod = change.latest
-        node = self.cluster.nodes.get(pod.node)
+        node = self.cluster.node(pod.node) if pod.node or self.reach.unscheduled else None
         return (pod.node,) if node and self.node_may_violate(node) and self._eligible(pod) else ()
 
     def bridge_retries(self, pod: Pod, review: Review) -> None:

@@ -7,13 +7,16 @@ from reconciler.strategies.base import Strategy
 
 _REGISTERED = [
     "anti_affinity.AntiAffinity",
+    "consolidation.ConsolidateNodes",
     "duplicates.Duplicates",
     "failed_pods.FailedPods",
     "high_utilization.HighNodeUtilization",
     "lifetime.PodLifeTime",
     "low_utilization.LowNodeUtilization",
+    "make_room.MakeRoom",
     "node_affinity.NodeAffinity",
     "node_taints.NodeTaints",
+    "pod_affinity.PodAffinity",
     "restarts.TooManyRestarts",
     "topology_spread.TopologySpread",
 ]

@@ -66,6 +66,13 @@ def within(used: Mapping[str, int], capacity: Mapping[str, int], bounds: Percent
     return True
 
 
+def changes_load(change: PodChange) -> bool:
+    def load(pod: Pod | None) -> object:
+        return pod and pod.node and not pod.status.finished and (pod.presence, pod.template.needs.requests)
+
+    return (load(change.old) or None) != (load(change.new) or None)
+
+
 def show(shares: Percentages) -> str:
     return ", ".join(f"{name} {share:.0f}%" for name, share in shares.items())
 
@@ -212,12 +219,7 @@ class Utilization(Strategy[U]):
         return [POOL]
 
     def _if_load_changed(self, change: PodChange) -> Iterable[str]:
-        def load(pod: Pod | None) -> object:
-            return (
-                pod and pod.node and not pod.status.finished and (pod.presence, pod.template.needs.requests)
-            )
-
-        return [POOL] if (load(change.old) or None) != (load(change.new) or None) else []
+        return [POOL] if changes_load(change) else []
 
     def _unwanted(self, pod: Pod, classified: NodeClassification) -> Hold | None:
         """The coarser checks that stand in for the placement guard when it is off."""

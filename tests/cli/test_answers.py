@@ -10,22 +10,7 @@ import pytest
 from tests.support.cases import case_files, case_flags
 from tests.support.commands import invoke
 
-BUILT = (
-    "failed-pod-needs-no-room",
-    "job-",
-    "last-replica-nowhere",
-    "node-cannot-be-emptied",
-    "one-replica-can-move",
-    "replicas-before-singles",
-    "resized-in-place",
-    "shared-disk",
-    "shunned-node",
-    "sibling-exiting",
-    "spread-for-autoscaler",
-    "timed-do-not-disrupt",
-)
-FILES = case_files("cases") + case_files("upstream-tables")
-FILES += [file for file in case_files("wanted") if file.name.startswith(BUILT)]
+FILES = case_files("cases") + case_files("upstream-tables") + case_files("wanted")
 
 
 @pytest.mark.parametrize("file", FILES, ids=lambda file: f"{file.parent.name}/{file.stem}")

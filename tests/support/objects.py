@@ -28,6 +28,8 @@ __all__ = [
 ]
 
 BALANCING = {
+    "ConsolidateNodes",
+    "MakeRoomForPendingPods",
     "RemoveDuplicates",
     "LowNodeUtilization",
     "HighNodeUtilization",

@@ -1,0 +1,91 @@
+"""The part of a review that strategies use to plan several moves ahead."""
+
+from collections.abc import Callable, Sequence
+
+from reconciler.cluster.wakeups import AnyNodeChanged, NamespaceChanged, Until
+from reconciler.commands.admission import Invalid, Refused, Request, decide
+from reconciler.commands.instance import StrategyInstance
+from reconciler.commands.tracker import SCHEDULER_LAG
+from reconciler.engine.findings import Finding
+from reconciler.guards import foresight
+from reconciler.guards.backoff import kind_of_move
+from reconciler.guards.chain import Standing
+from reconciler.guards.holds import Hold, Motive, Proposal
+from reconciler.guards.pause import pause_holds
+from reconciler.model.pods import Pod
+from reconciler.model.workloads import workload_key
+from reconciler.settings.moves import Method
+from reconciler.strategies.base import Review, Steps, Verdict
+from reconciler.strategies.outlook import Outlook
+
+
+class ScopePlanning:
+    """The engine's side of `Planning`, for one review. `await_hold` registers what lifts a hold."""
+
+    def __init__(
+        self, instance: StrategyInstance, review: Review, found: Finding, await_hold: Callable[[Hold], None]
+    ) -> None:
+        self._instance, self._review, self._found, self._await = instance, review, found, await_hold
+        self._guards, self._context = instance.guards, instance.guards.context
+
+    @property
+    def steers(self) -> bool:
+        return self._context.uses(Method.STEER)
+
+    def foresee(self, proposals: Sequence[Proposal], avoided: frozenset[str] = frozenset()) -> Steps[Verdict]:
+        tainted = avoided if self.steers else frozenset()
+        hold, destinations = yield from foresight.foresee(self._guards, proposals, self._review.now, tainted)
+        return Verdict(self._awaited(hold), destinations)
+
+    def try_out(self, proposals: Sequence[Proposal]) -> Hold | None:
+        requests = [Request(each, self._review.since(each.timed)) for each in proposals]
+        outcome = decide(self._instance, requests, Standing.FIRST, self._review.now)
+        if isinstance(outcome, Invalid):
+            self._review.look_again(self._review.now + 1)
+            return outcome.hold
+        return self._awaited(outcome.hold) if isinstance(outcome, Refused) else None
+
+    def lasting_hold(self, pods: Sequence[Pod]) -> tuple[Pod, Hold] | None:
+        if found := foresight.lasting_hold(self._guards, pods, self._review.now):
+            self._await(found[1])
+        return found
+
+    def start_hold(self, pods: Sequence[Pod], since: float) -> Hold | None:
+        return self._awaited(next(foresight.start_holds(self._guards, pods, since, self._review.now), None))
+
+    def avoid(self, nodes: frozenset[str]) -> Hold | None:
+        context, review, disruptions = self._context, self._review, self._instance.disruptions
+        if nodes and (self._awaited(next(pause_holds(context, review.now), None)) or not self.steers):
+            nodes = frozenset()
+        disruptions.overlay.avoid(context.instance, nodes)
+        if nodes:
+            review.wait_for(NamespaceChanged(context.lease_namespace))  # For a pause.
+        if not nodes or disruptions.dry_run:
+            return None
+        if missing := nodes - context.cluster.node_index.steered:
+            why = f"our soft taint has yet to show on {len(missing)} of the nodes to be emptied"
+            return Hold("steer", why, "those nodes being patched", (AnyNodeChanged(),), True, momentary=True)
+        if review.now < (until := review.since("tainted") + SCHEDULER_LAG):
+            why = "the scheduler may not have seen our soft taints yet"
+            return Hold("steer", why, "time", (Until(until),), True, momentary=True)
+        return None
+
+    def back_off(self, pod: Pod, moved_at: float, why: str) -> None:
+        kind = kind_of_move(Motive.MISPLACED, self._instance.name)
+        self._context.state.backoffs.record(_workload(pod), kind, moved_at, why, self._review.now)
+
+    def backoff_hold(self, pod: Pod) -> Hold | None:
+        backoffs, now = self._context.state.backoffs, self._review.now
+        return self._awaited(backoffs.hold(_workload(pod), "", Motive.MISPLACED, self._instance.name, now))
+
+    def report(self, outlook: Outlook) -> None:
+        self._found.outlooks[outlook.subject] = outlook
+
+    def _awaited(self, hold: Hold | None) -> Hold | None:
+        if hold:
+            self._await(hold)
+        return hold
+
+
+def _workload(pod: Pod) -> str:
+    return pod.template.workload or workload_key(pod.namespace, "Pod", pod.name)

@@ -1,0 +1,101 @@
+"""Plays through the emptying of many nodes, with the scheduler's scores, in a view of its own."""
+
+from bisect import bisect_left, insort
+from collections.abc import Callable, Sequence
+from itertools import islice
+
+from reconciler.cluster.draft import Draft
+from reconciler.cluster.view import ClusterView
+from reconciler.model.nodes import Node
+from reconciler.model.pods import Pod
+from reconciler.placement.prediction import Prediction
+from reconciler.placement.search import Placement
+from reconciler.settings.moves import ResourceScoring
+
+# A pod is scored on this many of the nodes that stay, the likeliest first, and of those that are emptied.
+# So a step costs the same in any cluster, and is exact in a small one.
+STAYING_SCORED, EMPTIED_SCORED = 16, 12
+FILTERS_PER_STEP = 200  # Trying this many nodes' filters takes as long as scoring a pod.
+
+# What is wrong with a pod's landing on a node that stays, in this view.
+Harm = Callable[[ClusterView, Pod, Node], str | None]
+
+
+class Rehearsal:
+    """One order of moves. `steps` counts the work that it has taken."""
+
+    def __init__(
+        self, cluster: ClusterView, draft: Draft, emptied: Sequence[str], steers: bool, harm: Harm
+    ) -> None:
+        """`cluster` and `draft` are a fork. `emptied` has the emptiest nodes first."""
+        self._cluster, self._draft, self._harm = cluster, draft, harm
+        self._placement = Placement(cluster)
+        self._emptied, self._others = dict.fromkeys(emptied), cluster.avoided.difference(emptied)
+        self._tainted = {*self._others, *(emptied if steers else ())}
+        self._shares = {name: self._share(name) for name in cluster.nodes if name not in self._emptied}
+        self._by_share = sorted((share, name) for name, share in self._shares.items())
+        self._moved: list[tuple[Pod, str]] = []
+        self.steps = 0.0
+
+    def move(self, pod: Pod, way: ResourceScoring) -> str | None:
+        """Move a pod to the scheduler's pick, or say why that would do harm. `pod` is as its replacement."""
+        self.steps += 1
+        rivals = [pod.node, *islice(self._emptied, EMPTIED_SCORED)]
+        among = {name for name in (*rivals, *self._likeliest(pod, way)) if name in self._cluster.nodes}
+        if not among:
+            return "has lost its node"
+
+        def harm(node: Node) -> str | None:
+            emptied = node.name in self._emptied or node.name in self._others
+            return "to be emptied" if emptied else self._harm(self._cluster, pod, node)
+
+        scoring = Prediction(self._placement, pod, way, among=among).late
+        chance, node, rival = scoring.pick(harm, self._tainted, [sorted(among)])
+        if not node:
+            return "fits on no node that stays, within targetThresholds"
+        if not chance and rival:
+            back = rival.node == pod.node
+            where = "would come back" if back else f"would land on {rival.node} ({rival.harm})"
+            return where + (f", mostly for its {rival.plugin} score" if rival.plugin else ", in a tie")
+        self._draft.remove(pod)
+        self._draft.place(pod, node)
+        self._moved.append((pod, node))
+        self._reorder(node)
+        return None
+
+    def finish_node(self) -> None:
+        """Let the moves since the last node stand."""
+        self._moved = []
+
+    def keep_node(self, name: str) -> None:
+        """Take back the moves since the last node, and let this one receive pods."""
+        while self._moved:
+            pod, node = self._moved.pop()
+            self._draft.keep(pod)
+            self._reorder(node)
+        del self._emptied[name]
+        self._tainted.discard(name)
+        self._reorder(name)
+
+    def _likeliest(self, pod: Pod, way: ResourceScoring) -> list[str]:
+        fit, nodes, found = self._placement.fit(pod), self._cluster.nodes, []
+        allowed = self._cluster.node_index.narrowed(pod.template.needs.choice)
+        spreads = way is ResourceScoring.LEAST_ALLOCATED
+        for _, name in self._by_share if spreads else reversed(self._by_share):
+            self.steps += 1 / FILTERS_PER_STEP
+            if (allowed is None or name in allowed) and name in nodes and not fit.refusal(nodes[name]):
+                found.append(name)
+                if len(found) == STAYING_SCORED:
+                    break
+        return found
+
+    def _reorder(self, name: str) -> None:
+        if name in self._shares:
+            del self._by_share[bisect_left(self._by_share, (self._shares[name], name))]
+        self._shares[name] = self._share(name)
+        insort(self._by_share, (self._shares[name], name))
+
+    def _share(self, name: str) -> float:
+        node, used = self._cluster.nodes.get(name), self._cluster.load(name).settled
+        totals = node.allocatable if node else {}
+        return sum(used.get(each, 0) / totals[each] for each in ("cpu", "memory") if totals.get(each))

@@ -1,0 +1,56 @@
+"""Refuses a ConsolidateNodes that could not work, or that LowNodeUtilization would undo."""
+
+from collections.abc import Iterator, Sequence
+
+from reconciler.model.selectors import Selector, parse_selector
+from reconciler.policy.policy import InstanceSpec
+from reconciler.settings.moves import ResourceScoring
+from reconciler.settings.profile import Settings
+from reconciler.strategies.low_utilization import LowUtilizationArgs
+from reconciler.strategies.node_pool import ConsolidationArgs
+
+
+def conflicts(spec: InstanceSpec, others: Sequence[InstanceSpec], settings: Settings) -> Iterator[str]:
+    """What is wrong with this instance, beside the others of its policy."""
+    if not isinstance(args := spec.args, ConsolidationArgs):
+        return
+    packs = any(each.scoring == ResourceScoring.MOST_ALLOCATED.value for each in settings.schedulers)
+    if not (spec.profile.moves.steer or packs):
+        yield (
+            "the default scheduler would put pods back on the emptiest nodes; set `moves: {steer: true}`, "
+            "or list a scheduler with `scoring: MostAllocated` under schedulers"
+        )
+    if not settings.guards.placement:
+        yield "it must know where each pod lands; take out `guards.placement: false`"
+    for other in others:
+        live = not (spec.profile.dry_run or other.profile.dry_run)
+        if live and isinstance(low := other.args, LowUtilizationArgs) and (why := _fight(args, low)):
+            yield (
+                f"it would fight LowNodeUtilization (profile {other.profile.name!r}) over the same nodes: "
+                f"{why}, and that one refills light nodes; remove one, give them nodeSelectors that "
+                "exclude each other, or keep these targetThresholds at or under its own"
+            )
+
+
+def _fight(ours: ConsolidationArgs, low: LowUtilizationArgs) -> str | None:
+    """How a node that is packed can count as overused."""
+    if _exclude_each_other(parse_selector(ours.node_selector), parse_selector(low.node_selector)):
+        return None
+    if low.use_deviation_thresholds or low.metrics_utilization:
+        return "a packed node can be over its thresholds, which do not go by a fixed share of requests"
+    for name, most in low.target_thresholds.items():
+        if (packed := ours.targets.get(name, 100)) > most:
+            return f"this fills nodes to {packed:g}% of {name}, where over {most:g}% counts as overused"
+    return None
+
+
+def _exclude_each_other(one: Selector, other: Selector) -> bool:
+    """Whether no value of some label meets both."""
+    both = (*one.requirements, *other.requirements)
+    for key in {each.key for each in both}:
+        rules = [each for each in both if each.key == key]
+        values = [None, "\0any other", *(value for each in rules for value in each.values)]
+        comparable = all(each.operator not in ("Gt", "Lt") for each in rules)
+        if comparable and not any(all(each.holds(value) for each in rules) for value in values):
+            return True
+    return False

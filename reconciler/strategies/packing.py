@@ -1,0 +1,186 @@
+"""Chooses the nodes to empty, all together, so that no pod lands on one that is emptied later.
+
+A choice takes the nodes in some order, for as long as the rest have room for their requests in total. It is
+then rehearsed pod by pod. The nodes that fail are left out of the next choice, and the best choice wins.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from reconciler.cluster.overlay import ARRIVALS_KEPT
+from reconciler.cluster.view import ClusterView
+from reconciler.cluster.wakeups import PodChanged, ScoresChanged
+from reconciler.model.durations import show_time
+from reconciler.model.nodes import Node
+from reconciler.model.pods import Pod
+from reconciler.placement.rehearsal import Rehearsal
+from reconciler.strategies.base import Review, Steps, Strategy
+from reconciler.strategies.node_pool import NodePool, Selection, residents
+from reconciler.strategies.outlook import Outlook, Prospect
+
+MOST_STEPS = 8000  # Of rehearsals in one search: about one for each pod that is moved.
+MOST_CHOICES = 8  # For each order of the nodes.
+
+
+@dataclass
+class Choice:
+    """The nodes to empty, in order, and why each of the others stays."""
+
+    empty: list[str] = field(default_factory=list)
+    order: list[str] = field(default_factory=list)
+    stays: dict[str, Outlook] = field(default_factory=dict)
+    untried: set[str] = field(default_factory=set)  # Those of `order` that no rehearsal has reached.
+
+    def keep(self, node: str, why: str, pod: Pod | None = None) -> None:
+        if node in self.order:
+            self.order.remove(node)
+        self.stays[node] = Outlook(Prospect.STAYS, why, node, pod)
+
+
+class Packing:
+    """One review's search. It reads the cluster between its steps, so admission must check the result."""
+
+    def __init__(self, strategy: Strategy[Any], pool: NodePool, review: Review) -> None:
+        self._strategy, self._pool, self._review, self._cluster = strategy, pool, review, strategy.cluster
+        self._pins: dict[str, tuple[Pod, str] | None] = {}
+        self._steps_left = float(MOST_STEPS)
+
+    def pods_in_order(self, node: str) -> list[Pod]:
+        """The largest first, as the scheduler fills the other nodes evenly and leaves no large gaps."""
+        return sorted(
+            residents(self._cluster, node), key=lambda pod: (-self._size(pod), self._strategy.order(pod))
+        )
+
+    def select(self, empty: list[str], order: Iterable[str], ask_guards: bool) -> Steps[Choice]:
+        """As many of these nodes as the floors and the totals allow, in this order."""
+        pool, selection, choice = self._pool, Selection(self._pool), Choice()
+        for name in (*empty, *order):
+            yield
+            if not (node := pool.nodes.get(name)) or not pool.selects(node):
+                continue
+            pods = list(map(self._strategy.replacement, residents(self._cluster, name)))
+            if why := pool.reason_to_keep(node) or selection.floor_reason(node):
+                choice.keep(name, why)
+            elif pin := self._pin(name) if ask_guards else self._own_pin(pods):
+                choice.keep(name, pin[1], pin[0])
+            elif short := selection.first_without_room(node, pods):
+                pod, resource = short
+                choice.keep(
+                    name,
+                    f"the nodes that stay have too little {resource} for {pod}, within targetThresholds",
+                    pod,
+                )
+            else:
+                selection.add(node, pods)
+                (choice.order if pods else choice.empty).append(name)
+        return choice
+
+    def search(self, empty: list[str], resting: Mapping[str, Outlook]) -> Steps[Choice]:
+        """The best choice that was found. The nodes in `resting` stay."""
+        pool, measures = self._pool, {}
+        for name in sorted(pool.nodes.keys() - {*empty, *resting}):
+            yield
+            if pool.selects(pool.nodes[name]):
+                sizes = [self._size(pod) for pod in residents(self._cluster, name)]
+                measures[name] = self._capacity(pool.nodes[name]), sum(sizes), max(sizes, default=0.0)
+        lightest = sorted(measures, key=lambda name: measures[name])
+        finest = sorted(measures, key=lambda name: (measures[name][0], measures[name][2], measures[name][1]))
+        best = None
+        for order in dict.fromkeys([tuple(lightest), tuple(finest)]):
+            failed: dict[str, Outlook] = {}
+            for _ in range(MOST_CHOICES):
+                choice = yield from self.select(empty, (name for name in order if name not in failed), True)
+                if best and (len(choice.order) <= len(best.order) or self._steps_left <= 0):
+                    break
+                choice.stays |= failed
+                choice.order.sort(key=lambda name: -measures.get(name, (0, 0, 0))[2])
+                failures = yield from self._rehearse_until_sound(choice)
+                failed |= {name: choice.stays[name] for name in failures}
+                if not best or len(choice.order) > len(best.order):
+                    best = choice
+                elif not best.order:
+                    best.stays |= failed
+                if not failures:
+                    break
+        assert best
+        best.stays |= resting
+        return best
+
+    def _rehearse_until_sound(self, choice: Choice) -> Steps[list[str]]:
+        """A node that fails receives pods from the start, which changes where all the others land."""
+        failures: list[str] = []
+        choice.untried = set(choice.order)
+        while choice.order and self._steps_left > 0 and (failed := (yield from self._rehearse(choice))):
+            failures += failed
+        return failures
+
+    def _rehearse(self, choice: Choice) -> Steps[list[str]]:
+        """Takes the nodes that fail out of the choice, and returns them."""
+        strategy, failed = self._strategy, []
+        self._review.wait_for(ScoresChanged())
+        with self._cluster.fork() as (cluster, draft):
+            steers = self._review.planning.steers
+            rehearsal = Rehearsal(cluster, draft, [*choice.empty, *choice.order], steers, self._harm)
+            for name in list(choice.order):
+                if rehearsal.steps >= self._steps_left:
+                    break
+                choice.untried.discard(name)
+                for pod in self.pods_in_order(name):
+                    yield
+                    way = strategy.settings.scoring_of(pod.template.needs.other_scheduler)
+                    if why := rehearsal.move(strategy.replacement(pod), way or strategy.assumed_scoring):
+                        rehearsal.keep_node(name)
+                        choice.keep(name, f"{pod} {why}", pod)
+                        failed.append(name)
+                        break
+                rehearsal.finish_node()
+        self._steps_left -= rehearsal.steps
+        return failed
+
+    def _harm(self, cluster: ClusterView, pod: Pod, node: Node) -> str | None:
+        return (
+            "past targetThresholds"
+            if self._pool.over_target(cluster, pod.template.needs.requests, node)
+            else None
+        )
+
+    def _pin(self, node: str) -> tuple[Pod, str] | None:
+        if node not in self._pins:
+            pods = self.pods_in_order(node)
+            held = self._review.planning.lasting_hold(pods)
+            self._pins[node] = (held[0], held[1].why) if held else self._own_pin(pods)
+        return self._pins[node]
+
+    def _own_pin(self, pods: list[Pod]) -> tuple[Pod, str] | None:
+        """A pod that stays whatever the guards say, and why."""
+        for pod in pods:
+            if why := self._strategy.exclusion_reason(pod):
+                self._review.wait_for(PodChanged(pod.uid))
+                return pod, f"{pod} is left out, as {why}"
+            if not pod.template.workload:
+                self._review.wait_for(PodChanged(pod.uid))
+                return pod, f"nothing would replace {pod}"
+            if self._review.now < (until := self._cluster.last_arrival(pod) + ARRIVALS_KEPT):
+                self._review.look_again(until)
+                return (
+                    pod,
+                    f"{pod} or a sibling was moved here, and is not moved again before {show_time(until)}",
+                )
+        return None
+
+    def _size(self, pod: Pod) -> float:
+        """Its larger share of a typical node."""
+        requests = pod.template.needs.requests
+        return max(requests.get(name, 0) / total for name, total in self._typical.items())
+
+    def _capacity(self, node: Node) -> float:
+        """Rounded, as nodes of one type differ by a few pages of memory."""
+        return round(sum(node.allocatable.get(name, 0) / total for name, total in self._typical.items()), 1)
+
+    @cached_property
+    def _typical(self) -> dict[str, float]:
+        nodes = self._pool.nodes.values()
+        totals = {name: sum(node.allocatable.get(name, 0) for node in nodes) for name in ("cpu", "memory")}
+        return {name: max(1, total) / max(1, len(nodes)) for name, total in totals.items()}

@@ -1,0 +1,162 @@
+"""Finds the smallest set of pods whose moves would leave a node with room for a pending pod."""
+
+from itertools import accumulate, combinations, islice
+from typing import Any
+
+from reconciler.cluster.wakeups import PodTemplateChanged
+from reconciler.guards.holds import Motive, Proposal
+from reconciler.model.nodes import Node
+from reconciler.model.pods import Pod
+from reconciler.model.quantities import Resources, add_to
+from reconciler.model.workloads import occupies_node
+from reconciler.placement.pending import nodes_if_emptied
+from reconciler.placement.search import Goal, NoFit
+from reconciler.strategies.base import Review, Steps, Strategy
+
+# The bounds on one review's work.
+MOST_NODES = 200  # Whose pods are put to the guards.
+MOST_SETS = 100_000  # Of pods, whose requests are added up.
+MOST_TRIES = 200  # Sets whose landings are predicted,
+MOST_TRIES_PER_NODE = 10  # and those of one node and size.
+MOVED_RESTS = 300.0  # A pod that was moved is not moved again for this long.
+
+
+class RoomSearch:
+    """One review's search. `claimed` has, by node, the requests of the pending pods that are to go there."""
+
+    def __init__(self, strategy: Strategy[Any], review: Review, most_moves: int) -> None:
+        self._strategy, self._review, self._most_moves = strategy, review, most_moves
+        self._cluster, self._placement = strategy.cluster, strategy.placement
+        self.claimed: dict[str, dict[str, int]] = {}
+        self._movable: dict[str, list[Pod]] = {}
+        self._sets_left, self._tries_left = MOST_SETS, MOST_TRIES
+        self._goal = Goal("kept for a pending pod", lambda node: None if node.name in self.claimed else 0)
+
+    def node_with_room(self, pod: Pod, preferred: str | None) -> str | None:
+        """A node that takes the pod with no more moves."""
+        fit, nodes = self._placement.fit(pod), self._cluster.nodes
+        first = [nodes[preferred]] if preferred and preferred in nodes else []
+        fitting = (node for node in (*first, *nodes.values()) if not fit.refusal(node, self._used(node)))
+        return next((node.name for node in fitting), None)
+
+    def victims_for(self, pod: Pod) -> Steps[list[Proposal] | str]:
+        """The fewest pods that may go, or else the fewest that a guard holds, or else why there are none."""
+        sources = filter(self._strategy.reach.is_source, self._cluster.nodes.values())
+        if not (nodes := list(nodes_if_emptied(self._placement, pod, sources))):
+            return "more than a lack of room keeps it off each node that may lose pods"
+        fewest = []
+        for node in nodes:
+            yield
+            lack = self._lack(pod, node)
+            count = _fewest_to_free(
+                lack, [each for each in self._cluster.pods_on(node.name) if self._may_give_way(each, pod)]
+            )
+            if count is not None:
+                shortfall = sum(amount / node.allocatable[name] for name, amount in lack.items())
+                fewest.append((count, shortfall, node.name, node))
+        fewest.sort(key=lambda each: each[:3])
+        held: list[Proposal] = []
+        for size in range(1, self._most_moves + 1):
+            for count, *_, node in fewest:
+                if count > size:
+                    break
+                for victims in (yield from self._sets(pod, node, size)):
+                    yield
+                    proposals = [self._proposal(victim, pod) for victim in victims]
+                    hold = self._review.planning.try_out(proposals)
+                    if not hold or hold.applies_to_all_pods:
+                        return held if hold and held else proposals
+                    held, self._tries_left = held or proposals, self._tries_left - 1
+        bounded = self._tries_left <= 0 or self._sets_left <= 0 or len(self._movable) >= MOST_NODES
+        none = f"no {self._most_moves} or fewer pods that may move, and fit elsewhere, would leave it room"
+        return held or none + " among those tried" * bounded
+
+    def _sets(self, pod: Pod, node: Node, size: int) -> Steps[list[tuple[Pod, ...]]]:
+        """The first few sets of this size that would leave room, and from which no pod could be spared."""
+        if node.name not in self._movable and len(self._movable) < MOST_NODES and self._tries_left > 0:
+            self._movable[node.name] = yield from self._find_movable(node)
+        pods = (self._cluster.pod(each.uid) for each in self._movable.get(node.name, ()))
+        candidates = [each for each in pods if each and self._may_give_way(each, pod)]
+        lack, found, seen = self._lack(pod, node), list[tuple[Pod, ...]](), set()
+        if (count := _fewest_to_free(lack, candidates)) is None or count > size:
+            return []
+        # The preferred victims come first. Where that takes too long, the largest pods are sure to do.
+        largest = sorted(
+            candidates, key=lambda each: -sum(_requests(each).get(name, 0) / lack[name] for name in lack)
+        )
+        for order in (candidates, largest):
+            for victims in islice(combinations(order, size), MOST_SETS // 50):
+                if self._sets_left <= 0 or len(found) >= min(MOST_TRIES_PER_NODE, self._tries_left):
+                    return found
+                self._sets_left -= 1
+                alike = tuple(sorted(id(each.template) for each in victims))
+                if alike not in seen and _just_frees(lack, victims):
+                    found.append(victims)
+                    seen.add(alike)
+                if self._sets_left % 100 == 0:
+                    yield
+        return found
+
+    def _find_movable(self, node: Node) -> Steps[list[Pod]]:
+        strategy, review, found = self._strategy, self._review, []
+        for pod in sorted(filter(self._is_selected, self._cluster.pods_on(node.name)), key=strategy.order):
+            yield
+            if review.now < (until := self._cluster.last_arrival(pod) + MOVED_RESTS):
+                review.look_again(until)
+            elif not review.planning.lasting_hold([pod]):
+                landing = self._placement.search(strategy.replacement(pod))
+                if isinstance(landing, NoFit):
+                    review.wait_for(PodTemplateChanged(pod.template.workload))
+                else:
+                    found.append(pod)
+        return found
+
+    def _is_selected(self, pod: Pod) -> bool:
+        return bool(pod.template.workload) and occupies_node(pod) and self._strategy.selects(pod)
+
+    def _may_give_way(self, victim: Pod, pending: Pod) -> bool:
+        outranks = (victim.template.priority or 0) > (pending.template.priority or 0)
+        return not outranks and self._is_selected(victim)
+
+    def _proposal(self, victim: Pod, pending: Pod) -> Proposal:
+        reason = f"its move makes room for {pending}, which no node can take"
+        return Proposal(victim, reason, Motive.BALANCE, imbalance=pending.uid, goal=self._goal, must_fit=True)
+
+    def _used(self, node: Node) -> Resources:
+        used = self._cluster.load(node.name).settled
+        for more in (self.claimed.get(node.name), *map(_requests, self._cluster.nominated_to(node.name))):
+            if more:
+                add_to(used := dict(used), more)
+        return used
+
+    def _lack(self, pod: Pod, node: Node) -> dict[str, int]:
+        used = self._used(node)
+        amounts = (
+            (name, used.get(name, 0) + amount - node.allocatable.get(name, 0))
+            for name, amount in _requests(pod).items()
+        )
+        return {name: amount for name, amount in amounts if amount > 0}
+
+
+def _requests(pod: Pod) -> Resources:
+    return pod.template.needs.requests
+
+
+def _fewest_to_free(lack: Resources, pods: list[Pod]) -> int | None:
+    """A lower bound on how many of the pods must go; None if nothing is lacking, or all are not enough."""
+    counts = []
+    for name, amount in lack.items():
+        freed = accumulate(sorted((_requests(pod).get(name, 0) for pod in pods), reverse=True))
+        if (count := next((place for place, total in enumerate(freed, 1) if total >= amount), None)) is None:
+            return None
+        counts.append(count)
+    return max(counts, default=None)
+
+
+def _just_frees(lack: Resources, victims: tuple[Pod, ...]) -> bool:
+    surplus = {
+        name: sum(_requests(pod).get(name, 0) for pod in victims) - amount for name, amount in lack.items()
+    }
+    if min(surplus.values()) < 0:
+        return False
+    return all(any(_requests(pod).get(name, 0) > spare for name, spare in surplus.items()) for pod in victims)
