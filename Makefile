@@ -18,7 +18,7 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.sandbox
+bench: $(VENV)/.bench
 	$(BIN)/python -m tests.benchmarks $(ARGS)
 
 $(VENV)/.sandbox: pyproject.toml deploy/requirements.txt deploy/requirements-sandbox.txt
@@ -29,4 +29,8 @@ $(VENV)/.sandbox: pyproject.toml deploy/requirements.txt deploy/requirements-san
 
 $(VENV)/.dev: $(VENV)/.sandbox deploy/requirements-dev.txt
 	$(BIN)/pip install --quiet --disable-pip-version-check -r deploy/requirements-dev.txt
+	@touch $@
+
+$(VENV)/.bench: $(VENV)/.sandbox deploy/requirements-bench.txt
+	$(BIN)/pip install --quiet --disable-pip-version-check -r deploy/requirements-bench.txt
 	@touch $@

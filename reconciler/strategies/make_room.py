@@ -115,7 +115,7 @@ class MakeRoom(Strategy[MakeRoomArgs]):
         )
 
     def _judge(self, pod: Pod, attempt: _Attempt, review: Review) -> None:
-        """The pod does not fit where room was made. Back off, unless that room was never made or well used."""
+        """The pod does not fit where room was made. Back off, unless it was never made, or is well used."""
         stayed = any((each := self.cluster.pod(uid)) and not each.leaving for uid in attempt.victims)
         used = any(each.uid in attempt.others for each in self.cluster.pods_on(attempt.node))
         if not stayed and not used:

@@ -16,17 +16,19 @@ from rich.table import Table
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 
 from reconciler.sandbox import SandboxError
-from tests.benchmarks import reaction, rig, stage, table
+from tests.benchmarks import outcomes, reaction, rig, stage, table
 from tests.benchmarks.shapes import SHAPES
 
-SCENARIOS = ("reaction", "table", *SHAPES)
+JOBS = list(outcomes.scenarios(0))
+SCENARIOS = ("reaction", "table", *JOBS, *SHAPES)
 
 
 @click.command(
     help="Measure the controller on a real API server. With no scenario named, run them all. "
-    "`shapes` stands for all but reaction, table and soak. Shapes and the soak run for ours only."
+    f"`outcomes` stands for {', '.join(JOBS)}. `shapes` stands for the rest but reaction, table and soak. "
+    "Shapes and the soak run for ours only."
 )
-@click.argument("scenarios", nargs=-1, type=click.Choice([*SCENARIOS, "shapes"]))
+@click.argument("scenarios", nargs=-1, type=click.Choice([*SCENARIOS, "outcomes", "shapes"]))
 @click.option(
     "--nodes", default=500, show_default=True, type=click.IntRange(min=20), help="A multiple of 10."
 )
@@ -35,6 +37,7 @@ SCENARIOS = ("reaction", "table", *SHAPES)
     type=click.Path(exists=True, dir_okay=False, executable=True, resolve_path=True),
     help="Another program that takes upstream's flags, to measure in the same run.",
 )
+@click.option("--seeds", default=20, show_default=True, type=click.IntRange(min=1), help="For twelve-nodes.")
 @click.option("--only-peer", is_flag=True, help="Leave ours out.")
 @click.option(
     "--seconds",
@@ -49,20 +52,24 @@ SCENARIOS = ("reaction", "table", *SHAPES)
     help="Keep the loaded etcd data in this directory, and reuse what is there.",
 )
 @click.option("--json", "output", type=click.Path(dir_okay=False, path_type=Path), help="Write results here.")
-def main(scenarios, nodes, peer, only_peer, seconds, keep_data, output):
+def main(scenarios, nodes, peer, seeds, only_peer, seconds, keep_data, output):
     if nodes % 10:
         raise click.BadParameter("must be a multiple of 10.", param_hint="--nodes")
     if only_peer and not peer:
         raise click.UsageError("--only-peer needs --peer.")
     chosen = set(scenarios or SCENARIOS) | (set(SHAPES) - {"soak"} if "shapes" in scenarios else set())
+    chosen |= set(JOBS) if "outcomes" in scenarios else set()
     programs = ({} if only_peer else {"ours": None}) | ({"peer": peer} if peer else {})
     shapes = set() if only_peer else chosen & set(SHAPES)
-    if only_peer and not chosen & {"reaction", "table"}:
-        raise click.UsageError("Only reaction and table run for a peer.")
+    if only_peer and not chosen & {"reaction", "table", *JOBS}:
+        raise click.UsageError("Only reaction, table and outcomes run for a peer.")
     try:
         report = Report(output, nodes, seconds)
         if "reaction" in chosen:
             report.add("reaction", ((name, reaction.measure(path)) for name, path in programs.items()))
+        for job, measure in outcomes.scenarios(seeds).items():
+            if job in chosen:
+                report.add(job, ((name, measure(path)) for name, path in programs.items()))
         if "table" in chosen or shapes:
             began = time.monotonic()
             with rig.loaded(nodes, keep_data) as cluster:

@@ -34,7 +34,7 @@ class Subject(Controller):
         self.process.kill()
         self.process.wait()
 
-    def until(self, condition, what, interval=0.02):
+    def until(self, condition, what, interval=0.02, patience=PATIENCE):
         """Like wait_until, but gives up as soon as the program exits."""
 
         def check():
@@ -42,7 +42,7 @@ class Subject(Controller):
                 raise SandboxError(f"The program exited. Its log ends:\n{self.output[-3000:]}")
             return condition()
 
-        return wait_until(check, what, PATIENCE, interval)
+        return wait_until(check, what, patience, interval)
 
     def metrics(self):
         """Waits for the server, which may come up after the first eviction."""

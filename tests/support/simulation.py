@@ -5,7 +5,7 @@ import json
 from itertools import count
 
 from reconciler.cluster.store import Store
-from reconciler.commands.leftovers import GRACE, Leftovers
+from reconciler.commands.leftovers import AVOIDED_FOR, GRACE, Leftovers
 from reconciler.commands.steps import Action
 from reconciler.controller.executor import report_reply
 from reconciler.engine.engine import Engine
@@ -203,29 +203,48 @@ class Simulation:
         tracker = self.engine.tracker
         while self.accepting and tracker.outbox:
             command = tracker.outbox.popleft()
-            name = command.step.pod.name
+            step, name = command.step, command.step.pod.name
             assert tracker.still_wanted(command)
             if (action := tracker.action(command)) is not Action.EVICT:
                 self._prepare(command, action)
                 continue
             self.answer(command, "accepted")
             self.evicted_at[name] = self.now
+            old = self.get("Pod", name)
             self.delete("Pod", name)
-        for target in list(Leftovers(INSTALLATION, self.engine.disruptions.overlay, tracker)):
+            self.after_eviction(step, old)
+        self.tend_writes()
+
+    def after_eviction(self, step, old):
+        """Where a subclass plays the pod's controller."""
+
+    def tend_writes(self):
+        """As the MoveWriter does between moves."""
+        leftovers = Leftovers(INSTALLATION, self.engine.disruptions.overlay, self.engine.tracker)
+        for target in list(leftovers):
             self._undo(target)
+        for name, _ in list(leftovers.taints_due()):
+            self.put(self._recorded(Action.STEER, self._tainted(name), "ConsolidateNodes", AVOIDED_FOR))
 
     def _prepare(self, command, action):
-        pod, until = command.step.pod, self.now + command.owner.spec.profile.moves.timeout + GRACE
-        if action is Action.STEER:
-            obj = self.get("Node", pod.node)
-            obj["spec"]["taints"] = [*(each for each in obj["spec"]["taints"] if each != OURS), OURS]
-        else:
-            obj = objects.released(self.get("Pod", pod.name))
-        record = write_undo_record(UndoRecord(INSTALLATION, command.owner.name, until))
-        obj["metadata"].setdefault("annotations", {})[MOVE] = record
-        self.writes.append(f"{action} {obj['metadata']['name']}")
+        pod, owner = command.step.pod, command.owner
+        obj = (
+            self._tainted(pod.node) if action is Action.STEER else objects.released(self.get("Pod", pod.name))
+        )
+        self._recorded(action, obj, owner.name, owner.spec.profile.moves.timeout + GRACE)
         self.engine.tracker.prepared(command)
         self.put(obj)
+
+    def _tainted(self, name):
+        obj = self.get("Node", name)
+        obj["spec"]["taints"] = [*(each for each in obj["spec"]["taints"] if each != OURS), OURS]
+        return obj
+
+    def _recorded(self, action, obj, strategy, seconds):
+        record = write_undo_record(UndoRecord(INSTALLATION, strategy, self.now + seconds))
+        obj["metadata"].setdefault("annotations", {})[MOVE] = record
+        self.writes.append(f"{action} {obj['metadata']['name']}")
+        return obj
 
     def _undo(self, target):
         obj = self.get("Pod" if target.namespace else "Node", target.name)

@@ -202,6 +202,10 @@ spec:
                               type: array
                               items:
                                 type: string
+                        podAntiAffinityType:
+                          type: array
+                          items:
+                            type: string
                         excludeOwnerKinds:
                           type: array
                           items:
@@ -256,10 +260,16 @@ spec:
                                 type: string
                         includingEphemeralContainers:
                           type: boolean
+                        includingUnscheduledPods:
+                          type: boolean
+                        includingUnreadyNodes:
+                          type: boolean
                         nodeAffinityType:
                           type: array
                           items:
                             type: string
+                        requireDestination:
+                          type: boolean
                         includePreferNoSchedule:
                           type: boolean
                         excludedTaints:
@@ -267,6 +277,10 @@ spec:
                           items:
                             type: string
                         includedTaints:
+                          type: array
+                          items:
+                            type: string
+                        podAffinityType:
                           type: array
                           items:
                             type: string

@@ -152,11 +152,14 @@ restrictingProfileKeys:
   - RemovePodsHavingTooManyRestarts
   - RemovePodsViolatingNodeTaints
   - RemovePodsViolatingNodeAffinity
+  - RemovePodsViolatingInterPodAffinity
   - RemovePodsViolatingInterPodAntiAffinity
   - RemoveDuplicates
   - RemovePodsViolatingTopologySpreadConstraint
   - LowNodeUtilization
   - HighNodeUtilization
+  - ConsolidateNodes
+  - MakeRoomForPendingPods
 
 # Top-level words that are too far from the key for a spelling check.
 synonyms:

@@ -1,0 +1,112 @@
+"""Where pods end up under the real scheduler, for each job of the planning strategies."""
+
+import time
+from contextlib import contextmanager
+from functools import partial
+
+import click
+
+from reconciler.sandbox import Sandbox
+from tests.benchmarks import optimum
+from tests.benchmarks.subject import Subject
+from tests.support import jobs
+from tests.support.cluster import Cluster
+from tests.support.moves import written
+from tests.support.objects import policy
+from tests.support.rest import settled_pods
+from tests.support.wait import wait_until
+
+LARGE = 300
+QUIET = 8  # Seconds without an eviction that count as rest. The peer sweeps every second.
+PEER_SWEEPS = 20  # It may never come to rest.
+# What a peer has that comes nearest to each job.
+PACKING = policy({"HighNodeUtilization": {"thresholds": {"cpu": 35, "memory": 35, "pods": 35}}})
+OTHER_JOBS = policy(
+    "RemovePodsViolatingInterPodAntiAffinity",
+    {"LowNodeUtilization": {"thresholds": {"cpu": 20}, "targetThresholds": {"cpu": 50}}},
+)
+
+
+def scenarios(seeds):
+    """By name: a function from the peer's path, or None for ours, to figures."""
+    return {
+        "twelve-nodes": partial(_twelve_nodes, seeds),
+        "many-nodes": _many_nodes,
+        "pending-pod": partial(_small_job, jobs.fragmented, jobs.MAKE_ROOM, "big"),
+        "preferred-anti-affinity": partial(_small_job, jobs.crowded, jobs.KEEP_APART, "web"),
+        "partner": partial(_small_job, jobs.parted, jobs.FOLLOW, "web"),
+    }
+
+
+def _twelve_nodes(seeds, peer):
+    runs = []
+    with Sandbox() as sandbox:
+        for seed in range(seeds):
+            machines, apps = jobs.a_third_full(seed, 12)
+            runs.append(
+                _consolidate(sandbox, peer, machines, apps) | {"optimum": optimum.exact(machines, apps)}
+            )
+            click.echo(f"seed {seed}: {runs[-1]}", err=True)
+    totals = {figure: sum(run[figure] for run in runs) for figure in runs[0]}
+    return totals | {
+        "clusters": seeds,
+        "most_short_of_optimum": max(run["optimum"] - run["nodes_freed"] for run in runs),
+    }
+
+
+def _many_nodes(peer):
+    machines, apps = jobs.a_third_full(1, LARGE)
+    with Sandbox() as sandbox:
+        return _consolidate(sandbox, peer, machines, apps) | {"bound": optimum.by_totals(machines, apps)}
+
+
+def _consolidate(sandbox, peer, machines, apps):
+    with _emptied_afterwards(sandbox) as cluster:
+        count = jobs.build(cluster, machines, apps)
+        before = jobs.pods_by_node(cluster)
+        figures = _run(cluster, peer, PACKING if peer else jobs.CONSOLIDATE, count)
+        after = jobs.pods_by_node(cluster)
+        return figures | {
+            "pods": count,
+            "nodes_freed": sum(not after[each.name] for each in machines),
+            "empty_before": sum(not before[each.name] for each in machines),
+            "wasted": jobs.wasted(cluster.recorder.evictions, before, after),
+        }
+
+
+def _small_job(arrange, ours, app, peer):
+    with Sandbox() as sandbox, _emptied_afterwards(sandbox) as cluster:
+        arrange(cluster)
+        figures = _run(cluster, peer, OTHER_JOBS if peer else ours, len(cluster.pods()))
+        places = sorted(node or "Pending" for node in jobs.pods_by_node(cluster, app).elements())
+        return figures | {f"{app}_is_on": ", ".join(places)}
+
+
+def _run(cluster, peer, rules, count):
+    recorder = cluster.recorder
+    with Subject(cluster.sandbox, peer, rules, *["--descheduling-interval=1s"] * bool(peer)) as subject:
+
+        def last():
+            return max((each.at for each in recorder.evictions), default=subject.started)
+
+        def rests():
+            return time.monotonic() > last() + QUIET + count / 50
+
+        def is_over():
+            return rests() or (peer and time.monotonic() > subject.started + PEER_SWEEPS + count / 10)
+
+        subject.until(is_over, "rest", interval=0.5, patience=3600)
+        figures = {"came_to_rest": int(rests()), "seconds": last() - subject.started}
+        occupied = jobs.pods_by_node(cluster)
+        figures["taints_on_nodes_with_pods"] = sum(name in occupied for name in written(cluster))
+    wait_until(lambda: settled_pods(cluster, count), "the last replacements", 300, interval=0.3)
+    return figures | {"evictions": len(recorder.evictions), "pending": jobs.pods_by_node(cluster)[None]}
+
+
+@contextmanager
+def _emptied_afterwards(sandbox):
+    cluster = Cluster(sandbox)
+    try:
+        yield cluster
+    finally:
+        cluster.reset()

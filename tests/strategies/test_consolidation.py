@@ -1,0 +1,261 @@
+"""ConsolidateNodes empties whole nodes or leaves them alone, and says which pod pins a node."""
+
+from collections import Counter
+
+import pytest
+
+from reconciler.model.marks import EVICT, KEEP_NODE_MARKS, MIRROR
+from reconciler.policy.errors import PolicyError
+from tests.guards.scene import change, loner
+from tests.support import jobs
+from tests.support.objects import HOSTNAME, anti_affinity, node, pod, policy, profile
+from tests.support.replacing import Replacing, unschedulable
+from tests.support.simulation import budget, loaded, replicas, running
+
+STEER = {"moves": {"steer": True}}
+LOW = {"thresholds": {"cpu": 20}, "targetThresholds": {"cpu": 50}}
+
+
+def consolidating(guards=None, args=None, **top_level):
+    guards = {"settle": False} | (guards or {})
+    return policy({"ConsolidateNodes": args or {}}, guards=guards, **STEER | top_level)
+
+
+def pool(*objs, light=None):
+    """`a` and `b` have room for 2.8 cores each, and their pods must stay. `light` has `one` and `two`."""
+    fixed = (loner(f"fixed-{name}", name, cpu="4", owner=None) for name in "ab")
+    movable = loner("one", "light", cpu="2"), loner("two", "light", cpu="1")
+    return Replacing(node("a"), node("b"), node("light", **light or {}), *fixed, *movable, *objs)
+
+
+def test_a_node_is_tainted_then_emptied_largest_pod_first_and_keeps_the_taint():
+    sim = pool().start(consolidating()).run(7200)
+    assert sim.evicted == ["one", "two"] and sim.occupied == {"a", "b"}
+    assert set(sim.writes) == {"steer light"} and sim.tainted == ["light"]
+    assert sim.prospects["light"] == "empty"
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_pool_a_third_full_is_packed_and_no_pod_moves_twice(seed):
+    machines, apps = jobs.a_third_full(seed, 12)
+    sim = Replacing(*(each.as_object() for each in machines))
+    used = Counter()
+    for app in sorted(apps, key=lambda app: -app.millicores):
+        places = sorted(machines, key=lambda each: used[each] / each.millicores)[: app.replicas]
+        used.update(dict.fromkeys(places, app.millicores))
+        sim.put(*replicas(app.name, *(each.name for each in places), **app.template()))
+    sim.start(consolidating()).run(3000)
+    emptied = {each.name for each in machines} - sim.occupied
+    assert len(emptied) >= 6 and sim.tainted == sorted(emptied)
+    assert all(source in emptied and target not in emptied for _, source, target in sim.moves)
+
+
+@pytest.mark.parametrize(
+    ("other", "why"),
+    [
+        ([loner("other", "light", annotations={EVICT: "false"})], "mark holds default/other"),
+        ([loner("other", "light", owner=None)], "protection holds default/other"),
+        ([loner("other", "light", owner_kind="Job")], "jobs holds default/other"),
+        ([loner("other", "light", nodeSelector={HOSTNAME: "light"})], "default/other fits on no node"),
+        ([loner("other", "light", namespace="kept")], "kept/other is left out"),
+        ([loner("other", "light", labels={"app": "other"}), budget("other", 0)], "pdb holds default/other"),
+    ],
+)
+def test_one_pod_pins_its_node_and_is_named_until_it_has_gone(other, why):
+    sim = pool(*other).start(consolidating(args={"namespaces": {"exclude": ["kept"]}}))
+    assert (sim.evicted, sim.writes) == ([], [])
+    assert why in sim.outlooks["light"].why and sim.outlooks["light"].pod.name == "other"
+    sim.delete("Pod", "other")
+    assert sim.run(5).evicted == ["one", "two"]
+
+
+def test_daemonset_static_and_finished_pods_do_not_count():
+    agent, static = (
+        loner("agent", "light", owner_kind="DaemonSet"),
+        loner("x", "light", annotations={MIRROR: "x"}),
+    )
+    done = running(pod("done", "light"), phase="Succeeded")
+    assert pool(agent, static, done).start(consolidating()).run(5).evicted == ["one", "two"]
+
+
+@pytest.mark.parametrize(
+    ("light", "args", "why"),
+    [
+        ({"zone": "only-here"}, {}, "the last node of the zone only-here"),
+        ({"labels": {"karpenter.sh/nodepool": "x"}}, {}, "Karpenter manages it"),
+        ({"labels": {"node-role.kubernetes.io/control-plane": ""}}, {}, "control plane"),
+        ({}, {"minNodes": 3}, "minNodes keeps 3"),
+        ({}, {"targetThresholds": {"cpu": 65}}, "too little cpu"),
+        ({}, {"targetThresholds": {"cpu": 70}}, "default/one fits on no node that stays"),
+    ],
+)
+def test_nodes_that_are_left_alone(light, args, why):
+    sim = pool(light=light).start(consolidating(args=args)).run(5)
+    assert (sim.evicted, sim.writes) == ([], []) and why in sim.outlooks["light"].why
+
+
+@pytest.mark.parametrize("mark", KEEP_NODE_MARKS)
+def test_a_node_that_an_autoscaler_may_not_remove_stays_until_the_mark_goes(mark):
+    sim = pool()
+    sim.put(
+        node("light") | {"metadata": sim.get("Node", "light")["metadata"] | {"annotations": {mark: "true"}}}
+    )
+    assert sim.start(consolidating()).run(5).evicted == []
+    assert change(sim, "Node", "light", metadata={"annotations": {}}).run(5).evicted == ["one", "two"]
+
+
+@pytest.mark.parametrize(("threshold", "count"), [(30, 0), (40, 2)])
+def test_thresholds_pick_the_nodes(threshold, count):
+    sim = pool().start(consolidating(args={"thresholds": {"cpu": threshold}})).run(5)
+    assert len(sim.evicted) == count
+
+
+def test_pods_that_each_fit_but_not_together_stay():
+    shy = replicas("shy", "light", "light", "a", affinity=anti_affinity("shy"))
+    sim = pool(*shy).start(consolidating()).run(5)
+    assert (sim.evicted, sim.writes) == ([], [])
+
+
+def test_nothing_moves_while_a_pod_waits_for_room_in_the_pool():
+    sim = pool(unschedulable(pod("big", cpu="6"))).start(consolidating()).run(5)
+    assert sim.evicted == [] and "default/big waits for room" in sim.outlooks["light"].why
+    sim.delete("Pod", "big")
+    assert sim.run(5).evicted == ["one", "two"]
+
+
+def test_a_pod_that_no_node_of_the_pool_could_run_does_not_count():
+    sim = pool(unschedulable(pod("gpu", nodeSelector={"gpu": "yes"}))).start(consolidating())
+    assert sim.run(5).evicted == ["one", "two"]
+
+
+def slowly(*objs):
+    """`one` has gone, and `two` waits for the rate."""
+    sim = pool(*objs).start(consolidating({"rate": {"perSecond": 0.1, "burst": 1}})).run(3)
+    assert (sim.evicted, sim.tainted) == (["one"], ["light"])
+    return sim
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        lambda sim: sim.put(loner("bare", "light", owner=None)),
+        lambda sim: sim.put(*(loner(f"thief-{name}", name, cpu="2", owner=None) for name in "ab")),
+        lambda sim: sim.put(unschedulable(pod("big", cpu="7500m"))),
+        lambda sim: change(sim, "Pod", "two", metadata={"annotations": {EVICT: "false"}}),
+        lambda sim: change(sim, "Node", "light", metadata={"annotations": {KEEP_NODE_MARKS[0]: "true"}}),
+        lambda sim: change(sim, "Node", "light", spec={"unschedulable": True}),
+        lambda sim: sim.delete("Node", "b"),
+        lambda sim: sim.engine.set_policy(loaded(consolidating(paused=True))),
+        lambda sim: sim.engine.set_policy(loaded(policy("RemoveDuplicates"))),
+    ],
+)
+def test_a_drain_that_can_no_longer_end_stops_and_takes_its_taint_off(event):
+    sim = slowly()
+    event(sim)
+    assert sim.run(2).tainted == []
+    assert sim.run(600).evicted == ["one"] and sim.tainted == []
+
+
+def test_a_drain_goes_on_when_nothing_changes():
+    assert slowly().run(10).evicted == ["one", "two"]
+
+
+def test_a_replacement_that_comes_back_stops_the_drain():
+    sim = pool()
+    sim.landings["one"] = "light"
+    sim.start(consolidating()).run(200)
+    assert sim.evicted.count("one") == 1 and "one+" not in sim.evicted and sim.tainted == []
+
+
+def test_a_node_that_stalls_loses_its_taint_and_is_left_alone():
+    sim = pool(*replicas("web", "light", "light", "a", "b"))
+    sim.landings["web-0"] = None  # Its replacement is never scheduled, so its sibling may not go.
+    sim.start(consolidating()).run(1500)
+    assert "web-1" not in sim.evicted and sim.tainted == []
+
+
+@pytest.mark.parametrize("limit", ["Total", "PerNode", "PerNamespace"])
+def test_a_node_is_not_begun_under_a_limit_that_its_pods_exceed(limit):
+    sim = pool().start(consolidating(**{f"maxNoOfPodsToEvict{limit}": 1})).run(1000)
+    assert (sim.evicted, sim.writes) == ([], []) and "limit" in sim.outlooks["light"].why.lower()
+
+
+def test_nothing_is_written_before_the_wait_is_over_or_outside_a_window():
+    sim = pool().start(consolidating({"settle": "30s"})).run(25)
+    assert sim.writes == [] and set(sim.held.values()) == {"settle"}
+    assert sim.run(10).evicted == ["one", "two"]
+    shut = pool().start(consolidating(windows=[{"start": "03:00", "end": "03:01"}])).run(100)
+    assert shut.writes == [] and set(shut.held.values()) == {"window"}
+
+
+@pytest.mark.parametrize("at_once", [1, 2])
+def test_max_concurrent_nodes(at_once):
+    sim = pool(node("other"), loner("three", "other", cpu="500m"))
+    evicted, _ = sim.plan(consolidating(args={"maxConcurrentNodes": at_once}))
+    assert evicted == ["one", "two", "three"][: 1 + at_once]
+
+
+def test_an_empty_node_loses_the_taint_once_it_is_needed():
+    sim = pool().start(consolidating()).run(5)
+    sim.put(loner("new", "light", cpu="5"))
+    assert sim.run(5).tainted == []
+
+
+def test_an_empty_node_loses_the_taint_when_all_others_are_at_their_target():
+    sim = pool().start(consolidating()).run(5)
+    for name in "ab":
+        sim.put(loner(f"more-{name}", name, cpu="1900m"))
+    assert sim.run(5).tainted == [] and "targetThresholds" in sim.outlooks["light"].why
+
+
+def test_a_packing_scheduler_needs_no_taint():
+    packs = [{"name": "default-scheduler", "scoring": "MostAllocated"}]
+    sim = pool().start(consolidating(args={"targetThresholds": {"cpu": 100}}, moves={}, schedulers=packs))
+    assert (sim.run(5).evicted, sim.writes) == (["one", "two"], [])
+
+
+@pytest.mark.parametrize(
+    ("refused", "why"),
+    [
+        (policy("ConsolidateNodes"), "moves: {steer: true}"),
+        (policy("ConsolidateNodes", guards={"placement": False}, **STEER), "must know where each pod lands"),
+        (policy("ConsolidateNodes", {"LowNodeUtilization": LOW}, **STEER), "85% of cpu, where over 50%"),
+        (
+            policy(
+                profiles=[profile("ConsolidateNodes"), profile({"LowNodeUtilization": LOW}, name="x")],
+                **STEER,
+            ),
+            "would fight LowNodeUtilization",
+        ),
+        (
+            policy(
+                {
+                    "ConsolidateNodes": {"nodeSelector": "pool=a"},
+                    "LowNodeUtilization": LOW | {"nodeSelector": "x=y"},
+                },
+                **STEER,
+            ),
+            "would fight",
+        ),
+    ],
+)
+def test_a_policy_that_cannot_work_is_refused(refused, why):
+    with pytest.raises(PolicyError) as error:
+        loaded(refused)
+    assert why in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("ours", "low"),
+    [
+        ({"nodeSelector": "pool=a"}, {"nodeSelector": "pool=b"}),
+        ({"nodeSelector": "pool=a"}, {"nodeSelector": "pool!=a"}),
+        ({"nodeSelector": "spot"}, {"nodeSelector": "!spot"}),
+        ({"targetThresholds": {"cpu": 50}}, {}),
+    ],
+)
+def test_low_utilization_may_run_beside_it_where_they_cannot_fight(ours, low):
+    assert (
+        len(loaded(policy({"ConsolidateNodes": ours, "LowNodeUtilization": LOW | low}, **STEER)).instances)
+        == 2
+    )

@@ -1,0 +1,45 @@
+"""A simulation in which evicted pods are replaced."""
+
+from reconciler.model.durations import show_time
+from tests.support.simulation import START, Simulation, running
+
+
+class Replacing(Simulation):
+    """Each evicted pod's replacement is ready at once, on the predicted node or the one in `landings`."""
+
+    def __init__(self, *objs):
+        super().__init__(*objs)
+        self.landings, self.moves = {}, []
+
+    def after_eviction(self, step, old):
+        name = old["metadata"]["name"]
+        node = self.landings.get(name, step.destination)
+        self.moves.append((name, step.pod.node, node))
+        del old["metadata"]["uid"]
+        old["metadata"]["name"], old["spec"]["nodeName"] = f"{name}+", node
+        self.put(running(old, START - self.now))
+
+    @property
+    def outlooks(self):
+        """By node, or by the name of a pending pod."""
+        found = (each for _, each in self.engine.findings.outlooks())
+        return {each.pod.name if each.pod and not each.pod.node else each.node: each for each in found}
+
+    @property
+    def prospects(self):
+        return {name: str(each.prospect) for name, each in self.outlooks.items()}
+
+    @property
+    def tainted(self):
+        return sorted(self.store.nodes.index.steered)
+
+    @property
+    def occupied(self):
+        return {pod.node for pod in self.store.pods.values()}
+
+
+def unschedulable(pod, since=START - 3600):
+    condition = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+    pod["metadata"]["creationTimestamp"] = show_time(since)
+    pod["status"] = {"phase": "Pending", "conditions": [condition | {"lastTransitionTime": show_time(since)}]}
+    return pod
