@@ -38,7 +38,7 @@ class ScopePlanning:
         return Verdict(self._awaited(hold), destinations)
 
     def try_out(self, proposals: Sequence[Proposal]) -> Hold | None:
-        requests = [Request(each, self._review.since(each.timed)) for each in proposals]
+        requests = [Request(each, each.began or self._review.since(each.timed)) for each in proposals]
         outcome = decide(self._instance, requests, Standing.FIRST, self._review.now)
         if isinstance(outcome, Invalid):
             self._review.look_again(self._review.now + 1)

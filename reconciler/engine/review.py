@@ -154,7 +154,7 @@ class ScopeReview:
         self._observer.proposed(self._instance, proposal, self.now)
         if not (self._instance.spec.args.for_ or self._instance.balancing):
             return Request(proposal, self.now)
-        return Request(proposal, self.since(proposal.timed))
+        return Request(proposal, proposal.began or self.since(proposal.timed))
 
     def _standing(self, proposal: Proposal) -> Standing:
         # A fresh change is acted on at once; other work queues up by rank first.

@@ -57,6 +57,7 @@ class Proposal:
     reason: str
     motive: Motive
     imbalance: Hashable | None = None  # What `for` times, if not this pod's own violation.
+    began: float | None = None  # When that began, if the cluster records it.
     goal: Goal | None = None
     must_fit: bool = False  # It needs a destination even with the guards off.
     calls_autoscaler: bool = False  # With no destination, its replacement is meant to stay Pending.

@@ -62,7 +62,6 @@ class MakeRoom(Strategy[MakeRoomArgs]):
         hopeless: dict[Template, str] = {}
         for pod in pods:
             review.wait_for(PodChanged(pod.uid))
-            review.since(pod.uid)
             outlook = yield from self._serve(pod, search, hopeless, review)
             review.planning.report(outlook)
 
@@ -103,9 +102,8 @@ class MakeRoom(Strategy[MakeRoomArgs]):
             return no_room(found)
         node, count = found[0].pod.node, len(found)
         if hold := review.propose(*found).hold:
-            hopeless[pod.template] = why = (
-                f"moving {count} off {node} would do, but {hold.guard} holds that: {hold.why}"
-            )
+            why = f"moving {count} off {node} would do, but {hold.why} ({hold.guard})"
+            hopeless[pod.template] = why
             return no_room(why)
         add_to(search.claimed.setdefault(node, {}), pod.template.needs.requests)
         others = frozenset(each.uid for each in unschedulable_pods(self.cluster))

@@ -9,7 +9,7 @@ from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
 from reconciler.model.quantities import Resources, add_to
 from reconciler.model.workloads import occupies_node
-from reconciler.placement.pending import nodes_if_emptied
+from reconciler.placement.pending import nodes_if_emptied, unschedulable_since
 from reconciler.placement.search import Goal, NoFit
 from reconciler.strategies.base import Review, Steps, Strategy
 
@@ -120,7 +120,10 @@ class RoomSearch:
 
     def _proposal(self, victim: Pod, pending: Pod) -> Proposal:
         reason = f"its move makes room for {pending}, which no node can take"
-        return Proposal(victim, reason, Motive.BALANCE, imbalance=pending.uid, goal=self._goal, must_fit=True)
+        began = unschedulable_since(pending)
+        return Proposal(
+            victim, reason, Motive.BALANCE, imbalance=pending.uid, began=began, goal=self._goal, must_fit=True
+        )
 
     def _used(self, node: Node) -> Resources:
         used = self._cluster.load(node.name).settled

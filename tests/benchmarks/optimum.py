@@ -7,7 +7,7 @@ RESOURCES = "millicores", "mib"
 
 
 def exact(machines, apps):
-    """Solved as an integer program. Every pod may move, soft rules do not count, and each zone keeps a node."""
+    """An integer program: every pod may move, soft rules do not count, and each zone keeps a node."""
     model = highspy.Highs()
     model.silent()
     used = {each: model.addBinary() for each in machines}

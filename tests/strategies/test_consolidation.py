@@ -8,7 +8,7 @@ from reconciler.model.marks import EVICT, KEEP_NODE_MARKS, MIRROR
 from reconciler.policy.errors import PolicyError
 from tests.guards.scene import change, loner
 from tests.support import jobs
-from tests.support.objects import HOSTNAME, anti_affinity, node, pod, policy, profile
+from tests.support.objects import HOSTNAME, anti_affinity, namespace, node, pod, policy, profile
 from tests.support.replacing import Replacing, unschedulable
 from tests.support.simulation import budget, loaded, replicas, running
 
@@ -62,7 +62,7 @@ def test_a_pool_a_third_full_is_packed_and_no_pod_moves_twice(seed):
     ],
 )
 def test_one_pod_pins_its_node_and_is_named_until_it_has_gone(other, why):
-    sim = pool(*other).start(consolidating(args={"namespaces": {"exclude": ["kept"]}}))
+    sim = pool(namespace("kept"), *other).start(consolidating(args={"namespaces": {"exclude": ["kept"]}}))
     assert (sim.evicted, sim.writes) == ([], [])
     assert why in sim.outlooks["light"].why and sim.outlooks["light"].pod.name == "other"
     sim.delete("Pod", "other")
@@ -184,7 +184,7 @@ def test_nothing_is_written_before_the_wait_is_over_or_outside_a_window():
     sim = pool().start(consolidating({"settle": "30s"})).run(25)
     assert sim.writes == [] and set(sim.held.values()) == {"settle"}
     assert sim.run(10).evicted == ["one", "two"]
-    shut = pool().start(consolidating(windows=[{"start": "03:00", "end": "03:01"}])).run(100)
+    shut = pool().start(consolidating(windows=[{"schedule": "0 3 * * *", "duration": "1m"}])).run(100)
     assert shut.writes == [] and set(shut.held.values()) == {"window"}
 
 

@@ -49,7 +49,7 @@ def test_it_waits_two_minutes_for_an_autoscaler():
         (lambda: fragmented(victims={"priority": 10}), {}, "no 5 or fewer pods"),
         (lambda: fragmented(victims={"annotations": {EVICT: "false"}}), {}, "no 5 or fewer pods"),
         (lambda: fragmented(victims={"nodeSelector": {"kubernetes.io/hostname": "a"}}), {}, "no 5 or fewer"),
-        (lambda: fragmented(budget("small", 1)), {}, "pdb holds that"),
+        (lambda: fragmented(budget("small", 1)), {}, "(pdb)"),
         (fragmented, {"maxMoves": 1}, "no 1 or fewer pods"),
         (fragmented, {"namespaces": {"exclude": ["default"]}}, "no 5 or fewer pods"),
         (lambda: fragmented(nodeSelector={"gpu": "yes"}), {}, "more than a lack of room"),

@@ -44,7 +44,7 @@ def test_the_topology_key_says_what_is_near(on, moves):
 
 def test_it_stays_until_a_partner_exists_and_has_room_beside_it():
     sim = parted().start(AT_ONCE)
-    assert (sim.evicted, sim.held) == ([], {"web": "placement"})
+    assert (sim.evicted, sim.held) == ([], {"web": "nodeFit"})
     sim.put(cache("b"), loner("hog", "b", cpu="7900m"))
     assert sim.run(5).evicted == []
     sim.delete("Pod", "hog")
