@@ -1,6 +1,6 @@
 """A review that evicts nothing, with which a dry run asks what a strategy wants of the real cluster."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 
 from reconciler.cluster.view import ClusterView
 from reconciler.cluster.wakeups import Always, WakeCondition
@@ -34,6 +34,9 @@ class _ProbePlanning:
 
     def avoid(self, nodes: frozenset[str]) -> Hold | None:
         return None
+
+    def is_landing(self, victims: Collection[str]) -> bool:
+        return False
 
     def back_off(self, pod: Pod, moved_at: float, why: str) -> None:
         """Nothing has really moved, so nothing was futile."""

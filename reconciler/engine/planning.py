@@ -1,6 +1,6 @@
 """The part of a review that strategies use to plan several moves ahead."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from reconciler.cluster.wakeups import AnyNodeChanged, NamespaceChanged, Until
 from reconciler.commands.admission import Invalid, Refused, Request, decide
@@ -62,13 +62,20 @@ class ScopePlanning:
             review.wait_for(NamespaceChanged(context.lease_namespace))  # For a pause.
         if not nodes or disruptions.dry_run:
             return None
-        if missing := nodes - context.cluster.node_index.steered:
-            why = f"our soft taint has yet to show on {len(missing)} of the nodes to be emptied"
+        index, name = context.cluster.node_index, self._instance.name
+        ours = {node for node, record in index.moves.items() if record.strategy == name}
+        stale = ours.difference(context.cluster.avoided, disruptions.overlay.steered)
+        if behind := stale | (nodes - index.steered):
+            why = f"our soft taint has yet to be put on or taken off {len(behind)} of the nodes"
             return Hold("steer", why, "those nodes being patched", (AnyNodeChanged(),), True, momentary=True)
-        if review.now < (until := review.since("tainted") + SCHEDULER_LAG):
+        if review.now < (until := review.since(("tainted", nodes)) + SCHEDULER_LAG):
             why = "the scheduler may not have seen our soft taints yet"
             return Hold("steer", why, "time", (Until(until),), True, momentary=True)
         return None
+
+    def is_landing(self, victims: Collection[str]) -> bool:
+        disruptions = self._instance.disruptions
+        return not disruptions.dry_run and any(uid in disruptions.overlay.bookings for uid in victims)
 
     def back_off(self, pod: Pod, moved_at: float, why: str) -> None:
         kind = kind_of_move(Motive.MISPLACED, self._instance.name)

@@ -6,7 +6,7 @@ from reconciler.guards.holds import Hold, Proposal, Route
 from reconciler.guards.state import BadLanding
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
-from reconciler.placement.prediction import Pick, Prediction
+from reconciler.placement.prediction import AVOIDED, Pick, Prediction
 from reconciler.placement.sampling import sample_size
 from reconciler.settings.moves import Method
 
@@ -44,7 +44,7 @@ def judge_landing(context: GuardContext, proposal: Proposal, replacement: Pod, s
         if node.name == replacement.node:
             return "its present node"
         if node.name in context.cluster.avoided:
-            return "to be emptied"
+            return AVOIDED
         if domain and node.labels.get(domain[0]) == domain[1]:
             return f"in its present domain {'='.join(domain)}"
         return goal.otherwise if goal and goal.score(node) is None and not goal.harmless(node) else None
@@ -57,12 +57,14 @@ def judge_landing(context: GuardContext, proposal: Proposal, replacement: Pod, s
     enough, may_steer = steered.chance >= LEAST_CHANCE, context.uses(Method.STEER)
     if enough and may_steer:
         return Route(steered.node, steer=True, surge=surge, scored=True)
-    why = _describe(steered if may_steer else plain, len(context.cluster.nodes))
+    pick = steered if may_steer else plain
+    why = _describe(pick, len(context.cluster.nodes))
     return Hold(
         GUARD,
         f"even with its node soft-tainted, {why}" if may_steer else why,
         "a change in the nodes' scores" + ", or moves.steer" * enough,
         (ScoresChanged(), PodTemplateChanged(replacement.template.workload)),
+        rival=pick.rival.node if pick.rival else "",
     )
 
 

@@ -20,6 +20,7 @@ from reconciler.placement.volumes import ATTACHED_ELSEWHERE
 from reconciler.settings.moves import ResourceScoring
 
 Harm = Callable[[Node], str | None]  # What is wrong with a landing on this node.
+AVOIDED = "to be emptied, or full"  # The harm of a node that keeps our soft taint between moves.
 
 
 class Rival(NamedTuple):

@@ -1,14 +1,14 @@
 """Plays through the emptying of many nodes, with the scheduler's scores, in a view of its own."""
 
 from bisect import bisect_left, insort
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from itertools import islice
 
 from reconciler.cluster.draft import Draft
 from reconciler.cluster.view import ClusterView
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
-from reconciler.placement.prediction import Prediction
+from reconciler.placement.prediction import AVOIDED, Prediction
 from reconciler.placement.search import Placement
 from reconciler.settings.moves import ResourceScoring
 
@@ -16,7 +16,11 @@ from reconciler.settings.moves import ResourceScoring
 # So a step costs the same in any cluster, and is exact in a small one.
 STAYING_SCORED, EMPTIED_SCORED = 16, 12
 FILTERS_PER_STEP = 200  # Trying this many nodes' filters takes as long as scoring a pod.
+# While a node is emptied, this many nodes that stay may have our soft taint too: those that the scheduler
+# would otherwise fill past their targets.
+MOST_FULL = 6
 
+Replacement = tuple[Pod, ResourceScoring]  # With how its scheduler scores resources.
 # What is wrong with a pod's landing on a node that stays, in this view.
 Harm = Callable[[ClusterView, Pod, Node], str | None]
 
@@ -28,7 +32,7 @@ class Rehearsal:
         self, cluster: ClusterView, draft: Draft, emptied: Sequence[str], steers: bool, harm: Harm
     ) -> None:
         """`cluster` and `draft` are a fork. `emptied` has the emptiest nodes first."""
-        self._cluster, self._draft, self._harm = cluster, draft, harm
+        self._cluster, self._draft, self._harm, self._steers = cluster, draft, harm, steers
         self._placement = Placement(cluster)
         self._emptied, self._others = dict.fromkeys(emptied), cluster.avoided.difference(emptied)
         self._tainted = {*self._others, *(emptied if steers else ())}
@@ -37,45 +41,64 @@ class Rehearsal:
         self._moved: list[tuple[Pod, str]] = []
         self.steps = 0.0
 
-    def move(self, pod: Pod, way: ResourceScoring) -> str | None:
-        """Move a pod to the scheduler's pick, or say why that would do harm. `pod` is as its replacement."""
+    def empty(self, name: str, pods: Sequence[Replacement]) -> Generator[None, None, tuple[Pod, str] | None]:
+        """Move a node's pods in this order. If one would do harm, keep the node, and say which and why."""
+        full: set[str] = set()
+        while failure := (yield from self._move_all(pods, full)):
+            pod, why, winner = failure
+            self._take_back()
+            self._tainted -= full
+            if not self._steers or winner not in self._shares or winner in full or len(full) == MOST_FULL:
+                del self._emptied[name]
+                self._tainted.discard(name)
+                self._reorder(name)
+                return pod, why
+            full.add(winner)
+            self._tainted |= full
+        self._moved, self._tainted = [], self._tainted - full
+        return None
+
+    def _move_all(
+        self, pods: Sequence[Replacement], full: set[str]
+    ) -> Generator[None, None, tuple[Pod, str, str] | None]:
+        for pod, way in pods:
+            yield
+            if failure := self._move(pod, way, full):
+                return pod, *failure
+        return None
+
+    def _move(self, pod: Pod, way: ResourceScoring, full: set[str]) -> tuple[str, str] | None:
+        """Move a pod to the scheduler's pick, or say why that would do harm, and on which node."""
         self.steps += 1
         rivals = [pod.node, *islice(self._emptied, EMPTIED_SCORED)]
         among = {name for name in (*rivals, *self._likeliest(pod, way)) if name in self._cluster.nodes}
         if not among:
-            return "has lost its node"
+            return "has lost its node", ""
 
         def harm(node: Node) -> str | None:
-            emptied = node.name in self._emptied or node.name in self._others
-            return "to be emptied" if emptied else self._harm(self._cluster, pod, node)
+            avoided = node.name in self._emptied or node.name in self._others or node.name in full
+            return AVOIDED if avoided else self._harm(self._cluster, pod, node)
 
         scoring = Prediction(self._placement, pod, way, among=among).late
         chance, node, rival = scoring.pick(harm, self._tainted, [sorted(among)])
         if not node:
-            return "fits on no node that stays, within targetThresholds"
+            return "fits on no node that stays, within targetThresholds", ""
         if not chance and rival:
             back = rival.node == pod.node
             where = "would come back" if back else f"would land on {rival.node} ({rival.harm})"
-            return where + (f", mostly for its {rival.plugin} score" if rival.plugin else ", in a tie")
+            cause = f", mostly for its {rival.plugin} score" if rival.plugin else ", in a tie"
+            return where + cause, "" if rival.node in self._others else rival.node
         self._draft.remove(pod)
         self._draft.place(pod, node)
         self._moved.append((pod, node))
         self._reorder(node)
         return None
 
-    def finish_node(self) -> None:
-        """Let the moves since the last node stand."""
-        self._moved = []
-
-    def keep_node(self, name: str) -> None:
-        """Take back the moves since the last node, and let this one receive pods."""
+    def _take_back(self) -> None:
         while self._moved:
             pod, node = self._moved.pop()
             self._draft.keep(pod)
             self._reorder(node)
-        del self._emptied[name]
-        self._tainted.discard(name)
-        self._reorder(name)
 
     def _likeliest(self, pod: Pod, way: ResourceScoring) -> list[str]:
         fit, nodes, found = self._placement.fit(pod), self._cluster.nodes, []

@@ -1,7 +1,7 @@
 """What every strategy is: arguments, triggers, and a review of one scope."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Generator, Hashable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 from reconciler.cluster.view import ClusterView
@@ -96,6 +96,9 @@ class Planning(Protocol):
 
     def avoid(self, nodes: frozenset[str]) -> Hold | None:
         """Keep our soft taint on just these nodes. The hold lasts until the scheduler can see them all."""
+
+    def is_landing(self, victims: Collection[str]) -> bool:
+        """Whether one of these evicted pods, by UID, has a replacement that is yet to get a node."""
 
     def back_off(self, pod: Pod, moved_at: float, why: str) -> None:
         """Take note that moves made for this pod's sake were futile."""

@@ -19,6 +19,7 @@ from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
 from reconciler.model.workloads import occupies_node
 from reconciler.placement.pending import is_unschedulable, nodes_if_emptied, unschedulable_pods
+from reconciler.placement.rehearsal import MOST_FULL
 from reconciler.placement.search import Goal, NoFit
 from reconciler.strategies.base import Review, Steps, Strategy, Trigger, on
 from reconciler.strategies.node_pool import ConsolidationArgs, NodePool, residents
@@ -38,9 +39,15 @@ class _Progress:
     choice: Choice = field(default_factory=Choice)
     stands_until: float = 0.0  # When a choice that is not under way may be searched for again.
     under_way: bool = False
-    begun: set[str] = field(default_factory=set)
+    begun: dict[str, set[str]] = field(default_factory=dict)  # By node: the UIDs of its evicted pods.
+    full: dict[str, set[str]] = field(default_factory=dict)  # By node: others that its pods are kept off.
     resting: dict[str, tuple[float, Outlook]] = field(default_factory=dict)  # By node, with its end.
     unfinished: bool = False
+
+    @property
+    def avoided(self) -> frozenset[str]:
+        """The nodes that have our soft taint while the choice is under way."""
+        return frozenset().union(self.choice.empty, self.choice.order, *self.full.values())
 
 
 class ConsolidateNodes(Strategy[ConsolidationArgs]):
@@ -71,7 +78,7 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
         if progress.under_way and not choice.order and not progress.begun:
             self._stop(review)
         lasting = [name for name in choice.empty if self._stays_empty(pool.nodes[name], review)]
-        review.planning.avoid(frozenset([*choice.empty, *choice.order] if progress.under_way else lasting))
+        review.planning.avoid(progress.avoided if progress.under_way else frozenset(lasting))
         for outlook in self._outlooks(pool):
             review.planning.report(outlook)
 
@@ -130,7 +137,8 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
             choice = yield from packing.select(
                 empty, sorted(rest, key=lambda name: name not in progress.begun), False
             )
-            choice.stays, choice.untried = before.stays | choice.stays, before.untried
+            choice.stays = before.stays | choice.stays
+            choice.untried, choice.first = before.untried, before.first
             if not progress.under_way:
                 review.look_again(progress.stands_until)
         else:
@@ -158,8 +166,14 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
         for name in choice.order:
             review.since(name)  # Each is timed from when it was first chosen, not from its turn.
         progress.begun = {
-            name for name in progress.begun if name in choice.order or self._exits(name, review)
+            name: victims
+            for name, victims in progress.begun.items()
+            if name in choice.order or self._is_finishing(name, victims, review)
         }
+        earlier, progress.full = (
+            progress.full,
+            {name: progress.full.get(name, set()) for name in progress.begun},
+        )
         tried = 0
         for name in list(choice.order):
             begun = name in progress.begun
@@ -168,9 +182,10 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
             if tried == MOST_TRIED:
                 review.look_again(review.now + RESCORE_AFTER * len(pool.nodes))
                 return
-            if not (proposals := self._proposals(pool, packing.pods_in_order(name))):
+            if not (proposals := self._proposals(pool, packing.pods_in_order(name, choice.first))):
                 continue
-            hold = yield from self._obstacle(name, proposals, review)
+            progress.full[name] = earlier.get(name, set())
+            hold = yield from self._obstacle(pool, name, proposals, review)
             if not hold or (begun and hold.momentary and not hold.applies_to_all_pods):
                 hold = yield from self._evict(name, proposals, review)
             else:
@@ -181,28 +196,34 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
                     yield
             if hold and not self._waits(name, proposals, hold, review) and hold.applies_to_all_pods:
                 self._stop(review)
+            if name not in progress.begun and not (hold and hold.guard == "steer"):
+                progress.full.pop(name, None)
             if hold and hold.applies_to_all_pods:
                 return
 
-    def _obstacle(self, node: str, proposals: list[Proposal], review: Review) -> Steps[Hold | None]:
+    def _obstacle(
+        self, pool: NodePool, node: str, proposals: list[Proposal], review: Review
+    ) -> Steps[Hold | None]:
         """Why these, the node's remaining pods, cannot all go. If they can, our taints are put on."""
         progress, planning = self._progress, review.planning
-        avoided = frozenset([*progress.choice.empty, *progress.choice.order])
-        pods = [each.pod for each in proposals]
+        pods, full = [each.pod for each in proposals], progress.full[node]
         hold = None if node in progress.begun else planning.start_hold(pods, review.since(node))
-        if hold := hold or (planning.avoid(avoided) if progress.under_way else None):
+        if hold := hold or (planning.avoid(progress.avoided) if progress.under_way else None):
             return hold
-        if hold := (yield from planning.foresee(proposals, avoided)).hold:
-            return hold
+        while hold := (yield from planning.foresee(proposals, progress.avoided)).hold:
+            may_help = planning.steers and hold.rival in pool.nodes and hold.rival not in progress.avoided
+            if not may_help or len(full) == MOST_FULL:
+                return hold
+            full.add(hold.rival)
         progress.under_way = True
-        return planning.avoid(avoided)
+        return planning.avoid(progress.avoided)
 
     def _evict(self, node: str, proposals: list[Proposal], review: Review) -> Steps[Hold | None]:
         """Returns the hold on a pod that has to stay for now, if there is one."""
         last = None
         for proposal in proposals:
             if not (hold := review.propose(proposal).hold):
-                self._progress.begun.add(node)
+                self._progress.begun.setdefault(node, set()).add(proposal.pod.uid)
             elif hold.guard == "invalid":  # It has changed since it was foreseen.
                 review.look_again(review.now)
                 return hold._replace(momentary=True)
@@ -229,7 +250,7 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
         pinning = next((each.pod for each in proposals if PodChanged(each.pod.uid) in hold.wakes), None)
         why = f"nothing moved for {show_duration(timeout)}: {hold.why}" if passes else hold.why
         progress.choice.keep(node, why, pinning)
-        progress.begun.discard(node)
+        progress.begun.pop(node, None)
         if passes:
             progress.resting[node] = review.now + STALLED_RESTS, progress.choice.stays[node]
             review.look_again(review.now)
@@ -241,12 +262,14 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
         if progress.under_way:
             progress.under_way, progress.stands_until = False, 0.0
             review.look_again(review.now)
-        progress.begun.difference_update(progress.choice.order)
+        for name in progress.choice.order:
+            progress.begun.pop(name, None)
         progress.unfinished = False
 
-    def _exits(self, node: str, review: Review) -> bool:
-        """Whether pods are still on their way off the node, and have not taken too long about it."""
-        if not any(pod.leaving and occupies_node(pod) for pod in self.cluster.pods_on(node)):
+    def _is_finishing(self, node: str, victims: set[str], review: Review) -> bool:
+        """Whether the node's pods are still exiting or being replaced, and have not taken too long."""
+        exiting = any(pod.leaving and occupies_node(pod) for pod in self.cluster.pods_on(node))
+        if not exiting and not review.planning.is_landing(victims):
             return False
         review.look_again(until := review.since((node, 0)) + self.profile.moves.timeout)
         return review.now < until

@@ -4,7 +4,7 @@ A choice takes the nodes in some order, for as long as the rest have room for th
 then rehearsed pod by pod. The nodes that fail are left out of the next choice, and the best choice wins.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -16,6 +16,7 @@ from reconciler.model.durations import show_time
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
 from reconciler.placement.rehearsal import Rehearsal
+from reconciler.settings.moves import ResourceScoring
 from reconciler.strategies.base import Review, Steps, Strategy
 from reconciler.strategies.node_pool import NodePool, Selection, residents
 from reconciler.strategies.outlook import Outlook, Prospect
@@ -32,6 +33,7 @@ class Choice:
     order: list[str] = field(default_factory=list)
     stays: dict[str, Outlook] = field(default_factory=dict)
     untried: set[str] = field(default_factory=set)  # Those of `order` that no rehearsal has reached.
+    first: set[str] = field(default_factory=set)  # Workloads whose pods go early, as they fail to land later.
 
     def keep(self, node: str, why: str, pod: Pod | None = None) -> None:
         if node in self.order:
@@ -47,10 +49,11 @@ class Packing:
         self._pins: dict[str, tuple[Pod, str] | None] = {}
         self._steps_left = float(MOST_STEPS)
 
-    def pods_in_order(self, node: str) -> list[Pod]:
-        """The largest first, as the scheduler fills the other nodes evenly and leaves no large gaps."""
+    def pods_in_order(self, node: str, first: Container[str] = ()) -> list[Pod]:
+        """The workloads in `first`, then the largest, as the scheduler leaves no large gaps."""
         return sorted(
-            residents(self._cluster, node), key=lambda pod: (-self._size(pod), self._strategy.order(pod))
+            residents(self._cluster, node),
+            key=lambda pod: (pod.template.workload not in first, -self._size(pod), self._strategy.order(pod)),
         )
 
     def select(self, empty: list[str], order: Iterable[str], ask_guards: bool) -> Steps[Choice]:
@@ -109,35 +112,47 @@ class Packing:
         return best
 
     def _rehearse_until_sound(self, choice: Choice) -> Steps[list[str]]:
-        """A node that fails receives pods from the start, which changes where all the others land."""
-        failures: list[str] = []
-        choice.untried = set(choice.order)
-        while choice.order and self._steps_left > 0 and (failed := (yield from self._rehearse(choice))):
-            failures += failed
-        return failures
+        """Takes the nodes that fail out of the choice, and returns them.
 
-    def _rehearse(self, choice: Choice) -> Steps[list[str]]:
-        """Takes the nodes that fail out of the choice, and returns them."""
-        strategy, failed = self._strategy, []
+        A workload's first failure only moves its pods to the front, where the nodes that stay have most room
+        and score best. Any change alters where all the other pods land, so the rehearsal starts again.
+        """
+        dropped: list[str] = []
+        choice.untried = set(choice.order)
+        while choice.order and self._steps_left > 0 and (failures := (yield from self._rehearse(choice))):
+            new = {pod.template.workload for pod, _ in failures.values()} - choice.first
+            if new and self._steps_left > 0:
+                choice.first |= new
+                choice.order.sort(key=lambda name: not self._has_pod_of(name, new))
+                continue
+            for name, (pod, why) in failures.items():
+                choice.keep(name, f"{pod} {why}", pod)
+            dropped += failures
+        return dropped
+
+    def _rehearse(self, choice: Choice) -> Steps[dict[str, tuple[Pod, str]]]:
+        """By node that cannot be emptied: the pod that fails, and why."""
+        failures = {}
         self._review.wait_for(ScoresChanged())
         with self._cluster.fork() as (cluster, draft):
             steers = self._review.planning.steers
             rehearsal = Rehearsal(cluster, draft, [*choice.empty, *choice.order], steers, self._harm)
-            for name in list(choice.order):
+            for name in choice.order:
                 if rehearsal.steps >= self._steps_left:
                     break
                 choice.untried.discard(name)
-                for pod in self.pods_in_order(name):
-                    yield
-                    way = strategy.settings.scoring_of(pod.template.needs.other_scheduler)
-                    if why := rehearsal.move(strategy.replacement(pod), way or strategy.assumed_scoring):
-                        rehearsal.keep_node(name)
-                        choice.keep(name, f"{pod} {why}", pod)
-                        failed.append(name)
-                        break
-                rehearsal.finish_node()
+                pods = map(self._strategy.replacement, self.pods_in_order(name, choice.first))
+                if failure := (yield from rehearsal.empty(name, [(pod, self._scoring(pod)) for pod in pods])):
+                    failures[name] = failure
         self._steps_left -= rehearsal.steps
-        return failed
+        return failures
+
+    def _has_pod_of(self, node: str, workloads: set[str]) -> bool:
+        return any(pod.template.workload in workloads for pod in residents(self._cluster, node))
+
+    def _scoring(self, pod: Pod) -> ResourceScoring:
+        strategy = self._strategy
+        return strategy.settings.scoring_of(pod.template.needs.other_scheduler) or strategy.assumed_scoring
 
     def _harm(self, cluster: ClusterView, pod: Pod, node: Node) -> str | None:
         return (
