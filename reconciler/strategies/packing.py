@@ -64,10 +64,12 @@ class Packing:
             if not (node := pool.nodes.get(name)) or not pool.selects(node):
                 continue
             pods = list(map(self._strategy.replacement, residents(self._cluster, name)))
-            if why := pool.reason_to_keep(node) or selection.floor_reason(node):
+            if why := pool.reason_to_keep(node):
                 choice.keep(name, why)
             elif pin := self._pin(name) if ask_guards else self._own_pin(pods):
                 choice.keep(name, pin[1], pin[0])
+            elif why := selection.floor_reason(node):
+                choice.keep(name, why)
             elif short := selection.first_without_room(node, pods):
                 pod, resource = short
                 choice.keep(
@@ -95,9 +97,11 @@ class Packing:
             failed: dict[str, Outlook] = {}
             for _ in range(MOST_CHOICES):
                 choice = yield from self.select(empty, (name for name in order if name not in failed), True)
+                choice.stays |= failed
+                if best and {*choice.order} == {*best.order}:
+                    best.stays = choice.stays  # Its reasons do not count on the nodes that have failed since.
                 if best and (len(choice.order) <= len(best.order) or self._steps_left <= 0):
                     break
-                choice.stays |= failed
                 choice.order.sort(key=lambda name: -measures.get(name, (0, 0, 0))[2])
                 failures = yield from self._rehearse_until_sound(choice)
                 failed |= {name: choice.stays[name] for name in failures}

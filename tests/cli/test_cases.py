@@ -7,7 +7,7 @@ import pytest
 from reconciler.cluster.changes import Field
 from reconciler.model.durations import show_time
 from tests.engine.chaos import Chaos
-from tests.engine.test_incremental import TRIALS
+from tests.engine.test_incremental import TRIALS, moves_for
 from tests.support.cases import case_files, case_flags
 from tests.support.commands import json_of
 from tests.support.objects import policy
@@ -29,7 +29,7 @@ def cases():
             chaos.change_budget()
             chaos.change_pod(Field.POD_MARKS)
             chaos.change_pod(Field.POD_LEAVING)
-            rules = policy(TAINTS, {name: variants[0]})
+            rules = policy(TAINTS, {name: variants[0]}, **moves_for(name))
             snapshot = {"kind": "List", "items": list(chaos.objects.values())}
             yield f"{name} {seed}", {"policy": rules, "snapshot": snapshot, "now": show_time(chaos.now)}
     for file in case_files("cases"):

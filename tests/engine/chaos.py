@@ -6,9 +6,11 @@ from reconciler.cluster.changes import Field
 from reconciler.cluster.overlay import Victim
 from reconciler.model.durations import show_time
 from reconciler.model.objects import Sample, Usage
-from reconciler.model.pods import PREFERRED
+from reconciler.model.pods import PREFERRED, REQUIRED
 from tests.support import objects
+from tests.support.jobs import beside, preferably_apart
 from tests.support.objects import HOSTNAME, ZONE
+from tests.support.replacing import unschedulable
 from tests.support.simulation import START, Simulation, budget, running
 
 NODES = [f"n{number}" for number in range(5)]
@@ -22,8 +24,8 @@ FIELDS = [field for field in Field if field not in UNREAD]
 def rules_of(app):
     in_pool = objects.node_affinity("pool", "a")
     term = {"matchExpressions": [{"key": ZONE, "operator": "In", "values": ["z0"]}]}
-    across = objects.anti_affinity("plain", ZONE)
-    for each in next(iter(across["podAntiAffinity"].values())):
+    across, near = objects.anti_affinity("plain", ZONE), beside("shy", ZONE)
+    for each in (*across["podAntiAffinity"][REQUIRED], *near["podAffinity"][REQUIRED]):
         each["namespaceSelector"] = {"matchLabels": {"tier": "x"}}
     return {
         "plain": {},
@@ -31,6 +33,10 @@ def rules_of(app):
         "fond": {"affinity": {"nodeAffinity": {PREFERRED: [{"weight": 1, "preference": term}]}}},
         "shy": {"affinity": objects.anti_affinity("shy")},
         "zonal": {"affinity": across},
+        "reserved": {"affinity": preferably_apart("reserved")},
+        "partnered": {"affinity": near},
+        "sociable": {"affinity": {"podAffinity": preferably_apart("plain")["podAntiAffinity"]}},
+        "waiting": {"cpu": "1800m"},
         "spread": {"topologySpreadConstraints": [objects.spread("spread") | {"nodeTaintsPolicy": "Honor"}]},
         "hostly": {"topologySpreadConstraints": [objects.spread("plain", HOSTNAME, when="ScheduleAnyway")]},
     }[app]
@@ -114,10 +120,11 @@ class Chaos(Simulation):
         app, namespace = pick(self.apps), pick(["default"] * 4 + ["other"])
         labels = {"app": app, "team": pick("rrrb")}
         node = pick([*NODES, *NODES[:2], None])
-        pod = objects.pod(
-            name, node, namespace=namespace, owner=app, labels=labels, cpu="400m", **rules_of(app)
-        )
-        self.put(running(pod, age=START - self.now + pick([0, 500, 5000, 5000])))
+        rules = {"namespace": namespace, "owner": app, "labels": labels, "cpu": "400m"} | rules_of(app)
+        if app == "waiting":
+            self.put(unschedulable(objects.pod(name, **rules)))
+        else:
+            self.put(running(objects.pod(name, node, **rules), START - self.now + pick([0, 500, 5000, 5000])))
 
     def delete_pod(self, name=None):
         if self.admitted:  # When a victim exited is history, which a twin lacks.

@@ -5,6 +5,7 @@ from functools import partial
 
 from reconciler.cluster.changes import Field
 from reconciler.commands import ledger
+from reconciler.commands.steps import Action
 from reconciler.engine.options import EngineOptions
 from reconciler.model.durations import show_time
 from tests.engine.chaos import NODES, Chaos
@@ -57,14 +58,18 @@ class Storm(Chaos):
         self.now += seconds / 10
 
     def send(self):
+        if self.engine.started:
+            self.tend_writes()
         if not self.tracker.outbox:
             return
         command = self.tracker.outbox.popleft()
-        if self.engine.started and self.tracker.still_wanted(command):
+        if not self.engine.started or not self.tracker.still_wanted(command):
+            self.answer(command, "withdrawn")
+        elif (action := self.tracker.action(command)) is not Action.EVICT:
+            self._prepare(command, action)
+        else:
             self.sent[id(command.step)] = command.step, self.now, self.engine.policy.settings
             self.unanswered.append(command)
-        else:
-            self.answer(command, "withdrawn")
 
     def reply(self, how=None):
         if not self.unanswered:

@@ -21,8 +21,18 @@ UNREADY = {"type": "Ready", "status": "False", "minTimeSinceLastTransitionSecond
 # Per strategy: the kinds of pod that exercise it, and sets of arguments.
 TRIALS = {
     "RemovePodsViolatingNodeTaints": (["plain"], [{}]),
-    "RemovePodsViolatingNodeAffinity": (["picky", "fond"], [{"nodeAffinityType": BOTH}]),
-    "RemovePodsViolatingInterPodAntiAffinity": (["plain", "shy", "zonal"], [{}]),
+    "RemovePodsViolatingNodeAffinity": (
+        ["picky", "fond"],
+        [{"nodeAffinityType": BOTH}, {"nodeAffinityType": BOTH, "requireDestination": False}],
+    ),
+    "RemovePodsViolatingInterPodAntiAffinity": (
+        ["plain", "shy", "zonal", "reserved"],
+        [{}, {"podAntiAffinityType": BOTH}],
+    ),
+    "RemovePodsViolatingInterPodAffinity": (
+        ["plain", "shy", "partnered", "sociable"],
+        [{"podAffinityType": BOTH, "for": "0s"}],
+    ),
     "RemovePodsViolatingTopologySpreadConstraint": (
         ["spread", "spread", "plain", "hostly"],
         [{"constraints": ["DoNotSchedule", "ScheduleAnyway"]}],
@@ -37,6 +47,8 @@ TRIALS = {
         ],
     ),
     "HighNodeUtilization": (["plain"], [{"thresholds": {"cpu": 35}}]),
+    "ConsolidateNodes": (["plain"], [{"minNodes": 1}]),
+    "MakeRoomForPendingPods": (["plain"] * 5 + ["waiting"], [{"for": "0s"}]),
     "PodLifeTime": (
         ["plain"],
         [
@@ -47,6 +59,7 @@ TRIALS = {
             },
             {"states": ["Pending", "CrashLoopBackOff"], "for": "0s"},
             {"conditions": [UNREADY], "for": "0s"},
+            {"maxPodLifeTimeSeconds": 600, "includingUnscheduledPods": True, "includingUnreadyNodes": True},
         ],
     ),
     "RemovePodsHavingTooManyRestarts": (
@@ -66,10 +79,15 @@ NO_WAITS = {"settle": "0s", "backoff": False, "rate": False, "maxUnavailable": F
 PROVIDERS = [{"source": "KubernetesMetrics"}]
 
 
+def moves_for(name):
+    return {"moves": {"steer": True}} if name == "ConsolidateNodes" else {}
+
+
 @cache
 def instances_of(name):
+    common = {"guards": NO_WAITS, "metricsProviders": PROVIDERS, **moves_for(name)}
     made = [
-        loaded(policy({name: args | extra}, evictor=evictor, guards=NO_WAITS, metricsProviders=PROVIDERS))
+        loaded(policy({name: args | extra}, evictor=evictor, **common))
         for args in TRIALS[name][1]
         for extra, evictor in (({}, {}), (NARROW, {"minPodAge": "60s", "nodeFit": True}))
     ]
@@ -91,7 +109,10 @@ def without(instance, dropped):
 
 def found(engine):
     findings = engine.findings.by_key.items()
-    return {(instance.id, scope, uid) for (instance, scope), finding in findings for uid in finding.holds}
+    held = {(instance.id, scope, uid) for (instance, scope), finding in findings for uid in finding.holds}
+    return held | {
+        (instance.id, each.subject, each.prospect) for instance, each in engine.findings.outlooks()
+    }
 
 
 def fresh(chaos, plain):
@@ -161,7 +182,7 @@ def test_no_hold_sleeps_through_what_lifts_it(name):
             overlay, ours = planner.engine.disruptions.overlay, chaos.engine.disruptions.overlay
             for booking in ours.bookings.values():
                 overlay.book(booking, booking.node)
-            overlay.expected, overlay.vacated = ours.expected, ours.vacated
+            overlay.expected, overlay.vacated, overlay.arrived = ours.expected, ours.vacated, ours.arrived
             missed = [each.step.pod.name for each in planner.run().evictions]
             assert missed == [], f"seed {seed}, step {step}: {chaos.held}"
         evictions += len(chaos.evicted)

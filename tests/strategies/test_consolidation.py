@@ -210,8 +210,22 @@ def test_an_empty_node_loses_the_taint_when_all_others_are_at_their_target():
 
 def test_a_packing_scheduler_needs_no_taint():
     packs = [{"name": "default-scheduler", "scoring": "MostAllocated"}]
-    sim = pool().start(consolidating(args={"targetThresholds": {"cpu": 100}}, moves={}, schedulers=packs))
-    assert (sim.run(5).evicted, sim.writes) == (["one", "two"], [])
+    fixed = loner("fixed", "full", cpu="4", memory="16Gi", owner=None)
+    sim = Replacing(node("full"), node("light"), fixed, loner("one", "light", cpu="1", memory="4Gi"))
+    sim.start(consolidating(args={"minNodes": 1}, moves={}, schedulers=packs))
+    assert (sim.run(5).moves, sim.writes) == ([("one", "light", "full")], [])
+
+
+def test_a_node_that_the_scheduler_would_overfill_has_our_taint_only_during_the_drain():
+    """`a` is nearly at its target for CPU, yet has so much memory free that it scores best."""
+    fixed = (
+        loner("fixed-a", "a", cpu="4500m", owner=None),
+        loner("fixed-b", "b", cpu="1", memory="26Gi", owner=None),
+    )
+    sim = Replacing(node("a"), node("b"), node("light"), *fixed, loner("one", "light", cpu="1"))
+    sim.start(consolidating(args={"targetThresholds": {"cpu": 60}})).run(10)
+    assert sim.moves == [("one", "light", "b")]
+    assert "steer a" in sim.writes and sim.tainted == ["light"]
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ class Replacing(Simulation):
         self.moves.append((name, step.pod.node, node))
         del old["metadata"]["uid"]
         old["metadata"]["name"], old["spec"]["nodeName"] = f"{name}+", node
-        self.put(running(old, START - self.now))
+        self.put(running(old, START - self.now) if node else old | {"status": {"phase": "Pending"}})
 
     @property
     def outlooks(self):

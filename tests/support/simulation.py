@@ -251,7 +251,7 @@ class Simulation:
         metadata = obj["metadata"]
         del metadata["annotations"][MOVE]
         if target.action is Action.STEER:
-            obj["spec"]["taints"].remove(OURS)
+            obj["spec"]["taints"] = [each for each in obj["spec"]["taints"] if each != OURS]
         else:
             metadata["labels"][TEMPLATE_HASH] = metadata["labels"].pop(RELEASED_FROM)
             metadata["ownerReferences"][0]["controller"] = True
