@@ -19,6 +19,7 @@ class _ProbePlanning:
     def __init__(self, planning: Planning, cluster: ClusterView, proposed: set[str]) -> None:
         self._cluster, self._proposed = cluster, proposed
         self.steers, self.lasting_hold = planning.steers, planning.lasting_hold
+        self.avoided_by_others = planning.avoided_by_others
 
     def foresee(self, proposals: Sequence[Proposal], avoided: frozenset[str] = frozenset()) -> Steps[Verdict]:
         yield

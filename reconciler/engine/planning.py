@@ -32,6 +32,11 @@ class ScopePlanning:
     def steers(self) -> bool:
         return self._context.uses(Method.STEER)
 
+    @property
+    def avoided_by_others(self) -> frozenset[str]:
+        overlay = self._instance.disruptions.overlay
+        return overlay.avoided.difference(overlay.avoided_by.get(self._context.instance, ()))
+
     def foresee(self, proposals: Sequence[Proposal], avoided: frozenset[str] = frozenset()) -> Steps[Verdict]:
         tainted = avoided if self.steers else frozenset()
         hold, destinations = yield from foresight.foresee(self._guards, proposals, self._review.now, tainted)

@@ -79,6 +79,10 @@ class Planning(Protocol):
     def steers(self) -> bool:
         """Whether we may put our soft taint on nodes."""
 
+    @property
+    def avoided_by_others(self) -> frozenset[str]:
+        """The nodes that other instances have passed to `avoid`, and this one has not."""
+
     def foresee(self, proposals: Sequence[Proposal], avoided: frozenset[str] = frozenset()) -> Steps[Verdict]:
         """Whether these pods could go one after another, limits aside, were `avoided` passed to `avoid`.
 

@@ -69,7 +69,8 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
         return [POOL]
 
     def review(self, scope: str, review: Review) -> Iterator[None]:
-        progress, pool = self._progress, NodePool(self.cluster, self.reach, self.args)
+        pool = NodePool(self.cluster, self.reach, self.args, review.planning.avoided_by_others)
+        progress = self._progress
         progress.unfinished = False
         packing = Packing(self, pool, review)
         yield from self._choose(pool, packing, review)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pydantic
 
 from reconciler.cluster.changes import Field, PodChange, PodField
-from reconciler.cluster.wakeups import PodChanged, ScoresChanged
+from reconciler.cluster.wakeups import PdbChanged, PodChanged, ScoresChanged
 from reconciler.model.durations import show_duration
 from reconciler.model.pods import Pod, Template
 from reconciler.model.quantities import add_to
@@ -104,6 +104,9 @@ class MakeRoom(Strategy[MakeRoomArgs]):
         if hold := review.propose(*found).hold:
             why = f"moving {count} off {node} would do, but {hold.why} ({hold.guard})"
             hopeless[pod.template] = why
+            review.wait_for(
+                *(PdbChanged(each.pod.namespace) for each in found)
+            )  # Other victims may be needed.
             return no_room(why)
         add_to(search.claimed.setdefault(node, {}), pod.template.needs.requests)
         others = frozenset(each.uid for each in unschedulable_pods(self.cluster))

@@ -1,6 +1,7 @@
 """The nodes that ConsolidateNodes works on: which may be emptied, and how much the rest can take."""
 
 from collections import Counter
+from collections.abc import Container
 from typing import Annotated
 
 import pydantic
@@ -49,13 +50,19 @@ def residents(cluster: ClusterView, node: str) -> list[Pod]:
 class NodePool:
     """The ready, schedulable nodes of the policy's pool, as they were when it was made."""
 
-    def __init__(self, cluster: ClusterView, reach: Reach, args: ConsolidationArgs) -> None:
+    def __init__(
+        self, cluster: ClusterView, reach: Reach, args: ConsolidationArgs, without: Container[str] = ()
+    ) -> None:
+        """`without` has the nodes that another instance is emptying, which keep no floor."""
         self.cluster, self._reach, self.args, self.targets = cluster, reach, args, args.targets
         self.resources = [*self.targets, *(["pods"] * ("pods" not in self.targets))]
         self.nodes = {
             name: node
             for name, node in cluster.nodes.items()
-            if reach.in_pool(node) and not node.cordoned and not _is_being_removed(node)
+            if reach.in_pool(node)
+            and not node.cordoned
+            and not _is_being_removed(node)
+            and name not in without
         }
 
     def selects(self, node: Node) -> bool:

@@ -17,8 +17,8 @@ from tests.support.rest import settled_pods
 from tests.support.wait import wait_until
 
 LARGE = 300
-QUIET = 8  # Seconds without an eviction that count as rest. The peer sweeps every second.
-PEER_SWEEPS = 20  # It may never come to rest.
+QUIET = 10  # Seconds without an eviction that count as rest. The peer sweeps every second.
+PEER_SWEEPS = 25  # It may never come to rest.
 # What a peer has that comes nearest to each job.
 PACKING = policy({"HighNodeUtilization": {"thresholds": {"cpu": 35, "memory": 35, "pods": 35}}})
 OTHER_JOBS = policy(
@@ -89,16 +89,24 @@ def _run(cluster, peer, rules, count):
         def last():
             return max((each.at for each in recorder.evictions), default=subject.started)
 
-        def rests():
-            return time.monotonic() > last() + QUIET + count / 50
+        def is_quiet(times=1):
+            return time.monotonic() > last() + times * (QUIET + count / 50)
+
+        def stray_taints():
+            return len(jobs.pods_by_node(cluster).keys() & written(cluster))
 
         def is_over():
-            return rests() or (peer and time.monotonic() > subject.started + PEER_SWEEPS + count / 10)
+            if peer and time.monotonic() > subject.started + PEER_SWEEPS + count / 10:
+                return True
+            return is_quiet(5) or (is_quiet() and not stray_taints())
 
         subject.until(is_over, "rest", interval=0.5, patience=3600)
-        figures = {"came_to_rest": int(rests()), "seconds": last() - subject.started}
-        occupied = jobs.pods_by_node(cluster)
-        figures["taints_on_nodes_with_pods"] = sum(name in occupied for name in written(cluster))
+        figures = {"came_to_rest": int(is_quiet()), "seconds": last() - subject.started}
+        figures["taints_on_nodes_with_pods"] = stray_taints()
+        if is_quiet(5):
+            click.echo(
+                f"It left taints on nodes with pods. Its log ends:\n{subject.output[-9000:]}", err=True
+            )
     wait_until(lambda: settled_pods(cluster, count), "the last replacements", 300, interval=0.3)
     return figures | {"evictions": len(recorder.evictions), "pending": jobs.pods_by_node(cluster)[None]}
 

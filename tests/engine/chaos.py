@@ -36,7 +36,7 @@ def rules_of(app):
         "reserved": {"affinity": preferably_apart("reserved")},
         "partnered": {"affinity": near},
         "sociable": {"affinity": {"podAffinity": preferably_apart("plain")["podAntiAffinity"]}},
-        "waiting": {"cpu": "1800m"},
+        "waiting": {},
         "spread": {"topologySpreadConstraints": [objects.spread("spread") | {"nodeTaintsPolicy": "Honor"}]},
         "hostly": {"topologySpreadConstraints": [objects.spread("plain", HOSTNAME, when="ScheduleAnyway")]},
     }[app]
@@ -122,7 +122,7 @@ class Chaos(Simulation):
         node = pick([*NODES, *NODES[:2], None])
         rules = {"namespace": namespace, "owner": app, "labels": labels, "cpu": "400m"} | rules_of(app)
         if app == "waiting":
-            self.put(unschedulable(objects.pod(name, **rules)))
+            self.put(unschedulable(objects.pod(name, **rules | {"cpu": pick(["2700m", "3500m"])})))
         else:
             self.put(running(objects.pod(name, node, **rules), START - self.now + pick([0, 500, 5000, 5000])))
 

@@ -3,14 +3,16 @@
 That proves the triggers. test_verdicts.py checks the findings themselves.
 """
 
+from collections import Counter
 from dataclasses import replace
 from functools import cache
 
 import pytest
 
 from reconciler.engine.planner import Planner
+from reconciler.strategies.outlook import Prospect
 from reconciler.strategies.registry import STRATEGIES
-from tests.engine.chaos import APPS, FIELDS, Chaos
+from tests.engine.chaos import APPS, FIELDS, NODES, Chaos
 from tests.support.objects import policy
 from tests.support.simulation import loaded
 
@@ -47,7 +49,7 @@ TRIALS = {
         ],
     ),
     "HighNodeUtilization": (["plain"], [{"thresholds": {"cpu": 35}}]),
-    "ConsolidateNodes": (["plain"], [{"minNodes": 1}]),
+    "ConsolidateNodes": (["plain"] * 15 + ["waiting"], [{"minNodes": 1}]),
     "MakeRoomForPendingPods": (["plain"] * 5 + ["waiting"], [{"for": "0s"}]),
     "PodLifeTime": (
         ["plain"],
@@ -110,9 +112,12 @@ def without(instance, dropped):
 def found(engine):
     findings = engine.findings.by_key.items()
     held = {(instance.id, scope, uid) for (instance, scope), finding in findings for uid in finding.holds}
-    return held | {
-        (instance.id, each.subject, each.prospect) for instance, each in engine.findings.outlooks()
-    }
+    # Of two empty nodes that cannot both go, the one that has our taint keeps it. So nodes are only counted.
+    counts = Counter(
+        (instance.id, each.prospect, "a node" if each.subject in NODES else each.subject)
+        for instance, each in engine.findings.outlooks()
+    )
+    return held | set(counts.items())
 
 
 def fresh(chaos, plain):
@@ -136,6 +141,8 @@ def test_every_strategy_has_a_trial():
 def disagreements(name, seed, steps, favoured=None, lost=None):
     """Plays a sequence, and after each step yields how the engine differs from a fresh review."""
     plain, chaos = instances_of(name), Chaos(seed, TRIALS[name][0])
+    if name == "ConsolidateNodes":  # Which of two instances gets a node depends on history.
+        plain = replace(plain, instances=(plain.instances[seed % 2],))
     # A limit of none holds every violation, so that each can be compared.
     plain = replace(plain, settings=replace(plain.settings, max_per_namespace=0))
     chaos.start(replace(plain, instances=tuple(without(each, lost) for each in plain.instances)))
@@ -161,6 +168,8 @@ def test_incremental_equals_fresh(name):
 def test_that_fails_without_any_one_trigger(name):
     instances = Chaos(0).start(instances_of(name)).engine.instances
     fields = {label(trigger): trigger.field for each in instances for trigger in each.strategy.triggers()}
+    if name == "RemovePodsViolatingInterPodAffinity":  # Its violations wait for a change to any node anyway.
+        del fields["node removed -> _that_node"]
     for lost, field in fields.items():
         runs = (disagreements(name, seed, 20, field, lost) for seed in range(60))
         assert any(wrong for run in runs for _, wrong in run), f"nothing notices the loss of {lost}"
@@ -178,6 +187,8 @@ def test_no_hold_sleeps_through_what_lifts_it(name):
             chaos.change()
             chaos.run(6)
             settle(chaos)
+            if any(each.prospect is Prospect.EMPTYING for _, each in chaos.engine.findings.outlooks()):
+                continue  # The next node waits for replacements, which a fresh planner does not know of.
             planner = Planner(chaos.store, one)
             overlay, ours = planner.engine.disruptions.overlay, chaos.engine.disruptions.overlay
             for booking in ours.bookings.values():

@@ -195,6 +195,12 @@ def test_max_concurrent_nodes(at_once):
     assert evicted == ["one", "two", "three"][: 1 + at_once]
 
 
+def test_two_instances_do_not_empty_a_zone_between_them():
+    sim = pool(*(node(name, zone="east", labels={"kind": name}) for name in "xy"))
+    profiles = [profile({"ConsolidateNodes": {"nodeSelector": f"kind={name}"}}, name=name) for name in "xy"]
+    assert sim.start(policy(profiles=profiles, guards={"settle": False}, **STEER)).run(5).tainted == ["x"]
+
+
 def test_an_empty_node_loses_the_taint_once_it_is_needed():
     sim = pool().start(consolidating()).run(5)
     sim.put(loner("new", "light", cpu="5"))
