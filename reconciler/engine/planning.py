@@ -39,8 +39,9 @@ class ScopePlanning:
 
     def foresee(self, proposals: Sequence[Proposal], avoided: frozenset[str] = frozenset()) -> Steps[Verdict]:
         tainted = avoided if self.steers else frozenset()
-        hold, destinations = yield from foresight.foresee(self._guards, proposals, self._review.now, tainted)
-        return Verdict(self._awaited(hold), destinations)
+        hold, routes = yield from foresight.foresee(self._guards, proposals, self._review.now, tainted)
+        destinations = tuple(each.destination for each in routes)
+        return Verdict(self._awaited(hold), destinations, any(each.narrow for each in routes))
 
     def try_out(self, proposals: Sequence[Proposal]) -> Hold | None:
         requests = [Request(each, each.began or self._review.since(each.timed)) for each in proposals]

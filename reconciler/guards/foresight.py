@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterator, Sequence
 from reconciler.cluster.wakeups import PodChanged
 from reconciler.guards.chain import GuardChain
 from reconciler.guards.destination import find_route, unjudgeable_hold, unsurgeable_hold
-from reconciler.guards.holds import Hold, Motive, Proposal
+from reconciler.guards.holds import Hold, Motive, Proposal, Route
 from reconciler.guards.quota import group_limit_holds, group_size_hold
 from reconciler.guards.surge import surge_need
 from reconciler.guards.waits import rollout_holds, young_violation_holds
@@ -14,8 +14,8 @@ from reconciler.model.pods import Pod
 
 def foresee(
     guards: GuardChain, proposals: Sequence[Proposal], now: float, avoided: frozenset[str]
-) -> Generator[None, None, tuple[Hold | None, tuple[str | None, ...]]]:
-    """The hold on any one of them, a lasting one first; and their destinations, unless a hold lasts.
+) -> Generator[None, None, tuple[Hold | None, Sequence[Route]]]:
+    """The hold on any one of them, a lasting one first; and their routes, unless a hold lasts.
 
     It yields before each pod is scored. The nodes in `avoided` are taken to have our soft taint.
     """
@@ -25,20 +25,20 @@ def foresee(
             if not hold.momentary:
                 return _naming(proposal.pod, hold), ()
             momentary = momentary or _naming(proposal.pod, hold)
-    destinations: list[str | None] = []
+    routes: list[Route] = []
     for proposal in proposals:
         yield
         need = surge_need(context, proposal.pod)  # Outside the draft, as each goes once the last is replaced.
         with context.cluster.draft() as draft:
             draft.avoid(context.instance, avoided)
-            for earlier, destination in zip(proposals, destinations, strict=False):
+            for earlier, route in zip(proposals, routes, strict=False):
                 draft.evict(earlier.pod)
-                draft.place(context.replacement(earlier.pod), destination or "")
+                draft.place(context.replacement(earlier.pod), route.destination or "")
             found = find_route(context, proposal, need)
         if isinstance(found, Hold):
             return _naming(proposal.pod, found), ()
-        destinations.append(found.destination)
-    return momentary, tuple(destinations)
+        routes.append(found)
+    return momentary, routes
 
 
 def lasting_hold(guards: GuardChain, pods: Sequence[Pod], now: float) -> tuple[Pod, Hold] | None:

@@ -38,6 +38,7 @@ class Route(NamedTuple):
     steer: bool = False
     surge: bool = False
     scored: bool = False  # The destination is the scheduler's predicted pick, not just a node that fits.
+    narrow: bool = False  # Other pods that land first could make the scheduler pick a soft-tainted node.
     unsurged: str = ""  # Why a last ready pod goes with no surge, though surging is on.
 
 

@@ -12,6 +12,7 @@ from reconciler.settings.moves import Method
 
 GUARD = "placement"
 LEAST_CHANCE = 0.95  # Of a harmless landing, where the scheduler samples the nodes.
+SAFE_LEAD = 40  # Points. A few pods that land on a node lower its resource scores by less.
 # Any pod that comes or goes can change the pick. So that scoring takes a bounded share of the time, a
 # hold stands for this many seconds a node before it is scored again.
 RESCORE_AFTER = 0.02
@@ -52,7 +53,7 @@ def judge_landing(context: GuardContext, proposal: Proposal, replacement: Pod, s
     way = context.settings.scoring_of(replacement.template.needs.other_scheduler) or context.assumed_scoring
     prediction = Prediction(context.placement, replacement, way, overlap=surge)
     if (plain := prediction.pick(harm)).chance >= LEAST_CHANCE:
-        return Route(plain.node, surge=surge, scored=True)
+        return Route(plain.node, surge=surge, scored=True, narrow=plain.lead < SAFE_LEAD)
     steered = prediction.pick(harm, steer=True)
     enough, may_steer = steered.chance >= LEAST_CHANCE, context.uses(Method.STEER)
     if enough and may_steer:

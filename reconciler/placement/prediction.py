@@ -1,5 +1,6 @@
 """Which node the scheduler would pick for a pod's replacement."""
 
+import math
 from collections.abc import Callable, Collection, Container, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -40,6 +41,7 @@ class Pick(NamedTuple):
     chance: float  # Of a harmless landing. It is 0 or 1 unless the scheduler samples.
     node: str  # The likeliest harmless node, if there is one.
     rival: Rival | None
+    lead: float = math.inf  # The points by which that node beats the best one that has our soft taint.
 
 
 @dataclass
@@ -72,7 +74,10 @@ class Scoring:
         best = next((place for place in ranked if not harm(self.nodes[place])), None)
         node = "" if best is None else self.nodes[best].name
         if loser is None:
-            return Pick(chance, node, None)
+            tainted = (place for place in ranked if place != best and self.nodes[place].name in steered)
+            second = next(tainted, None)
+            lead = math.inf if best is None or second is None else totals[best] - totals[second]
+            return Pick(chance, node, None, lead)
         columns = {**self.by_plugin, scores.TAINTS: taints}
         leads = (
             {}
@@ -141,7 +146,8 @@ class Prediction:
         if not early.chance:
             return early
         late = self.late.pick(judged, source, orders)
-        return late._replace(node=early.node) if late.chance < early.chance else early
+        worse = late._replace(node=early.node) if late.chance < early.chance else early
+        return worse._replace(lead=min(early.lead, late.lead))
 
     @cached_property
     def early(self) -> Scoring:

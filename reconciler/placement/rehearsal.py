@@ -80,7 +80,7 @@ class Rehearsal:
             return AVOIDED if avoided else self._harm(self._cluster, pod, node)
 
         scoring = Prediction(self._placement, pod, way, among=among).late
-        chance, node, rival = scoring.pick(harm, self._tainted, [sorted(among)])
+        chance, node, rival, _ = scoring.pick(harm, self._tainted, [sorted(among)])
         if not node:
             return "fits on no node that stays, within targetThresholds", ""
         if not chance and rival:

@@ -39,6 +39,7 @@ class Verdict(NamedTuple):
 
     hold: Hold | None
     destinations: tuple[str | None, ...] = ()
+    narrow: bool = False  # A landing that was foreseen depends on the order in which the pods are scheduled.
 
 
 class Review(Protocol):

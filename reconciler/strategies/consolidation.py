@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from reconciler.cluster.changes import Change, Field, NodeField, PodChange, PodField
-from reconciler.cluster.wakeups import PodChanged, ScoresChanged
+from reconciler.cluster.wakeups import Always, PodChanged, ScoresChanged
 from reconciler.guards.holds import Hold, Motive, Proposal
 from reconciler.guards.landing import RESCORE_AFTER
 from reconciler.model.durations import show_duration
@@ -21,15 +21,25 @@ from reconciler.model.workloads import occupies_node
 from reconciler.placement.pending import is_unschedulable, nodes_if_emptied, unschedulable_pods
 from reconciler.placement.rehearsal import MOST_FULL
 from reconciler.placement.search import Goal, NoFit
-from reconciler.strategies.base import Review, Steps, Strategy, Trigger, on
+from reconciler.strategies.base import Review, Steps, Strategy, Trigger, Verdict, on
 from reconciler.strategies.node_pool import ConsolidationArgs, NodePool, residents
 from reconciler.strategies.outlook import Outlook, Prospect
 from reconciler.strategies.packing import Choice, Packing
 from reconciler.strategies.utilization import POOL, changes_load, percentages, show, within
 
 LIGHT = {"cpu": 50.0, "memory": 50.0}  # Without `thresholds`, only nodes this light are reported as staying.
+STANDS_PER_STEP = (
+    0.01  # Seconds for which a choice is kept, so that searching takes a small share of the time.
+)
 MOST_TRIED = 8  # Nodes that one review foresees in vain.
 STALLED_RESTS = 3600.0  # A node that made no progress for `moves.timeout` is left alone for this long.
+_LANDING = Hold(
+    "placement",
+    "an earlier pod's replacement has no node yet",
+    "that",
+    (Always.STRATEGY_TRIGGER,),
+    momentary=True,
+)
 
 
 @dataclass
@@ -147,7 +157,9 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
             review.look_again(min((until for until, _ in progress.resting.values()), default=math.inf))
             resting = {name: outlook for name, (_, outlook) in progress.resting.items()}
             choice = yield from packing.search(empty, resting | ({needed: _needed(needed)} if needed else {}))
-            progress.stands_until = review.now + RESCORE_AFTER * len(cluster.nodes)
+            progress.stands_until = review.now + max(
+                RESCORE_AFTER * len(cluster.nodes), STANDS_PER_STEP * packing.steps
+            )
         if needed:
             choice.stays[needed] = _needed(needed)
         progress.choice = choice
@@ -186,9 +198,9 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
             if not (proposals := self._proposals(pool, packing.pods_in_order(name, choice.first))):
                 continue
             progress.full[name] = earlier.get(name, set())
-            hold = yield from self._obstacle(pool, name, proposals, review)
+            hold, _, narrow = yield from self._foresee(pool, name, proposals, review)
             if not hold or (begun and hold.momentary and not hold.applies_to_all_pods):
-                hold = yield from self._evict(name, proposals, review)
+                hold = yield from self._evict(name, proposals, narrow, review)
             else:
                 tried += 1
                 for proposal in proposals if hold.momentary or hold.applies_to_all_pods else ():
@@ -202,29 +214,36 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
             if hold and hold.applies_to_all_pods:
                 return
 
-    def _obstacle(
+    def _foresee(
         self, pool: NodePool, node: str, proposals: list[Proposal], review: Review
-    ) -> Steps[Hold | None]:
-        """Why these, the node's remaining pods, cannot all go. If they can, our taints are put on."""
+    ) -> Steps[Verdict]:
+        """Whether these, the node's remaining pods, can all go. If they can, our taints are put on."""
         progress, planning = self._progress, review.planning
         pods, full = [each.pod for each in proposals], progress.full[node]
         hold = None if node in progress.begun else planning.start_hold(pods, review.since(node))
         if hold := hold or (planning.avoid(progress.avoided) if progress.under_way else None):
-            return hold
-        while hold := (yield from planning.foresee(proposals, progress.avoided)).hold:
+            return Verdict(hold)
+        while hold := (verdict := (yield from planning.foresee(proposals, progress.avoided))).hold:
             may_help = planning.steers and hold.rival in pool.nodes and hold.rival not in progress.avoided
             if not may_help or len(full) == MOST_FULL:
-                return hold
+                return verdict
             full.add(hold.rival)
         progress.under_way = True
-        return planning.avoid(progress.avoided)
+        return verdict._replace(hold=planning.avoid(progress.avoided))
 
-    def _evict(self, node: str, proposals: list[Proposal], review: Review) -> Steps[Hold | None]:
-        """Returns the hold on a pod that has to stay for now, if there is one."""
-        last = None
+    def _evict(
+        self, node: str, proposals: list[Proposal], singly: bool, review: Review
+    ) -> Steps[Hold | None]:
+        """Returns the hold on a pod that has to stay for now, if there is one.
+
+        With `singly`, each pod waits until the one before has been replaced.
+        """
+        last, begun = None, self._progress.begun
         for proposal in proposals:
+            if singly and (last or review.planning.is_landing(begun.get(node, ()))):
+                return last or _LANDING
             if not (hold := review.propose(proposal).hold):
-                self._progress.begun.setdefault(node, set()).add(proposal.pod.uid)
+                begun.setdefault(node, set()).add(proposal.pod.uid)
             elif hold.guard == "invalid":  # It has changed since it was foreseen.
                 review.look_again(review.now)
                 return hold._replace(momentary=True)

@@ -113,7 +113,7 @@ class HighNodeUtilization(Utilization[HighUtilizationArgs]):
             if left_out := self.exclusion_reason(pod):
                 why = f"its node cannot be emptied: {pod} stays, as {left_out}"
                 return Hold("placement", why, "that pod leaving", wakes)
-        hold, destinations = run_to_end(
+        hold, destinations, _ = run_to_end(
             review.planning.foresee([self.proposal(pod, "", classified) for pod in pods])
         )
         classified.landings[node.name] = [

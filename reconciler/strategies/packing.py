@@ -4,7 +4,8 @@ A choice takes the nodes in some order, for as long as the rest have room for th
 then rehearsed pod by pod. The nodes that fail are left out of the next choice, and the best choice wins.
 """
 
-from collections.abc import Container, Iterable, Mapping
+import random
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -23,6 +24,9 @@ from reconciler.strategies.outlook import Outlook, Prospect
 
 MOST_STEPS = 8000  # Of rehearsals in one search: about one for each pod that is moved.
 MOST_CHOICES = 8  # For each order of the nodes.
+# Which nodes stay decides where pods with soft rules can land. So while the best choice is smaller than the
+# totals allow, shuffled orders are tried too, until either of these is reached.
+MOST_SHUFFLES, SHUFFLED_STEPS = 20, 4000
 
 
 @dataclass
@@ -90,14 +94,13 @@ class Packing:
             if pool.selects(pool.nodes[name]):
                 sizes = [self._size(pod) for pod in residents(self._cluster, name)]
                 measures[name] = self._capacity(pool.nodes[name]), sum(sizes), max(sizes, default=0.0)
-        lightest = sorted(measures, key=lambda name: measures[name])
-        finest = sorted(measures, key=lambda name: (measures[name][0], measures[name][2], measures[name][1]))
-        best = None
-        for order in dict.fromkeys([tuple(lightest), tuple(finest)]):
+        best, most = None, 0
+        for attempt, order in enumerate(_orders(measures)):
             failed: dict[str, Outlook] = {}
             for _ in range(MOST_CHOICES):
                 choice = yield from self.select(empty, (name for name in order if name not in failed), True)
                 choice.stays |= failed
+                most = max(most, len(choice.order))
                 if best and {*choice.order} == {*best.order}:
                     best.stays = choice.stays  # Its reasons do not count on the nodes that have failed since.
                 if best and (len(choice.order) <= len(best.order) or self._steps_left <= 0):
@@ -111,9 +114,16 @@ class Packing:
                     best.stays |= failed
                 if not failures:
                     break
+            if attempt and best and (len(best.order) == most or self.steps > SHUFFLED_STEPS):
+                break
         assert best
         best.stays |= resting
         return best
+
+    @property
+    def steps(self) -> float:
+        """The work of its rehearsals so far."""
+        return MOST_STEPS - self._steps_left
 
     def _rehearse_until_sound(self, choice: Choice) -> Steps[list[str]]:
         """Takes the nodes that fail out of the choice, and returns them.
@@ -203,3 +213,12 @@ class Packing:
         nodes = self._pool.nodes.values()
         totals = {name: sum(node.allocatable.get(name, 0) for node in nodes) for name in ("cpu", "memory")}
         return {name: max(1, total) / max(1, len(nodes)) for name, total in totals.items()}
+
+
+def _orders(measures: Mapping[str, tuple[float, float, float]]) -> Iterator[list[str]]:
+    """Orders in which to choose nodes, small ones early, given each one's capacity, load and largest pod."""
+    yield sorted(measures, key=lambda name: measures[name])
+    yield sorted(measures, key=lambda name: (measures[name][0], measures[name][2], measures[name][1]))
+    chance = random.Random(0)  # Seeded, so that plans repeat.
+    for _ in range(MOST_SHUFFLES):
+        yield sorted(measures, key=lambda name: measures[name][0] * chance.uniform(1, 3))

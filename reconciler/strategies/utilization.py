@@ -170,7 +170,7 @@ class Utilization(Strategy[U]):
                 proposal.obstacle = proposal.obstacle or (
                     None if guarded else self._unwanted(pod, classified)
                 )
-                hold, destinations = review.propose(proposal)
+                hold, destinations, _ = review.propose(proposal)
                 if not hold:
                     classified.usage.moved(pod, *destinations)
                     add_to(classified.spare, classified.usage.size(pod) or {}, -1)
