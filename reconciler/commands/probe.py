@@ -25,7 +25,8 @@ class _ProbePlanning:
         yield
         return _NOTED
 
-    def try_out(self, proposals: Sequence[Proposal]) -> Hold | None:
+    def try_out(self, proposals: Sequence[Proposal]) -> Steps[Hold | None]:
+        yield
         # Which of them the guards let go is not known here, so each choice is noted, and the next asked for.
         self._proposed.update(each.pod.uid for each in proposals)
         return _NOTED.hold

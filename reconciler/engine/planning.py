@@ -43,7 +43,10 @@ class ScopePlanning:
         destinations = tuple(each.destination for each in routes)
         return Verdict(self._awaited(hold), destinations, any(each.narrow for each in routes))
 
-    def try_out(self, proposals: Sequence[Proposal]) -> Hold | None:
+    def try_out(self, proposals: Sequence[Proposal]) -> Steps[Hold | None]:
+        routes, hold = yield from foresight.score_in_turn(self._context, proposals)
+        for proposal, found in zip(proposals, [*routes, hold], strict=False):
+            proposal.foreseen = found
         requests = [Request(each, each.began or self._review.since(each.timed)) for each in proposals]
         outcome = decide(self._instance, requests, Standing.FIRST, self._review.now)
         if isinstance(outcome, Invalid):

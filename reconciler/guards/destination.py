@@ -26,7 +26,9 @@ def find_route(
     replacement = context.replacement(proposal.pod)
     found = _find(context, proposal, replacement, need)
     if isinstance(found, Route) and found.destination and score and _is_guarded(context, proposal):
-        found = judge_landing(context, proposal, replacement, found.surge)
+        found = _foreseen(context, proposal, found) or judge_landing(
+            context, proposal, replacement, found.surge
+        )
     if isinstance(found, Hold) and replacement is not proposal.pod:
         own, larger = proposal.pod.template.needs.requests, replacement.template.needs.requests
         more = " and ".join(sorted(name for name in larger if larger[name] > own.get(name, 0)))
@@ -43,6 +45,15 @@ def unsurgeable_hold(need: SurgeNeed, obstacle: Obstacle) -> Hold:
     lifted_by = f"a change to that, or {'a looser budget' if need.for_budget else 'a second ready replica'}"
     why = f"{what}, and it cannot be surged: {obstacle.why}"
     return Hold(guard, why, lifted_by, obstacle.wakes, momentary=obstacle.momentary)
+
+
+def _foreseen(context: GuardContext, proposal: Proposal, unscored: Route) -> Route | Hold | None:
+    """What scoring has just found, unless its node has since stopped taking the pod."""
+    if not isinstance(route := proposal.foreseen, Route):
+        return route
+    node = context.cluster.nodes.get(route.destination or "")
+    fit = context.placement.fit(context.replacement(proposal.pod), route.surge)
+    return route if node and route.surge == unscored.surge and not fit.refusal(node) else None
 
 
 def _find(context: GuardContext, proposal: Proposal, pod: Pod, need: SurgeNeed | None) -> Route | Hold:

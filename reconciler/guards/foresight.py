@@ -4,6 +4,7 @@ from collections.abc import Generator, Iterator, Sequence
 
 from reconciler.cluster.wakeups import PodChanged
 from reconciler.guards.chain import GuardChain
+from reconciler.guards.context import GuardContext
 from reconciler.guards.destination import find_route, unjudgeable_hold, unsurgeable_hold
 from reconciler.guards.holds import Hold, Motive, Proposal, Route
 from reconciler.guards.quota import group_limit_holds, group_size_hold
@@ -25,20 +26,29 @@ def foresee(
             if not hold.momentary:
                 return _naming(proposal.pod, hold), ()
             momentary = momentary or _naming(proposal.pod, hold)
+    routes, lasting = yield from score_in_turn(context, proposals, avoided)
+    return (_naming(proposals[len(routes)].pod, lasting), ()) if lasting else (momentary, routes)
+
+
+def score_in_turn(
+    context: GuardContext, proposals: Sequence[Proposal], avoided: frozenset[str] | None = None
+) -> Generator[None, None, tuple[list[Route], Hold | None]]:
+    """Each pod's route once those before it have moved, up to the first that has a hold instead."""
     routes: list[Route] = []
     for proposal in proposals:
         yield
         need = surge_need(context, proposal.pod)  # Outside the draft, as each goes once the last is replaced.
         with context.cluster.draft() as draft:
-            draft.avoid(context.instance, avoided)
+            if avoided is not None:
+                draft.avoid(context.instance, avoided)
             for earlier, route in zip(proposals, routes, strict=False):
                 draft.evict(earlier.pod)
                 draft.place(context.replacement(earlier.pod), route.destination or "")
             found = find_route(context, proposal, need)
         if isinstance(found, Hold):
-            return _naming(proposal.pod, found), ()
+            return routes, found
         routes.append(found)
-    return momentary, routes
+    return routes, None
 
 
 def lasting_hold(guards: GuardChain, pods: Sequence[Pod], now: float) -> tuple[Pod, Hold] | None:

@@ -70,6 +70,8 @@ class Proposal:
     obstacle: Hold | None = None  # A hold of the strategy's own, which always applies.
     # For an obstacle that is costly to find. It is asked only when nothing else holds the pod.
     last_check: Callable[[], Hold | None] | None = None
+    # Its route as scored a moment ago, so that admitting several pods in one step need not score them all.
+    foreseen: Route | Hold | None = None
 
     @property
     def timed(self) -> Hashable:

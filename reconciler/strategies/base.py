@@ -90,8 +90,8 @@ class Planning(Protocol):
         With a momentary hold, the destinations may be given too.
         """
 
-    def try_out(self, proposals: Sequence[Proposal]) -> Hold | None:
-        """The hold that proposing these pods together would meet."""
+    def try_out(self, proposals: Sequence[Proposal]) -> Steps[Hold | None]:
+        """The hold that proposing these pods together would meet. Each keeps the route that is found."""
 
     def lasting_hold(self, pods: Sequence[Pod]) -> tuple[Pod, Hold] | None:
         """One of these pods that cannot be moved for balance wherever it would land, and why."""

@@ -153,7 +153,11 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
             if not progress.under_way:
                 review.look_again(progress.stands_until)
         else:
-            progress.resting = {name: each for name, each in progress.resting.items() if review.now < each[0]}
+            progress.resting = {
+                name: (until, outlook)
+                for name, (until, outlook) in progress.resting.items()
+                if review.now < until and (not outlook.pod or cluster.pod(outlook.pod.uid))
+            }
             review.look_again(min((until for until, _ in progress.resting.values()), default=math.inf))
             resting = {name: outlook for name, (_, outlook) in progress.resting.items()}
             choice = yield from packing.search(empty, resting | ({needed: _needed(needed)} if needed else {}))

@@ -8,6 +8,7 @@ import pydantic
 
 from reconciler.cluster.changes import Field, PodChange, PodField
 from reconciler.cluster.wakeups import PdbChanged, PodChanged, ScoresChanged
+from reconciler.guards.landing import RESCORE_AFTER
 from reconciler.model.durations import show_duration
 from reconciler.model.pods import Pod, Template
 from reconciler.model.quantities import add_to
@@ -15,7 +16,7 @@ from reconciler.placement.pending import is_unschedulable, unschedulable_pods, u
 from reconciler.settings.section import Count, Duration
 from reconciler.strategies.base import NamespacedArgs, Review, Steps, Strategy, Trigger, on
 from reconciler.strategies.outlook import Outlook, Prospect
-from reconciler.strategies.room_search import RoomSearch
+from reconciler.strategies.room_search import MOST_WORK, RoomSearch
 
 PENDING = "pending"
 MOST_PODS = 100  # Pending pods that one review looks at.
@@ -44,6 +45,8 @@ class MakeRoom(Strategy[MakeRoomArgs]):
     Args = MakeRoomArgs
     balancing = True
     cluster_wide = True
+    # Set when a review runs out of work: why its pods get no room, so that the next can go on from there.
+    _hopeless: dict[Template, str] | None = None
 
     def triggers(self) -> list[Trigger]:
         fields: list[PodField] = [Field.POD_CREATED, Field.POD_CONDITIONS, Field.POD_LEAVING]
@@ -59,7 +62,9 @@ class MakeRoom(Strategy[MakeRoomArgs]):
         if pods:
             review.wait_for(ScoresChanged())
         search = RoomSearch(self, review, self.args.max_moves)
-        hopeless: dict[Template, str] = {}
+        hopeless, self._hopeless = self._hopeless or {}, None
+        if hopeless:  # What would help those is not awaited any more.
+            review.look_again(review.now + RESCORE_AFTER * len(self.cluster.nodes))
         for pod in pods:
             review.wait_for(PodChanged(pod.uid))
             outlook = yield from self._serve(pod, search, hopeless, review)
@@ -81,8 +86,12 @@ class MakeRoom(Strategy[MakeRoomArgs]):
 
         if why := self._unjudgeable(pod) or hopeless.get(pod.template):
             return no_room(why)
-        yield
         attempt = self._attempts.get(pod.uid)
+        if search.work >= MOST_WORK and not attempt:
+            self._hopeless = hopeless
+            review.look_again(review.now)
+            return no_room("the search for other pending pods comes first")
+        yield
         if node := search.node_with_room(pod, attempt and attempt.node):
             add_to(search.claimed.setdefault(node, {}), pod.template.needs.requests)
             return Outlook(

@@ -13,9 +13,10 @@ from reconciler.placement.pending import nodes_if_emptied, unschedulable_since
 from reconciler.placement.search import Goal, NoFit
 from reconciler.strategies.base import Review, Steps, Strategy
 
-# The bounds on one review's work.
+# The bounds on the search for one pending pod. A unit of work is a node or a set of pods that is looked at.
+MOST_WORK = 200_000
 MOST_NODES = 200  # Whose pods are put to the guards.
-MOST_SETS = 100_000  # Of pods, whose requests are added up.
+MOST_SETS = 2000  # Of one node, size and order.
 MOST_TRIES = 200  # Sets whose landings are predicted,
 MOST_TRIES_PER_NODE = 10  # and those of one node and size.
 MOVED_RESTS = 300.0  # A pod that was moved is not moved again for this long.
@@ -29,12 +30,14 @@ class RoomSearch:
         self._cluster, self._placement = strategy.cluster, strategy.placement
         self.claimed: dict[str, dict[str, int]] = {}
         self._movable: dict[str, list[Pod]] = {}
-        self._sets_left, self._tries_left = MOST_SETS, MOST_TRIES
+        self._selected: dict[str, list[Pod]] = {}
+        self.work, self._work_limit, self._tries_left, self._nodes_left = 0, 0, 0, 0
         self._goal = Goal("kept for a pending pod", lambda node: None if node.name in self.claimed else 0)
 
     def node_with_room(self, pod: Pod, preferred: str | None) -> str | None:
         """A node that takes the pod with no more moves."""
         fit, nodes = self._placement.fit(pod), self._cluster.nodes
+        self.work += len(nodes)
         first = [nodes[preferred]] if preferred and preferred in nodes else []
         fitting = (node for node in (*first, *nodes.values()) if not fit.refusal(node, self._used(node)))
         return next((node.name for node in fitting), None)
@@ -45,11 +48,15 @@ class RoomSearch:
         if not (nodes := list(nodes_if_emptied(self._placement, pod, sources))):
             return "more than a lack of room keeps it off each node that may lose pods"
         fewest = []
+        self._work_limit, self._tries_left, self._nodes_left = self.work + MOST_WORK, MOST_TRIES, MOST_NODES
+        self.work += 4 * len(nodes)
         for node in nodes:
             yield
             lack = self._lack(pod, node)
+            if node.name not in self._selected:
+                self._selected[node.name] = list(filter(self._is_selected, self._cluster.pods_on(node.name)))
             count = _fewest_to_free(
-                lack, [each for each in self._cluster.pods_on(node.name) if self._may_give_way(each, pod)]
+                lack, [each for each in self._selected[node.name] if _priority(each) <= _priority(pod)]
             )
             if count is not None:
                 shortfall = sum(amount / node.allocatable[name] for name, amount in lack.items())
@@ -58,22 +65,29 @@ class RoomSearch:
         held: list[Proposal] = []
         for size in range(1, self._most_moves + 1):
             for count, *_, node in fewest:
-                if count > size:
+                if count > size or self._is_spent:
                     break
                 for victims in (yield from self._sets(pod, node, size)):
-                    yield
+                    self.work += size * len(self._cluster.nodes)
                     proposals = [self._proposal(victim, pod) for victim in victims]
-                    hold = self._review.planning.try_out(proposals)
+                    hold = yield from self._review.planning.try_out(proposals)
                     if not hold or hold.applies_to_all_pods:
                         return held if hold and held else proposals
                     held, self._tries_left = held or proposals, self._tries_left - 1
-        bounded = self._tries_left <= 0 or self._sets_left <= 0 or len(self._movable) >= MOST_NODES
+                    if self._is_spent:
+                        break
+        bounded = self._is_spent or not self._nodes_left
         none = f"no {self._most_moves} or fewer pods that may move, and fit elsewhere, would leave it room"
         return held or none + " among those tried" * bounded
 
+    @property
+    def _is_spent(self) -> bool:
+        return self._tries_left <= 0 or self.work >= self._work_limit
+
     def _sets(self, pod: Pod, node: Node, size: int) -> Steps[list[tuple[Pod, ...]]]:
         """The first few sets of this size that would leave room, and from which no pod could be spared."""
-        if node.name not in self._movable and len(self._movable) < MOST_NODES and self._tries_left > 0:
+        if node.name not in self._movable and self._nodes_left:
+            self._nodes_left -= 1
             self._movable[node.name] = yield from self._find_movable(node)
         pods = (self._cluster.pod(each.uid) for each in self._movable.get(node.name, ()))
         candidates = [each for each in pods if each and self._may_give_way(each, pod)]
@@ -85,15 +99,15 @@ class RoomSearch:
             candidates, key=lambda each: -sum(_requests(each).get(name, 0) / lack[name] for name in lack)
         )
         for order in (candidates, largest):
-            for victims in islice(combinations(order, size), MOST_SETS // 50):
-                if self._sets_left <= 0 or len(found) >= min(MOST_TRIES_PER_NODE, self._tries_left):
+            for victims in islice(combinations(order, size), MOST_SETS):
+                if len(found) == MOST_TRIES_PER_NODE:
                     return found
-                self._sets_left -= 1
+                self.work += 1
                 alike = tuple(sorted(id(each.template) for each in victims))
                 if alike not in seen and _just_frees(lack, victims):
                     found.append(victims)
                     seen.add(alike)
-                if self._sets_left % 100 == 0:
+                if self.work % 100 == 0:
                     yield
         return found
 
@@ -115,8 +129,7 @@ class RoomSearch:
         return bool(pod.template.workload) and occupies_node(pod) and self._strategy.selects(pod)
 
     def _may_give_way(self, victim: Pod, pending: Pod) -> bool:
-        outranks = (victim.template.priority or 0) > (pending.template.priority or 0)
-        return not outranks and self._is_selected(victim)
+        return _priority(victim) <= _priority(pending) and self._is_selected(victim)
 
     def _proposal(self, victim: Pod, pending: Pod) -> Proposal:
         reason = f"its move makes room for {pending}, which no node can take"
@@ -139,6 +152,10 @@ class RoomSearch:
             for name, amount in _requests(pod).items()
         )
         return {name: amount for name, amount in amounts if amount > 0}
+
+
+def _priority(pod: Pod) -> int:
+    return pod.template.priority or 0
 
 
 def _requests(pod: Pod) -> Resources:

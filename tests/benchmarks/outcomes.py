@@ -17,8 +17,9 @@ from tests.support.rest import settled_pods
 from tests.support.wait import wait_until
 
 LARGE = 300
-QUIET = 10  # Seconds without an eviction that count as rest. The peer sweeps every second.
-PEER_SWEEPS = 25  # It may never come to rest.
+# Seconds without an eviction that count as rest. Ours may wait 30 s after a costly review.
+QUIET, PEER_QUIET = 35, 10
+PEER_SWEEPS = 25  # One a second. It may never come to rest.
 # What a peer has that comes nearest to each job.
 PACKING = policy({"HighNodeUtilization": {"thresholds": {"cpu": 35, "memory": 35, "pods": 35}}})
 OTHER_JOBS = policy(
@@ -90,7 +91,7 @@ def _run(cluster, peer, rules, count):
             return max((each.at for each in recorder.evictions), default=subject.started)
 
         def is_quiet(times=1):
-            return time.monotonic() > last() + times * (QUIET + count / 50)
+            return time.monotonic() > last() + times * ((PEER_QUIET if peer else QUIET) + count / 50)
 
         def stray_taints():
             return len(jobs.pods_by_node(cluster).keys() & written(cluster))

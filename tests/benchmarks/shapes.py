@@ -3,6 +3,7 @@
 Counts are those for 5,000 nodes, and shrink with the cluster.
 """
 
+import itertools
 import statistics
 import threading
 import time
@@ -11,6 +12,7 @@ from tests.benchmarks import templates, turnover
 from tests.benchmarks.rig import background, ticks
 from tests.benchmarks.world import SLOTS, ZONES, node_name
 from tests.support import objects
+from tests.support.replacing import unschedulable
 
 STORM_RATE = 2000
 STORM_TICK = 0.01
@@ -136,6 +138,52 @@ def deviation(stage):
     stage.churn(stage.overlay.replace, 200)
 
 
+def planners(stage):
+    """Room is sought for 50 large pods, then nodes are emptied, while other nodes are really tainted."""
+    rig, world, subject, figures = stage.rig, stage.rig.world, stage.subject, {}
+    nodes = iter(world.probe_nodes)
+
+    def reactions(name):
+        times, count = [], len(world.probe_nodes) // 3
+        with background(churn):
+            for _ in itertools.islice(ticks(stage.seconds / count, threading.Event()), count):
+                times.append(rig.trial(subject, next(nodes), templates.TOLERATED_TAINT, 1)[0] * 1000)
+        figures[f"reaction_median_ms_{name}"] = statistics.median(times)
+        figures[f"reaction_worst_ms_{name}"] = max(times)
+
+    def churn(stopped):
+        for _ in ticks(0.1, stopped):
+            stage.overlay.send("pods", stage.overlay.replace(stage.overlay.some_place()))
+
+    def use(*plugins):
+        settings = {"guards": {"settle": "1s"}, "moves": {"steer": True}}
+        stage.load_policy(objects.policy("RemovePodsViolatingNodeTaints", *plugins, **settings), settle=False)
+
+    def soft_tainted():
+        return any(node["spec"].get("taints") for node in rig.api.list("/api/v1/nodes", resourceVersion=0))
+
+    with rig.probes(world.probe_nodes):
+        use()
+        stage.settle()
+        reactions("at_rest")
+        use({"MakeRoomForPendingPods": {"for": "0s"}})
+        large = (templates.pod(f"large-{i}", "default", f"large-{i}", None, cpu=5800 + i) for i in range(50))
+        stage.overlay.add_pods(list(map(unschedulable, large)))
+        reactions("making_room")
+        figures["pods_made_room_for"] = len(subject.logs("Making room for pod"))
+        stage.overlay.remove_pods("default")
+        probed = ",".join(map(node_name, world.probe_nodes))
+        use({"ConsolidateNodes": {"nodeSelector": f"{objects.HOSTNAME} notin ({probed})"}})
+        began = time.monotonic()
+        reactions("consolidating")
+        subject.until(lambda: subject.logs("Emptying node"), "the first node to be emptied", interval=1)
+        figures["first_node_begun_within_s"] = time.monotonic() - began
+        figures["nodes_chosen"] = len(subject.logs("Node is to be emptied"))
+        use()
+        subject.until(lambda: not soft_tainted(), "our taints to go", interval=5)
+    return figures
+
+
 def relist(stage):
     """Every watch expires."""
     seconds = stage.rig.relist(stage.subject)
@@ -196,6 +244,7 @@ SHAPES = {
         nodes_unready,
         full_cluster,
         deviation,
+        planners,
         relist,
         soak,
         unique_specs,

@@ -93,14 +93,15 @@ class Stage:
     def use_policy(self, **changes):
         self.load_policy(policy(guards=GUARDS, **changes))
 
-    def load_policy(self, wanted):
+    def load_policy(self, wanted, settle=True):
         """Have the running controller reload its policy, if this is another one."""
         if wanted != self._policy:
             loads = len(self.subject.logs("Policy loaded"))
             self.subject.write_policy(wanted)
             self.subject.wait_log("Policy loaded", count=loads + 1, timeout=120)
             self._policy = wanted
-        self.settle()
+        if settle:
+            self.settle()
 
     def settle(self):
         self._always_settled &= self.subject.quiet()

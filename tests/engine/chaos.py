@@ -122,9 +122,21 @@ class Chaos(Simulation):
         node = pick([*NODES, *NODES[:2], None])
         rules = {"namespace": namespace, "owner": app, "labels": labels, "cpu": "400m"} | rules_of(app)
         if app == "waiting":
-            self.put(unschedulable(objects.pod(name, **rules | {"cpu": pick(["2700m", "3500m"])})))
+            self.put(
+                unschedulable(
+                    objects.pod(name, **rules | {"cpu": f"{self.most_room() + pick([-100, 100, 100, 500])}m"})
+                )
+            )
         else:
             self.put(running(objects.pod(name, node, **rules), START - self.now + pick([0, 500, 5000, 5000])))
+
+    def most_room(self):
+        """In millicores, on any one untainted node."""
+        room = {name: node.allocatable["cpu"] for name, node in self.store.nodes.items() if not node.taints}
+        for pod in self.store.pods.values():
+            if pod.node in room:
+                room[pod.node] -= pod.template.needs.requests["cpu"]
+        return max([200, *room.values()])
 
     def delete_pod(self, name=None):
         if self.admitted:  # When a victim exited is history, which a twin lacks.

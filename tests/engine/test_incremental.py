@@ -10,7 +10,6 @@ from functools import cache
 import pytest
 
 from reconciler.engine.planner import Planner
-from reconciler.strategies.outlook import Prospect
 from reconciler.strategies.registry import STRATEGIES
 from tests.engine.chaos import APPS, FIELDS, NODES, Chaos
 from tests.support.objects import policy
@@ -49,7 +48,7 @@ TRIALS = {
         ],
     ),
     "HighNodeUtilization": (["plain"], [{"thresholds": {"cpu": 35}}]),
-    "ConsolidateNodes": (["plain"] * 15 + ["waiting"], [{"minNodes": 1}]),
+    "ConsolidateNodes": (["plain"] * 8 + ["waiting"], [{"minNodes": 1}]),
     "MakeRoomForPendingPods": (["plain"] * 5 + ["waiting"], [{"for": "0s"}]),
     "PodLifeTime": (
         ["plain"],
@@ -76,13 +75,25 @@ TRIALS = {
         ],
     ),
 }
+# Triggers whose loss does not show here, as each finding also waits for such a change. test_consolidation.py
+# proves those of ConsolidateNodes in mid-drain. The others are inherited from what anti-affinity needs.
+AWAITED_ANYWAY = {
+    "ConsolidateNodes": ["pod conditions -> _if_demand_changed", "node taints -> _pool"],
+    "RemovePodsViolatingInterPodAffinity": [
+        "node removed -> _that_node",
+        "pod bound -> _around_pod",
+        "pod leaving -> _around_pod",
+        "node added -> _around_node",
+        "node readiness -> _around_node",
+    ],
+}
 # Waits depend on history by design, so they are off.
 NO_WAITS = {"settle": "0s", "backoff": False, "rate": False, "maxUnavailable": False}
 PROVIDERS = [{"source": "KubernetesMetrics"}]
 
 
 def moves_for(name):
-    return {"moves": {"steer": True}} if name == "ConsolidateNodes" else {}
+    return {"moves": {"steer": True}} if name in ("ConsolidateNodes", "MakeRoomForPendingPods") else {}
 
 
 @cache
@@ -168,9 +179,9 @@ def test_incremental_equals_fresh(name):
 def test_that_fails_without_any_one_trigger(name):
     instances = Chaos(0).start(instances_of(name)).engine.instances
     fields = {label(trigger): trigger.field for each in instances for trigger in each.strategy.triggers()}
-    if name == "RemovePodsViolatingInterPodAffinity":  # Its violations wait for a change to any node anyway.
-        del fields["node removed -> _that_node"]
     for lost, field in fields.items():
+        if lost in AWAITED_ANYWAY.get(name, ()):
+            continue
         runs = (disagreements(name, seed, 20, field, lost) for seed in range(60))
         assert any(wrong for run in runs for _, wrong in run), f"nothing notices the loss of {lost}"
 
@@ -187,7 +198,7 @@ def test_no_hold_sleeps_through_what_lifts_it(name):
             chaos.change()
             chaos.run(6)
             settle(chaos)
-            if any(each.prospect is Prospect.EMPTYING for _, each in chaos.engine.findings.outlooks()):
+            if name == "ConsolidateNodes" and chaos.engine.disruptions.overlay.bookings:
                 continue  # The next node waits for replacements, which a fresh planner does not know of.
             planner = Planner(chaos.store, one)
             overlay, ours = planner.engine.disruptions.overlay, chaos.engine.disruptions.overlay

@@ -35,6 +35,23 @@ def test_a_node_is_tainted_then_emptied_largest_pod_first_and_keeps_the_taint():
     assert sim.prospects["light"] == "empty"
 
 
+def test_pods_whose_landing_is_narrow_go_one_at_a_time():
+    """`shy-0` has a sibling on each node that stays, so the tainted node loses by few points."""
+    sim = pool(*replicas("shy", "light", "a", "b", cpu="2100m", affinity=jobs.preferably_apart("shy")))
+    sim.put(*(loner(f"fixed-{name}", name, cpu="2", memory="12Gi", owner=None) for name in "ab"))
+    sim.accepting = False
+    sim.start(consolidating(args={"targetThresholds": {"cpu": 100}}))
+    assert sim.run(5).waiting == ["shy-0"]
+    sim.accepting = True
+    assert sim.run(5).evicted == ["shy-0", "one", "two"]
+
+
+def test_pods_whose_landing_is_safe_go_together():
+    sim = pool()
+    sim.accepting = False
+    assert sim.start(consolidating()).run(5).waiting == ["one", "two"]
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_a_pool_a_third_full_is_packed_and_no_pod_moves_twice(seed):
     machines, apps = jobs.a_third_full(seed, 12)
@@ -145,12 +162,14 @@ def slowly(*objs):
         lambda sim: change(sim, "Node", "light", metadata={"annotations": {KEEP_NODE_MARKS[0]: "true"}}),
         lambda sim: change(sim, "Node", "light", spec={"unschedulable": True}),
         lambda sim: sim.delete("Node", "b"),
+        lambda sim: sim.taint("b", "ToBeDeletedByClusterAutoscaler"),
+        lambda sim: sim.put(unschedulable(sim.get("Pod", "untried"))),
         lambda sim: sim.engine.set_policy(loaded(consolidating(paused=True))),
         lambda sim: sim.engine.set_policy(loaded(policy("RemoveDuplicates"))),
     ],
 )
 def test_a_drain_that_can_no_longer_end_stops_and_takes_its_taint_off(event):
-    sim = slowly()
+    sim = slowly(pod("untried", cpu="7500m"))
     event(sim)
     assert sim.run(2).tainted == []
     assert sim.run(600).evicted == ["one"] and sim.tainted == []

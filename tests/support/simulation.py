@@ -249,7 +249,7 @@ class Simulation:
     def _undo(self, target):
         obj = self.get("Pod" if target.namespace else "Node", target.name)
         metadata = obj["metadata"]
-        del metadata["annotations"][MOVE]
+        metadata["annotations"].pop(MOVE, None)
         if target.action is Action.STEER:
             obj["spec"]["taints"] = [each for each in obj["spec"]["taints"] if each != OURS]
         else:
