@@ -1,18 +1,21 @@
-"""The demo's story: taint one node, relabel another, and show what the controller does."""
+"""The demo's story: taint and relabel nodes, move a lone replica, and empty nodes."""
 
 import os
 import signal
 import sys
 import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 import orjson
+import yaml
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from reconciler.model.pods import PREFERRED
 from reconciler.sandbox import objects
 from reconciler.sandbox.binaries import EXAMPLE, control_plane
 from reconciler.sandbox.client import Follower, Object
@@ -24,6 +27,7 @@ DISKS = {"node-1": "hdd", "node-2": "hdd", "node-3": "ssd", "node-4": "ssd", "no
 # No node gets more than a quarter of a workload, so the maxUnavailable guard delays no eviction.
 REPLICAS = {"web": 12, "api": 6, "cache": 8}
 PATIENCE = 90
+NODES_KEPT = 3
 
 
 @dataclass
@@ -34,6 +38,7 @@ class _Pod:
     app: str
     node: str = ""
     ready: bool = False
+    ready_at: float | None = None
     left_at: float | None = None
 
 
@@ -52,7 +57,9 @@ def run(*, keep: bool) -> None:
         demo.deploy()
         demo.taint()
         demo.relabel()
-        console.print("Reaction: from sending the node's update to seeing the pod's deletion.")
+        console.print("Reaction: from sending the node's update to seeing the pod's deletion.\n")
+        demo.move_lone_replica()
+        demo.consolidate()
         if keep:
             demo.stay()
 
@@ -66,10 +73,15 @@ class _Demo:
         self._pods: dict[str, _Pod] = {}
         self._log = sandbox.directory / "controller.log"
         self._status_port = free_port()
+        self._replicas = dict(REPLICAS)
+        self._policy_file = sandbox.directory / "policy.json"
+        self._policy = yaml.safe_load((EXAMPLE / "policy.yaml").read_bytes())
+        self._policy |= {"moves": {"steer": True, "surge": True}, "guards": {"settle": "1s"}}
+        self._write_policy()
         command = [
             *(sys.executable, "-m", "reconciler", "run"),
             f"--kubeconfig={sandbox.kubeconfig}",
-            f"--policy-config-file={EXAMPLE / 'policy.yaml'}",
+            f"--policy-config-file={self._policy_file}",
             "--bind-address=127.0.0.1",
             "--secure-port=0",
             f"--status-port={self._status_port}",
@@ -83,6 +95,8 @@ class _Demo:
         app = metadata.get("labels", {}).get("app", "")
         pod = self._pods.setdefault(metadata["uid"], _Pod(metadata["name"], app))
         pod.node, pod.ready = obj["spec"].get("nodeName", ""), objects.is_ready(obj)
+        if pod.ready and pod.ready_at is None:
+            pod.ready_at = time.monotonic()
         if pod.left_at is None and (change == "DELETED" or "deletionTimestamp" in metadata):
             pod.left_at = time.monotonic()
 
@@ -95,11 +109,7 @@ class _Demo:
         self._wait("the workloads to start", self._all_ready)
         self._wait("the controller to sync", lambda: self._logged("Synced"))
         self._console.print("The controller is watching. The cache pods require a node with disk=ssd.")
-        table = Table("Node", "Disk", *REPLICAS, box=box.SIMPLE_HEAD)
-        for name, disk in DISKS.items():
-            apps = [pod.app for pod in self._running() if pod.node == name]
-            table.add_row(name, disk, *("o" * apps.count(app) for app in REPLICAS))
-        self._console.print(table)
+        self._show_nodes("Disk", DISKS)
 
     def taint(self) -> None:
         self._console.print("$ kubectl taint node node-1 maintenance:NoSchedule", style="bold")
@@ -111,6 +121,49 @@ class _Demo:
         victims = [pod for pod in self._running() if pod.node == "node-3" and pod.app == "cache"]
         self._change("node-3", {"metadata": {"labels": {"disk": "hdd"}}}, victims)
 
+    def move_lone_replica(self) -> None:
+        api = self._sandbox.api
+        api.add(objects.node("node-7"))
+        term = {"matchExpressions": [{"key": "disk", "operator": "DoesNotExist"}]}
+        drawn = {"nodeAffinity": {PREFERRED: [{"weight": 100, "preference": term}]}}
+        api.add(objects.deployment("billing", 1, affinity=drawn))
+        self._replicas["billing"] = 1
+        self._wait("billing to start", self._all_ready)
+        [old] = (pod for pod in self._running() if pod.app == "billing")
+        self._console.print(f"billing has one replica, on {old.node}. The policy has moves.surge.")
+        self._console.print(f"$ kubectl taint node {old.node} repair:NoSchedule", style="bold")
+        sent = time.monotonic()
+        api.patch(f"/api/v1/nodes/{old.node}", {"spec": {"taints": [objects.taint("repair")]}})
+        self._wait("billing to move", lambda: old.left_at and self._all_ready())
+        [new] = (pod for pod in self._running() if pod.app == "billing")
+        assert new.ready_at and old.left_at
+        steps = {new.ready_at: f"{new.name} is ready on {new.node}", old.left_at: f"{old.name} is evicted"}
+        table = Table("After", "Step", box=box.SIMPLE_HEAD)
+        for at, step in sorted(steps.items()):
+            table.add_row(f"{(at - sent) * 1000:.0f} ms", step)
+        self._console.print(table)
+        down = max(0.0, new.ready_at - old.left_at)
+        self._console.print(f"  billing had no ready pod for {down * 1000:.0f} ms.\n")
+
+    def consolidate(self) -> None:
+        self._console.print(f"The policy gains ConsolidateNodes, with minNodes: {NODES_KEPT}", style="bold")
+        [profile], nodes = self._policy["profiles"], [*DISKS, "node-7"]
+        profile["pluginConfig"].append({"name": "ConsolidateNodes", "args": {"minNodes": NODES_KEPT}})
+        profile["plugins"]["balance"] = {"enabled": ["ConsolidateNodes"]}
+        before = Counter(pod.node for pod in self._running())
+        self._write_policy()
+
+        def is_packed() -> bool:
+            return self._all_ready() and len({pod.node for pod in self._running()}) <= NODES_KEPT
+
+        self._wait("nodes to be emptied", is_packed)
+        self._show_nodes("Pods before", {name: str(before[name]) for name in nodes})
+        emptied = sorted(before.keys() - {pod.node for pod in self._running()})
+        moves = [line for line in self._logged("Evicted pod") if line["strategy"] == "ConsolidateNodes"]
+        self._console.print(
+            f"  {len(moves)} evictions emptied {' and '.join(emptied)}, on the default scheduler."
+        )
+
     def stay(self) -> None:
         # A script that starts the demo in the background hands it SIGINT ignored.
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -121,13 +174,25 @@ class _Demo:
                 f"Controller log: {self._log}\n"
                 f"Try it yourself:\n  export KUBECONFIG={self._sandbox.kubeconfig}\n"
                 f"  {sys.executable} -m reconciler explain default/{self._running()[0].name} \\\n"
-                f"    --policy-config-file={EXAMPLE / 'policy.yaml'}\n"
+                f"    --policy-config-file={self._policy_file}\n"
                 "  kubectl taint node node-2 maintenance:NoSchedule\n"
                 "Ctrl-C stops and removes everything.",
                 soft_wrap=True,
             )
             self._controller.wait()
             raise self._failure("The controller exited")
+
+    def _write_policy(self) -> None:
+        draft = self._policy_file.with_suffix(".new")
+        draft.write_bytes(orjson.dumps(self._policy, option=orjson.OPT_INDENT_2))
+        draft.replace(self._policy_file)
+
+    def _show_nodes(self, title: str, notes: Mapping[str, str]) -> None:
+        table = Table("Node", title, *self._replicas, box=box.SIMPLE_HEAD)
+        for name, note in notes.items():
+            apps = [pod.app for pod in self._running() if pod.node == name]
+            table.add_row(name, note, *("o" * apps.count(app) for app in self._replicas))
+        self._console.print(table)
 
     def _change(self, node: str, patch: Object, victims: list[_Pod]) -> None:
         known = set(self._pods)
@@ -155,7 +220,7 @@ class _Demo:
         return [pod for pod in list(self._pods.values()) if pod.ready and pod.left_at is None]
 
     def _all_ready(self) -> bool:
-        return len(self._running()) == sum(REPLICAS.values())
+        return len(self._running()) == sum(self._replicas.values())
 
     def _logged(self, message: str) -> list[Object]:
         whole_lines = self._log.read_bytes().split(b"\n")[:-1]

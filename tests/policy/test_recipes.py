@@ -14,8 +14,10 @@ from reconciler.policy.policy import Policy
 from reconciler.policy.resources import merge_resources
 from tests.policy.policies import load
 from tests.policy.policies import running as instances
-from tests.support.objects import namespace, node, pod, policy
-from tests.support.simulation import START, Simulation, deployed, running
+from tests.support import jobs
+from tests.support.objects import namespace, node, node_affinity, pod, policy
+from tests.support.replacing import Replacing, unschedulable
+from tests.support.simulation import START, Simulation, deployed, replicas, running
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -237,3 +239,50 @@ def test_no_downtime(recipe):
     sim = Simulation(node("a", taints=["maintenance"]), node("b"), *deployed("web", "a"))
     sim.start(written(recipe)).run(1)
     assert (sim.writes, sim.evicted) == (["surge web-0"], [])
+
+
+@proves("Cut the node bill")
+def test_node_bill(recipe):
+    nodes = [f"n{index}" for index in range(6)]
+    sim = Replacing(*map(node, nodes), *replicas("web", *nodes, cpu="1")).start(written(recipe)).run(600)
+    assert (len(sim.occupied), len(sim.moves), len(sim.tainted)) == (3, 3, 3)
+
+
+@proves("Make room for a large pod")
+def test_room(recipe):
+    small = replicas("small", "a", "a", "b", "b", cpu="1500m")
+    sim = Replacing(node("a"), node("b"), *small, unschedulable(pod("big", cpu="6"), START))
+    assert sim.start(written(recipe)).run(110).moves == []
+    assert len(sim.run(600).moves) == 1 and sim.prospects == {"big": "room"}
+
+
+@proves("Spread replicas again after nodes return")
+def test_apart(recipe):
+    web = replicas("web", "a", "a", "a", affinity=jobs.preferably_apart("web"))
+    sim = Replacing(*map(node, "abc"), *web).start(written(recipe)).run(600)
+    assert (len(sim.moves), sim.occupied) == (2, {"a", "b", "c"})
+
+
+@proves("Keep a pod beside its partner")
+def test_partner(recipe):
+    sim = Replacing(
+        *map(node, "abc"), *replicas("cache", "c"), *replicas("web", "a", affinity=jobs.beside("cache"))
+    )
+    assert sim.start(written(recipe)).run(290).moves == []
+    assert sim.run(20).moves == [("web-0", "a", "c")]
+
+
+@proves("Leave a node that no longer suits, and call the autoscaler")
+def test_no_destination(recipe):
+    sim = Replacing(node("a"), node("b"), *replicas("web", *"a" * 8, affinity=node_affinity("disk", "ssd")))
+    assert sim.start(written(recipe)).run(60).moves == [("web-0", "a", None)]
+
+
+@proves("Clear pods that never started")
+def test_never_started(recipe):
+    stuck = (
+        running(pod(name, where), 4000, False, "Pending") for name, where in (("none", None), ("dead", "x"))
+    )
+    others = running(pod("young"), 0, False, "Pending"), running(pod("ran", "x"), 4000)
+    sim = Simulation(node("a"), node("b"), node("x", ready=False), *stuck, *others)
+    assert sorted(sim.start(written(recipe)).run(600).evicted) == ["dead", "none"]

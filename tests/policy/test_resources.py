@@ -44,6 +44,8 @@ def test_a_team_runs_under_the_defaults_its_own_evictor_and_every_evictor_of_the
         (profile(entry(args=HOUR | {"namespaces": {"include": ["red", "blue"]}})), "Forbidden", "'blue'"),
         (profile(entry("HighNodeUtilization", THRESHOLDS)), "Forbidden", "only the policy file"),
         (profile(entry("LowNodeUtilization")), "Forbidden", "only the policy file"),
+        (profile(entry("ConsolidateNodes", {})), "Forbidden", "only the policy file"),
+        (profile(entry("MakeRoomForPendingPods", {})), "Forbidden", "only the policy file"),
         (profile(evictor(evictLocalStoragePods=True)), "Forbidden", "PodsWithLocalStorage"),
         (profile(evictor(evictSystemCriticalPods=True)), "Forbidden", "SystemCriticalPods"),
         (profile(evictor(evictDaemonSetPods=True)), "Forbidden", "DaemonSetPods"),

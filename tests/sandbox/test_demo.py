@@ -26,12 +26,16 @@ def test_demo_shows_each_eviction_and_ends_by_itself(tmp_path):
     assert done.returncode == 0, done.stderr
     assert list(tmp_path.iterdir()) == []
 
-    _, tainted, relabelled = done.stdout.split("$ kubectl")
+    _, tainted, relabelled, lone = done.stdout.split("$ kubectl")
     assert {app for app, _ in evictions(tainted)} == {"web", "api"}
     assert "node-1" not in {node for _, node in evictions(tainted)}
     assert "RemovePodsViolatingNodeTaints" in tainted
     assert {app for app, _ in evictions(relabelled)} == {"cache"}
     assert {node for _, node in evictions(relabelled)} <= {"node-4", "node-5", "node-6"}
+    assert re.search(
+        r"(?s)billing-\S+ is ready on node-[2-6].*billing-\S+ is evicted.*no ready pod for 0 ms", lone
+    )
+    assert re.search(r"\d+ evictions emptied node-\d and node-\d,", lone)
 
 
 def test_kept_demo_serves_until_interrupted():

@@ -92,3 +92,40 @@ def test_under_a_budget_of_one_the_longest_overdue_goes_next(seed, by_pdb):
         sim.run(0.5)
     deadlines = [instance.strategy.deadline(by_name[name]) for name in sim.evicted]
     assert deadlines == sorted(deadlines) and len(deadlines) == 8
+
+
+def stranded(**args):
+    """Old pods: `queued` has no node, and `stuck` and `ran` are on one that is not ready."""
+    queued, stuck = (
+        running(objects.pod(*each), ready=False, phase="Pending") for each in (["queued"], ["stuck", "x"])
+    )
+    nodes = objects.node("a"), objects.node("b"), objects.node("x", ready=False)
+    sim = Simulation(*nodes, queued, stuck, running(objects.pod("ran", "x")))
+    return sim, objects.policy({"PodLifeTime": {"maxPodLifeTimeSeconds": 60} | args})
+
+
+@pytest.mark.parametrize(
+    ("args", "evicted"),
+    [
+        ({}, []),
+        ({"includingUnscheduledPods": True}, ["queued"]),
+        ({"includingUnreadyNodes": True}, ["stuck"]),
+    ],
+)
+def test_pods_with_no_node_or_a_dead_one_go_only_when_asked_for(args, evicted):
+    sim, rules = stranded(**args)
+    assert sim.plan(rules)[0] == sim.start(rules).run(600).evicted == evicted
+
+
+@pytest.mark.parametrize(
+    ("part", "key", "value"),
+    [("spec", "schedulingGates", [{"name": "quota"}]), ("status", "nominatedNodeName", "a")],
+)
+def test_a_gated_or_nominated_pod_is_held_until_that_ends(part, key, value):
+    sim, rules = stranded(includingUnscheduledPods=True)
+    plain, waiting = sim.get("Pod", "queued"), sim.get("Pod", "queued")
+    waiting[part][key] = value
+    sim.put(waiting)
+    assert (sim.start(rules).run(600).evicted, sim.held) == ([], {"queued": "scheduling"})
+    sim.put(plain)
+    assert sim.run().evicted == ["queued"]
