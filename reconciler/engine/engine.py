@@ -129,8 +129,13 @@ class Engine:
         if not (work := self._may_review and self.scheduler.take(now)):
             return False
         review = self.scheduler.running.get(work.key) or self.begin(work)
-        if not self.advance(review, SLICE):
-            self.scheduler.suspend(review, self.now())
+        if self.scheduler.gives_way(review, now):
+            return True
+        waiting, ended = len(self.tracker.outbox), self.advance(review, SLICE)
+        if work.lane is Lane.FRESH and len(self.tracker.outbox) > waiting:
+            self.scheduler.note_urgent_request(self.now())
+        if not ended:
+            self.scheduler.suspend(review, now, self.now())
         return True
 
     def begin(self, work: Work) -> ScopeReview:

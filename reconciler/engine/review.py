@@ -68,6 +68,7 @@ class ScopeReview:
         self.ranked_wait: RankedWait | None = None
         self.again: tuple[Lane, Cause] | None = None  # Set if the scope was touched while it ran.
         self.seconds = 0.0
+        self.is_slow = False  # Its last step was a long one.
         self._instance, self._runner, self._ranked = work.key.instance, runner, ranked
         self._waiters, self._observer = findings.waiters, observer
         self._turns, self._choice = findings.turns, VictimChoice(self._instance.guards)

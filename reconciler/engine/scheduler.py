@@ -17,6 +17,12 @@ OVERDUE = 2.0  # Work that has waited this long gets every fourth step, whatever
 LONGEST_SUSPENSION = 30.0  # Well above any wait in a queue, or a long review might never end.
 # So that churn cannot make a costly balancing review run back to back.
 BALANCE_COOLDOWN = Cooldown(factor=9, longest=30.0, free_up_to=0.02)
+# An eviction takes many turns of the event loop, and must not wait for a balancing step at each of them.
+LONG_STEP = 0.005  # After a balancing step of this many seconds,
+GAP = 0.002  # the watches get this long to bring in changes.
+# The next step then waits for fresh enforcement, and for its requests, but for no longer than these.
+GIVES_WAY_TO_REVIEWS, GIVES_WAY_TO_REQUESTS = 0.01, 0.1
+REQUEST_TAKES = 0.05
 
 _LANES = tuple(Lane)
 
@@ -38,6 +44,7 @@ class ReviewScheduler:
         self._cooldowns = cooldowns
         self._cooldown_until: dict[ScopeKey, float] = {}
         self._steps = 0
+        self._urgent_until = 0.0
 
     @property
     def next_timer(self) -> float:
@@ -91,8 +98,23 @@ class ReviewScheduler:
         self.ranked[review.key.instance].begin_review(review.key.scope)
         self.running[review.key] = review
 
-    def suspend(self, review: ScopeReview, now: float) -> None:
-        self.queue.put_now(review.key, review.work.lane, review.work.cause, now)
+    def suspend(self, review: ScopeReview, began: float, now: float) -> None:
+        """`began` is when its last step did."""
+        review.is_slow = (
+            now - began > LONG_STEP and review.work.lane >= Lane.BALANCE and not review.work.has_turn
+        )
+        self.queue.put_now(review.key, review.work.lane, review.work.cause, now + GAP * review.is_slow)
+
+    def gives_way(self, review: ScopeReview, now: float) -> bool:
+        """Put off a review with long steps while fresh enforcement is under way. True if it was put off."""
+        for_request = now < min(self._urgent_until, review.now + GIVES_WAY_TO_REQUESTS)
+        for_review = self.queue.due(Lane.FRESH) < math.inf and now < review.now + GIVES_WAY_TO_REVIEWS
+        if waits := review.is_slow and (for_request or for_review):
+            self.queue.put_now(review.key, review.work.lane, review.work.cause, now + GAP)
+        return waits
+
+    def note_urgent_request(self, now: float) -> None:
+        self._urgent_until = now + REQUEST_TAKES
 
     def finish(self, review: ScopeReview, now: float) -> None:
         """Arrange the scope's next review, from what this one asked for."""

@@ -149,6 +149,7 @@ def planners(stage):
             for _ in itertools.islice(ticks(stage.seconds / count, threading.Event()), count):
                 times.append(rig.trial(subject, next(nodes), templates.TOLERATED_TAINT, 1)[0] * 1000)
         figures[f"reaction_median_ms_{name}"] = statistics.median(times)
+        figures[f"reaction_p90_ms_{name}"] = statistics.quantiles(times, n=10)[-1]
         figures[f"reaction_worst_ms_{name}"] = max(times)
 
     def churn(stopped):
@@ -168,7 +169,7 @@ def planners(stage):
         reactions("at_rest")
         use({"MakeRoomForPendingPods": {"for": "0s"}})
         large = (templates.pod(f"large-{i}", "default", f"large-{i}", None, cpu=5800 + i) for i in range(50))
-        stage.overlay.add_pods(list(map(unschedulable, large)))
+        stage.overlay.add_pods([unschedulable(pod, time.time() - 3600) for pod in large])
         reactions("making_room")
         figures["pods_made_room_for"] = len(subject.logs("Making room for pod"))
         stage.overlay.remove_pods("default")

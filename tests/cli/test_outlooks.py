@@ -15,7 +15,8 @@ def flags_of(tmp_path, sim, rules):
 
 def two_to_free(tmp_path):
     others = node("later", cpu="4", memory="16Gi"), loner("three", "later", cpu="500m")
-    return flags_of(tmp_path, pool(*others), consolidating())
+    pinned = node("pinned", cpu="500m"), loner("bare", "pinned", owner=None)
+    return flags_of(tmp_path, pool(*others, *pinned), consolidating())
 
 
 def test_plan_shows_what_is_freed_and_what_pins_a_light_node(tmp_path):
@@ -25,19 +26,16 @@ def test_plan_shows_what_is_freed_and_what_pins_a_light_node(tmp_path):
         ("light", "emptying", 8, 32 << 30),
         ("later", "planned", 4, 16 << 30),
     ]
-    assert [(each["name"], each["pinnedBy"]) for each in plan["staying"]] == [
-        ("a", "default/fixed-a"),
-        ("b", "default/fixed-b"),
-    ]
+    assert [(each["name"], each["pinnedBy"]) for each in plan["staying"]] == [("pinned", "default/bare")]
     text = text_of("plan", *flags)
-    assert "2 nodes would be freed: 12 CPU, 48 GiB" in text and "protection holds default/fixed-a" in text
+    assert "2 nodes would be freed: 12 CPU, 48 GiB" in text and "protection holds default/bare" in text
 
 
 def test_explain_tells_the_outlook_of_the_pods_node(tmp_path):
     flags = two_to_free(tmp_path)
     assert json_of("explain", "default/one", *flags)["verdict"] == "evict"
     assert "each of its pods has a predicted landing" in text_of("explain", "default/three", *flags)
-    assert "protection holds default/fixed-a" in text_of("explain", "default/fixed-a", *flags)
+    assert "protection holds default/bare" in text_of("explain", "default/bare", *flags)
 
 
 def test_plan_and_explain_say_where_room_is_made(tmp_path):

@@ -33,7 +33,7 @@ def key_of(sim, scope):
 def suspended(sim, scope):
     review = sim.engine.begin(Work(key_of(sim, scope), Lane.FRESH, Cause("test", sim.now), has_turn=True))
     assert not sim.engine.advance(review, -1)
-    sim.engine.scheduler.suspend(review, sim.now)
+    sim.engine.scheduler.suspend(review, sim.now, sim.now)
 
 
 def slow_down(sim, is_slow):
