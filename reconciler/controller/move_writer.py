@@ -113,18 +113,22 @@ class MoveWriter:
         due = {*self._leftovers, *(each for each in self._sent if not self._leftovers.is_needed(each))}
         self._not_before = {target: at for target, at in self._not_before.items() if target in due}
         self.failing = {target: why for target, why in self.failing.items() if target in due}
-        limiter, now = anyio.CapacityLimiter(MAX_WRITING), math.inf if at_once else self._engine.now()
+        now = math.inf if at_once else self._engine.now()
+        # Released pods go first, so that they do not wait for thousands of taints.
+        waiting = [target for target in due if now >= self._not_before.get(target, 0.0)]
+        waiting.sort(key=lambda target: target.action is Action.SURGE)
 
-        async def undo(target: Target) -> None:
-            async with limiter, self._lock(target):
-                await self._undo(
-                    target, lambda record: in_charge() and self._leftovers.includes(target, record)
-                )
+        def may_undo(target: Target, record: UndoRecord) -> bool:
+            return in_charge() and self._leftovers.includes(target, record)
+
+        async def work() -> None:
+            while waiting:
+                async with self._lock(target := waiting.pop()):
+                    await self._undo(target, partial(may_undo, target))
 
         async with anyio.create_task_group() as requests:
-            for target in due:
-                if now >= self._not_before.get(target, 0.0):
-                    requests.start_soon(partial(undo, target))
+            for _ in waiting[:MAX_WRITING]:
+                requests.start_soon(work)
 
     async def _taint_avoided(self, in_charge: Callable[[], bool]) -> None:
         """For a second at most, so that undoing does not wait for thousands of nodes."""

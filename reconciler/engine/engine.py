@@ -199,15 +199,12 @@ class Engine:
             self.check_can_act()
 
     def _finish(self, review: ScopeReview) -> None:
-        now, expected = self.now(), self.findings.of(review.key).outlooks
+        now = self.now()
         news = self.findings.replace(review.key, review.finish(), now)
         self.scheduler.finish(review, now)
         self._observer.reviewed(review.key.instance, review.work.cause.trigger, review.seconds)
         for held in news:
             self._observer.held(held)
-        for subject, outlook in review.found.outlooks.items():
-            if subject not in expected or expected[subject].prospect is not outlook.prospect:
-                self._observer.expects(review.key.instance, outlook)
 
     def _handle(self, change: Change) -> None:
         """Every change comes here, one at a time."""

@@ -6,7 +6,6 @@ from reconciler.cluster.wakeups import AnyNodeChanged, NamespaceChanged, Until
 from reconciler.commands.admission import Invalid, Refused, Request, decide
 from reconciler.commands.instance import StrategyInstance
 from reconciler.commands.tracker import SCHEDULER_LAG
-from reconciler.engine.findings import Finding
 from reconciler.guards import foresight
 from reconciler.guards.backoff import kind_of_move
 from reconciler.guards.chain import Standing
@@ -23,9 +22,13 @@ class ScopePlanning:
     """The engine's side of `Planning`, for one review. `await_hold` registers what lifts a hold."""
 
     def __init__(
-        self, instance: StrategyInstance, review: Review, found: Finding, await_hold: Callable[[Hold], None]
+        self,
+        instance: StrategyInstance,
+        review: Review,
+        report: Callable[[Outlook], None],
+        await_hold: Callable[[Hold], None],
     ) -> None:
-        self._instance, self._review, self._found, self._await = instance, review, found, await_hold
+        self._instance, self._review, self.report, self._await = instance, review, report, await_hold
         self._guards, self._context = instance.guards, instance.guards.context
 
     @property
@@ -93,9 +96,6 @@ class ScopePlanning:
     def backoff_hold(self, pod: Pod) -> Hold | None:
         backoffs, now = self._context.state.backoffs, self._review.now
         return self._awaited(backoffs.hold(_workload(pod), "", Motive.MISPLACED, self._instance.name, now))
-
-    def report(self, outlook: Outlook) -> None:
-        self._found.outlooks[outlook.subject] = outlook
 
     def _awaited(self, hold: Hold | None) -> Hold | None:
         if hold:

@@ -23,6 +23,7 @@ from reconciler.guards.holds import Hold, Proposal
 from reconciler.guards.quota import source_cooldown_ends
 from reconciler.model.pods import Pod
 from reconciler.strategies.base import Verdict
+from reconciler.strategies.outlook import Outlook
 
 QUIET_GUARDS = (protections.GUARD, marks.GUARD)
 REREAD_AFTER = 1.0  # The wait before a strategy that proposed an outdated pod is asked again.
@@ -104,7 +105,13 @@ class ScopeReview:
 
     @property
     def planning(self) -> ScopePlanning:
-        return ScopePlanning(self._instance, self, self.found, self._await)
+        return ScopePlanning(self._instance, self, self._report, self._await)
+
+    def _report(self, outlook: Outlook) -> None:
+        before = self._before.outlooks.get(outlook.subject)
+        self.found.outlooks[outlook.subject] = outlook
+        if not before or before.prospect is not outlook.prospect:
+            self._observer.expects(self._instance, outlook)
 
     def protected(self, pod: Pod) -> bool:
         # Gaining a protection changes a strategy's counts as much as losing one.

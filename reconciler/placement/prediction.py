@@ -155,8 +155,7 @@ class Prediction:
         waits = self._pod.template.owner_kind == STATEFUL_SET
         old = OldPod.RELEASED if self._overlap else OldPod.GONE if waits else OldPod.TERMINATING
         needs, loads = self._pod.template.needs.requests.items(), []
-        for node, settled in self._feasible:
-            taken = self._cluster.load(node.name).taken
+        for node, settled, taken in self._feasible:
             if waits and node.name == self._pod.node:
                 taken = self._without_own(taken)
             if taken is settled or not lacking(needs, node, taken):
@@ -166,26 +165,28 @@ class Prediction:
     @cached_property
     def late(self) -> Scoring:
         """Once the leaving pods have gone."""
-        return self._score(self._feasible, OldPod.RELEASED if self._overlap else OldPod.GONE, leaving=False)
+        loads = [(node, settled) for node, settled, _ in self._feasible]
+        return self._score(loads, OldPod.RELEASED if self._overlap else OldPod.GONE, leaving=False)
 
     @cached_property
-    def _feasible(self) -> list[tuple[Node, Resources]]:
+    def _feasible(self) -> list[tuple[Node, Resources, Resources]]:
+        """Each with its settled load, and with all that is taken there now."""
         return list(self._filter())
 
-    def _filter(self) -> Iterator[tuple[Node, Resources]]:
+    def _filter(self) -> Iterator[tuple[Node, Resources, Resources]]:
         cluster, fit = self._cluster, self._placement.fit(self._pod, self._overlap)
         names = self._among or cluster.node_index.narrowed(self._pod.template.needs.choice)
         for node in (
             cluster.nodes.values() if names is None else map(cluster.nodes.__getitem__, sorted(names))
         ):
-            settled = cluster.load(node.name).settled
+            settled = (load := cluster.load(node.name)).settled
             if node.name == self._pod.node and not self._overlap:
                 settled = self._without_own(settled)
             if (refusal := fit.refusal(node, settled)) == ATTACHED_ELSEWHERE:
                 self._unattachable.add(node.name)
             elif refusal:
                 continue
-            yield node, settled
+            yield node, settled, load.taken
 
     def _without_own(self, load: Resources) -> Resources:
         rest = dict(load)
@@ -196,9 +197,10 @@ class Prediction:
     def _score(self, loads: list[tuple[Node, Resources]], old: OldPod, leaving: bool) -> Scoring:
         cluster, pod, needs = self._cluster, self._pod, self._pod.template.needs
         nodes, known, pairs = [node for node, _ in loads], self._resource_scores, []
+        score = scores.resources(needs, self._way)
         for node, taken in loads:
             if not (entry := known.get(node.name)) or entry[0] is not taken:
-                entry = known[node.name] = taken, scores.resources(needs, node, taken, self._way)
+                entry = known[node.name] = taken, score(node, taken)
             pairs.append(entry[1])
         by_plugin = {
             scores.NODE_AFFINITY: scores.node_affinity(needs, nodes),

@@ -5,7 +5,7 @@ Each function returns one score for each node, from 0 to 100. Divisions round do
 
 import math
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from enum import Enum, auto
 
 from reconciler.cluster.view import ClusterView
@@ -60,20 +60,30 @@ def node_affinity(needs: SchedulingSpec, nodes: Sequence[Node]) -> Scores:
     return _of_highest([preference_score(needs.preferences, node) for node in nodes])
 
 
-def resources(needs: SchedulingSpec, node: Node, taken: Resources, way: ResourceScoring) -> tuple[int, int]:
-    """One node's scores from NodeResourcesFit and from BalancedAllocation."""
+def resources(needs: SchedulingSpec, way: ResourceScoring) -> Callable[[Node, Resources], tuple[int, int]]:
+    """The function from a node and its load to its scores from NodeResourcesFit and BalancedAllocation."""
     own, packs = needs.requests, way is not ResourceScoring.LEAST_ALLOCATED
-    fits, shares = [], []
-    for (name, assumed_name), scored in zip(ASSUMED.items(), needs.scored_requests, strict=True):
-        if total := node.allocatable.get(name):
-            requested = taken.get(name, 0)
-            used = min(total, requested + taken.get(assumed_name, 0) + scored)
-            fits.append(100 * (used if packs else total - used) // total)
-            shares.append(min(1.0, (requested + own.get(name, 0)) / total))
-    fit = sum(fits) // len(fits) if fits else 0
-    if way is ResourceScoring.PACKING or ("cpu" not in own and "memory" not in own):
-        return fit, 0
-    return fit, int((1 - abs((shares[0] - shares[1]) / 2)) * 100) if len(shares) == 2 else 100
+    balances = way is not ResourceScoring.PACKING and ("cpu" in own or "memory" in own)
+    parts = [
+        (name, assumed_name, scored, own.get(name, 0))
+        for (name, assumed_name), scored in zip(ASSUMED.items(), needs.scored_requests, strict=True)
+    ]
+
+    def score(node: Node, taken: Resources) -> tuple[int, int]:
+        """It runs for every node of each prediction, so it avoids calls and lists."""
+        fits, count, gap = 0, 0, 0.0
+        for name, assumed_name, scored, amount in parts:
+            if total := node.allocatable.get(name):
+                requested = taken.get(name, 0)
+                used = requested + taken.get(assumed_name, 0) + scored
+                used = used if used < total else total
+                fits += 100 * (used if packs else total - used) // total
+                share = (requested + amount) / total
+                count, gap = count + 1, (share if share < 1 else 1.0) - gap
+        balance = 0 if not balances else int((1 - abs(gap / 2)) * 100) if count == 2 else 100
+        return count and fits // count, balance
+
+    return score
 
 
 def images(cluster: ClusterView, template: Template, nodes: Sequence[Node]) -> Scores:

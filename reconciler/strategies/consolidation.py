@@ -92,6 +92,7 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
         review.planning.avoid(progress.avoided if progress.under_way else frozenset(lasting))
         for outlook in self._outlooks(pool):
             review.planning.report(outlook)
+            yield
 
     def facts(self, pod: Pod, review: Review) -> str:
         pool, node = NodePool(self.cluster, self.reach, self.args), self.cluster.nodes[pod.node]

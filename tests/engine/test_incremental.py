@@ -194,12 +194,13 @@ def test_no_hold_sleeps_through_what_lifts_it(name):
         both = instances_of(name)
         one = replace(both, instances=(both.instances[seed % len(both.instances)],))
         chaos = Chaos(seed, TRIALS[name][0] * 3 + APPS).start(one)
+        [instance] = chaos.engine.instances
         for step in range(40):
             chaos.change()
             chaos.run(6)
             settle(chaos)
-            if name == "ConsolidateNodes" and chaos.engine.disruptions.overlay.bookings:
-                continue  # The next node waits for replacements, which a fresh planner does not know of.
+            if name == "ConsolidateNodes" and instance.strategy._progress.begun:
+                continue  # The next node waits for this one, which a fresh planner does not know of.
             planner = Planner(chaos.store, one)
             overlay, ours = planner.engine.disruptions.overlay, chaos.engine.disruptions.overlay
             for booking in ours.bookings.values():

@@ -37,13 +37,16 @@ def test_a_node_is_tainted_then_emptied_largest_pod_first_and_keeps_the_taint():
 
 def test_pods_whose_landing_is_narrow_go_one_at_a_time():
     """`shy-0` has a sibling on each node that stays, so the tainted node loses by few points."""
-    sim = pool(*replicas("shy", "light", "a", "b", cpu="2100m", affinity=jobs.preferably_apart("shy")))
-    sim.put(*(loner(f"fixed-{name}", name, cpu="2", memory="12Gi", owner=None) for name in "ab"))
+    fixed = (loner(f"fixed-{name}", name, cpu="2", memory="8Gi", owner=None) for name in "ab")
+    shy = replicas("shy", "light", "a", "b", cpu="500m", affinity=jobs.preferably_apart("shy"))
+    sim = Replacing(
+        *(node(name, zone="east") for name in ("a", "b", "light")), *fixed, *shy, loner("one", "light")
+    )
     sim.accepting = False
-    sim.start(consolidating(args={"targetThresholds": {"cpu": 100}}))
+    sim.start(consolidating())
     assert sim.run(5).waiting == ["shy-0"]
     sim.accepting = True
-    assert sim.run(5).evicted == ["shy-0", "one", "two"]
+    assert sim.run(5).evicted == ["shy-0", "one"]
 
 
 def test_pods_whose_landing_is_safe_go_together():
