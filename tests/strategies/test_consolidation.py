@@ -37,7 +37,7 @@ def test_a_node_is_tainted_then_emptied_largest_pod_first_and_keeps_the_taint():
 
 def test_pods_whose_landing_is_narrow_go_one_at_a_time():
     """`shy-0` has a sibling on each node that stays, so the tainted node loses by few points."""
-    fixed = (loner(f"fixed-{name}", name, cpu="2", memory="8Gi", owner=None) for name in "ab")
+    fixed = (loner(f"fixed-{name}", name, cpu="3", memory="12Gi", owner=None) for name in "ab")
     shy = replicas("shy", "light", "a", "b", cpu="500m", affinity=jobs.preferably_apart("shy"))
     sim = Replacing(
         *(node(name, zone="east") for name in ("a", "b", "light")), *fixed, *shy, loner("one", "light")

@@ -210,7 +210,7 @@ class Simulation:
                 continue
             self.answer(command, "accepted")
             self.evicted_at[name] = self.now
-            old = self.get("Pod", name)
+            old = self.objects["Pod", name]
             self.delete("Pod", name)
             self.after_eviction(step, old)
         self.tend_writes()
