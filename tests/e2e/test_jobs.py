@@ -92,7 +92,9 @@ def test_a_drain_that_cannot_end_takes_its_taint_off(cluster, controller, event)
     assert wait_clean(cluster, "two", 1) == ["light"]
 
 
-@pytest.mark.parametrize("then", [DRAIN, policy("RemoveFailedPods", moves={})], ids=["unchanged", "turned off"])
+@pytest.mark.parametrize(
+    "then", [DRAIN, policy("RemoveFailedPods", moves={})], ids=["unchanged", "turned off"]
+)
 def test_the_next_leader_ends_a_drain_or_takes_the_taint_off(cluster, controller, then):
     light_node(cluster)
     slowly = DRAIN | {"guards": {"settle": False, "rate": {"perSecond": 0.01, "burst": 1}}}

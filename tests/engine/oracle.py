@@ -55,11 +55,8 @@ class Oracle:
             return peer is not pod and in_reach and selected and self.label(pod, key) == self.label(peer, key)
 
         def terms(pod):
-            return [
-                term
-                for kind in pod["spec"].get("affinity", {}).get("podAntiAffinity", {}).values()
-                for term in kind
-            ]
+            kinds = pod["spec"].get("affinity", {}).get("podAntiAffinity", {})
+            return kinds.get("requiredDuringSchedulingIgnoredDuringExecution", [])
 
         return [
             pod

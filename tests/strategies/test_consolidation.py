@@ -42,11 +42,9 @@ def test_pods_whose_landing_is_narrow_go_one_at_a_time():
     sim = Replacing(
         *(node(name, zone="east") for name in ("a", "b", "light")), *fixed, *shy, loner("one", "light")
     )
-    sim.accepting = False
-    sim.start(consolidating())
-    assert sim.run(5).waiting == ["shy-0"]
-    sim.accepting = True
-    assert sim.run(5).evicted == ["shy-0", "one"]
+    sim.landings["shy-0"] = None
+    assert sim.start(consolidating()).run(20).evicted == ["shy-0"]
+    assert change(sim, "Pod", "shy-0+", spec={"nodeName": "a"}).run(5).evicted == ["shy-0", "one"]
 
 
 def test_pods_whose_landing_is_safe_go_together():
