@@ -19,7 +19,7 @@ LONGEST_SUSPENSION = 30.0  # Well above any wait in a queue, or a long review mi
 BALANCE_COOLDOWN = Cooldown(factor=9, longest=30.0, free_up_to=0.02)
 # An eviction takes many turns of the event loop, and must not wait for a balancing step at each of them.
 LONG_STEP = 0.005  # After a balancing step of this many seconds,
-GAP = 0.002  # the watches get this long to bring in changes.
+GAP = 0.002  # the watches and timers get a fifth as long, and at least this.
 # The next step then waits for fresh enforcement, and for its requests, but for no longer than these.
 GIVES_WAY_TO_REVIEWS, GIVES_WAY_TO_REQUESTS = 0.01, 0.1
 REQUEST_TAKES = 0.05
@@ -103,7 +103,8 @@ class ReviewScheduler:
         review.is_slow = (
             now - began > LONG_STEP and review.work.lane >= Lane.BALANCE and not review.work.has_turn
         )
-        self.queue.put_now(review.key, review.work.lane, review.work.cause, now + GAP * review.is_slow)
+        gap = max(GAP, (now - began) / 5) if review.is_slow else 0.0
+        self.queue.put_now(review.key, review.work.lane, review.work.cause, now + gap)
 
     def gives_way(self, review: ScopeReview, now: float) -> bool:
         """Put off a review with long steps while fresh enforcement is under way. True if it was put off."""

@@ -53,4 +53,4 @@ def test_a_balancing_review_with_long_steps_gives_way_to_an_urgent_eviction():
     rules = loaded(policy(TAINTS, "RemoveDuplicates"))
     sim.start(replace(rules, instances=(rules.instances[0], replace(rules.instances[1], strategy=Slow))))
     assert sim.evicted_at["victim"] < steps[1] + 0.01
-    assert steps[1] - steps[0] < 0.15 and steps[2] - 0.125 >= sim.evicted_at["victim"] + 0.04
+    assert steps[1] - steps[0] < 0.16 and steps[2] - 0.125 >= sim.evicted_at["victim"] + 0.04
