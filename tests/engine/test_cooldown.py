@@ -26,6 +26,8 @@ def test_a_balancing_review_that_took_a_second_waits_nine_and_enforcement_never(
 
     sim.journal.proposed = slow
     sim.start(policy(rule), seconds=0)
+    while sim.engine.scheduler.running:
+        sim.run(0.01)
     ended, sim.journal.proposed = sim.now, lambda *_: None
     sim.journal.reviews.clear()
     sim.put(*loners(1))
