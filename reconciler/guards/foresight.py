@@ -10,7 +10,10 @@ from reconciler.guards.holds import Hold, Motive, Proposal, Route
 from reconciler.guards.quota import group_limit_holds, group_size_hold
 from reconciler.guards.surge import surge_need
 from reconciler.guards.waits import rollout_holds, young_violation_holds
+from reconciler.guards.windows import window_holds
 from reconciler.model.pods import Pod
+
+SHORTEST_DRAIN = 30.0  # Seconds that a window must stay open for, beyond what the rate asks.
 
 
 def foresee(
@@ -77,6 +80,11 @@ def start_holds(guards: GuardChain, pods: Sequence[Pod], since: float, now: floa
     if not guards.one_pass:
         yield from young_violation_holds(guards.context, since, now)
     yield from group_limit_holds(guards.context, pods, now)
+    rate = guards.context.settings.guards.rate
+    ends = now + SHORTEST_DRAIN + (len(pods) / rate.per_second if rate else 0)
+    for pod in pods:
+        for hold in window_holds(guards.context, pod, ends):
+            yield hold._replace(why=f"a window would shut before {len(pods)} pods have moved")
 
 
 def _holds(guards: GuardChain, pod: Pod, motive: Motive, now: float) -> Iterator[Hold]:

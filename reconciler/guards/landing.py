@@ -6,6 +6,7 @@ from reconciler.guards.holds import Hold, Proposal, Route
 from reconciler.guards.state import BadLanding
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
+from reconciler.placement.peers import dependants
 from reconciler.placement.prediction import AVOIDED, Pick, Prediction
 from reconciler.placement.sampling import sample_size
 from reconciler.settings.moves import Method
@@ -40,6 +41,7 @@ def note_bad_landing(context: GuardContext, pod: Pod, hold: Hold, now: float) ->
 def judge_landing(context: GuardContext, proposal: Proposal, replacement: Pod, surge: bool) -> Route | Hold:
     """The route to the scheduler's pick, steered if that is needed and enough."""
     goal, domain = proposal.goal, proposal.domain
+    bound = list(dependants(context.cluster, proposal.pod))
 
     def harm(node: Node) -> str | None:
         if node.name == replacement.node:
@@ -48,6 +50,9 @@ def judge_landing(context: GuardContext, proposal: Proposal, replacement: Pod, s
             return AVOIDED
         if domain and node.labels.get(domain[0]) == domain[1]:
             return f"in its present domain {'='.join(domain)}"
+        for key, value, other in bound:
+            if node.labels.get(key) != value:
+                return f"away from {other}, which requires it"
         return goal.otherwise if goal and goal.score(node) is None and not goal.harmless(node) else None
 
     way = context.settings.scoring_of(replacement.template.needs.other_scheduler) or context.assumed_scoring

@@ -1,4 +1,4 @@
-"""Refuses a ConsolidateNodes that could not work, or that LowNodeUtilization would undo."""
+"""Finds the strategies that the rest of their policy would undo, or keep from working."""
 
 from collections.abc import Iterator, Sequence
 
@@ -7,7 +7,9 @@ from reconciler.policy.policy import InstanceSpec
 from reconciler.settings.moves import ResourceScoring
 from reconciler.settings.profile import Settings
 from reconciler.strategies.low_utilization import LowUtilizationArgs
-from reconciler.strategies.node_pool import ConsolidationArgs
+from reconciler.strategies.make_room import MakeRoomArgs
+from reconciler.strategies.node_affinity import NodeAffinityArgs
+from reconciler.strategies.node_pool import DEFAULT_TARGETS, ConsolidationArgs
 
 
 def conflicts(spec: InstanceSpec, others: Sequence[InstanceSpec], settings: Settings) -> Iterator[str]:
@@ -22,6 +24,8 @@ def conflicts(spec: InstanceSpec, others: Sequence[InstanceSpec], settings: Sett
         )
     if not settings.guards.placement:
         yield "it must know where each pod lands; take out `guards.placement: false`"
+    for name in (name for name, most in args.targets.items() if not most and name in DEFAULT_TARGETS):
+        yield f"with targetThresholds.{name} at 0, no node could take a pod"
     for other in others:
         live = not (spec.profile.dry_run or other.profile.dry_run)
         if live and isinstance(low := other.args, LowUtilizationArgs) and (why := _fight(args, low)):
@@ -30,6 +34,17 @@ def conflicts(spec: InstanceSpec, others: Sequence[InstanceSpec], settings: Sett
                 f"{why}, and that one refills light nodes; remove one, give them nodeSelectors that "
                 "exclude each other, or keep these targetThresholds at or under its own"
             )
+
+
+def doubts(spec: InstanceSpec, settings: Settings) -> Iterator[str]:
+    """Why this instance is likely to do less than its author expects."""
+    args, steers = spec.args, spec.profile.moves.steer
+    default_packs = settings.scoring_of("") is ResourceScoring.MOST_ALLOCATED
+    if isinstance(args, ConsolidationArgs | MakeRoomArgs) and not (steers or default_packs):
+        yield "the default scheduler would put most pods back, so they are held; set `moves: {steer: true}`"
+    fits = any(each.node_fit for each in spec.profile.evictors)
+    if isinstance(args, NodeAffinityArgs) and not args.require_destination and fits:
+        yield "`requireDestination: false` has no effect, as the evictor's nodeFit requires one"
 
 
 def _fight(ours: ConsolidationArgs, low: LowUtilizationArgs) -> str | None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from reconciler.model.selectors import parse_selector
-from reconciler.policy.conflicts import conflicts
+from reconciler.policy.conflicts import conflicts, doubts
 from reconciler.policy.errors import Problems
 from reconciler.policy.known_keys import suggest
 from reconciler.policy.misplaced import refuse_leftover_restrictions, take_plugins_out_of_profiles
@@ -71,6 +71,8 @@ def build(data: dict[str, Any], problems: Problems) -> Policy:
     for instance, path in zip(instances, paths, strict=True):
         for text in conflicts(instance, instances, policy.settings):
             problems.error(path, f"{instance.strategy.name} cannot run: {text}")
+        for text in doubts(instance, policy.settings):
+            problems.warn(path, f"{instance.strategy.name}: {text}")
     return policy
 
 

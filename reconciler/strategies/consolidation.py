@@ -3,7 +3,6 @@
 This keeps the choice of nodes up to date. While one is being carried out, no other is searched for.
 """
 
-import math
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
@@ -19,7 +18,7 @@ from reconciler.strategies.base import Review, Steps, Strategy, Trigger, on
 from reconciler.strategies.drain import Drain, Progress
 from reconciler.strategies.node_pool import ConsolidationArgs, NodePool, residents
 from reconciler.strategies.outlook import Outlook, Prospect
-from reconciler.strategies.packing import Packing
+from reconciler.strategies.packing import Choice, Packing
 from reconciler.strategies.utilization import POOL, changes_load, percentages, show, within
 
 LIGHT = {"cpu": 50.0, "memory": 50.0}  # Without `thresholds`, only nodes this light are reported as staying.
@@ -108,8 +107,8 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
         needed = empty.pop() if empty and pool.is_crowded(set(empty)) else None
         if waiting := (yield from self._pod_without_room(pool, review)):
             progress.stop(review)
-            choice = yield from packing.select(empty, (), False)
-            for name in pool.nodes.keys() - set(empty):
+            choice = Choice()  # Even the empty nodes may be needed, for the pods that make room.
+            for name in pool.nodes:
                 if pool.selects(pool.nodes[name]):
                     choice.keep(name, f"{waiting} waits for room in the pool")
         elif progress.under_way or review.now < progress.stands_until:
@@ -122,13 +121,7 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
             if not progress.under_way:
                 review.look_again(progress.stands_until)
         else:
-            progress.resting = {
-                name: (until, outlook)
-                for name, (until, outlook) in progress.resting.items()
-                if review.now < until and (not outlook.pod or cluster.pod(outlook.pod.uid))
-            }
-            review.look_again(min((until for until, _ in progress.resting.values()), default=math.inf))
-            resting = {name: outlook for name, (_, outlook) in progress.resting.items()}
+            resting = progress.resting(cluster, review)
             choice = yield from packing.search(empty, resting | ({needed: _needed(needed)} if needed else {}))
             progress.stands_until = review.now + max(
                 RESCORE_AFTER * len(cluster.nodes), STANDS_PER_STEP * packing.steps
@@ -149,11 +142,9 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
     def _stays_empty(self, node: Node, review: Review) -> bool:
         """Whether an empty node is to have our taint. One that has just joined may be about to get pods."""
         wait = self.settings.guards.settle if self.args.for_ is None else self.args.for_
-        if node.name in self.cluster.avoided or review.now >= (
-            until := review.since((node.name, "empty")) + wait
-        ):
+        if node.name in self.cluster.avoided or review.now >= node.created + wait:
             return True
-        review.look_again(until)
+        review.look_again(node.created + wait)
         return False
 
     def _outlooks(self, pool: NodePool) -> Iterator[Outlook]:

@@ -7,8 +7,9 @@ before any later ones.
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
+from reconciler.cluster.view import ClusterView
 from reconciler.cluster.wakeups import Always, PodChanged
 from reconciler.guards.holds import Hold, Motive, Proposal
 from reconciler.guards.landing import RESCORE_AFTER
@@ -24,7 +25,9 @@ from reconciler.strategies.outlook import Outlook
 from reconciler.strategies.packing import Choice, Packing
 
 MOST_TRIED = 8  # Nodes that one review foresees in vain.
-STALLED_RESTS = 3600.0  # A node that made no progress for `moves.timeout` is left alone for this long.
+# A node whose drain has failed is left alone for this long, and twice as long after each failure by one pod.
+FIRST_REST, LONGEST_REST = 3600.0, 86400.0
+_RETRIED = "refused", "unconfirmed"
 _LANDING = Hold(
     "placement",
     "an earlier pod's replacement has no node yet",
@@ -32,6 +35,15 @@ _LANDING = Hold(
     (Always.STRATEGY_TRIGGER,),
     momentary=True,
 )
+_OUTDATED = _LANDING._replace(guard="invalid", why="the cluster keeps changing")
+
+
+class Failure(NamedTuple):
+    """A node's latest drain that was given up."""
+
+    outlook: Outlook
+    rest: float
+    until: float
 
 
 @dataclass
@@ -44,13 +56,25 @@ class Progress:
     begun: dict[str, set[str]] = field(default_factory=dict)  # By node: the UIDs of its evicted pods.
     full: dict[str, set[str]] = field(default_factory=dict)  # By node: others that its pods are kept off.
     narrow: set[str] = field(default_factory=set)  # Nodes whose latest evicted pod must land by itself.
-    resting: dict[str, tuple[float, Outlook]] = field(default_factory=dict)  # By node, with its end.
+    moved_at: dict[str, float] = field(default_factory=dict)  # By begun node: when a further pod last went.
+    failures: dict[str, Failure] = field(default_factory=dict)  # By node.
     unfinished: bool = False
 
     @property
     def avoided(self) -> frozenset[str]:
         """The nodes that have our soft taint while the choice is under way."""
         return frozenset().union(self.choice.empty, self.choice.order, *self.full.values())
+
+    def resting(self, cluster: ClusterView, review: Review) -> dict[str, Outlook]:
+        """The nodes that are left alone after a failure. That ends early if the pod that caused it goes."""
+        self.failures = {
+            name: each
+            for name, each in self.failures.items()
+            if (cluster.pod(each.outlook.pod.uid) if each.outlook.pod else review.now < each.until)
+        }
+        resting = {name: each for name, each in self.failures.items() if review.now < each.until}
+        review.look_again(min((each.until for each in resting.values()), default=math.inf))
+        return {name: each.outlook for name, each in resting.items()}
 
     def stop(self, review: Review) -> None:
         """Take our taint off the nodes that are not empty. The next review searches afresh."""
@@ -81,6 +105,7 @@ class Drain:
         earlier = progress.full
         progress.full = {name: earlier.get(name, set()) for name in progress.begun}
         progress.narrow &= progress.begun.keys()
+        progress.moved_at = {name: at for name, at in progress.moved_at.items() if name in progress.begun}
         tried = 0
         for name in list(choice.order):
             begun = name in progress.begun
@@ -92,9 +117,14 @@ class Drain:
             if not (proposals := self._proposals(packing.pods_in_order(name, choice.first))):
                 continue
             progress.full[name] = earlier.get(name, set())
-            hold, _, narrow = yield from self._foresee(name, proposals)
+            # The pod that made the last drain fail goes first and alone, so that no other moves in vain.
+            culprit = name in progress.failures and progress.failures[name].outlook.pod
+            suspects = [each for each in proposals if culprit and each.pod.uid == culprit.uid]
+            proposals = suspects + [each for each in proposals if each not in suspects]
+            verdict = yield from self._foresee(name, proposals)
+            hold, verdict = verdict.hold, verdict._replace(narrow=verdict.narrow or bool(suspects))
             if not hold or (begun and hold.momentary and not hold.applies_to_all_pods):
-                hold = yield from self._evict(name, proposals, narrow)
+                hold = yield from self._evict(name, proposals, verdict)
             else:
                 tried += 1
                 for proposal in proposals if hold.momentary or hold.applies_to_all_pods else ():
@@ -123,21 +153,24 @@ class Drain:
         progress.under_way = True
         return verdict._replace(hold=planning.avoid(progress.avoided))
 
-    def _evict(self, node: str, proposals: list[Proposal], narrow: bool) -> Steps[Hold | None]:
+    def _evict(self, node: str, proposals: list[Proposal], foreseen: Verdict) -> Steps[Hold | None]:
         """Returns the hold on a pod that has to stay for now, if there is one.
 
-        With `narrow`, each pod waits until the one before has been replaced.
+        If what was foreseen is narrow, each pod waits until the one before has been replaced.
         """
-        last, progress, review = None, self._progress, self._review
+        last, progress, review, narrow = None, self._progress, self._review, foreseen.narrow
         if node in progress.narrow and review.planning.is_landing(progress.begun.get(node, ())):
             return _LANDING
         progress.narrow = progress.narrow - {node} | ({node} if narrow else set())
         for proposal in proposals:
             if narrow and (last or review.planning.is_landing(progress.begun.get(node, ()))):
                 return last or _LANDING
-            if not (hold := review.propose(proposal).hold):
-                progress.begun.setdefault(node, set()).add(proposal.pod.uid)
-            elif hold.guard == "invalid":  # It has changed since it was foreseen.
+            outdated = self._pool.is_outdated(node, (each.pod for each in proposals), foreseen.destinations)
+            if not (hold := _OUTDATED if outdated else review.propose(proposal).hold):
+                if proposal.pod.uid not in progress.begun.setdefault(node, set()):
+                    progress.begun[node].add(proposal.pod.uid)
+                    progress.moved_at[node] = review.now
+            elif hold.guard == "invalid":  # Something has changed since it was foreseen.
                 review.look_again(review.now)
                 return hold._replace(momentary=True)
             elif hold.applies_to_all_pods or not (hold.momentary or hold.until):
@@ -150,13 +183,12 @@ class Drain:
     def _waits(self, node: str, proposals: list[Proposal], hold: Hold) -> bool:
         """Whether the hold is worth waiting for. If not, and it is the node's own, the node stays."""
         progress, review, timeout = self._progress, self._review, self._strategy.profile.moves.timeout
-        passes = hold.momentary or (
-            hold.applies_to_all_pods and (hold.until or math.inf) < review.now + timeout
-        )
-        # The token changes with each pod that goes.
-        if passes and review.now < (until := review.since((node, len(proposals))) + timeout):
+        begun, soon = node in progress.begun, (hold.until or math.inf) < review.now + timeout
+        passes = hold.momentary or (soon and (hold.applies_to_all_pods or (begun and hold.guard in _RETRIED)))
+        since = progress.moved_at[node] if begun else review.since((node, "first pod"))
+        if passes and review.now < (until := since + timeout):
             review.look_again(until)
-            progress.unfinished |= node in progress.begun or hold.guard == "steer"
+            progress.unfinished |= begun or hold.guard == "steer"
             return True
         if hold.applies_to_all_pods and not hold.momentary:
             return False
@@ -164,8 +196,10 @@ class Drain:
         why = f"nothing moved for {show_duration(timeout)}: {hold.why}" if passes else hold.why
         progress.choice.keep(node, why, pinning)
         progress.begun.pop(node, None)
-        if passes:
-            progress.resting[node] = review.now + STALLED_RESTS, progress.choice.stays[node]
+        if passes or hold.guard in _RETRIED:
+            before = progress.failures.get(node)
+            rest = min(2 * before.rest, LONGEST_REST) if before else FIRST_REST
+            progress.failures[node] = Failure(progress.choice.stays[node], rest, review.now + rest)
             review.look_again(review.now)
         return False
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import pydantic
 
@@ -25,7 +25,7 @@ MOST_PODS = 100  # Pending pods that one review looks at.
 class MakeRoomArgs(NamespacedArgs):
     """The arguments of MakeRoomForPendingPods."""
 
-    max_moves: Count = pydantic.Field(5, ge=1, le=20)
+    max_moves: Annotated[Count, pydantic.Field(ge=1, le=20)] = 5
     for_: Duration | None = pydantic.Field(120.0, alias="for")  # So that an autoscaler goes first.
 
 
@@ -109,13 +109,16 @@ class MakeRoom(Strategy[MakeRoomArgs]):
         if isinstance(found, str):
             hopeless[pod.template] = found
             return no_room(found)
+        waits = (latest := self.cluster.pod(pod.uid)) and is_unschedulable(latest) and not latest.nominated
+        if not waits or search.node_with_room(pod, None) or not search.would_help(pod, found):
+            review.look_again(review.now)
+            return no_room("the cluster changed during the search")
         node, count = found[0].pod.node, len(found)
         if hold := review.propose(*found).hold:
             why = f"moving {count} off {node} would do, but {hold.why} ({hold.guard})"
             hopeless[pod.template] = why
-            review.wait_for(
-                *(PdbChanged(each.pod.namespace) for each in found)
-            )  # Other victims may be needed.
+            # A new budget may call for other victims.
+            review.wait_for(*(PdbChanged(each.pod.namespace) for each in found))
             return no_room(why)
         add_to(search.claimed.setdefault(node, {}), pod.template.needs.requests)
         others = frozenset(each.uid for each in unschedulable_pods(self.cluster))

@@ -1,7 +1,7 @@
 """The nodes that ConsolidateNodes works on: which may be emptied, and how much the rest can take."""
 
-from collections import Counter
-from collections.abc import Container
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterable
 from typing import Annotated
 
 import pydantic
@@ -9,15 +9,17 @@ import pydantic
 from reconciler.cluster.view import ClusterView
 from reconciler.guards.reach import Reach
 from reconciler.model.marks import EVICT
-from reconciler.model.nodes import ZONE_LABELS, Node, blocking_taint
+from reconciler.model.nodes import ZONE_LABELS, Node, Taint, blocking_taint
 from reconciler.model.pods import Pod
 from reconciler.model.quantities import Resources
 from reconciler.model.workloads import occupies_node
+from reconciler.placement.pending import unschedulable_pods
 from reconciler.settings.section import Count
 from reconciler.strategies.base import NamespacedArgs
 from reconciler.strategies.utilization import Thresholds, within
 
 DEFAULT_TARGETS = {"cpu": 85.0, "memory": 85.0}
+_RESOURCES = "cpu", "memory", "pods", "ephemeral-storage"
 _KARPENTER_LABELS = "karpenter.sh/nodepool", "karpenter.sh/provisioner-name"
 _CONTROL_PLANE_LABELS = "node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"
 _REMOVAL_TAINTS = "karpenter.sh/disrupted", "ToBeDeletedByClusterAutoscaler"
@@ -30,7 +32,17 @@ class ConsolidationArgs(NamespacedArgs):
     target_thresholds: Thresholds = DEFAULT_TARGETS
     thresholds: Thresholds | None = None
     min_nodes: Annotated[Count, pydantic.Field(ge=1)] | None = None
-    max_concurrent_nodes: Count = pydantic.Field(1, ge=1)
+    max_concurrent_nodes: Annotated[Count, pydantic.Field(ge=1)] = 1
+
+    @pydantic.field_validator("target_thresholds", "thresholds")
+    @classmethod
+    def _are_resources(cls, shares: dict[str, float] | None) -> dict[str, float] | None:
+        for name in shares or ():
+            if name not in _RESOURCES and "/" not in name and not name.startswith("hugepages-"):
+                raise ValueError(
+                    f"{name!r} is no resource; write {', '.join(_RESOURCES)} or one like vendor.io/gpu"
+                )
+        return shares
 
     @property
     def targets(self) -> dict[str, float]:
@@ -56,6 +68,7 @@ class NodePool:
         """`without` has the nodes that another instance is emptying, which keep no floor."""
         self.cluster, self._reach, self.args, self.targets = cluster, reach, args, args.targets
         self.resources = [*self.targets, *(["pods"] * ("pods" not in self.targets))]
+        self._waiting = {pod.template for pod in unschedulable_pods(cluster)}
         self.nodes = {
             name: node
             for name, node in cluster.nodes.items()
@@ -64,6 +77,17 @@ class NodePool:
             and not _is_being_removed(node)
             and name not in without
         }
+
+    def is_outdated(self, source: str, pods: Iterable[Pod], destinations: Iterable[str | None]) -> bool:
+        """Whether something has happened since it was made that may keep `source` from being emptied."""
+        cluster = self.cluster
+        for name in filter(None, (source, *destinations)):
+            now, then = cluster.nodes.get(name), self.nodes.get(name)
+            if not now or (then and _standing(now) != _standing(then)):
+                return True
+        if not {pod.uid for pod in residents(cluster, source)} <= {pod.uid for pod in pods}:
+            return True
+        return any(pod.template not in self._waiting for pod in unschedulable_pods(cluster))
 
     def selects(self, node: Node) -> bool:
         """Whether the policy's arguments name it as one to empty."""
@@ -116,14 +140,18 @@ class Selection:
 
     def __init__(self, pool: NodePool) -> None:
         self._pool, self.nodes = pool, list[str]()
-        self._zones = Counter(map(_zone, pool.nodes.values()))
+        self._staying: defaultdict[frozenset[Taint], Counter[str]] = defaultdict(Counter)  # By zone.
+        for node in pool.nodes.values():
+            self._staying[_hard_taints(node)][_zone(node)] += 1
         self._spare = [sum(column) for column in zip(*map(pool.spare, pool.nodes.values()), strict=True)]
 
     def floor_reason(self, node: Node) -> str | None:
-        pool = self._pool
-        if len(pool.nodes) - len(self.nodes) <= pool.args.fewest_nodes:
-            return f"minNodes keeps {pool.args.fewest_nodes}"
-        last = (zone := _zone(node)) and self._zones[zone] == 1
+        """Only nodes that have no taint beyond this one's can stand in for it."""
+        own, fewest = _hard_taints(node), self._pool.args.fewest_nodes
+        alike = [zones for taints, zones in self._staying.items() if taints <= own]
+        if sum(zones.total() for zones in alike) <= fewest:
+            return f"minNodes keeps {fewest}"
+        last = (zone := _zone(node)) and sum(zones[zone] for zones in alike) == 1
         return f"it is the last node of the zone {zone}" if last else None
 
     def first_without_room(self, node: Node, pods: list[Pod]) -> tuple[Pod, str] | None:
@@ -141,11 +169,19 @@ class Selection:
             sum(pod.template.needs.requests.get(name, 0) for pod in pods) for name in self._pool.resources
         )
         self._spare = [left - need for left, need in zip(self._spare_without(node), needs, strict=True)]
-        self._zones[_zone(node)] -= 1
+        self._staying[_hard_taints(node)][_zone(node)] -= 1
         self.nodes.append(node.name)
 
     def _spare_without(self, node: Node) -> list[float]:
         return [total - own for total, own in zip(self._spare, self._pool.spare(node), strict=True)]
+
+
+def _hard_taints(node: Node) -> frozenset[Taint]:
+    return frozenset(Taint(*each[:3]) for each in node.taints if each.effect != "PreferNoSchedule")
+
+
+def _standing(node: Node) -> tuple[object, ...]:
+    return node.ready, node.cordoned, node.taints, node.labels, node.keep_mark, node.opted_out
 
 
 def _zone(node: Node) -> str:

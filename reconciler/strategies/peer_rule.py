@@ -146,18 +146,39 @@ class PeerRule(PodRule[A]):
             return None
         every = pod.template.needs.preferred_terms
         self.wait_for_peers((term for _, term in every), review)
-        net = self._score(pod, node, every)
+        wishes = self._wishes_of_others(pod, review)
+
+        def net(host: Node) -> int:
+            return self._score(pod, host, every) + sum(
+                each[host.labels.get(key)] for key, each in wishes.items()
+            )
 
         def gain(other: Node) -> float | None:
-            """Terms of the other kind must not lose more, or the two strategies would undo each other."""
+            """Its terms and those about it must gain together too, or pods could chase each other."""
             theirs = self._score(pod, other)
-            return theirs if theirs > score and self._score(pod, other, every) > net else None
+            return theirs if theirs > score and net(other) > net(node) else None
 
-        if all(gain(other) is None for other in self._unlike_nodes(tuple(term.key for _, term in every))):
+        keys = tuple(sorted({*wishes, *(term.key for _, term in every)}))
+        if all(gain(other) is None for other in self._unlike_nodes(keys)):
             return None
         reason = f"its node scores {score} on its preferred pod {self._kind}, and another scores higher"
         goal = Goal("no higher score", gain, float("inf") if self.attracts else 0)
         return Proposal(pod, reason, Motive.BALANCE, goal=goal, must_fit=True)
+
+    def _wishes_of_others(self, pod: Pod, review: Review) -> dict[str, Counter[str | None]]:
+        """By label and value, the weights of other workloads' preferred terms that select this pod."""
+        cluster, wishes = self.cluster, dict[str, Counter[str | None]]()
+        for term in set(cluster.templates.terms_scoring(pod.template)):
+            for carrier in cluster.templates.by_scored_term[term]:
+                weight = sum(weight for weight, each in carrier.needs.preferred_terms if each == term)
+                if not weight or carrier.workload == pod.template.workload:
+                    continue
+                review.wait_for(PeersChanged(carrier.namespace))
+                for other in cluster.pods_of([carrier]):
+                    host = cluster.nodes.get(other.node)
+                    if host and term.key in host.labels and not (other.leaving or other.status.finished):
+                        wishes.setdefault(term.key, Counter())[host.labels[term.key]] += weight
+        return wishes
 
     def _score(self, pod: Pod, node: Node, terms: Iterable[tuple[int, PodTerm]] | None = None) -> int:
         """Each term's weight for each other pod that it selects in the node's domain."""

@@ -4,7 +4,7 @@ from itertools import accumulate, combinations, islice
 from typing import Any
 
 from reconciler.cluster.wakeups import PodTemplateChanged
-from reconciler.guards.holds import Motive, Proposal
+from reconciler.guards.holds import Motive, Proposal, Route
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
 from reconciler.model.quantities import Resources, add_to
@@ -71,14 +71,28 @@ class RoomSearch:
                     self.work += size * len(self._cluster.nodes)
                     proposals = [self._proposal(victim, pod) for victim in victims]
                     hold = yield from self._review.planning.try_out(proposals)
-                    if not hold or hold.applies_to_all_pods:
-                        return held if hold and held else proposals
-                    held, self._tries_left = held or proposals, self._tries_left - 1
+                    self._tries_left -= 1
+                    if self.would_help(pod, proposals):
+                        if not hold or hold.applies_to_all_pods:
+                            return held if hold and held else proposals
+                        held = held or proposals
                     if self._is_spent:
                         break
         bounded = self._is_spent or not self._nodes_left
         none = f"no {self._most_moves} or fewer pods that may move, and fit elsewhere, would leave it room"
         return held or none + " among those tried" * bounded
+
+    def would_help(self, pod: Pod, proposals: list[Proposal]) -> bool:
+        """Whether it passes every filter after these moves. It may, for one, require a victim beside it."""
+        cluster = self._cluster
+        if not (node := cluster.nodes.get(proposals[0].pod.node)):
+            return False
+        with cluster.draft() as draft:
+            for each in proposals:
+                draft.remove(each.pod)
+                if isinstance(each.foreseen, Route) and each.foreseen.destination:
+                    draft.place(self._strategy.replacement(each.pod), each.foreseen.destination)
+            return not self._placement.fit(pod).refusal(node, self._used(node))
 
     @property
     def _is_spent(self) -> bool:

@@ -1,14 +1,18 @@
 """ConsolidateNodes empties whole nodes or leaves them alone, and says which pod pins a node."""
 
+import itertools
 from collections import Counter
 
 import pytest
 
+from reconciler.engine import engine
 from reconciler.model.marks import EVICT, KEEP_NODE_MARKS, MIRROR
+from reconciler.model.pods import REQUIRED
 from reconciler.policy.errors import PolicyError
 from tests.guards.scene import change, loner
+from tests.policy.policies import load
 from tests.support import jobs
-from tests.support.objects import HOSTNAME, anti_affinity, namespace, node, pod, policy, profile
+from tests.support.objects import HOSTNAME, ZONE, anti_affinity, namespace, node, pod, policy, profile
 from tests.support.replacing import Replacing, unschedulable
 from tests.support.simulation import budget, loaded, replicas, running
 
@@ -258,6 +262,10 @@ def test_a_node_that_the_scheduler_would_overfill_has_our_taint_only_during_the_
     ("refused", "why"),
     [
         (policy("ConsolidateNodes"), "moves: {steer: true}"),
+        (consolidating(args={"maxConcurrentNodes": 0}), "maxConcurrentNodes"),
+        (consolidating(args={"targetThresholds": {"cpu": 0}}), "no node could take a pod"),
+        (consolidating(args={"targetThresholds": {"cpuu": 50}}), "'cpuu' is no resource"),
+        (policy({"MakeRoomForPendingPods": {"maxMoves": 21}}), "maxMoves"),
         (policy("ConsolidateNodes", guards={"placement": False}, **STEER), "must know where each pod lands"),
         (policy("ConsolidateNodes", {"LowNodeUtilization": LOW}, **STEER), "85% of cpu, where over 50%"),
         (
@@ -299,3 +307,108 @@ def test_low_utilization_may_run_beside_it_where_they_cannot_fight(ours, low):
         len(loaded(policy({"ConsolidateNodes": ours, "LowNodeUtilization": LOW | low}, **STEER)).instances)
         == 2
     )
+
+
+@pytest.mark.parametrize(("args", "zones"), [({"minNodes": 3}, [None] * 3), ({}, "xyz")])
+def test_tainted_nodes_keep_no_floor_for_the_others(args, zones):
+    masters = (node(f"master-{i}", zone=zone, taints=["control"]) for i, zone in enumerate(zones))
+    workers = (node(name, zone=zone) for name, zone in zip("abc", zones, strict=True))
+    sim = Replacing(*masters, *workers, *replicas("web", "a", "b", "c"))
+    assert sim.start(consolidating(args=args)).run(600).moves == []
+
+
+class Refusing(Replacing):
+    """A webhook denies every eviction of `two`."""
+
+    def _send(self):
+        outbox = self.engine.tracker.outbox
+        for command in [each for each in outbox if each.step.pod.name == "two"]:
+            outbox.remove(command)
+            self.answer(command, "refused")
+        super()._send()
+
+
+def test_a_pod_that_is_always_refused_costs_no_later_pod_its_place():
+    sim = Refusing(*pool().objects.values()).start(consolidating()).run(700)
+    assert (sim.evicted, sim.tainted) == (["one"], [])
+    for number in range(12):
+        sim.put(loner(f"new-{number}", "light", cpu="10m"))
+        sim.run(7200)
+    assert sim.evicted == ["one"] and sim.writes.count("steer light") <= 6
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        lambda sim: sim.put(loner("late", "light", namespace="kept")),
+        lambda sim: sim.put(unschedulable(pod("big", cpu="7500m"))),
+        lambda sim: change(sim, "Node", "light", metadata={"annotations": {KEEP_NODE_MARKS[0]: "true"}}),
+        lambda sim: sim.delete("Node", "b"),
+    ],
+)
+def test_no_drain_begins_on_what_changed_while_its_review_was_suspended(monkeypatch, event):
+    monkeypatch.setattr(engine, "SLICE", -1)
+    for steps in itertools.count():
+        sim = pool(namespace("kept"))
+        sim.start(consolidating(args={"namespaces": {"exclude": ["kept"]}}), seconds=0)
+        for _ in range(steps):
+            if not sim.engine.step():
+                sim.now = max(sim.now, sim.engine.due)
+            sim.tend_writes()
+        if sim.waiting:
+            break
+        event(sim)
+        assert sim.run(10).evicted == [], f"after {steps} steps"
+    assert steps > 10
+
+
+def test_a_node_is_not_begun_just_before_its_window_shuts():
+    closing = [{"schedule": "46 17 * * *", "duration": "1m"}]  # It has 20 s left.
+    sim = pool().start(consolidating(windows=closing)).run(3600)
+    assert (sim.evicted, sim.writes) == ([], [])
+    assert sim.run(86400).evicted == ["one", "two"]
+
+
+def test_a_pod_is_not_moved_away_from_one_that_requires_it():
+    needy = loner("needy", "a", owner=None, affinity=jobs.beside("cache", ZONE))
+    nodes = node("a", zone="east"), node("light", zone="east"), node("b", zone="west")
+    fixed = loner("fixed-a", "a", cpu="5", owner=None), loner("fixed-b", "b", owner=None)
+    sim = Replacing(*nodes, *fixed, needy, *replicas("cache", "light"))
+    assert sim.start(consolidating()).run(600).moves == [("cache-0", "light", "a")]
+
+
+def test_empty_nodes_are_given_up_for_a_pod_that_waits_for_room():
+    fixed = loner("fixed-a", "a", cpu="4", owner=None), loner("fixed-b", "b", cpu="6500m", owner=None)
+    sim = Replacing(node("a"), node("b"), node("small", cpu="2"), *fixed, loner("x", "a", cpu="1800m"))
+    assert sim.start(policy("MakeRoomForPendingPods", "ConsolidateNodes", **STEER)).run(60).tainted == [
+        "small"
+    ]
+    sim.put(unschedulable(pod("big", cpu="3500m")))
+    assert sim.run(60).moves == [("x", "a", "small")]
+
+
+@pytest.mark.parametrize(
+    ("doubtful", "why"),
+    [
+        (policy("MakeRoomForPendingPods"), "would put most pods back"),
+        (
+            policy("ConsolidateNodes", schedulers=[{"name": "other", "scoring": "MostAllocated"}]),
+            "most pods back",
+        ),
+        (
+            policy(
+                {
+                    "RemovePodsViolatingNodeAffinity": {
+                        "nodeAffinityType": [REQUIRED],
+                        "requireDestination": False,
+                    }
+                },
+                evictor={"nodeFit": True},
+            ),
+            "has no effect",
+        ),
+    ],
+)
+def test_a_policy_that_would_do_little_gets_a_warning(doubtful, why):
+    [warning] = load(doubtful)[1]
+    assert why in str(warning)

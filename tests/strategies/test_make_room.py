@@ -5,11 +5,13 @@ from itertools import combinations, product
 
 import pytest
 
+from reconciler.engine import engine
 from reconciler.model.marks import EVICT
 from tests.guards.scene import change, loner
+from tests.support.jobs import beside
 from tests.support.objects import node, pod, policy
 from tests.support.replacing import Replacing, unschedulable
-from tests.support.simulation import START, budget
+from tests.support.simulation import START, budget, loaded
 
 
 def making_room(args=None, **top_level):
@@ -135,3 +137,35 @@ def test_it_finds_as_few_moves_as_trying_every_set_does():
         counts.append(len(sim.plan(making_room(**STEER))[0]))
         assert counts[-1] == fewest_by_trying_all(sizes, need, 40), f"seed {seed}"
     assert {1, 2} <= set(counts)
+
+
+def test_the_partner_that_the_pending_pod_requires_is_no_victim():
+    fixed = (loner(f"fixed-{name}", name, cpu="1500m", owner=None) for name in "abc")
+    cache = loner("cache", "a", cpu="1", labels={"app": "cache"})
+    big = unschedulable(pod("big", cpu="2", affinity=beside("cache")))
+    sim = Replacing(*(node(name, cpu="4") for name in "abc"), *fixed, cache, big)
+    assert sim.start(making_room(**STEER)).run(600).moves == []
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        lambda sim: sim.delete("Pod", "big"),
+        lambda sim: sim.put(node("new")),
+        lambda sim: change(sim, "Pod", "big", spec={"nodeName": "elsewhere"}),
+    ],
+)
+def test_nothing_moves_for_a_pod_that_stopped_needing_room_during_the_search(monkeypatch, event):
+    monkeypatch.setattr(engine, "SLICE", -1)
+    for steps in range(1000):
+        sim = fragmented()
+        sim.accepting = False
+        sim.start(making_room(paused=True, **STEER)).engine.set_policy(loaded(making_room(**STEER)))
+        for _ in range(steps):
+            if not sim.engine.step():
+                sim.now = max(sim.now, sim.engine.due)
+        if sim.waiting:
+            break
+        event(sim)
+        assert sim.run(1).waiting == [], f"after {steps} steps"
+    assert steps > 5

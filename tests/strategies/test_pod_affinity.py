@@ -99,3 +99,14 @@ def test_without_a_destination_one_pod_of_a_workload_goes_to_call_an_autoscaler(
     )
     args = {"nodeAffinityType": [REQUIRED], "requireDestination": required}
     assert len(sim.start(policy({"RemovePodsViolatingNodeAffinity": args})).run(3600).evicted) == count
+
+
+@pytest.mark.parametrize("wish", [beside("db"), {"podAffinity": preferably_apart("db")["podAntiAffinity"]}])
+def test_a_pod_does_not_flee_from_one_that_would_follow_it(wish):
+    db, web = replicas("db", "a", affinity=preferably_apart("web")), replicas("web", "a", affinity=wish)
+    rules = {
+        ANTI_AFFINITY: {"podAntiAffinityType": [PREFERRED]},
+        AFFINITY: {"podAffinityType": [REQUIRED, PREFERRED]},
+    }
+    sim = Replacing(*map(node, "abc"), *db, *web).start(policy(rules, moves={"steer": True}))
+    assert sim.run(7200).moves == []
