@@ -174,18 +174,21 @@ class Drain:
                 review.look_again(review.now)
                 return hold._replace(momentary=True)
             elif hold.applies_to_all_pods or not (hold.momentary or hold.until):
-                return hold
+                return hold.woken_also_by(PodChanged(proposal.pod.uid))
             else:
-                last = hold._replace(momentary=True)
+                last = last or hold._replace(momentary=True).woken_also_by(PodChanged(proposal.pod.uid))
             yield
         return last
 
     def _waits(self, node: str, proposals: list[Proposal], hold: Hold) -> bool:
-        """Whether the hold is worth waiting for. If not, and it is the node's own, the node stays."""
+        """Whether the hold is worth waiting for. If not, and it is the node's own, the node stays.
+
+        The pod that the hold waits on is the one that pins the node.
+        """
         progress, review, timeout = self._progress, self._review, self._strategy.profile.moves.timeout
         begun, soon = node in progress.begun, (hold.until or math.inf) < review.now + timeout
         passes = hold.momentary or (soon and (hold.applies_to_all_pods or (begun and hold.guard in _RETRIED)))
-        since = progress.moved_at[node] if begun else review.since((node, "first pod"))
+        since = progress.moved_at[node] if begun else passes and review.since((node, "first pod"))
         if passes and review.now < (until := since + timeout):
             review.look_again(until)
             progress.unfinished |= begun or hold.guard == "steer"
@@ -193,11 +196,12 @@ class Drain:
         if hold.applies_to_all_pods and not hold.momentary:
             return False
         pinning = next((each.pod for each in proposals if PodChanged(each.pod.uid) in hold.wakes), None)
+        before = progress.failures.get(node)
+        pinning = pinning or (before.outlook.pod if before and hold is _LANDING else None)
         why = f"nothing moved for {show_duration(timeout)}: {hold.why}" if passes else hold.why
         progress.choice.keep(node, why, pinning)
         progress.begun.pop(node, None)
         if passes or hold.guard in _RETRIED:
-            before = progress.failures.get(node)
             rest = min(2 * before.rest, LONGEST_REST) if before else FIRST_REST
             progress.failures[node] = Failure(progress.choice.stays[node], rest, review.now + rest)
             review.look_again(review.now)

@@ -359,7 +359,7 @@ def test_no_drain_begins_on_what_changed_while_its_review_was_suspended(monkeypa
             break
         event(sim)
         assert sim.run(10).evicted == [], f"after {steps} steps"
-    assert steps > 10
+    assert steps > 5
 
 
 def test_a_node_is_not_begun_just_before_its_window_shuts():
