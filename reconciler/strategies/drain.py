@@ -58,6 +58,7 @@ class Progress:
     narrow: set[str] = field(default_factory=set)  # Nodes whose latest evicted pod must land by itself.
     moved_at: dict[str, float] = field(default_factory=dict)  # By begun node: when a further pod last went.
     failures: dict[str, Failure] = field(default_factory=dict)  # By node.
+    reordered_at: int = 0  # How many nodes were left when their order was last checked.
     unfinished: bool = False
 
     @property
@@ -106,6 +107,9 @@ class Drain:
         progress.full = {name: earlier.get(name, set()) for name in progress.begun}
         progress.narrow &= progress.begun.keys()
         progress.moved_at = {name: at for name, at in progress.moved_at.items() if name in progress.begun}
+        if progress.under_way and not progress.begun and progress.reordered_at != len(choice.order):
+            progress.reordered_at = len(choice.order)
+            yield from packing.reorder(choice)
         tried = 0
         for name in list(choice.order):
             begun = name in progress.begun
@@ -150,7 +154,8 @@ class Drain:
             if not may_help or len(full) == MOST_FULL:
                 return verdict
             full.add(hold.rival)
-        progress.under_way = True
+        if not progress.under_way:
+            progress.under_way, progress.reordered_at = True, len(progress.choice.order)
         return verdict._replace(hold=planning.avoid(progress.avoided))
 
     def _evict(self, node: str, proposals: list[Proposal], foreseen: Verdict) -> Steps[Hold | None]:

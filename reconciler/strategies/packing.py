@@ -27,6 +27,8 @@ MOST_CHOICES = 8  # For each order of the nodes.
 # Which nodes stay decides where pods with soft rules can land. So while the best choice is smaller than the
 # totals allow, shuffled orders are tried too, until either of these is reached.
 MOST_SHUFFLES, SHUFFLED_STEPS = 20, 4000
+# The scheduler breaks ties at random, so between nodes the last pods of a choice are rehearsed again.
+MOST_REORDERED, MOST_REORDERS = 100, 8
 
 
 @dataclass
@@ -119,6 +121,25 @@ class Packing:
         assert best
         best.stays |= resting
         return best
+
+    def reorder(self, choice: Choice) -> Steps[None]:
+        """Find a new order for what is left of a choice, if pods have landed so that its own would fail."""
+        if sum(len(residents(self._cluster, name)) for name in choice.order) > MOST_REORDERED:
+            return
+        chance, best, fewest = random.Random(0), choice, len(choice.order) + 1
+        trial = Choice(choice.empty, list(choice.order), first=set(choice.first))
+        for _ in range(MOST_REORDERS):
+            if len(failures := (yield from self._rehearse(trial))) < fewest:
+                best, fewest = trial, len(failures)
+            if not failures:
+                break
+            failing = {pod.template.workload for pod, _ in failures.values()}
+            # What failed goes first. Where that has been tried, any other order may do.
+            is_new = not failing <= trial.first
+            order = trial.order if is_new else chance.sample(trial.order, len(trial.order))
+            first = trial.first | failing if is_new or chance.random() < 0.5 else failing
+            trial = Choice(choice.empty, sorted(order, key=lambda name: name not in failures), first=first)
+        choice.order, choice.first = best.order, best.first
 
     @property
     def steps(self) -> float:
