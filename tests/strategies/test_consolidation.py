@@ -412,3 +412,15 @@ def test_empty_nodes_are_given_up_for_a_pod_that_waits_for_room():
 def test_a_policy_that_would_do_little_gets_a_warning(doubtful, why):
     [warning] = load(doubtful)[1]
     assert why in str(warning)
+
+
+def test_the_rest_of_a_drain_is_reordered_when_its_order_would_fail():
+    """The small pods would be spread over both nodes that can take `large`."""
+    fixed = (loner(f"fixed-{name}", name, cpu="4", owner=None) for name in "abc")
+    small = (loner(f"small-{i}", "z", cpu="500m") for i in range(4))
+    large = loner("largest", "x", cpu="2500m"), loner("large", "y", cpu="2400m")
+    sim = Replacing(*map(node, "abcxyz"), *fixed, *small, *large)
+    sim.landings["largest"] = None
+    [instance] = sim.start(consolidating()).run(5).engine.instances
+    instance.strategy._progress.choice.order.reverse()
+    assert change(sim, "Pod", "largest+", spec={"nodeName": "a"}).run(60).occupied == {"a", "b", "c"}
