@@ -1,5 +1,6 @@
 """Plays through the emptying of many nodes, with the scheduler's scores, in a view of its own."""
 
+import math
 from bisect import bisect_left, insort
 from collections.abc import Callable, Generator, Sequence
 from itertools import islice
@@ -40,13 +41,15 @@ class Rehearsal:
         self._by_share = sorted((share, name) for name, share in self._shares.items())
         self._moved: list[tuple[Pod, str]] = []
         self.steps = 0.0
+        self.least_lead = math.inf  # By which a pod's pick beat a node with our taint.
 
     def empty(self, name: str, pods: Sequence[Replacement]) -> Generator[None, None, tuple[Pod, str] | None]:
         """Move a node's pods in this order. If one would do harm, keep the node, and say which and why."""
-        full: set[str] = set()
+        full, least = set[str](), self.least_lead
         while failure := (yield from self._move_all(pods, full)):
             pod, why, winner = failure
             self._take_back()
+            self.least_lead = least
             self._tainted -= full
             if not self._steers or winner not in self._shares or winner in full or len(full) == MOST_FULL:
                 del self._emptied[name]
@@ -80,7 +83,7 @@ class Rehearsal:
             return AVOIDED if avoided else self._harm(self._cluster, pod, node)
 
         scoring = Prediction(self._placement, pod, way, among=among).late
-        chance, node, rival, _ = scoring.pick(harm, self._tainted, [sorted(among)])
+        chance, node, rival, lead = scoring.pick(harm, self._tainted, [sorted(among)])
         if not node:
             return "fits on no node that stays, within targetThresholds", ""
         if not chance and rival:
@@ -88,6 +91,7 @@ class Rehearsal:
             where = "would come back" if back else f"would land on {rival.node} ({rival.harm})"
             cause = f", mostly for its {rival.plugin} score" if rival.plugin else ", in a tie"
             return where + cause, "" if rival.node in self._others else rival.node
+        self.least_lead = min(self.least_lead, lead)
         self._draft.remove(pod)
         self._draft.place(pod, node)
         self._moved.append((pod, node))

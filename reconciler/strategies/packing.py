@@ -25,8 +25,10 @@ from reconciler.strategies.outlook import Outlook, Prospect
 MOST_STEPS = 8000  # Of rehearsals in one search: about one for each pod that is moved.
 MOST_CHOICES = 8  # For each order of the nodes.
 # Which nodes stay decides where pods with soft rules can land. So while the best choice is smaller than the
-# totals allow, shuffled orders are tried too, until either of these is reached.
-MOST_SHUFFLES, SHUFFLED_STEPS = 20, 4000
+# totals allow, or narrow, shuffled orders are tried too, until either of these is reached.
+MOST_SHUFFLES, SHUFFLED_STEPS = 40, 7000
+ENOUGH_LEAD = 20  # Points. A choice whose landings all win by this much is unlikely to be upset by ties.
+STEPS_A_NODE = 0.2  # The cost of adding up one node for a choice.
 # The scheduler breaks ties at random, so between nodes the last pods of a choice are rehearsed again.
 MOST_REORDERED, MOST_REORDERS = 100, 8
 
@@ -40,6 +42,12 @@ class Choice:
     stays: dict[str, Outlook] = field(default_factory=dict)
     untried: set[str] = field(default_factory=set)  # Those of `order` that no rehearsal has reached.
     first: set[str] = field(default_factory=set)  # Workloads whose pods go early, as they fail to land later.
+
+    lead: float = ENOUGH_LEAD  # The least by which a landing beat a tainted node, up to what is enough.
+
+    @property
+    def merit(self) -> tuple[int, float]:
+        return len(self.order), self.lead
 
     def keep(self, node: str, why: str, pod: Pod | None = None) -> None:
         if node in self.order:
@@ -67,6 +75,7 @@ class Packing:
         pool, selection, choice = self._pool, Selection(self._pool), Choice()
         for name in (*empty, *order):
             yield
+            self._steps_left -= STEPS_A_NODE
             if not (node := pool.nodes.get(name)) or not pool.selects(node):
                 continue
             pods = list(map(self._strategy.replacement, residents(self._cluster, name)))
@@ -96,7 +105,7 @@ class Packing:
             if pool.selects(pool.nodes[name]):
                 sizes = [self._size(pod) for pod in residents(self._cluster, name)]
                 measures[name] = self._capacity(pool.nodes[name]), sum(sizes), max(sizes, default=0.0)
-        best, most = None, 0
+        best, most, hard = None, 0, set[str]()
         for attempt, order in enumerate(_orders(measures)):
             failed: dict[str, Outlook] = {}
             for _ in range(MOST_CHOICES):
@@ -105,18 +114,26 @@ class Packing:
                 most = max(most, len(choice.order))
                 if best and {*choice.order} == {*best.order}:
                     best.stays = choice.stays  # Its reasons do not count on the nodes that have failed since.
-                if best and (len(choice.order) <= len(best.order) or self._steps_left <= 0):
+                if best and ((len(choice.order), ENOUGH_LEAD) <= best.merit or self._steps_left <= 0):
                     break
-                choice.order.sort(key=lambda name: -measures.get(name, (0, 0, 0))[2])
+                choice.first, ranks = set(hard), {}  # What was hard to land in earlier choices goes early.
+                for name in choice.order:
+                    yield
+                    ranks[name] = self._hardness(name, hard) if hard else 0, measures.get(name, (0, 0, 0))[2]
+                choice.order.sort(key=ranks.__getitem__, reverse=True)
                 failures = yield from self._rehearse_until_sound(choice)
+                hard |= choice.first
                 failed |= {name: choice.stays[name] for name in failures}
-                if not best or len(choice.order) > len(best.order):
+                tried = len(choice.order) - len(choice.untried)
+                if not best or (
+                    choice.merit > best.merit and tried >= len(best.order) + bool(choice.untried)
+                ):
                     best = choice
                 elif not best.order:
                     best.stays |= failed
                 if not failures:
                     break
-            if attempt and best and (len(best.order) == most or self.steps > SHUFFLED_STEPS):
+            if attempt and best and (best.merit == (most, ENOUGH_LEAD) or self.steps > SHUFFLED_STEPS):
                 break
         assert best
         best.stays |= resting
@@ -180,7 +197,13 @@ class Packing:
                 if failure := (yield from rehearsal.empty(name, [(pod, self._scoring(pod)) for pod in pods])):
                     failures[name] = failure
         self._steps_left -= rehearsal.steps
+        choice.lead = min(rehearsal.least_lead, ENOUGH_LEAD)
         return failures
+
+    def _hardness(self, node: str, workloads: set[str]) -> float:
+        """How many of these workloads it has, per share of load that emptying it adds elsewhere."""
+        pods = residents(self._cluster, node)
+        return len(workloads & {pod.template.workload for pod in pods}) / (sum(map(self._size, pods)) or 1e-3)
 
     def _has_pod_of(self, node: str, workloads: set[str]) -> bool:
         return any(pod.template.workload in workloads for pod in residents(self._cluster, node))

@@ -99,12 +99,12 @@ def _run(cluster, peer, rules, count):
         def is_over():
             if peer and time.monotonic() > subject.started + PEER_SWEEPS + count / 10:
                 return True
-            return is_quiet(5) or (is_quiet() and not stray_taints())
+            return is_quiet(5) or (is_quiet(1 if recorder.evictions or peer else 3) and not stray_taints())
 
         subject.until(is_over, "rest", interval=0.5, patience=3600)
         figures = {"came_to_rest": int(is_quiet()), "seconds": last() - subject.started}
         figures["taints_on_nodes_with_pods"] = stray_taints()
-        if is_quiet(5):
+        if figures["taints_on_nodes_with_pods"]:
             click.echo(
                 f"It left taints on nodes with pods. Its log ends:\n{subject.output[-9000:]}", err=True
             )
