@@ -48,6 +48,8 @@ def score_in_turn(
                 draft.evict(earlier.pod)
                 draft.place(context.replacement(earlier.pod), route.destination or "")
             found = find_route(context, proposal, need)
+        if proposal is proposals[-1] or isinstance(found, Hold):
+            yield  # The caller may score next, and one step must not have two scorings.
         if isinstance(found, Hold):
             return routes, found
         routes.append(found)
