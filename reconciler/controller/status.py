@@ -14,7 +14,8 @@ from reconciler.controller.controller import Controller
 from reconciler.engine.findings import Findings, Held
 from reconciler.engine.review import QUIET_GUARDS
 from reconciler.kube.pacing import TimeSlice
-from reconciler.report.fields import RESOURCES, hold_fields, instance_fields, pause_fields, workload_of
+from reconciler.model.workloads import workload_of
+from reconciler.report.fields import RESOURCES, hold_fields, instance_fields, pause_fields
 from reconciler.report.policy import describe_args, describe_settings, without_credentials
 from reconciler.report.status import HoldRow, HoldRows, InstanceRow, NodeRow, PolicyStatus, Status
 from reconciler.server.status import serve_status

@@ -86,9 +86,8 @@ class Engine:
     def start(self, trigger: str = "start") -> None:
         """Review everything, and from then on what changes."""
         self.started = True
-        for (
-            instance
-        ) in self.instances:  # Or an earlier leader's taints would be undone before the first review.
+        # Without this, an earlier leader's taints would be undone before the first review.
+        for instance in self.instances:
             instance.disruptions.overlay.avoid(instance.full_name, instance.strategy.nodes_to_keep_avoided())
         self._review_all(self.instances, trigger)
 

@@ -12,7 +12,7 @@ from reconciler.guards.chain import Standing
 from reconciler.guards.holds import Hold, Motive, Proposal
 from reconciler.guards.pause import pause_holds
 from reconciler.model.pods import Pod
-from reconciler.model.workloads import workload_key
+from reconciler.model.workloads import workload_of
 from reconciler.settings.moves import Method
 from reconciler.strategies.base import Review, Steps, Verdict
 from reconciler.strategies.outlook import Outlook
@@ -91,17 +91,13 @@ class ScopePlanning:
 
     def back_off(self, pod: Pod, moved_at: float, why: str) -> None:
         kind = kind_of_move(Motive.MISPLACED, self._instance.name)
-        self._context.state.backoffs.record(_workload(pod), kind, moved_at, why, self._review.now)
+        self._context.state.backoffs.record(workload_of(pod), kind, moved_at, why, self._review.now)
 
     def backoff_hold(self, pod: Pod) -> Hold | None:
         backoffs, now = self._context.state.backoffs, self._review.now
-        return self._awaited(backoffs.hold(_workload(pod), "", Motive.MISPLACED, self._instance.name, now))
+        return self._awaited(backoffs.hold(workload_of(pod), "", Motive.MISPLACED, self._instance.name, now))
 
     def _awaited(self, hold: Hold | None) -> Hold | None:
         if hold:
             self._await(hold)
         return hold
-
-
-def _workload(pod: Pod) -> str:
-    return pod.template.workload or workload_key(pod.namespace, "Pod", pod.name)

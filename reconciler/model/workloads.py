@@ -44,6 +44,11 @@ def workload_key(namespace: str, kind: str, name: str) -> str:
     return f"{namespace}/{kind}/{name}"
 
 
+def workload_of(pod: Pod) -> str:
+    """A pod with no owner is a workload of its own."""
+    return pod.template.workload or workload_key(pod.namespace, "Pod", pod.name)
+
+
 def kind_of(key: str) -> str:
     return key.partition("/")[2].partition("/")[0]
 

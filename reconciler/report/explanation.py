@@ -14,6 +14,7 @@ from reconciler.engine.planner import Planner
 from reconciler.guards.limits import Limits
 from reconciler.model.durations import show_time
 from reconciler.model.pods import Pod
+from reconciler.model.workloads import workload_of
 from reconciler.placement.search import summarize
 from reconciler.report.fields import (
     HoldFields,
@@ -22,7 +23,6 @@ from reconciler.report.fields import (
     hold_fields,
     instance_fields,
     pause_fields,
-    workload_of,
 )
 from reconciler.wire.values import Raw
 

@@ -7,7 +7,6 @@ from reconciler.commands.instance import StrategyInstance
 from reconciler.guards.holds import Hold
 from reconciler.guards.pause import PauseInForce
 from reconciler.model.durations import show_time
-from reconciler.model.pods import Pod
 
 RESOURCES = ("cpu", "memory", "pods")
 
@@ -57,7 +56,3 @@ def pause_fields(pause: PauseInForce) -> PauseFields:
         "profile": pause.profile.name if pause.profile else None,
         **hold_fields(pause.hold),
     }
-
-
-def workload_of(pod: Pod) -> str:
-    return pod.template.workload or f"{pod.namespace}/Pod/{pod.name}"

@@ -9,6 +9,7 @@ from reconciler.engine.engine import Engine
 from reconciler.engine.planner import Planner
 from reconciler.model.durations import show_time
 from reconciler.model.pods import Pod
+from reconciler.model.workloads import workload_of
 from reconciler.report.fields import (
     RESOURCES,
     HoldFields,
@@ -17,7 +18,6 @@ from reconciler.report.fields import (
     hold_fields,
     instance_fields,
     pause_fields,
-    workload_of,
 )
 from reconciler.strategies.outlook import FREED, Prospect
 from reconciler.strategies.utilization import percentages

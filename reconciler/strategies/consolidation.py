@@ -22,9 +22,8 @@ from reconciler.strategies.packing import Choice, Packing
 from reconciler.strategies.utilization import POOL, changes_load, percentages, show, within
 
 LIGHT = {"cpu": 50.0, "memory": 50.0}  # Without `thresholds`, only nodes this light are reported as staying.
-STANDS_PER_STEP = (
-    0.01  # Seconds for which a choice is kept, so that searching takes a small share of the time.
-)
+# Seconds for which a choice is kept, so that searching takes a small share of the time.
+STANDS_PER_STEP = 0.01
 
 
 class ConsolidateNodes(Strategy[ConsolidationArgs]):

@@ -83,7 +83,7 @@ class NodePool:
         cluster = self.cluster
         for name in filter(None, (source, *destinations)):
             now, then = cluster.nodes.get(name), self.nodes.get(name)
-            if not now or (then and _standing(now) != _standing(then)):
+            if not now or (then and not now.has_rules_of(then)):
                 return True
         if not {pod.uid for pod in residents(cluster, source)} <= {pod.uid for pod in pods}:
             return True
@@ -139,7 +139,7 @@ class Selection:
     """A set of nodes to empty that keeps the pool's floors, and whose requests the rest have room for."""
 
     def __init__(self, pool: NodePool) -> None:
-        self._pool, self.nodes = pool, list[str]()
+        self._pool = pool
         self._staying: defaultdict[frozenset[Taint], Counter[str]] = defaultdict(Counter)  # By zone.
         for node in pool.nodes.values():
             self._staying[_hard_taints(node)][_zone(node)] += 1
@@ -170,7 +170,6 @@ class Selection:
         )
         self._spare = [left - need for left, need in zip(self._spare_without(node), needs, strict=True)]
         self._staying[_hard_taints(node)][_zone(node)] -= 1
-        self.nodes.append(node.name)
 
     def _spare_without(self, node: Node) -> list[float]:
         return [total - own for total, own in zip(self._spare, self._pool.spare(node), strict=True)]
@@ -178,10 +177,6 @@ class Selection:
 
 def _hard_taints(node: Node) -> frozenset[Taint]:
     return frozenset(Taint(*each[:3]) for each in node.taints if each.effect != "PreferNoSchedule")
-
-
-def _standing(node: Node) -> tuple[object, ...]:
-    return node.ready, node.cordoned, node.taints, node.labels, node.keep_mark, node.opted_out
 
 
 def _zone(node: Node) -> str:
