@@ -12,6 +12,9 @@ from reconciler.model.selectors import EVERYTHING
 from reconciler.model.workloads import DAEMON_SET, DEPLOYMENT, JOB, REPLICA_SET, STATEFUL_SET, Workload
 from reconciler.wire import fields, objects, workloads
 from reconciler.wire.pods import read_pod
+from reconciler.wire import encoded_pods
+from reconciler.wire.protobuf.schema import MESSAGES
+from reconciler.wire.protobuf.view import view_of
 from reconciler.wire.values import Raw, name_of, namespaced_name, uid_of
 
 
@@ -34,6 +37,14 @@ class Kind(Generic[K, R]):
     inferable: bool = False  # Pods tell enough of it, so evictions go on while its watch is broken.
 
     @property
+    def has_protobuf(self) -> bool:
+        return self.name in MESSAGES
+
+    def decode(self, data: bytes) -> Raw:
+        """What `key` and `read` take, from an object in protobuf. Raises DecodeError."""
+        return encoded_pods.EncodedPod(data) if self.name == "Pod" else view_of(self.name, data)
+
+    @property
     def optional(self) -> bool:
         return bool(self.off_without)
 
@@ -54,7 +65,7 @@ PODS = Kind(
     name="Pod",
     plural="pods",
     key=uid_of,
-    read=read_pod,
+    read=lambda raw: encoded_pods.read_pod(raw) if type(raw) is encoded_pods.EncodedPod else read_pod(raw),
     table=lambda store: store.pods,
     saved=fields.POD,
     unreadable=lambda pod: pod.template.unreadable,

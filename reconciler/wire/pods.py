@@ -7,6 +7,7 @@ the digest.
 
 import sys
 from array import array
+from collections.abc import Iterable
 from hashlib import blake2b
 from typing import Any
 from weakref import WeakValueDictionary
@@ -22,6 +23,7 @@ from reconciler.model.pods import (
     Containers,
     Owner,
     Pod,
+    Presence,
     SchedulingSpec,
     Status,
     Template,
@@ -49,11 +51,12 @@ SCHEDULING_FIELDS = (
 )
 
 _JOB_TRACKING = "batch.kubernetes.io/job-tracking"
-_QOS = {"BestEffort": 0, "Burstable": 1, "Guaranteed": 2}
+QOS = {"BestEffort": 0, "Burstable": 1, "Guaranteed": 2}
 _NO_CONTAINERS = Containers()
 _ONE_SLOT = SchedulingSpec({"pods": 1})
-_needs: WeakValueDictionary[bytes, SchedulingSpec] = WeakValueDictionary()
-_templates: WeakValueDictionary[bytes, Template] = WeakValueDictionary()
+# The parts that are in use, by digest. The protobuf reader keeps its own here too.
+needs: WeakValueDictionary[bytes, SchedulingSpec] = WeakValueDictionary()
+templates: WeakValueDictionary[bytes, Template] = WeakValueDictionary()
 
 
 def read_pod(raw: Raw) -> Pod:
@@ -73,19 +76,23 @@ def read_pod(raw: Raw) -> Pod:
             name,
             node,
             template,
-            _status(status, conditions, _JOB_TRACKING in (metadata.get("finalizers") or ())),
+            read_status(metadata, status),
             ADMITTED if template.marks.released and presence is STAYING else presence,
             read_time(metadata.get("creationTimestamp")) or float("inf"),  # Of unknown age: never old.
             read_time(status.get("startTime")),
             array("d", times).tobytes(),
         )
     except MALFORMED as error:
-        try:
-            labels = read_labels(metadata.get("labels"))
-        except MALFORMED:
-            labels = {}
-        template = Template(namespace_of(raw), labels, _ONE_SLOT, unreadable=describe(error))
-        return Pod(uid, name, node, template, Status(), presence, float("inf"), None, b"")
+        return unreadable_pod(raw, node, presence, error)
+
+
+def unreadable_pod(raw: Raw, node: str, presence: Presence, error: Exception) -> Pod:
+    try:
+        labels = read_labels(raw["metadata"].get("labels"))
+    except MALFORMED:
+        labels = {}
+    template = Template(namespace_of(raw), labels, _ONE_SLOT, unreadable=describe(error))
+    return Pod(uid_of(raw), raw["metadata"]["name"], node, template, Status(), presence, float("inf"), None, b"")
 
 
 def _digest(*parts: Any) -> bytes:
@@ -95,8 +102,7 @@ def _digest(*parts: Any) -> bytes:
 def _template(metadata: Raw, spec: Raw, status: Raw) -> Template:
     namespace, labels = metadata.get("namespace") or "default", metadata.get("labels") or {}
     containers, init = spec["containers"], spec.get("initContainers") or ()
-    resized = _resized(spec, [*containers, *init], status)
-    claimed = _claimed_resources(status)
+    resized, claimed = held_resources(spec, status)
     spread = spec.get("topologySpreadConstraints")
     needs_key = _digest(
         list(map(spec.get, SCHEDULING_FIELDS)),
@@ -128,12 +134,44 @@ def _template(metadata: Raw, spec: Raw, status: Raw) -> Template:
         (ephemeral, init_images),
         [pair for pair in annotations.items() if pair[0] in ANNOTATIONS] if annotations else (),
     )
-    if template := _templates.get(key):
+    if template := templates.get(key):
         return template
 
     namespace, labels = sys.intern(namespace), shared_labels(labels)
-    if not (needs := _needs.get(needs_key)):
-        needs = _needs[needs_key] = read_needs(spec, namespace, labels, resized, claimed)
+    if not (its_needs := needs.get(needs_key)):
+        its_needs = needs[needs_key] = read_needs(spec, namespace, labels, resized, claimed)
+    template = templates[key] = new_template(
+        namespace,
+        {**metadata, "labels": labels},
+        its_needs,
+        priority=None if priority is None else integer(priority),
+        priority_class=priority_class,
+        qos=QOS[qos] if qos in QOS else derived_qos(spec),
+        images=images,
+        init_images=init_images,
+        claims=claims,
+        ephemeral=ephemeral,
+        local_storage=local_storage,
+    )
+    return template
+
+
+def new_template(
+    namespace: str,
+    metadata: Raw,
+    its_needs: SchedulingSpec,
+    *,
+    priority: int | None,
+    priority_class: str,
+    qos: int,
+    images: Iterable[str],
+    init_images: Iterable[str],
+    claims: Iterable[str],
+    ephemeral: Iterable[str],
+    local_storage: bool,
+) -> Template:
+    """It keeps the labels of `metadata` as they are."""
+    labels, references = metadata["labels"], metadata.get("ownerReferences") or ()
     owners = tuple(
         Owner(namespace, shared(text(each["kind"])), text(each["name"]), text(each.get("uid") or ""))
         for each in sorted(references, key=lambda each: not each.get("controller"))
@@ -141,24 +179,29 @@ def _template(metadata: Raw, spec: Raw, status: Raw) -> Template:
     marks = shared(read_marks(metadata))
     identity = {TEMPLATE_HASH: labels[RELEASED_FROM]} if marks.released else labels
     workload, revision = infer_workload(owners[0], identity) if owners else ("", "")
-    template = _templates[key] = Template(
+    return Template(
         namespace=namespace,
         labels=labels,
-        needs=needs,
+        needs=its_needs,
         marks=marks,
         owners=shared(owners),
         workload=shared(workload),
         revision=revision,
-        priority=None if priority is None else integer(priority),
+        priority=priority,
         priority_class=shared(text(priority_class)),
-        qos=_QOS[qos] if qos in _QOS else derived_qos(spec),
+        qos=qos,
         images=shared(tuple(sorted(map(text, images)))),
         claims=tuple(map(text, claims)),
         local_storage=local_storage,
         ephemeral_volumes=shared(tuple(map(text, ephemeral))),
         init_images=shared(tuple(map(text, init_images))),
     )
-    return template
+
+
+def held_resources(spec: Raw, status: Raw) -> tuple[dict[str, list[Raw]], list[str]]:
+    """What the status adds to the spec's requests: the `resized` and `claimed` of `read_needs`."""
+    containers = [*spec["containers"], *(spec.get("initContainers") or ())]
+    return _resized(spec, containers, status), _claimed_resources(status)
 
 
 def _resized(spec: Raw, containers: list[Raw], status: Raw) -> dict[str, list[Raw]]:
@@ -186,8 +229,8 @@ def _claimed_resources(status: Raw) -> list[str]:
     return sorted({text(each["resourceName"]) for each in claim["requestMappings"]}) if claim else []
 
 
-def _status(raw: Raw, conditions: list[Raw] | tuple[()], job_tracked: bool) -> Status:
-    phase = raw.get("phase") or ""
+def read_status(metadata: Raw, raw: Raw) -> Status:
+    phase, conditions = raw.get("phase") or "", raw.get("conditions") or ()
     states = tuple([Condition(each["type"], each["status"], each.get("reason") or "") for each in conditions])
     ready = False
     for state in states:
@@ -204,7 +247,7 @@ def _status(raw: Raw, conditions: list[Raw] | tuple[()], job_tracked: bool) -> S
             _containers(raw.get("ephemeralContainerStatuses")),
             states,
             text(raw.get("nominatedNodeName") or ""),
-            job_tracked,
+            _JOB_TRACKING in (metadata.get("finalizers") or ()),
         )
     )
 
@@ -216,8 +259,8 @@ def _containers(raw: list[Raw] | None) -> Containers:
     for each in raw:
         restarts += each.get("restartCount") or 0
         state = each.get("state") or {}
-        if reason := state.get("waiting"):
-            waiting.append(reason.get("reason") or "")
+        if reason := (state.get("waiting") or {}).get("reason"):
+            waiting.append(reason)
         elif end := state.get("terminated"):
             terminated.append(end.get("reason") or "")
             codes.append(end.get("exitCode") or 0)

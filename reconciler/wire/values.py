@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 
 from reconciler.model.durations import parse_time
 from reconciler.model.selectors import NOTHING, Labels, Requirement, Selector, requirement, selector_of
+from reconciler.wire.protobuf.view import Seconds
 
 Raw = Mapping[str, Any]
 T = TypeVar("T")
@@ -76,7 +77,9 @@ def controller_of(raw: Raw) -> Raw | None:
     )
 
 
-def read_time(raw: str | None) -> float | None:
+def read_time(raw: str | Seconds | None) -> float | None:
+    if isinstance(raw, Seconds):
+        return float(raw)
     return parse_time(raw) if raw else None
 
 

@@ -12,6 +12,7 @@ from reconciler.model.workloads import (
     infer_workload,
     workload_key,
 )
+from reconciler.wire.protobuf.view import by_content
 from reconciler.wire.scheduling import read_tolerations, template_requests
 from reconciler.wire.values import Raw, controller_of, integer, is_zero, namespace_of, shared, text
 
@@ -93,14 +94,18 @@ def read_job(raw: Raw) -> Workload | None:
 
 
 def _read(kind: str, raw: Raw, size: int | None) -> Workload:
-    spec = _template(raw).get("spec") or {}
     return Workload(
         key_of(kind, raw),
         # An owner that is being deleted replaces no pod, whatever it declares.
         None if raw["metadata"].get("deletionTimestamp") else size,
-        shared(tuple(template_requests(spec).items())),
-        shared(text(spec.get("priorityClassName") or "")),
+        *_asked_by(_template(raw).get("spec") or {}),
     )
+
+
+@by_content
+def _asked_by(spec: Raw) -> tuple[tuple[tuple[str, int], ...], str]:
+    """A template's requests and priority class."""
+    return shared(tuple(template_requests(spec).items())), shared(text(spec.get("priorityClassName") or ""))
 
 
 def _template(raw: Raw) -> Raw:

@@ -1,0 +1,197 @@
+"""Reads pods straight from their messages, as most of a cluster's bytes are pods.
+
+Each shared part of a pod is looked up by the undecoded fields that it is read from. Only a part that is new
+is decoded, by the readers that JSON uses.
+"""
+
+import sys
+from array import array
+from functools import lru_cache
+from hashlib import blake2b
+from typing import Any
+
+from reconciler.model.marks import ANNOTATIONS
+from reconciler.model.pods import ADMITTED, STAYING, TERMINATING, Pod, SchedulingSpec, Status, Template
+from reconciler.wire import pods
+from reconciler.wire.protobuf.compiler import Message, compile_messages, known_part
+from reconciler.wire.protobuf.schema import DECLARED, MESSAGES
+from reconciler.wire.protobuf.view import View, view_of
+from reconciler.wire.scheduling import derived_qos, read_needs
+from reconciler.wire.values import MALFORMED, shared, text
+
+_PARTS = {
+    # What is read of every pod.
+    "Own": "metadata=1:OwnMetadata spec=2:OwnSpec status=3:OwnStatus",
+    "OwnMetadata": """
+        name=1 namespace=3 uid=5 resourceVersion=6 creationTimestamp=8:Time deletionTimestamp=9:Time
+        labels=11:*bytes annotations=12:*TextEntry ownerReferences=13:*bytes""",
+    "OwnSpec": """
+        volumes=1:*Volume containers=2:*OwnContainer nodeName=10 affinity=18:bytes
+        initContainers=20:*OwnContainer priorityClassName=24 priority=25:int
+        topologySpreadConstraints=33:*OwnSpread resources=40:bytes""",
+    "OwnContainer": "name=1 image=2 resources=8:Requests",
+    "Requests": "requests=2:*bytes",
+    "OwnSpread": "matchLabelKeys=8:*string",
+    "OwnStatus": """
+        conditions=2:*OwnCondition startTime=7:Time containerStatuses=8:*Held qosClass=9
+        initContainerStatuses=10:*Held extendedResourceClaimStatus=18:bytes""",
+    "OwnCondition": "lastTransitionTime=4:Time",
+    "Held": "name=1 allocatedResources=10:*bytes resources=11:Requests",
+    # The key of its SchedulingSpec.
+    "NeedsKey": "spec=2:NeedsSpec",
+    "NeedsSpec": """
+        containers=2:*NeedsContainer nodeSelector=7:*bytes hostNetwork=11:bool affinity=18:bytes
+        schedulerName=19 initContainers=20:*NeedsContainer tolerations=22:*bytes preemptionPolicy=31
+        overhead=32:*bytes topologySpreadConstraints=33:*bytes schedulingGates=38:*Present
+        resourceClaims=39:*Present resources=40:bytes""",
+    "NeedsContainer": "ports=6:*bytes resources=8:bytes restartPolicy=24",
+    # The rest of the key of its Template. Volumes' names are left out, as the token's differs in each pod.
+    "TemplateKey": "metadata=1:KeyMetadata spec=2:KeySpec status=3:KeyStatus",
+    "KeyMetadata": "namespace=3 labels=11:*bytes ownerReferences=13:*bytes",
+    "KeySpec": """
+        volumes=1:*KeyVolume containers=2:*KeyContainer initContainers=20:*KeyContainer priorityClassName=24
+        priority=25:int""",
+    "KeyVolume": "source=2:VolumeSource",
+    "KeyContainer": "image=2",
+    "KeyStatus": "qosClass=9",
+    # The key of its Status.
+    "StatusKey": "metadata=1:StateMetadata status=3:State",
+    "StateMetadata": "finalizers=14:*string",
+    "State": """
+        phase=1 conditions=2:*StateCondition reason=4 containerStatuses=8:*StateContainer
+        initContainerStatuses=10:*StateContainer nominatedNodeName=11
+        ephemeralContainerStatuses=13:*StateContainer""",
+    "StateCondition": "type=1 status=2 reason=5",
+    "StateContainer": "state=2:ContainerState restartCount=5:int",
+}
+_USED = "Time TextEntry Present Volume VolumeSource ClaimSource ContainerState Waiting Terminated".split()
+_MESSAGES = compile_messages(_PARTS | {name: DECLARED[name] for name in _USED})
+_OWN, _NEEDS, _TEMPLATE, _STATUS = (_MESSAGES[name] for name in ("Own", "NeedsKey", "TemplateKey", "StatusKey"))
+
+
+class EncodedPod(View):
+    """A pod's bytes, with a view of its identity. Making one raises DecodeError."""
+
+    __slots__ = ("data",)
+
+    def __init__(self, data: bytes) -> None:
+        super().__init__(_OWN.FromString(data))
+        self.data = data
+
+
+def read_pod(raw: EncodedPod) -> Pod:
+    own = raw.message
+    metadata, status = own.metadata, own.status
+    uid, name, node = metadata.uid, metadata.name, sys.intern(own.spec.nodeName)
+    presence = TERMINATING if metadata.HasField("deletionTimestamp") else STAYING
+    try:
+        template = _template(raw.data, metadata, own.spec, status)
+        return Pod(
+            uid,
+            name,
+            node,
+            template,
+            _status(known_part(_STATUS, raw.data)),
+            ADMITTED if template.marks.released and presence is STAYING else presence,
+            float(metadata.creationTimestamp.seconds) or float("inf"),
+            float(status.startTime.seconds) or None,
+            array("d", [each.lastTransitionTime.seconds for each in status.conditions]).tobytes(),
+        )
+    except MALFORMED as error:
+        return pods.unreadable_pod(view_of("Pod", raw.data), node, presence, error)
+
+
+def _template(data: bytes, metadata: Message, spec: Message, status: Message) -> Template:
+    needs_key = _needs_key(data, metadata, spec, status)
+    annotations = {each.key: each.value for each in metadata.annotations if each.key in ANNOTATIONS}
+    digest = blake2b(needs_key + known_part(_TEMPLATE, data), digest_size=16)
+    if annotations:
+        digest.update(repr(annotations).encode())
+    template = pods.templates.get(key := digest.digest())
+    if template and not template.ephemeral_volumes:
+        return template
+
+    claims, ephemeral, local_storage = [], [], False
+    for volume in spec.volumes:
+        source = volume.source
+        if source.HasField("persistentVolumeClaim"):
+            claims.append(source.persistentVolumeClaim.claimName)
+        elif source.HasField("emptyDir") or source.HasField("hostPath"):
+            local_storage = True
+        elif source.HasField("ephemeral"):
+            ephemeral.append(volume.name)
+    if ephemeral and (template := pods.templates.get(key := key + repr(ephemeral).encode())):
+        return template
+
+    namespace, labels = sys.intern(metadata.namespace), dict(map(_label, metadata.labels))
+    if not (needs := pods.needs.get(needs_key)):
+        needs = pods.needs[needs_key] = _read_needs(data, namespace, labels)
+    qos = pods.QOS.get(status.qosClass)
+    template = pods.templates[key] = pods.new_template(
+        namespace,
+        {"labels": labels, "annotations": annotations, "ownerReferences": list(map(_owner, metadata.ownerReferences))},
+        needs,
+        priority=spec.priority if spec.HasField("priority") else None,
+        priority_class=spec.priorityClassName,
+        qos=derived_qos(view_of("Pod", data)["spec"]) if qos is None else qos,
+        images=[each.image for each in spec.containers],
+        init_images=[each.image for each in spec.initContainers],
+        claims=claims,
+        ephemeral=ephemeral,
+        local_storage=local_storage,
+    )
+    return template
+
+
+def _needs_key(data: bytes, metadata: Message, spec: Message, status: Message) -> bytes:
+    key, spread = known_part(_NEEDS, data), spec.topologySpreadConstraints
+    more: list[Any] = []
+    if spread or spec.HasField("affinity"):
+        more.append(metadata.namespace)
+        if names := [name for each in spread for name in each.matchLabelKeys]:
+            more.append(list(map(dict(map(_label, metadata.labels)).get, names)))
+    if _may_hold_other_resources(spec, status):
+        whole = view_of("Pod", data)
+        more += filter(None, pods.held_resources(whole["spec"], whole["status"]))
+    return blake2b(key + repr(more).encode(), digest_size=16).digest()
+
+
+def _may_hold_other_resources(spec: Message, status: Message) -> bool:
+    """False if the status agrees with the spec, as it does except in a resize."""
+    if spec.HasField("resources") or status.HasField("extendedResourceClaimStatus"):
+        return True
+    for containers, states in (
+        (spec.containers, status.containerStatuses),
+        (spec.initContainers, status.initContainerStatuses),
+    ):
+        if states:
+            asked = {each.name: each.resources.requests[:] for each in containers}
+            for state in states:
+                for held in state.resources.requests[:], state.allocatedResources[:]:
+                    if held and held != asked.get(state.name):
+                        return True
+    return False
+
+
+def _read_needs(data: bytes, namespace: str, labels: dict[str, str]) -> SchedulingSpec:
+    whole = view_of("Pod", data)
+    spec = whole["spec"]
+    return read_needs(spec, namespace, labels, *pods.held_resources(spec, whole.get("status", {})))
+
+
+@lru_cache(maxsize=1024)
+def _status(key: bytes) -> Status:
+    whole = view_of("Pod", key)
+    return pods.read_status(whole.get("metadata", {}), whole.get("status", {}))
+
+
+@lru_cache(maxsize=4096)
+def _label(entry: bytes) -> tuple[str, str]:
+    pair = MESSAGES["TextEntry"].FromString(entry)
+    return shared(text(pair.key)), shared(text(pair.value))
+
+
+@lru_cache(maxsize=256)
+def _owner(reference: bytes) -> dict[str, Any]:
+    owner = MESSAGES["OwnerReference"].FromString(reference)
+    return {"kind": owner.kind, "name": owner.name, "uid": owner.uid, "controller": owner.controller}

@@ -1,0 +1,96 @@
+"""Shows a message as its JSON would look, so that one reader serves both encodings.
+
+Nothing is copied: a field is fetched from the message when it is asked for.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, lru_cache, wraps
+from typing import Any, TypeVar
+
+from reconciler.wire.protobuf.compiler import Message
+from reconciler.wire.protobuf.schema import MESSAGES
+
+T = TypeVar("T")
+_Getter = Callable[[Message], Any]  # Gives None for a field that is not set.
+
+
+class Seconds(float):
+    """A time that came as a number, where JSON has a text."""
+
+
+class View(Mapping[str, Any]):
+    """A read-only mapping of the fields that a message has set."""
+
+    __slots__ = ("_getters", "message")
+
+    def __init__(self, message: Message) -> None:
+        self.message, self._getters = message, _getters(type(message))
+
+    def get(self, key: str, default: Any = None) -> Any:
+        value = self._getters[key](self.message) if key in self._getters else None
+        return default if value is None else value
+
+    def __getitem__(self, key: str) -> Any:
+        if (value := self._getters[key](self.message)) is None:
+            raise KeyError(key)
+        return value
+
+    def __iter__(self) -> Iterator[str]:
+        return (field.name for field, _ in self.message.ListFields() if self.get(field.name) is not None)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __bool__(self) -> bool:
+        """Always true, which spares `view or {}` a count of the fields."""
+        return True
+
+
+def by_content(read: Callable[[Mapping[str, Any]], T]) -> Callable[[Mapping[str, Any]], T]:
+    """Lets messages that agree in the schema's fields share one result, if they come close together."""
+
+    @lru_cache(maxsize=1024)
+    def read_once(kind: Message, data: bytes) -> T:
+        return read(View(kind.FromString(data)))
+
+    @wraps(read)
+    def reader(raw: Mapping[str, Any]) -> T:
+        if type(raw) is not View:
+            return read(raw)
+        raw.message.DiscardUnknownFields()
+        return read_once(type(raw.message), raw.message.SerializeToString())
+
+    return reader
+
+
+_PLAIN: dict[str, _Getter] = {
+    "Time": lambda time: Seconds(time.seconds) if time.HasField("seconds") else None,
+    "Quantity": lambda quantity: quantity.string,
+    "IntOrString": lambda either: either.strVal if either.type else either.intVal,
+}
+_MAPS: dict[str, _Getter] = {
+    "TextEntry": lambda entries: {each.key: each.value for each in entries},
+    "QuantityEntry": lambda entries: {each.key: each.value.string for each in entries},
+    "TimeEntry": lambda entries: {each.key: Seconds(each.value.seconds) for each in entries},
+}
+
+
+@cache
+def _getters(kind: Message) -> dict[str, _Getter]:
+    return {field.name: _getter(field) for field in kind.DESCRIPTOR.fields}
+
+
+def _getter(field: Any) -> _Getter:
+    name, kind = field.name, field.message_type and field.message_type.name
+    if field.is_repeated:
+        convert = _MAPS.get(kind) or ((lambda items: list(map(View, items))) if kind else list)
+        return lambda message: convert(items) if (items := getattr(message, name)) else None
+    if not kind:
+        return lambda message: getattr(message, name) if message.HasField(name) else None
+    wrap = _PLAIN.get(kind, View)
+    return lambda message: wrap(getattr(message, name)) if message.HasField(name) else None
+
+
+def view_of(kind: str, data: bytes) -> View:
+    """Raises DecodeError."""
+    return View(MESSAGES[kind].FromString(data))
