@@ -18,6 +18,7 @@ from reconciler.kube.errors import ApiError, ConnectError, Withdrawn, error_from
 from reconciler.kube.pacing import RetryDelay, TokenBucket
 from reconciler.kube.session import Session
 from reconciler.wire import json
+from reconciler.wire.protobuf.framing import MEDIA_TYPE, DecodeError
 
 __all__ = ["ApiError", "Client", "ConnectError", "Connection", "Raw", "connect"]
 
@@ -105,11 +106,12 @@ class Client:
 
     @asynccontextmanager
     async def stream(
-        self, path: str, query: Query, *, answer_within: float, timeout: float
+        self, path: str, query: Query, *, answer_within: float, timeout: float, protobuf: bool = False
     ) -> AsyncIterator["Stream"]:
-        """GET a long reply piece by piece, unthrottled."""
+        """GET a long reply piece by piece, unthrottled. With `protobuf`, the server may answer in either."""
+        headers = {"Accept": f"{MEDIA_TYPE}, application/json"} if protobuf else {}
         with _as_api_errors(), anyio.fail_after(answer_within):
-            response = await self._open("GET", path, query, {}, None, timeout)
+            response = await self._open("GET", path, query, headers, None, timeout)
         try:
             yield Stream(response)
         finally:
@@ -149,6 +151,7 @@ class Stream:
 
     def __init__(self, response: aiohttp.ClientResponse) -> None:
         self._content = response.content
+        self.is_protobuf = response.content_type == MEDIA_TYPE
 
     async def read(self) -> bytes:
         """Whatever has arrived, waiting if nothing has; empty at a clean end."""
@@ -203,6 +206,15 @@ def decode(body: bytes | bytearray) -> Raw:
     if not isinstance(value, dict):
         raise ApiError(0, "BadReply", "the reply is not a JSON object", maybe_applied=True)
     return value
+
+
+@contextmanager
+def decoding() -> Iterator[None]:
+    """Turns the failure to read a reply in protobuf into an ApiError."""
+    try:
+        yield
+    except DecodeError as error:
+        raise ApiError(0, "BadReply", f"the reply is not valid protobuf: {error}") from None
 
 
 async def _send_once(

@@ -4,6 +4,9 @@ from collections.abc import Mapping
 
 import orjson
 
+from reconciler.wire.protobuf.framing import MAGIC, DecodeError, unwrapped
+from reconciler.wire.protobuf.view import view_of
+
 
 class ConnectError(Exception):
     """The program cannot work with this cluster. The message says why, and holds no credential."""
@@ -42,8 +45,9 @@ class ApiError(Exception):
 def error_from_reply(code: int, headers: Mapping[str, str], body: bytes) -> ApiError:
     """Read an error reply: a Status, or plain text when it comes from throttling or a proxy."""
     try:
-        status = orjson.loads(body)
-    except orjson.JSONDecodeError:
+        encoded = body.startswith(MAGIC)
+        status = {"kind": "Status", **view_of("Status", unwrapped(body))} if encoded else orjson.loads(body)
+    except (orjson.JSONDecodeError, DecodeError):
         status = None
     if not isinstance(status, dict) or status.get("kind") != "Status":
         status = {"message": " ".join(body[:300].decode(errors="replace").split())}
@@ -54,6 +58,6 @@ def error_from_reply(code: int, headers: Mapping[str, str], body: bytes) -> ApiE
         status.get("reason") or "",
         status.get("message") or "the server gave no reason",
         causes=tuple(cause.get("reason", "") for cause in details.get("causes") or ()),
-        retry_after=float(wait) if wait.isdecimal() else details.get("retryAfterSeconds"),
+        retry_after=float(wait) if wait.isdecimal() else details.get("retryAfterSeconds") or None,
         maybe_applied=code >= 500,
     )

@@ -1,16 +1,19 @@
-"""Read every object of a kind, page by page, holding only one of them as a dict at a time."""
+"""Read every object of a kind, page by page, decoding only one of them at a time."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Protocol
 
 import anyio
 import orjson
 
-from reconciler.kube.client import Client, Raw, decode
+from reconciler.kube.client import Client, Stream, decode, decoding
 from reconciler.kube.errors import ApiError
 from reconciler.kube.pacing import RetryDelay, TimeSlice
 from reconciler.wire import json
 from reconciler.wire.kinds import AnyKind
+from reconciler.wire.protobuf.framing import ListReader
+from reconciler.wire.values import Raw
 
 _PAGE_SIZE = 1000
 _PAGE_SECONDS = 65.0  # the server gives up after 60
@@ -33,9 +36,45 @@ class Sink(Protocol):
         """Delete what the list lacked, a step at a time."""
 
 
-async def list_into(client: Client, resource: AnyKind, sink: Sink) -> str:
-    """Give `sink` a consistent list, and return its resource version. Raises ApiError."""
-    listing = _Listing(client, resource, sink)
+async def list_cache_into(client: Client, resource: AnyKind, sink: Sink) -> str | None:
+    """Give `sink` what the server's watch cache holds, and return its version. None if that cannot be had.
+
+    It spares the server reading and decoding all of etcd's copy. But it may be a little behind, and it
+    comes in one reply, which the server cuts after a minute.
+    """
+    if not resource.has_protobuf:
+        return None
+    reader, time_slice = ListReader(), TimeSlice()
+    query = {"resourceVersion": "0", "limit": str(_PAGE_SIZE)}  # The limit is for a server with no cache.
+    try:
+        async with client.stream(
+            resource.path, query, answer_within=_PAGE_SECONDS, timeout=_PAGE_SECONDS, protobuf=True
+        ) as stream:
+            if not stream.is_protobuf:
+                return None
+            sink.begin_list()
+            with decoding():
+                while chunk := await stream.read():
+                    for item in reader.feed(chunk):
+                        sink.put(resource.decode(item))
+                        if time_slice.over:
+                            await time_slice.checkpoint()
+    except ApiError as error:
+        if error.status in (0, 504):
+            return None
+        raise
+    if not reader.is_complete or reader.metadata is None or reader.metadata.get("continue"):
+        return None
+    await end_list(sink)
+    return str(reader.metadata["resourceVersion"])
+
+
+async def list_into(client: Client, resource: AnyKind, sink: Sink, as_json: bool = False) -> str:
+    """Give `sink` a consistent list, and return its resource version. Raises ApiError.
+
+    Without `as_json`, the objects may have only the fields that we read.
+    """
+    listing = _Listing(client, resource, sink, resource.has_protobuf and not as_json)
     backoff = RetryDelay()
     restarts = 0
     while True:
@@ -65,8 +104,9 @@ async def end_list(sink: Sink) -> None:
 class _Listing:
     """One consistent list in progress."""
 
-    def __init__(self, client: Client, resource: AnyKind, sink: Sink) -> None:
+    def __init__(self, client: Client, resource: AnyKind, sink: Sink, protobuf: bool) -> None:
         self._client = client
+        self._protobuf = protobuf
         self._resource = resource
         self._sink = sink
         self.token = ""  # asks for the first page that the sink has not had
@@ -77,15 +117,15 @@ class _Listing:
         async with anyio.create_task_group() as tasks:
 
             def fetch(token: str) -> _Page:
-                page = _Page()
-                tasks.start_soon(page.fetch, self._client, self._resource, token)
+                page = _Page(self._resource)
+                tasks.start_soon(page.fetch, self._client, token, self._protobuf)
                 return page
 
             try:
                 page: _Page | None = fetch(self.token)
                 while page:
                     metadata = await page.metadata()
-                    token = metadata.get("continue", "")
+                    token = metadata.get("continue") or ""
                     following = fetch(token) if token else None
                     await self._reduce(await page.items())
                     page, self.token, self.version = following, token, metadata["resourceVersion"]
@@ -98,33 +138,36 @@ class _Listing:
         if not self.token:
             self._sink.begin_list()
         time_slice = TimeSlice()
-        for raw in items:
-            self._sink.put(raw)
-            if time_slice.over:
-                await time_slice.checkpoint()
+        with decoding():
+            for raw in items:
+                self._sink.put(raw)
+                if time_slice.over:
+                    await time_slice.checkpoint()
 
 
 class _Page:
     """One page of a list, whose metadata can be read before the rest has arrived."""
 
-    def __init__(self) -> None:
-        self._body = bytearray()
+    def __init__(self, resource: AnyKind) -> None:
+        self._resource = resource
+        self._body = bytearray()  # In JSON.
+        self._encoded: deque[bytes] | None = None  # In protobuf.
         self._head: Raw | None = None
         self._error: ApiError | None = None
         self._head_read = anyio.Event()
         self._done = anyio.Event()
 
-    async def fetch(self, client: Client, resource: AnyKind, token: str) -> None:
+    async def fetch(self, client: Client, token: str, protobuf: bool) -> None:
         query = {"limit": str(_PAGE_SIZE)} | ({"continue": token} if token else {})
         try:
             async with client.stream(
-                resource.path, query, answer_within=_PAGE_SECONDS, timeout=_PAGE_SECONDS
+                self._resource.path,
+                query,
+                answer_within=_PAGE_SECONDS,
+                timeout=_PAGE_SECONDS,
+                protobuf=protobuf,
             ) as stream:
-                while chunk := await stream.read():
-                    self._body += chunk
-                    if self._head is None and (head := _read_head(self._body)):
-                        self._head = head
-                        self._head_read.set()
+                await (self._read_protobuf if stream.is_protobuf else self._read_json)(stream)
         except ApiError as error:
             self._error = error
         self._head_read.set()
@@ -143,7 +186,27 @@ class _Page:
         await self._done.wait()
         if self._error:
             raise self._error
+        if (encoded := self._encoded) is not None:
+            return (self._resource.decode(encoded.popleft()) for _ in range(len(encoded)))
         return split_items(self._body) if self._head else decode(self._body).get("items") or ()
+
+    async def _read_json(self, stream: Stream) -> None:
+        while chunk := await stream.read():
+            self._body += chunk
+            if self._head is None and (head := _read_head(self._body)):
+                self._head = head
+                self._head_read.set()
+
+    async def _read_protobuf(self, stream: Stream) -> None:
+        reader, self._encoded = ListReader(), deque()
+        with decoding():
+            while chunk := await stream.read():
+                self._encoded += reader.feed(chunk)
+                if reader.metadata is not None:
+                    self._head = {"metadata": reader.metadata}
+                    self._head_read.set()
+        if not reader.is_complete:
+            raise ApiError(0, "Network", "the list ended early")
 
 
 def _read_head(body: bytearray) -> Raw | None:

@@ -11,11 +11,14 @@ import anyio
 import orjson
 import structlog
 
-from reconciler.kube.client import Client, Stream, decode
+from reconciler.kube.client import Client, Stream, decode, decoding
 from reconciler.kube.errors import ApiError, ConnectError, error_from_reply
-from reconciler.kube.listing import Sink, end_list, list_into
+from reconciler.kube.listing import Sink, end_list, list_cache_into, list_into
 from reconciler.kube.pacing import RetryDelay, TimeSlice
 from reconciler.wire.kinds import AnyKind
+from reconciler.wire.protobuf.framing import read_event, split_frames, unwrapped
+from reconciler.wire.protobuf.view import view_of
+from reconciler.wire.values import Raw
 
 __all__ = ["Sink", "Watch", "WatchState", "list_into"]
 
@@ -71,6 +74,7 @@ class Watch:
         self._synced_at: float | None = None
         self._refused_since = math.inf
         self._last_status = 0
+        self._has_listed = False
 
     async def run(self) -> None:
         while True:
@@ -91,7 +95,10 @@ class Watch:
                 self._set(WatchState.LOADING)
         if not self._version:
             self._verb = "list"
-            self._version = await list_into(self._client, self.resource, self._sink)
+            # Only the first list may be behind: a later one would take the sink back in time.
+            first, self._has_listed = not self._has_listed, True
+            cached = await list_cache_into(self._client, self.resource, self._sink) if first else None
+            self._version = cached or await list_into(self._client, self.resource, self._sink)
         present = await self._server_version()
         if _is_before(present, self._version):
             # The server would answer a watch from the future with silence.
@@ -118,7 +125,11 @@ class Watch:
         patience = _PROMPT_SECONDS if self.state is WatchState.SYNCED else _ANSWER_SECONDS
         started = time.monotonic()
         async with self._client.stream(
-            self.resource.path, query, answer_within=patience, timeout=seconds + _OVERDUE_SECONDS
+            self.resource.path,
+            query,
+            answer_within=patience,
+            timeout=seconds + _OVERDUE_SECONDS,
+            protobuf=self.resource.has_protobuf,
         ) as stream:
             rest = await self._read(stream, present)
         if rest:
@@ -128,7 +139,7 @@ class Watch:
             raise ApiError(0, "Closed", "the server closed the watch early")
 
     async def _read(self, stream: Stream, present: str) -> bytes:
-        """Handle events until the stream ends, and return what is left of an unfinished line."""
+        """Handle events until the stream ends, and return what is left of an unfinished one."""
         rest = b""
         while True:
             if self.state is WatchState.SYNCED or rest:
@@ -137,13 +148,17 @@ class Watch:
                 chunk = await self._read_backlog(stream)
             if not chunk:
                 return rest
-            rest = await self._handle_lines(rest + chunk, present)
+            with decoding():
+                rest = await self._handle_events(rest + chunk, stream.is_protobuf, present)
 
-    async def _handle_lines(self, text: bytes, present: str) -> bytes:
+    async def _handle_events(self, data: bytes, is_protobuf: bool, present: str) -> bytes:
         time_slice = TimeSlice()
-        *lines, rest = text.split(b"\n")
-        for line in filter(None, lines):
-            self._handle(line)
+        if is_protobuf:
+            events, rest = split_frames(data)
+        else:
+            *events, rest = data.split(b"\n")
+        for event in filter(None, events):
+            self._handle(*(self._from_protobuf if is_protobuf else _from_json)(event))
             if self.state is not WatchState.SYNCED and _has_reached(self._version, present):
                 self._set(WatchState.SYNCED)
             if time_slice.over:
@@ -160,13 +175,13 @@ class Watch:
         self._set(WatchState.SYNCED)
         return await stream.read()
 
-    def _handle(self, line: bytes) -> None:
-        event = decode(line)
-        kind, raw = event.get("type"), event.get("object")
-        if not isinstance(raw, dict):
-            raise ApiError(0, "BadReply", "the stream holds something that is not an event")
+    def _from_protobuf(self, frame: bytes) -> tuple[str, Raw]:
+        kind, body = read_event(frame)
         if kind == "ERROR":
-            raise error_from_reply(raw.get("code", 500), {}, orjson.dumps(raw))
+            raise error_from_reply(view_of("Status", unwrapped(body)).get("code") or 500, {}, body)
+        return kind, self.resource.decode(unwrapped(body))
+
+    def _handle(self, kind: str, raw: Raw) -> None:
         version = raw["metadata"]["resourceVersion"]
         if kind == "DELETED":
             self._sink.remove(raw)
@@ -224,6 +239,16 @@ class Watch:
                 log.info("Watch resumed", resource=self.resource.plural)
         self.state, self.problem, self.forbidden = state, problem, forbidden
         self._on_state()
+
+
+def _from_json(line: bytes) -> tuple[str, Raw]:
+    event = decode(line)
+    kind, raw = event.get("type", ""), event.get("object")
+    if not isinstance(raw, dict):
+        raise ApiError(0, "BadReply", "the stream holds something that is not an event")
+    if kind == "ERROR":
+        raise error_from_reply(raw.get("code", 500), {}, orjson.dumps(raw))
+    return kind, raw
 
 
 def _default_seconds() -> int:

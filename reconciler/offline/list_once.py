@@ -31,14 +31,14 @@ class _ObservedIntake(Intake[Hashable, object]):
 
     def __init__(self, store: Store, kind: AnyKind, observer: LoadObserver) -> None:
         super().__init__(store, kind)
-        self._observer = observer
+        self.observer = observer
 
     def begin_list(self) -> None:
-        self._observer.begin(self.kind)
+        self.observer.begin(self.kind)
         super().begin_list()
 
     def put(self, raw: Raw) -> None:
-        self._observer.saw(self.kind, raw)
+        self.observer.saw(self.kind, raw)
         super().put(raw)
 
 
@@ -72,7 +72,7 @@ async def _list(client: Client, intake: _ObservedIntake) -> dict[str, str]:
     """The checks that a missing permission turns off, each with its remedy."""
     kind = intake.kind
     try:
-        await list_into(client, kind, intake)
+        await list_into(client, kind, intake, as_json=intake.observer.recording is not None)
     except ApiError as error:
         problem = f"cannot list {kind.plural}: {error}"
         if error.status == 403:

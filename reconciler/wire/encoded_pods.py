@@ -64,9 +64,10 @@ _PARTS = {
     "StateCondition": "type=1 status=2 reason=5",
     "StateContainer": "state=2:ContainerState restartCount=5:int",
 }
-_USED = "Time TextEntry Present Volume VolumeSource ClaimSource ContainerState Waiting Terminated".split()
-_MESSAGES = compile_messages(_PARTS | {name: DECLARED[name] for name in _USED})
-_OWN, _NEEDS, _TEMPLATE, _STATUS = (_MESSAGES[name] for name in ("Own", "NeedsKey", "TemplateKey", "StatusKey"))
+_MESSAGES = compile_messages(DECLARED | _PARTS)
+_OWN, _NEEDS, _TEMPLATE, _STATUS = (
+    _MESSAGES[name] for name in ("Own", "NeedsKey", "TemplateKey", "StatusKey")
+)
 
 
 class EncodedPod(View):
@@ -129,7 +130,11 @@ def _template(data: bytes, metadata: Message, spec: Message, status: Message) ->
     qos = pods.QOS.get(status.qosClass)
     template = pods.templates[key] = pods.new_template(
         namespace,
-        {"labels": labels, "annotations": annotations, "ownerReferences": list(map(_owner, metadata.ownerReferences))},
+        {
+            "labels": labels,
+            "annotations": annotations,
+            "ownerReferences": list(map(_owner, metadata.ownerReferences)),
+        },
         needs,
         priority=spec.priority if spec.HasField("priority") else None,
         priority_class=spec.priorityClassName,

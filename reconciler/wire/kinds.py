@@ -10,9 +10,8 @@ from reconciler.cluster.table import K, R, Table
 from reconciler.model.objects import Namespace, Pause, PodDisruptionBudget
 from reconciler.model.selectors import EVERYTHING
 from reconciler.model.workloads import DAEMON_SET, DEPLOYMENT, JOB, REPLICA_SET, STATEFUL_SET, Workload
-from reconciler.wire import fields, objects, workloads
+from reconciler.wire import encoded_pods, fields, objects, workloads
 from reconciler.wire.pods import read_pod
-from reconciler.wire import encoded_pods
 from reconciler.wire.protobuf.schema import MESSAGES
 from reconciler.wire.protobuf.view import view_of
 from reconciler.wire.values import Raw, name_of, namespaced_name, uid_of

@@ -92,7 +92,9 @@ def unreadable_pod(raw: Raw, node: str, presence: Presence, error: Exception) ->
     except MALFORMED:
         labels = {}
     template = Template(namespace_of(raw), labels, _ONE_SLOT, unreadable=describe(error))
-    return Pod(uid_of(raw), raw["metadata"]["name"], node, template, Status(), presence, float("inf"), None, b"")
+    return Pod(
+        uid_of(raw), raw["metadata"]["name"], node, template, Status(), presence, float("inf"), None, b""
+    )
 
 
 def _digest(*parts: Any) -> bytes:

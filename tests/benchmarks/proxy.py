@@ -16,6 +16,7 @@ from aiohttp import web
 from yarl import URL
 
 from reconciler.sandbox import free_port
+from tests.support.protobuf import WATCH_TYPE, event_bytes, whole_events
 
 _HOP_HEADERS = {"host", "connection", "content-length", "transfer-encoding"}
 _STATUS = {"kind": "Status", "apiVersion": "v1", "metadata": {}}
@@ -84,11 +85,12 @@ class Proxy:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(600)
 
     def _encode(self, events):
+        """In protobuf, as only our own program is sent any."""
         lines = []
         for change, obj in events:
             # The client may resume from this version, so it has to be a real and recent one.
             obj["metadata"]["resourceVersion"] = self.version
-            lines.append(orjson.dumps({"type": change, "object": obj}, option=orjson.OPT_APPEND_NEWLINE))
+            lines.append(event_bytes(change, obj, WATCH_TYPE))
         return b"".join(lines)
 
     async def _write(self, resource, data):
@@ -147,15 +149,13 @@ class Proxy:
 
     async def _relay_watch(self, resource, watch):
         self._watches[resource] = watch
-        in_lines = watch.source.content_type == "application/json"
         try:
             rest = b""
             async for chunk in watch.source.content.iter_any():
-                if in_lines:  # Only whole lines go out, so that injected ones fall between them.
-                    lines, newline, rest = (rest + chunk).rpartition(b"\n")
-                    chunk = lines + newline
-                if chunk:
-                    await watch.sink.write(chunk)
+                # Only whole events go out, so that injected ones fall between them.
+                events, rest = whole_events(rest + chunk, watch.source.content_type)
+                if events:
+                    await watch.sink.write(b"".join(events))
         finally:
             if self._watches.get(resource) is watch:
                 del self._watches[resource]

@@ -7,12 +7,12 @@ from contextlib import closing, contextmanager
 
 from reconciler.sandbox import Sandbox
 from tests.benchmarks import templates
-from tests.benchmarks.etcd import Etcd
 from tests.benchmarks.proxy import Proxy
 from tests.benchmarks.subject import PATIENCE, Subject
 from tests.benchmarks.world import SLOTS, World, node_name, policy
 from tests.support import objects
 from tests.support.cluster import ignoring
+from tests.support.etcd import Etcd
 from tests.support.wait import wait_until
 
 UPDATES_A_SECOND = 50

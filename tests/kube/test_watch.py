@@ -7,7 +7,9 @@ from reconciler.kube import listing
 from reconciler.kube.client import ConnectError
 from reconciler.kube.watch import Watch, WatchState, list_into
 from reconciler.wire.kinds import NODES, PDBS, PODS, POLICIES
+from reconciler.wire.protobuf.framing import MAGIC, ListReader
 from tests.support import objects
+from tests.support.protobuf import field
 from tests.support.wait import wait_until
 
 SYNCED, BROKEN, UNAVAILABLE = WatchState.SYNCED, WatchState.BROKEN, WatchState.UNAVAILABLE
@@ -73,6 +75,44 @@ def test_a_list_resumes_after_an_error_and_starts_over_after_a_410(cluster, loop
     proxy.expire_list("nodes")
     loop.call(list_into, client, NODES, sink)
     assert (set(sink.objects), sink.lists) == (names - {"node-0"}, 3)
+
+
+def test_a_server_without_protobuf_is_followed_in_json(cluster, loop, client, proxy):
+    proxy.json_only, proxy.page_size = True, 1
+    cluster.add_nodes("a", "b")
+    mirror = Mirror().follow(loop, client)
+    assert mirror.wait(SYNCED) == {"a", "b"}
+    cluster.add_nodes("c")
+    assert type(wait_until(lambda: mirror.objects.get("c"))) is dict
+    proxy.expire_watch()
+    assert (mirror.wait(SYNCED, BROKEN, SYNCED), mirror.restarts) == ({"a", "b", "c"}, ["expired"])
+
+
+def test_only_the_first_list_comes_from_the_servers_cache(proxy, mirror):
+    proxy.expire_watch()
+    mirror.wait(SYNCED, BROKEN, SYNCED)
+    lists = [each.query for each in proxy.seen(resource="nodes", watch=False) if each.query["limit"] != "1"]
+    assert [each.get("resourceVersion") for each in lists] == ["0", None]
+
+
+def test_a_first_list_that_is_cut_is_read_again_in_pages(cluster, loop, client, proxy):
+    cluster.add_nodes("a")
+    proxy.lose_reply(resource="nodes", times=2)  # aiohttp sends a GET twice.
+    mirror = Mirror().follow(loop, client)
+    assert (mirror.wait(SYNCED), mirror.restarts) == ({"a"}, [])
+
+
+def test_a_protobuf_list_gives_its_items_however_it_is_cut_up():
+    rng = random.Random(1)
+    for _ in range(200):
+        items = [rng.randbytes(rng.choice([0, 1, 127, 128, 20_000])) for _ in range(rng.randrange(6))]
+        inner = field(1, field(2, b"42")) + b"".join(field(2, each) for each in items)
+        body = MAGIC + field(1, b"type") + field(2, inner) + field(3, b"")
+        reader, found, start = ListReader(), [], 0
+        while start < len(body):
+            assert reader.is_complete == (start >= len(body) - 2)
+            found += reader.feed(body[start : (start := start + rng.choice([1, 2, 100, 9000]))])
+        assert (found, reader.metadata["resourceVersion"], reader.is_complete) == (items, "42", True)
 
 
 def test_splitting_a_page_gives_its_items_whatever_they_hold():
@@ -161,7 +201,7 @@ def test_a_huge_object_arrives_by_watch_and_by_list(cluster, loop, client, proxy
     wait_until(lambda: "huge" in mirror.objects)
     listed = Mirror()
     loop.call(list_into, client, PODS, listed)
-    assert listed.objects["huge"]["spec"] == mirror.objects["huge"]["spec"]
+    assert PODS.read(listed.objects["huge"]) == PODS.read(mirror.objects["huge"])
 
 
 @pytest.mark.parametrize(("granted", "missing"), [("watch", "list"), ("list", "watch")])

@@ -20,6 +20,7 @@ import aiohttp
 from aiohttp import web
 
 from reconciler.sandbox import free_port
+from tests.support.protobuf import event_bytes, whole_events
 from tests.support.wait import wait_until
 
 FORWARDED = ("authorization", "accept", "content-type", "user-agent", "impersonate-user", "impersonate-group")
@@ -88,11 +89,14 @@ class Fault:
 
 
 class Proxy:
-    """`token` replaces the administrator's in `kubeconfig`. Set `page_size` to shorten lists' pages."""
+    """`token` replaces the administrator's in `kubeconfig`. Set `page_size` to shorten lists' pages.
+
+    With `json_only`, it plays a server that has no protobuf.
+    """
 
     def __init__(self, sandbox, token=None):
         self.requests = []
-        self.page_size = None
+        self.page_size, self.json_only = None, False
         self._sandbox = sandbox
         self._port = free_port()
         self.url = f"https://127.0.0.1:{self._port}"
@@ -101,7 +105,7 @@ class Proxy:
         self._tls.load_cert_chain(*sandbox.authority.issue(f"proxy-{self._port}"))
         self._faults = []
         self._stream_faults = []
-        self._watches = {}  # each open watch's queue of lines and orders, to its request
+        self._watches = {}  # each open watch's queue of events and orders, to its request
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="proxy", daemon=True)
 
@@ -180,8 +184,7 @@ class Proxy:
 
     def expire_watch(self, resource=None):
         """End open watches with an ERROR event of code 410."""
-        event = {"type": "ERROR", "object": status(410, "too old resource version", "Expired")}
-        self._order(resource, json.dumps(event).encode() + b"\n", "end")
+        self._order(resource, "expire", "end")
 
     def end_watch(self, resource=None):
         """End open watches cleanly, as the server does to a slow reader."""
@@ -264,6 +267,8 @@ class Proxy:
         if self.page_size and int(query.get("limit", 0)) > self.page_size:
             query = query | {"limit": self.page_size}
         headers = [(name, value) for name, value in incoming.headers.items() if name.lower() in FORWARDED]
+        if self.json_only:
+            headers = [(name, "application/json" if name == "Accept" else value) for name, value in headers]
         data = request.body if isinstance(request.body, bytes | None) else json.dumps(request.body)
         async with self._upstream.request(
             request.method, self._sandbox.url + request.path, params=query, headers=headers, data=data
@@ -277,7 +282,7 @@ class Proxy:
             response = web.StreamResponse(headers=kept)
             queue = asyncio.Queue()
             self._watches[queue] = request
-            reader = asyncio.create_task(_read_lines(reply, queue))
+            reader = asyncio.create_task(_read_events(reply, queue))
             try:
                 await response.prepare(incoming)
                 await self._relay(request, response, queue)
@@ -291,6 +296,10 @@ class Proxy:
             if item == "hang":
                 del self._watches[queue]
                 await asyncio.Event().wait()
+            if item == "expire":
+                item = event_bytes(
+                    "ERROR", status(410, "too old resource version", "Expired"), response.content_type
+                )
             if item == "drop":
                 raise ConnectionResetError
             fault = next((fault for fault in list(self._stream_faults) if fault.take(request)), None)
@@ -302,13 +311,13 @@ class Proxy:
             await response.write(item)
 
 
-async def _read_lines(reply, queue):
+async def _read_events(reply, queue):
     rest = b""
     with suppress(aiohttp.ClientError):
         async for chunk in reply.content.iter_any():
-            *lines, rest = (rest + chunk).split(b"\n")
-            for line in lines:
-                queue.put_nowait(line + b"\n")
+            events, rest = whole_events(rest + chunk, reply.content_type)
+            for event in events:
+                queue.put_nowait(event)
         return queue.put_nowait("end")
     queue.put_nowait("drop")
 

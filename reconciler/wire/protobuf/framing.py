@@ -32,8 +32,9 @@ def split_frames(data: bytes) -> tuple[list[bytes], bytes]:
 
 
 def read_event(frame: bytes) -> tuple[str, bytes]:
+    """Its type, and its object, still wrapped."""
     event = MESSAGES["Event"].FromString(frame)
-    return event.type, unwrapped(event.object.raw)
+    return event.type, event.object.raw
 
 
 class ListReader:

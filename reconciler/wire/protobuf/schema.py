@@ -15,6 +15,7 @@ _VALUES = {
     "QuantityEntry": "key=1 value=2:Quantity",
     "TimeEntry": "key=1 value=2:Time",
     "Present": "",
+    "Named": "name=1",
     "Metadata": """
         name=1 namespace=3 uid=5 resourceVersion=6 generation=7:int creationTimestamp=8:Time
         deletionTimestamp=9:Time labels=11:*TextEntry annotations=12:*TextEntry
@@ -39,7 +40,7 @@ _PODS = {
         volumes=1:*Volume containers=2:*Container nodeSelector=7:*TextEntry nodeName=10 hostNetwork=11:bool
         affinity=18:Affinity schedulerName=19 initContainers=20:*Container tolerations=22:*Toleration
         priorityClassName=24 priority=25:int preemptionPolicy=31 overhead=32:*QuantityEntry
-        topologySpreadConstraints=33:*Spread schedulingGates=38:*Present resourceClaims=39:*Present
+        topologySpreadConstraints=33:*Spread schedulingGates=38:*Named resourceClaims=39:*Named
         resources=40:Resources""",
     "Container": "name=1 image=2 ports=6:*Port resources=8:Resources restartPolicy=24",
     "Port": "hostPort=2:int containerPort=3:int protocol=4 hostIP=5",
@@ -78,7 +79,8 @@ _OBJECTS = {
     "Node": "metadata=1:Metadata spec=2:NodeSpec status=3:NodeStatus",
     "NodeSpec": "unschedulable=4:bool taints=5:*Taint",
     "Taint": "key=1 value=2 effect=3 timeAdded=4:Time",
-    "NodeStatus": "capacity=1:*QuantityEntry allocatable=2:*QuantityEntry conditions=4:*Condition images=8:*Image",
+    "NodeStatus": """
+        capacity=1:*QuantityEntry allocatable=2:*QuantityEntry conditions=4:*Condition images=8:*Image""",
     "Image": "names=1:*string sizeBytes=2:int",
     "Namespace": "metadata=1:Metadata",
     "PodDisruptionBudget": "metadata=1:Metadata spec=2:BudgetSpec status=3:BudgetStatus",
@@ -103,7 +105,8 @@ _WORKLOADS = {
         priorityClassName=24 overhead=32:*QuantityEntry resources=40:Resources""",
     "TemplateContainer": "resources=8:Resources restartPolicy=24",
     "Deployment": "metadata=1:Metadata spec=2:DeploymentSpec status=3:DeploymentStatus",
-    "DeploymentSpec": "replicas=1:int template=3:Template strategy=4:Strategy minReadySeconds=5:int paused=7:bool",
+    "DeploymentSpec": """
+        replicas=1:int template=3:Template strategy=4:Strategy minReadySeconds=5:int paused=7:bool""",
     "Strategy": "type=1 rollingUpdate=2:RollingUpdate",
     "RollingUpdate": "maxSurge=2:IntOrString",
     "DeploymentStatus": "observedGeneration=1:int replicas=2:int updatedReplicas=3:int",
@@ -121,11 +124,12 @@ _WORKLOADS = {
         parallelism=1:int completions=2:int template=6:Template backoffLimit=7:int suspend=10:bool
         podFailurePolicy=11:FailurePolicy backoffLimitPerIndex=12:int""",
     "FailurePolicy": "rules=1:*FailureRule",
-    "FailureRule": "action=1 onExitCodes=2:ExitCodes onPodConditions=3:*Condition",
+    "FailureRule": "action=1 onExitCodes=2:ExitCodes onPodConditions=3:*TypeAndStatus",
     "ExitCodes": "operator=2 values=3:*int",
     "JobStatus": """
-        conditions=1:*Condition succeeded=5:int failed=6:int uncountedTerminatedPods=8:Uncounted
+        conditions=1:*TypeAndStatus succeeded=5:int failed=6:int uncountedTerminatedPods=8:Uncounted
         failedIndexes=10""",
+    "TypeAndStatus": "type=1 status=2",
     "Uncounted": "failed=2:*string",
 }
 

@@ -24,7 +24,7 @@ class View(Mapping[str, Any]):
     __slots__ = ("_getters", "message")
 
     def __init__(self, message: Message) -> None:
-        self.message, self._getters = message, _getters(type(message))
+        self.message, self._getters = message, _getters(message.DESCRIPTOR)
 
     def get(self, key: str, default: Any = None) -> Any:
         value = self._getters[key](self.message) if key in self._getters else None
@@ -50,15 +50,15 @@ def by_content(read: Callable[[Mapping[str, Any]], T]) -> Callable[[Mapping[str,
     """Lets messages that agree in the schema's fields share one result, if they come close together."""
 
     @lru_cache(maxsize=1024)
-    def read_once(kind: Message, data: bytes) -> T:
-        return read(View(kind.FromString(data)))
+    def read_once(kind: str, data: bytes) -> T:
+        return read(view_of(kind, data))
 
     @wraps(read)
     def reader(raw: Mapping[str, Any]) -> T:
         if type(raw) is not View:
             return read(raw)
         raw.message.DiscardUnknownFields()
-        return read_once(type(raw.message), raw.message.SerializeToString())
+        return read_once(raw.message.DESCRIPTOR.name, raw.message.SerializeToString())
 
     return reader
 
@@ -76,8 +76,8 @@ _MAPS: dict[str, _Getter] = {
 
 
 @cache
-def _getters(kind: Message) -> dict[str, _Getter]:
-    return {field.name: _getter(field) for field in kind.DESCRIPTOR.fields}
+def _getters(descriptor: Any) -> dict[str, _Getter]:
+    return {field.name: _getter(field) for field in descriptor.fields}
 
 
 def _getter(field: Any) -> _Getter:

@@ -10,7 +10,13 @@ from itertools import islice
 import grpc
 import orjson
 
-_DIRECTORIES = {"Pod": "pods", "Node": "minions", "Namespace": "namespaces"}
+from reconciler.wire.kinds import KINDS
+from tests.support.protobuf import field
+
+_DIRECTORIES = {name: kind.plural for name, kind in KINDS.items()} | {
+    "Node": "minions",
+    "Service": "services/specs",
+}
 _BATCH = 128  # etcd's limit for a transaction
 _IN_FLIGHT = 4
 
@@ -22,17 +28,22 @@ class Etcd:
 
     def put(self, objs):
         """Store objects, and return etcd's revision after the last."""
-        return self._commit(_field(2, _field(1, _key(obj)) + _field(2, orjson.dumps(obj))) for obj in objs)
+        return self._commit(field(2, field(1, _key(obj)) + field(2, orjson.dumps(obj))) for obj in objs)
+
+    def put_all(self, objs):
+        """Store objects whose names may repeat. Only a server with no watch cache can list them."""
+        pairs = ((_key(obj) + b"-%d" % place, obj) for place, obj in enumerate(objs))
+        return self._commit(field(2, field(1, key) + field(2, orjson.dumps(obj))) for key, obj in pairs)
 
     def delete(self, objs):
-        return self._commit(_field(3, _field(1, _key(obj))) for obj in objs)
+        return self._commit(field(3, field(1, _key(obj))) for obj in objs)
 
     def close(self):
         self._channel.close()
 
     def _commit(self, operations):
         pending = deque()
-        while batch := b"".join(_field(2, each) for each in islice(operations, _BATCH)):
+        while batch := b"".join(field(2, each) for each in islice(operations, _BATCH)):
             if len(pending) == _IN_FLIGHT:
                 pending.popleft().result()
             pending.append(self._transaction.future(batch))
@@ -47,15 +58,6 @@ def _key(obj):
         obj["metadata"]["name"],
     )
     return "/".join(filter(None, parts)).encode()
-
-
-def _field(number, data):
-    """A length-delimited protobuf field."""
-    head, length = bytearray([number << 3 | 2]), len(data)
-    while length > 127:
-        head.append(length & 127 | 128)
-        length >>= 7
-    return bytes([*head, length]) + data
 
 
 def _revision(response):
