@@ -91,7 +91,7 @@ def test_both_encodings_give_the_same_records():
                 readable = [
                     each
                     for each, _ in records
-                    if each != "malformed" and each[1] and not kind.unreadable(each[1])
+                    if each != "malformed" and not (each[1] and kind.unreadable(each[1]))
                 ]
                 assert len(readable) > len(records) / 3
 
