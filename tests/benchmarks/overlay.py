@@ -5,7 +5,7 @@ import random
 from itertools import islice
 
 from tests.benchmarks import templates
-from tests.benchmarks.world import SLOTS, place_of
+from tests.benchmarks.world import SLOTS
 
 _BATCH = 100
 
@@ -77,7 +77,7 @@ class Overlay:
         """For Proxy.absorb: forget the pod, and return it. Probe pods are really evicted."""
         if name.startswith("probe-"):
             return None
-        if place := place_of(name):
+        if place := self.world.place_of(name):
             [(_, pod)] = self.remove(place)
         else:
             pod = self._extra_pods.pop(name, None) or templates.pod(name, namespace, name, "")

@@ -5,10 +5,12 @@ from functools import cache
 
 import orjson
 
+from reconciler.model.durations import parse_time, show_time
 from tests.support import objects
 
 CREATED = "2025-01-01T00:00:00Z"
 TOLERATED_TAINT = "bench/probe"
+REVISION = "5d8f7c9b6"
 
 _TOLERATIONS = [
     {
@@ -67,7 +69,7 @@ def pod(name, namespace, app, node, *, generation=0, cpu=100, tolerant=True, **s
 
 def _pod(name, namespace, app, node, generation, cpu, tolerant, spec):
     identity = uid(namespace, name, generation)
-    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": f"{app}-5d8f7c9b6", "controller": True}
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": f"{app}-{REVISION}", "controller": True}
     probe = {"httpGet": {"path": "/healthz", "port": 8080, "scheme": "HTTP"}, "periodSeconds": 10}
     container = {
         "name": "app",
@@ -101,7 +103,7 @@ def _pod(name, namespace, app, node, generation, cpu, tolerant, spec):
             "namespace": namespace,
             "uid": identity,
             "creationTimestamp": CREATED,
-            "labels": {"app": app, "team": namespace, "pod-template-hash": "5d8f7c9b6"},
+            "labels": {"app": app, "team": namespace, "pod-template-hash": REVISION},
             "annotations": {"prometheus.io/scrape": "true", "prometheus.io/port": "8080"},
             "ownerReferences": [owner | {"uid": uid(namespace, app)}],
         },
@@ -129,6 +131,71 @@ def _pod(name, namespace, app, node, generation, cpu, tolerant, spec):
             "containerStatuses": [running],
         },
     }
+
+
+def owned_by(kind, pod):
+    """Give a Deployment's pod the owner and the labels that it would have under this kind."""
+    if kind == "Deployment":
+        return pod
+    metadata = pod["metadata"]
+    [owner], labels = metadata["ownerReferences"], metadata["labels"]
+    owner |= {"kind": kind, "name": labels["app"], "apiVersion": "batch/v1" if kind == "Job" else "apps/v1"}
+    del labels["pod-template-hash"]
+    if kind == "Job":
+        own = {"controller-uid": owner["uid"], "job-name": owner["name"]}
+        labels |= own | {f"batch.kubernetes.io/{key}": value for key, value in own.items()}
+        metadata["finalizers"], pod["spec"]["restartPolicy"] = ["batch.kubernetes.io/job-tracking"], "Never"
+    else:
+        labels["controller-revision-hash"] = f"{owner['name']}-{REVISION}"
+        labels["statefulset.kubernetes.io/pod-name"] = metadata["name"]
+        labels["apps.kubernetes.io/pod-index"] = metadata["name"].rpartition("-")[2]
+    return pod
+
+
+def born(pod, seconds):
+    """Give the pod times of its own, this long after CREATED."""
+    created, started, ready = (show_time(parse_time(CREATED) + seconds + delay) for delay in (0, 1, 9))
+    pod["metadata"]["creationTimestamp"], pod["status"]["startTime"] = created, started
+    times = started, started, ready, ready, created
+    pod["status"]["conditions"] = [
+        each | {"lastTransitionTime": at} for each, at in zip(_CONDITIONS, times, strict=True)
+    ]
+    return pod
+
+
+def owners_of(pod, replicas):
+    """The objects that own this pod and its siblings."""
+    [owner], labels = pod["metadata"]["ownerReferences"], pod["metadata"]["labels"]
+    kind, app, namespace = owner["kind"], labels["app"], pod["metadata"]["namespace"]
+    shared = {
+        key: value for key, value in labels.items() if not key.endswith(("/zone", "/pod-name", "/pod-index"))
+    }
+    spec = {
+        key: value for key, value in pod["spec"].items() if key not in ("nodeName", "priority", "volumes")
+    }
+    metadata = {"namespace": namespace, "labels": shared, "generation": 1, "creationTimestamp": CREATED}
+    metadata["managedFields"] = _managed_fields()
+    made = {
+        "apiVersion": owner["apiVersion"],
+        "kind": kind,
+        "metadata": metadata | {"name": owner["name"], "uid": owner["uid"]},
+        "spec": {
+            "selector": {"matchLabels": {"app": app}},
+            "template": {"metadata": {"labels": shared}, "spec": spec},
+        },
+        "status": {"active": 1} if kind == "Job" else {"observedGeneration": 1, "replicas": replicas},
+    }
+    if kind != "Job":
+        made["spec"]["replicas"] = replicas
+    if kind == "StatefulSet":
+        made["status"] |= dict.fromkeys(("currentRevision", "updateRevision"), f"{app}-{REVISION}")
+    if kind == "ReplicaSet":
+        identity = {"name": app, "uid": uid(namespace, app, "Deployment")}
+        status = made["status"] | {"updatedReplicas": replicas}
+        yield made | {"kind": "Deployment", "metadata": metadata | identity, "status": status}
+        reference = identity | {"apiVersion": "apps/v1", "kind": "Deployment", "controller": True}
+        made["metadata"]["ownerReferences"] = [reference]
+    yield made
 
 
 def touched(pod, count):

@@ -1,12 +1,14 @@
 """The benchmark's cluster, computed from its size. At rest it breaks no rule of the policy.
 
-Each node has 30 slots. The pods in one slot of ten nodes are a workload, and the 30 workloads of
+Each node has 30 slots. The pods in one slot of ten nodes are a workload, or ten Jobs, and the 30 slots of
 a block are a namespace. A pod is known by its place: (node number, slot).
 """
 
 import random
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 
+from reconciler.model.pods import REQUIRED
 from tests.benchmarks import templates
 from tests.support import objects
 
@@ -15,6 +17,8 @@ REPLICAS = 10
 ZONES = 3
 TRIALS = 10
 PROBES = 120
+KINDS = ["Deployment"] * 5 + ["StatefulSet"] * 2 + ["Job"] + ["Deployment"] * 2  # By the slot's last digit.
+COMPONENT, NAME = "app.kubernetes.io/component", "app.kubernetes.io/name"
 
 
 def policy(evictor=None, utilization=None, **top_level):
@@ -51,22 +55,33 @@ class World:
         self.probe_nodes = self.other_nodes[:PROBES]
         self.generations = Counter()  # How often a place's pod was replaced in etcd.
         self._blocks = [self._scatter(slot) for slot in range(SLOTS)]
+        self._members = [defaultdict(list) for _ in range(SLOTS)]  # By slot and block: the nodes.
+        for number, slot in self.places():
+            self._members[slot][self._blocks[slot][number]].append(number)
 
     def node(self, number):
         return templates.node(node_name(number), f"zone-{number % ZONES}")
 
     def pod(self, number, slot, generation=None):
-        block = self._blocks[slot][number]
-        app = f"app-{block}-{slot}"
+        block, kind = self._blocks[slot][number], KINDS[slot % 10]
+        app = f"job-{number}-{slot}" if kind == "Job" else f"app-{block}-{slot}"
+        chart = {COMPONENT: "server", NAME: app}
         rules = {}
-        if slot % 10 < 2:
-            rules["topologySpreadConstraints"] = [objects.spread(app)]
+        if slot % 10 in (0, 5):
+            rules["topologySpreadConstraints"] = [
+                objects.spread(app) | {"labelSelector": {"matchLabels": chart}}
+            ]
         elif slot % 10 == 2:
-            rules["affinity"] = objects.anti_affinity(app)
-        elif slot % 10 < 5:
+            term = {"topologyKey": objects.HOSTNAME, "labelSelector": {"matchLabels": chart}}
+            rules["affinity"] = {"podAntiAffinity": {REQUIRED: [term]}}
+        elif slot % 10 in (3, 4):
             rules["affinity"] = objects.node_affinity("pool", "general")
-        return templates.pod(
-            f"pod-{number}-{slot}",
+        ordinal = self._members[slot][block].index(number)
+        name = {"Deployment": f"{app}-{templates.REVISION}-{ordinal:05}", "Job": f"{app}-00000"}.get(
+            kind, f"{app}-{ordinal}"
+        )
+        pod = templates.pod(
+            name,
             f"team-{block}",
             app,
             node_name(number),
@@ -74,6 +89,23 @@ class World:
             cpu=self.cpu(number, slot),
             **rules,
         )
+        pod["metadata"]["labels"] |= chart | {objects.ZONE: f"zone-{number % ZONES}"}
+        return templates.born(templates.owned_by(kind, pod), number * SLOTS + slot)
+
+    def place_of(self, name):
+        """The place of one of the world's pods, or None for any other pod."""
+        if parts := re.fullmatch(r"job-(\d+)-(\d+)-0+", name):
+            return int(parts[1]), int(parts[2])
+        if parts := re.fullmatch(r"app-(\d+)-(\d+)-(?:\w+-)?(\d+)", name):
+            block, slot, ordinal = map(int, parts.groups())
+            return self._members[slot][block][ordinal], slot
+        return None
+
+    def owners(self):
+        for slot, blocks in enumerate(self._members):
+            for numbers in blocks.values():
+                for number in numbers if KINDS[slot % 10] == "Job" else numbers[:1]:
+                    yield from templates.owners_of(self.pod(number, slot), len(numbers))
 
     def cpu(self, number, slot):
         return 50 + 10 * ((self._blocks[slot][number] * SLOTS + slot) % 11)
@@ -93,6 +125,7 @@ class World:
             yield namespace | {"status": {"phase": "Active"}}
         yield from map(self.node, range(self.size))
         yield from (self.pod(*place) for place in self.places())
+        yield from self.owners()
 
     def _scatter(self, slot):
         """Each node's block in this slot. Nodes swap within a zone, so a block stays spread 4, 3, 3."""
@@ -107,9 +140,3 @@ class World:
 
 def node_name(number):
     return f"node-{number}"
-
-
-def place_of(pod_name):
-    """The place of one of the world's pods, or None for any other pod."""
-    kind, *numbers = pod_name.split("-")
-    return tuple(map(int, numbers)) if kind == "pod" else None

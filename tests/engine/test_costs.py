@@ -71,7 +71,7 @@ def test_a_full_cluster_refuses_without_examining_nodes_and_wakes_when_room_appe
     sim.journal.reviews.clear()
     sim.put(templates.touched(world.pod(50, 0), 1))
     assert sim.run().journal.reviews == []
-    sim.delete("Pod", "pod-50-9")
+    sim.delete("Pod", world.pod(50, 9)["metadata"]["name"])
     assert len(sim.run().evicted) == 1
     assert len(examined) <= 5 * len(sim.held)
 
