@@ -249,7 +249,9 @@ def _pod_fields(old: Pod | None, new: Pod | None) -> Iterator[PodField]:
         yield Field.POD_STARTED
     if old.status != new.status:
         yield from _status_fields(old.status, new.status)
-    if old.status.conditions != new.status.conditions or old.packed_transitions != new.packed_transitions:
+    if old.status.conditions != new.status.conditions or (
+        old.times != new.times and old.transitions != new.transitions
+    ):
         yield Field.POD_CONDITIONS
     if old.status.nominated != new.status.nominated:
         yield Field.POD_RULES

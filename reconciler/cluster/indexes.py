@@ -3,10 +3,13 @@
 from collections.abc import Collection, Hashable, Iterable, Iterator
 from typing import Generic, TypeVar
 
+from reconciler.model.pods import Pod
 from reconciler.model.selectors import Labels, Selector
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V", bound=Hashable)
+
+SMALL = 12  # Most groups have no more members, and are kept in a tuple, a third the size of a dict.
 
 
 class GroupsView(Generic[K, V]):
@@ -15,8 +18,7 @@ class GroupsView(Generic[K, V]):
     __slots__ = ("_groups",)
 
     def __init__(self) -> None:
-        # A lone value is kept in a tuple, a fifth the size of a dict: most groups have one.
-        self._groups: dict[K, tuple[V] | dict[V, None]] = {}
+        self._groups: dict[K, tuple[V, ...] | dict[V, None]] = {}
 
     def __getitem__(self, key: K) -> Collection[V]:
         return self._groups.get(key, ())
@@ -37,22 +39,62 @@ class Groups(GroupsView[K, V]):
     __slots__ = ()
 
     def add(self, key: K, value: V) -> None:
-        group = self._groups.get(key)
-        if group is None:
-            self._groups[key] = (value,)
-        elif isinstance(group, dict):
+        group = self._groups.get(key, ())
+        if isinstance(group, dict):
             group[value] = None
-        elif group[0] != value:
-            self._groups[key] = {group[0]: None, value: None}
+        elif value not in group:
+            self._groups[key] = (*group, value) if len(group) < SMALL else dict.fromkeys((*group, value))
 
     def discard(self, key: K, value: V) -> None:
         group = self._groups.get(key, ())
         if value not in group:
             return
-        if isinstance(group, dict) and len(group) > 1:
+        if len(group) == 1:
+            del self._groups[key]
+        elif isinstance(group, dict):
             del group[value]
         else:
+            self._groups[key] = tuple(each for each in group if each != value)
+
+
+class PodGroups(Generic[K]):
+    """A map from keys to pods, in which a pod's new record takes the place of its old one."""
+
+    __slots__ = ("_groups",)
+
+    def __init__(self) -> None:
+        self._groups: dict[K, tuple[Pod, ...] | dict[str, Pod]] = {}
+
+    def __getitem__(self, key: K) -> Collection[Pod]:
+        group = self._groups.get(key, ())
+        return group.values() if isinstance(group, dict) else group
+
+    def __contains__(self, key: K) -> bool:
+        return key in self._groups
+
+    def __iter__(self) -> Iterator[K]:
+        return iter(self._groups)
+
+    def __len__(self) -> int:
+        return len(self._groups)
+
+    def put(self, key: K, pod: Pod, is_new: bool) -> None:
+        group = self._groups.get(key, ())
+        if isinstance(group, dict):
+            group[pod.uid] = pod
+        elif not is_new:
+            self._groups[key] = tuple([pod if each.uid == pod.uid else each for each in group])
+        else:
+            group = (*group, pod)
+            self._groups[key] = group if len(group) <= SMALL else {each.uid: each for each in group}
+
+    def remove(self, key: K, uid: str) -> None:
+        if len(group := self._groups[key]) == 1:
             del self._groups[key]
+        elif isinstance(group, dict):
+            del group[uid]
+        else:
+            self._groups[key] = tuple([each for each in group if each.uid != uid])
 
 
 class SelectorIndex(Generic[V]):

@@ -6,7 +6,7 @@ from typing import Protocol
 from reconciler.cluster.change_queue import ChangeQueue
 from reconciler.cluster.changes import PodChange
 from reconciler.cluster.exits import JobFailures, StatefulSetExits
-from reconciler.cluster.indexes import Groups
+from reconciler.cluster.indexes import Groups, PodGroups
 from reconciler.cluster.released import ReleasedPods
 from reconciler.cluster.room_log import RoomLog
 from reconciler.cluster.table import Table
@@ -42,7 +42,7 @@ class PodTable(Table[str, Pod]):
         self.stateful_set_exits = StatefulSetExits(now)
         self.released = ReleasedPods(now)
         self.on_node: dict[str, dict[str, Pod]] = {}  # The node "" holds the unscheduled.
-        self.by_template: dict[Template, dict[str, Pod]] = {}
+        self.by_template: PodGroups[Template] = PodGroups()
         self.nominated: Groups[str, str] = Groups()  # By node: the UIDs of the pods that wait for it.
         self.loads: dict[str, RunningLoad] = {}
         self.workloads: dict[str, RunningReplicas] = {}
@@ -51,7 +51,15 @@ class PodTable(Table[str, Pod]):
     def put(self, key: str, new: Pod | None) -> None:
         if new and self._replica_sets and new.template.owner_kind == REPLICA_SET:
             new = new._replace(template=self._owners.with_true_workload(new.template))
-        if new and (old := self.get(key)):
+        old = self.get(key)
+        if new and new.template not in self.by_template:
+            twin = (
+                old.template
+                if old and old.template.equals(new.template)
+                else self._templates.twin(new.template)
+            )
+            new = new._replace(template=twin) if twin else new
+        if new and old:
             if old == new:
                 return
             new = new._replace(uid=old.uid)  # The indexes already hold this string.
@@ -66,23 +74,21 @@ class PodTable(Table[str, Pod]):
             for template in list(self._templates.by_replica_set[name]):
                 if template.namespace == namespace:
                     named = self._owners.with_true_workload(template)
-                    for pod in list(self.by_template.get(template, {}).values()):
+                    for pod in list(self.by_template[template]):
                         super().put(pod.uid, pod._replace(template=named))
 
     def _reindex(self, key: str, old: Pod | None, new: Pod | None) -> None:
         # The new record goes in first, so that what the two share is never torn down.
         if new:
             if new.template not in self.by_template:
-                self.by_template[new.template] = {}
                 self._templates.retain(new.template)
-            self.by_template[new.template][key] = new
+            self.by_template.put(new.template, new, is_new=not old or old.template is not new.template)
             self.on_node.setdefault(new.node, {})[key] = new
             self._count(new, 1)
         if old:
             if new is None or new.template is not old.template:
-                del self.by_template[old.template][key]
-                if not self.by_template[old.template]:
-                    del self.by_template[old.template]
+                self.by_template.remove(old.template, key)
+                if old.template not in self.by_template:
                     self._templates.release(old.template)
             if new is None or new.node != old.node:
                 del self.on_node[old.node][key]

@@ -1,8 +1,9 @@
 """Pods' templates by what they hold: namespace, labels, owner, and the rules that they carry."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import islice
 
-from reconciler.cluster.indexes import Groups, GroupsView, SelectorIndex, count
+from reconciler.cluster.indexes import SMALL, Groups, GroupsView, SelectorIndex, count
 from reconciler.model.objects import Namespace
 from reconciler.model.pods import Owner, PodTerm, Spread, Template, Topology
 from reconciler.model.selectors import Labels, Selector
@@ -99,6 +100,14 @@ class TemplateIndex(Templates):
         self.by_scored_term: Groups[PodTerm, Template] = Groups()
         self.by_spread: Groups[Spread, Template] = Groups()
         self.spreads_over: Groups[Topology, Spread] = Groups()
+
+    def twin(self, template: Template) -> Template | None:
+        """An equal template that is in use. Where an owner has many, they are each pod's own."""
+        known = self.by_owner[template.owners[0]] if template.owners else ()
+        for each in islice(known, SMALL):
+            if each.equals(template):
+                return each
+        return None
 
     def retain(self, template: Template) -> None:
         if template not in self._users:

@@ -105,13 +105,13 @@ class ClusterView:
     def pods_on(self, node: str) -> Collection[Pod]:
         """The node "" holds the unscheduled."""
         pods = self._store.pods.on_node.get(node, _NO_PODS)
-        return self._overlaid(pods) if node in self._overlay.victims_on else pods.values()
+        return self._overlaid(pods.values()) if node in self._overlay.victims_on else pods.values()
 
     def pods_of(self, templates: Iterable[Template]) -> Iterator[Pod]:
         by_template = self._store.pods.by_template
         for template in templates:
-            pods = by_template.get(template, _NO_PODS)
-            yield from self._overlaid(pods) if self._overlay.pods else pods.values()
+            pods = by_template[template]
+            yield from self._overlaid(pods) if self._overlay.pods else pods
 
     def nominated_to(self, node: str) -> list[Pod]:
         return [self._store.pods[uid] for uid in self._store.pods.nominated[node]]
@@ -205,7 +205,7 @@ class ClusterView:
     def has_pods(self, owner: Owner, at_least: int) -> bool:
         """Whether the owner has this many pods, in any phase and leaving or not."""
         for template in self.templates.by_owner[owner]:
-            at_least -= len(self._store.pods.by_template.get(template, _NO_PODS))
+            at_least -= len(self._store.pods.by_template[template])
             if at_least <= 0:
                 return True
         return False
@@ -223,9 +223,9 @@ class ClusterView:
         """Drop what was cached. It changes no answer."""
         self._loads.clear()
 
-    def _overlaid(self, pods: Mapping[str, Pod]) -> list[Pod]:
+    def _overlaid(self, pods: Iterable[Pod]) -> list[Pod]:
         victims = self._overlay.pods
-        return [seen for uid, pod in pods.items() if (seen := victims.get(uid, pod))]
+        return [seen for pod in pods if (seen := victims.get(pod.uid, pod))]
 
     def _add_up(self, node: str) -> Load:
         """The store's total, corrected for the overlay."""

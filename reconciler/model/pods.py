@@ -1,12 +1,15 @@
 """Pods, split so that replicas share all but a small tuple.
 
-`Template` and `SchedulingSpec` compare by identity: the decoder keeps one of each while a pod uses it,
+`Template` and `SchedulingSpec` compare by identity: the store keeps one of each while a pod uses it,
 which also makes them cheap keys for caches.
 """
 
+import math
 from array import array
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
 from enum import Enum
+from operator import attrgetter
 from typing import NamedTuple
 
 from reconciler.model.marks import RELEASED_FROM, TEMPLATE_HASH, UndoRecord
@@ -157,10 +160,16 @@ class Template:
         """The kind of its controller; empty for a bare pod."""
         return self.owners[0].kind if self.owners else ""
 
+    def equals(self, other: "Template") -> bool:
+        return self.labels == other.labels and _TEMPLATE_FIELDS(self) == _TEMPLATE_FIELDS(other)
+
     def as_released(self) -> "Template":
         """What selectors see of such a pod once a move has taken it out of its ReplicaSet."""
         labels = {RELEASED_FROM if key == TEMPLATE_HASH else key: each for key, each in self.labels.items()}
         return replace(self, labels=labels)
+
+
+_TEMPLATE_FIELDS = attrgetter(*(each.name for each in fields(Template)))
 
 
 class Containers(NamedTuple):
@@ -214,6 +223,23 @@ class Presence(Enum):
 STAYING, ADMITTED, TERMINATING = Presence
 
 
+def packed_times(times: Sequence[float]) -> bytes:
+    """When a pod was created and started, and when each condition changed; zero where it does not say.
+
+    As floats, these would be a third of a pod's size. The first byte is the array's type.
+    """
+    try:
+        if (whole := array("I", map(int, times))).tolist() == times:
+            return b"I" + whole.tobytes()
+    except OverflowError:
+        pass
+    return b"d" + array("d", times).tobytes()
+
+
+def _unpacked(times: bytes) -> Sequence[float]:
+    return array(chr(times[0]), times[1:])
+
+
 class Pod(NamedTuple):
     """A pod, reduced to what decisions read."""
 
@@ -223,9 +249,16 @@ class Pod(NamedTuple):
     template: Template
     status: Status
     presence: Presence
-    created: float
-    started: float | None
-    packed_transitions: bytes  # A third the size of a tuple of floats.
+    times: bytes = b"I" + bytes(8)  # From `packed_times`.
+
+    @property
+    def created(self) -> float:
+        """Infinite if it is not known, so that the pod is never old."""
+        return _unpacked(self.times)[0] or math.inf
+
+    @property
+    def started(self) -> float | None:
+        return _unpacked(self.times)[1] or None
 
     @property
     def namespace(self) -> str:
@@ -243,7 +276,7 @@ class Pod(NamedTuple):
     @property
     def transitions(self) -> list[float]:
         """When each of `status.conditions` last changed; zero where the pod does not say."""
-        return array("d", self.packed_transitions).tolist()
+        return list(_unpacked(self.times)[2:])
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"

@@ -227,7 +227,7 @@ class Placement:
                 if waits and not cluster.is_expected(pod.uid):
                     groups.setdefault(pod.template, []).append(pod)
             for uid, _, template, _ in cluster.bookings_on(""):  # These take whatever room appears.
-                replacement = Pod(uid, "", "", template, Status(), STAYING, 0.0, None, b"")
+                replacement = Pod(uid, "", "", template, Status(), STAYING)
                 groups.setdefault(template, []).append(replacement)
             self._unscheduled = [
                 (Fit(cluster, pods[0], {}), each, len(pods)) for each, pods in groups.items()

@@ -5,13 +5,21 @@ is decoded, by the readers that JSON uses.
 """
 
 import sys
-from array import array
 from functools import lru_cache
 from hashlib import blake2b
 from typing import Any
 
 from reconciler.model.marks import ANNOTATIONS
-from reconciler.model.pods import ADMITTED, STAYING, TERMINATING, Pod, SchedulingSpec, Status, Template
+from reconciler.model.pods import (
+    ADMITTED,
+    STAYING,
+    TERMINATING,
+    Pod,
+    SchedulingSpec,
+    Status,
+    Template,
+    packed_times,
+)
 from reconciler.wire import pods
 from reconciler.wire.protobuf.compiler import Message, compile_messages, known_part
 from reconciler.wire.protobuf.schema import DECLARED, MESSAGES
@@ -85,6 +93,7 @@ def read_pod(raw: EncodedPod) -> Pod:
     metadata, status = own.metadata, own.status
     uid, name, node = metadata.uid, metadata.name, sys.intern(own.spec.nodeName)
     presence = TERMINATING if metadata.HasField("deletionTimestamp") else STAYING
+    transitions = [each.lastTransitionTime.seconds for each in status.conditions]
     try:
         template = _template(raw.data, metadata, own.spec, status)
         return Pod(
@@ -94,9 +103,7 @@ def read_pod(raw: EncodedPod) -> Pod:
             template,
             _status(known_part(_STATUS, raw.data)),
             ADMITTED if template.marks.released and presence is STAYING else presence,
-            float(metadata.creationTimestamp.seconds) or float("inf"),
-            float(status.startTime.seconds) or None,
-            array("d", [each.lastTransitionTime.seconds for each in status.conditions]).tobytes(),
+            packed_times([metadata.creationTimestamp.seconds, status.startTime.seconds, *transitions]),
         )
     except MALFORMED as error:
         return pods.unreadable_pod(view_of("Pod", raw.data), node, presence, error)

@@ -30,6 +30,10 @@ from reconciler.model.objects import Pause
 from reconciler.model.pods import Marks
 from reconciler.wire.values import MALFORMED, Raw, text
 
+MARK_LABELS = frozenset(
+    [EVICT, SAFE_TO_EVICT, DO_NOT_DISRUPT, SURGE, RELEASED_FROM]
+)  # That `read_marks` reads.
+
 
 def _values(metadata: Raw, key: str) -> list[str]:
     # Without quotes too: a value quoted twice by a template still means what it says.

@@ -6,7 +6,6 @@ the digest.
 """
 
 import sys
-from array import array
 from collections.abc import Iterable
 from hashlib import blake2b
 from typing import Any
@@ -17,6 +16,7 @@ import orjson
 from reconciler.model.marks import ANNOTATIONS, RELEASED_FROM, TEMPLATE_HASH
 from reconciler.model.pods import (
     ADMITTED,
+    NO_MARKS,
     STAYING,
     TERMINATING,
     Condition,
@@ -27,13 +27,15 @@ from reconciler.model.pods import (
     SchedulingSpec,
     Status,
     Template,
+    packed_times,
 )
 from reconciler.model.workloads import infer_workload
-from reconciler.wire.marks import read_marks
+from reconciler.wire.marks import MARK_LABELS, read_marks
 from reconciler.wire.scheduling import WHOLE_POD, derived_qos, read_needs, requests_of
 from reconciler.wire.values import (
     MALFORMED,
     Raw,
+    compact,
     describe,
     integer,
     namespace_of,
@@ -54,7 +56,9 @@ _JOB_TRACKING = "batch.kubernetes.io/job-tracking"
 QOS = {"BestEffort": 0, "Burstable": 1, "Guaranteed": 2}
 _NO_CONTAINERS = Containers()
 _ONE_SLOT = SchedulingSpec({"pods": 1})
-# The parts that are in use, by digest. The protobuf reader keeps its own here too.
+# By digest: the specs that are in use, and the templates that were read lately. The store finds the twin of
+# an older template. The protobuf reader keeps its parts here too.
+RECENT_TEMPLATES = 2048
 needs: WeakValueDictionary[bytes, SchedulingSpec] = WeakValueDictionary()
 templates: WeakValueDictionary[bytes, Template] = WeakValueDictionary()
 
@@ -69,7 +73,8 @@ def read_pod(raw: Raw) -> Pod:
         spec, status = raw["spec"], raw.get("status") or {}
         node = sys.intern(spec.get("nodeName") or "")
         conditions = status.get("conditions") or ()
-        times = [read_time(each.get("lastTransitionTime")) or 0.0 for each in conditions]
+        times = [metadata.get("creationTimestamp"), status.get("startTime")]
+        times += [each.get("lastTransitionTime") for each in conditions]
         template = _template(metadata, spec, status)
         return Pod(
             uid,
@@ -78,9 +83,7 @@ def read_pod(raw: Raw) -> Pod:
             template,
             read_status(metadata, status),
             ADMITTED if template.marks.released and presence is STAYING else presence,
-            read_time(metadata.get("creationTimestamp")) or float("inf"),  # Of unknown age: never old.
-            read_time(status.get("startTime")),
-            array("d", times).tobytes(),
+            packed_times([read_time(each) or 0.0 for each in times]),
         )
     except MALFORMED as error:
         return unreadable_pod(raw, node, presence, error)
@@ -92,9 +95,7 @@ def unreadable_pod(raw: Raw, node: str, presence: Presence, error: Exception) ->
     except MALFORMED:
         labels = {}
     template = Template(namespace_of(raw), labels, _ONE_SLOT, unreadable=describe(error))
-    return Pod(
-        uid_of(raw), raw["metadata"]["name"], node, template, Status(), presence, float("inf"), None, b""
-    )
+    return Pod(uid_of(raw), raw["metadata"]["name"], node, template, Status(), presence)
 
 
 def _digest(*parts: Any) -> bytes:
@@ -172,23 +173,25 @@ def new_template(
     ephemeral: Iterable[str],
     local_storage: bool,
 ) -> Template:
-    """It keeps the labels of `metadata` as they are."""
+    if len(templates) >= RECENT_TEMPLATES:
+        templates.clear()
     labels, references = metadata["labels"], metadata.get("ownerReferences") or ()
     owners = tuple(
         Owner(namespace, shared(text(each["kind"])), text(each["name"]), text(each.get("uid") or ""))
         for each in sorted(references, key=lambda each: not each.get("controller"))
     )
-    marks = shared(read_marks(metadata))
+    is_marked = metadata.get("annotations") or not MARK_LABELS.isdisjoint(labels)
+    marks = shared(read_marks(metadata)) if is_marked else NO_MARKS
     identity = {TEMPLATE_HASH: labels[RELEASED_FROM]} if marks.released else labels
     workload, revision = infer_workload(owners[0], identity) if owners else ("", "")
     return Template(
         namespace=namespace,
-        labels=labels,
+        labels=compact(labels),
         needs=its_needs,
         marks=marks,
         owners=shared(owners),
-        workload=shared(workload),
-        revision=revision,
+        workload=sys.intern(workload),
+        revision=shared(revision),
         priority=priority,
         priority_class=shared(text(priority_class)),
         qos=qos,

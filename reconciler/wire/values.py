@@ -87,6 +87,28 @@ def shared_labels(raw: Raw | None) -> Labels:
     return {shared(key): shared(value) for key, value in read_labels(raw).items()}
 
 
+def compact(labels: Labels) -> Labels:
+    """An equal dict of half the size, as it shares its table of keys with others that have the same keys."""
+    made = _blank_labels(tuple(labels)).copy()
+    made.update(labels)
+    return made
+
+
+@lru_cache(maxsize=256)
+def _blank_labels(keys: tuple[str, ...]) -> dict[str, str]:
+    """CPython shares keys only among the attributes of one class's instances, and copies of those.
+
+    It leaves spare room for values in the first 30 instances.
+    """
+    kind = type("Labels", (), {})
+    for _ in range(32):
+        instance = kind()
+        for key in keys:
+            setattr(instance, key, "")
+    blank: dict[str, str] = vars(instance)
+    return blank
+
+
 def read_expressions(raw: Iterable[Mapping[str, Any]] | None) -> list[Requirement]:
     return [requirement(text(each["key"]), each["operator"], _values(each)) for each in raw or ()]
 

@@ -1,5 +1,7 @@
 """Reads the owners of pods. A reader returns None for one that adds nothing to what its pods tell."""
 
+import sys
+
 from reconciler.model.pods import Owner
 from reconciler.model.workloads import (
     DAEMON_SET,
@@ -25,7 +27,7 @@ _ACTIONS = "Ignore", "Count", "FailIndex", "FailJob"  # From the mildest to the 
 
 
 def key_of(kind: str, raw: Raw) -> str:
-    return workload_key(namespace_of(raw), kind, text(raw["metadata"]["name"]))
+    return sys.intern(workload_key(namespace_of(raw), kind, text(raw["metadata"]["name"])))
 
 
 def read_deployment(raw: Raw) -> Workload:
