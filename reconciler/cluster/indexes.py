@@ -1,6 +1,7 @@
 """Small containers that the store's indexes are made of. None keeps an empty entry."""
 
 from collections.abc import Collection, Hashable, Iterable, Iterator
+from itertools import chain
 from typing import Generic, TypeVar
 
 from reconciler.model.pods import Pod
@@ -8,6 +9,7 @@ from reconciler.model.selectors import Labels, Selector
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V", bound=Hashable)
+_Slot = tuple[str | None, tuple[str, str] | None]  # A namespace and a label; None for any.
 
 SMALL = 12  # Most groups have no more members, and are kept in a tuple, a third the size of a dict.
 
@@ -101,16 +103,20 @@ class SelectorIndex(Generic[V]):
     """An index that finds the rules whose selector may match a pod, without trying every rule."""
 
     def __init__(self) -> None:
-        self._rules: Groups[tuple[str | None, tuple[str, str] | None], V] = Groups()
+        self._rules: Groups[_Slot, V] = Groups()
 
     def add(self, namespaces: Iterable[str | None], selector: Selector, rule: V) -> None:
-        """A namespace of None stands for all."""
-        for slot in _slots(namespaces, selector):
-            self._rules.add(slot, rule)
+        """A namespace of None stands for all. The rule goes under whichever of its labels has the fewest."""
+        for namespace in namespaces:
+            for slot in min(
+                _slots(namespace, selector), key=lambda slots: sum(len(self._rules[each]) for each in slots)
+            ):
+                self._rules.add(slot, rule)
 
     def discard(self, namespaces: Iterable[str | None], selector: Selector, rule: V) -> None:
-        for slot in _slots(namespaces, selector):
-            self._rules.discard(slot, rule)
+        for namespace in namespaces:
+            for slot in chain.from_iterable(_slots(namespace, selector)):
+                self._rules.discard(slot, rule)
 
     def candidates(self, namespace: str, labels: Labels) -> Iterator[V]:
         if self._rules:
@@ -119,12 +125,12 @@ class SelectorIndex(Generic[V]):
                     yield from self._rules[scope, pair]
 
 
-def _slots(
-    namespaces: Iterable[str | None], selector: Selector
-) -> list[tuple[str | None, tuple[str, str] | None]]:
-    anchor = selector.anchor()
-    pairs = [(anchor.key, value) for value in anchor.values] if anchor else [None]
-    return [(namespace, pair) for namespace in namespaces for pair in pairs]
+def _slots(namespace: str | None, selector: Selector) -> list[list[_Slot]]:
+    """The ways to file a rule. A pod that it selects is sure to look in one slot of each."""
+    ways: list[list[_Slot]] = [
+        [(namespace, (key, value)) for value in values] for key, _, values in selector.anchors()
+    ]
+    return ways or [[(namespace, None)]]
 
 
 def count(counts: dict[K, int], key: K, step: int) -> None:

@@ -96,8 +96,10 @@ class NodeQueries:
         for each in term.names:
             if each.operator == "In":
                 return [name for name in each.values if name in self._by_name]
-        anchor = term.labels.anchor()
-        return anchor and _union([self.with_label(anchor.key, value) for value in anchor.values])
+        found = [
+            [self.with_label(key, value) for value in values] for key, _, values in term.labels.anchors()
+        ]
+        return _union(min(found, key=lambda groups: sum(map(len, groups)))) if found else None
 
 
 class NodeIndex(NodeQueries):

@@ -1,6 +1,6 @@
 """Pods by UID, node and template, with their running totals."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Protocol
 
 from reconciler.cluster.change_queue import ChangeQueue
@@ -15,6 +15,16 @@ from reconciler.cluster.totals import RunningLoad, RunningReplicas
 from reconciler.cluster.workloads import Workloads
 from reconciler.model.pods import Pod, Template
 from reconciler.model.workloads import JOB, REPLICA_SET, STATEFUL_SET, Workload
+
+
+def likeness(pod: Pod) -> Hashable:
+    """All that decides where the pod fits, but for its labels."""
+    template = pod.template
+    return template.needs, template.namespace, template.priority, template.claims, template.ephemeral_volumes
+
+
+def waits(pod: Pod) -> bool:
+    return not (pod.node or pod.leaving or pod.status.finished or pod.template.needs.gated)
 
 
 class Follower(Protocol):
@@ -43,6 +53,7 @@ class PodTable(Table[str, Pod]):
         self.released = ReleasedPods(now)
         self.on_node: dict[str, dict[str, Pod]] = {}  # The node "" holds the unscheduled.
         self.by_template: PodGroups[Template] = PodGroups()
+        self.waiting: PodGroups[Hashable] = PodGroups()  # For the scheduler, by what they ask of a node.
         self.nominated: Groups[str, str] = Groups()  # By node: the UIDs of the pods that wait for it.
         self.loads: dict[str, RunningLoad] = {}
         self.workloads: dict[str, RunningReplicas] = {}
@@ -95,6 +106,10 @@ class PodTable(Table[str, Pod]):
                 if not self.on_node[old.node]:
                     del self.on_node[old.node]
             self._count(old, -1)
+        if old and waits(old):
+            self.waiting.remove(likeness(old), key)
+        if new and waits(new):
+            self.waiting.put(likeness(new), new, is_new=True)
         self.released.follow(old, new)
         if old and old.nominated:
             self.nominated.discard(old.nominated, key)

@@ -1,7 +1,7 @@
 """Pods' templates by what they hold: namespace, labels, owner, and the rules that they carry."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from itertools import islice
+from itertools import chain, islice
 
 from reconciler.cluster.indexes import SMALL, Groups, GroupsView, SelectorIndex, count
 from reconciler.model.objects import Namespace
@@ -25,6 +25,7 @@ class Templates:
     by_scored_term: GroupsView[PodTerm, Template]
     by_spread: GroupsView[Spread, Template]
     spreads_over: GroupsView[Topology, Spread]
+    selecting_namespaces: GroupsView[str, Template]  # By namespace: those with a term that selects by label.
 
     def __init__(self, namespaces: Mapping[str, Namespace]) -> None:
         self._namespaces = namespaces
@@ -36,9 +37,13 @@ class Templates:
 
     def selected(self, namespace: str, selector: Selector) -> Iterator[Template]:
         candidates: Iterable[Template] = self.by_namespace[namespace]
-        if candidates and (anchor := selector.anchor()):
-            by_value = self._label_index(namespace, anchor.key)
-            candidates = (template for value in anchor.values for template in by_value[value])
+        fewest = len(self.by_namespace[namespace])
+        # Charts share labels such as `component`, so the rarest label narrows the search.
+        for key, _, values in selector.anchors() if candidates else ():
+            by_value = self._label_index(namespace, key)
+            groups = [by_value[value] for value in values]
+            if (size := sum(map(len, groups))) <= fewest:
+                candidates, fewest = chain.from_iterable(groups), size
         return (template for template in candidates if selector.matches(template.labels))
 
     def selected_by(self, term: PodTerm) -> Iterator[Template]:
@@ -100,6 +105,7 @@ class TemplateIndex(Templates):
         self.by_scored_term: Groups[PodTerm, Template] = Groups()
         self.by_spread: Groups[Spread, Template] = Groups()
         self.spreads_over: Groups[Topology, Spread] = Groups()
+        self.selecting_namespaces: Groups[str, Template] = Groups()
 
     def twin(self, template: Template) -> Template | None:
         """An equal template that is in use. Where an owner has many, they are each pod's own."""
@@ -138,19 +144,27 @@ class TemplateIndex(Templates):
             self.by_replica_set.add(template.owners[0].name, template)
         for claim in template.claims:
             self.by_claim.add((template.namespace, claim), template)
-        for term in template.needs.anti_affinity:
+        needs = template.needs
+        for term in needs.anti_affinity:
+            if term not in self.by_anti_affinity:
+                self._repellers.add(_reach(term), term.selector, term)
             self.by_anti_affinity.add(term, template)
-            self._repellers.add(_reach(term), term.selector, term)
-        for _, term in template.needs.scored_terms:
+        for _, term in needs.scored_terms:
+            if term not in self.by_scored_term:
+                self._scoring.add(_reach(term), term.selector, term)
             self.by_scored_term.add(term, template)
-            self._scoring.add(_reach(term), term.selector, term)
-        for spread in template.needs.spread:
+        for spread in needs.spread:
+            if spread not in self.by_spread:
+                self._spreads.add([spread.namespace], spread.selector, spread)
+                self.spreads_over.add(spread.topology, spread)
             self.by_spread.add(spread, template)
-            self._spreads.add([spread.namespace], spread.selector, spread)
-            self.spreads_over.add(spread.topology, spread)
+        for term in (*needs.anti_affinity, *needs.affinity, *(term for _, term in needs.preferred_terms)):
+            if term.namespace_selector is not None:
+                self.selecting_namespaces.add(template.namespace, template)
 
     def _leave(self, template: Template) -> None:
         self.by_namespace.discard(template.namespace, template)
+        self.selecting_namespaces.discard(template.namespace, template)
         for key, by_value in self._by_label.get(template.namespace, {}).items():
             by_value.discard(template.labels.get(key, ""), template)
         if template.namespace not in self.by_namespace:

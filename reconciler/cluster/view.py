@@ -1,14 +1,17 @@
 """The cluster as strategies and guards see it."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from types import MappingProxyType
 
 from reconciler.cluster.changes import Change
 from reconciler.cluster.draft import Draft
+from reconciler.cluster.indexes import SMALL
 from reconciler.cluster.nodes import NodeQueries
 from reconciler.cluster.overlay import Overlay
+from reconciler.cluster.pods import likeness, waits
 from reconciler.cluster.templates import Templates
 from reconciler.cluster.totals import Load, Replicas, RunningLoad
 from reconciler.model.nodes import NO_NODE, Node
@@ -112,6 +115,22 @@ class ClusterView:
         for template in templates:
             pods = by_template[template]
             yield from self._overlaid(pods) if self._overlay.pods else pods
+
+    def waiting(self) -> Iterator[tuple[Pod, int]]:
+        """The pods that wait for the scheduler and have no booking, each standing for a number like it.
+
+        Where many differ only in their labels, as those of Jobs do, one stands for them all.
+        """
+        store, overlay = self._store.pods, self._overlay
+        apart = {*overlay.expected, *overlay.victims_on[""]}
+        gone = Counter(likeness(store[uid]) for uid in apart if uid in store and waits(store[uid]))
+        for key in store.waiting:
+            group = store.waiting[key]
+            pods = (pod for pod in group if pod.uid not in apart)
+            if len(group) <= SMALL:
+                yield from ((pod, 1) for pod in pods)
+            elif first := next(pods, None):
+                yield first, len(group) - gone[key]
 
     def nominated_to(self, node: str) -> list[Pod]:
         return [self._store.pods[uid] for uid in self._store.pods.nominated[node]]

@@ -240,6 +240,18 @@ class PodsOnNodeChanged(WakeOn):
 
 
 @dataclass(frozen=True, slots=True)
+class PodsOfOwnerChanged(WakeOn):
+    """The same as PeersChanged, for the pods and bookings of this owner."""
+
+    owner: Owner
+
+    @classmethod
+    def caused_by(cls, change: Change) -> Iterator[Self]:
+        if moved := _moved(change):
+            yield from (cls(owner) for side in moved.sides for owner in side.template.owners)
+
+
+@dataclass(frozen=True, slots=True)
 class UnscheduledPodsChanged(WakeOn):
     """A pod or booking with no node getting one, leaving or changing."""
 

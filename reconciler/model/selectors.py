@@ -67,9 +67,9 @@ class Selector(NamedTuple):
     def reads(self, key: str) -> bool:
         return any(each.key == key for each in self.requirements)
 
-    def anchor(self) -> Requirement | None:
-        """A requirement that an index by label value can answer."""
-        return next((each for each in self.requirements if each.operator == "In"), None)
+    def anchors(self) -> list[Requirement]:
+        """The requirements that an index by label value can answer."""
+        return [each for each in self.requirements if each.operator == "In"]
 
     def __str__(self) -> str:
         return ",".join(map(str, self.requirements)) or "anything"

@@ -76,6 +76,10 @@ class Peers:
 
         self._spreads = [(each, *self._spread(each)) for each in needs.spread if each.hard]
 
+    @property
+    def has_rules(self) -> bool:
+        return bool(self._barred or self._wanted or self._spreads)
+
     def refusal(self, node: Node) -> str | None:
         labels = node.labels
         for spread, counts, most in self._spreads:

@@ -221,17 +221,16 @@ class Placement:
     def _waiting(self) -> list[tuple[Fit, Template, int]]:
         if self._unscheduled is None:
             cluster = self.cluster
-            groups: dict[Template, list[Pod]] = {}
-            for pod in cluster.pods_on(""):
-                waits = not (pod.leaving or pod.status.finished or pod.template.needs.gated)
-                if waits and not cluster.is_expected(pod.uid):
-                    groups.setdefault(pod.template, []).append(pod)
-            for uid, _, template, _ in cluster.bookings_on(""):  # These take whatever room appears.
-                replacement = Pod(uid, "", "", template, Status(), STAYING)
-                groups.setdefault(template, []).append(replacement)
-            self._unscheduled = [
-                (Fit(cluster, pods[0], {}), each, len(pods)) for each, pods in groups.items()
-            ]
+            # A booking with no node takes whatever room appears.
+            booked = (
+                Pod(each.uid, "", "", each.template, Status(), STAYING) for each in cluster.bookings_on("")
+            )
+            first: dict[Template, Pod] = {}
+            counts: Counter[Template] = Counter()
+            for pod, count in (*cluster.waiting(), *((each, 1) for each in booked)):
+                first.setdefault(pod.template, pod)
+                counts[pod.template] += count
+            self._unscheduled = [(Fit(cluster, pod, {}), each, counts[each]) for each, pod in first.items()]
         return self._unscheduled
 
 

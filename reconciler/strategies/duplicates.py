@@ -1,8 +1,10 @@
 """Spreads the replicas of one owner over the nodes that can take them."""
 
+import heapq
 import math
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
+from functools import cache, partial
 from itertools import islice
 
 from reconciler.cluster.changes import (
@@ -13,7 +15,7 @@ from reconciler.cluster.changes import (
 from reconciler.cluster.wakeups import (
     AnyNodeChanged,
     NominationChanged,
-    PeersChanged,
+    PodsOfOwnerChanged,
     PodsOnNodeChanged,
     PodTemplateChanged,
 )
@@ -22,8 +24,9 @@ from reconciler.model.nodes import Node, blocking_taint
 from reconciler.model.pods import Owner, Pod
 from reconciler.placement.fit import NodeWithRoom
 from reconciler.placement.search import Goal
+from reconciler.strategies import group_rule
 from reconciler.strategies.base import NamespacedArgs, Review, Trigger, on
-from reconciler.strategies.group_rule import GroupRule
+from reconciler.strategies.group_rule import Candidate, GroupRule
 
 
 class DuplicatesArgs(NamespacedArgs):
@@ -49,7 +52,7 @@ class Duplicates(GroupRule[DuplicatesArgs]):
             return sorted({owner for each in index.by_namespace[self.reach.team] for owner in each.owners})
         return sorted(owner for owner in index.by_owner if self.reach.namespace_selected(owner.namespace))
 
-    def candidates(self, scope: Owner, review: Review) -> Iterator[Proposal]:
+    def candidates(self, scope: Owner, review: Review) -> Iterator[Candidate]:
         for pods in self._groups(scope).values():
             if len({pod.node for pod in pods}) < len(pods):
                 yield from self._surplus(scope, pods, review)
@@ -83,8 +86,8 @@ class Duplicates(GroupRule[DuplicatesArgs]):
                 groups.setdefault(pod.template.images, []).append(pod)
         return groups
 
-    def _surplus(self, owner: Owner, pods: list[Pod], review: Review) -> Iterator[Proposal]:
-        review.wait_for(AnyNodeChanged(), PeersChanged(owner.namespace))
+    def _surplus(self, owner: Owner, pods: list[Pod], review: Review) -> Iterator[Candidate]:
+        review.wait_for(AnyNodeChanged(), PodsOfOwnerChanged(owner))
         nodes = self.cluster.nodes
         pooled = [pod for pod in pods if pod.node in nodes and self.reach.in_pool(nodes[pod.node])]
         counted = [pod for pod in pooled if not self._excluded(pod) and not review.protected(pod)]
@@ -100,15 +103,26 @@ class Duplicates(GroupRule[DuplicatesArgs]):
         if targets < 2:
             return
         share = math.ceil(size / targets)
-        goals: dict[str, Goal] = {}
-        for pod in sorted(crowded, key=lambda pod: -on_node[pod.node]):
-            here = on_node[pod.node]
-            if here > share and self.may_move(pod):
-                goal = goals.get(pod.node) or goals.setdefault(pod.node, self._goal(held, here))
-                reason = (
-                    f"its node holds {here} of {size} pods of {owner.kind} {owner.name}; the share is {share}"
-                )
-                yield Proposal(pod, reason, Motive.BALANCE, imbalance=pod.template.images, goal=goal)
+        queues: dict[str, deque[tuple[int, Pod]]] = {}  # By node: the pods that may go, each with its rank.
+        for rank, pod in enumerate(filter(self.may_move, crowded)):
+            queues.setdefault(pod.node, deque()).append((rank, pod))
+        fullest = sorted((-on_node[name], queue[0][0], name) for name, queue in queues.items())
+        goal = cache(partial(self._goal, held))
+
+        def follow(source: str, destination: str) -> None:
+            on_node[source] -= 1
+            held.update({source: -1, destination: 1})
+
+        while fullest and (here := -fullest[0][0]) > share:
+            name = heapq.heappop(fullest)[2]
+            _, pod = queues[name].popleft()
+            reason = (
+                f"its node holds {here} of {size} pods of {owner.kind} {owner.name}; the share is {share}"
+            )
+            proposal = Proposal(pod, reason, Motive.BALANCE, imbalance=pod.template.images, goal=goal(here))
+            yield Candidate(proposal, partial(follow, name) if size > group_rule.LARGE else None)
+            if queues[name]:
+                heapq.heappush(fullest, (-on_node[name], queues[name][0][0], name))
 
     def _targets(self, crowded: list[Pod], held: Counter[str], size: int, review: Review) -> int:
         """The nodes that the group can use. More than one a pod would not change its share."""
@@ -130,7 +144,8 @@ class Duplicates(GroupRule[DuplicatesArgs]):
             others = [node.name for node in islice(fitting, max(0, size - len(usable)))]
             usable.update(others)
             fit = self.placement.fit(pod)
-            review.wait_for(*fit.peer_conditions(), *fit.volume_conditions())
+            # A first pod that repels these can only raise their share, so it need not wake the group.
+            review.wait_for(*fit.peer_conditions() * fit.peers.has_rules, *fit.volume_conditions())
             review.wait_for(*(PodsOnNodeChanged(name) for name in others))
             if len(usable) >= size:
                 break

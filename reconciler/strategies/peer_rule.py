@@ -264,9 +264,7 @@ class PeerRule(PodRule[A]):
             selector = term.namespace_selector
             return set() if selector is None else set(map(selector.matches, sides))
 
-        index = self.cluster.templates
-        terms = [*index.by_anti_affinity, *(index.by_scored_term if self._reads_scored_terms else ())]
-        flipped = (term for term in terms if len(verdicts(term)) > 1)
-        return {
-            pod.node for term in flipped for pod in self.cluster.pods_of(self._carriers(term)) if pod.node
-        }
+        index, team = self.cluster.templates.selecting_namespaces, self.reach.team
+        carriers = (each for namespace in (index if team is None else [team]) for each in index[namespace])
+        flipped = (each for each in carriers if any(len(verdicts(term)) > 1 for term in self._terms(each)))
+        return {pod.node for pod in self.cluster.pods_of(flipped) if pod.node}

@@ -1,7 +1,10 @@
 """Evicts the fewest pods that restore a topology spread constraint's `maxSkew`."""
 
-from collections import Counter
+import heapq
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
+from functools import cache, partial
+from operator import itemgetter
 from typing import Literal
 
 from reconciler.cluster.changes import (
@@ -18,8 +21,9 @@ from reconciler.guards.holds import Motive, Proposal
 from reconciler.model.nodes import ANY_NODE, Node
 from reconciler.model.pods import Booking, Pod, Spread, Template, Topology
 from reconciler.placement.search import Goal
+from reconciler.strategies import group_rule
 from reconciler.strategies.base import NamespacedArgs, Review, Trigger, on
-from reconciler.strategies.group_rule import GroupRule
+from reconciler.strategies.group_rule import Candidate, GroupRule
 
 
 class SpreadArgs(NamespacedArgs):
@@ -47,8 +51,21 @@ class Tally:
                 self.filled[domain] += 1
                 if isinstance(pod, Pod):
                     self.pods.setdefault(domain, []).append(pod)
+        self.running = Counter({domain: len(pods) for domain, pods in self.pods.items()})
+        self._unplaced, self._has_enough_domains = unplaced, len(domains.sizes) >= spread.min_domains
         self.lowest = self._lowest(unplaced)
-        self.floor = self.lowest if len(domains.sizes) >= spread.min_domains else 0
+
+    @property
+    def floor(self) -> int:
+        return self.lowest if self._has_enough_domains else 0
+
+    def move(self, source: str, node: str) -> None:
+        """Allow for a pod of this domain being on its way to the node. `pods` is left as it is."""
+        self.running[source] -= 1
+        self.filled -= Counter([source])
+        if (domain := self.domains.of_node.get(node)) is not None:
+            self.filled[domain] += 1
+        self.lowest = self._lowest(self._unplaced)
 
     def _lowest(self, unplaced: int) -> int:
         """The smallest domain, once the pods with no node yet have gone to the smallest."""
@@ -83,27 +100,39 @@ class TopologySpread(GroupRule[SpreadArgs]):
             key=lambda each: (each.namespace, each.selector, each.topology.key, not each.hard, each.max_skew),
         )
 
-    def candidates(self, scope: Spread, review: Review) -> Iterator[Proposal]:
+    def candidates(self, scope: Spread, review: Review) -> Iterator[Candidate]:
         if not (tally := self._tally(scope)):
             return
-        key = scope.topology.key
-        sizes = {len(pods) for pods in tally.pods.values() if len(pods) - tally.floor > scope.max_skew}
-        for size in sorted(sizes, reverse=True):
-            donors = (pod for pods in tally.pods.values() if len(pods) == size for pod in pods)
-            goals: dict[str, Goal] = {}
-            for pod in sorted(filter(self.may_move, donors), key=lambda pod: self._rank(pod, scope)):
-                domain = tally.domains.of_node[pod.node]
-                yield Proposal(
-                    pod,
-                    f"{key}={domain} holds {size} pods of {scope.selector} against {tally.floor} "
-                    f"in the emptiest domain; maxSkew is {scope.max_skew}",
-                    Motive.BALANCE,
-                    imbalance="skew",
-                    goal=goals.get(domain) or goals.setdefault(domain, self._goal(scope, tally, size)),
-                    must_fit=self.args.topology_balance_node_fit,
-                    calls_autoscaler=self._calls_autoscaler(scope, pod),
-                    domain=(key, domain),
-                )
+        key, is_large = scope.topology.key, tally.filled.total() > group_rule.LARGE
+        queues: dict[str, deque[tuple[tuple[object, ...], Pod]]] = {}  # By domain: who may go, with the rank.
+        for domain, size in tally.running.items():
+            if size - tally.floor > scope.max_skew:
+                ranked = ((self._rank(pod, scope), pod) for pod in filter(self.may_move, tally.pods[domain]))
+                queues[domain] = deque(sorted(ranked, key=itemgetter(0)))
+        fullest = sorted((-tally.running[name], queue[0][0], name) for name, queue in queues.items() if queue)
+        goal = cache(partial(self._goal, scope, tally))
+
+        def follow(source: str, destination: str) -> None:
+            tally.move(source, destination)
+            goal.cache_clear()
+
+        while fullest and (size := -fullest[0][0]) - tally.floor > scope.max_skew:
+            domain = heapq.heappop(fullest)[2]
+            _, pod = queues[domain].popleft()
+            proposal = Proposal(
+                pod,
+                f"{key}={domain} holds {size} pods of {scope.selector} against {tally.floor} "
+                f"in the emptiest domain; maxSkew is {scope.max_skew}",
+                Motive.BALANCE,
+                imbalance="skew",
+                goal=goal(size),
+                must_fit=self.args.topology_balance_node_fit,
+                calls_autoscaler=self._calls_autoscaler(scope, pod),
+                domain=(key, domain),
+            )
+            yield Candidate(proposal, partial(follow, domain) if is_large else None)
+            if queues[domain]:
+                heapq.heappush(fullest, (-tally.running[domain], queues[domain][0][0], domain))
 
     def facts(self, pod: Pod, review: Review) -> str:
         told = []

@@ -2,21 +2,29 @@
 
 import gc
 import tracemalloc
+from dataclasses import replace
 
-import orjson
 import pytest
 
 from reconciler.cluster.store import Store
+from reconciler.engine.planner import Planner
 from reconciler.guards import chain, max_unavailable
+from reconciler.model.pods import PodTerm
+from reconciler.model.selectors import Selector
 from reconciler.placement.fit import Fit
+from reconciler.strategies import group_rule
+from reconciler.strategies.base import Strategy
 from reconciler.wire.intake import Intake
 from reconciler.wire.kinds import PODS
 from tests.benchmarks import templates
 from tests.benchmarks.turnover import returned, round_of, turnover_policy
-from tests.benchmarks.world import SLOTS, World, node_name, policy
+from tests.benchmarks.world import COMPONENT, NAME, SLOTS, World, node_name, policy
+from tests.engine.chaos import Chaos, rules_of
+from tests.engine.test_incremental import TRIALS, instances_of
 from tests.support import objects
 from tests.support.memory import reachable, shared_parts
-from tests.support.simulation import Simulation, replicas, running
+from tests.support.protobuf import encoded
+from tests.support.simulation import Simulation, budget, replicas, running
 
 
 def at_rest(size, **changes):
@@ -35,18 +43,23 @@ def examined(monkeypatch):
 
 
 def test_bytes_a_pod():
-    wires = [orjson.dumps(each) for each in World(100).everything() if each["kind"] == "Pod"]
-    intake = Intake(Store(lambda: 0), PODS)
-    gc.collect()
+    """What dropping the store frees, so that the readers' bounded caches do not count."""
+    pods = sorted((each for each in World(100).everything() if each["kind"] == "Pod"), key=PODS.key)
+    wires = list(map(encoded, pods))
     tracemalloc.start()
     try:
-        for text in wires:
-            intake.put(orjson.loads(text))
+        intake = Intake(Store(lambda: 0), PODS)
+        for data in wires:
+            intake.put(PODS.decode(data))
+        assert len(intake.table) == 100 * SLOTS
+        gc.collect()
         used = tracemalloc.get_traced_memory()[0]
+        del intake
+        gc.collect()
+        used -= tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()
-    assert len(intake.table) == 100 * SLOTS
-    assert used / len(wires) < 850
+    assert 300 < used / len(wires) < 950
 
 
 @pytest.mark.parametrize("size", [100, 200])
@@ -120,3 +133,81 @@ def test_a_large_workload_past_its_lifetime_costs_a_few_checks_a_pod(monkeypatch
     sim.put(running(new, age=0))
     assert len(sim.run().evicted) == 2
     assert len(calls) < 25 * len(names)  # One check for each pair would be 100 a pod.
+
+
+GROUP_RULES = "RemoveDuplicates", "RemovePodsViolatingTopologySpreadConstraint"
+
+
+@pytest.mark.parametrize("name", GROUP_RULES)
+def test_a_giant_workload_is_counted_once_for_all_its_moves(monkeypatch, name):
+    real, calls = Strategy.order, []
+    monkeypatch.setattr(Strategy, "order", lambda *args: calls.append(1) or real(*args))
+    nodes = [objects.node(f"n{number}", zone=f"z{number % 3}") for number in range(12)]
+    pods = replicas(
+        "web", *["n0", "n3", "n6", "n9"] * 60, cpu="10m", topologySpreadConstraints=[objects.spread("web")]
+    )
+    evicted, _ = Simulation(*nodes, *pods).plan(objects.policy(name, guards={"maxUnavailable": False}))
+    assert len(evicted) > 150 and len(calls) < 5 * len(pods)
+
+
+@pytest.mark.parametrize("name", GROUP_RULES)
+def test_following_its_own_moves_gives_the_plan_that_counting_afresh_does(monkeypatch, name):
+    rules, moved = instances_of(name), 0
+    rules = replace(rules, instances=rules.instances[:1])
+    for seed in range(60):
+        plans = []
+        for large in (0, 1000):
+            monkeypatch.setattr(group_rule, "LARGE", large)
+            made = Planner(Chaos(seed, TRIALS[name][0][:2]).store, rules).run()
+            plans.append([(each.step.pod.name, each.step.destination) for each in made.evictions])
+        assert plans[0] == plans[1], f"seed {seed}"
+        moved += len(plans[0]) > 1
+    assert moved > 5
+
+
+def test_selectors_that_share_a_label_are_each_tried_on_a_few_pods(monkeypatch):
+    real, calls = Selector.matches, []
+    monkeypatch.setattr(Selector, "matches", lambda *args: calls.append(1) or real(*args))
+    sim = Simulation(*(objects.node(name, zone=name) for name in "ab"))
+    for number in range(100):
+        labels = {COMPONENT: "server", NAME: f"app-{number}"}
+        rule = objects.spread("") | {"labelSelector": {"matchLabels": labels}}
+        sim.put(
+            *replicas(f"app-{number}", "a", "b", labels=labels, cpu="1m", topologySpreadConstraints=[rule])
+        )
+    sim.start(objects.policy(GROUP_RULES[1]))
+    for number in range(100):
+        sim.delete("Pod", f"app-{number}-0")
+    assert not sim.run().evicted and len(calls) < 30 * 100  # Trying each on every pod would be 300 an app.
+
+
+def test_pending_pods_of_many_jobs_are_examined_as_one(monkeypatch):
+    real, calls = Fit.refusal, []
+    monkeypatch.setattr(Fit, "refusal", lambda *args: calls.append(1) or real(*args))
+    jobs = (
+        objects.pod(f"job-{number}", owner_kind="Job", cpu="1m", labels={"job": str(number)})
+        for number in range(100)
+    )
+    sim = Simulation(*(objects.node(name, pods="500") for name in "abc"), *jobs, *replicas("web", "a", "a"))
+    assert len(sim.plan(objects.policy("RemoveDuplicates"))[0]) == 1 and len(calls) < 30
+
+
+def test_a_held_group_of_duplicates_is_not_woken_by_another_owners_pod():
+    sim = Simulation(*map(objects.node, "abc"), *replicas("web", "a", "a"), budget("web", 0))
+    assert sim.start(objects.policy("RemoveDuplicates", guards={"settle": False})).held
+    sim.journal.reviews.clear()
+    sim.put(*replicas("other", "a"))
+    assert [scope.name for _, scope in sim.run().journal.reviews] == ["other"]
+
+
+def test_a_new_namespace_reads_only_the_terms_that_select_namespaces(monkeypatch):
+    sim = Simulation(*map(objects.node, "ab"), *replicas("zonal", "a", **rules_of("zonal")))
+    for number in range(50):
+        sim.put(*replicas(f"app-{number}", "a", affinity=objects.anti_affinity(f"app-{number}")))
+    sim.start(objects.policy("RemovePodsViolatingInterPodAntiAffinity"))
+    real, calls = PodTerm.namespace_selector, []
+    monkeypatch.setattr(
+        PodTerm, "namespace_selector", property(lambda term: calls.append(1) or real.__get__(term))
+    )
+    sim.put(objects.namespace("new", {"tier": "x"}))
+    assert 0 < len(calls) < 10
