@@ -1,11 +1,12 @@
 """The `run` command, and its twin `descheduler`."""
 
+import sys
+from importlib import import_module
 from typing import Any
 
 import click
 
 from reconciler.cli.flags import GoCommand, run_options
-from reconciler.cli.logs import configure_logs
 
 
 @click.command(cls=GoCommand)
@@ -23,7 +24,9 @@ def descheduler(**flags: Any) -> None:
 
 
 def _start(flags: dict[str, Any], upstream_defaults: bool) -> None:
+    _import_structlog_alone()
     from reconciler.cli.errors import plain_errors
+    from reconciler.cli.logs import configure_logs
     from reconciler.cli.options import run_options_from
     from reconciler.controller.process import run_controller
 
@@ -31,3 +34,13 @@ def _start(flags: dict[str, Any], upstream_defaults: bool) -> None:
     configure_logs(flags)
     with plain_errors():
         run_controller(options)
+
+
+def _import_structlog_alone() -> None:
+    """It loads rich and pygments where it finds them, for a renderer that we do not use. They take 7 MiB."""
+    if "rich" not in sys.modules:
+        sys.modules["rich"] = None  # type: ignore[assignment]
+        try:
+            import_module("structlog")
+        finally:
+            del sys.modules["rich"]
