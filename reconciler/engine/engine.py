@@ -54,6 +54,7 @@ class Engine:
         self._foreign = ForeignEvictions(self.disruptions) if options.background_evictions else None
         self._full_reviews: dict[StrategyInstance, Cause] = {}  # Those whose scopes have yet to be queued.
         self._check_can_act_at = math.inf
+        self._teams_to_check: dict[StrategyInstance, None] = {}
         # Each has its own cool-down, so that a trial's many waiters cannot delay a live one.
         self._predicates = [PredicateRounds(self.findings.waiters, trial, now) for trial in (False, True)]
         self._reviewing = False
@@ -110,7 +111,7 @@ class Engine:
     def due(self) -> float:
         """When `step` next has something to do."""
         return min(
-            0.0 if self._full_reviews else math.inf,
+            0.0 if self._full_reviews or self._teams_to_check else math.inf,
             self.scheduler.next_review if self._may_review else math.inf,
             self.scheduler.next_timer,
             *(each.due for each in self._predicates),
@@ -122,8 +123,7 @@ class Engine:
         """Run one review until it ends or its time is up. False if none is due."""
         now = self.now()
         self._run_timers(now)
-        if self._full_reviews:  # Before any review, so that balancing cannot overtake enforcement.
-            self._queue_scopes(next(iter(self._full_reviews)), now)
+        if self._prepare_reviews(now):
             return True
         if not (work := self._may_review and self.scheduler.take(now)):
             return False
@@ -171,11 +171,8 @@ class Engine:
 
     def check_can_act(self) -> None:
         """Say once which instances can do nothing, and once that they can again."""
-        self._check_can_act_at = math.inf
         for instance in self.instances:
-            if (reason := instance.strategy.cannot_act_reason()) != instance.cannot_act_reason:
-                instance.cannot_act_reason = reason
-                self._observer.cannot_act(instance, reason)
+            self._check_can_act(instance)
 
     def prune(self) -> None:
         """Drop what only time makes useless. It reviews nothing, and a standby needs it too."""
@@ -195,7 +192,35 @@ class Engine:
             if now >= rounds.due:
                 self._wake(rounds.run(self.store.nodes), Cause("room", now))
         if now >= self._check_can_act_at:
-            self.check_can_act()
+            self._check_can_act_at = math.inf
+            for instance in self.instances:
+                if instance.reach.team is None:
+                    self._check_can_act(instance)
+                else:
+                    self._teams_to_check[instance] = None
+
+    def _prepare_reviews(self, now: float) -> bool:
+        """Queue one instance's full review, or check one team's instance. False if that has to wait.
+
+        It comes before any review, so that balancing cannot overtake enforcement. But the part that is for
+        teams comes after the administrator's enforcement.
+        """
+        first = next(iter(self._full_reviews or self._teams_to_check), None)
+        if not first:
+            return False
+        if first.reach.team is not None and self._may_review and self.scheduler.has_enforcement_due(now):
+            return False
+        if self._full_reviews:
+            self._queue_scopes(first, now)
+        else:
+            del self._teams_to_check[first]
+            self._check_can_act(first)
+        return True
+
+    def _check_can_act(self, instance: StrategyInstance) -> None:
+        if (reason := instance.strategy.cannot_act_reason()) != instance.cannot_act_reason:
+            instance.cannot_act_reason = reason
+            self._observer.cannot_act(instance, reason)
 
     def _finish(self, review: ScopeReview) -> None:
         now = self.now()
@@ -253,7 +278,8 @@ class Engine:
 
     def _review_all(self, instances: Iterable[StrategyInstance], trigger: str) -> None:
         self._check_can_act_at = now = self.now()
-        self._full_reviews |= dict.fromkeys(instances, Cause(trigger, now))
+        waiting = self._full_reviews | dict.fromkeys(instances, Cause(trigger, now))
+        self._full_reviews = dict(sorted(waiting.items(), key=lambda each: each[0].reach.team is not None))
         self._on_work()
 
     def _queue_scopes(self, instance: StrategyInstance, now: float) -> None:
@@ -273,4 +299,5 @@ class Engine:
             self.findings.replace(key, NOTHING_FOUND, self.now())
         for instance in instances:
             self._full_reviews.pop(instance, None)
+            self._teams_to_check.pop(instance, None)
             instance.disruptions.overlay.avoid(instance.full_name, frozenset())

@@ -17,14 +17,22 @@ class Lane(IntEnum):
 
     FRESH = 0  # Enforcement that a change has just asked for.
     BULK = 1  # Enforcement from a full review, a timer or a lifted hold.
-    BALANCE = 2
-    TRIAL = 3  # All work of profiles on trial.
+    TEAM_FRESH = 2  # The same two for teams' policies, whose cost the administrator does not control.
+    TEAM_BULK = 3
+    BALANCE = 4
+    TRIAL = 5  # All work of profiles on trial.
+
+    @property
+    def is_fresh(self) -> bool:
+        return self is Lane.FRESH or self is Lane.TEAM_FRESH
 
 
 # How long a key must be quiet, and the ceiling on that wait from its first touch.
 DEBOUNCE = {
     Lane.FRESH: (0.003, 0.05),
     Lane.BULK: (0.01, 0.1),
+    Lane.TEAM_FRESH: (0.01, 0.05),
+    Lane.TEAM_BULK: (0.01, 0.1),
     Lane.BALANCE: (0.1, 1.0),
     Lane.TRIAL: (0.1, 1.0),
 }

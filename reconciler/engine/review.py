@@ -166,7 +166,7 @@ class ScopeReview:
 
     def _standing(self, proposal: Proposal) -> Standing:
         # A fresh change is acted on at once; other work queues up by rank first.
-        fresh = self.work.lane is Lane.FRESH and not self._instance.strategy.victims_interact
+        fresh = self.work.lane.is_fresh and not self._instance.strategy.victims_interact
         if proposal.rank is None or fresh or self._charged(proposal.pod):
             return Standing.FIRST
         if self.ranked_wait:

@@ -30,9 +30,9 @@ _LANES = tuple(Lane)
 class ReviewScheduler:
     """The scopes that wait for a review or are in one, and the order in which they are served.
 
-    The order is: fresh enforcement, bulk enforcement, balancing, and trials. An instance's ranked queue
-    comes right after its lane. A suspended review waits in `queue` like any other scope. A scope that is
-    touched during its review is reviewed once more afterwards.
+    The order is: fresh enforcement, bulk enforcement, the same for teams, balancing, and trials. An
+    instance's ranked queue comes right after its lane. A suspended review waits in `queue` like any other
+    scope. A scope that is touched during its review is reviewed once more afterwards.
     """
 
     def __init__(self, cooldowns: bool) -> None:
@@ -53,6 +53,10 @@ class ReviewScheduler:
     @property
     def next_review(self) -> float:
         return min(due for due, _ in self._sources())
+
+    def has_enforcement_due(self, now: float) -> bool:
+        """Whether the administrator's enforcement waits for a review."""
+        return min(self.queue.due(Lane.FRESH), self.queue.due(Lane.BULK)) <= now
 
     def touch(self, key: ScopeKey, lane: Lane, cause: Cause, now: float) -> None:
         """Have the scope reviewed after its debounce."""
@@ -100,9 +104,7 @@ class ReviewScheduler:
 
     def suspend(self, review: ScopeReview, began: float, now: float) -> None:
         """`began` is when its last step did."""
-        review.is_slow = (
-            now - began > LONG_STEP and review.work.lane >= Lane.BALANCE and not review.work.has_turn
-        )
+        review.is_slow = now - began > LONG_STEP and review.work.lane > Lane.BULK and not review.work.has_turn
         gap = max(GAP, (now - began) / 5) if review.is_slow else 0.0
         self.queue.put_now(review.key, review.work.lane, review.work.cause, now + gap)
 
@@ -195,4 +197,8 @@ class ReviewScheduler:
 def lane_of(instance: StrategyInstance, wanted: Lane) -> Lane:
     if instance.on_trial:
         return Lane.TRIAL
-    return Lane.BALANCE if instance.balancing else wanted
+    if instance.balancing:
+        return Lane.BALANCE
+    if instance.reach.team is None:
+        return wanted
+    return Lane.TEAM_FRESH if wanted.is_fresh else Lane.TEAM_BULK

@@ -12,6 +12,7 @@ from reconciler.guards import chain, max_unavailable
 from reconciler.model.pods import PodTerm
 from reconciler.model.selectors import Selector
 from reconciler.placement.fit import Fit
+from reconciler.policy.resources import merge_resources
 from reconciler.strategies import group_rule
 from reconciler.strategies.base import Strategy
 from reconciler.wire.intake import Intake
@@ -24,7 +25,9 @@ from tests.engine.test_incremental import TRIALS, instances_of
 from tests.support import objects
 from tests.support.memory import reachable, shared_parts
 from tests.support.protobuf import encoded
-from tests.support.simulation import Simulation, budget, replicas, running
+from tests.support.simulation import Simulation, budget, loaded, replicas, running
+
+TAINTS = "RemovePodsViolatingNodeTaints"
 
 
 def at_rest(size, **changes):
@@ -211,3 +214,38 @@ def test_a_new_namespace_reads_only_the_terms_that_select_namespaces(monkeypatch
     )
     sim.put(objects.namespace("new", {"tier": "x"}))
     assert 0 < len(calls) < 10
+
+
+def with_teams(count, **args):
+    """Each team has a pod on the nodes `a` and `b`, and a policy against taints."""
+    sim, spec = Simulation(*map(objects.node, "abc")), objects.profile({TAINTS: args})
+    del spec["name"]
+    resources = []
+    for name in (f"team-{number}" for number in range(count)):
+        sim.put(objects.namespace(name), *replicas(name, "a", "b", namespace=name, cpu="1m"))
+        resources.append({"metadata": {"namespace": name, "name": "own", "uid": name}, "spec": spec})
+    own = objects.policy({TAINTS: {"namespaces": {"include": ["default"]}}})
+    sim.put(*replicas("web", "b", "c"))
+    return sim, merge_resources(loaded(own), resources).policy
+
+
+def steps_to_first_request(sim):
+    sim.now += 0.06  # Past each debounce.
+    return next(count for count in range(1, 1000) if sim.engine.step() and sim.waiting)
+
+
+def test_the_administrators_enforcement_goes_before_teams_earlier_work():
+    sim, merged = with_teams(30)
+    sim.start(merged).taint("a", "drain")
+    sim.now += 0.001
+    sim.taint("c", "drain")
+    assert steps_to_first_request(sim) <= 2 and sim.waiting == ["web-1"]
+    assert len(sim.run(10).evicted) == 31
+
+
+def test_teams_full_reviews_and_checks_of_their_selectors_wait_for_it_too():
+    sim, merged = with_teams(30, nodeSelector="none=such")
+    sim.start(replace(merged, instances=merged.instances[:1])).engine.set_policy(merged)
+    sim.taint("c", "drain")
+    assert steps_to_first_request(sim) == 1 and not sim.journal.obstacles
+    assert len(sim.run().journal.obstacles) == 30
