@@ -1,5 +1,6 @@
 """Read every object of a kind, page by page, decoding only one of them at a time."""
 
+import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Protocol
@@ -16,7 +17,9 @@ from reconciler.wire.protobuf.framing import ListReader
 from reconciler.wire.values import Raw
 
 _PAGE_SIZE = 1000
-_PAGE_SECONDS = 65.0  # the server gives up after 60
+_SERVER_SECONDS = 60.0  # after which it gives up on a reply
+_PAGE_SECONDS = _SERVER_SECONDS + 5
+_PACE_SECONDS = 7.0
 _RETRIES = 5
 _ITEMS = b',"items":['
 _BETWEEN_ITEMS = b'},{"metadata":{'
@@ -36,6 +39,21 @@ class Sink(Protocol):
         """Delete what the list lacked, a step at a time."""
 
 
+class Pace:
+    """Tells early that a reply will not be read before the server cuts it."""
+
+    def __init__(self, began: float) -> None:
+        self._cut_at = began + _SERVER_SECONDS
+        self._since, self._left = began, 0
+
+    def is_too_slow(self, left: int, now: float) -> bool:
+        """Judged by the last few seconds, but not by the first, when the other kinds are listed too."""
+        if (seconds := now - self._since) < _PACE_SECONDS:
+            return False
+        read, self._since, self._left = self._left - left, now, left
+        return read > 0 and now + left / read * seconds > self._cut_at
+
+
 async def list_cache_into(client: Client, resource: AnyKind, sink: Sink) -> str | None:
     """Give `sink` what the server's watch cache holds, and return its version. None if that cannot be had.
 
@@ -44,7 +62,7 @@ async def list_cache_into(client: Client, resource: AnyKind, sink: Sink) -> str 
     """
     if not resource.has_protobuf:
         return None
-    reader, time_slice = ListReader(), TimeSlice()
+    reader, time_slice, pace = ListReader(), TimeSlice(), Pace(time.monotonic())
     query = {"resourceVersion": "0", "limit": str(_PAGE_SIZE)}  # The limit is for a server with no cache.
     try:
         async with client.stream(
@@ -59,6 +77,8 @@ async def list_cache_into(client: Client, resource: AnyKind, sink: Sink) -> str 
                         sink.put(resource.decode(item))
                         if time_slice.over:
                             await time_slice.checkpoint()
+                    if pace.is_too_slow(reader.bytes_left, time.monotonic()):
+                        return None
     except ApiError as error:
         if error.status in (0, 504):
             return None

@@ -54,6 +54,10 @@ class ListReader:
     def is_complete(self) -> bool:
         return self._left == 0
 
+    @property
+    def bytes_left(self) -> int:
+        return self._left or 0
+
     def feed(self, chunk: bytes) -> Iterator[bytes]:
         """The items that this completes."""
         data, start = self._rest + chunk, 0
