@@ -1,5 +1,6 @@
 """`make bench ARGS="--nodes 500 --peer PATH"`."""
 
+import compileall
 import json
 import os
 import platform
@@ -15,18 +16,20 @@ from rich.table import Table
 # gRPC reads this when it is imported. Without it, each child process that we start draws a warning.
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 
+import reconciler
 from reconciler.sandbox import SandboxError
-from tests.benchmarks import outcomes, reaction, rig, stage, table
+from tests.benchmarks import outcomes, reaction, rig, stage, table, tenfold
 from tests.benchmarks.shapes import SHAPES
 
 JOBS = list(outcomes.scenarios(0))
-SCENARIOS = ("reaction", "table", *JOBS, *SHAPES)
+SCENARIOS = ("reaction", "table", "tenfold", *JOBS, *SHAPES)
 
 
 @click.command(
     help="Measure the controller on a real API server. With no scenario named, run them all. "
-    f"`outcomes` stands for {', '.join(JOBS)}. `shapes` stands for the rest but reaction, table and soak. "
-    "Shapes and the soak run for ours only."
+    f"`outcomes` stands for {', '.join(JOBS)}. "
+    "`shapes` stands for the rest but reaction, table, tenfold and soak. "
+    "Shapes, tenfold and the soak run for ours only."
 )
 @click.argument("scenarios", nargs=-1, type=click.Choice([*SCENARIOS, "outcomes", "shapes"]))
 @click.option(
@@ -36,6 +39,11 @@ SCENARIOS = ("reaction", "table", *JOBS, *SHAPES)
     "--peer",
     type=click.Path(exists=True, dir_okay=False, executable=True, resolve_path=True),
     help="Another program that takes upstream's flags, to measure in the same run.",
+)
+@click.option(
+    "--release",
+    type=click.Path(exists=True, dir_okay=False, executable=True, resolve_path=True),
+    help="The `reconciler` command of another release, to put in the table in the same run.",
 )
 @click.option("--seeds", default=20, show_default=True, type=click.IntRange(min=1), help="For twelve-nodes.")
 @click.option("--only-peer", is_flag=True, help="Leave ours out.")
@@ -52,7 +60,7 @@ SCENARIOS = ("reaction", "table", *JOBS, *SHAPES)
     help="Keep the loaded etcd data in this directory, and reuse what is there.",
 )
 @click.option("--json", "output", type=click.Path(dir_okay=False, path_type=Path), help="Write results here.")
-def main(scenarios, nodes, peer, seeds, only_peer, seconds, keep_data, output):
+def main(scenarios, nodes, peer, release, seeds, only_peer, seconds, keep_data, output):
     if nodes % 10:
         raise click.BadParameter("must be a multiple of 10.", param_hint="--nodes")
     if only_peer and not peer:
@@ -63,8 +71,12 @@ def main(scenarios, nodes, peer, seeds, only_peer, seconds, keep_data, output):
     shapes = set() if only_peer else chosen & set(SHAPES)
     if only_peer and not chosen & {"reaction", "table", *JOBS}:
         raise click.UsageError("Only reaction, table and outcomes run for a peer.")
+    compileall.compile_dir(Path(reconciler.__file__).parent, quiet=1)  # As in the image.
     try:
         report = Report(output, nodes, seconds)
+        if "tenfold" in chosen and not only_peer:
+            sizes = nodes, 10 * nodes
+            report.add("tenfold", ((f"{size} nodes", tenfold.measure(size)) for size in sizes))
         if "reaction" in chosen:
             report.add("reaction", ((name, reaction.measure(path)) for name, path in programs.items()))
         for job, measure in outcomes.scenarios(seeds).items():
@@ -75,13 +87,19 @@ def main(scenarios, nodes, peer, seeds, only_peer, seconds, keep_data, output):
             with rig.loaded(nodes, keep_data) as cluster:
                 click.echo(f"{nodes} nodes are served after {time.monotonic() - began:.0f} s", err=True)
                 if "table" in chosen:
-                    rows = ((name, table.measure(cluster, path, seconds)) for name, path in programs.items())
-                    report.add("table", rows)
+                    report.add("table", _table_columns(cluster, programs, release, seconds))
                 if shapes:
                     for name, figures in stage.measure(cluster, shapes, seconds):
                         report.add(name, [("ours", figures)])
     except (SandboxError, OSError) as error:
         raise click.ClickException(str(error)) from error
+
+
+def _table_columns(cluster, programs, release, seconds):
+    for name, path in programs.items():
+        yield name, table.measure(cluster, path, seconds)
+    if release:
+        yield "release", table.measure(cluster, None, min(seconds, 60), (release, "run"))
 
 
 class Report:

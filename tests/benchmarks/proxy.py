@@ -46,6 +46,7 @@ class Proxy:
         self.version = "1"
         self._sandbox = sandbox
         self._watches = {}
+        self._watch_type = WATCH_TYPE
         self._expired = set()
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, name="proxy", daemon=True).start()
@@ -85,12 +86,11 @@ class Proxy:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(600)
 
     def _encode(self, events):
-        """In protobuf, as only our own program is sent any."""
         lines = []
         for change, obj in events:
             # The client may resume from this version, so it has to be a real and recent one.
             obj["metadata"]["resourceVersion"] = self.version
-            lines.append(event_bytes(change, obj, WATCH_TYPE))
+            lines.append(event_bytes(change, obj, self._watch_type))
         return b"".join(lines)
 
     async def _write(self, resource, data):
@@ -149,6 +149,8 @@ class Proxy:
 
     async def _relay_watch(self, resource, watch):
         self._watches[resource] = watch
+        if resource == "pods":
+            self._watch_type = watch.source.content_type
         try:
             rest = b""
             async for chunk in watch.source.content.iter_any():

@@ -8,9 +8,12 @@ import statistics
 import threading
 import time
 
+from reconciler.policy import crd
+from reconciler.sandbox import path_of
 from tests.benchmarks import templates, turnover
 from tests.benchmarks.rig import background, ticks
-from tests.benchmarks.world import SLOTS, ZONES, node_name
+from tests.benchmarks.world import COMPONENT, NAME, SLOTS, ZONES, node_name
+from tests.e2e.test_team_policies import CRD
 from tests.support import objects
 from tests.support.replacing import unschedulable
 
@@ -185,6 +188,90 @@ def planners(stage):
     return figures
 
 
+def team_policies(stage):
+    """300 teams have a policy. Then 30 namespaces appear, and nodes are really tainted."""
+    rig, subject = stage.rig, stage.subject
+    teams, reactions = rig.world.size * 3 // 50, []
+    rules = "RemovePodsViolatingInterPodAntiAffinity", "RemovePodsViolatingNodeTaints", "RemoveDuplicates"
+    spec = {key: value for key, value in objects.profile(*rules).items() if key != "name"}
+    kind = {"apiVersion": f"{crd.GROUP}/v1alpha1", "kind": "DeschedulingPolicy"}
+    loads, nodes = len(subject.logs("Policy loaded")), rig.world.probe_nodes[:30]
+    rig.api.create(CRD)
+    subject.until(lambda: rig.proxy.watching(crd.PLURAL), "the watch on policies")
+    for number in range(teams):
+        rig.api.create(kind | {"metadata": {"namespace": f"team-{number}", "name": "own"}, "spec": spec})
+    subject.until(lambda: len(subject.logs("Policy loaded")) >= loads + teams, "the policies", interval=0.5)
+    with rig.probes(nodes):
+        stage.settle()
+        cpu, namespaces = subject.cpu_seconds(), [objects.namespace(f"new-{each}") for each in nodes]
+        for namespace, number in zip(namespaces, nodes, strict=True):
+            stage.overlay.send("namespaces", [("ADDED", namespace)])
+            reactions.append(rig.trial(subject, number, templates.TOLERATED_TAINT, 1)[0] * 1000)
+            time.sleep(0.1)
+        stage.settle()
+        cpu = subject.cpu_seconds() - cpu
+    stage.overlay.send("namespaces", [("DELETED", each) for each in namespaces])
+    rig.api.delete(path_of(CRD))
+    subject.until(lambda: not rig.proxy.watching(crd.PLURAL), "the policies to go")
+    return {
+        "cpu_seconds_for_namespaces_and_taints": cpu,
+        "reaction_median_ms": statistics.median(reactions),
+        "reaction_worst_ms": max(reactions),
+    }
+
+
+def shared_labels(stage):
+    """One namespace has 1,000 workloads, whose spread rules' selectors all share a label."""
+    pods, size = [], stage.rig.world.size
+    for number in range(size // 5 * ZONES):
+        app = f"chart-{number // ZONES}"
+        labels = {COMPONENT: "server", NAME: app}
+        rule = objects.spread(app) | {"labelSelector": {"matchLabels": labels}}
+        pod = templates.pod(
+            f"{app}-{number}", "default", app, node_name(number), topologySpreadConstraints=[rule]
+        )
+        pod["metadata"]["labels"] |= labels
+        pods.append(pod)
+    stage.overlay.add_pods(pods)
+
+
+def pending_jobs(stage):
+    """5,000 Jobs each have a Pending pod, while nodeFit judges the pods of 10 tainted nodes."""
+    world = stage.rig.world
+    stage.use_policy(evictor={"nodeFit": True})
+    jobs = (templates.pod(f"queued-{i}", "default", f"queued-{i}", None, cpu=9000) for i in range(world.size))
+    stage.overlay.add_pods([unschedulable(templates.owned_by("Job", pod), time.time()) for pod in jobs])
+    drain = [objects.taint("bench/drain")]
+    stage.overlay.change_nodes(world.other_nodes[::500], lambda _, node: node["spec"].update(taints=drain))
+
+
+def held_duplicates(stage):
+    """500 workloads of one namespace are doubled up and held. Then 500 other pods appear in it."""
+    count, subject = stage.rig.world.size // 10, stage.subject
+    pods = [
+        templates.pod(f"doubled-{number}-{index}", "default", f"doubled-{number}", node_name(number))
+        for number in range(count)
+        for index in range(2)
+    ]
+    budget = objects.pdb("doubled", maxUnavailable=0) | {"status": {"disruptionsAllowed": 0}}
+    budget["spec"]["selector"] = {"matchLabels": {"team": "default"}}
+    stage.overlay.send("poddisruptionbudgets", [("ADDED", budget)])
+    stage.overlay.add_pods(pods)
+    subject.until(
+        lambda: subject.metrics().value("descheduler_held_pods") >= count, "the holds", interval=0.5
+    )
+    stage.settle()
+    cpu = subject.cpu_seconds()
+    for number, _ in zip(range(count), ticks(0.02, threading.Event()), strict=False):
+        name = f"other-{number}"
+        stage.overlay.add_pods([templates.pod(name, "default", name, node_name(number))])
+    stage.settle()
+    cpu = subject.cpu_seconds() - cpu
+    stage.overlay.remove_pods("default")
+    stage.overlay.send("poddisruptionbudgets", [("DELETED", budget)])
+    return {"cpu_seconds_for_other_pods": cpu}
+
+
 def relist(stage):
     """Every watch expires."""
     seconds = stage.rig.relist(stage.subject)
@@ -245,6 +332,10 @@ SHAPES = {
         nodes_unready,
         full_cluster,
         deviation,
+        team_policies,
+        shared_labels,
+        pending_jobs,
+        held_duplicates,
         planners,
         relist,
         soak,

@@ -12,7 +12,11 @@ UNREAD = 1000  # The number of a field that no reader knows.
 
 def field(number, data):
     """A length-delimited field."""
-    return _varint(number << 3 | 2) + _varint(len(data)) + data
+    return field_head(number, len(data)) + data
+
+
+def field_head(number, length):
+    return _varint(number << 3 | 2) + _varint(length)
 
 
 def encoded(obj):
