@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 SLOW_COLLECTION = 0.015
+# Python's (700, 10, 10) would walk the pods of a list again and again while they arrive.
+THRESHOLDS = 10_000, 3, 3
 
 
 @contextmanager
@@ -23,8 +25,12 @@ def short_collections() -> Iterator[None]:
         elif info["generation"] == 2 and time.perf_counter() - began > SLOW_COLLECTION:
             gc.freeze()
 
+    before = gc.get_threshold()
+    gc.freeze()  # Modules and classes.
+    gc.set_threshold(*THRESHOLDS)
     gc.callbacks.append(on_collection)
     try:
         yield
     finally:
         gc.callbacks.remove(on_collection)
+        gc.set_threshold(*before)

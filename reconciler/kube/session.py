@@ -1,6 +1,7 @@
 """Connections to the API server, under credentials that are kept fresh."""
 
 import asyncio
+import asyncio.sslproto
 import ssl
 import time
 from collections.abc import Callable
@@ -16,7 +17,10 @@ from reconciler.kube.errors import ConnectError
 log = structlog.get_logger()
 
 _RETRY_SECONDS = 5.0
-_READ_BUFFER = 2 << 20  # above the largest object, 1.5 MiB
+_READ_BUFFER = 1 << 16  # also the most that is decompressed at once
+
+# asyncio gives each TLS connection a buffer of this size, by default 256 KiB. We can have 60 of them.
+asyncio.sslproto.SSLProtocol.max_size = _READ_BUFFER // 2
 
 
 class Session:

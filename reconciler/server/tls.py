@@ -1,18 +1,14 @@
 """The server's TLS: a generated certificate, or files that are read again when they change."""
 
-import ipaddress
 import os
 import ssl
+import subprocess
+import sys
 import tempfile
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import structlog
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec, rsa
-from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 log = structlog.get_logger()
 
@@ -132,11 +128,11 @@ class _Files:
         cert, key = self._pair.cert, self._pair.key
         context = _bare_context(self._settings)
         try:
-            certificate = x509.load_pem_x509_certificate(cert.read_bytes())
+            names = _names_in(cert.read_bytes())
             key.open("rb").close()  # OpenSSL's own error does not name the file.
             # With no password, OpenSSL would prompt for that of an encrypted key.
             context.load_cert_chain(cert, key, password="")
-            return context, self._pair.names or _names_in(certificate)
+            return context, self._pair.names or names
         except ssl.SSLError:
             raise CertificateError(f"{key} is not the unencrypted PEM key of {cert}") from None
         except OSError as error:
@@ -145,8 +141,12 @@ class _Files:
             raise CertificateError(f"{cert} is not a PEM certificate") from None
 
 
-def _names_in(certificate: x509.Certificate) -> tuple[str, ...]:
-    names = [str(name.value) for name in certificate.subject.get_attributes_for_oid(NameOID.COMMON_NAME)]
+def _names_in(pem: bytes) -> tuple[str, ...]:
+    """Raises ValueError."""
+    from cryptography import x509  # Large, and most installations have no certificate files.
+
+    certificate = x509.load_pem_x509_certificate(pem)
+    names = [str(name.value) for name in certificate.subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)]
     for extension in certificate.extensions:
         if isinstance(extension.value, x509.SubjectAlternativeName):
             names += extension.value.get_values_for_type(x509.DNSName)
@@ -156,30 +156,18 @@ def _names_in(certificate: x509.Certificate) -> tuple[str, ...]:
 def _generated(settings: TlsSettings) -> ssl.SSLContext:
     # An RSA key is slow to make, but a list of suites written for upstream's generated key needs one.
     needs_rsa = any("_RSA_" in suite for suite in settings.cipher_suites) or settings.curve
-    key = rsa.generate_private_key(65537, 2048) if needs_rsa else ec.generate_private_key(ec.SECP256R1())
-    name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "descheduler")])
-    hosts = [x509.DNSName("localhost"), x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]
-    now = datetime.now(UTC)
-    certificate = (
-        x509.CertificateBuilder()
-        .subject_name(name)
-        .issuer_name(name)
-        .public_key(key.public_key())
-        .serial_number(x509.random_serial_number())
-        .not_valid_before(now - timedelta(hours=1))
-        .not_valid_after(now + timedelta(days=3650))
-        .add_extension(x509.SubjectAlternativeName(hosts), critical=False)
-        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
-        .sign(key, hashes.SHA256())
-    )
-    pem = certificate.public_bytes(serialization.Encoding.PEM) + key.private_bytes(
-        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    )
+    # By its path, and with -P, so that nothing is imported from the working directory.
+    program = [sys.executable, "-P", str(Path(__file__).with_name("self_signed.py"))]
+    made = subprocess.run(program + ["rsa"] * bool(needs_rsa), capture_output=True, check=False)
+    if made.returncode:
+        raise CertificateError(
+            f"cannot generate a certificate: {made.stderr.decode()[-300:] or made.returncode}"
+        )
     context = _bare_context(settings)
     # The ssl module loads keys only by path, and the container has no writable disk.
     in_memory = hasattr(os, "memfd_create")
     with open(os.memfd_create("tls"), "wb") if in_memory else tempfile.NamedTemporaryFile() as file:
-        file.write(pem)
+        file.write(made.stdout)
         file.flush()
         context.load_cert_chain(f"/proc/self/fd/{file.fileno()}" if in_memory else file.name)
     return context

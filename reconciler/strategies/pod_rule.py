@@ -58,7 +58,7 @@ class PodRule(Strategy[A]):
     def scopes(self) -> Iterable[str]:
         unscheduled = [""] * self.reach.unscheduled
         if self.reach.team is None:
-            return sorted(self.cluster.nodes) + unscheduled
+            return sorted(filter(self._has_suspects, self.cluster.nodes)) + unscheduled
         pods = self.cluster.pods_of(self.cluster.templates.by_namespace[self.reach.team])
         return sorted({pod.node for pod in pods if pod.node}) + unscheduled
 
@@ -96,6 +96,10 @@ class PodRule(Strategy[A]):
         """Retries come at least every five minutes, so without this a `for` that long would never end."""
         if (self.args.for_ or 0) >= STATE_WAIT:
             review.since(pod.uid, STATE_GAP)
+
+    def _has_suspects(self, name: str) -> bool:
+        node, pods = self.cluster.nodes[name], self.cluster.pods_on(name)
+        return self.node_may_violate(node) and any(map(self.pod_may_violate, pods))
 
     def _eligible(self, pod: Pod) -> bool:
         return self.pod_may_violate(pod) and self.selects(pod)
