@@ -64,12 +64,9 @@ class PodTable(Table[str, Pod]):
             new = new._replace(template=self._owners.with_true_workload(new.template))
         old = self.get(key)
         if new and new.template not in self.by_template:
-            twin = (
-                old.template
-                if old and old.template.equals(new.template)
-                else self._templates.twin(new.template)
-            )
-            new = new._replace(template=twin) if twin else new
+            same = old.template if old and old.template.equals(new.template) else None
+            if (template := same or self._templates.shared(new.template)) is not new.template:
+                new = new._replace(template=template)
         if new and old:
             if old == new:
                 return
@@ -145,5 +142,5 @@ class PodTable(Table[str, Pod]):
         if name := pod.template.workload:
             workload = self.workloads.get(name) or self.workloads.setdefault(name, RunningReplicas())
             workload.add(pod, step)
-            if not workload.revisions:
+            if not workload.total:
                 del self.workloads[name]

@@ -95,7 +95,7 @@ class TemplateIndex(Templates):
 
     def __init__(self, namespaces: Mapping[str, Namespace]) -> None:
         super().__init__(namespaces)
-        self._users: dict[Template, int] = {}
+        self._more_users: dict[Template, int] = {}  # Beyond the first.
         self.by_namespace: Groups[str, Template] = Groups()
         self.by_owner: Groups[Owner, Template] = Groups()
         self.by_workload: Groups[str, Template] = Groups()
@@ -107,22 +107,25 @@ class TemplateIndex(Templates):
         self.spreads_over: Groups[Topology, Spread] = Groups()
         self.selecting_namespaces: Groups[str, Template] = Groups()
 
-    def twin(self, template: Template) -> Template | None:
-        """An equal template that is in use. Where an owner has many, they are each pod's own."""
+    def shared(self, template: Template) -> Template:
+        """An equal template that is in use, or else one that has the same strings as its owner's others."""
         known = self.by_owner[template.owners[0]] if template.owners else ()
-        for each in islice(known, SMALL):
+        for each in islice(known, SMALL):  # Where an owner has many, they are each pod's own.
             if each.equals(template):
                 return each
-        return None
+        sibling = next(iter(known), None)
+        return template.sharing_with(sibling) if sibling else template
 
     def retain(self, template: Template) -> None:
-        if template not in self._users:
+        if template in self.by_namespace[template.namespace]:
+            count(self._more_users, template, 1)
+        else:
             self._enter(template)
-        count(self._users, template, 1)
 
     def release(self, template: Template) -> None:
-        count(self._users, template, -1)
-        if template not in self._users:
+        if template in self._more_users:
+            count(self._more_users, template, -1)
+        else:
             self._leave(template)
 
     def prune(self) -> None:

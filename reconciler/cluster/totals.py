@@ -1,7 +1,7 @@
 """Running totals, so that no decision adds up pods."""
 
 from collections.abc import Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from reconciler.cluster.indexes import count
@@ -70,13 +70,26 @@ class Replicas(NamedTuple):
 class RunningReplicas:
     """The totals from which a workload's Replicas are read."""
 
+    total: int = 0
     staying: int = 0
     ready: int = 0
-    revisions: dict[str, int] = field(default_factory=dict)
     newest: float = 0.0
+    # Most have one revision, and a dict for each would take 5 MiB in a large cluster.
+    _revisions: str | dict[str, int] = ""
+
+    @property
+    def revisions(self) -> Set[str]:
+        return {self._revisions} if isinstance(self._revisions, str) else self._revisions.keys()
 
     def add(self, pod: Pod, step: int) -> None:
-        count(self.revisions, pod.template.revision, step)
+        revision, known = pod.template.revision, self._revisions
+        if not self.total:
+            self._revisions = revision
+        elif known != revision:
+            counts = {known: self.total} if isinstance(known, str) else known
+            count(counts, revision, step)
+            self._revisions = counts if len(counts) > 1 else next(iter(counts))
+        self.total += step
         if self.newest < pod.created < float("inf"):
             self.newest = pod.created
         if pod.presence is STAYING:

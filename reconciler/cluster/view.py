@@ -186,10 +186,10 @@ class ClusterView:
         overlay = self._overlay
         leaving_ready = overlay.leaving_ready.get(workload, 0)
         return Replicas(
-            total=sum(totals.revisions.values()),
+            total=totals.total,
             staying=totals.staying - overlay.leaving.get(workload, 0),
             ready=totals.ready - leaving_ready,
-            revisions=totals.revisions.keys(),
+            revisions=totals.revisions,
             newest=totals.newest,
             admitted=overlay.admitted.get(workload, 0),
             admitted_ready=max(0, leaving_ready),

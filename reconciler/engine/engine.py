@@ -14,7 +14,7 @@ from reconciler.engine.instances import Instances
 from reconciler.engine.observer import Observer
 from reconciler.engine.options import EngineOptions
 from reconciler.engine.predicates import PredicateRounds
-from reconciler.engine.queue import Lane, WorkQueue
+from reconciler.engine.queue import Lane
 from reconciler.engine.review import ScopeReview, Work
 from reconciler.engine.router import Router
 from reconciler.engine.scheduler import ReviewScheduler, lane_of
@@ -202,13 +202,18 @@ class Engine:
     def _prepare_reviews(self, now: float) -> bool:
         """Queue one instance's full review, or check one team's instance. False if that has to wait.
 
-        It comes before any review, so that balancing cannot overtake enforcement. But the part that is for
-        teams comes after the administrator's enforcement.
+        It comes before any review, so that balancing cannot overtake enforcement. But the administrator's
+        enforcement that is queued already goes before the part for teams and for balancing.
         """
         first = next(iter(self._full_reviews or self._teams_to_check), None)
         if not first:
             return False
-        if first.reach.team is not None and self._may_review and self.scheduler.has_enforcement_due(now):
+        since = self._full_reviews[first].at if self._full_reviews else now
+        if (
+            lane_of(first, Lane.BULK) > Lane.BULK
+            and self._may_review
+            and self.scheduler.has_enforcement_before(since, now)
+        ):
             return False
         if self._full_reviews:
             self._queue_scopes(first, now)
@@ -260,7 +265,7 @@ class Engine:
         if len(self.scheduler.queue) > most and not self._reviewing:
             # Mostly scopes that have come and gone while we could not act.
             self.scheduler.abandon(set(self.instances))
-            self.scheduler.queue = WorkQueue()
+            self.scheduler.clear_queue()
             self._review_all(self.instances, "backlog")
 
     def _review_again(self, undone: CommandUndone) -> None:
@@ -279,7 +284,7 @@ class Engine:
     def _review_all(self, instances: Iterable[StrategyInstance], trigger: str) -> None:
         self._check_can_act_at = now = self.now()
         waiting = self._full_reviews | dict.fromkeys(instances, Cause(trigger, now))
-        self._full_reviews = dict(sorted(waiting.items(), key=lambda each: each[0].reach.team is not None))
+        self._full_reviews = dict(sorted(waiting.items(), key=lambda each: lane_of(each[0], Lane.BULK)))
         self._on_work()
 
     def _queue_scopes(self, instance: StrategyInstance, now: float) -> None:

@@ -1,11 +1,12 @@
 """The debounced work queue."""
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Generic, TypeVar
 
+from reconciler.cluster.indexes import count
 from reconciler.commands.command import Cause
 from reconciler.commands.keyed_heap import KeyedHeap
 
@@ -50,7 +51,9 @@ class _Waiting:
 class WorkQueue(Generic[K]):
     """The keys that wait for a review. Each is in one lane, however often it is touched."""
 
-    def __init__(self) -> None:
+    def __init__(self, owner: Callable[[K], Hashable] = lambda key: None) -> None:
+        self._owner = owner
+        self._by_owner: dict[tuple[Hashable, Lane], int] = {}
         self._waiting: dict[K, _Waiting] = {}
         self._lanes: dict[Lane, KeyedHeap[K, float]] = {lane: KeyedHeap() for lane in Lane}
 
@@ -64,7 +67,7 @@ class WorkQueue(Generic[K]):
         waiting = self._waiting.get(key)
         if waiting is None or lane < waiting.lane:
             self.discard(key)
-            waiting = self._waiting[key] = _Waiting(lane, cause, now + DEBOUNCE[lane][1])
+            waiting = self._add(key, _Waiting(lane, cause, now + DEBOUNCE[lane][1]))
         elif now >= waiting.latest or lane > waiting.lane:
             return
         due = min(now + DEBOUNCE[lane][0], waiting.latest)
@@ -72,17 +75,27 @@ class WorkQueue(Generic[K]):
 
     def put_now(self, key: K, lane: Lane, cause: Cause, now: float) -> None:
         """Due at once, behind what is due already."""
-        waiting = self._waiting.setdefault(key, _Waiting(lane, cause, now))
+        waiting = self._waiting.get(key) or self._add(key, _Waiting(lane, cause, now))
         waiting.latest = now
         self._lanes[waiting.lane].put(key, now)
 
     def discard(self, key: K) -> None:
         if waiting := self._waiting.pop(key, None):
             self._lanes[waiting.lane].discard(key)
+            count(self._by_owner, (self._owner(key), waiting.lane), -1)
 
     def due(self, lane: Lane) -> float:
         return self._lanes[lane].first(math.inf)
 
     def pop(self, lane: Lane) -> tuple[K, Cause]:
         key = self._lanes[lane].pop()
+        count(self._by_owner, (self._owner(key), lane), -1)
         return key, self._waiting.pop(key).cause
+
+    def has_keys_of(self, owner: Hashable, lane: Lane) -> bool:
+        return (owner, lane) in self._by_owner
+
+    def _add(self, key: K, waiting: _Waiting) -> _Waiting:
+        self._waiting[key] = waiting
+        count(self._by_owner, (self._owner(key), waiting.lane), 1)
+        return waiting

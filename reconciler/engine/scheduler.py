@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Collection, Container, Sequence
+from operator import attrgetter
 
 from reconciler.commands.command import Cause
 from reconciler.commands.instance import ScopeKey, StrategyInstance
@@ -25,18 +26,19 @@ GIVES_WAY_TO_REVIEWS, GIVES_WAY_TO_REQUESTS = 0.01, 0.1
 REQUEST_TAKES = 0.05
 
 _LANES = tuple(Lane)
+_INSTANCE = attrgetter("instance")
 
 
 class ReviewScheduler:
     """The scopes that wait for a review or are in one, and the order in which they are served.
 
     The order is: fresh enforcement, bulk enforcement, the same for teams, balancing, and trials. An
-    instance's ranked queue comes right after its lane. A suspended review waits in `queue` like any other
-    scope. A scope that is touched during its review is reviewed once more afterwards.
+    instance's ranked queue comes right after its own scopes in its lane. A suspended review waits in `queue`
+    like any other scope. A scope that is touched during its review is reviewed once more afterwards.
     """
 
     def __init__(self, cooldowns: bool) -> None:
-        self.queue: WorkQueue[ScopeKey] = WorkQueue()
+        self.queue: WorkQueue[ScopeKey] = WorkQueue(_INSTANCE)
         self.running: dict[ScopeKey, ScopeReview] = {}  # Begun and not finished; all but one are suspended.
         self.ranked: defaultdict[StrategyInstance, RankedWaitQueue] = defaultdict(RankedWaitQueue)
         self._timers: KeyedHeap[ScopeKey, float] = KeyedHeap()
@@ -54,9 +56,16 @@ class ReviewScheduler:
     def next_review(self) -> float:
         return min(due for due, _ in self._sources())
 
-    def has_enforcement_due(self, now: float) -> bool:
-        """Whether the administrator's enforcement waits for a review."""
-        return min(self.queue.due(Lane.FRESH), self.queue.due(Lane.BULK)) <= now
+    def has_enforcement_before(self, since: float, now: float) -> bool:
+        """Whether the administrator's enforcement goes before other work that has waited since then."""
+        last = Lane.FRESH if now > since + OVERDUE else Lane.BULK
+        return any(
+            due <= now and (source if isinstance(source, Lane) else lane_of(source, Lane.BULK)) <= last
+            for due, source in self._sources()
+        )
+
+    def clear_queue(self) -> None:
+        self.queue = WorkQueue(_INSTANCE)
 
     def touch(self, key: ScopeKey, lane: Lane, cause: Cause, now: float) -> None:
         """Have the scope reviewed after its debounce."""
@@ -160,12 +169,14 @@ class ReviewScheduler:
         self._with_ranked_waits = [
             each for each in self._with_ranked_waits if self.ranked[each].due < math.inf
         ]
-        by_lane: dict[Lane, list[tuple[float, Lane | StrategyInstance]]] = {
-            lane: [(self.queue.due(lane), lane)] for lane in _LANES
-        }
+        places: list[tuple[float, float, Lane | StrategyInstance]] = [
+            (lane, self.queue.due(lane), lane) for lane in _LANES
+        ]
         for each in self._with_ranked_waits:
-            by_lane[lane_of(each, Lane.BULK)].append((self.ranked[each].due, each))
-        return [source for sources in by_lane.values() for source in sources]
+            lane = lane_of(each, Lane.BULK)
+            after_lane = each.balancing or self.queue.has_keys_of(each, lane)
+            places.append((lane + (0.4 if after_lane else -0.4), self.ranked[each].due, each))
+        return [(due, source) for _, due, source in sorted(places, key=lambda place: place[0])]
 
     def _next_in_rank(self, instance: StrategyInstance) -> Work:
         for key, suspended in self.running.items():

@@ -16,7 +16,7 @@ from reconciler.wire.kinds import AnyKind
 from reconciler.wire.protobuf.framing import ListReader
 from reconciler.wire.values import Raw
 
-_PAGE_SIZE = 500
+_PAGE_SIZE = 250  # In a relist, two pages of each kind are in memory at once.
 _SERVER_SECONDS = 60.0  # after which it gives up on a reply
 _PAGE_SECONDS = _SERVER_SECONDS + 5
 _PACE_SECONDS = 7.0

@@ -7,6 +7,7 @@ which also makes them cheap keys for caches.
 import math
 from array import array
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, fields, replace
 from enum import Enum
 from operator import attrgetter
@@ -162,6 +163,16 @@ class Template:
 
     def equals(self, other: "Template") -> bool:
         return self.labels == other.labels and _TEMPLATE_FIELDS(self) == _TEMPLATE_FIELDS(other)
+
+    def sharing_with(self, sibling: "Template") -> "Template":
+        """An equal template, which takes less memory if the two were read a long time apart."""
+        if self.owners is sibling.owners or self.owners != sibling.owners:
+            return self
+        labels = copy(self.labels)
+        assert isinstance(labels, dict)
+        labels.update({key: each for key, each in sibling.labels.items() if labels.get(key) == each})
+        images = sibling.images if self.images == sibling.images else self.images
+        return replace(self, labels=labels, owners=sibling.owners, images=images)
 
     def as_released(self) -> "Template":
         """What selectors see of such a pod once a move has taken it out of its ReplicaSet."""

@@ -50,7 +50,8 @@ class Duplicates(GroupRule[DuplicatesArgs]):
         index = self.cluster.templates
         if self.reach.team is not None:
             return sorted({owner for each in index.by_namespace[self.reach.team] for owner in each.owners})
-        return sorted(owner for owner in index.by_owner if self.reach.namespace_selected(owner.namespace))
+        selected = (owner for owner in index.by_owner if self.reach.namespace_selected(owner.namespace))
+        return sorted(filter(self._has_several_pods, selected))
 
     def candidates(self, scope: Owner, review: Review) -> Iterator[Candidate]:
         for pods in self._groups(scope).values():
@@ -75,6 +76,10 @@ class Duplicates(GroupRule[DuplicatesArgs]):
         if not self.reach.namespace_selected(change.latest.namespace):
             return ()
         return {owner for pod in change.sides for owner in pod.template.owners}
+
+    def _has_several_pods(self, owner: Owner) -> bool:
+        pods = iter(self.cluster.pods_of(self.cluster.templates.by_owner[owner]))
+        return bool(next(pods, None) and next(pods, None))
 
     def _excluded(self, pod: Pod) -> bool:
         return any(owner.kind in self.args.exclude_owner_kinds for owner in pod.template.owners)

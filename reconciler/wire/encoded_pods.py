@@ -7,7 +7,7 @@ is decoded, by the readers that JSON uses.
 import sys
 from functools import lru_cache
 from hashlib import blake2b
-from typing import Any
+from typing import Any, NamedTuple
 
 from reconciler.model.marks import ANNOTATIONS
 from reconciler.model.pods import (
@@ -20,13 +20,17 @@ from reconciler.model.pods import (
     Template,
     packed_times,
 )
-from reconciler.wire import pods
+from reconciler.wire import pods, values
 from reconciler.wire.protobuf.compiler import Message, compile_messages, known_part
 from reconciler.wire.protobuf.schema import DECLARED, MESSAGES
 from reconciler.wire.protobuf.view import View, view_of
 from reconciler.wire.scheduling import derived_qos, read_needs
 from reconciler.wire.values import MALFORMED, shared, text
 
+_RULES = """
+    nodeSelector=7:*bytes hostNetwork=11:bool affinity=18:bytes schedulerName=19 tolerations=22:*bytes
+    preemptionPolicy=31 overhead=32:*bytes topologySpreadConstraints=33:*bytes schedulingGates=38:*Present
+    resourceClaims=39:*Present resources=40:bytes"""
 _PARTS = {
     # What is read of every pod.
     "Own": "metadata=1:OwnMetadata spec=2:OwnSpec status=3:OwnStatus",
@@ -34,25 +38,23 @@ _PARTS = {
         name=1 namespace=3 uid=5 resourceVersion=6 creationTimestamp=8:Time deletionTimestamp=9:Time
         labels=11:*bytes annotations=12:*TextEntry ownerReferences=13:*bytes""",
     "OwnSpec": """
-        volumes=1:*Volume containers=2:*OwnContainer nodeName=10 affinity=18:bytes
-        initContainers=20:*OwnContainer priorityClassName=24 priority=25:int
-        topologySpreadConstraints=33:*OwnSpread resources=40:bytes""",
-    "OwnContainer": "name=1 image=2 resources=8:Requests",
-    "Requests": "requests=2:*bytes",
-    "OwnSpread": "matchLabelKeys=8:*string",
-    "OwnStatus": """
-        conditions=2:*OwnCondition startTime=7:Time containerStatuses=8:*Held qosClass=9
-        initContainerStatuses=10:*Held extendedResourceClaimStatus=18:bytes""",
+        volumes=1:*Volume containers=2:*KeyContainer nodeName=10 initContainers=20:*KeyContainer
+        priorityClassName=24 priority=25:int""",
+    "OwnStatus": "conditions=2:*OwnCondition startTime=7:Time qosClass=9",
     "OwnCondition": "lastTransitionTime=4:Time",
-    "Held": "name=1 allocatedResources=10:*bytes resources=11:Requests",
     # The key of its SchedulingSpec.
     "NeedsKey": "spec=2:NeedsSpec",
-    "NeedsSpec": """
-        containers=2:*NeedsContainer nodeSelector=7:*bytes hostNetwork=11:bool affinity=18:bytes
-        schedulerName=19 initContainers=20:*NeedsContainer tolerations=22:*bytes preemptionPolicy=31
-        overhead=32:*bytes topologySpreadConstraints=33:*bytes schedulingGates=38:*Present
-        resourceClaims=39:*Present resources=40:bytes""",
+    "NeedsSpec": f"containers=2:*NeedsContainer initContainers=20:*NeedsContainer {_RULES}",
     "NeedsContainer": "ports=6:*bytes resources=8:bytes restartPolicy=24",
+    # The same, with the resources that the status says its containers hold.
+    "HeldKey": "spec=2:HeldSpec status=3:HeldStatus",
+    "HeldSpec": f"containers=2:*HeldContainer initContainers=20:*HeldContainer {_RULES}",
+    "HeldContainer": "name=1 ports=6:*bytes resources=8:bytes restartPolicy=24",
+    "HeldStatus": """
+        containerStatuses=8:*Held initContainerStatuses=10:*Held extendedResourceClaimStatus=18:Present""",
+    "Held": "name=1 allocatedResources=10:*bytes resources=11:Requests",
+    "Requests": "requests=2:*bytes",
+    "SpreadKeys": "matchLabelKeys=8:*string",
     # The rest of the key of its Template. Volumes' names are left out, as the token's differs in each pod.
     "TemplateKey": "metadata=1:KeyMetadata spec=2:KeySpec status=3:KeyStatus",
     "KeyMetadata": "namespace=3 labels=11:*bytes ownerReferences=13:*bytes",
@@ -73,8 +75,8 @@ _PARTS = {
     "StateContainer": "state=2:ContainerState restartCount=5:int",
 }
 _MESSAGES = compile_messages(DECLARED | _PARTS)
-_OWN, _NEEDS, _TEMPLATE, _STATUS = (
-    _MESSAGES[name] for name in ("Own", "NeedsKey", "TemplateKey", "StatusKey")
+_OWN, _NEEDS, _HELD, _TEMPLATE, _STATUS = (
+    _MESSAGES[name] for name in ("Own", "NeedsKey", "HeldKey", "TemplateKey", "StatusKey")
 )
 
 
@@ -86,6 +88,11 @@ class EncodedPod(View):
     def __init__(self, data: bytes) -> None:
         super().__init__(_OWN.FromString(data))
         self.data = data
+
+
+def uid_of(raw: EncodedPod) -> str:
+    uid: str = raw.message.metadata.uid
+    return uid or values.uid_of(raw)
 
 
 def read_pod(raw: EncodedPod) -> Pod:
@@ -110,7 +117,7 @@ def read_pod(raw: EncodedPod) -> Pod:
 
 
 def _template(data: bytes, metadata: Message, spec: Message, status: Message) -> Template:
-    needs_key = _needs_key(data, metadata, spec, status)
+    needs_key = _needs_key(data, metadata)
     annotations = {each.key: each.value for each in metadata.annotations if each.key in ANNOTATIONS}
     digest = blake2b(needs_key + known_part(_TEMPLATE, data), digest_size=16)
     if annotations:
@@ -155,17 +162,36 @@ def _template(data: bytes, metadata: Message, spec: Message, status: Message) ->
     return template
 
 
-def _needs_key(data: bytes, metadata: Message, spec: Message, status: Message) -> bytes:
-    key, spread = known_part(_NEEDS, data), spec.topologySpreadConstraints
-    more: list[Any] = []
-    if spread or spec.HasField("affinity"):
-        more.append(metadata.namespace)
-        if names := [name for each in spread for name in each.matchLabelKeys]:
-            more.append(list(map(dict(map(_label, metadata.labels)).get, names)))
-    if _may_hold_other_resources(spec, status):
+class _Asked(NamedTuple):
+    """The key of what a pod's spec asks for, and what else its SchedulingSpec depends on."""
+
+    key: bytes
+    in_namespace: bool
+    label_keys: list[str]
+    may_hold_other_resources: bool
+
+
+@lru_cache(maxsize=256)
+def _asked(part: bytes) -> _Asked:
+    pod = _HELD.FromString(part)
+    spread = pod.spec.topologySpreadConstraints
+    return _Asked(
+        blake2b(known_part(_NEEDS, part), digest_size=16).digest(),
+        bool(spread) or pod.spec.HasField("affinity"),
+        [key for each in spread for key in _MESSAGES["SpreadKeys"].FromString(each).matchLabelKeys],
+        _may_hold_other_resources(pod.spec, pod.status),
+    )
+
+
+def _needs_key(data: bytes, metadata: Message) -> bytes:
+    key, in_namespace, label_keys, may_hold_other_resources = _asked(known_part(_HELD, data))
+    more: list[Any] = [metadata.namespace] if in_namespace else []
+    if label_keys:
+        more.append(list(map(dict(map(_label, metadata.labels)).get, label_keys)))
+    if may_hold_other_resources:
         whole = view_of("Pod", data)
         more += filter(None, pods.held_resources(whole["spec"], whole["status"]))
-    return blake2b(key + repr(more).encode(), digest_size=16).digest()
+    return blake2b(key + repr(more).encode(), digest_size=16).digest() if more else key
 
 
 def _may_hold_other_resources(spec: Message, status: Message) -> bool:
@@ -177,7 +203,9 @@ def _may_hold_other_resources(spec: Message, status: Message) -> bool:
         (spec.initContainers, status.initContainerStatuses),
     ):
         if states:
-            asked = {each.name: each.resources.requests[:] for each in containers}
+            asked = {
+                each.name: _MESSAGES["Requests"].FromString(each.resources).requests[:] for each in containers
+            }
             for state in states:
                 for held in state.resources.requests[:], state.allocatedResources[:]:
                     if held and held != asked.get(state.name):

@@ -177,7 +177,7 @@ def new_template(
         templates.clear()
     labels, references = metadata["labels"], metadata.get("ownerReferences") or ()
     owners = tuple(
-        Owner(namespace, shared(text(each["kind"])), text(each["name"]), text(each.get("uid") or ""))
+        Owner(namespace, *map(shared, map(text, (each["kind"], each["name"], each.get("uid") or ""))))
         for each in sorted(references, key=lambda each: not each.get("controller"))
     )
     is_marked = metadata.get("annotations") or not MARK_LABELS.isdisjoint(labels)

@@ -19,7 +19,7 @@ from tests.support.replacing import unschedulable
 
 STORM_RATE = 2000
 STORM_TICK = 0.01
-SOAK_PODS = 1_000_000
+SOAK_RATE = 1_000_000 / 60
 
 
 def storm(stage):
@@ -280,11 +280,12 @@ def relist(stage):
 
 
 def soak(stage):
-    """Replaces a million pods, with their workloads, nodes and namespaces. Not part of `shapes`."""
+    """Replaces a million pods for each 60 of --seconds, with their workloads, nodes and namespaces."""
     overlay, subject, memory = stage.overlay, stage.subject, {}
     stage.load_policy(turnover.turnover_policy())
     living, per_round = [], 100 * turnover.NODES
-    for number in range(1, SOAK_PODS // per_round + 1):
+    tenth = max(1, round(SOAK_RATE * stage.seconds / per_round / 10))
+    for number in range(1, 10 * tenth + 1):
         namespace, nodes, pods = turnover.round_of(number, workloads=100)
         overlay.send("namespaces", [("ADDED", namespace)])
         overlay.send("nodes", [("ADDED", node) for node in nodes])
@@ -297,7 +298,7 @@ def soak(stage):
             overlay.remove_pods(namespace["metadata"]["name"])
             overlay.send("nodes", [("DELETED", node) for node in nodes])
             overlay.send("namespaces", [("DELETED", namespace)])
-        if number * per_round % (SOAK_PODS // 10) == 0:
+        if number % tenth == 0:
             memory[f"mib_after_{number * per_round}_pods"] = subject.memory_mib()
     series = len(subject.metrics().series("descheduler_pods_evicted_total"))
     return memory | {"backoffs": len(subject.logs("Backing off")), "eviction_series": series}

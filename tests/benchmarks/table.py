@@ -21,7 +21,7 @@ REFILL_SECONDS = SLOTS / 10
 def measure(rig, peer, seconds, ours=RUN):
     """`seconds` is how long steady CPU is sampled."""
     starts = []
-    for _ in range(STARTS - 1):
+    for _ in range(STARTS - 1 if ours is RUN else 0):
         with _started(rig, peer, EVERY_5_MINUTES, ours) as (_, start):
             starts.append(start)
     with _started(rig, peer, BACK_TO_BACK if peer else EVERY_5_MINUTES, ours) as (subject, start):

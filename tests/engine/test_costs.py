@@ -249,3 +249,14 @@ def test_teams_full_reviews_and_checks_of_their_selectors_wait_for_it_too():
     sim.taint("c", "drain")
     assert steps_to_first_request(sim) == 1 and not sim.journal.obstacles
     assert len(sim.run().journal.obstacles) == 30
+
+
+def test_a_full_review_evicts_for_one_strategy_before_it_has_reviewed_for_the_next():
+    names = [f"n{number}" for number in range(40)]
+    pods = replicas("web", *names, affinity=objects.anti_affinity("web"))
+    sim = Simulation(objects.node("tainted", taints=["drain"]), *map(objects.node, names), *pods)
+    sim.put(*replicas("api", "tainted", "n0"))
+    sim.accepting = False
+    sim.start(objects.policy(TAINTS, "RemovePodsViolatingInterPodAntiAffinity", "RemoveDuplicates"))
+    assert sim.waiting == ["api-0"] and len(sim.journal.reviews) > 40
+    assert sim.journal.reviews[:2] == [(TAINTS, "tainted")] * 2  # To learn its rank, and then in its turn.

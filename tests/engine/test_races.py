@@ -128,8 +128,8 @@ def test_a_backlog_that_overflows_within_a_review_is_cleared_after_it():
             key_of(sim, f"gone-{number}"), Lane.BALANCE, Cause("test", 0), sim.now + 9
         )
     assert sim.run().waiting == ["web-0"]
-    sim.taint("a")
-    assert engine.step() and len(engine.scheduler.queue) == 3
+    sim.taint("a", "bad", "worse")
+    assert engine.step() and [key.scope for key in engine.scheduler.queue] == ["a"]
 
 
 def by_priority(**priorities):
