@@ -53,6 +53,7 @@ class WorkQueue(Generic[K]):
 
     def __init__(self, owner: Callable[[K], Hashable] = lambda key: None) -> None:
         self._owner = owner
+        self._touched_at = self._burst_began = -math.inf  # Of the fresh lane.
         self._by_owner: dict[tuple[Hashable, Lane], int] = {}
         self._waiting: dict[K, _Waiting] = {}
         self._lanes: dict[Lane, KeyedHeap[K, float]] = {lane: KeyedHeap() for lane in Lane}
@@ -71,6 +72,11 @@ class WorkQueue(Generic[K]):
         elif now >= waiting.latest or lane > waiting.lane:
             return
         due = min(now + DEBOUNCE[lane][0], waiting.latest)
+        if lane is Lane.FRESH:
+            # The first change after a calm does not wait. It may touch several keys, all at the same time.
+            if now > self._touched_at + DEBOUNCE[lane][1]:
+                self._burst_began = now
+            self._touched_at, due = now, now if now == self._burst_began else due
         self._lanes[lane].put(key, max(due, not_before))
 
     def put_now(self, key: K, lane: Lane, cause: Cause, now: float) -> None:

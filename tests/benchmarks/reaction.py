@@ -7,10 +7,11 @@ from contextlib import closing
 
 from reconciler.sandbox import Sandbox
 from tests.benchmarks.subject import BACK_TO_BACK, EVERY_5_MINUTES, Subject
-from tests.benchmarks.world import TRIALS, policy
+from tests.benchmarks.world import policy
 from tests.support import objects
 from tests.support.cluster import Cluster
 
+TRIALS = 14
 CHANGES = {
     "taint": lambda cluster, node: cluster.taint(node, "maintenance"),
     "label": lambda cluster, node: cluster.label(node, {"disk": "hdd"}),

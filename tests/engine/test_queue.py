@@ -44,3 +44,11 @@ def test_a_timer_that_moves_fires_once_at_its_latest_time():
     timers.put("early", 5)
     assert list(timers.pop_until(998)) == [("early", 5)]
     assert list(timers.pop_until(5000)) == [("moved", 999)]
+
+
+def test_a_fresh_change_waits_only_if_another_came_just_before_it():
+    queue, (quiet, ceiling) = WorkQueue(), DEBOUNCE[Lane.FRESH]
+    for now, wait in (10, 0), (10 + ceiling / 2, quiet), (10 + ceiling, quiet), (11, 0):
+        touch(queue, now, Lane.FRESH)
+        assert queue.due(Lane.FRESH) == now + wait
+        queue.pop(Lane.FRESH)
