@@ -60,7 +60,11 @@ class PodRule(Strategy[A]):
         if self.reach.team is None:
             return sorted(filter(self._has_suspects, self.cluster.nodes)) + unscheduled
         pods = self.cluster.pods_of(self.cluster.templates.by_namespace[self.reach.team])
-        return sorted({pod.node for pod in pods if pod.node}) + unscheduled
+        names, nodes = {pod.node for pod in pods if self.pod_may_violate(pod)}, self.cluster.nodes
+        return (
+            sorted(name for name in names if name in nodes and self.node_may_violate(nodes[name]))
+            + unscheduled
+        )
 
     def review(self, scope: str, review: Review) -> Iterator[None]:
         node = self.cluster.node(scope)

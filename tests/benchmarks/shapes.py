@@ -196,10 +196,10 @@ def team_policies(stage):
     spec = {key: value for key, value in objects.profile(*rules).items() if key != "name"}
     kind = {"apiVersion": f"{crd.GROUP}/v1alpha1", "kind": "DeschedulingPolicy"}
     loads, nodes = len(subject.logs("Policy loaded")), rig.world.probe_nodes[:30]
-    rig.api.create(CRD)
+    rig.api.add(CRD)
     subject.until(lambda: rig.proxy.watching(crd.PLURAL), "the watch on policies")
     for number in range(teams):
-        rig.api.create(kind | {"metadata": {"namespace": f"team-{number}", "name": "own"}, "spec": spec})
+        rig.api.add(kind | {"metadata": {"namespace": f"team-{number}", "name": "own"}, "spec": spec})
     subject.until(lambda: len(subject.logs("Policy loaded")) >= loads + teams, "the policies", interval=0.5)
     with rig.probes(nodes):
         stage.settle()
