@@ -18,6 +18,7 @@ _STYLES: dict[str, dict[str, Any]] = {
     "dim": {"dim": True},
     "red": {"fg": "red", "bold": True},
     "yellow": {"fg": "yellow"},
+    "cyan": {"fg": "cyan"},
     "green": {"fg": "green"},
 }
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import click
 import pytest
 
+from reconciler.cli import terminal
 from reconciler.cli.main import reconciler
 from tests.support.commands import input_flags, invoke, json_of, text_of
 from tests.support.objects import node, policy
@@ -140,3 +141,10 @@ def test_the_manual_has_every_command_and_option():
         if name != "run":  # Its flags have a page of their own.
             assert [each.opts for each in options if not any(flag in manual for flag in each.opts)] == []
     assert set(re.findall(r"(?<![\w-])--[a-z][a-z-]+", manual)) <= known
+
+
+def test_every_style_that_the_source_names_has_a_colour():
+    """Only a terminal shows styles, so a missing one would fail nowhere else."""
+    source = "".join(file.read_text() for file in Path(terminal.__file__).parent.glob("*.py"))
+    named = set(re.findall(r'(?:Styled|page\.line)\(.*, "(\w+)"\)', source))
+    assert len(named) > 3 and named <= terminal._STYLES.keys()
