@@ -12,6 +12,7 @@ _FIRST_WAIT = 0.1
 _LONGEST_WAIT = 2.0  # short, because nothing is enforced until the next attempt succeeds
 _LONGEST_RETRY_AFTER = 60.0
 _SLICE_SECONDS = 0.004
+_LONG_OVERRUN = 0.015
 
 
 class TokenBucket:
@@ -63,5 +64,9 @@ class TimeSlice:
         return time.monotonic() > self._ends
 
     async def checkpoint(self) -> None:
-        await anyio.lowlevel.checkpoint()
+        if time.monotonic() > self._ends + _LONG_OVERRUN:
+            # A timer's task needs two turns of the loop. Given only one, it would wait for three long steps.
+            await anyio.sleep(0.001)
+        else:
+            await anyio.lowlevel.checkpoint()
         self._ends = time.monotonic() + _SLICE_SECONDS
