@@ -16,7 +16,7 @@ from aiohttp import web
 from yarl import URL
 
 from reconciler.sandbox import free_port
-from tests.support.protobuf import WATCH_TYPE, event_bytes, whole_events
+from tests.support.protobuf import WATCH_TYPE, event_bytes, field, frame, whole_events
 
 _HOP_HEADERS = {"host", "connection", "content-length", "transfer-encoding"}
 _STATUS = {"kind": "Status", "apiVersion": "v1", "metadata": {}}
@@ -64,6 +64,11 @@ class Proxy:
             if change == "DELETED":
                 del self.nodes[node["metadata"]["name"]]
         self._call(self._write(resource, self._encode(events)))
+
+    def inject_pods(self, events):
+        """Like `inject`, with each pod in protobuf already. Of two values for a field, the last counts."""
+        version = field(1, field(6, self.version.encode()))
+        self._call(self._write("pods", b"".join(frame(change, data + version) for change, data in events)))
 
     def expire(self):
         """Cut every watch, and answer its resumption with 410, which forces a relist."""

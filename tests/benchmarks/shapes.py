@@ -7,6 +7,7 @@ import itertools
 import statistics
 import threading
 import time
+from collections import deque
 
 from reconciler.policy import crd
 from reconciler.sandbox import path_of
@@ -15,6 +16,7 @@ from tests.benchmarks.rig import background, ticks
 from tests.benchmarks.world import COMPONENT, NAME, SLOTS, ZONES, node_name
 from tests.e2e.test_team_policies import CRD
 from tests.support import objects
+from tests.support.protobuf import encoded
 from tests.support.replacing import unschedulable
 
 STORM_RATE = 2000
@@ -26,17 +28,21 @@ def storm(stage):
     """2,000 pod events a second, a fifth of them deletions and creations, while nodes are really tainted."""
     rig, overlay, subject = stage.rig, stage.overlay, stage.subject
     samples, reactions = [], []
+    # Made beforehand, as that takes longer than the storm.
+    steps = ([overlay.touch] * 8 + [overlay.replace]) * int(STORM_RATE * stage.seconds / 10)
+    script = deque((change, encoded(pod)) for step in steps for change, pod in step(overlay.some_place()))
 
     def replay(stopped):
         for _ in ticks(STORM_TICK, stopped):
             # Whatever is due goes in one batch, so that a late tick costs no rate.
             due = min((time.monotonic() - began) * STORM_RATE - (overlay.sent - sent), STORM_RATE / 10)
-            steps = ([overlay.touch] * 8 + [overlay.replace]) * int(due / 10)
-            overlay.send("pods", [event for step in steps for event in step(overlay.some_place())])
+            batch = [script.popleft() for _ in range(min(int(due), len(script)))]
+            rig.proxy.inject_pods(batch)
+            overlay.sent += len(batch)
 
     def sample(stopped):
         for _ in ticks(1, stopped):
-            due = (time.monotonic() - began) * STORM_RATE
+            due = min(time.monotonic() - began, stage.seconds) * STORM_RATE
             metrics = subject.metrics()
             # The rig's own updates are in the count too.
             real = rig.updates - updates
@@ -52,6 +58,7 @@ def storm(stage):
             for number, _ in zip(nodes, ticks(stage.seconds / len(nodes), threading.Event()), strict=False):
                 reactions.append(rig.trial(subject, number, templates.TOLERATED_TAINT, 1)[0] * 1000)
         rate = (overlay.sent - sent) / (time.monotonic() - began)
+    rig.proxy.inject_pods(script)
     third = max(1, len(samples) // 3)
     result = {
         "events_a_second": rate,

@@ -104,7 +104,7 @@ class Stage:
             self.settle()
 
     def settle(self):
-        self._always_settled &= self.subject.quiet()
+        self._always_settled &= self.subject.quiet(self.seconds)
 
     def churn(self, step, rate):
         """Apply one of the overlay's steps to `rate` random pods a second, for a while."""
