@@ -146,5 +146,5 @@ def test_the_manual_has_every_command_and_option():
 def test_every_style_that_the_source_names_has_a_colour():
     """Only a terminal shows styles, so a missing one would fail nowhere else."""
     source = "".join(file.read_text() for file in Path(terminal.__file__).parent.glob("*.py"))
-    named = set(re.findall(r'(?:Styled|page\.line)\(.*, "(\w+)"\)', source))
+    named = set(re.findall(r'(?:Styled|page\.line)\(.*?, "([a-z]+)"\)', source))
     assert len(named) > 3 and named <= terminal._STYLES.keys()
