@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 SLOW_COLLECTION = 0.015
-# Python's (700, 10, 10) would walk the pods of a list again and again while they arrive.
-THRESHOLDS = 10_000, 3, 3
+# Fewer young collections than with Python's (700, 10, 10), and a full one before its heap is large.
+THRESHOLDS = 2000, 4, 4
 
 
 @contextmanager
