@@ -61,14 +61,13 @@ class Scoring:
                 totals = [total + weight * score for total, score in zip(totals, column, strict=True)]
         return totals
 
-    def pick(self, harm: Harm, steered: Container[str], orders: list[list[str]]) -> Pick:
+    def pick(self, harm: Harm, steered: Container[str], orders: list[Samples]) -> Pick:
         """`steered` names the nodes that have our soft taint. A tie with a harmful node counts as lost."""
         taints, weight = scores.taints(self.pod.template.needs, self.nodes, steered), WEIGHTS[scores.TAINTS]
         totals = [total + weight * score for total, score in zip(self._subtotals, taints, strict=True)]
         ranked = sorted(range(len(totals)), key=totals.__getitem__, reverse=True)
-        names = {node.name for node in self.nodes}
         chance, loser = min(
-            (self._chance(ranked, totals, harm, Samples(order, names)) for order in orders),
+            (self._chance(ranked, totals, harm, samples) for samples in orders),
             key=lambda pair: pair[0],
         )
         best = next((place for place in ranked if not harm(self.nodes[place])), None)
@@ -129,12 +128,14 @@ class Prediction:
         self._placement, self._pod, self._way, self._overlap = placement, pod, way, overlap
         self._cluster: ClusterView = placement.cluster
         self._unattachable: set[str] = set()
+        self._known_samples: dict[int, list[Samples]] = {}
+        self._spread: tuple[object, Scores] = None, []
         self._resource_scores: dict[str, tuple[Resources, tuple[int, int]]] = {}
 
     def pick(self, harm: Harm, steer: bool = False) -> Pick:
         """With `steer`, the pod's node has our soft taint."""
         source = self._cluster.avoided | {self._pod.node} if steer else self._cluster.avoided
-        others, orders = self._cluster.steered - {self._pod.node}, self._placement.scheduler_orders()
+        others = self._cluster.steered - {self._pod.node}
         known: dict[str, str | None] = {}
 
         def judged(node: Node) -> str | None:
@@ -142,10 +143,10 @@ class Prediction:
                 known[node.name] = ATTACHED_ELSEWHERE if node.name in self._unattachable else harm(node)
             return known[node.name]
 
-        early = self.early.pick(judged, source | others, orders)
+        early = self.early.pick(judged, source | others, self._samples(self.early.nodes))
         if not early.chance:
             return early
-        late = self.late.pick(judged, source, orders)
+        late = self.late.pick(judged, source, self._samples(self.late.nodes))
         worse = late._replace(node=early.node) if late.chance < early.chance else early
         return worse._replace(lead=min(early.lead, late.lead))
 
@@ -188,6 +189,13 @@ class Prediction:
                 continue
             yield node, settled, load.taken
 
+    def _samples(self, nodes: list[Node]) -> list[Samples]:
+        """The early nodes are some of the late ones, so their number tells whether they are the same."""
+        if len(nodes) not in self._known_samples:
+            names, orders = {node.name for node in nodes}, self._placement.scheduler_orders()
+            self._known_samples[len(nodes)] = [Samples(order, names) for order in orders]
+        return self._known_samples[len(nodes)]
+
     def _without_own(self, load: Resources) -> Resources:
         rest = dict(load)
         if (own := self._cluster.pod(self._pod.uid)) and not own.leaving:
@@ -202,9 +210,12 @@ class Prediction:
             if not (entry := known.get(node.name)) or entry[0] is not taken:
                 entry = known[node.name] = taken, score(node, taken)
             pairs.append(entry[1])
+        constraints = list(scores.soft_constraints(cluster, pod, old, leaving))
+        if self._spread[0] != (inputs := (len(nodes), constraints)):  # Mostly the same, early and late.
+            self._spread = inputs, scores.spread(cluster, pod, constraints, nodes)
         by_plugin = {
             scores.NODE_AFFINITY: scores.node_affinity(needs, nodes),
-            scores.SPREAD: scores.spread(cluster, pod, old, leaving, nodes),
+            scores.SPREAD: self._spread[1],
             scores.POD_AFFINITY: scores.pod_affinity(cluster, pod, old, leaving, nodes),
             scores.RESOURCES: [fit for fit, _ in pairs],
             scores.BALANCE: [balance for _, balance in pairs],

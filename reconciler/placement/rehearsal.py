@@ -10,6 +10,7 @@ from reconciler.cluster.view import ClusterView
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
 from reconciler.placement.prediction import AVOIDED, Prediction
+from reconciler.placement.sampling import Samples
 from reconciler.placement.search import Placement
 from reconciler.settings.moves import ResourceScoring
 
@@ -83,7 +84,8 @@ class Rehearsal:
             return AVOIDED if avoided else self._harm(self._cluster, pod, node)
 
         scoring = Prediction(self._placement, pod, way, among=among).late
-        chance, node, rival, lead = scoring.pick(harm, self._tainted, [sorted(among)])
+        samples = Samples(sorted(among), {each.name for each in scoring.nodes})
+        chance, node, rival, lead = scoring.pick(harm, self._tainted, [samples])
         if not node:
             return "fits on no node that stays, within targetThresholds", ""
         if not chance and rival:

@@ -34,6 +34,7 @@ _OUR_TAINT = Taint(AVOID, "", "PreferNoSchedule")
 _SMALL_IMAGE, _LARGE_IMAGE = 23 << 20, 1000 << 20
 
 Scores = list[int]
+Constraint = tuple[Topology, int, list[Pod | Booking]]  # With its maxSkew, and the pods that it counts.
 
 
 class OldPod(Enum):
@@ -100,10 +101,9 @@ def images(cluster: ClusterView, template: Template, nodes: Sequence[Node]) -> S
     ]
 
 
-def spread(cluster: ClusterView, pod: Pod, old: OldPod, leaving: bool, nodes: Sequence[Node]) -> Scores:
-    """With `leaving`, the other pods that are released still count."""
+def spread(cluster: ClusterView, pod: Pod, constraints: list[Constraint], nodes: Sequence[Node]) -> Scores:
     explicit = bool(pod.template.needs.spread)
-    if not (constraints := list(_soft_constraints(cluster, pod, old, leaving))):
+    if not constraints:
         return [0] * len(nodes)
     keys = {topology.key for topology, _, _ in constraints} if explicit else set()
     scored = [node for node in nodes if keys <= node.labels.keys()] if keys else nodes
@@ -171,10 +171,8 @@ def _of_highest(raw: list[int]) -> Scores:
     return [100 * each // most for each in raw] if most else raw
 
 
-def _soft_constraints(
-    cluster: ClusterView, pod: Pod, old: OldPod, leaving: bool
-) -> Iterator[tuple[Topology, int, list[Pod | Booking]]]:
-    """Each constraint that is scored, with its maxSkew and the pods that it counts."""
+def soft_constraints(cluster: ClusterView, pod: Pod, old: OldPod, leaving: bool) -> Iterator[Constraint]:
+    """Each constraint that is scored. With `leaving`, the other pods that are released still count."""
     template = pod.template
 
     def counted(templates: list[Template], with_own: bool) -> list[Pod | Booking]:
