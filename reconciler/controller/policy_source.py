@@ -1,6 +1,7 @@
 """Merges the policy file with the cluster's policy resources, and tells each whether it was accepted."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import structlog
 
@@ -25,6 +26,7 @@ class PolicySource:
         self.file, self._resources = file, store.policies
         self.verdicts: dict[str, Acceptance] = {}  # By the resource's UID.
         self._merged_versions: tuple[int, int] | None = None
+        self._last: tuple[object, Policy] | None = None
         self._statuses = Wakeup()
 
     @property
@@ -34,7 +36,13 @@ class PolicySource:
 
     def merged(self) -> Policy:
         self._merged_versions = self.file.version, self._resources.version
+        # Each status that we write comes back as a change, and must not cost a merge of all teams.
+        inputs = self.file.version, list(map(_without_status, self._resources.values()))
+        self._statuses.set()
+        if self._last and self._last[0] == inputs:
+            return self._last[1]
         policy, verdicts = merge_resources(self.file.policy, self._resources.values())
+        self._last = inputs, policy
         for uid, verdict in verdicts.items():
             if verdict == self.verdicts.get(uid):
                 continue
@@ -43,7 +51,6 @@ class PolicySource:
             else:
                 log.warning("Policy refused", source=self._name(uid), error=verdict.message)
         self.verdicts = verdicts
-        self._statuses.set()
         return policy
 
     def refused(self) -> dict[str, str]:
@@ -74,3 +81,7 @@ class PolicySource:
     def _name(self, uid: str) -> str:
         metadata = self._resources[uid]["metadata"]
         return f"{metadata['namespace']}/{metadata['name']}"
+
+
+def _without_status(resource: Mapping[str, Any]) -> Mapping[str, Any]:
+    return {**resource, "status": None, "metadata": {**resource["metadata"], "resourceVersion": None}}

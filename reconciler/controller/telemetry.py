@@ -61,6 +61,7 @@ class Telemetry(Observer):
         self._contradictions = 0  # Scored moves in a row that landed badly.
         self._verbose = log.is_enabled_for(logging.DEBUG)
         self._policy = Policy()
+        self._present: set[tuple[str, str, str]] = set()
         self._has_erred: set[StrategyInstance] = set()
         # Kept apart, so that a busy trial cannot push the real evictions off the status page.
         self._recent: deque[dict[str, Any]] = deque(maxlen=RECENT)
@@ -74,9 +75,10 @@ class Telemetry(Observer):
         if policy.settings.schedulers != self._policy.settings.schedulers:
             self._contradictions = 0
         self._policy = policy
-        for spec in policy.instances:  # A series that starts at 1 shows no increase.
+        self._present = {(each.strategy.name, each.profile.name, each.id) for each in policy.instances}
+        for name in {name for name, _, _ in self._present}:  # A series that starts at 1 shows no increase.
             for outcome in Outcome:
-                self._metrics.move(spec.strategy.name, outcome, 0)
+                self._metrics.move(name, outcome, 0)
 
     def rejected(self, instance: StrategyInstance, pod: Pod, why: str) -> None:
         write = log.debug if instance in self._has_erred else log.warning
@@ -214,8 +216,7 @@ class Telemetry(Observer):
     def retired(self, instance: StrategyInstance) -> None:
         self._has_erred.discard(instance)
         # An instance whose arguments changed keeps its series.
-        present = ((each.strategy.name, each.profile.name, each.id) for each in self._policy.instances)
-        if (instance.name, instance.profile, instance.id) not in present:
+        if (instance.name, instance.profile, instance.id) not in self._present:
             self._metrics.forget_instance(instance.name, instance.profile, instance.id)
 
     def _count(self, result: str, pod: Pod, instance: StrategyInstance) -> None:

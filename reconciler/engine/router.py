@@ -10,6 +10,7 @@ from reconciler.engine.findings import Findings
 from reconciler.strategies.base import Scope
 
 _OF_PODS = {*get_args(PodField), Field.BOOKING}
+_Key = tuple[Field, str | None]  # A field and a team.
 
 
 class _Route(NamedTuple):
@@ -25,17 +26,17 @@ class Router:
 
     def __init__(self, findings: Findings) -> None:
         self._findings, self._waiters = findings, findings.waiters
-        self._routes: dict[tuple[Field, str | None], list[_Route]] = {}  # By field and team.
+        self._routes: dict[_Key, list[_Route]] = {}
+        self._by_strategy: dict[object, list[tuple[_Key, _Route]]] = {}
 
     def set_instances(self, instances: Iterable[StrategyInstance]) -> None:
-        self._routes = {}
+        """Only new strategies are asked for their triggers, as teams can have thousands."""
+        known, self._by_strategy, self._routes = self._by_strategy, {}, {}
         for instance in instances:
-            for strategy in filter(None, (instance.strategy, instance.real_strategy)):
-                for field, scopes in strategy.triggers():
-                    # A team's instance hears only of its own pods, however many teams there are.
-                    team = instance.reach.team if field in _OF_PODS else None
-                    route = _Route(instance, scopes, strategy is instance.real_strategy)
-                    self._routes.setdefault((field, team), []).append(route)
+            strategy = instance.strategy
+            self._by_strategy[strategy] = known.get(strategy) or list(_routes_of(instance))
+            for key, route in self._by_strategy[strategy]:
+                self._routes.setdefault(key, []).append(route)
 
     def triggered(self, change: RecordChange[Any]) -> Iterator[tuple[ScopeKey, Field]]:
         """The scopes that strategies' triggers name, each with the field that concerns it."""
@@ -59,3 +60,11 @@ class Router:
             keys = [key for key in holders if uid in self._findings.of(key).holds or key in running]
         keys += self._waiters.woken_by(change)
         return [key for key in keys if key.instance.disruptions.cluster.shows(change)]
+
+
+def _routes_of(instance: StrategyInstance) -> Iterator[tuple[_Key, _Route]]:
+    for strategy in filter(None, (instance.strategy, instance.real_strategy)):
+        for field, scopes in strategy.triggers():
+            # A team's instance hears only of its own pods, however many teams there are.
+            team = instance.reach.team if field in _OF_PODS else None
+            yield (field, team), _Route(instance, scopes, strategy is instance.real_strategy)

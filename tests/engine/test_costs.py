@@ -1,12 +1,15 @@
 """Counts that keep large clusters affordable. The benchmarks measure what they buy."""
 
 import gc
+import json
 import tracemalloc
 from dataclasses import replace
 
 import pytest
 
 from reconciler.cluster.store import Store
+from reconciler.controller.policy_file import PolicyFile
+from reconciler.controller.policy_source import PolicySource
 from reconciler.engine.planner import Planner
 from reconciler.guards import chain, max_unavailable
 from reconciler.model.pods import PodTerm
@@ -260,3 +263,16 @@ def test_a_full_review_evicts_for_one_strategy_before_it_has_reviewed_for_the_ne
     sim.start(objects.policy(TAINTS, "RemovePodsViolatingInterPodAntiAffinity", "RemoveDuplicates"))
     assert sim.waiting == ["api-0"] and len(sim.journal.reviews) > 40
     assert sim.journal.reviews[:2] == [(TAINTS, "tainted")] * 2  # To learn its rank, and then in its turn.
+
+
+def test_a_status_that_comes_back_costs_no_merge(tmp_path):
+    (file := tmp_path / "policy.yaml").write_text(json.dumps(objects.policy(TAINTS)))
+    store = Store(lambda: 0)
+    source = PolicySource(PolicyFile(file), store)
+    team = {"metadata": {"namespace": "shop", "name": "own", "uid": "u", "resourceVersion": "1"}, "spec": {}}
+    store.policies.put("u", team)
+    first = source.merged()
+    store.policies.put("u", team | {"status": {}, "metadata": team["metadata"] | {"resourceVersion": "2"}})
+    assert source.merged() is first and not source.stale
+    store.policies.put("u", team | {"spec": {"paused": True}})
+    assert source.merged().profiles[-1].paused
