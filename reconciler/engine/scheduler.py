@@ -172,10 +172,12 @@ class ReviewScheduler:
         places: list[tuple[float, float, Lane | StrategyInstance]] = [
             (lane, self.queue.due(lane), lane) for lane in _LANES
         ]
+        # Lanes in which an earlier instance is still at work, which a later one must not overtake.
+        busy = {Lane.BALANCE, Lane.TRIAL, *(review.work.lane for review in self.running.values())}
         for each in self._with_ranked_waits:
-            lane = lane_of(each, Lane.BULK)
-            after_lane = each.balancing or self.queue.has_keys_of(each, lane)
-            places.append((lane + (0.4 if after_lane else -0.4), self.ranked[each].due, each))
+            if self.queue.has_keys_of(each, lane := lane_of(each, Lane.BULK)):
+                busy.add(lane)
+            places.append((lane + (0.4 if lane in busy else -0.4), self.ranked[each].due, each))
         return [(due, source) for _, due, source in sorted(places, key=lambda place: place[0])]
 
     def _next_in_rank(self, instance: StrategyInstance) -> Work:
