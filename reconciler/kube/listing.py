@@ -20,6 +20,9 @@ _PAGE_SIZE = 250  # In a relist, two pages of each kind are in memory at once.
 _SERVER_SECONDS = 60.0  # after which it gives up on a reply
 _PAGE_SECONDS = _SERVER_SECONDS + 5
 _PACE_SECONDS = 7.0
+_FEW = 4 * _PAGE_SIZE
+# The wait for a cache to reach the present version. It grows with the time that the cache would save.
+_CACHE_SECONDS, _CACHE_SECONDS_EACH = 0.2, 20e-6
 _RETRIES = 5
 _ITEMS = b',"items":['
 _BETWEEN_ITEMS = b'},{"metadata":{'
@@ -57,14 +60,14 @@ class Pace:
 async def list_cache_into(client: Client, resource: AnyKind, sink: Sink) -> str | None:
     """Give `sink` what the server's watch cache holds, and return its version. None if that cannot be had.
 
-    It spares the server reading and decoding all of etcd's copy. But it may be a little behind, and it
-    comes in one reply, which the server cuts after a minute.
+    It spares the server reading and decoding all of etcd's copy. But it comes in one reply, which the
+    server cuts after a minute.
     """
-    if not resource.has_protobuf:
-        return None
-    reader, time_slice, pace = ListReader(), TimeSlice(), Pace(time.monotonic())
-    query = {"resourceVersion": "0", "limit": str(_PAGE_SIZE)}  # The limit is for a server with no cache.
+    reader, time_slice = ListReader(), TimeSlice()
     try:
+        if not (query := await _cache_query(client, resource)):
+            return None
+        pace = Pace(time.monotonic())
         async with client.stream(
             resource.path, query, answer_within=_PAGE_SECONDS, timeout=_PAGE_SECONDS, protobuf=True
         ) as stream:
@@ -87,6 +90,29 @@ async def list_cache_into(client: Client, resource: AnyKind, sink: Sink) -> str 
         return None
     await end_list(sink)
     return str(reader.metadata["resourceVersion"])
+
+
+async def _cache_query(client: Client, resource: AnyKind) -> dict[str, str] | None:
+    """What asks the cache for a list that is no older than now. None if pages from etcd will do as well.
+
+    A cache learns the present version only from a change to its own kind, so a quiet one cannot show that
+    it is up to date. Asking it then raises ApiError.
+    """
+    if not resource.has_protobuf:
+        return None
+    first = await client.request("GET", resource.path, query={"limit": 1}, throttle=False)
+    metadata = first.get("metadata") or {}
+    if (count := metadata.get("remainingItemCount", 0)) < _FEW:
+        return None
+    # Evictions go on even while such a kind's watch is broken, so its list may be behind too.
+    version = "0" if resource.inferable else metadata["resourceVersion"]
+    query = {"resourceVersion": version, "resourceVersionMatch": "NotOlderThan"}
+    nothing = query | {"fieldSelector": "metadata.name=-"}
+    patience = _PAGE_SECONDS if resource.inferable else _CACHE_SECONDS + count * _CACHE_SECONDS_EACH
+    async with client.stream(
+        resource.path, nothing, answer_within=patience, timeout=_PAGE_SECONDS, protobuf=True
+    ) as stream:
+        return query if stream.is_protobuf else None
 
 
 async def list_into(client: Client, resource: AnyKind, sink: Sink, as_json: bool = False) -> str:

@@ -95,7 +95,7 @@ class Watch:
                 self._set(WatchState.LOADING)
         if not self._version:
             self._verb = "list"
-            # Only the first list may be behind: a later one would take the sink back in time.
+            # An owner's cached list may be behind, so a later one could take the sink back in time.
             first, self._has_listed = not self._has_listed, True
             cached = await list_cache_into(self._client, self.resource, self._sink) if first else None
             self._version = cached or await list_into(self._client, self.resource, self._sink)

@@ -83,13 +83,14 @@ class Replay:
         if not kind:
             return web.json_response({"kind": "Status", "reason": "NotFound", "code": 404}, status=404)
         if request.query.get("limit") == "1":
-            return web.json_response({"metadata": {"resourceVersion": "1"}})
+            more = len(self._items[kind.name]) * self._copies - 1
+            return web.json_response({"metadata": {"resourceVersion": "1", "remainingItemCount": more}})
         return await (self._watch if "watch" in request.query else self._list)(request, kind.name)
 
     async def _list(self, request, kind):
-        """Like a watch cache, it ignores the limit of a list at version 0."""
+        """Like a watch cache, it gives a list at a version in one reply."""
         items, start = self._items[kind], int(request.query.get("continue", 0))
-        total = len(items) * self._copies
+        total = 0 if "fieldSelector" in request.query else len(items) * self._copies
         end = total if "resourceVersion" in request.query else min(total, start + int(request.query["limit"]))
         metadata = field(1, field(2, b"1") + (field(3, b"%d" % end) if end < total else b""))
         size = len(metadata) + sum(len(items[place % len(items)]) for place in range(start, end))

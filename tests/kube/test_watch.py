@@ -1,4 +1,8 @@
+import itertools
 import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import orjson
 import pytest
@@ -88,18 +92,65 @@ def test_a_server_without_protobuf_is_followed_in_json(cluster, loop, client, pr
     assert (mirror.wait(SYNCED, BROKEN, SYNCED), mirror.restarts) == ({"a", "b", "c"}, ["expired"])
 
 
-def test_only_the_first_list_comes_from_the_servers_cache(proxy, mirror):
+@pytest.fixture
+def many(cluster, monkeypatch):
+    """Two objects count as enough to be listed from the cache."""
+    monkeypatch.setattr(listing, "_FEW", 1)
+    monkeypatch.setattr(listing, "_CACHE_SECONDS", 2)
+    cluster.add_nodes("a", "b")
+
+
+def whole_lists(proxy):
+    queries = [each.query for each in proxy.seen(resource="nodes", watch=False)]
+    return [each for each in queries if each.get("limit") != "1" and "fieldSelector" not in each]
+
+
+@contextmanager
+def changing(cluster):
+    """Keeps the cache of nodes at the present version."""
+    done = threading.Event()
+
+    def annotate():
+        for number in itertools.count():
+            cluster.annotate(objects.node("a"), {"beat": str(number)})
+            if done.wait(0.02):
+                return
+
+    with ThreadPoolExecutor() as pool:
+        writer = pool.submit(annotate)
+        try:
+            yield
+        finally:
+            done.set()
+        writer.result()
+
+
+def test_only_the_first_list_comes_from_the_cache_and_it_is_no_older_than_the_start(
+    cluster, loop, client, proxy, many
+):
+    before = int(cluster.api.get("/api/v1/nodes")["metadata"]["resourceVersion"])
+    with changing(cluster):
+        mirror = Mirror().follow(loop, client)
+        assert mirror.wait(SYNCED) == {"a", "b"}
     proxy.expire_watch()
     mirror.wait(SYNCED, BROKEN, SYNCED)
-    lists = [each.query for each in proxy.seen(resource="nodes", watch=False) if each.query["limit"] != "1"]
-    assert [each.get("resourceVersion") for each in lists] == ["0", None]
+    first, second = whole_lists(proxy)
+    assert int(first["resourceVersion"]) >= before and "resourceVersion" not in second
 
 
-def test_a_first_list_that_is_cut_is_read_again_in_pages(cluster, loop, client, proxy):
-    cluster.add_nodes("a")
-    proxy.lose_reply(resource="nodes", times=2)  # aiohttp sends a GET twice.
-    mirror = Mirror().follow(loop, client)
-    assert (mirror.wait(SYNCED), mirror.restarts) == ({"a"}, [])
+def test_a_cache_that_is_behind_is_not_listed(loop, client, proxy, many):
+    with proxy.hold(resource="nodes", cached="probe"):
+        mirror = Mirror().follow(loop, client)
+        assert (mirror.wait(SYNCED), mirror.restarts) == ({"a", "b"}, [])
+    assert ["resourceVersion" in each for each in whole_lists(proxy)] == [False]
+
+
+def test_a_first_list_that_is_cut_is_read_again_in_pages(cluster, loop, client, proxy, many):
+    proxy.lose_reply(resource="nodes", cached="whole", times=2)  # aiohttp sends a GET twice.
+    with changing(cluster):
+        mirror = Mirror().follow(loop, client)
+        assert (mirror.wait(SYNCED), mirror.restarts) == ({"a", "b"}, [])
+    assert ["resourceVersion" in each for each in whole_lists(proxy)] == [True, True, False]
 
 
 def test_a_protobuf_list_gives_its_items_however_it_is_cut_up():

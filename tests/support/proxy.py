@@ -56,6 +56,13 @@ class Request:
     def continued(self):
         return bool(self.query.get("continue"))
 
+    @property
+    def cached(self):
+        """For a list that the watch cache is to serve: "probe" if it selects nothing, else "whole"."""
+        return "resourceVersionMatch" in self.query and (
+            "probe" if "fieldSelector" in self.query else "whole"
+        )
+
     def matches(self, fields):
         return all(value is None or getattr(self, name) == value for name, value in fields.items())
 
