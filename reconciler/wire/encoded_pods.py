@@ -9,6 +9,8 @@ from functools import lru_cache
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
+from google.protobuf.message import DecodeError
+
 from reconciler.model.marks import ANNOTATIONS
 from reconciler.model.pods import (
     ADMITTED,
@@ -22,6 +24,7 @@ from reconciler.model.pods import (
 )
 from reconciler.wire import pods, values
 from reconciler.wire.protobuf.compiler import Message, compile_messages, known_part
+from reconciler.wire.protobuf.invalid_text import with_valid_text
 from reconciler.wire.protobuf.schema import DECLARED, MESSAGES
 from reconciler.wire.protobuf.view import View, view_of
 from reconciler.wire.scheduling import derived_qos, read_needs
@@ -86,7 +89,10 @@ class EncodedPod(View):
     __slots__ = ("data",)
 
     def __init__(self, data: bytes) -> None:
-        super().__init__(_OWN.FromString(data))
+        try:
+            super().__init__(_OWN.FromString(data))
+        except DecodeError:
+            super().__init__(_OWN.FromString(data := with_valid_text("Pod", data)))
         self.data = data
 
 
@@ -96,6 +102,13 @@ def uid_of(raw: EncodedPod) -> str:
 
 
 def read_pod(raw: EncodedPod) -> Pod:
+    try:
+        return _read_pod(raw)
+    except DecodeError:
+        return _read_pod(EncodedPod(with_valid_text("Pod", raw.data)))
+
+
+def _read_pod(raw: EncodedPod) -> Pod:
     own = raw.message
     metadata, status = own.metadata, own.status
     uid, name, node = metadata.uid, metadata.name, sys.intern(own.spec.nodeName)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 from contextlib import closing
 
 import anyio
@@ -18,6 +19,7 @@ from reconciler.wire.values import MALFORMED
 from tests.benchmarks.world import World
 from tests.support.cases import case_files
 from tests.support.etcd import Etcd
+from tests.support.protobuf import encoded
 from tests.wire.filled import variants
 
 BUILT_IN = {name: kind for name, kind in KINDS.items() if kind.has_protobuf}
@@ -99,6 +101,18 @@ def test_both_encodings_give_the_same_records():
     with sandbox, closing(Etcd(sandbox.etcd_url)) as etcd:
         etcd.put_all(objs)  # Past validation, so that the objects are stored just as they are.
         anyio.run(compare, sandbox.kubeconfig)
+
+
+@pytest.mark.parametrize("kind", BUILT_IN.values(), ids=BUILT_IN)
+def test_text_that_is_not_utf8_is_read_as_the_server_shows_it_in_json(kind):
+    whole = json.dumps(next(variants(kind)))
+    texts = [each for each in re.finditer(r'(?<=[ \[]")[^"]+(?="[,}\]])', whole) if not each[0][0].isdigit()]
+    for each in texts:
+        marked, shown = (whole[: each.end()] + end + whole[each.end() :] for end in ("@@", "\ufffd\ufffd"))
+        if each[0] != kind.name:
+            data = encoded(json.loads(marked)).replace(b"@@", b"\xff\xfe")
+            assert plain(read(kind, kind.decode(data))) == plain(read(kind, json.loads(shown))), each
+    assert len(texts) > 5
 
 
 @pytest.mark.parametrize("saved", {id(kind.saved): kind.name for kind in BUILT_IN.values()}.values())

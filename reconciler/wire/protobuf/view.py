@@ -7,7 +7,10 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cache, lru_cache, wraps
 from typing import Any, TypeVar
 
+from google.protobuf.message import DecodeError
+
 from reconciler.wire.protobuf.compiler import Message
+from reconciler.wire.protobuf.invalid_text import with_valid_text
 from reconciler.wire.protobuf.schema import MESSAGES
 
 T = TypeVar("T")
@@ -93,4 +96,7 @@ def _getter(field: Any) -> _Getter:
 
 def view_of(kind: str, data: bytes) -> View:
     """Raises DecodeError."""
-    return View(MESSAGES[kind].FromString(data))
+    try:
+        return View(MESSAGES[kind].FromString(data))
+    except DecodeError:
+        return View(MESSAGES[kind].FromString(with_valid_text(kind, data)))
