@@ -158,11 +158,13 @@ def _generated(settings: TlsSettings) -> ssl.SSLContext:
     needs_rsa = any("_RSA_" in suite for suite in settings.cipher_suites) or settings.curve
     # By its path, and with -P, so that nothing is imported from the working directory.
     program = [sys.executable, "-P", str(Path(__file__).with_name("self_signed.py"))]
-    made = subprocess.run(program + ["rsa"] * bool(needs_rsa), capture_output=True, check=False)
-    if made.returncode:
-        raise CertificateError(
-            f"cannot generate a certificate: {made.stderr.decode()[-300:] or made.returncode}"
+    try:
+        made = subprocess.run(
+            program + ["rsa"] * bool(needs_rsa), capture_output=True, check=True, timeout=120
         )
+    except (OSError, subprocess.SubprocessError) as error:
+        why = (getattr(error, "stderr", None) or b"").decode()[-300:] or error
+        raise CertificateError(f"cannot generate a certificate: {why}") from None
     context = _bare_context(settings)
     # The ssl module loads keys only by path, and the container has no writable disk.
     in_memory = hasattr(os, "memfd_create")
