@@ -119,7 +119,8 @@ class ClusterView:
     def waiting(self) -> Iterator[tuple[Pod, int]]:
         """The pods that wait for the scheduler and have no booking, each standing for a number like it.
 
-        Where many differ only in their labels, as those of Jobs do, one stands for them all.
+        Where many differ only in their labels, as those of Jobs do, one stands for them all, if its labels
+        keep it off no node.
         """
         store, overlay = self._store.pods, self._overlay
         apart = {*overlay.expected, *overlay.victims_on[""]}
@@ -127,10 +128,12 @@ class ClusterView:
         for key in store.waiting:
             group = store.waiting[key]
             pods = (pod for pod in group if pod.uid not in apart)
-            if len(group) <= SMALL:
-                yield from ((pod, 1) for pod in pods)
-            elif first := next(pods, None):
+            if not (first := next(pods, None)):
+                continue
+            if len(group) > SMALL and not self._is_placed_by_labels(first.template):
                 yield first, len(group) - gone[key]
+            else:
+                yield from ((pod, 1) for pod in (first, *pods))
 
     def nominated_to(self, node: str) -> list[Pod]:
         return [self._store.pods[uid] for uid in self._store.pods.nominated[node]]
@@ -241,6 +244,11 @@ class ClusterView:
     def prune(self) -> None:
         """Drop what was cached. It changes no answer."""
         self._loads.clear()
+
+    def _is_placed_by_labels(self, template: Template) -> bool:
+        needs = template.needs
+        has_rules = needs.affinity or any(each.hard for each in needs.spread)
+        return bool(has_rules or next(self.templates.terms_against(template), None))
 
     def _overlaid(self, pods: Iterable[Pod]) -> list[Pod]:
         victims = self._overlay.pods

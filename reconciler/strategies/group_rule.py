@@ -30,9 +30,9 @@ class GroupRule(Strategy[A]):
 
     def review(self, scope: Any, review: Review) -> Iterator[None]:
         tried: set[str] = set()
-        version = None
-        while version != self.cluster.version:
-            version = self.cluster.version
+        began = None
+        while began != self.cluster.version:
+            began = version = self.cluster.version
             for proposal, follow in self.candidates(scope, review):
                 if proposal.pod.uid in tried:
                     continue

@@ -130,7 +130,9 @@ class TopologySpread(GroupRule[SpreadArgs]):
                 calls_autoscaler=self._calls_autoscaler(scope, pod),
                 domain=(key, domain),
             )
-            yield Candidate(proposal, partial(follow, domain) if is_large else None)
+            # A replacement of another revision may not be counted, or may end the constraint.
+            follows = is_large and self._comes_back_unchanged(pod.template)
+            yield Candidate(proposal, partial(follow, domain) if follows else None)
             if queues[domain]:
                 heapq.heappush(fullest, (-tally.running[domain], queues[domain][0][0], domain))
 

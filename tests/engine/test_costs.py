@@ -28,7 +28,7 @@ from tests.engine.test_incremental import TRIALS, instances_of
 from tests.support import objects
 from tests.support.memory import reachable, shared_parts
 from tests.support.protobuf import encoded
-from tests.support.simulation import Simulation, budget, loaded, replicas, running
+from tests.support.simulation import Simulation, budget, loaded, replica, replicas, running
 
 TAINTS = "RemovePodsViolatingNodeTaints"
 
@@ -169,6 +169,27 @@ def test_following_its_own_moves_gives_the_plan_that_counting_afresh_does(monkey
         assert plans[0] == plans[1], f"seed {seed}"
         moved += len(plans[0]) > 1
     assert moved > 5
+
+
+def test_a_large_group_stops_moving_once_the_last_carrier_of_its_constraint_has_gone():
+    nodes = [objects.node(f"n{number}", zone="ab"[number // 3]) for number in range(6)]
+    old = replica(
+        "web-old", "n0", revision="6c6c6c6c6", cpu="10m", topologySpreadConstraints=[objects.spread("web")]
+    )
+    new = [replica(f"web-{number}", f"n{number % 3}", cpu="10m") for number in range(120)]
+    assert Simulation(*nodes, old, *new).plan(objects.policy(GROUP_RULES[1]))[0] == ["web-old"]
+
+
+def test_one_pending_pod_that_is_repelled_does_not_stand_for_others_that_need_the_room():
+    guard = running(objects.pod("guard", "b", affinity=objects.anti_affinity("noisy")))
+    pending = [
+        objects.pod(f"p{number}", labels={"app": "calm" if number else "noisy"}) for number in range(30)
+    ]
+    sim = Simulation(
+        objects.node("a"), objects.node("b", pods="3"), guard, *pending, *replicas("web", *"aaaa")
+    )
+    evicted, held = sim.plan(objects.policy("RemoveDuplicates"))
+    assert not evicted and set(held.values()) == {"placement"}
 
 
 def test_selectors_that_share_a_label_are_each_tried_on_a_few_pods(monkeypatch):
