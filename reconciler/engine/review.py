@@ -46,6 +46,7 @@ class RankedWait(NamedTuple):
 
     rank: Rank
     hold: Hold
+    outdated: bool = False  # Some of the budget has been given back since.
 
 
 class ScopeReview:

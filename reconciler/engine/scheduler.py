@@ -87,6 +87,7 @@ class ReviewScheduler:
         # A suspended review joins its ranked queue only when it ends, with the wait that it was told before.
         for key, review in self.running.items():
             if review.ranked_wait:
+                review.ranked_wait = review.ranked_wait._replace(outdated=True)
                 self.touch(key, Lane.BULK, Cause("retry", now), now)
 
     def take(self, now: float) -> Work | None:
@@ -191,13 +192,13 @@ class ReviewScheduler:
     def _join_ranked_queue(self, review: ScopeReview, now: float) -> None:
         if not review.ranked_wait:
             return
-        (instance, scope), (rank, hold), cause = review.key, review.ranked_wait, review.work.cause
+        (instance, scope), (rank, hold, outdated), cause = review.key, review.ranked_wait, review.work.cause
         if instance not in self._with_ranked_waits:
             self._with_ranked_waits.append(instance)
         if hold is OUTRANKED:
             self.ranked[instance].defer(scope, rank, cause, now)
             return
-        until = max(hold.until or now, self._cooldown_until.get(review.key, 0.0))
+        until = max(now if outdated else hold.until or now, self._cooldown_until.get(review.key, 0.0))
         for other in self.ranked[instance].wait(scope, rank, cause, until):
             self.touch(ScopeKey(instance, other), Lane.BULK, cause, now)  # So that its hold is reported.
 
