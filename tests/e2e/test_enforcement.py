@@ -57,7 +57,7 @@ def test_heartbeats_review_nothing_and_a_taint_reviews_only_its_node(cluster, co
     cluster.deploy(*(pod(f"on-{node}", node, tolerations=[{"operator": "Exists"}]) for node in nodes))
     restarts = {"RemovePodsHavingTooManyRestarts": {"podRestartThreshold": 5}}
     process = controller(policy(TAINTS, restarts, {"PodLifeTime": {"maxPodLifeTimeSeconds": 3600}}))
-    wait_metric(process, "descheduler_reviews_total", 30)
+    wait_metric(process, "descheduler_reviews_total", 10)  # Only the lifetime has anything to look at.
     events = process.metrics().value("descheduler_watch_events_total")
 
     for beat in range(500):
@@ -68,9 +68,9 @@ def test_heartbeats_review_nothing_and_a_taint_reviews_only_its_node(cluster, co
     wait_until(lambda: process.metrics().value("descheduler_watch_events_total") >= events + 1000)
     cluster.taint("node-3", "repair")
 
-    wait_metric(process, "descheduler_reviews_total", 11, strategy=TAINTS)
+    wait_metric(process, "descheduler_reviews_total", 1, strategy=TAINTS)
     wait_holds(process)
-    assert process.metrics().value("descheduler_reviews_total") == 31
+    assert process.metrics().value("descheduler_reviews_total") == 11
 
 
 def test_a_pod_is_held_for_its_budget_without_a_request_and_goes_when_it_reopens(cluster, controller):

@@ -42,7 +42,7 @@ def test_decisions_show_in_metrics_logs_events_and_traces(proxy, cluster, contro
     with collector() as (endpoint, batches):
         flags = (f"--otel-collector-endpoint={endpoint}", "--otel-service-name=mover")
         running = controller(TAINTS, *flags, kubeconfig=proxy.kubeconfig)
-        wait_until(lambda: running.metrics().value("descheduler_reviews_total"), "the first reviews")
+        running.wait_log("Became leader")
         scene.condemn("victim")
         scene.audit(running)
         running.wait_log("Holding pod")

@@ -32,7 +32,7 @@ def sim():
     nodes = [objects.node(name, zone=f"z{place % 2}") for place, name in enumerate(NODES)]
     spread = replicas("spread", *NODES[:2], topologySpreadConstraints=[objects.spread("spread")])
     sim = Simulation(*nodes, *replicas("web", *NODES, **TOLERANT), *spread).start(EVERYTHING)
-    assert len({name for name, _ in sim.journal.reviews}) == 10
+    assert len(list(sim.engine.instances)) == 10 and sim.journal.reviews
     sim.journal.reviews.clear()
     return sim
 
@@ -57,11 +57,12 @@ def test_heartbeats_and_irrelevant_updates_run_nothing(sim):
     assert sim.run().journal.reviews == []
 
 
-def test_a_burst_on_one_key_runs_once(sim):
+def test_a_burst_on_one_key_runs_at_its_start_and_at_its_end(sim):
     for number in range(30):
         sim.taint("n7", f"known={number}")
         sim.run(0.001)
-    assert sim.run().journal.reviews == [(TAINTS, "n7")]
+    # The first change after a calm is reviewed at once.
+    assert sim.run().journal.reviews == [(TAINTS, "n7")] * 2
 
 
 def test_a_key_that_is_never_quiet_is_still_served(sim):
