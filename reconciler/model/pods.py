@@ -162,7 +162,11 @@ class Template:
         return self.owners[0].kind if self.owners else ""
 
     def equals(self, other: "Template") -> bool:
-        return self.labels == other.labels and _TEMPLATE_FIELDS(self) == _TEMPLATE_FIELDS(other)
+        return (
+            self.labels == other.labels
+            and _TEMPLATE_FIELDS(self) == _TEMPLATE_FIELDS(other)
+            and _ask_the_same(self.needs, other.needs)
+        )
 
     def sharing_with(self, sibling: "Template") -> "Template":
         """An equal template, which takes less memory if the two were read a long time apart."""
@@ -172,7 +176,8 @@ class Template:
         assert isinstance(labels, dict)
         labels.update({key: each for key, each in sibling.labels.items() if labels.get(key) == each})
         images = sibling.images if self.images == sibling.images else self.images
-        return replace(self, labels=labels, owners=sibling.owners, images=images)
+        needs = sibling.needs if _ask_the_same(self.needs, sibling.needs) else self.needs
+        return replace(self, labels=labels, needs=needs, owners=sibling.owners, images=images)
 
     def as_released(self) -> "Template":
         """What selectors see of such a pod once a move has taken it out of its ReplicaSet."""
@@ -180,7 +185,13 @@ class Template:
         return replace(self, labels=labels)
 
 
-_TEMPLATE_FIELDS = attrgetter(*(each.name for each in fields(Template)))
+_TEMPLATE_FIELDS = attrgetter(*(each.name for each in fields(Template) if each.name != "needs"))
+_NEEDS_FIELDS = attrgetter(*(each.name for each in fields(SchedulingSpec)))
+
+
+def _ask_the_same(one: SchedulingSpec, other: SchedulingSpec) -> bool:
+    """Equal rules are mostly one object, but not if they came in different encodings."""
+    return one is other or _NEEDS_FIELDS(one) == _NEEDS_FIELDS(other)
 
 
 class Containers(NamedTuple):
