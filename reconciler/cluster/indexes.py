@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Hashable, Iterable, Iterator
 from itertools import chain
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from reconciler.model.pods import Pod
 from reconciler.model.selectors import Labels, Selector
@@ -58,6 +58,9 @@ class Groups(GroupsView[K, V]):
         else:
             self._groups[key] = tuple(each for each in group if each != value)
 
+    def compact(self) -> None:
+        compact(self._groups)
+
 
 class PodGroups(Generic[K]):
     """A map from keys to pods, in which a pod's new record takes the place of its old one."""
@@ -98,6 +101,9 @@ class PodGroups(Generic[K]):
         else:
             self._groups[key] = tuple([each for each in group if each.uid != uid])
 
+    def compact(self) -> None:
+        compact(self._groups)
+
 
 class SelectorIndex(Generic[V]):
     """An index that finds the rules whose selector may match a pod, without trying every rule."""
@@ -131,6 +137,14 @@ def _slots(namespace: str | None, selector: Selector) -> list[list[_Slot]]:
         [(namespace, (key, value)) for value in values] for key, _, values in selector.anchors()
     ]
     return ways or [[(namespace, None)]]
+
+
+def compact(table: dict[Any, Any]) -> None:
+    """Shrink a dict, and those among its values. Python doubles one whose keys keep coming and going."""
+    for each in (table, *[value for value in table.values() if type(value) is dict]):
+        items = dict(each)
+        each.clear()
+        each.update(items)
 
 
 def count(counts: dict[K, int], key: K, step: int) -> None:

@@ -1,12 +1,13 @@
 """Pods by UID, node and template, with their running totals."""
 
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Protocol
 
 from reconciler.cluster.change_queue import ChangeQueue
 from reconciler.cluster.changes import PodChange
 from reconciler.cluster.exits import JobFailures, StatefulSetExits
-from reconciler.cluster.indexes import Groups, PodGroups
+from reconciler.cluster.indexes import Groups, PodGroups, compact
 from reconciler.cluster.released import ReleasedPods
 from reconciler.cluster.room_log import RoomLog
 from reconciler.cluster.table import Table
@@ -55,6 +56,7 @@ class PodTable(Table[str, Pod]):
         self.by_template: PodGroups[Template] = PodGroups()
         self.waiting: PodGroups[Hashable] = PodGroups()  # For the scheduler, by what they ask of a node.
         self.nominated: Groups[str, str] = Groups()  # By node: the UIDs of the pods that wait for it.
+        self._removals = self._turn = 0
         self.loads: dict[str, RunningLoad] = {}
         self.workloads: dict[str, RunningReplicas] = {}
         self.followers: set[Follower] = set()
@@ -107,6 +109,8 @@ class PodTable(Table[str, Pod]):
             self.waiting.remove(likeness(old), key)
         if new and waits(new):
             self.waiting.put(likeness(new), new, is_new=True)
+        if not new:
+            self._compact_in_turn()
         self.released.follow(old, new)
         if old and old.nominated:
             self.nominated.discard(old.nominated, key)
@@ -123,6 +127,21 @@ class PodTable(Table[str, Pod]):
                 self.job_failures.follow_pod(old, new)
             elif kind == STATEFUL_SET:
                 self.stateful_set_exits.follow_pod(old, new)
+
+    def _compact_in_turn(self) -> None:
+        """Now and then shrink one of the large indexes, which turnover would make an eighth of our memory."""
+        self._removals += 1
+        if self._removals < max(100, len(self) // 128):
+            return
+        templates = self._templates
+        turns: list[Callable[[], None]] = [
+            *(partial(compact, each) for each in (self, self.on_node, self.workloads)),
+            *(each.compact for each in (templates.by_namespace, templates.by_owner, templates.by_workload)),
+            self.by_template.compact,
+            templates.compact_labels,
+        ]
+        self._removals, self._turn = 0, (self._turn + 1) % len(turns)
+        turns[self._turn]()
 
     def _publish(self, old: Pod | None, new: Pod | None) -> None:
         victim_in = [each for each in list(self.followers) if each.follow(old, new)] if old else []

@@ -134,6 +134,11 @@ class TemplateIndex(Templates):
             for key in [key for key, by_value in by_key.items() if not by_value]:
                 del by_key[key]
 
+    def compact_labels(self) -> None:
+        for by_key in self._by_label.values():
+            for by_value in by_key.values():
+                by_value.compact()
+
     def _enter(self, template: Template) -> None:
         self.by_namespace.add(template.namespace, template)
         for key, by_value in self._by_label.get(template.namespace, {}).items():

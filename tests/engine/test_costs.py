@@ -2,6 +2,8 @@
 
 import gc
 import json
+import math
+import sys
 import tracemalloc
 from dataclasses import replace
 
@@ -297,3 +299,24 @@ def test_a_status_that_comes_back_costs_no_merge(tmp_path):
     assert source.merged() is first and not source.stale
     store.policies.put("u", team | {"spec": {"paused": True}})
     assert source.merged().profiles[-1].paused
+
+
+def test_turnover_does_not_leave_the_indexes_doubled():
+    sim = Simulation(objects.node("a"), *(replica(f"web-{number}", "a") for number in range(1400)))
+    tables = sim.store.pods, sim.store.pods.on_node["a"]
+    fresh, smallest = list(map(sys.getsizeof, tables)), [math.inf, math.inf]
+    for number in range(2400):
+        sim.delete("Pod", f"web-{number}")
+        sim.put(replica(f"web-{number + 1400}", "a"))
+        if number > 1500:
+            smallest = list(map(min, smallest, map(sys.getsizeof, tables)))
+    assert all(size <= first for size, first in zip(smallest, fresh, strict=True))
+
+
+def test_a_replica_shares_its_template_however_it_was_encoded():
+    first, second = (replica(name, "a", tolerations=[{"key": "gpu"}]) for name in ("web-1", "web-2"))
+    intake = Intake(Store(lambda: 0), PODS)
+    intake.put(PODS.decode(encoded(first)))
+    intake.put(second)
+    one, other = intake.table.values()
+    assert one.template is other.template
