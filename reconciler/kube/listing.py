@@ -16,11 +16,12 @@ from reconciler.wire.kinds import AnyKind
 from reconciler.wire.protobuf.framing import ListReader
 from reconciler.wire.values import Raw
 
-_PAGE_SIZE = 250  # In a relist, two pages of each kind are in memory at once.
+_PAGE_SIZE = 500  # In a relist, two pages of each kind are in memory at once. Smaller ones cost etcd more.
 _SERVER_SECONDS = 60.0  # after which it gives up on a reply
 _PAGE_SECONDS = _SERVER_SECONDS + 5
 _PACE_SECONDS = 7.0
-_FEW = 4 * _PAGE_SIZE
+_SHARED_SECONDS = 25.0  # For this long, a slow machine may be busy with the other kinds' lists too.
+_FEW = 2 * _PAGE_SIZE
 # The wait for a cache to reach the present version. It grows with the time that the cache would save.
 _CACHE_SECONDS, _CACHE_SECONDS_EACH = 0.2, 20e-6
 _RETRIES = 5
@@ -47,14 +48,16 @@ class Pace:
 
     def __init__(self, began: float) -> None:
         self._cut_at = began + _SERVER_SECONDS
-        self._since, self._left = began, 0
+        self._since, self._left, self._best = began, 0, 0.0
+        self._judged_from = began + _SHARED_SECONDS
 
     def is_too_slow(self, left: int, now: float) -> bool:
-        """Judged by the last few seconds, but not by the first, when the other kinds are listed too."""
+        """Judged by its quickest few seconds, as the server's garbage collection slows it for a while."""
         if (seconds := now - self._since) < _PACE_SECONDS:
             return False
         read, self._since, self._left = self._left - left, now, left
-        return read > 0 and now + left / read * seconds > self._cut_at
+        self._best = max(self._best, read / seconds)
+        return now >= self._judged_from and self._best > 0 and now + left / self._best > self._cut_at
 
 
 async def list_cache_into(client: Client, resource: AnyKind, sink: Sink) -> str | None:
