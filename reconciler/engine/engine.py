@@ -130,11 +130,13 @@ class Engine:
         review = self.scheduler.running.get(work.key) or self.begin(work)
         if self.scheduler.gives_way(review, now):
             return True
-        waiting, ended = len(self.tracker.outbox), self.advance(review, SLICE)
-        if work.lane is Lane.FRESH and len(self.tracker.outbox) > waiting:
+        waiting, fresh = len(self.tracker.outbox), work.lane is Lane.FRESH
+        leads = fresh and not waiting and not self.scheduler.has_urgent_request(now)
+        ended = self.advance(review, SLICE, until_request=leads)
+        if requested := fresh and len(self.tracker.outbox) > waiting:
             self.scheduler.note_urgent_request(self.now())
         if not ended:
-            self.scheduler.suspend(review, now, self.now())
+            self.scheduler.suspend(review, now, self.now(), for_request=leads and requested)
         return True
 
     def begin(self, work: Work) -> ScopeReview:
@@ -144,8 +146,8 @@ class Engine:
         self.scheduler.begin(review)
         return review
 
-    def advance(self, review: ScopeReview, seconds: float) -> bool:
-        """Run the review for about this long. True if it has ended."""
+    def advance(self, review: ScopeReview, seconds: float, until_request: bool = False) -> bool:
+        """Run the review for about this long, or until it has made a request. True if it has ended."""
         began = review.now = self.now()
         overlay, suspended = review.key.instance.disruptions.overlay, False
         self._reviewing = True
@@ -153,6 +155,8 @@ class Engine:
             if overlay.drafting:
                 raise RuntimeError(f"{review.key.instance.name} yielded inside a draft")
             review.now = self.now()
+            if until_request and self.tracker.outbox:
+                seconds = 0.0
             if suspended := review.now - began > seconds or len(self.tracker.outbox) >= MAX_OUTBOX:
                 break
         self._reviewing = False

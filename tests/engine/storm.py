@@ -25,7 +25,7 @@ ANSWERS = ["accepted"] * 4 + [
 
 
 class Hesitant(Watched):
-    def advance(self, review, seconds):
+    def advance(self, review, seconds, **_):
         return super().advance(review, -1)
 
 

@@ -10,6 +10,7 @@ from reconciler.commands.instance import ScopeKey
 from reconciler.engine.engine import SLICE
 from reconciler.engine.queue import Lane
 from reconciler.engine.review import Work
+from reconciler.engine.scheduler import HEAD_START
 from reconciler.model.objects import Sample, Usage
 from reconciler.model.selectors import parse_selector
 from tests.support import objects
@@ -191,3 +192,18 @@ def test_label_keys_that_nothing_carries_are_not_indexed_for_ever():
     sim.engine.prune()
     assert not store.nodes.index._by_label
     assert list(store.templates._by_label["default"]) == ["app"]
+
+
+def test_the_first_request_after_a_calm_does_not_wait_for_the_other_victims_reviews():
+    sim = started(*replicas("web", *"aaaa"))
+    sim.journal.proposed = lambda *_: setattr(sim, "now", sim.now + SLICE / 10)
+    sim.run(1).taint("a", "drain")
+
+    def requests():
+        while sim.engine.step():
+            pass
+        return len(sim.engine.tracker.outbox)
+
+    assert requests() == 1
+    sim.now += HEAD_START
+    assert requests() == 4
