@@ -167,7 +167,8 @@ def planners(stage):
             stage.overlay.send("pods", stage.overlay.replace(stage.overlay.some_place()))
 
     def use(*plugins):
-        settings = {"guards": {"settle": "1s"}, "moves": {"steer": True}}
+        # Every node runs a Job's pod, which would keep it from being emptied.
+        settings = {"guards": {"settle": "1s", "jobs": False}, "moves": {"steer": True}}
         stage.load_policy(objects.policy("RemovePodsViolatingNodeTaints", *plugins, **settings), settle=False)
 
     def soft_tainted():
