@@ -36,7 +36,7 @@ def measure(peer):
                     change(cluster, f"{name}-{trial}")
                     times.append((_evicted_at(cluster, subject, f"{name}-{trial}") - sent) * 1000)
                 result |= {f"{name}_median_ms": statistics.median(times), f"{name}_worst_ms": max(times)}
-            return result
+            return result | {"peak_memory_mib": subject.memory_mib(peak=True)}
 
 
 def _evicted_at(cluster, subject, name):
