@@ -91,7 +91,7 @@ deploymentAnnotations: {}
 # Also: automountServiceAccountToken, extraServiceAccountVolumes, extraServiceAccountVolumeMounts.
 
 resources:
-  requests: {cpu: 100m, memory: 384Mi}
+  requests: {cpu: 100m, memory: 256Mi}
   limits: {memory: 1Gi}
 priorityClassName: system-cluster-critical
 podSecurityContext: {}

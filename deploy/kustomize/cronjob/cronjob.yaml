@@ -33,7 +33,7 @@ spec:
                 periodSeconds: 20
                 timeoutSeconds: 5
               resources:
-                requests: {cpu: 100m, memory: 384Mi}
+                requests: {cpu: 100m, memory: 256Mi}
                 limits: {memory: 1Gi}
               securityContext:
                 runAsNonRoot: true

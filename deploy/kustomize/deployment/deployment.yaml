@@ -48,7 +48,7 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 5
           resources:
-            requests: {cpu: 100m, memory: 384Mi}
+            requests: {cpu: 100m, memory: 256Mi}
             limits: {memory: 1Gi}
           securityContext:
             runAsNonRoot: true
