@@ -38,6 +38,9 @@ log = structlog.get_logger()
 
 STUCK_AFTER = 60.0
 BLIND_FOR_LONG = 5.0
+FIRST_REQUEST_TAKES = (
+    0.015  # Reviews rest this long for it, or it would wait for one at each turn of the loop.
+)
 FINISH_WITHIN, UNDO_WITHIN = 15.0, 5.0
 
 
@@ -204,6 +207,8 @@ class Controller:
         steps = 0
         while self.may_act() and engine.step():
             steps += 1
+            if engine.made_first_request:
+                await anyio.sleep(FIRST_REQUEST_TAKES)
             if time_slice.over:
                 await time_slice.checkpoint()
                 self._decided_at = time.monotonic()

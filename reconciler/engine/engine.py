@@ -58,6 +58,7 @@ class Engine:
         # Each has its own cool-down, so that a trial's many waiters cannot delay a live one.
         self._predicates = [PredicateRounds(self.findings.waiters, trial, now) for trial in (False, True)]
         self._reviewing = False
+        self.made_first_request = False  # The last step made the first fresh request after a calm.
 
     def listen(self) -> None:
         """Follow the store's changes from here on. The first list needs no listener."""
@@ -121,7 +122,7 @@ class Engine:
 
     def step(self) -> bool:
         """Run one review until it ends or its time is up. False if none is due."""
-        now = self.now()
+        now, self.made_first_request = self.now(), False
         self._run_timers(now)
         if self._prepare_reviews(now):
             return True
@@ -133,10 +134,11 @@ class Engine:
         waiting, fresh = len(self.tracker.outbox), work.lane is Lane.FRESH
         leads = fresh and not waiting and not self.scheduler.has_urgent_request(now)
         ended = self.advance(review, SLICE, until_request=leads)
-        if requested := fresh and len(self.tracker.outbox) > waiting:
+        if fresh and len(self.tracker.outbox) > waiting:
             self.scheduler.note_urgent_request(self.now())
+            self.made_first_request = leads
         if not ended:
-            self.scheduler.suspend(review, now, self.now(), for_request=leads and requested)
+            self.scheduler.suspend(review, now, self.now())
         return True
 
     def begin(self, work: Work) -> ScopeReview:

@@ -24,7 +24,6 @@ GAP = 0.002  # the watches and timers get a fifth as long, and at least this.
 # The next step then waits for fresh enforcement, and for its requests, but for no longer than these.
 GIVES_WAY_TO_REVIEWS, GIVES_WAY_TO_REQUESTS = 0.01, 0.1
 REQUEST_TAKES = 0.05
-HEAD_START = 0.015  # A fresh review rests this long after its first victim, so that the request gets out.
 
 _LANES = tuple(Lane)
 _INSTANCE = attrgetter("instance")
@@ -113,10 +112,10 @@ class ReviewScheduler:
         self.ranked[review.key.instance].begin_review(review.key.scope)
         self.running[review.key] = review
 
-    def suspend(self, review: ScopeReview, began: float, now: float, for_request: bool = False) -> None:
+    def suspend(self, review: ScopeReview, began: float, now: float) -> None:
         """`began` is when its last step did."""
         review.is_slow = now - began > LONG_STEP and review.work.lane > Lane.BULK and not review.work.has_turn
-        gap = max(GAP, (now - began) / 5) if review.is_slow else HEAD_START * for_request
+        gap = max(GAP, (now - began) / 5) if review.is_slow else 0.0
         self.queue.put_now(review.key, review.work.lane, review.work.cause, now + gap)
 
     def gives_way(self, review: ScopeReview, now: float) -> bool:

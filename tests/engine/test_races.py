@@ -10,7 +10,6 @@ from reconciler.commands.instance import ScopeKey
 from reconciler.engine.engine import SLICE
 from reconciler.engine.queue import Lane
 from reconciler.engine.review import Work
-from reconciler.engine.scheduler import HEAD_START
 from reconciler.model.objects import Sample, Usage
 from reconciler.model.selectors import parse_selector
 from tests.support import objects
@@ -199,11 +198,10 @@ def test_the_first_request_after_a_calm_does_not_wait_for_the_other_victims_revi
     sim.journal.proposed = lambda *_: setattr(sim, "now", sim.now + SLICE / 10)
     sim.run(1).taint("a", "drain")
 
-    def requests():
-        while sim.engine.step():
-            pass
-        return len(sim.engine.tracker.outbox)
-
-    assert requests() == 1
-    sim.now += HEAD_START
-    assert requests() == 4
+    engine = sim.engine
+    while not engine.made_first_request:
+        assert engine.step()
+    assert len(engine.tracker.outbox) == 1
+    while engine.step():
+        assert not engine.made_first_request
+    assert len(engine.tracker.outbox) == 4
