@@ -38,9 +38,8 @@ log = structlog.get_logger()
 
 STUCK_AFTER = 60.0
 BLIND_FOR_LONG = 5.0
-FIRST_REQUEST_TAKES = (
-    0.015  # Reviews rest this long for it, or it would wait for one at each turn of the loop.
-)
+# Reviews rest this long for the first request, which would else wait for one at each turn of the loop.
+FIRST_REQUEST_TAKES = 0.015
 FINISH_WITHIN, UNDO_WITHIN = 15.0, 5.0
 
 

@@ -147,9 +147,8 @@ def test_nothing_is_kept_once_the_violation_has_ended(ending, seconds):
 
 def test_nor_if_it_ends_just_after_the_report():
     sim = scene(loner(on="a")).start(policy(TAINTS), dry_run=True)
-    sim.engine.advance = lambda review, *_, **__: Engine.advance(
-        sim.engine, review, -1
-    )  # Stops at each yield.
+    # It stops at each yield.
+    sim.engine.advance = lambda review, *_, **__: Engine.advance(sim.engine, review, -1)
     sim.taint("a", "repair")
     while not sim.journal.done:
         sim.now += 0.001
