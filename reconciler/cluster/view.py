@@ -135,6 +135,10 @@ class ClusterView:
             else:
                 yield from ((pod, 1) for pod in (first, *pods))
 
+    @property
+    def is_drafting(self) -> bool:
+        return bool(self._overlay.drafting)
+
     def nominated_to(self, node: str) -> list[Pod]:
         return [self._store.pods[uid] for uid in self._store.pods.nominated[node]]
 

@@ -3,11 +3,11 @@
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any
 
 from reconciler.cluster.overlay import Victim
 from reconciler.cluster.wakeups import HeldOn, PeersChanged, PodChanged
 from reconciler.commands.command import Command, CommandObserver
+from reconciler.commands.contained import Contained
 from reconciler.commands.disruptions import Disruptions
 from reconciler.commands.instance import ScopeKey, StrategyInstance
 from reconciler.commands.probe import Probe
@@ -15,7 +15,7 @@ from reconciler.commands.reservation import Reservation
 from reconciler.guards.holds import Motive
 from reconciler.model.pods import Pod
 from reconciler.placement.search import NoFit
-from reconciler.strategies.base import Review, Scope, Strategy
+from reconciler.strategies.base import Review, Scope
 from reconciler.strategies.pod_rule import STATE_GAP
 
 MOVE_SECONDS = 1.0  # How long a pretended move takes, from its report until its replacement is ready.
@@ -103,11 +103,11 @@ class DryRun:
             [(key, uid) for key, moves in self._moves.items() if key.instance in instances for uid in moves]
         )
 
-    def _check(self, key: ScopeKey, real: Strategy[Any], review: Review) -> Iterator[None]:
+    def _check(self, key: ScopeKey, real: Contained, review: Review) -> Iterator[None]:
         """Review the scope as the real cluster has it, and end the moves whose violation is over."""
         for uid, move in self._moves[key].items():
             review.wait_for(PodChanged(uid), HeldOn(move.reservation.step.pod.node))
-        probe = Probe(review, real.cluster)
+        probe = Probe(review, real.inner.cluster)
         yield from real.review(key.scope, probe)
         moves, over = self._moves.get(key, {}), []
         for uid in probe.proposed.intersection(moves):
@@ -115,7 +115,7 @@ class DryRun:
             moves[uid].violation, moves[uid].ends = _Violation.REAL, None
             self._pretended.pop(uid, None)
         for uid, move in moves.items():
-            pod = real.cluster.pod(uid)
+            pod = real.inner.cluster.pod(uid)
             if pod is None or pod.leaving or review.protected(pod):
                 over.append((key, uid))
             elif uid in probe.proposed or move.violation is _Violation.PRETENDED:

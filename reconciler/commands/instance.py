@@ -1,7 +1,10 @@
 """A strategy instance of the policy, made ready to run."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
+from reconciler.commands.contained import Contained
 from reconciler.commands.disruptions import Disruptions
 from reconciler.guards.chain import GuardChain
 from reconciler.guards.context import GuardContext
@@ -15,7 +18,12 @@ class StrategyInstance:
     """One strategy with its arguments and guards. It outlives a reload that leaves its spec alone."""
 
     def __init__(
-        self, spec: InstanceSpec, settings: Settings, disruptions: Disruptions, lease_namespace: str
+        self,
+        spec: InstanceSpec,
+        settings: Settings,
+        disruptions: Disruptions,
+        lease_namespace: str,
+        on_error: Callable[["StrategyInstance", Exception], None],
     ) -> None:
         self.profile, self.name, self.id = spec.profile.name, spec.strategy.name, spec.id
         self.full_name = f"{self.profile}/{self.name}" + (f"/{self.id}" if self.id else "")
@@ -24,13 +32,18 @@ class StrategyInstance:
         self.disruptions, self._lease_namespace = disruptions, lease_namespace
         self.cannot_act_reason: str | None = None
         self.retired = False
+        self._on_error = on_error
         self.configure(spec, settings)
 
     def configure(self, spec: InstanceSpec, settings: Settings) -> None:
         shared = self.disruptions
         self.spec = spec
-        self.strategy = spec.build(settings, shared.placement)
-        self.real_strategy = spec.build(settings, shared.real_placement) if shared.real_placement else None
+        self.switched_off = False  # Its strategy has raised an exception.
+        self.strategy = Contained(partial(spec.build, settings, shared.placement), self._switch_off)
+        real = shared.real_placement
+        self.real_strategy = (
+            Contained(partial(spec.build, settings, real), self._switch_off) if real else None
+        )
         # Not the strategy's copy, which it could alter.
         self.reach = Reach(spec.args, spec.profile, settings)
         context = GuardContext(
@@ -47,6 +60,13 @@ class StrategyInstance:
             assumed_scoring=spec.strategy.assumed_scoring,
         )
         self.guards = GuardChain(context, shared.one_pass)
+
+    def _switch_off(self, error: Exception) -> None:
+        if not self.switched_off:
+            self.switched_off = True
+            self._on_error(self, error)
+        if hasattr(self, "strategy"):
+            self.strategy.error = self.strategy.error or error
 
 
 class ScopeKey(NamedTuple):

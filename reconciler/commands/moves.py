@@ -37,6 +37,7 @@ class Move:
     predicted: str = ""
     scored: bool = False  # `predicted` is the scheduler's predicted pick.
     harm: str = ""  # What is wrong with where the replacement landed.
+    futile_because: str = ""
     surging: bool = False  # Its pod has yet to be evicted, and may be put back. It is not judged until then.
 
     @property
@@ -52,3 +53,6 @@ class MoveObserver:
 
     def judged(self, move: Move, outcome: Outcome) -> None:
         """The move has helped, or was futile. One that seemed to help can still prove futile."""
+
+    def excused(self, move: Move) -> None:
+        """The workload needs no replacement, as after a scale-down."""

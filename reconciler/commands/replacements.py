@@ -67,7 +67,7 @@ class ReplacementTracker:
         self._judge_landing(move, now)
 
     def back_off(self, move: Move, why: str, now: float) -> None:
-        why = f"after a move by {move.strategy}, {why}"
+        move.futile_because, why = why, f"after a move by {move.strategy}, {why}"
         self._backoffs.record(move.workload, move.kind, move.at, why, now)
         # A replacement that is late is no reason to stop enforcing a rule for the node's other workloads.
         if move.harm or (move.motive is Motive.BALANCE and not move.surging):
@@ -197,6 +197,7 @@ class ReplacementTracker:
         return ordered and replicas is not None and replicas.ready < replicas.total
 
     def _excuse(self, move: Move) -> None:
+        self._observer.excused(move)
         self._end(move)
         self._overlay.store.changes.publish(ReplacementExcused(move.workload, timed_out=True))
 

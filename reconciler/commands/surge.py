@@ -69,9 +69,12 @@ class Surge:
             return None
         if node.ready and not owner.reach.is_source(node):
             return PutBack("its node is no longer selected", futile=False)
-        if self._step.motive is Motive.MISPLACED and not owner.strategy.violates_on_arrival(pod):
-            return PutBack("it no longer breaks the rule", futile=False)
-        return None
+        if self._step.motive is not Motive.MISPLACED:
+            return None
+        if (violates := owner.strategy.violates_on_arrival(pod)) is None:
+            unchanged = node.has_rules_of(self._step.node)
+            return None if unchanged else PutBack("its node has changed", futile=False)
+        return None if violates else PutBack("it no longer breaks the rule", futile=False)
 
     def _owner_changed(self, pod: Pod, now: float) -> Wait | PutBack | None:
         owner = self._cluster.workload(self.move.workload)

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -36,6 +36,13 @@ class State(Enum):
 
 
 TIMEOUTS = {State.UNSURE: 3.0, State.GONE: 10.0, State.BACKGROUND: 600.0}
+_SENDING = {Action.STEER: "soft-tainting its node", Action.SURGE: "releasing it", Action.EVICT: "evicting it"}
+_TAINTED, _RELEASED = "its node is soft-tainted", "released; waiting until its replacement is available"
+_DOING = {
+    State.UNSURE: "waiting to see whether the eviction took effect",
+    State.GONE: "waiting to see it gone",
+    State.BACKGROUND: "being evicted in the background",
+}
 
 
 @dataclass(slots=True)
@@ -119,6 +126,20 @@ class CommandTracker:
         """The request to send for a command from the outbox."""
         return command.step.actions[self._progress[command].done]
 
+    def under_way(self) -> Iterator[tuple[Command, str]]:
+        """Each command, with what its present step is doing."""
+        for command, progress in list(self._progress.items()):
+            if progress.state is State.WAITING:
+                yield command, _RELEASED if progress.surge else _TAINTED
+            else:
+                yield command, _DOING.get(progress.state) or _SENDING[self.action(command)]
+
+    def evicting(self) -> Iterator[Command]:
+        """The commands whose eviction is about to be sent, or may have taken effect."""
+        for command, progress in self._progress.items():
+            if progress.state is not State.WAITING and self.action(command) is Action.EVICT:
+                yield command
+
     def is_surging(self, uid: str) -> bool:
         """Whether a command stands for the release of this pod."""
         return (command := self._by_pod.get(uid)) is not None and command.step.route.surge
@@ -135,7 +156,7 @@ class CommandTracker:
         room are not: for those, FRESH_FOR bounds the decision's age.
         """
         progress, now = self._progress[command], self._now()
-        if progress.outdated or command.owner.retired:
+        if progress.outdated or command.owner.retired or command.owner.switched_off:
             return False
         if progress.surge:
             return self._is_running(command) and progress.surge.verdict(now) is None
@@ -271,7 +292,7 @@ class CommandTracker:
             and owner.guards.workload_still_allows(pod, step.motive, step.route, now)
             and (
                 not (peers_changed and owner.strategy.victims_interact and step.motive is Motive.MISPLACED)
-                or owner.strategy.violates_on_arrival(pod)
+                or bool(owner.strategy.violates_on_arrival(pod))
             )
         )
 
@@ -313,8 +334,9 @@ class CommandTracker:
             self._check_at = math.inf
 
     def _check(self, command: Command, progress: _Progress, now: float) -> None:
-        if progress.outdated or command.owner.retired:
-            self.undo(command, progress.outdated or "the policy has changed")
+        if progress.outdated or command.owner.retired or command.owner.switched_off:
+            why = "its strategy is switched off" if command.owner.switched_off else "the policy has changed"
+            self.undo(command, progress.outdated or why)
             return
         if not self._is_running(command):
             self._skip_step(command)

@@ -49,6 +49,8 @@ async def run_once(controller: Controller) -> None:
         if (pod := engine.disruptions.cluster.pod(held.pod.uid)) and not pod.leaving:
             controller.telemetry.lasting(held)
     controller.metrics.loop(time.monotonic() - began)
+    if off := [each.full_name for each in engine.instances if each.switched_off]:
+        raise ConnectError(f"the pass went on without {', '.join(off)}, which raised an exception")
 
 
 async def _finish_moves(controller: Controller) -> None:

@@ -22,5 +22,6 @@ def readings(controller: Controller) -> Readings:
         watch_events={intake.kind.plural: intake.events for intake in intakes},
         nodes_without_usage=len(controller.usage.unmeasured),
         move_writes=Counter(target.action.value for target in writes),
+        switched_off=sum(each.switched_off for each in engine.instances),
         stuck_moves=len(stuck.union(controller.writer.failing if controller.writer else ())),
     )

@@ -1,7 +1,7 @@
 """Polls real usage for the instances that ask for it."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
 
 import anyio
 import structlog
@@ -9,6 +9,7 @@ import structlog
 from reconciler.cluster.overlay import Overlay
 from reconciler.cluster.store import Store
 from reconciler.cluster.view import ClusterView
+from reconciler.commands.contained import Contained
 from reconciler.controller.query_history import QueryHistory
 from reconciler.controller.wakeup import Wakeup
 from reconciler.kube.client import Client
@@ -18,7 +19,6 @@ from reconciler.model.objects import Sample, Usage
 from reconciler.model.quantities import Resources, read_resources, sum_resources
 from reconciler.placement.search import Placement
 from reconciler.policy.policy import Policy, PrometheusProvider
-from reconciler.strategies.base import Strategy
 from reconciler.strategies.usage_sources import STALE_AFTER
 
 log = structlog.get_logger()
@@ -34,6 +34,7 @@ class UsagePoller:
         self._client, self._store, self._now = client, store, now
         self._placement = Placement(ClusterView(Overlay(store)))
         self._problems: dict[str, str] = {}
+        self._errors: set[str] = set()  # Of strategies, as far as they are logged.
         self._histories: dict[str, QueryHistory] = {}
         self.unmeasured: set[str] = set()
         self.wakeup = Wakeup()
@@ -46,10 +47,11 @@ class UsagePoller:
 
     async def poll(self, policy: Policy) -> None:
         """Read what the policy's strategies ask for. A failure keeps the old samples, which go stale."""
-        readers: dict[str, list[Strategy[Any]]] = {}
-        for strategy in (spec.build(policy.settings, self._placement) for spec in policy.instances):
-            if strategy.usage_query is not None:
-                readers.setdefault(strategy.usage_query, []).append(strategy)
+        readers: dict[str, list[Contained]] = {}
+        for spec in policy.instances:
+            strategy = Contained(partial(spec.build, policy.settings, self._placement), self._raised)
+            if (asked := strategy.usage_query) is not None:
+                readers.setdefault(asked, []).append(strategy)
         for query in self._store.usage.keys() - readers.keys():
             self._store.usage.put(query, None)
             self._histories.pop(query, None)
@@ -66,6 +68,11 @@ class UsagePoller:
                 self._problems[query] = str(error)
         self._report(readers)
 
+    def _raised(self, error: Exception) -> None:
+        if repr(error) not in self._errors:
+            self._errors = {*list(self._errors)[:20], repr(error)}
+            log.warning("Reading no usage for a strategy that has raised", error=repr(error))
+
     async def _query(self, provider: PrometheusProvider | None, query: str) -> Usage:
         if not provider:
             raise UsageError("the policy has no Prometheus provider")
@@ -80,7 +87,7 @@ class UsagePoller:
             {node: each for node, each in shares.items() if node in self._store.nodes}, asked
         )
 
-    async def _samples(self, strategies: list[Strategy[Any]]) -> Usage:
+    async def _samples(self, strategies: list[Contained]) -> Usage:
         store, nodes = self._store, {}
         for name, raw in (await node_usage(self._client)).items():
             try:
@@ -102,11 +109,11 @@ class UsagePoller:
             await anyio.lowlevel.checkpoint()
         return Usage(nodes, pods)
 
-    def _report(self, readers: dict[str, list[Strategy[Any]]]) -> None:
+    def _report(self, readers: dict[str, list[Contained]]) -> None:
         oldest, unmeasured = self._now() - STALE_AFTER, set()
         for query, strategies in readers.items():
             samples = self._store.usage.get(query, Usage({}, {})).nodes
-            for node in filter(strategies[0].reach.in_pool, self._store.nodes.values()):
+            for node in filter(strategies[0].inner.reach.in_pool, self._store.nodes.values()):
                 if node.name not in samples or samples[node.name].at <= oldest:
                     unmeasured.add(node.name)
         if new := sorted(unmeasured - self.unmeasured):

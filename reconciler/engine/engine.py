@@ -112,7 +112,9 @@ class Engine:
     def due(self) -> float:
         """When `step` next has something to do."""
         return min(
-            0.0 if self._full_reviews or self._teams_to_check else math.inf,
+            0.0
+            if self._full_reviews or self._teams_to_check or self.instances.just_switched_off
+            else math.inf,
             self.scheduler.next_review if self._may_review else math.inf,
             self.scheduler.next_timer,
             *(each.due for each in self._predicates),
@@ -124,6 +126,7 @@ class Engine:
         """Run one review until it ends or its time is up. False if none is due."""
         now, self.made_first_request = self.now(), False
         self._run_timers(now)
+        self.drop_switched_off()
         if self._prepare_reviews(now):
             return True
         if not (work := self._may_review and self.scheduler.take(now)):
@@ -151,11 +154,9 @@ class Engine:
     def advance(self, review: ScopeReview, seconds: float, until_request: bool = False) -> bool:
         """Run the review for about this long, or until it has made a request. True if it has ended."""
         began = review.now = self.now()
-        overlay, suspended = review.key.instance.disruptions.overlay, False
+        suspended = False
         self._reviewing = True
         for _ in review.steps:
-            if overlay.drafting:
-                raise RuntimeError(f"{review.key.instance.name} yielded inside a draft")
             review.now = self.now()
             if until_request and self.tracker.outbox:
                 seconds = 0.0
@@ -179,6 +180,14 @@ class Engine:
         """Say once which instances can do nothing, and once that they can again."""
         for instance in self.instances:
             self._check_can_act(instance)
+
+    def drop_switched_off(self) -> None:
+        """Drop the holds, work and taints of the instances whose strategy has raised. Not in a review."""
+        while self.instances.just_switched_off:
+            if (instance := self.instances.just_switched_off.pop()).switched_off:
+                self._forget({instance})
+                self.instances.end_pretence({instance})
+                self._check_can_act(instance)
 
     def prune(self) -> None:
         """Drop what only time makes useless. It reviews nothing, and a standby needs it too."""

@@ -1,7 +1,7 @@
 """Every strategy's and guard's verdict on one pod, from the same pass that `plan` makes."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -19,7 +19,7 @@ from reconciler.guards.limits import Limits
 from reconciler.guards.quota import limit_holds, source_cooldown_ends
 from reconciler.model.pods import Pod
 from reconciler.model.workloads import occupies_node
-from reconciler.strategies.outlook import Prospect
+from reconciler.strategies.outlook import Outlook, Prospect
 from reconciler.strategies.usage_sources import source_cooldown_hold
 
 # With "wanted", another instance evicts the pod first.
@@ -63,12 +63,18 @@ def explain(planner: Planner, pod: Pod, running: Limits | None = None) -> Explan
     engine = planner.engine
     replacement = engine.disruptions.cluster.replacement(pod, engine.policy.settings.guards.replacement)
     refusals = engine.disruptions.placement.refusals(replacement)
-    opinions = {instance: _first_look(engine, instance, pod) for instance in engine.instances}
+    return Explanation(pod, explain_each(planner, [pod], running)[0].opinions, refusals)
+
+
+def explain_each(planner: Planner, pods: Sequence[Pod], running: Limits | None = None) -> list[Explanation]:
+    """Like `explain`, with one pass for all of these pods, and without the nodes' refusals."""
+    engine = planner.engine
+    by_pod = {pod.uid: {each: _first_look(engine, each, pod) for each in engine.instances} for pod in pods}
 
     def on_proposal(instance: StrategyInstance, proposal: Proposal, now: float) -> None:
-        if proposal.pod.uid != pod.uid:
+        if proposal.pod.uid not in by_pod:
             return
-        opinion, guards = opinions[instance], instance.guards
+        opinion, guards = by_pod[proposal.pod.uid][instance], instance.guards
         opinion.verdict, opinion.facts = "wanted", proposal.reason
         opinion.holds = list(guards.holds(proposal, now, now))
         if isinstance(outcome := guards.route(proposal, now), Hold):
@@ -77,7 +83,7 @@ def explain(planner: Planner, pod: Pod, running: Limits | None = None) -> Explan
         if running and not instance.on_trial:
             present = {hold.guard for hold in opinion.holds}
             opinion.later += (
-                each for each in _used_up(instance, pod, running, now) if each.guard not in present
+                each for each in _used_up(instance, proposal.pod, running, now) if each.guard not in present
             )
 
     plan = planner.run(on_proposal)
@@ -85,36 +91,43 @@ def explain(planner: Planner, pod: Pod, running: Limits | None = None) -> Explan
     for held in engine.findings:
         if held.hold.applies_to_all_pods and held.instance.balancing:
             stopped[held.instance] = held
-        if held.pod.uid == pod.uid:
-            opinion, hold = opinions[held.instance], held.hold
+        if held.pod.uid in by_pod:
+            opinion, hold = by_pod[held.pod.uid][held.instance], held.hold
             opinion.verdict, opinion.facts = "held", held.reason
             opinion.holds = [
                 hold,
                 *(each for each in opinion.holds if (each.guard, each.why) != (hold.guard, hold.why)),
             ]
     for instance, step in plan.evictions:
-        if step.pod.uid == pod.uid:
-            opinion = opinions[instance]
+        if step.pod.uid in by_pod:
+            opinion = by_pod[step.pod.uid][instance]
             opinion.verdict, opinion.facts, opinion.holds = "evict", step.reason, []
             opinion.destination, opinion.steps = step.destination, step.actions
-    for instance, outlook in engine.findings.outlooks():
-        opinion = opinions[instance]
-        if outlook.subject == pod.uid:
-            opinion.verdict, opinion.facts = "fine", f"it is unschedulable; {outlook.why}"
-        elif outlook.subject == pod.node and opinion.verdict == "fine" and occupies_node(pod):
-            fate = "stays" if outlook.prospect is Prospect.STAYS else "is to be emptied later"
-            opinion.facts += f", and {fate}: {outlook.why}"
-    for instance, opinion in opinions.items():
-        if pod.uid in instance.disruptions.overlay.pods:
-            continue
-        if opinion.verdict == "wanted":
-            opinion.verdict = "fine"
-            opinion.facts += ", but other evictions resolve that first"
-        elif opinion.verdict == "fine" and (stop := stopped.get(instance)):
-            opinion.facts += (
-                f"; but balancing stopped early, at {stop.hold.guard} on {stop.pod}, as {stop.hold.why}"
-            )
-    return Explanation(pod, list(opinions.values()), refusals)
+    outlooks = {(instance, each.subject): each for instance, each in engine.findings.outlooks()}
+    for pod in pods:
+        for instance, opinion in by_pod[pod.uid].items():
+            outlook = outlooks.get((instance, pod.uid)) or outlooks.get((instance, pod.node))
+            outlook = outlook or instance.strategy.why_node_stays(pod.node)
+            _conclude(opinion, pod, outlook, stopped.get(instance))
+    return [Explanation(pod, list(by_pod[pod.uid].values()), {}) for pod in pods]
+
+
+def _conclude(opinion: Opinion, pod: Pod, outlook: Outlook | None, stop: Held | None) -> None:
+    """Add what the pass as a whole means for the pod."""
+    if outlook and outlook.subject == pod.uid:
+        opinion.verdict, opinion.facts = "fine", f"it is unschedulable; {outlook.why}"
+    elif outlook and opinion.verdict == "fine" and occupies_node(pod):
+        fate = "stays" if outlook.prospect is Prospect.STAYS else "is to be emptied later"
+        opinion.facts += f", and {fate}: {outlook.why}"
+    if pod.uid in opinion.instance.disruptions.overlay.pods:
+        return
+    if opinion.verdict == "wanted":
+        opinion.verdict = "fine"
+        opinion.facts += ", but other evictions resolve that first"
+    elif opinion.verdict == "fine" and stop:
+        opinion.facts += (
+            f"; but balancing stopped early, at {stop.hold.guard} on {stop.pod}, as {stop.hold.why}"
+        )
 
 
 def _used_up(instance: StrategyInstance, pod: Pod, running: Limits, now: float) -> Iterator[Hold]:
@@ -142,7 +155,7 @@ def _first_look(engine: Engine, instance: StrategyInstance, pod: Pod) -> Opinion
         opinion = Opinion(instance, "wanted", proposal.reason)
     else:
         opinion = Opinion(instance, "fine", strategy.facts(pod, review))
-    usual = strategy.motive or (Motive.BALANCE if instance.balancing else Motive.MISPLACED)
+    usual = instance.spec.strategy.motive or (Motive.BALANCE if instance.balancing else Motive.MISPLACED)
     guards, motive = instance.guards, proposal.motive if proposal else usual
     opinion.holds = [
         *guards.recheckable_holds(pod, now),

@@ -34,7 +34,8 @@ class Instances:
     ) -> None:
         self._store, self._observer, self._options = store, observer, options
         self._all: list[StrategyInstance] = []
-        self._settings = Settings()
+        self._settings, self._on_work = Settings(), on_work
+        self.just_switched_off: list[StrategyInstance] = []  # Their findings and work have yet to be dropped.
         self._trials: dict[tuple[str | None, str], Disruptions] = {}  # By the profile's team and name.
         self._dry_runs: dict[Disruptions, DryRun] = {}
         self.disruptions = self._new_disruptions(options.dry_run)
@@ -56,7 +57,9 @@ class Instances:
         for spec, instance in _pair_up(policy.instances, before):
             if instance is None:
                 disruptions = self._disruptions_of(spec.profile)
-                instance = StrategyInstance(spec, settings, disruptions, self._options.lease_namespace)
+                instance = StrategyInstance(
+                    spec, settings, disruptions, self._options.lease_namespace, self._switched_off
+                )
                 changed.append(instance)
             elif (spec, settings) != (instance.spec, self._settings):
                 instance.configure(spec, settings)
@@ -77,6 +80,11 @@ class Instances:
     def prune(self, now: float) -> None:
         for disruptions in {self.disruptions, *self._dry_runs}:
             disruptions.prune(now)
+
+    def _switched_off(self, instance: StrategyInstance, error: Exception) -> None:
+        self.just_switched_off.append(instance)
+        self._observer.switched_off(instance, error)
+        self._on_work()
 
     def _retire(self, retired: set[StrategyInstance]) -> None:
         for instance in retired:

@@ -21,6 +21,9 @@ class Observer(CommandObserver):
     def cannot_act(self, instance: StrategyInstance, why: str | None) -> None:
         """The instance can do nothing at all; or, with None, it can again."""
 
+    def switched_off(self, instance: StrategyInstance, error: Exception) -> None:
+        """The instance's strategy has raised this, and is called no more."""
+
     def proposed(self, instance: StrategyInstance, proposal: Proposal, now: float) -> None:
         """A proposal is about to be judged."""
 

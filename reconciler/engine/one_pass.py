@@ -30,3 +30,4 @@ def run_instance(
         yield due
         scope, _ = ranked.pop()
         yield from look(scope, has_turn=True)
+    engine.drop_switched_off()

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import structlog
+
 from reconciler.cluster.store import Store
 from reconciler.commands.command import Command
 from reconciler.commands.instance import StrategyInstance
@@ -17,6 +19,8 @@ from reconciler.engine.options import EngineOptions
 from reconciler.guards.holds import Proposal
 from reconciler.policy.policy import Policy
 from reconciler.settings.moves import Method
+
+log = structlog.get_logger()
 
 OnProposal = Callable[[StrategyInstance, Proposal, float], None]
 
@@ -81,6 +85,9 @@ class Planner(Observer):
     def proposed(self, instance: StrategyInstance, proposal: Proposal, now: float) -> None:
         if self._on_proposal:
             self._on_proposal(instance, proposal, now)
+
+    def switched_off(self, instance: StrategyInstance, error: Exception) -> None:
+        log.error("Strategy switched off", profile=instance.profile, strategy=instance.name, exc_info=error)
 
     def evicted(self, command: Command, step: Step, in_background: bool = False) -> None:
         self._planned.append(Planned(command.owner, step))

@@ -166,6 +166,8 @@ class ScopeReview:
         return Request(proposal, proposal.began or self.since(proposal.timed))
 
     def _standing(self, proposal: Proposal) -> Standing:
+        if None in (proposal.rank or ()):  # Here it stops only its strategy; in the queue it would stop all.
+            raise TypeError("a rank holds None, which cannot be ordered")
         # A fresh change is acted on at once; other work queues up by rank first.
         fresh = self.work.lane.is_fresh and not self._instance.strategy.victims_interact
         if proposal.rank is None or fresh or self._charged(proposal.pod):

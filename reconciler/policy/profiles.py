@@ -13,7 +13,7 @@ from reconciler.policy.validate import validate
 from reconciler.settings.evictor import EvictorArgs
 from reconciler.settings.section import Section
 from reconciler.strategies.base import CommonArgs, Strategy
-from reconciler.strategies.registry import STRATEGIES
+from reconciler.strategies.registry import STRATEGIES, UNUSABLE
 
 DEFAULT_EVICTOR = EvictorArgs()
 
@@ -147,4 +147,5 @@ def _disabled(
 
 
 def _unknown(name: str) -> str:
-    return foreign_plugin(name) or f"unknown plugin {name[:80]!a}; {suggest(name, ARGS)}"
+    text = foreign_plugin(name) or f"unknown plugin {name[:80]!a}; {suggest(name, ARGS)}"
+    return " ".join("; ".join([text, *(f"the installed {why}" for why in UNUSABLE.values())]).splitlines())

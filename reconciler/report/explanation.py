@@ -2,7 +2,7 @@
 
 import difflib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, TypedDict
 
 from reconciler.cluster.store import Store
@@ -24,6 +24,7 @@ from reconciler.report.fields import (
     instance_fields,
     pause_fields,
 )
+from reconciler.report.history import PastMove
 from reconciler.wire.values import Raw
 
 
@@ -35,7 +36,7 @@ class HistoryEntry(TypedDict):
     """Something that the controller has said or done about the pod."""
 
     at: str
-    source: Literal["event", "ledger"]
+    source: Literal["event", "ledger", "record"]
     what: str
 
 
@@ -84,15 +85,24 @@ class ExplanationReport(PodHistory):
 
 
 def explanation_report(
-    planner: Planner, ledger: Ledger | None, events: list[Raw], namespace: str, name: str, interval: float
+    planner: Planner,
+    ledger: Ledger | None,
+    events: list[Raw],
+    namespace: str,
+    name: str,
+    interval: float,
+    past: Sequence[PastMove] = (),
 ) -> ExplanationReport | PodHistory:
     """`interval` is the running controller's. Raises UnknownPod."""
     engine, cluster = planner.engine, planner.engine.disruptions.cluster
     neighbours = list(cluster.pods_of(cluster.templates.by_namespace[namespace]))
     pod = next((each for each in neighbours if each.name == name), None)
     history = [
-        *_from_events(events, pod),
-        *_from_moves(engine.disruptions.replacements, namespace, name, pod),
+        *_from_events([each for each in events if _is_about(each, namespace, name)], pod),
+        *(
+            list(_from_record(past, namespace, name, pod))
+            or _from_moves(engine.disruptions.replacements, namespace, name, pod)
+        ),
     ]
     history.sort(key=lambda entry: entry["at"])
     gone = PodHistory(
@@ -102,11 +112,7 @@ def explanation_report(
         if not history:
             raise UnknownPod(_not_found(engine.store, neighbours, namespace, name))
         return gone
-    running = None
-    if ledger:
-        running = Limits(interval)
-        restore_limits(running, ledger, engine.now())
-    found = explain(planner, pod, running)
+    found = explain(planner, pod, used_limits(ledger, interval, engine.now()))
     selecting = [each.instance.spec.profile for each in found.opinions if each.verdict != "skipped"]
     report: ExplanationReport = {
         **gone,
@@ -117,13 +123,21 @@ def explanation_report(
         "ready": pod.status.ready,
         "ledger": ledger is not None,
         "paused": [pause_fields(each) for each in engine.pauses() if each.profile in (None, *selecting)],
-        "strategies": list(map(_opinion, found.opinions)),
+        "strategies": list(map(opinion_report, found.opinions)),
         "nodes": _nodes(found.refusals),
     }
     return report
 
 
-def _opinion(opinion: Opinion) -> OpinionReport:
+def used_limits(ledger: Ledger | None, interval: float, now: float) -> Limits | None:
+    """The limits as the running controller has used them."""
+    if not ledger:
+        return None
+    restore_limits(running := Limits(interval), ledger, now)
+    return running
+
+
+def opinion_report(opinion: Opinion) -> OpinionReport:
     return {
         **instance_fields(opinion.instance),
         "verdict": opinion.verdict,
@@ -146,6 +160,29 @@ def _nodes(refusals: dict[str, str | None]) -> NodesReport:
     for node, rule in sorted(refusals.items()):
         (refused[rule] if rule else fitting).append(node)
     return {"summary": summarize(counts, len(refusals), len(fitting)), "fitting": fitting, "refused": refused}
+
+
+def _is_about(event: Raw, namespace: str, name: str) -> bool:
+    return (event["metadata"].get("namespace", namespace), event["regarding"].get("name", name)) == (
+        namespace,
+        name,
+    )
+
+
+def _from_record(
+    past: Iterable[PastMove], namespace: str, name: str, pod: Pod | None
+) -> Iterator[HistoryEntry]:
+    for move in past:
+        how = f"from {move.node} by {move.strategy}" + (f": {move.reason}" if move.reason else "")
+        if pod and move.replacement_uid == pod.uid:
+            what = f"it replaces {move.pod}, evicted {how}"
+        elif (move.namespace, move.pod) != (namespace, name):
+            continue
+        elif move.outcome == "undone":
+            what = f"its move off {move.node} was undone: {move.why}"
+        else:
+            what = f"evicted {how}" + (f"; its replacement landed on {move.landed}" if move.landed else "")
+        yield {"at": show_time(move.at), "source": "record", "what": what}
 
 
 def _from_events(events: list[Raw], pod: Pod | None) -> Iterator[HistoryEntry]:

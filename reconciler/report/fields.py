@@ -7,8 +7,20 @@ from reconciler.commands.instance import StrategyInstance
 from reconciler.guards.holds import Hold
 from reconciler.guards.pause import PauseInForce
 from reconciler.model.durations import show_time
+from reconciler.model.workloads import kind_of
 
 RESOURCES = ("cpu", "memory", "pods")
+SHORT_NAMES = {
+    "cj": "cronjob",
+    "deploy": "deployment",
+    "ds": "daemonset",
+    "no": "node",
+    "po": "pod",
+    "rc": "replicationcontroller",
+    "ro": "rollout",
+    "rs": "replicaset",
+    "sts": "statefulset",
+}
 
 
 class InstanceFields(TypedDict):
@@ -56,3 +68,15 @@ def pause_fields(pause: PauseInForce) -> PauseFields:
         "profile": pause.profile.name if pause.profile else None,
         **hold_fields(pause.hold),
     }
+
+
+def names_kind(word: str, kind: str) -> bool:
+    """Whether kubectl would take this word for the kind, as it does `deploy` or `deployments.apps`."""
+    word, kind = word.lower().partition(".")[0], kind.lower()
+    return SHORT_NAMES.get(word, word) in (kind, f"{kind}s", f"{kind}es", f"{kind[:-1]}ies")
+
+
+def names_workload(text: str, key: str) -> bool:
+    """Whether NAME or KIND/NAME stands for the workload with this key."""
+    word, _, name = text.rpartition("/")
+    return name == key.rpartition("/")[2] and (not word or names_kind(word, kind_of(key)))

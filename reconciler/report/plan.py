@@ -19,7 +19,7 @@ from reconciler.report.fields import (
     instance_fields,
     pause_fields,
 )
-from reconciler.strategies.outlook import FREED, Prospect
+from reconciler.strategies.outlook import FREED, Outlook, Prospect
 from reconciler.strategies.utilization import percentages
 
 Shares = dict[str, float]  # The percentage requested of each of RESOURCES.
@@ -125,8 +125,8 @@ def plan_report(planner: Planner) -> PlanReport:
             for name, after in sorted(_loads(engine.disruptions.cluster).items())
             if after != before[name]
         ],
-        "freed": _node_outlooks(engine, FREED),
-        "staying": sorted(_node_outlooks(engine, [Prospect.STAYS]), key=lambda each: each["name"]),
+        "freed": node_outlooks(engine, FREED),
+        "staying": sorted(node_outlooks(engine, [Prospect.STAYS]), key=lambda each: each["name"]),
         "pending": [
             {
                 **instance_fields(instance),
@@ -143,20 +143,32 @@ def plan_report(planner: Planner) -> PlanReport:
     }
 
 
-def _node_outlooks(engine: Engine, prospects: Collection[Prospect]) -> list[NodeOutlook]:
-    return [
-        {
-            **instance_fields(instance),
-            "name": node,
-            "state": prospect.value,
-            "cpu": engine.store.nodes[node].allocatable.get("cpu", 0) / 1000,
-            "memory": engine.store.nodes[node].allocatable.get("memory", 0),
-            "pinnedBy": str(pod) if pod else None,
-            "why": why,
-        }
-        for instance, (prospect, why, node, pod) in engine.findings.outlooks()
-        if prospect in prospects
-    ]
+def in_namespace(plan: PlanReport, namespace: str) -> PlanReport:
+    return {
+        **plan,
+        "evictions": [each for each in plan["evictions"] if each["namespace"] == namespace],
+        "trials": [each for each in plan["trials"] if each["namespace"] == namespace],
+        "held": [each for each in plan["held"] if each["namespace"] == namespace],
+        "pending": [each for each in plan["pending"] if each["namespace"] == namespace],
+    }
+
+
+def node_outlooks(engine: Engine, prospects: Collection[Prospect]) -> list[NodeOutlook]:
+    found = engine.findings.outlooks()
+    return [node_outlook(engine, instance, each) for instance, each in found if each.prospect in prospects]
+
+
+def node_outlook(engine: Engine, instance: StrategyInstance, outlook: Outlook) -> NodeOutlook:
+    allocatable = engine.store.nodes[outlook.node].allocatable
+    return {
+        **instance_fields(instance),
+        "name": outlook.node,
+        "state": outlook.prospect.value,
+        "cpu": allocatable.get("cpu", 0) / 1000,
+        "memory": allocatable.get("memory", 0),
+        "pinnedBy": str(outlook.pod) if outlook.pod else None,
+        "why": outlook.why,
+    }
 
 
 def _wanted(pod: Pod, instance: StrategyInstance, reason: str) -> Wanted:
@@ -171,13 +183,18 @@ def _wanted(pod: Pod, instance: StrategyInstance, reason: str) -> Wanted:
 
 
 def _loads(cluster: ClusterView) -> dict[str, Shares]:
-    """Each node's load once the leaving pods have gone and their replacements have landed."""
-    loads = {}
-    for name, node in cluster.nodes.items():
-        load = cluster.load(name)
-        used = {each: load.staying.get(each, 0) + load.booked.get(each, 0) for each in RESOURCES}
-        loads[name] = percentages(used, node.allocatable, RESOURCES)
-    return loads
+    return {name: _load(cluster, name) for name in cluster.nodes}
+
+
+def _load(cluster: ClusterView, node: str) -> Shares:
+    """Once the leaving pods have gone and their replacements have landed."""
+    load = cluster.load(node)
+    used = {each: load.staying.get(each, 0) + load.booked.get(each, 0) for each in RESOURCES}
+    return percentages(used, cluster.nodes[node].allocatable, RESOURCES)
+
+
+def rounded_load(cluster: ClusterView, node: str) -> Shares:
+    return _rounded(_load(cluster, node))
 
 
 def _rounded(shares: Shares) -> Shares:

@@ -40,6 +40,7 @@ class Readings:
     nodes_without_usage: int = 0
     move_writes: Mapping[str, int] = field(default_factory=dict)  # by method
     stuck_moves: int = 0
+    switched_off: int = 0
 
 
 class _EvictionCounts:
@@ -180,6 +181,11 @@ def _state(readings: Readings) -> Iterator[Metric]:
         ("synced", "1 while the caches are filled.", readings.synced),
         ("nodes_without_usage", "Nodes left out for lack of a fresh sample.", readings.nodes_without_usage),
         ("stuck_moves", "Our taints and released pods that should have been undone.", readings.stuck_moves),
+        (
+            "switched_off_strategies",
+            "Strategy instances that have raised an exception.",
+            readings.switched_off,
+        ),
     ):
         yield GaugeMetricFamily(f"{_PREFIX}_{name}", text, value=int(value))
     errors = {"file": 0, "resource": 0, **readings.policy_errors}

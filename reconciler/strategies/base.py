@@ -42,6 +42,9 @@ class Verdict(NamedTuple):
     narrow: bool = False  # A landing that was foreseen depends on the order in which the pods are scheduled.
 
 
+FAULTS = (Exception, SystemExit)  # What a strategy's own code may raise, to its own harm alone.
+
+
 class Review(Protocol):
     """What the engine offers a strategy while it looks at one scope."""
 
@@ -160,12 +163,16 @@ class Strategy(ABC, Generic[A]):
         """When the pod's age alone puts it in violation."""
         return None
 
-    def violates_on_arrival(self, pod: Pod) -> bool:
-        """Whether a pod that has just bound is already misplaced by this rule."""
-        return False
+    def violates_on_arrival(self, pod: Pod) -> bool | None:
+        """Whether a pod that has just bound is already misplaced by this rule. None if it cannot tell."""
+        return None
 
     def harm_of_landing(self, pod: Pod, source: str) -> str | None:
         """How a replacement that has just bound recreates the imbalance for which it left `source`."""
+        return None
+
+    def why_node_stays(self, name: str) -> Outlook | None:
+        """For `explain`: why the last review left this node, even if it was too full to be reported."""
         return None
 
     def nodes_to_keep_avoided(self) -> frozenset[str]:

@@ -76,6 +76,9 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
         chosen = pod.node in choice.order or pod.node in choice.empty
         return f"landed on {pod.node}, which was to be emptied" if chosen else None
 
+    def why_node_stays(self, name: str) -> Outlook | None:
+        return self._progress.choice.stays.get(name)
+
     def nodes_to_keep_avoided(self) -> frozenset[str]:
         moves = self.cluster.node_index.moves
         ours = (name for name, record in moves.items() if record.strategy == self.name)

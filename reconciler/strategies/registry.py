@@ -1,9 +1,14 @@
-"""Every strategy, by the name that policies use."""
+"""Every strategy, by the name that policies use: ours, and those of other installed packages."""
 
-from importlib import import_module
+import inspect
+import re
+from collections.abc import Iterable
+from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
-from reconciler.strategies.base import Strategy
+from reconciler.strategies.base import FAULTS, CommonArgs, Strategy
+
+GROUP = "reconciler.strategies"
 
 _REGISTERED = [
     "anti_affinity.AntiAffinity",
@@ -22,10 +27,33 @@ _REGISTERED = [
 ]
 
 
-def _load(path: str) -> type[Strategy[Any]]:
-    module, name = path.split(".")
-    strategy: type[Strategy[Any]] = getattr(import_module(f"reconciler.strategies.{module}"), name)
-    return strategy
+def load(points: Iterable[EntryPoint]) -> tuple[dict[str, type[Strategy[Any]]], dict[str, str]]:
+    """The strategies by name; and by entry point, why one cannot be used. The first of a name counts."""
+    loaded: dict[str, type[Strategy[Any]]] = {}
+    unusable = {}
+    for point in points:
+        try:
+            strategy = point.load()
+            _check(strategy, loaded)
+        except FAULTS as error:
+            unusable[point.name] = f"{point.value} cannot be used: {type(error).__name__}: {error}"
+        else:
+            loaded[strategy.name] = strategy
+    return loaded, unusable
 
 
-STRATEGIES = {strategy.name: strategy for strategy in map(_load, _REGISTERED)}
+def _check(strategy: Any, taken: Iterable[str]) -> None:
+    if not (inspect.isclass(strategy) and issubclass(strategy, Strategy)):
+        raise TypeError("it is no subclass of reconciler.Strategy")
+    if inspect.isabstract(strategy):
+        raise TypeError(f"it lacks {', '.join(sorted(strategy.__abstractmethods__))}")
+    if not (inspect.isclass(args := getattr(strategy, "Args", None)) and issubclass(args, CommonArgs)):
+        raise TypeError("its Args is no subclass of reconciler.CommonArgs")
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9]{0,62}", getattr(strategy, "name", "")):
+        raise ValueError("its name must be up to 63 letters and digits")
+    if strategy.name in (*taken, "DefaultEvictor"):
+        raise ValueError(f"the name {strategy.name} is taken")
+
+
+_OURS = [EntryPoint(each, f"{GROUP}.{each.replace('.', ':')}", GROUP) for each in _REGISTERED]
+STRATEGIES, UNUSABLE = load([*_OURS, *sorted(entry_points(group=GROUP), key=lambda point: point.value)])

@@ -11,13 +11,13 @@ from collections import deque
 
 from reconciler.policy import crd
 from reconciler.sandbox import path_of
+from reconciler.testing.objects import unschedulable
 from tests.benchmarks import templates, turnover
 from tests.benchmarks.rig import background, ticks
 from tests.benchmarks.world import COMPONENT, NAME, SLOTS, ZONES, node_name
 from tests.e2e.test_team_policies import CRD
 from tests.support import objects
 from tests.support.protobuf import encoded
-from tests.support.replacing import unschedulable
 
 STORM_RATE = 2000
 STORM_TICK = 0.01

@@ -6,7 +6,7 @@ import pytest
 
 from reconciler.cluster.changes import Field
 from reconciler.model.durations import show_time
-from tests.engine.chaos import Chaos
+from reconciler.testing.chaos import Chaos
 from tests.engine.test_incremental import TRIALS, moves_for
 from tests.support.cases import case_files, case_flags
 from tests.support.commands import json_of

@@ -5,7 +5,7 @@ import pytest
 from reconciler.cluster.overlay import Overlay, Victim
 from reconciler.cluster.view import ClusterView
 from reconciler.placement.search import NoFit, Placement
-from tests.engine.chaos import NODES, Chaos
+from reconciler.testing.chaos import NODES, Chaos
 from tests.support.objects import anti_affinity, node, policy
 from tests.support.simulation import Simulation, replicas
 

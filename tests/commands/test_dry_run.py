@@ -13,7 +13,7 @@ from reconciler.model.pods import Pod
 from reconciler.policy.v1alpha2 import in_pass_order
 from reconciler.settings.guards import GuardSettings
 from reconciler.strategies.consolidation import ConsolidateNodes
-from tests.engine.chaos import APPS, FIELDS, Chaos
+from reconciler.testing.chaos import APPS, FIELDS, Chaos
 from tests.engine.test_incremental import TRIALS, instances_of
 from tests.guards.scene import TAINTS, arrive, loner, loners, scene
 from tests.support.memory import reachable
@@ -238,7 +238,7 @@ def test_it_comes_to_rest_after_any_change_and_leaves_nothing_behind(name):
         chaos.run(3600).engine.prune()
         assert pretended(chaos) == (0, 0)
         # The copy of a strategy that probes the real cluster keeps its last choice until it is next asked.
-        ends, own = [chaos, chaos.journal], [each.strategy for each in chaos.engine.instances]
+        ends, own = [chaos, chaos.journal], [each.strategy.inner for each in chaos.engine.instances]
         ends += [
             each
             for each in reachable(chaos.engine, ends)

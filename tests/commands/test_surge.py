@@ -3,6 +3,7 @@
 import pytest
 
 from reconciler.model.marks import EVICT, TEMPLATE_HASH
+from reconciler.strategies.node_taints import NodeTaints
 from tests.guards.scene import TAINTS, change, enforcing, hold_of, scene, terminate
 from tests.support.objects import node, policy, service
 from tests.support.simulation import START, deployed, replica, shut_budget
@@ -47,6 +48,12 @@ def test_waits_while_the_replacements_node_is_failing(failing):
     sim = replace(released(), ready=False)
     sim.put(node("a", **failing))
     assert replace(sim).evicted == []
+
+
+def test_a_strategy_that_cannot_judge_a_released_pod_goes_by_its_node(monkeypatch):
+    monkeypatch.delattr(NodeTaints, "violates_on_arrival")
+    assert replace(released().run(5)).evicted == ["web-0"]
+    assert change(released(), "Node", "bad", spec={"taints": []}).writes == PUT_BACK
 
 
 def test_put_back_once_its_node_is_no_longer_selected():

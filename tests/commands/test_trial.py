@@ -6,7 +6,7 @@ import pytest
 
 from reconciler.commands import ledger
 from reconciler.policy.resources import merge_resources
-from tests.engine.chaos import APPS, Chaos
+from reconciler.testing.chaos import APPS, Chaos
 from tests.engine.test_incremental import TRIALS, instances_of
 from tests.guards.scene import TAINTS, loner, loners, scene, written
 from tests.policy import policies

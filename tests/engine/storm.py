@@ -8,8 +8,8 @@ from reconciler.commands import ledger
 from reconciler.commands.steps import Action
 from reconciler.engine.options import EngineOptions
 from reconciler.model.durations import show_time
-from tests.engine.chaos import NODES, Chaos
-from tests.support.simulation import Watched
+from reconciler.testing.chaos import NODES, Chaos
+from reconciler.testing.simulation import Watched
 
 WINDOW = 60
 GOING = "deletionTimestamp"

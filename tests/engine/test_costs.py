@@ -20,12 +20,12 @@ from reconciler.placement.fit import Fit
 from reconciler.policy.resources import merge_resources
 from reconciler.strategies import group_rule
 from reconciler.strategies.base import Strategy
+from reconciler.testing.chaos import Chaos, rules_of
 from reconciler.wire.intake import Intake
 from reconciler.wire.kinds import PODS
 from tests.benchmarks import templates
 from tests.benchmarks.turnover import returned, round_of, turnover_policy
 from tests.benchmarks.world import COMPONENT, NAME, SLOTS, World, node_name, policy
-from tests.engine.chaos import Chaos, rules_of
 from tests.engine.test_incremental import TRIALS, instances_of
 from tests.support import objects
 from tests.support.memory import reachable, shared_parts

@@ -3,7 +3,6 @@
 That proves the triggers. test_verdicts.py checks the findings themselves.
 """
 
-from collections import Counter
 from dataclasses import replace
 from functools import cache
 
@@ -11,11 +10,12 @@ import pytest
 
 from reconciler.engine.planner import Planner
 from reconciler.strategies.registry import STRATEGIES
-from tests.engine.chaos import APPS, FIELDS, NODES, Chaos
+from reconciler.testing import triggers
+from reconciler.testing.chaos import APPS, FIELDS, Chaos
+from reconciler.testing.triggers import NARROW, NO_WAITS, settle
 from tests.support.objects import policy
 from tests.support.simulation import loaded
 
-NARROW = {"nodeSelector": "pool=a", "labelSelector": {"matchLabels": {"team": "r"}}}
 LOW = {"thresholds": {"cpu": 25}, "targetThresholds": {"cpu": 45}}
 BOTH = ["requiredDuringSchedulingIgnoredDuringExecution", "preferredDuringSchedulingIgnoredDuringExecution"]
 UNREADY = {"type": "Ready", "status": "False", "minTimeSinceLastTransitionSeconds": 10}
@@ -87,8 +87,6 @@ AWAITED_ANYWAY = {
         "node readiness -> _around_node",
     ],
 }
-# Waits depend on history by design, so they are off.
-NO_WAITS = {"settle": "0s", "backoff": False, "rate": False, "maxUnavailable": False}
 PROVIDERS = [{"source": "KubernetesMetrics"}]
 
 
@@ -108,6 +106,10 @@ def instances_of(name):
     return replace(made[0], instances=instances)
 
 
+def test_every_strategy_has_a_trial():
+    assert TRIALS.keys() == STRATEGIES.keys()
+
+
 def label(trigger):
     return f"{trigger.field} -> {trigger.scopes.__name__}"
 
@@ -120,49 +122,12 @@ def without(instance, dropped):
     return replace(instance, strategy=Mutant)
 
 
-def found(engine):
-    findings = engine.findings.by_key.items()
-    held = {(instance.id, scope, uid) for (instance, scope), finding in findings for uid in finding.holds}
-    # Of two empty nodes that cannot both go, the one that has our taint keeps it. So nodes are only counted.
-    counts = Counter(
-        (instance.id, each.prospect, "a node" if each.subject in NODES else each.subject)
-        for instance, each in engine.findings.outlooks()
-    )
-    return held | set(counts.items())
-
-
-def fresh(chaos, plain):
-    """What a review of everything finds, at the last moment that the engine has had time to act on."""
-    planner = Planner(chaos.twin().store, plain)
-    chaos.lay_over(planner.engine.disruptions.overlay)
-    planner.run()
-    return found(planner.engine)
-
-
-def settle(chaos):
-    chaos.run()
-    while len(chaos.engine.scheduler.queue):
-        chaos.run(0.2)
-
-
-def test_every_strategy_has_a_trial():
-    assert TRIALS.keys() == STRATEGIES.keys()
-
-
 def disagreements(name, seed, steps, favoured=None, lost=None):
-    """Plays a sequence, and after each step yields how the engine differs from a fresh review."""
-    plain, chaos = instances_of(name), Chaos(seed, TRIALS[name][0])
+    plain = instances_of(name)
     if name == "ConsolidateNodes":  # Which of two instances gets a node depends on history.
         plain = replace(plain, instances=(plain.instances[seed % 2],))
-    # A limit of none holds every violation, so that each can be compared.
-    plain = replace(plain, settings=replace(plain.settings, max_per_namespace=0))
-    chaos.start(replace(plain, instances=tuple(without(each, lost) for each in plain.instances)))
-    for _ in range(steps):
-        for _ in range(chaos.pick([1, 1, 1, 3])):
-            chaos.change(chaos.pick([favoured, favoured, None]))
-        settle(chaos)
-        right = fresh(chaos, plain)
-        yield right, found(chaos.engine) ^ right
+    mutants = replace(plain, instances=tuple(without(each, lost) for each in plain.instances))
+    return triggers.disagreements(Chaos(seed, TRIALS[name][0]), plain, steps, favoured, mutants)
 
 
 @pytest.mark.parametrize("name", TRIALS)
@@ -199,7 +164,7 @@ def test_no_hold_sleeps_through_what_lifts_it(name):
             chaos.change()
             chaos.run(6)
             settle(chaos)
-            if name == "ConsolidateNodes" and instance.strategy._progress.begun:
+            if name == "ConsolidateNodes" and instance.strategy.inner._progress.begun:
                 continue  # The next node waits for this one, which a fresh planner does not know of.
             planner = Planner(chaos.store, one)
             overlay, ours = planner.engine.disruptions.overlay, chaos.engine.disruptions.overlay

@@ -3,6 +3,7 @@
 import pytest
 
 from reconciler.model.durations import show_time
+from reconciler.strategies.registry import STRATEGIES
 from tests.support import objects
 from tests.support.simulation import Simulation, replicas
 
@@ -90,7 +91,7 @@ def test_enforcement_goes_ahead_of_balancing(sim):
     sim.put(objects.node("new", zone="z2"))
     sim.taint("n7", "known")
     sim.now += 1.5
-    balancing = [name in objects.BALANCING for name, _ in sim.run().journal.reviews]
+    balancing = [STRATEGIES[name].balancing for name, _ in sim.run().journal.reviews]
     assert balancing == sorted(balancing) and len(set(balancing)) == 2
 
 

@@ -16,9 +16,10 @@ from reconciler.engine.findings import Finding
 from reconciler.guards.limits import Charge
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod, Template
-from tests.engine.chaos import APPS
+from reconciler.testing.chaos import APPS
+from reconciler.testing.triggers import NO_WAITS
 from tests.engine.storm import WINDOW, Storm
-from tests.engine.test_incremental import NO_WAITS, PROVIDERS, TRIALS, instances_of
+from tests.engine.test_incremental import PROVIDERS, TRIALS, instances_of
 from tests.support.memory import reachable
 from tests.support.objects import policy
 from tests.support.simulation import loaded
@@ -77,7 +78,7 @@ def check_nothing_is_left(storm):
     storm.store.usage.put("", None)
     storm.calm(2 * 86400)
     storm.engine.prune()
-    strategies = [each.strategy for each in storm.engine.instances]  # Their caches are bounded.
+    strategies = [each.strategy.inner for each in storm.engine.instances]  # Their caches are bounded.
     alive = list(reachable(storm.engine, stop_at=[storm, storm.journal, *strategies]))
     assert {type(each).__name__ for each in alive if isinstance(each, LEFTOVERS)} == set()
     assert {each for each in alive if isinstance(each, str) and NAMES.fullmatch(each)} == set()

@@ -2,9 +2,10 @@
 
 import pytest
 
-from tests.engine.chaos import Chaos
+from reconciler.testing.chaos import Chaos
+from reconciler.testing.triggers import NO_WAITS, settle
 from tests.engine.oracle import Oracle
-from tests.engine.test_incremental import BOTH, NO_WAITS, TRIALS, settle
+from tests.engine.test_incremental import BOTH, TRIALS
 from tests.support.objects import policy
 
 RULES = {

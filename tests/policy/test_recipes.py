@@ -12,11 +12,12 @@ import yaml
 from reconciler.model.marks import PROFILE
 from reconciler.policy.policy import Policy
 from reconciler.policy.resources import merge_resources
+from reconciler.testing.objects import unschedulable
 from tests.policy.policies import load
 from tests.policy.policies import running as instances
 from tests.support import jobs
 from tests.support.objects import namespace, node, node_affinity, pod, policy
-from tests.support.replacing import Replacing, unschedulable
+from tests.support.replacing import Replacing
 from tests.support.simulation import START, Simulation, deployed, replicas, running
 
 ROOT = Path(__file__).parents[2]
@@ -84,7 +85,10 @@ def lifetimes(world):
     return {name: round(at - START) - 1 for name, at in world.evicted_at.items()}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+# The policy of strategies.md needs its package. test_image.py installs that, and checks the policy.
+@pytest.mark.parametrize(
+    "page", [each for each in PAGES if each.name != "strategies.md"], ids=lambda page: page.name
+)
 def test_every_policy_on_the_page_loads_without_a_warning(page):
     text = page.read_text()
     found = {block: loaded for block in blocks(text, "ya?ml") if (loaded := policy_of(block))}

@@ -9,11 +9,12 @@ from reconciler.engine import engine
 from reconciler.model.marks import EVICT, KEEP_NODE_MARKS, MIRROR
 from reconciler.model.pods import REQUIRED
 from reconciler.policy.errors import PolicyError
+from reconciler.testing.objects import unschedulable
 from tests.guards.scene import change, loner
 from tests.policy.policies import load
 from tests.support import jobs
 from tests.support.objects import HOSTNAME, ZONE, anti_affinity, namespace, node, pod, policy, profile
-from tests.support.replacing import Replacing, unschedulable
+from tests.support.replacing import Replacing
 from tests.support.simulation import budget, loaded, replicas, running
 
 STEER = {"moves": {"steer": True}}
@@ -422,5 +423,5 @@ def test_the_rest_of_a_drain_is_reordered_when_its_order_would_fail():
     sim = Replacing(*map(node, "abcxyz"), *fixed, *small, *large)
     sim.landings["largest"] = None
     [instance] = sim.start(consolidating()).run(5).engine.instances
-    instance.strategy._progress.choice.order.reverse()
+    instance.strategy.inner._progress.choice.order.reverse()
     assert change(sim, "Pod", "largest+", spec={"nodeName": "a"}).run(60).occupied == {"a", "b", "c"}

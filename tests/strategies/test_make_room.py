@@ -7,10 +7,10 @@ import pytest
 
 from reconciler.engine import engine
 from reconciler.model.marks import EVICT
+from reconciler.testing.objects import beside, unschedulable
 from tests.guards.scene import change, loner
-from tests.support.jobs import beside
 from tests.support.objects import node, pod, policy
-from tests.support.replacing import Replacing, unschedulable
+from tests.support.replacing import Replacing
 from tests.support.simulation import START, budget, loaded
 
 

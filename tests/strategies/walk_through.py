@@ -10,9 +10,11 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 GUIDE = (ROOT / "CONTRIBUTING.md").read_text()
 
+SAMPLE = (ROOT / "docs/strategies.md").read_text()
+
 
 def block(language):
-    return re.search(rf"```{language}\n(.*?)```", GUIDE, re.DOTALL)[1]
+    return re.search(rf"```{language}\n(.*?)```", GUIDE + SAMPLE, re.DOTALL)[1]
 
 
 def plan_with(source, folder):
@@ -22,7 +24,7 @@ def plan_with(source, folder):
     line, path = re.search(r"Add `(.*?)` to the list in `(.*?)`", GUIDE).groups()
     registry = folder / path
     registry.write_text(registry.read_text().replace("_REGISTERED = [", f"_REGISTERED = [{line},"))
-    (folder / "banned.yaml").write_text(block("yaml"))
+    (folder / "policy.yaml").write_text(block("yaml"))
 
     command = [sys.executable, "-c", "from reconciler.cli.main import reconciler; reconciler()"]
     command += [*block("sh").split()[1:], "--output=json"]

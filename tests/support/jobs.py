@@ -4,7 +4,8 @@ import random
 from collections import Counter
 from typing import NamedTuple
 
-from reconciler.model.pods import PREFERRED, REQUIRED
+from reconciler.model.pods import PREFERRED
+from reconciler.testing.objects import beside, preferably_apart
 from tests.support import objects
 from tests.support.objects import HOSTNAME, ZONE, deployment, policy, spread
 from tests.support.rest import settled_pods
@@ -39,16 +40,6 @@ class App(NamedTuple):
 
     def template(self):
         return {"cpu": f"{self.millicores}m", "memory": f"{self.mib}Mi", **self.rules}
-
-
-def preferably_apart(app):
-    term = {"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": {"app": app}}}
-    return {"podAntiAffinity": {PREFERRED: [{"weight": 100, "podAffinityTerm": term}]}}
-
-
-def beside(app, key=HOSTNAME):
-    """A pod's `affinity` that requires a partner."""
-    return {"podAffinity": {REQUIRED: [{"topologyKey": key, "labelSelector": {"matchLabels": {"app": app}}}]}}
 
 
 def a_third_full(seed, size):

@@ -1,6 +1,5 @@
 """A simulation in which evicted pods are replaced."""
 
-from reconciler.model.durations import show_time
 from tests.support.simulation import START, Simulation, running
 
 
@@ -36,10 +35,3 @@ class Replacing(Simulation):
     @property
     def occupied(self):
         return {pod.node for pod in self.store.pods.values()}
-
-
-def unschedulable(pod, since=START - 3600):
-    condition = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
-    pod["metadata"]["creationTimestamp"] = show_time(since)
-    pod["status"] = {"phase": "Pending", "conditions": [condition | {"lastTransitionTime": show_time(since)}]}
-    return pod

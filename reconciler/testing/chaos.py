@@ -1,17 +1,20 @@
 """Random changes to a small cluster, of every kind that a strategy can depend on."""
 
 import random
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from reconciler.cluster.changes import Field
-from reconciler.cluster.overlay import Victim
+from reconciler.cluster.overlay import Overlay, Victim
 from reconciler.model.durations import show_time
 from reconciler.model.objects import Sample, Usage
-from reconciler.model.pods import PREFERRED, REQUIRED
-from tests.support import objects
-from tests.support.jobs import beside, preferably_apart
-from tests.support.objects import HOSTNAME, ZONE
-from tests.support.replacing import unschedulable
-from tests.support.simulation import START, Simulation, budget, running
+from reconciler.model.pods import PREFERRED, REQUIRED, Pod
+from reconciler.sandbox import objects as sandbox_objects
+from reconciler.sandbox.client import Object
+from reconciler.sandbox.objects import HOSTNAME, ZONE, node_affinity, taint
+from reconciler.testing import objects
+from reconciler.testing.objects import START, beside, budget, preferably_apart, running, unschedulable
+from reconciler.testing.simulation import Simulation
 
 NODES = [f"n{number}" for number in range(5)]
 NAMESPACES = ["default", "other"]
@@ -21,13 +24,13 @@ UNREAD = Field.CLAIM, Field.VOLUME, Field.PRIORITY_CLASS, Field.POLICY  # By any
 FIELDS = [field for field in Field if field not in UNREAD]
 
 
-def rules_of(app):
-    in_pool = objects.node_affinity("pool", "a")
+def rules_of(app: str) -> Object:
+    in_pool = node_affinity("pool", "a")
     term = {"matchExpressions": [{"key": ZONE, "operator": "In", "values": ["z0"]}]}
     across, near = objects.anti_affinity("plain", ZONE), beside("shy", ZONE)
     for each in (*across["podAntiAffinity"][REQUIRED], *near["podAffinity"][REQUIRED]):
         each["namespaceSelector"] = {"matchLabels": {"tier": "x"}}
-    return {
+    rules: dict[str, Object] = {
         "plain": {},
         "picky": {"affinity": in_pool},
         "fond": {"affinity": {"nodeAffinity": {PREFERRED: [{"weight": 1, "preference": term}]}}},
@@ -39,16 +42,20 @@ def rules_of(app):
         "waiting": {},
         "spread": {"topologySpreadConstraints": [objects.spread("spread") | {"nodeTaintsPolicy": "Honor"}]},
         "hostly": {"topologySpreadConstraints": [objects.spread("plain", HOSTNAME, when="ScheduleAnyway")]},
-    }[app]
+    }
+    return rules[app]
 
 
 class Chaos(Simulation):
-    def __init__(self, seed, apps=APPS):
+    """A simulation of a few nodes and pods, which makes random changes to itself."""
+
+    def __init__(self, seed: int, apps: Sequence[str] = APPS) -> None:
         super().__init__(objects.namespace("default", {"tier": "x"}), objects.namespace("other"))
         self.random, self.apps = random.Random(seed), apps
-        self.pick = self.random.choice
-        self.admitted = None
-        self.booked = {}  # By the UID of a made-up victim: that pod, and the node that is booked for it.
+        self.pick: Callable[[Sequence[Any]], Any] = self.random.choice
+        self.admitted: str | None = None
+        # By the UID of a made-up victim: that pod, and the node that is booked for it.
+        self.booked: dict[str, tuple[Pod, str]] = {}
         for name in NODES[:4]:
             self.put(self.some_node(name))
         for _ in range(self.pick([8, 14, 20])):
@@ -56,7 +63,7 @@ class Chaos(Simulation):
         for field in [Field.POD_RESTARTS, Field.POD_STATES] * 12 + [Field.POD_PHASE] * self.pick([0, 12]):
             self.change_pod(field)
 
-    def change(self, field=None):
+    def change(self, field: Field | None = None) -> None:
         """Change this field of some object, or do anything at all."""
         match field or self.pick([*FIELDS, *[Field.POD_CREATED] * 3, *[Field.NODE_TAINTS, "relist", "time"]]):
             case "relist":
@@ -89,38 +96,40 @@ class Chaos(Simulation):
             case other:
                 self.change_node(other)
 
-    def twin(self):
+    def twin(self) -> Simulation:
         """The same objects in a store that has seen no history."""
         twin = Simulation(*self.objects.values(), now=self.now)
         twin.store.usage.put("", self.store.usage.get(""))
         return twin
 
-    def lay_over(self, overlay):
+    def lay_over(self, overlay: Overlay) -> None:
         """Give a twin's overlay the victim and bookings that were made up here."""
         if self.admitted:
             overlay.set_victim(self.admitted, Victim.LEAVING)
         for victim, node in self.booked.values():
             overlay.book(victim, node)
 
-    def names(self, kind):
+    def names(self, kind: str) -> list[str]:
         return [name for each, name in self.objects if each == kind]
 
-    def some_node(self, name):
+    def some_node(self, name: str) -> Object:
         pick = self.pick
-        node = objects.node(
+        node = sandbox_objects.node(
             name, zone=pick(["z0", "z1", "z2"]), labels={"pool": pick("aab")}, cpu=pick("234")
         )
-        node["spec"]["taints"] = pick([[], [], [objects.taint("bad")]])
+        node["spec"]["taints"] = pick([[], [], [taint("bad")]])
         return node
 
-    def create_pod(self):
+    def create_pod(self) -> None:
         pick, name = self.pick, f"p{self.random.randrange(22)}"
         if ("Pod", name) in self.objects:
             self.delete_pod(name)
         app, namespace = pick(self.apps), pick(["default"] * 4 + ["other"])
         labels = {"app": app, "team": pick("rrrb")}
         node = pick([*NODES, *NODES[:2], None])
-        rules = {"namespace": namespace, "owner": app, "labels": labels, "cpu": "400m"} | rules_of(app)
+        rules: Object = {"namespace": namespace, "owner": app, "labels": labels, "cpu": "400m"} | rules_of(
+            app
+        )
         if app == "waiting":
             self.put(
                 unschedulable(
@@ -130,7 +139,7 @@ class Chaos(Simulation):
         else:
             self.put(running(objects.pod(name, node, **rules), START - self.now + pick([0, 500, 5000, 5000])))
 
-    def most_room(self):
+    def most_room(self) -> int:
         """In millicores, on any one untainted node."""
         room = {name: node.allocatable["cpu"] for name, node in self.store.nodes.items() if not node.taints}
         for pod in self.store.pods.values():
@@ -138,13 +147,13 @@ class Chaos(Simulation):
                 room[pod.node] -= pod.template.needs.requests["cpu"]
         return max([200, *room.values()])
 
-    def delete_pod(self, name=None):
+    def delete_pod(self, name: str | None = None) -> None:
         if self.admitted:  # When a victim exited is history, which a twin lacks.
             self.admit_or_take_back()
         if names := self.names("Pod"):
             self.delete("Pod", name or self.pick(names))
 
-    def admit_or_take_back(self):
+    def admit_or_take_back(self) -> None:
         """As when another instance's eviction is admitted, and later refused."""
         if self.admitted:
             self.engine.disruptions.overlay.set_victim(self.admitted, None)
@@ -153,7 +162,7 @@ class Chaos(Simulation):
             self.admitted = self.pick(sorted(self.store.pods))
             self.engine.disruptions.overlay.set_victim(self.admitted, Victim.LEAVING)
 
-    def book_or_unbook(self):
+    def book_or_unbook(self) -> None:
         """As when a victim has exited, and its replacement is awaited or given up."""
         overlay, uid = self.engine.disruptions.overlay, self.pick(["exited-1", "exited-2", "exited-3"])
         if self.booked.pop(uid, None):
@@ -163,7 +172,7 @@ class Chaos(Simulation):
             self.booked[uid] = victim, self.pick([*NODES, ""])
             overlay.book(*self.booked[uid])
 
-    def change_pod(self, field):
+    def change_pod(self, field: Field) -> None:
         pick, names = self.pick, self.names("Pod")
         if field is Field.POD_BOUND:
             names = [name for name in names if "nodeName" not in self.objects["Pod", name]["spec"]]
@@ -204,12 +213,12 @@ class Chaos(Simulation):
                 status["startTime"] = pick([None, show_time(self.now - 500)])
         self.put(pod)
 
-    def change_node(self, field):
+    def change_node(self, field: Field) -> None:
         pick = self.pick
         node = self.get("Node", pick(self.names("Node")))
         match field:
             case Field.NODE_TAINTS:
-                node["spec"]["taints"] = pick([[], [], [objects.taint("bad")]])
+                node["spec"]["taints"] = pick([[], [], [taint("bad")]])
             case Field.NODE_LABELS:
                 node["metadata"]["labels"] |= pick([{"pool": pick("aab")}, {ZONE: pick(["z0", "z1", "z2"])}])
             case Field.NODE_READY:
@@ -222,28 +231,28 @@ class Chaos(Simulation):
                 node["metadata"]["annotations"] = pick([{}, {}, {}, OPT_OUT])
         self.put(node)
 
-    def add_or_remove_node(self):
+    def add_or_remove_node(self) -> None:
         name = self.pick(NODES)
         if ("Node", name) not in self.objects:
             self.put(self.some_node(name))
         elif len(self.names("Node")) > 3:
             self.delete("Node", name)
 
-    def change_budget(self):
+    def change_budget(self) -> None:
         app = self.pick(self.apps)
         if ("PodDisruptionBudget", app) in self.objects and self.random.random() < 0.5:
             self.delete("PodDisruptionBudget", app)
         else:
             self.put(budget(app, allowed=self.pick([0, 50])))
 
-    def change_owner(self):
+    def change_owner(self) -> None:
         app = self.pick(self.apps)
         if ("ReplicaSet", app) in self.objects and self.random.random() < 0.3:
             self.delete("ReplicaSet", app)
         else:
             self.put(objects.replica_set(app, self.pick([0, 1, 4]), cpu=self.pick(["400m", "2500m"])))
 
-    def miss_events(self):
+    def miss_events(self) -> None:
         """Things happen unseen, and a relist finds them."""
         intakes, self.intakes = self.intakes, Simulation().intakes
         for _ in range(3):
@@ -254,7 +263,7 @@ class Chaos(Simulation):
         self.relist("Pod")
         self.relist("Node")
 
-    def sample_usage(self):
+    def sample_usage(self) -> None:
         nodes = {name: Sample(self.now, {"cpu": self.pick([100, 1900]), "memory": 1}) for name in NODES[1:]}
         pods = {(namespace, f"p{number}"): {"cpu": 300} for namespace in NAMESPACES for number in range(22)}
         self.store.usage.put("", Usage(nodes, pods))

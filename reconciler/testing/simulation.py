@@ -1,0 +1,262 @@
+"""The engine on plain data, with a clock that the test moves."""
+
+import copy
+import json
+from collections.abc import Callable
+from itertools import count
+from typing import Any, Self
+
+from reconciler.cluster.store import Store
+from reconciler.commands.command import Command
+from reconciler.commands.instance import StrategyInstance
+from reconciler.commands.leftovers import AVOIDED_FOR, GRACE, Leftovers, Target
+from reconciler.commands.moves import Move, Outcome
+from reconciler.commands.steps import Action, Step
+from reconciler.controller.executor import report_reply
+from reconciler.engine.engine import Engine
+from reconciler.engine.findings import Held
+from reconciler.engine.observer import Observer
+from reconciler.engine.options import EngineOptions
+from reconciler.engine.planner import Planner
+from reconciler.engine.review import ScopeReview, Work
+from reconciler.kube.evictions import Reply, ReplyKind
+from reconciler.model.marks import AVOID, MOVE, RELEASED_FROM, TEMPLATE_HASH, UndoRecord
+from reconciler.model.pods import Pod
+from reconciler.policy.load import load_policy
+from reconciler.policy.policy import Policy
+from reconciler.sandbox.client import Object
+from reconciler.sandbox.objects import taint
+from reconciler.testing import objects
+from reconciler.testing.objects import START
+from reconciler.wire.intake import Intake
+from reconciler.wire.kinds import KINDS
+from reconciler.wire.marks import write_undo_record
+
+SETTLE = 1.5  # Longer than any debounce.
+INSTALLATION, OURS = "kube-system/descheduler", taint(f"{AVOID}:PreferNoSchedule")
+
+
+def loaded(policy: Object) -> Policy:
+    return load_policy(json.dumps(policy).encode(), "policy").policy
+
+
+class Journal(Observer):
+    """All that the engine has reported, in order."""
+
+    def __init__(self) -> None:
+        self.reviews: list[tuple[str, Any]] = []
+        self.holds: list[tuple[str, str]] = []
+        self.rejections: list[tuple[str, str]] = []
+        self.obstacles: list[str | None] = []
+        self.done: list[str] = []
+        self.failures: list[str] = []
+        self.gone: list[str] = []
+        self.call_offs: list[str] = []
+        self.outcomes: list[str] = []
+        self.errors: list[Exception] = []
+
+    def switched_off(self, instance: StrategyInstance, error: Exception) -> None:
+        self.errors.append(error)
+
+    def held(self, held: Held) -> None:
+        self.holds.append((held.pod.name, held.hold.guard))
+
+    def evicted(self, command: Command, step: Step, in_background: bool = False) -> None:
+        self.done.append(step.pod.name)
+
+    def called_off(self, command: Command, step: Step, why: str) -> None:
+        self.call_offs.append(why)
+
+    def judged(self, move: Move, outcome: Outcome) -> None:
+        self.outcomes.append(str(outcome))
+
+    def already_gone(self, command: Command, step: Step) -> None:
+        self.gone.append(step.pod.name)
+
+    def failed(self, command: Command, step: Step, why: str) -> None:
+        self.failures.append(step.pod.name)
+
+    def rejected(self, instance: StrategyInstance, pod: Pod, why: str) -> None:
+        self.rejections.append((pod.name, why))
+
+    def cannot_act(self, instance: StrategyInstance, why: str | None) -> None:
+        self.obstacles.append(why)
+
+
+class Watched(Engine):
+    """An engine that notes each review in the journal."""
+
+    def __init__(
+        self, store: Store, now: Callable[[], float], journal: Journal, options: EngineOptions
+    ) -> None:
+        super().__init__(store, now, journal, options)
+        self.journal = journal
+
+    def begin(self, work: Work) -> ScopeReview:
+        self.journal.reviews.append((work.key.instance.name, work.key.scope))
+        return super().begin(work)
+
+
+class Simulation:
+    """A cluster of plain objects, with the controller's engine at work on it.
+
+    With `accepting`, each request succeeds at once. Nothing replaces an evicted or released pod.
+    With `strict`, `run` and `plan` raise what a strategy has raised. Objects are known by kind and name.
+    """
+
+    def __init__(self, *objs: Object, now: float = START) -> None:
+        self.now = now
+        self.objects: dict[tuple[str, str], Object] = {}
+        self.store = Store(lambda: self.now)
+        self.intakes = {kind.name: Intake(self.store, kind) for kind in KINDS.values()}
+        self.journal = Journal()
+        self.accepting = self.strict = True
+        self.evicted_at: dict[str, float] = {}
+        self.writes: list[str] = []
+        self._uids = count()
+        self.put(objects.namespace("default"), *objs)
+
+    def start(
+        self, policy: Object | Policy, window: float = 300, seconds: float = SETTLE, **options: Any
+    ) -> Self:
+        """Start a controller with this policy, and let it run."""
+        self.store.changes.handlers.clear()  # An earlier engine's process has ended.
+        self.engine = Watched(
+            self.store, lambda: self.now, self.journal, EngineOptions(window=window, **options)
+        )
+        self.engine.set_policy(loaded(policy) if isinstance(policy, dict) else policy)
+        self.engine.listen()
+        self.engine.start()
+        return self.run(seconds)
+
+    def plan(self, policy: Object, guards: bool = True) -> tuple[list[str], dict[str, str]]:
+        """The names that one pass evicts, in order, and the guard of each that it holds."""
+        planner = Planner(self.store, loaded(policy), guards)
+        made = planner.run()
+        self.raise_errors(planner.engine)
+        return [each.step.pod.name for each in made.evictions], {h.pod.name: h.hold.guard for h in made.held}
+
+    def put(self, *objs: Object) -> None:
+        """Create or update objects."""
+        for obj in objs:
+            if "uid" not in obj["metadata"]:
+                obj["metadata"]["uid"] = f"{obj['metadata']['name']}/{next(self._uids)}"
+            self.objects[obj["kind"], obj["metadata"]["name"]] = obj
+            self.intakes[obj["kind"]].put(obj)
+
+    def get(self, kind: str, name: str) -> Object:
+        """A copy, to change and `put`."""
+        return copy.deepcopy(self.objects[kind, name])
+
+    def delete(self, kind: str, name: str) -> None:
+        self.intakes[kind].remove(self.objects.pop((kind, name)))
+
+    def relist(self, kind: str) -> None:
+        intake = self.intakes[kind]
+        intake.begin_list()
+        for obj in self.objects.values():
+            if obj["kind"] == kind:
+                intake.put(obj)
+        list(intake.end_list())
+
+    def taint(self, name: str, *taints: str) -> None:
+        node = self.get("Node", name)
+        node["spec"]["taints"] = [taint(text) for text in taints]
+        self.put(node)
+
+    def run(self, seconds: float = SETTLE) -> Self:
+        """Move the clock on, stopping wherever something is due."""
+        end = self.now + seconds
+        for _ in range(1_000_000):
+            self._send()
+            while self.engine.step():
+                self._send()
+            self._send()  # A step can end a move's wait without reviewing anything.
+            if self.engine.due > end:
+                self.now = max(self.now, end)
+                self.raise_errors(self.engine)
+                return self
+            self.now = max(self.now + 1e-6, self.engine.due)
+        raise AssertionError("The engine never comes to rest")
+
+    def raise_errors(self, engine: Engine) -> None:
+        for instance in engine.instances if self.strict else ():
+            if instance.strategy.error:
+                raise instance.strategy.error
+
+    @property
+    def evicted(self) -> list[str]:
+        return list(self.evicted_at)
+
+    @property
+    def held(self) -> dict[str, str]:
+        """The guard of each held pod, by its name."""
+        return {held.pod.name: held.hold.guard for held in self.engine.findings}
+
+    @property
+    def waiting(self) -> list[str]:
+        """The pods whose eviction is next to be sent."""
+        return [command.step.pod.name for command in self.engine.tracker.outbox]
+
+    def answer(self, command: Command, kind: str, message: str = "no") -> None:
+        """Hand the tracker a reply, as the executor does."""
+        report_reply(self.engine.tracker, command, Reply(ReplyKind(kind), message))
+
+    def _send(self) -> None:
+        tracker = self.engine.tracker
+        while self.accepting and tracker.outbox:
+            command = tracker.outbox.popleft()
+            step, name = command.step, command.step.pod.name
+            assert tracker.still_wanted(command)
+            if (action := tracker.action(command)) is not Action.EVICT:
+                self._prepare(command, action)
+                continue
+            self.answer(command, "accepted")
+            self.evicted_at[name] = self.now
+            old = self.objects["Pod", name]
+            self.delete("Pod", name)
+            self.after_eviction(step, old)
+        self.tend_writes()
+
+    def after_eviction(self, step: Step, old: Object) -> None:
+        """Where a subclass plays the pod's controller."""
+
+    def tend_writes(self) -> None:
+        """As the MoveWriter does between moves."""
+        leftovers = Leftovers(INSTALLATION, self.engine.disruptions.overlay, self.engine.tracker)
+        for target in list(leftovers):
+            self._undo(target)
+        for name, _ in list(leftovers.taints_due()):
+            self.put(self._recorded(Action.STEER, self._tainted(name), "ConsolidateNodes", AVOIDED_FOR))
+
+    def _prepare(self, command: Command, action: Action) -> None:
+        pod, owner = command.step.pod, command.owner
+        obj = (
+            self._tainted(pod.node) if action is Action.STEER else objects.released(self.get("Pod", pod.name))
+        )
+        self._recorded(action, obj, owner.name, owner.spec.profile.moves.timeout + GRACE)
+        self.engine.tracker.prepared(command)
+        self.put(obj)
+
+    def _tainted(self, name: str) -> Object:
+        obj = self.get("Node", name)
+        obj["spec"]["taints"] = [*(each for each in obj["spec"]["taints"] if each != OURS), OURS]
+        return obj
+
+    def _recorded(self, action: Action, obj: Object, strategy: str, seconds: float) -> Object:
+        record = write_undo_record(UndoRecord(INSTALLATION, strategy, self.now + seconds))
+        obj["metadata"].setdefault("annotations", {})[MOVE] = record
+        self.writes.append(f"{action} {obj['metadata']['name']}")
+        return obj
+
+    def _undo(self, target: Target) -> None:
+        obj = self.get("Pod" if target.namespace else "Node", target.name)
+        metadata = obj["metadata"]
+        metadata["annotations"].pop(MOVE, None)
+        if target.action is Action.STEER:
+            obj["spec"]["taints"] = [each for each in obj["spec"]["taints"] if each != OURS]
+        else:
+            metadata["labels"][TEMPLATE_HASH] = metadata["labels"].pop(RELEASED_FROM)
+            metadata["ownerReferences"][0]["controller"] = True
+        self.writes.append(f"undo {target.name}")
+        self.put(obj)
