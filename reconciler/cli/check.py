@@ -1,41 +1,47 @@
-"""The commands that need a policy file and no cluster."""
+"""The commands that need no cluster: `check`, `convert` and `schema`."""
+
+import sys
 
 import click
-import yaml
 
-from reconciler.cli.terminal import counted, printable, write
-from reconciler.offline.documents import read_documents
+from reconciler.cli.terminal import counted, print_json, printable, write
+from reconciler.offline.checking import Checked, check_file, problems_of
 from reconciler.policy import load
-from reconciler.policy.errors import PolicyError, TeamPolicyFile
+from reconciler.policy.errors import PolicyError
 from reconciler.policy.file import read_policy_bytes
+from reconciler.policy.json_schema import policy_schema
 from reconciler.policy.policy import Policy
-from reconciler.policy.resources import merge_resources
+from reconciler.policy.text import MAX_BYTES
+
+STANDARD_INPUT = "<stdin>"
 
 
 @click.command()
-@click.argument("file")
-def check(file: str) -> None:
-    """Validate a policy, and list what it runs.
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@click.option("--strict", is_flag=True, help="Fail on warnings too.")
+@click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text", help="Default: text.")
+def check(files: tuple[str, ...], strict: bool, output: str) -> None:
+    """Validate policies, and list what they run.
 
-    FILE is the controller's policy, or a team's DeschedulingPolicy resources.
+    Each FILE is the controller's policy, a Helm values file, rendered manifests, or a team's
+    DeschedulingPolicy resources. With -, it is standard input.
     """
-    try:
-        data = read_policy_bytes(file)
-        try:
-            policy, warnings = load.load_policy(data, file)
-        except TeamPolicyFile:
-            policy, warnings = _load_resources(data, file)
-    except PolicyError as error:
-        raise click.ClickException(str(error)) from None
-    _warn(warnings)
-    write(f"The policy is valid. It runs {counted(len(policy.instances), 'strategy instance')}.")
-    for instance in policy.instances:
-        which = f" (id {instance.id!r})" if instance.id else ""
-        write(
-            f"  {instance.strategy.name}{which} in profile {instance.profile.name!r}{instance.profile.brakes}"
+    results = list(map(_check, dict.fromkeys(files)))
+    valid = not any(each.errors or (strict and each.warnings) for each in results)
+    if output == "json":
+        print_json(
+            {"valid": valid, "problems": [problem for each in results for problem in problems_of(each)]}
         )
-    if policy.settings.paused:
-        write("The whole policy is paused.")
+        raise click.exceptions.Exit(not valid)
+    for each in results:
+        if each.policy:
+            _warn(each.warnings)
+            _describe(each.policy, f"{printable(each.file)}: " * (len(results) > 1))
+    if errors := [printable(error) for each in results for error in each.errors]:
+        raise click.ClickException("\n".join(errors))
+    if not valid:
+        warnings = sum(len(each.warnings) for each in results)
+        raise click.ClickException(f"--strict does not allow the {counted(warnings, 'warning')} above")
 
 
 @click.command()
@@ -50,38 +56,32 @@ def convert(file: str) -> None:
     write(text.removesuffix("\n"))
 
 
-def _load_resources(data: bytes, file: str) -> load.Loaded:
-    """Judges them as the controller would, in a cluster that has no others."""
+@click.command()
+def schema() -> None:
+    """Print the JSON Schema of a v1alpha2 policy, for editors."""
+    print_json(policy_schema())
+
+
+def _check(file: str) -> Checked:
+    if file == "-":
+        return check_file(sys.stdin.buffer.read(MAX_BYTES + 1), STANDARD_INPUT)
     try:
-        documents = read_documents(data)
-    except (ValueError, RecursionError, yaml.YAMLError) as error:
-        raise PolicyError(printable(f"{file}: {' '.join(str(error).split())}")) from None
-    resources = [
-        item
-        for each in documents
-        if isinstance(each, dict)
-        for item in (each["items"] if each.get("kind") == "List" else [each])
-    ]
-    names = []
-    for place, resource in enumerate(resources):
-        written = resource.get("metadata")
-        metadata = written if isinstance(written, dict) else {}
-        names.append(metadata.get("name") or f"resource {place + 1}")
-        resource["metadata"] = {**metadata, "uid": str(place)}  # Verdicts come by UID.
-    policy, verdicts = merge_resources(Policy(), resources)
-    errors: list[str] = []
-    warnings: list[str] = []
-    for uid, verdict in verdicts.items():
-        lines = [printable(f"{file}: {names[int(uid)]}: {line}") for line in verdict.message.splitlines()]
-        if verdict.accepted:
-            warnings += lines[1:]
-        else:
-            errors += lines
-    if errors:
-        raise PolicyError("\n".join(errors))
-    return load.Loaded(policy, warnings)
+        return check_file(read_policy_bytes(file), file)
+    except PolicyError as error:
+        return Checked(file, None, [str(error)], [])
+
+
+def _describe(policy: Policy, prefix: str) -> None:
+    write(f"{prefix}The policy is valid. It runs {counted(len(policy.instances), 'strategy instance')}.")
+    for instance in policy.instances:
+        which = f" (id {instance.id!r})" if instance.id else ""
+        write(
+            f"  {instance.strategy.name}{which} in profile {instance.profile.name!r}{instance.profile.brakes}"
+        )
+    if policy.settings.paused:
+        write("The whole policy is paused.")
 
 
 def _warn(warnings: list[str]) -> None:
     for warning in warnings:
-        click.echo(f"Warning: {warning}", err=True)
+        click.echo(f"Warning: {printable(warning)}", err=True)

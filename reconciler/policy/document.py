@@ -13,6 +13,7 @@ from reconciler.policy.values import read_values
 
 KIND = "DeschedulerPolicy"
 
+_TEAM_KIND = "DeschedulingPolicy"
 _NAMES_A_POLICY = re.compile(r"""apiVersion["']?\s*:\s*["']?descheduler/""")
 
 
@@ -51,7 +52,7 @@ def _only_policy(text: str, problems: Problems, lines_before: int) -> tuple[Yaml
         )
     if not found:
         kinds = ", ".join(sorted({_kind(node) or "" for node in objects}))
-        if kinds == "DeschedulingPolicy":
+        if kinds == _TEAM_KIND or (problems.among_manifests and _TEAM_KIND in map(_kind, objects)):
             raise TeamPolicyFile(
                 f"{problems.source}: a DeschedulingPolicy is a team's resource, to apply with kubectl; "
                 f"name the controller's own {KIND} here"
@@ -60,7 +61,9 @@ def _only_policy(text: str, problems: Problems, lines_before: int) -> tuple[Yaml
             f"{problems.source}:{documents[0].line}: found kind {kinds[:200]!a} but no policy; "
             f"expected a {KIND}, or a ConfigMap with one (apiVersion: descheduler/...) under data"
         )
-    if len(objects) > 1:
+    # Rendered manifests have a ConfigMap among their objects.
+    unread = [node for node in objects if not (problems.among_manifests and _kind(node) == _TEAM_KIND)]
+    if len(unread) > 1 and not (problems.among_manifests and _kind(found[0]) == "ConfigMap"):
         problems.warn((), f"only the object at line {found[0].line} holds a policy; the others are ignored")
     return found[0], json is not None
 

@@ -36,6 +36,7 @@ class Problems:
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     unknown_keys: int = 0
+    among_manifests: bool = False  # Other objects are expected beside the policy.
 
     def error(self, path: Path, text: str) -> None:
         self.errors.append(self._word(path, text))

@@ -32,7 +32,11 @@ def convert(data: bytes, source: str) -> tuple[str, list[str]]:
 
 def _load(data: bytes, source: str) -> tuple[Loaded, dict[str, Any]]:
     problems = Problems(source)
-    document = read_document(data, problems)
+    return load_document(read_document(data, problems), problems)
+
+
+def load_document(document: dict[str, Any], problems: Problems) -> tuple[Loaded, dict[str, Any]]:
+    """The policy, and its data as v1alpha2. Raises PolicyError."""
     if _version(document, problems) == V1ALPHA1:
         document = upgrade(document, problems)
     policy = build(document, problems)
