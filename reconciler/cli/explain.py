@@ -5,22 +5,21 @@ from typing import Any
 import click
 
 from reconciler.cli.explain_text import print_explanation
-from reconciler.cli.flags import DURATION, GoCommand
+from reconciler.cli.flags import DURATION, GoCommand, namespace_option
+from reconciler.cli.group_text import print_group
 from reconciler.cli.inputs import input_options, inputs_from
+from reconciler.cli.phrases import Entry
 from reconciler.cli.progress import progress
 from reconciler.cli.terminal import print_json, printable
-from reconciler.report.explanation import UnknownPod, explanation_report
-
-
-def _pod_name(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[str, ...]:
-    parts = tuple((text or "").split("/"))
-    if not ctx.resilient_parsing and (len(parts) != 2 or not all(parts)):
-        raise click.BadParameter(f"{text!r} is not a namespace and a pod, like shop/web-1")
-    return parts
+from reconciler.offline.inputs import Inputs
+from reconciler.report.explanation import UnknownPod, explanation_report, used_limits
+from reconciler.report.fields import SHORT_NAMES, names_kind
+from reconciler.report.group_explanation import node_report, workload_report
 
 
 @click.command(cls=GoCommand)
-@click.argument("pod", metavar="NAMESPACE/POD", callback=_pod_name)
+@click.argument("words", metavar="NAMESPACE/POD | KIND/NAME", nargs=-1, required=True)
+@namespace_option("The namespace of a workload or pod. Default: that of the kubeconfig's context.")
 @input_options
 @click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text", help="Default: text.")
 @click.option(
@@ -30,15 +29,56 @@ def _pod_name(ctx: click.Context, param: click.Parameter, text: str | None) -> t
     show_default=True,
     help="The running controller's, to tell which limits its ledger shows as used up.",
 )
-def explain(pod: tuple[str, str], output: str, descheduling_interval: float, **flags: Any) -> None:
-    """Say why a pod would be evicted, or why not."""
+def explain(
+    words: tuple[str, ...], namespace: str | None, output: str, descheduling_interval: float, **flags: Any
+) -> None:
+    """Say why pods would be evicted, or why not.
+
+    It takes a pod, as in shop/web-1; a workload, as in deployment/web -n shop; or a node, as in node/node-1.
+    """
+    text = "/".join(words)
+    parts = ("pod", text) if namespace and "/" not in text else tuple(text.split("/"))
+    if len(parts) != 2 or not all(parts):
+        raise click.UsageError(
+            f"{text!r} is not a namespace and a pod, like shop/web-1, "
+            "or a kind and a name, like deployment/web"
+        )
+    first, name = parts
+
+    def pods(default: str) -> list[tuple[str, str]]:
+        """What it may stand for, as a pod. A namespace can have the name of a kind, and then goes first."""
+        return [(first, name)] * (not namespace) + [(namespace or default, name)] * names_kind(first, "Pod")
+
     with progress() as tell:
-        planner, ledger, events = inputs_from(flags, tell, events_of=pod)
+        inputs = inputs_from(flags, tell, events_of=pods)
         try:
-            result = explanation_report(planner, ledger, events, *pod, descheduling_interval)
+            result = _report(inputs, pods(inputs.namespace), namespace, first, name, descheduling_interval)
         except UnknownPod as error:
             raise click.ClickException(printable(str(error))) from None
     if output == "json":
         print_json(result)
     else:
-        print_explanation(result)
+        (print_group if "pods" in result else print_explanation)(result)
+
+
+def _report(
+    inputs: Inputs, pods: list[tuple[str, str]], namespace: str | None, kind: str, name: str, interval: float
+) -> Entry:
+    planner, ledger, events, default, past = inputs
+    missing = None
+    for pod in pods:
+        try:
+            return explanation_report(planner, ledger, events, *pod, interval, past)
+        except UnknownPod as error:
+            missing = error
+    running = used_limits(ledger, interval, planner.engine.now())
+    try:
+        if names_kind(kind, "Node"):
+            return node_report(planner, running, past, name)
+        if not names_kind(kind, "Pod"):
+            return workload_report(planner, running, past, namespace or default, f"{kind}/{name}")
+    except UnknownPod:
+        if not missing or any(names_kind(kind, each) for each in (*SHORT_NAMES.values(), "job")):
+            raise
+    assert missing
+    raise missing

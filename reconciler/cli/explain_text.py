@@ -8,7 +8,7 @@ from reconciler.cli.terminal import Page, Row, Styled
 MOST_NAMES = 4
 
 # In the order in which they are shown.
-_STYLES = {"evict": "red", "held": "yellow", "wanted": "yellow", "fine": "green", "skipped": "dim"}
+STYLES = {"evict": "red", "held": "yellow", "wanted": "yellow", "fine": "green", "skipped": "dim"}
 
 
 def print_explanation(result: Entry) -> None:
@@ -53,14 +53,14 @@ def _outcome(result: Entry) -> str:
 def _strategies(page: Page, opinions: list[Entry]) -> None:
     page.heading("Strategies")
     rows: list[Row] = []
-    for each in sorted(opinions, key=lambda each: list(_STYLES).index(each["verdict"])):
-        verdict = Styled(each["verdict"], _STYLES[each["verdict"]])
+    for each in sorted(opinions, key=lambda each: list(STYLES).index(each["verdict"])):
+        verdict = Styled(each["verdict"], STYLES[each["verdict"]])
         rows.append([verdict, Styled(f"{instance_name(each)}, {profile_name(each)}", "bold")])
-        rows += (["", detail] for detail in _details(each))
+        rows += (["", detail] for detail in details(each))
     page.table(rows or [["The policy runs none."]], indent=2)
 
 
-def _details(opinion: Entry) -> Iterator[Styled]:
+def details(opinion: Entry) -> Iterator[Styled]:
     yield Styled(opinion["facts"])
     if opinion["obstacle"]:
         yield Styled(f"this instance cannot act: {opinion['obstacle']}", "yellow")
@@ -97,11 +97,11 @@ def _hold(hold: Entry) -> str:
 def _nodes(page: Page, nodes: Entry) -> None:
     page.heading("Where a replacement fits", "before the pass moves anything")
     page.line(nodes["summary"], indent=2)
-    rows: list[Row] = [[Styled("fits", "green"), _some(nodes["fitting"])]] if nodes["fitting"] else []
-    rows += [[rule, Styled(_some(names), "dim")] for rule, names in nodes["refused"].items()]
+    rows: list[Row] = [[Styled("fits", "green"), some(nodes["fitting"])]] if nodes["fitting"] else []
+    rows += [[rule, Styled(some(names), "dim")] for rule, names in nodes["refused"].items()]
     page.table(rows, indent=4)
 
 
-def _some(names: list[str]) -> str:
+def some(names: list[str]) -> str:
     more = len(names) - MOST_NAMES
     return ", ".join(names[:MOST_NAMES]) + (f" and {more:,} more" if more > 0 else "")

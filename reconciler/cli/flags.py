@@ -94,7 +94,7 @@ def _lease_name(text: str) -> str:
     return text
 
 
-def _namespace(text: str) -> str:
+def namespace_name(text: str) -> str:
     if len(text) > 63 or not re.fullmatch(_LABEL, text):
         raise ValueError(f"{text!r} cannot name a namespace.")
     return text
@@ -190,6 +190,11 @@ log_options = _together(
     _option("--logging-format", type=click.Choice(["text", "json"]), default="text", help="Log format."),
 )
 
+
+def namespace_option(help: str) -> Callable[[Command], Command]:
+    return click.option("-n", "--namespace", type=namespace_name, metavar="NAME", help=help)
+
+
 lease_name_options = _together(
     _option(
         "--leader-elect-resource-name",
@@ -200,7 +205,7 @@ lease_name_options = _together(
     ),
     _option(
         "--leader-elect-resource-namespace",
-        type=_namespace,
+        type=namespace_name,
         metavar="NAME",
         default="kube-system",
         help="The namespace of the Lease and the ledger. Its annotations can pause the controller.",

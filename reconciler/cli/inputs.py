@@ -1,6 +1,6 @@
 """The options that `plan` and `explain` share."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from reconciler.offline.inputs import Inputs, Reading, load_inputs
 from reconciler.offline.load_observer import LoadObserver
 from reconciler.offline.saved_snapshot import Recording
 from reconciler.policy.errors import PolicyError
+from reconciler.policy.load import Loaded
 from reconciler.policy.policy import Policy
 
 
@@ -49,7 +50,9 @@ def input_options(command: Any) -> Any:
             "--now", metavar="TIME", callback=_time, help="Decide as if it were this time (RFC 3339)."
         ),
         click.option("--snapshot", **path, help="Read the cluster from this JSON or YAML file."),
-        click.option("--policy-config-file", **path, required=True, help="The policy."),
+        click.option(
+            "--policy-config-file", **path, help="The policy. Default: the one that the controller runs."
+        ),
     ):
         command = option(command)
     return command
@@ -59,12 +62,15 @@ def inputs_from(
     flags: Mapping[str, Any],
     progress: Progress,
     save_to: Path | None = None,
-    events_of: tuple[str, str] | None = None,
+    events_of: Callable[[str], Iterable[tuple[str, str]]] | None = None,
 ) -> Inputs:
     if flags["snapshot"] and (flags["kubeconfig"] or flags["context"]):
         raise click.UsageError(
             "--snapshot takes the place of a cluster; drop it, or --kubeconfig and --context."
         )
+    if flags["snapshot"] and not flags["policy_config_file"]:
+        raise click.UsageError("--snapshot needs --policy-config-file.")
+    lease = flags["leader_elect_resource_namespace"], flags["leader_elect_resource_name"]
 
     def read_cluster(store: Store, policy: Policy, observer: LoadObserver) -> Reading:
         # Imported here, so that planning from a snapshot loads no HTTP client.
@@ -72,7 +78,6 @@ def inputs_from(
         from reconciler.cli.options import connection_from
         from reconciler.offline.list_once import list_once
 
-        lease = flags["leader_elect_resource_namespace"], flags["leader_elect_resource_name"]
         with plain_errors():
             return list_once(connection_from(flags), lease, events_of, store, policy, observer)
 
@@ -80,7 +85,7 @@ def inputs_from(
     progress("Reading the snapshot" if flags["snapshot"] else "Connecting")
     try:
         inputs = load_inputs(
-            flags["policy_config_file"],
+            flags["policy_config_file"] or _running_policy(flags, lease),
             flags["snapshot"] or read_cluster,
             LoadObserver(progress, Recording(save_to) if save_to else None),
             at=flags["now"],
@@ -94,3 +99,12 @@ def inputs_from(
     store = inputs.planner.engine.store
     progress(f"Reviewing {counted(len(store.pods), 'pod')} on {counted(len(store.nodes), 'node')}")
     return inputs
+
+
+def _running_policy(flags: Mapping[str, Any], lease: tuple[str, str]) -> Loaded:
+    from reconciler.cli.errors import plain_errors
+    from reconciler.cli.options import connection_from
+    from reconciler.offline.list_once import running_policy
+
+    with plain_errors():
+        return running_policy(connection_from(flags), lease)

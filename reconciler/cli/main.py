@@ -1,4 +1,4 @@
-"""The two programs. Each command is imported when it is used, so that `plan` starts quickly."""
+"""The three programs. Each command is imported when it is used, so that `plan` starts quickly."""
 
 import sys
 from importlib import import_module
@@ -11,11 +11,13 @@ _COMMANDS = {
     "run": "run",
     "plan": "plan",
     "explain": "explain",
+    "history": "history",
     "pause": "pause",
     "resume": "pause",
     "clean-up": "clean_up",
     "check": "check",
     "convert": "check",
+    "schema": "check",
     "demo": "demo",
 }
 
@@ -59,6 +61,37 @@ def completion(shell: str) -> None:
     from click.shell_completion import shell_complete
 
     shell_complete(reconciler, {}, "reconciler", "_RECONCILER_COMPLETE", f"{shell}_source")
+
+
+class _KubectlCommands(_Commands):
+    """The commands for a running controller. As in kubectl, options may come before the command."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return ["plan", "explain", "history", "pause", "resume"]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return super().get_command(ctx, cmd_name) if cmd_name in self.list_commands(ctx) else None
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        place = 0
+        while place < len(args) and args[place].partition("=")[0] in (
+            "-n",
+            "--namespace",
+            "--context",
+            "--kubeconfig",
+        ):
+            place += 1 if "=" in args[place] else 2
+        return super().parse_args(ctx, [*args[place : place + 1], *args[:place], *args[place + 1 :]])
+
+
+@click.group(cls=_KubectlCommands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__)
+def _kubectl() -> None:
+    """Ask the descheduler what it would do and what it has done, or pause it."""
+
+
+def kubectl_deschedule() -> None:
+    _kubectl(prog_name="kubectl deschedule")
 
 
 def descheduler() -> None:

@@ -8,16 +8,20 @@ from typing import Any
 import anyio
 import click
 
-from reconciler.cli.flags import DURATION, GoCommand, connection_options, lease_name_options
+from reconciler.cli.flags import DURATION, GoCommand, connection_options, lease_name_options, namespace_option
 from reconciler.cli.terminal import printable, write
 from reconciler.guards.pause import LONGEST_SHOWN
 from reconciler.model.durations import show_time
+from reconciler.model.marks import EVICT
 from reconciler.model.objects import Pause
+
+_controllers_namespace = namespace_option("The namespace of the controller's Lease. A pause covers all pods.")
 
 
 @click.command(cls=GoCommand)
 @click.argument("reason", nargs=-1, required=True)
 @click.option("--for", "seconds", **DURATION, help="End the pause after this long. Default: at `resume`.")
+@_controllers_namespace
 @lease_name_options
 @connection_options
 def pause(reason: tuple[str, ...], seconds: float | None, **flags: Any) -> None:
@@ -32,12 +36,13 @@ def pause(reason: tuple[str, ...], seconds: float | None, **flags: Any) -> None:
         raise click.UsageError("--for must be above zero; leave it out to pause until `resume`.")
     before, after = anyio.run(_set_pause, flags, text, seconds)
     end = f"until {show_time(after.until)}" if after and after.until else "until `reconciler resume`"
-    write(f"Paused through the namespace {flags['leader_elect_resource_namespace']}, {end}.")
+    write(f"Paused through the namespace {_namespace(flags)}, {end}.")
     if before:
         write(printable(f"This replaces the pause {before.reason[:LONGEST_SHOWN]!r}."))
 
 
 @click.command(cls=GoCommand)
+@_controllers_namespace
 @lease_name_options
 @connection_options
 def resume(**flags: Any) -> None:
@@ -46,8 +51,12 @@ def resume(**flags: Any) -> None:
     if before:
         write(printable(f"Ended the pause {before.reason[:LONGEST_SHOWN]!r}."))
     else:
-        write(f"The namespace {flags['leader_elect_resource_namespace']} had no pause in force.")
+        write(f"The namespace {_namespace(flags)} had no pause in force.")
         write("A policy's `paused: true` ends only with an edit of the policy.")
+
+
+def _namespace(flags: Mapping[str, Any]) -> str:
+    return str(flags["namespace"] or flags["leader_elect_resource_namespace"])
 
 
 async def _set_pause(
@@ -59,11 +68,20 @@ async def _set_pause(
     from reconciler.cli.options import connection_from
     from reconciler.kube.client import connect
     from reconciler.kube.errors import ApiError
-    from reconciler.kube.pause import set_pause, shows_no_controller
+    from reconciler.kube.pause import set_pause, shows_controller
 
-    namespace, lease = flags["leader_elect_resource_namespace"], flags["leader_elect_resource_name"]
+    namespace, lease = _namespace(flags), flags["leader_elect_resource_name"]
     with plain_errors():
         async with connect(connection_from(flags)) as client:
+            is_other = namespace != flags["leader_elect_resource_namespace"]
+            if reason and is_other and not await shows_controller(client, namespace, lease):
+                # With kubectl's habits, `-n shop` is easily meant for the pods of shop.
+                raise click.ClickException(
+                    f"nothing was paused: the namespace {namespace} shows no Lease or ledger of {lease}. "
+                    "-n names the controller's namespace, and a pause covers all pods; "
+                    "--leader-elect-resource-namespace names it without this check. "
+                    f'To spare one namespace, annotate it with {EVICT}: "false"'
+                )
             now = client.server_now() or time.time()  # The controller goes by the server's clock too.
             after = None if reason is None else Pause(reason, seconds and math.ceil(now + seconds))
             try:
@@ -73,7 +91,7 @@ async def _set_pause(
                 raise click.ClickException(
                     printable(f"cannot annotate the namespace {namespace}: {error}{doubt}")
                 ) from None
-            if await shows_no_controller(client, namespace, lease):
+            if await shows_controller(client, namespace, lease) is False:
                 click.echo(
                     f"Warning: the namespace {namespace} has no Lease or ledger of {lease}. If the "
                     "controller has another --leader-elect-resource-namespace, pass the same here. Without "

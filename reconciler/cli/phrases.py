@@ -41,3 +41,10 @@ def how_it_moves(entry: Entry) -> str:
         "evict": "then evict it",
     }
     return ", ".join(words[step] for step in entry["steps"]) if len(entry["steps"]) > 1 else ""
+
+
+def landing(move: Entry) -> str:
+    """Where a past move's replacement is. A prediction is marked as one."""
+    if move["landed"]:
+        return str(move["landed"])
+    return f"{move['predicted']} (predicted)" if move["predicted"] and move["outcome"] == "pending" else "-"

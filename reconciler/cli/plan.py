@@ -5,16 +5,17 @@ from typing import Any
 
 import click
 
-from reconciler.cli.flags import GoCommand
+from reconciler.cli.flags import GoCommand, namespace_option
 from reconciler.cli.inputs import file_name, input_options, inputs_from
 from reconciler.cli.plan_table import print_plan
 from reconciler.cli.progress import progress
 from reconciler.cli.terminal import print_json
-from reconciler.report.plan import plan_report
+from reconciler.report.plan import in_namespace, plan_report
 
 
 @click.command(cls=GoCommand)
 @input_options
+@namespace_option("Show only the pods of this namespace. The pass still covers all.")
 @click.option("-o", "--output", type=click.Choice(["table", "json"]), default="table", help="Default: table.")
 @click.option("--all", "everything", is_flag=True, help="List every pod and node in the table.")
 @click.option(
@@ -23,7 +24,9 @@ from reconciler.report.plan import plan_report
     callback=file_name,
     help="Also write the fields that decisions read to this file, for a bug report.",
 )
-def plan(output: str, everything: bool, save_snapshot: Path | None, **flags: Any) -> None:
+def plan(
+    output: str, everything: bool, save_snapshot: Path | None, namespace: str | None, **flags: Any
+) -> None:
     """Show what one pass would evict and hold. Evicts nothing."""
     if save_snapshot and save_snapshot.exists():
         for name in ("snapshot", "policy_config_file", "kubeconfig"):
@@ -31,6 +34,8 @@ def plan(output: str, everything: bool, save_snapshot: Path | None, **flags: Any
                 raise click.UsageError(f"--save-snapshot would overwrite the --{name.replace('_', '-')}.")
     with progress() as tell:
         result = plan_report(inputs_from(flags, tell, save_to=save_snapshot).planner)
+    if namespace:
+        result = in_namespace(result, namespace)
     if output == "json":
         print_json(result)
     else:

@@ -9,6 +9,7 @@ from anyio.abc import TaskGroup
 from reconciler.cluster.store import Store
 from reconciler.commands.leftovers import Target
 from reconciler.controller.executor import Executor
+from reconciler.controller.history_sync import HistorySync
 from reconciler.controller.informers import Informers
 from reconciler.controller.leadership import Leadership
 from reconciler.controller.ledger_sync import LedgerSync
@@ -62,22 +63,43 @@ class Controller:
         self.telemetry = Telemetry(metrics, tracer, self._events, self.store)
         self.engine = Engine(self.store, now, self.telemetry, options.engine, self._on_work)
         self._ledger_sync: LedgerSync | None = None
+        self._history_sync: HistorySync | None = None
         self._executor: Executor | None = None
         self.writer: MoveWriter | None = None
         self.permissions: Permissions | None = None
         if not options.engine.dry_run:  # A dry run has no part that could write.
             ledger = LedgerStore(client, options.lease.namespace, f"{options.lease.name}-ledger")
             self._ledger_sync = LedgerSync(ledger, self.engine)
+            self._history_sync = HistorySync(
+                client,
+                options.lease.namespace,
+                options.lease.name,
+                self.telemetry.history,
+                self.engine,
+                policy_file,
+            )
             installation = f"{options.lease.namespace}/{options.lease.name}"
             self.writer = MoveWriter(client, self.engine, installation, self.telemetry.undone)
             self.permissions = Permissions(client, self.engine)
             self._executor = Executor(
-                client, self.engine, self._ledger_sync, self.writer, self.may_act, self.wakeup.set
+                client,
+                self.engine,
+                self._ledger_sync,
+                self.writer,
+                self.may_act,
+                self.wakeup.set,
+                self._history_sync.evicting.set,
             )
         elector = Elector(client, options.lease, self.wakeup.set) if options.elect else None
         self.leadership = Leadership(elector, self._ledger_sync)
         self.maintenance = Maintenance(
-            self.engine, self.informers, self._ledger_sync, self.permissions, self.telemetry, metrics
+            self.engine,
+            self.informers,
+            self._ledger_sync,
+            self._history_sync,
+            self.permissions,
+            self.telemetry,
+            metrics,
         )
         self.pause_log = PauseLog(self.engine)
         self._loop_monitor = LoopMonitor(metrics.loop_lag)
@@ -114,6 +136,8 @@ class Controller:
             tasks.start_soon(self._executor.run)
             tasks.start_soon(self._events.run)
             tasks.start_soon(self._ledger_sync.run, self.leadership.in_charge)
+        if self._history_sync:
+            tasks.start_soon(self._history_sync.run, self.leadership.in_charge)
 
     async def run(self, tasks: TaskGroup) -> None:
         in_charge = self.leadership.in_charge
@@ -144,6 +168,12 @@ class Controller:
         if self._ledger_sync and self.leadership.in_charge():
             with anyio.move_on_after(3):
                 await self._ledger_sync.save()
+        if self._history_sync and self.leadership.in_charge():
+            # The next leader's evictions wait for the Lease.
+            with anyio.move_on_after(0.5 if self.leadership.elector else 3) as saving:
+                await self._history_sync.save()
+            if saving.cancelled_caught:
+                log.warning("Cannot write the history", error="no reply in time")
         if self.leadership.elector and self._loaded:
             await self.leadership.elector.release()
         if self._events:

@@ -60,10 +60,11 @@ class Executor:
         writer: MoveWriter,
         may_act: Callable[[], bool],
         on_reply: Callable[[], None],
+        on_evicting: Callable[[], None] = lambda: None,
     ) -> None:
         self._client, self._engine, self._tracker = client, engine, engine.tracker
         self._ledger_sync, self._may_act, self._on_reply = ledger_sync, may_act, on_reply
-        self._writer = writer
+        self._writer, self._on_evicting = writer, on_evicting
         self._slots = anyio.Semaphore(MAX_REQUESTS, fast_acquire=True)
         self.wakeup = Wakeup()
 
@@ -97,6 +98,8 @@ class Executor:
                 name = command.step.node.name
                 reading = readings.get(name) or readings.setdefault(name, _NodeReading(self._client, name))
                 answered, first = first, None
+                if not answered:
+                    self._on_evicting()  # Now, or its task would run after those of the whole batch.
                 requests.start_soon(self._send, command, reading, answered)
             outbox.popleft()
             if answered:
@@ -143,6 +146,7 @@ class Executor:
             except ApiError as error:
                 self._tracker.postponed(command, str(error))
                 return
+        self._on_evicting()
         reply = await evict(
             self._client,
             namespace=step.pod.namespace,

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import anyio
 import structlog
 
+from reconciler.controller.history_sync import HistorySync
 from reconciler.controller.informers import Informers
 from reconciler.controller.ledger_sync import LedgerSync
 from reconciler.controller.permissions import Permissions
@@ -26,13 +27,14 @@ class Maintenance:
         engine: Engine,
         informers: Informers,
         ledger_sync: LedgerSync | None,
+        history_sync: HistorySync | None,
         permissions: Permissions | None,
         telemetry: Telemetry,
         metrics: Metrics,
     ) -> None:
         self._engine, self._informers, self._ledger_sync = engine, informers, ledger_sync
         self._telemetry, self._metrics = telemetry, metrics
-        self._permissions = permissions
+        self._permissions, self._history_sync = permissions, history_sync
         self._checks_off: set[str] = set()
         self._nodes: set[str] = set()
         self._namespaces: set[str] = set()
@@ -56,8 +58,11 @@ class Maintenance:
 
     def warn_of_checks_off(self) -> None:
         off = self.checks_off()
-        if self._ledger_sync and self._ledger_sync.forbidden:
-            off["limits and back-offs that survive a restart"] = self._ledger_sync.forbidden
+        if no_ledger := self._ledger_sync and self._ledger_sync.forbidden:
+            off["limits and back-offs that survive a restart"] = no_ledger
+        # The ledger is tried first, and by a standby too. One warning then covers both.
+        if (history := self._history_sync) and (history.forbidden or (no_ledger and not history.works)):
+            off["a history that outlasts Events"] = history.needs
         if new := {check: remedy for check, remedy in off.items() if check not in self._checks_off}:
             log.warning("Some checks are off for lack of permission", checks=new)
         self._checks_off = set(off)

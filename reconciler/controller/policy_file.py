@@ -1,16 +1,20 @@
 """Follows the policy file as it changes."""
 
+import json
 from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 
 import anyio
 import structlog
 
 from reconciler.cluster.store import Store
-from reconciler.policy.errors import PolicyError
+from reconciler.policy.document import read_document
+from reconciler.policy.errors import PolicyError, Problems
 from reconciler.policy.file import read_policy_bytes
 from reconciler.policy.load import load_policy
 from reconciler.policy.priority import check_priority_classes
+from reconciler.report.policy import without_credentials
 
 log = structlog.get_logger()
 
@@ -28,6 +32,10 @@ class PolicyFile:
         self._data = read_policy_bytes(path)
         self.policy, warnings = load_policy(self._data, str(path))
         self._loaded(warnings)
+
+    @property
+    def text_to_share(self) -> str:
+        return _as_json(self._data)
 
     async def follow(self, store: Store, on_change: Callable[[], None]) -> None:
         """Reload the file when it changes. Polling sees a ConfigMap's symlink swap and a write alike."""
@@ -68,3 +76,17 @@ class PolicyFile:
             log.warning("Policy warning", warning=warning)
         log.info("Policy loaded", source=str(self.path), strategies=len(self.policy.instances))
         self.version += 1
+
+
+@lru_cache(maxsize=1)
+def _as_json(data: bytes) -> str:
+    """The policy without its comments and its URLs' credentials."""
+    return json.dumps(_redacted(read_document(data, Problems(""))))
+
+
+def _redacted(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _redacted(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_redacted, value))
+    return without_credentials(value) if isinstance(value, str) else value

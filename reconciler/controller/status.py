@@ -5,26 +5,39 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
 
 import structlog
 
 from reconciler import __version__
 from reconciler.cluster.store import Store
 from reconciler.controller.controller import Controller
+from reconciler.engine.engine import Engine
 from reconciler.engine.findings import Findings, Held
 from reconciler.engine.review import QUIET_GUARDS
 from reconciler.kube.pacing import TimeSlice
+from reconciler.model.pods import Pod
 from reconciler.model.workloads import workload_of
-from reconciler.report.fields import RESOURCES, hold_fields, instance_fields, pause_fields
+from reconciler.report.fields import RESOURCES, HoldFields, hold_fields, instance_fields, pause_fields
+from reconciler.report.history import MoveReport, PastMove, move_report
 from reconciler.report.policy import describe_args, describe_settings, without_credentials
-from reconciler.report.status import HoldRow, HoldRows, InstanceRow, NodeRow, PolicyStatus, Status
+from reconciler.report.status import (
+    HoldRow,
+    HoldRows,
+    InstanceRow,
+    MoveRow,
+    NodeRow,
+    PodRow,
+    PolicyStatus,
+    Status,
+)
 from reconciler.server.status import serve_status
 from reconciler.strategies.utilization import percentages
 
 log = structlog.get_logger()
 
 ZONE = "topology.kubernetes.io/zone"
-MOST_HOLD_ROWS = 100
+MOST_HOLD_ROWS = MOST_MOVE_ROWS = 100
 NAMES_A_ROW = 3
 
 
@@ -36,7 +49,7 @@ async def status_page(port: int, controller: Controller) -> AsyncIterator[None]:
         yield
 
 
-async def _status(controller: Controller, search: str) -> Status:
+async def _status(controller: Controller, search: str, node: str) -> Status:
     engine, elector = controller.engine, controller.leadership.elector
     return {
         "version": __version__,
@@ -52,8 +65,11 @@ async def _status(controller: Controller, search: str) -> Status:
         "queue": len(engine.scheduler.queue),
         "heldBy": dict(engine.findings.by_guard),
         "evictions": controller.telemetry.recent(),
+        "underWay": move_rows(engine),
+        "history": history_rows(controller.telemetry.history.moves(), search, engine.now()),
+        "openNode": (node, pod_rows(engine, node)),
         "policy": await _policy(controller),
-        "nodes": await node_rows(controller.store),
+        "nodes": await node_rows(controller.store, engine.findings),
         "holds": await hold_rows(engine.findings, search),
     }
 
@@ -82,8 +98,78 @@ async def _policy(controller: Controller) -> PolicyStatus:
     }
 
 
-async def node_rows(store: Store) -> list[NodeRow]:
+def move_rows(engine: Engine) -> list[MoveRow]:
+    rows: list[MoveRow] = []
+    sending: set[str] = set()
+    for command, doing in islice(engine.tracker.under_way(), MOST_MOVE_ROWS):
+        step, fields = command.step, instance_fields(command.owner)
+        sending.update(each.step.pod.uid for each in command.pending)
+        where = step.destination or ""
+        rows.append(
+            {
+                **fields,
+                "pod": str(step.pod),
+                "node": step.pod.node,
+                "predicted": where,
+                "since": command.decided_at,
+                "step": doing,
+            }
+        )
+    evicted = (
+        move
+        for move in engine.disruptions.replacements
+        if not (move.landed or move.overdue or move.uid in sending)
+    )
+    for move in islice(evicted, MOST_MOVE_ROWS - len(rows)):
+        fields = {"profile": "", "strategy": move.strategy, "id": "", "dryRun": False}
+        doing = f"evicted; waiting for its replacement{' to get a node' if move.replacement else ''}"
+        pod = f"{move.workload.partition('/')[0]}/{move.name}"
+        rows.append(
+            {
+                **fields,
+                "pod": pod,
+                "node": move.source,
+                "predicted": move.predicted,
+                "since": move.at,
+                "step": doing,
+            }
+        )
+    return rows
+
+
+def history_rows(moves: list[PastMove], search: str, now: float) -> list[MoveReport]:
+    def matches(move: PastMove) -> bool:
+        text = (
+            f"{move.namespace}/{move.pod} {move.workload} {move.node} {move.landed} {move.strategy}".lower()
+        )
+        return all(word in text for word in search.lower().split())
+
+    return [move_report(each, now) for each in islice(filter(matches, reversed(moves)), MOST_MOVE_ROWS)]
+
+
+def pod_rows(engine: Engine, node: str) -> list[PodRow]:
+    pods = sorted(engine.disruptions.cluster.pods_on(node), key=str) if node else []
+    holds: dict[str, list[HoldFields]] = {pod.uid: [] for pod in pods}
+    for held in engine.findings if pods else ():
+        if held.pod.uid in holds:
+            holds[held.pod.uid].append(hold_fields(held.hold))
+    return [{"name": str(pod), "state": _state(pod), "holds": holds[pod.uid]} for pod in pods]
+
+
+def _state(pod: Pod) -> str:
+    if pod.leaving:
+        return "leaving"
+    return "" if pod.status.ready else "not ready" if pod.status.phase == "Running" else pod.status.phase
+
+
+async def node_rows(store: Store, findings: Findings) -> list[NodeRow]:
     rows, time_slice = [], TimeSlice()
+    held: dict[str, set[str]] = {}
+    for finding in list(findings.by_key.values()):
+        for uid, each in finding.holds.items():
+            held.setdefault(each.pod.node, set()).add(uid)
+        if time_slice.over:
+            await time_slice.checkpoint()
     for node in list(store.nodes.values()):
         load = store.pods.loads.get(node.name)
         cpu, memory, pods = map(
@@ -91,7 +177,19 @@ async def node_rows(store: Store) -> list[NodeRow]:
         )
         state = "not ready" if not node.ready else "cordoned" if node.cordoned else ""
         taints = ", ".join(map(str, node.taints))
-        rows.append((node.name, node.labels.get(ZONE, ""), state, taints, cpu, memory, pods))
+        rows.append(
+            (
+                node.name,
+                node.labels.get(ZONE, ""),
+                state,
+                taints,
+                cpu,
+                memory,
+                pods,
+                len(store.pods.on_node.get(node.name, ())),
+                len(held.get(node.name, ())),
+            )
+        )
         if time_slice.over:
             await time_slice.checkpoint()
     return rows

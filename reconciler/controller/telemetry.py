@@ -12,6 +12,7 @@ from reconciler.commands.instance import StrategyInstance
 from reconciler.commands.leftovers import Target
 from reconciler.commands.moves import Move, Outcome
 from reconciler.commands.steps import Action, Step
+from reconciler.controller.history import History
 from reconciler.engine.findings import Held
 from reconciler.engine.observer import Observer
 from reconciler.guards.windows import BAD_WINDOW
@@ -58,6 +59,7 @@ class Telemetry(Observer):
     def __init__(self, metrics: Metrics, tracer: Tracer, events: EventWriter | None, store: Store):
         self._metrics, self._tracer, self._events, self._now = metrics, tracer, events, store.now
         self._store = store
+        self.history = History()
         self._contradictions = 0  # Scored moves in a row that landed badly.
         self._verbose = log.is_enabled_for(logging.DEBUG)
         self._policy = Policy()
@@ -142,6 +144,8 @@ class Telemetry(Observer):
             self._count("dry run", pod, instance)
             return
         self._recent.append({**fields, "at": now})
+        if not instance.disruptions.dry_run:
+            self.history.evicted(command, step, now)
         self._count("success", pod, instance)
         self._metrics.reaction(instance.name, seconds)
         self._tracer.span("eviction", seconds, fields)
@@ -155,6 +159,7 @@ class Telemetry(Observer):
 
     def called_off(self, command: Command, step: Step, why: str) -> None:
         log.info("Calling off a move", **_who(step.pod, command.owner), why=why)
+        self.history.called_off(command, step, why, self._now())
         note = f"{command.owner.full_name} will not move {step.pod.name} off {step.pod.node} now: {why}"
         self._tell_owner(step.pod, note, "MoveUndone")
         if not step.route.surge:  # A surge is counted when its pod is put back, by whichever leader.
@@ -169,6 +174,7 @@ class Telemetry(Observer):
         self._metrics.move(record.strategy if record.strategy in STRATEGIES else "", Outcome.UNDONE)
 
     def landed(self, move: Move, replacement: Pod) -> None:
+        self.history.landed(move, replacement)
         who = {
             "namespace": replacement.namespace,
             "pod": move.name,
@@ -193,6 +199,10 @@ class Telemetry(Observer):
 
     def judged(self, move: Move, outcome: Outcome) -> None:
         self._metrics.move(move.strategy, outcome)
+        self.history.judged(move, outcome)
+
+    def excused(self, move: Move) -> None:
+        self.history.excused(move)
 
     def began_in_background(self, command: Command, step: Step) -> None:
         log.info("Evicting in the background", **_who(step.pod, command.owner), reason=step.reason)
@@ -212,6 +222,10 @@ class Telemetry(Observer):
             log.warning("Strategy cannot act", **who, why=why)
         else:
             log.info("Strategy can act again", **who)
+
+    def switched_off(self, instance: StrategyInstance, error: Exception) -> None:
+        who = {"profile": instance.profile, "strategy": instance.name, "id": instance.id}
+        log.error("Strategy switched off", **who, exc_info=error)
 
     def retired(self, instance: StrategyInstance) -> None:
         self._has_erred.discard(instance)

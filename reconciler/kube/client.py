@@ -53,7 +53,7 @@ class Client:
     def __init__(self, session: Session, bucket: TokenBucket) -> None:
         self._session = session
         self._bucket = bucket
-        self.host = session.host
+        self.host, self.namespace = session.host, session.namespace
         # The epoch in the latest Date header, and time.monotonic() when it came.
         self.server_time: tuple[float, float] | None = None
 

@@ -39,7 +39,7 @@ class Source:
     """
 
     def __init__(self, name: str, selection: Selection) -> None:
-        self.name = name
+        self.name, self.namespace = name, selection.namespace
         self._selection = selection
         cluster = selection.cluster
         self.host = _host(cluster.server)

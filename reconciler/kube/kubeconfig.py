@@ -150,10 +150,11 @@ class User(Entry):
 
 
 class _Context(Entry):
-    """The names of a cluster and a user."""
+    """The names of a cluster, a user and a namespace."""
 
     cluster: str = ""
     user: str = ""
+    namespace: str = "default"
 
 
 @dataclass(frozen=True)
@@ -164,6 +165,7 @@ class Selection:
     user: User
     user_name: str
     user_file: Path
+    namespace: str = "default"
 
 
 def select(name: str, files: Sequence[Path], context: str | None) -> Selection:
@@ -195,7 +197,7 @@ def select(name: str, files: Sequence[Path], context: str | None) -> Selection:
     if not cluster.server:
         raise ConnectError(f"{name} gives no server for {what}")
     raw, what, file = find("user", names.user)
-    return Selection(cluster, User.read(raw, what, file.parent), names.user, file)
+    return Selection(cluster, User.read(raw, what, file.parent), names.user, file, names.namespace)
 
 
 def read_document(file: Path) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The ConfigMap that carries the ledger across restarts and failovers."""
+"""The ConfigMaps that carry the ledger and the history across restarts and failovers."""
 
 import uuid
 
@@ -7,7 +7,6 @@ import anyio
 from reconciler.kube.client import Client, Raw
 from reconciler.kube.errors import ApiError
 
-_KEY = "ledger.json"
 _WRITER = "reconciler.descheduler.io/writer"
 _ATTEMPTS = 3
 
@@ -20,8 +19,19 @@ class LedgerForbidden(Exception):
     """A lack of permission to keep the ledger. The message says what would allow it."""
 
 
+def rules_needed(what: str, namespace: str, *names: str) -> str:
+    listed = ", ".join(f'"{name}"' for name in names)
+    return (
+        f"in namespace {namespace} the {what} needs the RBAC rules "
+        '{apiGroups: [""], resources: ["configmaps"], verbs: ["create"]} and '
+        f'{{apiGroups: [""], resources: ["configmaps"], resourceNames: [{listed}], verbs: ["get", "update"]}}'
+    )
+
+
 class LedgerStore:
     """The ConfigMap that holds the ledger's text."""
+
+    _what, _section, _key = "ledger", "data", "ledger.json"
 
     def __init__(self, client: Client, namespace: str, name: str) -> None:
         self._client = client
@@ -36,7 +46,7 @@ class LedgerStore:
     async def load(self) -> str | None:
         async with self._lock:
             self._known = await self._read()
-            return _content(self._known)[1]
+            return self._content(self._known)[1]
 
     async def save(self, text: str) -> None:
         """Write unless someone else has. After an ApiError it is safe to save again."""
@@ -57,7 +67,7 @@ class LedgerStore:
         body = {
             **known,
             "metadata": {**known["metadata"], "annotations": annotations},
-            "data": {**known.get("data", {}), _KEY: text},
+            self._section: {**known.get(self._section, {}), self._key: text},
         }
         method, path = ("PUT", f"{self._maps}/{self._name}") if self._known else ("POST", self._maps)
         was_in_doubt, self._in_doubt = self._in_doubt, True  # set first, as we may be cancelled
@@ -66,15 +76,17 @@ class LedgerStore:
         except ApiError as error:
             self._in_doubt = was_in_doubt or error.maybe_applied
             if method == "POST" and error.status == 404:
-                raise LedgerForbidden(f"the ledger's namespace {self._namespace} does not exist") from None
+                raise LedgerForbidden(
+                    f"the {self._what}'s namespace {self._namespace} does not exist"
+                ) from None
             raise
         self._in_doubt = False
 
     async def _catch_up(self) -> None:
         """Build on what is there now, if it is gone, ours, or changed only around the ledger."""
         current = await self._read()
-        ours = self._in_doubt and _content(current)[0] == self._writer
-        if current and not ours and _content(current) != _content(self._known):
+        ours = self._in_doubt and self._content(current)[0] == self._writer
+        if current and not ours and self._content(current) != self._content(self._known):
             raise LedgerConflict(f"someone else wrote the ConfigMap {self._namespace}/{self._name}")
         self._known = current
 
@@ -92,16 +104,18 @@ class LedgerStore:
         except ApiError as error:
             if error.status != 403:
                 raise
-            raise LedgerForbidden(
-                f"{error.message}; in namespace {self._namespace} the ledger needs the RBAC rules "
-                '{apiGroups: [""], resources: ["configmaps"], verbs: ["create"]} and '
-                f'{{apiGroups: [""], resources: ["configmaps"], resourceNames: ["{self._name}"], '
-                'verbs: ["get", "update"]}'
-            ) from None
+            needs = rules_needed(self._what, self._namespace, self._name)
+            raise LedgerForbidden(f"{error.message}; {needs}") from None
+
+    def _content(self, config_map: Raw | None) -> tuple[str | None, str | None]:
+        """Who wrote it, and its text."""
+        if config_map is None:
+            return None, None
+        writer = config_map["metadata"].get("annotations", {}).get(_WRITER)
+        return writer, config_map.get(self._section, {}).get(self._key)
 
 
-def _content(config_map: Raw | None) -> tuple[str | None, str | None]:
-    """Who wrote the ledger, and its text."""
-    if config_map is None:
-        return None, None
-    return config_map["metadata"].get("annotations", {}).get(_WRITER), config_map.get("data", {}).get(_KEY)
+class HistoryStore(LedgerStore):
+    """The ConfigMap that holds the history, as base64."""
+
+    _what, _section, _key = "history", "binaryData", "history.json.gz"

@@ -18,16 +18,16 @@ async def set_pause(client: Client, namespace: str, pause: Pause | None) -> Paus
     return before
 
 
-async def shows_no_controller(client: Client, namespace: str, lease: str) -> bool:
-    """Whether the namespace surely has neither this Lease nor its ledger."""
+async def shows_controller(client: Client, namespace: str, lease: str) -> bool | None:
+    """Whether the namespace has this Lease or its ledger. None if that cannot be read."""
+    unread = False
     for path in (
         f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{lease}",
         f"/api/v1/namespaces/{namespace}/configmaps/{lease}-ledger",
     ):
         try:
             await client.request("GET", path)
-            return False
+            return True
         except ApiError as error:
-            if error.status != 404:
-                return False
-    return True
+            unread = unread or error.status != 404
+    return None if unread else False

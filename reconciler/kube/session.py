@@ -28,6 +28,7 @@ class Session:
 
     def __init__(self, source: Source, credentials: Credentials) -> None:
         self._source = source
+        self.namespace = source.namespace
         self._credentials = credentials
         self._due = time.monotonic() + credentials.good_for
         self._reloading: asyncio.Task[None] | None = None

@@ -1,7 +1,7 @@
 """Makes a planner from a policy file, and a snapshot or one reading of the live cluster."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,9 +14,11 @@ from reconciler.engine.planner import Planner
 from reconciler.offline.load_observer import LoadObserver
 from reconciler.offline.snapshot import read_snapshot
 from reconciler.policy.file import load_policy_file
+from reconciler.policy.load import Loaded
 from reconciler.policy.policy import Policy
 from reconciler.policy.priority import check_priority_classes
 from reconciler.policy.resources import merge_resources
+from reconciler.report.history import PastMove
 from reconciler.wire.values import Raw
 
 log = structlog.get_logger()
@@ -28,6 +30,8 @@ class Reading(NamedTuple):
     ledger: str | None
     events: list[Raw]
     now: float  # By the server's clock.
+    namespace: str = "default"  # That of the kubeconfig's context.
+    moves: Sequence[PastMove] = ()
 
 
 LiveCluster = Callable[[Store, Policy, LoadObserver], Reading]
@@ -38,11 +42,13 @@ class Inputs(NamedTuple):
 
     planner: Planner  # It has not run yet.
     ledger: Ledger | None  # The running controller's, if it could be read.
-    events: list[Raw]  # Ours, about the pod that was asked for.
+    events: list[Raw]  # Ours, about pods with the name that was asked for.
+    namespace: str = "default"
+    moves: Sequence[PastMove] = ()
 
 
 def load_inputs(
-    policy_file: Path,
+    policy_file: Path | Loaded,
     source: Path | LiveCluster,
     observer: LoadObserver,
     *,
@@ -51,7 +57,7 @@ def load_inputs(
     lease_namespace: str,
 ) -> Inputs:
     """`source` is a snapshot, or reads the cluster. Raises PolicyError, SnapshotError, or what it raises."""
-    policy, warnings = load_policy_file(policy_file)
+    policy, warnings = policy_file if isinstance(policy_file, Loaded) else load_policy_file(policy_file)
     for warning in warnings:
         log.warning("Policy warning", warning=warning)
     reading = Reading(None, [], time.time())
@@ -76,4 +82,4 @@ def load_inputs(
     )
     if known:
         ledger.restore(planner.engine.disruptions, known, store.now())
-    return Inputs(planner, known, reading.events)
+    return Inputs(planner, known, reading.events, reading.namespace, reading.moves)

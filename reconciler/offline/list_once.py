@@ -1,7 +1,8 @@
 """One reading of the live cluster, for `plan` and `explain`. It only lists."""
 
 import re
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
 
 import anyio
 import structlog
@@ -16,6 +17,9 @@ from reconciler.kube.ledger import LedgerForbidden, LedgerStore
 from reconciler.kube.listing import list_into
 from reconciler.offline.inputs import Reading
 from reconciler.offline.load_observer import LoadObserver
+from reconciler.offline.past_moves import NoRecord, read_record
+from reconciler.policy.errors import PolicyError
+from reconciler.policy.load import Loaded, load_policy
 from reconciler.policy.policy import Policy
 from reconciler.wire.intake import Intake
 from reconciler.wire.kinds import KINDS, AnyKind
@@ -45,12 +49,12 @@ class _ObservedIntake(Intake[Hashable, object]):
 def list_once(
     connection: Connection,
     lease: tuple[str, str],
-    events_of: tuple[str, str] | None,
+    events_of: Callable[[str], Iterable[tuple[str, str]]] | None,
     store: Store,
     policy: Policy,
     observer: LoadObserver,
 ) -> Reading:
-    """Fill the store. `lease` and the pod `events_of` are each a namespace and a name."""
+    """Fill the store. `events_of` gives the pods whose past is wanted, from the context's namespace."""
 
     async def read() -> Reading:
         clock = SteadyClock()
@@ -62,10 +66,32 @@ def list_once(
             if off:
                 log.warning("Some checks are off for lack of permission", checks=off)
             await UsagePoller(client, store, clock.now).poll(policy)
-            events = await _events(client, *events_of) if events_of else []
-            return Reading(await _ledger(client, *lease), events, clock.now())
+            events, moves = [], []
+            if events_of:
+                for pod in events_of(client.namespace):
+                    events += await _events(client, *pod)
+                with suppress(NoRecord):
+                    moves = (await read_record(client, *lease)).moves
+            return Reading(await _ledger(client, *lease), events, clock.now(), client.namespace, moves)
 
     return anyio.run(read)
+
+
+def running_policy(connection: Connection, lease: tuple[str, str]) -> Loaded:
+    """The policy that the controller with this Lease has loaded last. Raises PolicyError or ConnectError."""
+
+    async def read() -> str | None:
+        async with connect(connection) as client:
+            try:
+                return (await read_record(client, *lease)).policy
+            except NoRecord as why:
+                raise PolicyError(
+                    f"pass --policy-config-file; the controller's policy is not known: {why}"
+                ) from None
+
+    if (text := anyio.run(read)) is None:
+        raise PolicyError("pass --policy-config-file; the controller's policy is too large for its record")
+    return load_policy(text.encode(), "the controller's policy")
 
 
 async def _list(client: Client, intake: _ObservedIntake) -> dict[str, str]:

@@ -3,8 +3,28 @@
 from typing import Any, TypedDict
 
 from reconciler.report.fields import HoldFields, InstanceFields, PauseFields
+from reconciler.report.history import MoveReport
 
-NodeRow = tuple[str, str, str, str, int, int, int]  # Name, zone, state, taints; percent of cpu, memory, pods.
+# Name, zone, state, taints; percent of cpu, memory and pods; the number of pods, and of those held.
+NodeRow = tuple[str, str, str, str, int, int, int, int, int]
+
+
+class PodRow(TypedDict):
+    """A pod of the node that is open."""
+
+    name: str  # With its namespace.
+    state: str
+    holds: list[HoldFields]
+
+
+class MoveRow(InstanceFields):
+    """A move that is under way."""
+
+    pod: str  # With its namespace.
+    node: str
+    predicted: str
+    since: float
+    step: str
 
 
 class HoldRow(InstanceFields, HoldFields):
@@ -55,7 +75,10 @@ class Status(TypedDict):
     pods: int
     queue: int
     heldBy: dict[str, int]
-    evictions: list[dict[str, Any]]  # The fields of their log lines, and `at`.
+    evictions: list[dict[str, Any]]  # This process's: the fields of their log lines, and `at`.
+    underWay: list[MoveRow]
+    history: list[MoveReport]  # The latest that match the search, newest first.
+    openNode: tuple[str, list[PodRow]]
     policy: PolicyStatus
     nodes: list[NodeRow]
     holds: HoldRows

@@ -17,8 +17,8 @@ from reconciler.engine.cooldown import Cooldown
 from reconciler.report.status import Status
 from reconciler.server.https import ServeError
 
-# Builds the page's data, with only the holds that contain this text.
-Source = Callable[[str], Awaitable[Status]]
+# Builds the page's data, with only the holds and past moves that contain a text, and with one node's pods.
+Source = Callable[[str, str], Awaitable[Status]]
 
 ADDRESS = "127.0.0.1"
 FRESH_FOR = 0.5
@@ -100,16 +100,16 @@ class _Data:
     def __init__(self, source: Source) -> None:
         self._source = source
         self._lock = anyio.Lock()
-        self._search, self._body = "", b""
+        self._search, self._body = ["", ""], b""
         self._fresh_until = self._cooldown_until = 0.0
 
     async def answer(self, request: web.Request) -> web.Response:
-        search = request.query.get("search", "")[:LONGEST_SEARCH]
+        search = [request.query.get(key, "")[:LONGEST_SEARCH] for key in ("search", "node")]
         async with self._lock:
             if search != self._search or time.monotonic() >= self._fresh_until:
                 await anyio.sleep(max(0.0, self._cooldown_until - time.monotonic()))
                 began = time.monotonic()
-                self._body, self._search = orjson.dumps(await self._source(search)), search
+                self._body, self._search = orjson.dumps(await self._source(*search)), search
                 ended = time.monotonic()
                 self._cooldown_until = ended + COOLDOWN.after(ended - began)
                 self._fresh_until = max(self._cooldown_until, ended + FRESH_FOR)

@@ -292,7 +292,13 @@ def test_permissions_taken_away_and_given_back(proxy, cluster, controller, tmp_p
     scene.condemn("unrecorded")
     scene.audit(running)
     warning = running.wait_log("Some checks are off for lack of permission")
-    assert list(warning["checks"]) == ["limits and back-offs that survive a restart"]
+    assert set(warning["checks"]) <= {
+        "limits and back-offs that survive a restart",
+        "a history that outlasts Events",
+    }
+    wait_until(
+        lambda: "limits and back-offs that survive a restart" in running.output, "the ledger's warning"
+    )
 
 
 JUMPING_CLOCK = """

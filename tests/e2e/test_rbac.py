@@ -37,12 +37,15 @@ def test_upstreams_role_is_enough_to_evict_hold_and_hand_over(cluster, controlle
         [warning] = warnings(replica)
         assert warning["msg"] == CHECKS_OFF
         checks = warning["checks"]
-        assert len(checks) == 9
+        assert len(checks) == 10
         for kind in ("deployments", "replicasets", "statefulsets", "daemonsets", "jobs", "services"):
             assert f'resources: ["{kind}"]' in " ".join(checks.values())
         assert 'resources: ["persistentvolumes"]' in checks["volume zones in placement"]
         assert 'resources: ["deschedulingpolicies"]' in checks["DeschedulingPolicy resources"]
         assert 'resources: ["configmaps"]' in checks["limits and back-offs that survive a restart"]
+        assert (
+            '"descheduler-history", "descheduler-history-pending"' in checks["a history that outlasts Events"]
+        )
 
 
 def test_upstreams_role_is_enough_for_one_pass(cluster, controller):

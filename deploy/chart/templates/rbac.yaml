@@ -77,7 +77,10 @@ rules:
     verbs: [create]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [{{ print $lease "-ledger" | quote }}]
+    resourceNames:
+      {{- range list "ledger" "history" "history-pending" }}
+      - {{ print $lease "-" . | quote }}
+      {{- end }}
     verbs: [get, update]
   {{- if include "descheduler.isOn" (list . "leader-elect") }}
   - apiGroups: [coordination.k8s.io]

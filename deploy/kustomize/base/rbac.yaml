@@ -50,7 +50,10 @@ metadata: {name: descheduler-state, namespace: kube-system}
 rules:
   # RBAC cannot limit `create` to a name.
   - {apiGroups: [""], resources: [configmaps], verbs: [create]}
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [descheduler-ledger], verbs: [get, update]}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [descheduler-ledger, descheduler-history, descheduler-history-pending]
+    verbs: [get, update]
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

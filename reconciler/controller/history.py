@@ -1,0 +1,171 @@
+"""Keeps the record of past moves in memory. Nothing is decided from it."""
+
+import math
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Collection, Iterable
+from operator import attrgetter
+
+from reconciler.cluster.store import Store
+from reconciler.cluster.view import ClusterView
+from reconciler.commands.command import Command
+from reconciler.commands.moves import Move, Outcome
+from reconciler.commands.steps import Action, Step
+from reconciler.guards.max_unavailable import will_be_replaced
+from reconciler.model.pods import Pod
+from reconciler.model.workloads import STATEFUL_SET, kind_of, workload_of
+from reconciler.report.history import FOLLOWED_FOR, LONGEST_TEXT, MOST_MOVES, NOT_REPLACED, PastMove
+
+MOST_PENDING = 200  # Of the evictions that have a reply, and again of those that have none.
+NO_REPLY = "its leader stopped without recording the reply, and the pod has gone since"
+
+_CREATED = attrgetter("created")
+
+
+class History:
+    """The latest moves. News of one can come in any order, and from an earlier leader."""
+
+    def __init__(self) -> None:
+        self.version = 0
+        self._moves: dict[str, PastMove] = {}  # By the pod's UID.
+        self._early: dict[str, PastMove] = {}  # Landings of pods that are not known to be evicted yet.
+        self._unsaved: deque[str] = deque(
+            maxlen=MOST_PENDING
+        )  # The UIDs of the evictions that the record lacks.
+
+    def moves(self) -> list[PastMove]:
+        return sorted(self._moves.values(), key=lambda move: move.at)
+
+    def evicted(self, command: Command, step: Step, now: float) -> None:
+        move = _of_eviction(command, step, now)
+        self._unsaved.append(move.uid)
+        early = self._early.pop(move.uid, None)
+        self._put(move.over(early) if early else move)
+
+    def called_off(self, command: Command, step: Step, why: str, now: float) -> None:
+        move, steps = _of_step(command, step, now), " ".join(step.actions).removesuffix(f" {Action.EVICT}")
+        self._early.pop(move.uid, None)
+        # The pod stays, and may be moved again.
+        self._put(
+            move._replace(
+                uid=f"{move.uid}@{now}", steps=steps, outcome=Outcome.UNDONE.value, why=why[:LONGEST_TEXT]
+            )
+        )
+
+    def landed(self, move: Move, replacement: Pod) -> None:
+        self._update(
+            move.uid, replacement=replacement.name, replacement_uid=replacement.uid, landed=move.landed
+        )
+
+    def judged(self, move: Move, outcome: Outcome) -> None:
+        self._update(move.uid, outcome=outcome.value, why=move.futile_because[:LONGEST_TEXT])
+
+    def excused(self, move: Move) -> None:
+        self._update(move.uid, outcome=NOT_REPLACED, why="its workload needed no replacement")
+
+    def merge(self, stored: Iterable[PastMove]) -> None:
+        """Add what another leader has written. Where both know a thing, the stored one is the later."""
+        for move in stored:
+            known = self._moves.get(move.uid)
+            move = move.over(known) if known else move
+            early = self._early.pop(move.uid, None)
+            self._put(early.over(move) if early else move)
+
+    def pending(self, evicting: Iterable[Command], now: float) -> list[PastMove]:
+        """What the record would lack if this process died now, the evictions that have no reply included."""
+        unsaved = [move for uid in self._unsaved if (move := self._moves.get(uid))]
+        sent = [_of_eviction(each, each.step, now)._replace(why=NO_REPLY) for each in evicting]
+        return unsaved + sent[:MOST_PENDING]
+
+    def adopt(self, pending: Iterable[PastMove], store: Store) -> None:
+        """Add what a leader that died had pending, except the evictions that took no effect."""
+        for move in pending:
+            pod = store.pods.get(move.uid)  # Without our own decisions, which would show it as leaving.
+            if move.uid not in self._moves and (move.why != NO_REPLY or not pod or pod.leaving):
+                self.merge([move])
+                self._unsaved.append(move.uid)
+
+    def saved(self, moves: Iterable[PastMove]) -> None:
+        """Take note that the record has these."""
+        for uid in set(self._unsaved).intersection(move.uid for move in moves):
+            self._unsaved.remove(uid)
+
+    def find_landings(self, followed: Collection[Move], cluster: ClusterView, now: float) -> None:
+        """Pair the moves that nothing follows any more with their workloads' new pods, oldest first.
+
+        That is a move whose replacement was late, or one that a killed leader's ledger lacked.
+        """
+        by_uid = {move.uid: move for move in followed}
+        unlanded = [
+            move
+            for move in self._moves.values()
+            if not move.replacement
+            and now < move.at + FOLLOWED_FOR
+            and move.outcome not in (NOT_REPLACED, Outcome.UNDONE)
+        ]
+        if not unlanded:
+            return
+        taken = {move.replacement for move in followed} | {
+            move.replacement_uid for move in self._moves.values()
+        }
+        unclaimed: dict[str, list[Pod]] = {}  # By workload, oldest first.
+        for move in unlanded:
+            if known := by_uid.get(move.uid):
+                pod = cluster.pod(known.replacement)
+            else:
+                if move.workload not in unclaimed:
+                    siblings = cluster.pods_of(cluster.templates.by_workload[move.workload])
+                    free = (pod for pod in siblings if pod.uid not in taken)
+                    unclaimed[move.workload] = sorted(free, key=_CREATED)
+                pod = _claim(unclaimed[move.workload], move)
+            if pod and pod.node:
+                self._update(move.uid, replacement=pod.name, replacement_uid=pod.uid, landed=pod.node)
+
+    def _update(self, uid: str, **news: str) -> None:
+        if known := self._moves.get(uid):
+            self._put(known._replace(**news))  # type: ignore[arg-type]
+        else:
+            self._early[uid] = self._early.get(uid, PastMove(uid, 0.0))._replace(**news)  # type: ignore[arg-type]
+            if len(self._early) > MOST_MOVES:
+                del self._early[next(iter(self._early))]
+
+    def _put(self, move: PastMove) -> None:
+        if self._moves.get(move.uid) != move:
+            self._moves[move.uid] = move
+            self.version += 1
+        if len(self._moves) > MOST_MOVES * 1.1:
+            self._moves = {each.uid: each for each in self.moves()[-MOST_MOVES:]}
+
+
+def _claim(pods: list[Pod], move: PastMove) -> Pod | None:
+    """Take out the first pod that was created after the move. A StatefulSet's has the victim's name."""
+    named = kind_of(move.workload) == STATEFUL_SET
+    # An eviction is recorded at its reply, which can come after the replacement's creation.
+    for place in range(bisect_left(pods, math.floor(move.at - 1), key=_CREATED), len(pods)):
+        if pods[place].uid != move.uid and (not named or pods[place].name == move.pod):
+            return pods.pop(place)
+    return None
+
+
+def _of_eviction(command: Command, step: Step, now: float) -> PastMove:
+    replaced = will_be_replaced(command.owner.disruptions.cluster, step.pod)
+    return _of_step(command, step, now)._replace(outcome="" if replaced else NOT_REPLACED)
+
+
+def _of_step(command: Command, step: Step, now: float) -> PastMove:
+    pod, owner = step.pod, command.owner
+    return PastMove(
+        uid=pod.uid,
+        at=round(now, 3),
+        namespace=pod.namespace,
+        pod=pod.name,
+        workload=workload_of(pod),
+        node=pod.node,
+        profile=owner.profile,
+        strategy=owner.name,
+        id=owner.id,
+        reason=step.reason[:LONGEST_TEXT],
+        trigger=str(command.cause.trigger),
+        steps=" ".join(step.actions),
+        predicted=step.destination or "",
+    )

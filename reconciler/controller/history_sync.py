@@ -1,0 +1,146 @@
+"""Reads the history on taking charge, and writes it as it grows. No eviction ever waits for this.
+
+The record is too large to write for each eviction. So what it lacks goes at once into a second, small
+ConfigMap of the same format, where the successor of a killed leader finds it.
+"""
+
+import base64
+from collections.abc import Awaitable, Callable
+
+import anyio
+import structlog
+
+from reconciler.controller.history import History
+from reconciler.controller.policy_file import PolicyFile
+from reconciler.controller.wakeup import Wakeup
+from reconciler.engine.engine import Engine
+from reconciler.kube.client import Client
+from reconciler.kube.errors import ApiError
+from reconciler.kube.ledger import HistoryStore, LedgerConflict, LedgerForbidden, rules_needed
+from reconciler.report import history
+from reconciler.report.history import PastMove, Stored
+
+log = structlog.get_logger()
+
+SAVE_EVERY = 0.5
+ASK_AGAIN_AFTER = 30.0
+REFUSALS_BELIEVED = 6  # An API server that is starting forbids everything until it has read its roles.
+
+
+class _Part:
+    """One of the two ConfigMaps, and how writing it goes."""
+
+    def __init__(self, store: HistoryStore, merge: Callable[[list[PastMove]], None]) -> None:
+        self._store, self._merge = store, merge
+        self.is_loaded = self.failing = self.forbidden = False
+        self.holds: object = None  # What was last written, in any form that can be compared.
+        self._refusals = 0
+        self._lock = anyio.Lock()
+
+    async def write(self, data: bytes, holds: object) -> None:
+        self.holds = None  # A write that fails may have been applied.
+        await self._store.save(base64.b64encode(data).decode())
+        self.holds = holds
+
+    async def attempt(self, save: Callable[[], Awaitable[None]]) -> None:
+        """Call it, after merging what another has written. A failure is noted, and not raised."""
+        async with self._lock:
+            try:
+                try:
+                    await self._load()
+                    await save()
+                except LedgerConflict:
+                    self.is_loaded = False
+                    await self._load()
+                    await save()
+            except LedgerForbidden:
+                self._refusals, self.failing = self._refusals + 1, True
+                self.forbidden = self._refusals >= REFUSALS_BELIEVED
+            except (ApiError, LedgerConflict) as error:
+                if not self.failing:
+                    log.warning("Cannot write the history", error=str(error))
+                self.failing = True
+            else:
+                self.forbidden, self.failing, self._refusals = False, False, 0
+
+    async def _load(self) -> None:
+        if self.is_loaded:
+            return
+        text = await self._store.load()
+        self.is_loaded, self.holds = True, None
+        try:
+            self._merge(history.decode(base64.b64decode(text)).moves if text else [])
+        except history.HistoryError as error:
+            log.warning("Starting the history afresh", why=str(error))
+
+
+class HistorySync:
+    """The link between the history in memory and its ConfigMaps."""
+
+    def __init__(
+        self,
+        client: Client,
+        namespace: str,
+        lease: str,
+        kept: History,
+        engine: Engine,
+        policy_file: PolicyFile,
+    ) -> None:
+        self._history, self._engine, self._policy_file = kept, engine, policy_file
+        record, pending = f"{lease}-history", f"{lease}-history-pending"
+        self.needs = rules_needed("history", namespace, record, pending)
+        self._record = _Part(HistoryStore(client, namespace, record), kept.merge)
+        self._pending = _Part(
+            HistoryStore(client, namespace, pending),
+            lambda moves: kept.adopt(moves, engine.store),
+        )
+        self.evicting = Wakeup()
+
+    @property
+    def forbidden(self) -> bool:
+        return self._record.forbidden or self._pending.forbidden
+
+    @property
+    def works(self) -> bool:
+        return self._record.is_loaded and not self._record.failing
+
+    async def run(self, in_charge: Callable[[], bool]) -> None:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._keep_pending, in_charge)
+            while True:
+                if in_charge():
+                    await self._record.attempt(self._save_record)
+                    self.evicting.set()
+                else:
+                    self._record.is_loaded = self._pending.is_loaded = False
+                await anyio.sleep(ASK_AGAIN_AFTER if self._record.forbidden else SAVE_EVERY)
+
+    async def save(self) -> None:
+        await self._record.attempt(self._save_record)
+        if self._record.is_loaded:
+            await self._pending.attempt(self._save_pending)
+
+    async def _keep_pending(self, in_charge: Callable[[], bool]) -> None:
+        part = self._pending
+        while True:
+            await self.evicting.wait()
+            if in_charge() and not self._record.is_loaded and not self._record.failing:
+                await self._record.attempt(self._save_record)
+            # Only the record tells which of an earlier leader's pending moves are missing.
+            if in_charge() and self._record.is_loaded:
+                await part.attempt(self._save_pending)
+                if part.failing:
+                    await anyio.sleep(ASK_AGAIN_AFTER if part.forbidden else SAVE_EVERY)
+
+    async def _save_record(self) -> None:
+        kept, disruptions = self._history, self._engine.disruptions
+        kept.find_landings(list(disruptions.replacements), disruptions.cluster, self._engine.now())
+        if (state := (kept.version, self._policy_file.version)) != self._record.holds:
+            stored = Stored(kept.moves(), self._policy_file.text_to_share)
+            await self._record.write(await anyio.to_thread.run_sync(history.encode, stored), state)
+            kept.saved(stored.moves)
+
+    async def _save_pending(self) -> None:
+        moves = self._history.pending(self._engine.tracker.evicting(), self._engine.now())
+        if (uids := {move.uid for move in moves}) != self._pending.holds:
+            await self._pending.write(history.encode(Stored(moves, None)), uids)

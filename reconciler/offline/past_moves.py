@@ -1,0 +1,91 @@
+"""Reads past moves from the live cluster: from the controller's record, or else from Events."""
+
+import base64
+import re
+from collections.abc import Iterator
+
+from reconciler.kube.client import Client
+from reconciler.kube.errors import ApiError, ConnectError
+from reconciler.kube.events import REPORTER
+from reconciler.kube.ledger import HistoryStore, LedgerForbidden
+from reconciler.model.durations import parse_time
+from reconciler.model.workloads import workload_key
+from reconciler.report import history
+from reconciler.report.history import Filter, HistoryReport, PastMove, Stored, move_reports
+from reconciler.wire.values import Raw
+
+_OF_POD = re.compile(
+    r"pod eviction from (\S*) node by sigs\.k8s\.io/descheduler(?: \(.*?\))?(?:: (.*))?", re.DOTALL
+)
+_OF_OWNER = re.compile(r".*? evicted (\S+) from ")
+
+
+class NoRecord(Exception):
+    """A record that cannot be read. Its text says why."""
+
+
+async def read_record(client: Client, namespace: str, lease: str) -> Stored:
+    """Raises NoRecord."""
+    name = f"the ConfigMap {namespace}/{lease}-history"
+    try:
+        if text := await HistoryStore(client, namespace, f"{lease}-history").load():
+            return history.decode(base64.b64decode(text))
+    except LedgerForbidden:
+        raise NoRecord(f"you may not get {name}") from None
+    except (ApiError, history.HistoryError) as error:
+        raise NoRecord(f"{name} cannot be read: {error}") from None
+    raise NoRecord(
+        f"{name} does not exist, as the controller has another Lease, may not write it, or makes a dry run"
+    )
+
+
+async def read_history(client: Client, lease: tuple[str, str], wanted: Filter, now: float) -> HistoryReport:
+    """Raises ConnectError."""
+    try:
+        moves = (await read_record(client, *lease)).moves
+    except NoRecord as why:
+        try:
+            moves = list(_from_events(await _events(client, wanted.namespace)))
+        except ApiError as error:
+            raise ConnectError(f"there is no history: {why}; and Events cannot be listed: {error}") from None
+        note = f"This comes from Events, which last about an hour and tell no landing or outcome: {why}."
+        return {"source": "events", "note": note, "moves": move_reports(moves, wanted, now)}
+    bound = history.note_on_bound(moves, wanted.since)
+    return {"source": "record", "note": bound, "moves": move_reports(moves, wanted, now)}
+
+
+async def _events(client: Client, namespace: str) -> list[Raw]:
+    path = "/apis/events.k8s.io/v1" + (f"/namespaces/{namespace}" if namespace else "") + "/events"
+    query = {"fieldSelector": f"reportingController={REPORTER},type=Normal", "limit": "500"}
+    events: list[Raw] = []
+    while True:
+        page = await client.request("GET", path, query=query, timeout=60)
+        events += page["items"] or ()
+        if not (token := page["metadata"].get("continue")):
+            return events
+        query["continue"] = token
+
+
+def _from_events(events: list[Raw]) -> Iterator[PastMove]:
+    """Each eviction has an Event on the pod, and one on its owner."""
+    owners = {}
+    for event in events:
+        about, found = event.get("regarding", {}), _OF_OWNER.match(event.get("note", ""))
+        if found and event.get("reason") == "PodEvicted":
+            namespace = event["metadata"]["namespace"]
+            owners[namespace, found[1]] = workload_key(
+                namespace, about.get("kind", ""), about.get("name", "")
+            )
+    for event in events:
+        about, namespace = event.get("regarding", {}), event["metadata"]["namespace"]
+        if found := _OF_POD.fullmatch(event.get("note", "")):
+            yield PastMove(
+                uid=about.get("uid", ""),
+                at=parse_time(event.get("eventTime") or event["metadata"]["creationTimestamp"]),
+                namespace=namespace,
+                pod=about.get("name", ""),
+                workload=owners.get((namespace, about.get("name")), ""),
+                node=found[1],
+                strategy=event.get("reason", ""),
+                reason=found[2] or "",
+            )

@@ -1,0 +1,136 @@
+"""The result of `explain` for a workload or a node. Its JSON form is released: fields can only be added."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+from typing import Literal, NotRequired, TypedDict
+
+from reconciler.engine.explain import PodVerdict, explain_each
+from reconciler.engine.planner import Planner
+from reconciler.guards.limits import Limits
+from reconciler.model.durations import show_time
+from reconciler.model.pods import Pod
+from reconciler.model.workloads import occupies_node, workload_key, workload_of
+from reconciler.report.explanation import OpinionReport, UnknownPod, opinion_report
+from reconciler.report.fields import PauseFields, names_workload, pause_fields
+from reconciler.report.history import Filter, MoveReport, PastMove, move_reports
+from reconciler.report.plan import NodeOutlook, Shares, node_outlook, rounded_load
+
+
+class MemberReport(TypedDict):
+    """One pod of the workload, or on the node."""
+
+    namespace: str
+    name: str
+    node: str
+    workload: str
+    verdict: PodVerdict
+    occupiesNode: bool  # It must be gone before its node counts as empty.
+    strategies: list[OpinionReport]
+
+
+class NodeState(TypedDict):
+    """A node, and what one pass would make of it."""
+
+    ready: bool
+    cordoned: bool
+    taints: list[str]
+    before: Shares
+    after: Shares
+    outlooks: list[NodeOutlook]
+    weighedBy: list[str]  # The policy's strategies that look at how full nodes are.
+
+
+class GroupReport(TypedDict):
+    """Why the pods of a workload or a node would be evicted, or why not."""
+
+    kind: Literal["workload", "node"]
+    name: str
+    now: str
+    ledger: bool
+    paused: list[PauseFields]
+    pods: list[MemberReport]
+    moves: list[MoveReport]
+    node: NotRequired[NodeState]
+
+
+def workload_report(
+    planner: Planner, running: Limits | None, past: Sequence[PastMove], namespace: str, subject: str
+) -> GroupReport:
+    """`subject` is KIND/NAME. Raises UnknownPod."""
+    store, cluster = planner.engine.store, planner.engine.disruptions.cluster
+    by_key: dict[str, list[Pod]] = {}
+    for pod in cluster.pods_of(cluster.templates.by_namespace[namespace]):
+        owners = (workload_key(namespace, each.kind, each.name) for each in pod.template.owners)
+        for key in {pod.template.workload, *owners} - {""}:
+            by_key.setdefault(key, []).append(pod)
+    empty = (
+        key for table in store.workloads.tables.values() for key in table if key.startswith(f"{namespace}/")
+    )
+    known = sorted({*by_key, *empty, *(each.workload for each in past if each.namespace == namespace)})
+    if not (found := next((key for key in known if names_workload(subject, key)), None)):
+        options = (key.partition("/")[2].lower() for key in known)
+        raise UnknownPod(f"there is no {subject} in the namespace {namespace}.{_hint(subject, options)}")
+    moves = [each for each in past if each.workload == found]
+    return _report("workload", found, planner, by_key.get(found, []), running, moves)
+
+
+def node_report(planner: Planner, running: Limits | None, past: Sequence[PastMove], name: str) -> GroupReport:
+    """Raises UnknownPod."""
+    engine, cluster = planner.engine, planner.engine.disruptions.cluster
+    if not (node := cluster.nodes.get(name)):
+        raise UnknownPod(f"there is no node {name}.{_hint(name, cluster.nodes)}")
+    before, moves = rounded_load(cluster, name), list(filter(Filter(node=name).admits, past))
+    report = _report("node", name, planner, list(cluster.pods_on(name)), running, moves)
+    reported = {instance: each for instance, each in engine.findings.outlooks() if each.subject == name}
+    report["node"] = {
+        "ready": node.ready,
+        "cordoned": node.cordoned,
+        "taints": list(map(str, node.taints)),
+        "before": before,
+        "after": rounded_load(cluster, name),
+        "outlooks": [
+            node_outlook(engine, each, outlook)
+            for each in engine.instances
+            if (outlook := reported.get(each) or each.strategy.why_node_stays(name))
+        ],
+        "weighedBy": list(
+            dict.fromkeys(each.name for each in engine.instances if each.spec.strategy.cluster_wide)
+        ),
+    }
+    return report
+
+
+def _report(
+    kind: Literal["workload", "node"],
+    name: str,
+    planner: Planner,
+    pods: list[Pod],
+    running: Limits | None,
+    moves: list[PastMove],
+) -> GroupReport:
+    engine = planner.engine
+    return {
+        "kind": kind,
+        "name": name,
+        "now": show_time(engine.now()),
+        "ledger": running is not None,
+        "paused": list(map(pause_fields, engine.pauses())),
+        "pods": [
+            {
+                "namespace": each.pod.namespace,
+                "name": each.pod.name,
+                "node": each.pod.node,
+                "workload": workload_of(each.pod),
+                "verdict": each.verdict,
+                "occupiesNode": occupies_node(each.pod),
+                "strategies": list(map(opinion_report, each.opinions)),
+            }
+            for each in explain_each(planner, sorted(pods, key=str), running)
+        ],
+        "moves": move_reports(moves, Filter(), engine.now()),
+    }
+
+
+def _hint(word: str, options: Iterable[str]) -> str:
+    close = difflib.get_close_matches(word.lower(), list(options))
+    return f" Did you mean {' or '.join(close)}?" if close else ""
