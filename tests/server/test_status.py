@@ -1,5 +1,6 @@
 """The status page in headless Chromium: on a real controller, and on clusters given as plain data."""
 
+import re
 import shutil
 import socket
 from contextlib import ExitStack, closing
@@ -8,10 +9,19 @@ from urllib.parse import urlsplit
 
 import pytest
 from anyio.from_thread import start_blocking_portal
+from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
 
-from reconciler.controller.status import MOST_HOLD_ROWS, hold_rows, node_rows
+from reconciler.controller.status import (
+    MOST_HOLD_ROWS,
+    history_rows,
+    hold_rows,
+    move_rows,
+    node_rows,
+    pod_rows,
+)
 from reconciler.model.marks import PAUSED
+from reconciler.report.history import PastMove
 from reconciler.report.policy import describe_settings
 from reconciler.sandbox import free_port
 from reconciler.server.https import ServeError
@@ -56,7 +66,7 @@ def servers():
 
 
 def source_of(simulation, **changes):
-    async def source(search):
+    async def source(search, node):
         return {
             "version": "1.0",
             "now": START,
@@ -68,10 +78,13 @@ def source_of(simulation, **changes):
             "checksOff": {},
             "queue": 0,
             "evictions": [],
+            "history": [],
+            "underWay": move_rows(simulation.engine),
+            "openNode": (node, pod_rows(simulation.engine, node)),
             "pods": len(simulation.store.pods),
             "heldBy": dict(simulation.engine.findings.by_guard),
             "policy": {"file": "policy.yaml", "errors": [], "settings": [], "instances": []},
-            "nodes": await node_rows(simulation.store),
+            "nodes": await node_rows(simulation.store, simulation.engine.findings),
             "holds": await hold_rows(simulation.engine.findings, search),
             **changes,
         }
@@ -89,19 +102,20 @@ def test_a_real_controller_shows_changes_as_they_happen(cluster, controller, pag
     page.goto(f"http://127.0.0.1:{port}/")
     expect(page.locator("#state .pill")).to_have_text(["Leader", "Synced"])
     expect(page.locator("#policy")).to_contain_text(TAINTS)
-    expect(page.locator("#evictions")).to_contain_text("None")
+    expect(page.locator("#history")).to_contain_text("No move yet")
 
     cluster.taint("a", "repair")
-    cells = page.locator("#evictions td")
+    cells = page.locator("#history td")
     expect(cells.nth(1)).to_have_text(f"default/{web['metadata']['name']}a → b")
     expect(cells.nth(3)).to_contain_text("taint")
+    expect(cells.nth(4)).to_have_text("helped")
     reaction = running.wait_log("Evicted pod")["reactionMs"]
-    shown, unit = cells.nth(4).inner_text().split()
+    shown, unit = page.locator("#figures b").last.inner_text().split()
     assert float(shown) * {"ms": 1, "s": 1000}[unit] == pytest.approx(
         reaction, abs=0.5 if unit == "ms" else 50
     )
     expect(page.locator("#holds")).to_contain_text(HOSTILE)
-    expect(page.locator(".node.fenced")).to_contain_text("repair:NoSchedule")
+    expect(page.locator(".node[data-name=a]")).to_contain_text("repair:NoSchedule")
     expect(page.locator(".node[data-name=b]")).to_contain_text("cpu25%")
 
     running.write_policy("apiVersion: descheduler/v1alpha2\nkind: DeschedulerPolicy\nprofiles: 5\n")
@@ -126,14 +140,14 @@ def test_a_real_controller_shows_its_pauses_and_trials(cluster, controller, page
     port = free_port()
     controller(policy(profiles=profiles), f"--status-port={port}")
     page.goto(f"http://127.0.0.1:{port}/")
-    expect(page.locator("#state .pill")).to_have_text(["Leader", "Synced", "Paused"])
+    expect(page.locator("#state .pill")).to_have_text(["Leader", "Synced", "Paused", "1 on trial"])
     expect(page.locator("#alerts p")).to_contain_text([HOSTILE, "the profile 'live' is paused"])
     expect(page.locator("#holds")).to_contain_text("reconciler resume")
     assert page.evaluate("window.hacked") is None
 
     cluster.annotate(namespace, {PAUSED: None})
-    expect(page.locator("#state .pill")).to_have_text(["Leader", "Synced"])
-    expect(page.locator("#evictions .pill")).to_have_text(["dry run"])
+    expect(page.locator("#state .pill")).to_have_text(["Leader", "Synced", "1 on trial"])
+    expect(page.locator("#pretended .pill")).to_have_text(["dry run"])
     expect(page.locator("#policy .pill")).to_have_text(["paused", "dry run"])
     assert cluster.recorder.names == []
 
@@ -146,36 +160,99 @@ def test_text_from_the_cluster_stays_text(servers, page):
     entry = dict.fromkeys(words.split(), HOSTILE) | {"at": START, "reactionMs": 5, "args": [HOSTILE]}
     rules = {"file": HOSTILE, "errors": [HOSTILE], "settings": [[HOSTILE, HOSTILE]], "instances": [entry]}
     state = {"leader": False, "holder": HOSTILE, "blind": HOSTILE, "checksOff": {HOSTILE: HOSTILE}}
-    page.goto(servers.serve(source_of(simulation, evictions=[entry], policy=rules, **state)))
-    for part in ("state", "alerts", "nodes", "evictions", "holds", "policy"):
+    past = dict.fromkeys(("landed", "outcome", "why"), HOSTILE) | entry | {"at": "2030-01-01T00:00:00Z"}
+    moves = {"evictions": [entry | {"dryRun": True}], "underWay": [entry | {"since": START, "step": HOSTILE}]}
+    page.goto(servers.serve(source_of(simulation, policy=rules, history=[past], **moves, **state)))
+    for part in ("state", "alerts", "nodes", "pretended", "under-way", "holds", "policy"):
         expect(page.locator(f"#{part}")).to_contain_text(HOSTILE)
-    page.locator(".node.fenced").hover()
-    expect(page.locator("#node-detail")).to_contain_text(HOSTILE)
+    page.locator(".node").first.click()
+    expect(page.locator(".pods").first).to_contain_text(f"default/{HOSTILE}-0")
+    page.goto(servers.serve(source_of(simulation, history=[past])))
+    expect(page.locator("#history")).to_contain_text(HOSTILE)
     assert page.locator("body img, body script").count() == 0
     assert page.evaluate("window.hacked") is None
     page.set_viewport_size({"width": 400, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") <= 400
 
 
-def test_5000_nodes_fit_one_screen_and_can_be_searched(servers, page):
+def test_5000_nodes_are_listed_by_the_hundred_and_can_be_searched(servers, page):
     nodes = [node(f"n{i}", zone=f"zone-{i % 3}", taints=["repair"] * (i < 150)) for i in range(5000)]
     local = [{"name": "tmp", "emptyDir": {}}]
     pods = [each for i in range(150) for each in replicas(f"app{i}", f"n{i}", cpu="7", volumes=local)]
     simulation = Simulation(*nodes, *pods).start(policy(TAINTS))
     page.goto(servers.serve(source_of(simulation)))
-    expect(page.locator(".node")).to_have_count(5000)
-    assert page.locator("#nodes").bounding_box()["height"] < 650
-    expect(page.locator(".node.level-4.fenced")).to_have_count(150)
+    expect(page.locator(".node")).to_have_count(100)
     expect(page.locator("#holds tbody tr")).to_have_count(MOST_HOLD_ROWS)
-    page.select_option("#measure", "memory")
-    expect(page.locator(".node.level-0")).to_have_count(5000)
-
+    page.click("#more-nodes")
+    expect(page.locator(".node:has(.level-4)")).to_have_count(150)
     page.fill("#search", "n4999")
-    expect(page.locator("#node-detail")).to_contain_text("n4999: cpu 0%")
-    expect(page.locator(".node:not(.faded)")).to_have_count(1)
+    expect(page.locator(".node b")).to_have_text(["n4999"])
     page.fill("#search", "app99-0")  # Beyond the rows that were sent.
     expect(page.locator("#holds tbody tr")).to_have_count(1)
     expect(page.locator("#holds")).to_contain_text("it has local storage")
+
+
+def sixty_nodes():
+    """node-17 is the fullest. node-1 is tainted, and of its two pods one is held and one is evicted."""
+    nodes = [node(f"node-{i}", zone=f"zone-{i % 3}", taints=["repair"] * (i == 1)) for i in range(60)]
+    local = replicas("cache", "node-1", volumes=[{"name": "tmp", "emptyDir": {}}])
+    pods = [*replicas("big", "node-17", cpu="7"), *local, *replicas("web", "node-1", "node-2")]
+    return Simulation(*nodes, *pods).start(policy(TAINTS))
+
+
+def test_nodes_sort_by_use_and_each_is_reached_by_keyboard(servers, page):
+    page.goto(servers.serve(source_of(sixty_nodes())))
+    names = page.locator(".node b")
+    expect(names.first).to_have_text("node-17")
+    page.focus("#measure")
+    reached = []
+    for _ in range(60):
+        page.keyboard.press("Tab")
+        reached.append(page.evaluate("document.activeElement.dataset.name"))
+    assert sorted(reached) == sorted(f"node-{i}" for i in range(60))
+
+    page.fill("#search", "node-1")
+    expect(names).to_have_count(11)
+    expect(page.locator(".node").first).to_contain_text(
+        re.compile("^node-1zone-1.*1 pod1 heldrepair:NoSchedule")
+    )
+    page.locator(".node").first.press("Enter")
+    expect(page.locator(".pods").first).to_contain_text(
+        re.compile("default/cache-0.*local storage.*lifted by")
+    )
+    expect(page.locator(".node").first).to_be_focused()
+
+
+def test_a_prediction_is_marked_as_one(servers, page):
+    page.goto(servers.serve(source_of(sixty_nodes())))
+    row = page.locator("#under-way tbody tr")
+    expect(row).to_contain_text(
+        re.compile(r"web-0from node-1; predicted: node-\d+.*waiting for its replacement")
+    )
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+@pytest.mark.parametrize("width", [400, 1280])
+def test_it_is_accessible_and_never_scrolls_sideways(servers, page, scheme, width):
+    past = [
+        PastMove("u", START, "shop", "web-1", node="a", strategy=TAINTS, landed="b", outcome=each)
+        for each in ("helped", "futile", "undone", "")
+    ]
+    rules = {"file": "p.yaml", "errors": ["bad"], "settings": [["a", "b"]], "instances": []}
+    state = {"history": history_rows(past, "", START), "policy": rules, "checksOff": {"a": "b"}}
+    page.emulate_media(color_scheme=scheme)
+    page.set_viewport_size({"width": width, "height": 800})
+    page.goto(servers.serve(source_of(sixty_nodes(), **state)))
+    page.click(".node[data-name=node-1]")
+    expect(page.locator(".pods:visible")).to_contain_text("cache-0")
+    too_wide = "[...document.querySelectorAll('html, .scroll')].filter(e => e.scrollWidth > e.clientWidth)"
+    assert page.evaluate(f"{too_wide}.map(e => e.id)") == []
+    found = Axe().run(page, options={}).response
+    assert [
+        (each["id"], each["nodes"][0]["failureSummary"], each["nodes"][0]["html"])
+        for each in found["violations"]
+    ] == []
+    assert "color-contrast" in {each["id"] for each in found["passes"]}
 
 
 def test_it_is_read_only_and_answers_to_local_names_alone(servers):

@@ -12,12 +12,14 @@ export function make(what, ...children) {
   return element;
 }
 
+export const pill = (tone, text) => make(`span.pill.${tone}`, text);
+
 // A long camelCase name, in parts that let a line break between its words.
 export const breakable = (name) => name.split(/(?<=[a-z])(?=[A-Z])/).flatMap((word) => [word, make("wbr")]);
 
 // Leaves equal content alone, so that a selection outlives the next update.
-export function fill(id, ...children) {
-  const target = byId(id);
+export function fill(idOrElement, ...children) {
+  const target = typeof idOrElement === "string" ? byId(idOrElement) : idOrElement;
   const draft = target.cloneNode(false);
   draft.append(...children.filter(Boolean));
   if (!draft.isEqualNode(target)) target.replaceChildren(...draft.childNodes);
@@ -25,6 +27,12 @@ export function fill(id, ...children) {
 
 export function table(headings, rows, whenEmpty) {
   if (!rows.length) return make("p.empty", whenEmpty);
-  const line = (tag, cells) => make("tr", ...cells.map((cell) => make(tag, ...[cell].flat())));
+  // A narrow window shows each cell under its heading, which the style sheet takes from `data-heading`.
+  const cell = (tag, content, column) => {
+    const element = make(tag, ...[content].flat());
+    element.dataset.heading = headings[column];
+    return element;
+  };
+  const line = (tag, cells) => make("tr", ...cells.map((content, column) => cell(tag, content, column)));
   return make("table", make("thead", line("th", headings)), make("tbody", ...rows.map((row) => line("td", row))));
 }

@@ -1,85 +1,96 @@
-// The map of nodes: a card each in a small cluster, a square each in a large one.
+// The list of nodes. Each is a button that opens its pods and their holds.
 
-import { byId, make, number } from "./dom.js";
+import { byId, fill, make, number, pill } from "./dom.js";
 
-const MOST_CARDS = 24;
-const MOST_LARGE_SQUARES = 600;
+const PAGE = 100;
 const LEVELS = [20, 40, 60, 80, 95];
-const RESOURCES = ["cpu", "memory", "pods"];
+const RESOURCES = { cpu: "cpu", memory: "memory", slots: "pods" };
 const order = new Intl.Collator("en", { numeric: true }).compare;
 
-let layout = null;
-let cells = new Map();
-let pointedAt = null;
+let items = new Map();
+let most = PAGE;
+export let openNode = "";
 
 const level = (share) => `level-${LEVELS.filter((bound) => share >= bound).length}`;
+const changed = () => document.dispatchEvent(new Event("choice"));
 
-function read([name, zone, state, taints, cpu, memory, pods]) {
-  return { name, zone, state, taints, cpu, memory, pods, fullest: Math.max(cpu, memory, pods) };
+function read([name, zone, state, taints, cpu, memory, slots, pods, held]) {
+  return { name, zone, state, taints, cpu, memory, slots, pods, held, fullest: Math.max(cpu, memory, slots) };
 }
 
-function describe(node) {
-  const shares = RESOURCES.map((name) => `${name} ${node[name]}%`);
-  return `${node.name}: ${[...shares, node.state, node.taints].filter(Boolean).join(", ")}`;
+function gauge(label, share) {
+  const bar = make(`span.${level(share)}`);
+  bar.style.width = `${Math.min(share, 100)}%`;
+  return make("span.gauge", make("small", label), make("span.track", bar), make("small", `${share}%`));
 }
 
-function layOut(nodes, size) {
-  const zones = new Map();
-  cells = new Map();
-  const zoneOf = (node) => (size === "cards" ? "" : node.zone);
-  for (const node of nodes.toSorted((a, b) => order(zoneOf(a), zoneOf(b)) || order(a.name, b.name))) {
-    const element = make("div");
-    element.dataset.name = node.name;
-    cells.set(node.name, { element });
-    const zone = zoneOf(node);
-    if (!zones.has(zone)) zones.set(zone, make(`div.${size}`));
-    zones.get(zone).append(element);
-  }
-  const heading = (zone, grid) => make("h3", zone || "No zone", make("small", number(grid.childElementCount)));
-  const parts = [...zones].map(([zone, grid]) => make("div", zones.size > 1 && heading(zone, grid), grid));
-  byId("nodes").replaceChildren(...(parts.length ? parts : [make("p.empty", "No nodes yet.")]));
+function summary(node) {
+  return [
+    make("span", make("b", node.name), make("small", node.zone)),
+    ...Object.entries(RESOURCES).map(([key, label]) => gauge(label, node[key])),
+    make(
+      "span.facts",
+      make("small", `${number(node.pods)} ${node.pods === 1 ? "pod" : "pods"}`),
+      node.held > 0 && pill("warn", `${number(node.held)} held`),
+      node.state && pill(node.state === "not ready" ? "bad" : "warn", node.state),
+      node.taints && make("small.warn", node.taints),
+    ),
+  ];
 }
 
-function card(node) {
-  const bars = RESOURCES.map((name) => {
-    const bar = make(`span.${level(node[name])}`);
-    bar.style.width = `${Math.min(node[name], 100)}%`;
-    return make("div.gauge", make("small", name), make("span.track", bar), make("small", `${node[name]}%`));
+function podLine(pod) {
+  const holds = pod.holds.map((hold) => make("small", pill("warn", hold.heldBy), ` ${hold.why}; lifted by ${hold.liftedBy}`));
+  return make("li", pod.name, pod.state && pill("plain", pod.state), ...holds);
+}
+
+function newItem(name) {
+  const button = make("button.node");
+  button.type = "button";
+  button.dataset.name = name;
+  button.addEventListener("click", () => {
+    openNode = openNode === name ? "" : name;
+    changed();
   });
-  return [make("b", node.name), ...bars, make("small.note", node.state || node.taints || node.zone)];
+  return make("li", button, make("ul.pods"));
 }
 
-function showDetail(found) {
-  const node = cells.get(pointedAt)?.node ?? (found?.length === 1 ? found[0] : null);
-  byId("node-detail").textContent = node ? describe(node) : "Requests as a share of allocatable. Point at a node, or search for it.";
+// Rows keep their elements, since a row that was made afresh would lose the keyboard's focus.
+function arrange(wanted) {
+  const list = byId("nodes");
+  if (wanted.length === list.children.length && wanted.every((item, place) => list.children[place] === item)) return;
+  const focused = list.contains(document.activeElement) ? document.activeElement : null;
+  list.replaceChildren(...wanted);
+  focused?.focus({ preventScroll: true });
 }
 
-export function showNodes(rows, matches) {
-  const nodes = rows.map(read);
-  const size = nodes.length <= MOST_CARDS ? "cards" : nodes.length <= MOST_LARGE_SQUARES ? "large" : "small";
-  const wanted = JSON.stringify(nodes.map((node) => [node.name, node.zone]));
-  if (layout !== wanted) layOut(nodes, size);
-  layout = wanted;
-
+export function showNodes(rows, [answeredFor, pods], search, matches) {
   const measure = byId("measure").value;
-  const found = new Set(nodes.filter((node) => matches(node.name, node.zone, node.state, node.taints)));
-  for (const node of nodes) {
-    const cell = cells.get(node.name);
-    const state = node.state === "not ready" ? "down" : node.state || node.taints ? "fenced" : "";
-    const shade = size === "cards" ? "" : level(node[measure]);
-    const classes = `node ${shade} ${state} ${found.size && !found.has(node) ? "faded" : ""}`;
-    if (cell.element.className !== classes) cell.element.className = classes;
-    if (size === "cards" && (!cell.node || describe(cell.node) !== describe(node))) {
-      cell.element.replaceChildren(...card(node));
-    }
-    cell.node = node;
+  const isExact = (node) => node.name.toLowerCase() === search.toLowerCase();
+  const byMeasure = (a, b) => (measure === "name" ? 0 : b[measure] - a[measure]);
+  const found = rows.map(read).filter((node) => matches(node.name, node.zone, node.state, node.taints));
+  found.sort((a, b) => isExact(b) - isExact(a) || byMeasure(a, b) || order(a.name, b.name));
+  const shown = found.slice(0, most);
+
+  items = new Map(shown.map((node) => [node.name, items.get(node.name) ?? newItem(node.name)]));
+  for (const node of shown) {
+    const [button, list] = items.get(node.name).children;
+    const isOpen = node.name === openNode;
+    fill(button, ...summary(node));
+    button.setAttribute("aria-expanded", isOpen);
+    list.hidden = !isOpen;
+    const lines = !isOpen ? [] : answeredFor !== openNode ? [make("li", "Loading")] : pods.map(podLine);
+    fill(list, ...(isOpen && !lines.length ? [make("li", "No pods")] : lines));
   }
-  byId("measure").parentElement.hidden = size === "cards";
-  showDetail([...found]);
+  arrange([...items.values()]);
+  const none = search ? "No node matches." : "No nodes yet.";
+  const count = `${number(shown.length)} of ${number(found.length)}${search ? " that match" : ""}`;
+  fill("node-count", found.length ? `${count}. The bars are requests as a share of allocatable.` : none);
+  byId("more-nodes").hidden = found.length <= most;
 }
 
-byId("nodes").addEventListener("pointerover", (event) => {
-  pointedAt = event.target.closest(".node")?.dataset.name ?? pointedAt;
-  showDetail();
+byId("more-nodes").addEventListener("click", () => {
+  const first = most;
+  most += PAGE;
+  changed();
+  byId("nodes").children[first]?.firstChild.focus();
 });
-byId("nodes").addEventListener("pointerleave", () => (pointedAt = null));

@@ -1,15 +1,15 @@
 // Asks the controller for its status while the tab is visible, and draws it.
 
-import { breakable, byId, fill, make, number, table } from "./dom.js";
-import { showNodes } from "./nodes.js";
+import { breakable, byId, fill, make, number, pill, table } from "./dom.js";
+import { openNode, showNodes } from "./nodes.js";
 
 const EVERY_MS = 1000;
 const PATIENCE_MS = 15000;
+const OUTCOME_TONES = { helped: "good", futile: "bad", undone: "warn" };
 
 let status = null;
 
 const search = () => byId("search").value.trim();
-const pill = (tone, text) => make(`span.pill.${tone}`, text);
 const note = (text) => make("small", text);
 const milliseconds = (ms) => (ms < 1000 ? `${Math.round(ms)} ms` : `${(ms / 1000).toFixed(1)} s`);
 const instance = (each) => each.strategy + (each.id ? ` (${each.id})` : "");
@@ -35,8 +35,9 @@ function role() {
 function showState() {
   fill("version", status.version);
   const sync = status.blind ? pill("bad", "Not synced") : pill("good", "Synced");
+  const trials = new Set(status.policy.instances.filter((each) => each.dryRun).map((each) => each.profile)).size;
   const paused = status.paused.some((each) => each.profile === null);
-  fill("state", role(), sync, status.dryRun && pill("warn", "Dry run"), paused && pill("warn", "Paused"));
+  fill("state", role(), sync, status.dryRun && pill("warn", "Dry run"), paused && pill("warn", "Paused"), trials > 0 && pill("plain", `${trials} on trial`));
   fill(
     "alerts",
     status.blind && make("p.bad", `Nothing is evicted until the watches are in step: ${status.blind}`),
@@ -59,19 +60,42 @@ function showFigures() {
   );
 }
 
-function showEvictions() {
+// An arrow leads only to a node that the replacement really has.
+function route(from, landed, predicted) {
+  return note(landed ? `${from} → ${landed}` : predicted ? `from ${from}; predicted: ${predicted}` : `from ${from}`);
+}
+
+function showUnderWay() {
+  const rows = status.underWay
+    .filter((each) => matches(each.pod, each.node, instance(each)))
+    .map((each) => [make("time", clock(each.since)), [make("b", each.pod), route(each.node, "", each.predicted)], instance(each), each.step]);
+  byId("under-way-section").hidden = !rows.length;
+  fill("under-way", table(["Since", "Pod", "Wanted by", "Step"], rows, ""));
+}
+
+function showHistory() {
+  const rows = status.history.map((each) => [
+    make("time", clock(Date.parse(each.at) / 1000)),
+    [make("b", `${each.namespace}/${each.pod}`), route(each.node, each.landed, each.outcome === "pending" && each.predicted)],
+    [...breakable(instance(each)), note(each.reason)],
+    each.trigger,
+    [pill(OUTCOME_TONES[each.outcome] ?? "plain", each.outcome), note(each.why)],
+  ]);
+  const idle = status.dryRun ? "A dry run moves nothing." : status.leader ? "No move yet." : "The leader's page has the history.";
+  fill("history", table(["Time", "Pod", "Why", "Trigger", "Outcome"], status.leader ? rows : [], search() ? "No move matches." : idle));
+}
+
+function showPretended() {
   const rows = status.evictions
-    .filter((each) => matches(`${each.namespace}/${each.pod}`, each.node, each.profile, instance(each)))
+    .filter((each) => (each.dryRun || status.dryRun) && matches(`${each.namespace}/${each.pod}`, each.node, each.profile, instance(each)))
     .map((each) => [
       make("time", clock(each.at)),
-      [make("b", `${each.namespace}/${each.pod}`), note(each.node + (each.destination && ` → ${each.destination}`))],
-      [instance(each), onTrial(each), note(each.reason)],
+      [make("b", `${each.namespace}/${each.pod}`), route(each.node, "", each.destination)],
+      [...breakable(instance(each)), onTrial(each), note(each.reason)],
       each.trigger,
-      make("span.figure", milliseconds(each.reactionMs)),
     ]);
-  fill("evictions-title", status.dryRun ? "Would have evicted" : "Recent evictions");
-  const none = search() ? "No recent eviction matches." : "None since this process started.";
-  fill("evictions", table(["Time", "Pod", "Why", "Trigger", "Reaction"], rows, none));
+  byId("pretended-section").hidden = !rows.length;
+  fill("pretended", table(["Time", "Pod", "Why", "Trigger"], rows, ""));
 }
 
 function showHolds() {
@@ -80,7 +104,7 @@ function showHolds() {
   const lines = rows.map((each) => [
     make("time", clock(each.since)),
     [make("b", each.workload), note(names(each))],
-    [instance(each), onTrial(each), note(each.reason)],
+    [...breakable(instance(each)), onTrial(each), note(each.reason)],
     [pill("warn", each.heldBy), note(each.why)],
     [each.liftedBy, each.until && note(clock(Date.parse(each.until) / 1000))],
   ]);
@@ -109,7 +133,7 @@ function showPolicy() {
   fill(
     "policy",
     note(file),
-    make("div.strategies", ...instances.map(strategy)),
+    Object.assign(make("div.strategies", ...instances.map(strategy)), { tabIndex: 0 }),
     make("h3", "Limits and guards"),
     make("dl", ...settings.flatMap(([name, value]) => [make("dt", ...breakable(name)), make("dd", value)])),
   );
@@ -119,15 +143,17 @@ function draw() {
   if (!status) return;
   showState();
   showFigures();
-  showNodes(status.nodes, matches);
-  showEvictions();
+  showUnderWay();
+  showNodes(status.nodes, status.openNode, search(), matches);
+  showHistory();
+  showPretended();
   showHolds();
   showPolicy();
 }
 
 async function refresh() {
   try {
-    const query = new URLSearchParams({ search: search() });
+    const query = new URLSearchParams({ search: search(), node: openNode });
     const response = await fetch(`status.json?${query}`, { signal: AbortSignal.timeout(PATIENCE_MS) });
     status = await response.json();
     document.body.classList.remove("stale");
@@ -147,7 +173,7 @@ async function follow() {
   }
 }
 
-for (const id of ["search", "measure"]) {
-  byId(id).addEventListener("input", () => document.body.classList.contains("stale") || draw());
-}
+const redraw = () => document.body.classList.contains("stale") || draw();
+for (const id of ["search", "measure"]) byId(id).addEventListener("input", redraw);
+document.addEventListener("choice", redraw);
 follow();
