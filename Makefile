@@ -4,7 +4,7 @@ VENV ?= .venv
 WORKERS ?= 4
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench image-test
 
 demo: $(VENV)/.sandbox
 	$(BIN)/reconciler demo $(ARGS)
@@ -17,6 +17,9 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check reconciler tests
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+image-test: $(VENV)/.dev
+	$(BIN)/python -m tests.deploy.image
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m tests.benchmarks $(ARGS)

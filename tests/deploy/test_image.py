@@ -1,6 +1,11 @@
-"""The Dockerfile's build stage, run in a temporary directory. This needs a package index, and no engine."""
+"""The Dockerfile's build stage, run in a temporary directory. This needs a package index, and no engine.
 
+The sample package of docs/strategies.md is then installed into that clean environment.
+"""
+
+import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -9,12 +14,17 @@ from pathlib import Path
 
 from reconciler import __version__
 from tests.deploy.rendered import DEPLOY, ROOT
+from tests.strategies.walk_through import SAMPLE
+from tests.support.objects import deployment
 
 PREFIX = "/opt/reconciler"
+NAME = "RemovePodsWithBannedImages"
+FILES = dict(re.findall(r"\*\*`([\w.]+)`\*\*.*?```\w+\n(.*?)```", SAMPLE, re.DOTALL))
 
 
-def test_install_steps_give_working_programs(tmp_path):
-    work, prefix = tmp_path / "src", tmp_path / "reconciler"
+def build(tmp_path, prefix):
+    """Returns the environment of the image's base, and the Dockerfile's last stage."""
+    work = tmp_path / "src"
     work.mkdir()
     sent = {line[1:] for line in (ROOT / ".dockerignore").read_text().splitlines() if line.startswith("!")}
     # Like the base image's: a Python with pip, and nothing of ours.
@@ -22,8 +32,8 @@ def test_install_steps_give_working_programs(tmp_path):
     env = os.environ | {"PATH": f"{tmp_path}/base/bin{os.pathsep}{os.environ['PATH']}"}
     env.pop("PYTHONPATH", None)
 
-    _, build, final = (DEPLOY / "Dockerfile").read_text().split("\nFROM ")
-    for line in build.splitlines():
+    _, stage, final = (DEPLOY / "Dockerfile").read_text().split("\nFROM ")
+    for line in stage.splitlines():
         instruction, _, rest = line.partition(" ")
         if instruction == "COPY":
             *sources, target = rest.split()
@@ -38,15 +48,52 @@ def test_install_steps_give_working_programs(tmp_path):
                 rest.replace(PREFIX, shlex.quote(str(prefix))), shell=True, check=True, cwd=work, env=env
             )
     shutil.rmtree(work)
+    return env, final
 
-    def output(*command):
-        return subprocess.check_output(command, text=True, cwd=tmp_path, env=env)
+
+# One test, since a fixture would be built again by each worker.
+def test_install_steps_give_working_programs_that_take_an_outside_strategy(tmp_path, cluster, controller):
+    prefix = tmp_path / "reconciler"
+    env, final = build(tmp_path, prefix)
+
+    def output(program, *args):
+        return subprocess.check_output([prefix / "bin" / program, *args], text=True, cwd=tmp_path, env=env)
 
     linked = [Path(word).name for word in final.split() if word.startswith(f"{PREFIX}/bin/")]
     assert linked == ["descheduler", "reconciler"]
-    assert "--policy-config-file" in output(prefix / "bin/descheduler", "--help")
-    assert "--policy-config-file" in output(prefix / "bin/reconciler", "run", "--help")
+    assert "--policy-config-file" in output("descheduler", "--help")
+    assert "--policy-config-file" in output("reconciler", "run", "--help")
     # These are imported late, so --help would not miss them.
     late = "kubernetes_asyncio, reconciler.server.https, opentelemetry.exporter.otlp.proto.grpc.exporter"
     code = f"import reconciler, {late}; print(reconciler.__version__)"
-    assert output(prefix / "bin/python", "-c", code) == f"{__version__}\n"
+    assert output("python", "-c", code) == f"{__version__}\n"
+
+    (sample := tmp_path / "sample").mkdir()
+    for name, text in FILES.items():
+        ((sample if name in ("banned_images.py", "pyproject.toml") else tmp_path) / name).write_text(text)
+    subprocess.run(["pip", "--python", prefix / "bin/python", "install", "-q", sample], check=True, env=env)
+    shutil.rmtree(sample)
+    assert NAME in output("reconciler", "check", "--strict", "policy.yaml")
+    assert NAME in output("reconciler", "schema")
+    output(
+        "python",
+        "-c",
+        "import test_banned_images as t; t.test_one_replica_goes_at_a_time(); t.test_no_trigger_is_missing()",
+    )
+
+    cluster.add_nodes("a", "b")
+    banned = deployment("web", 1)
+    banned["spec"]["template"]["spec"]["containers"][0]["image"] = "web"
+    [pod, _] = cluster.deploy(banned, deployment("other", 1))
+    name, flags = (
+        pod["metadata"]["name"],
+        (f"--kubeconfig={cluster.kubeconfig}", "--policy-config-file=policy.yaml"),
+    )
+    assert [
+        each["name"] for each in json.loads(output("reconciler", "plan", *flags, "-o", "json"))["evictions"]
+    ] == [name]
+    assert "it runs no banned image" in output("reconciler", "explain", "deploy/other", *flags)
+    running = controller(
+        FILES["policy.yaml"], program=(prefix / "bin/reconciler", "run"), env={"PYTHONPATH": ""}
+    )
+    assert running.wait_log("Evicted pod", strategy=NAME)["pod"] == name
