@@ -13,7 +13,7 @@ from reconciler.cli.progress import progress
 from reconciler.cli.terminal import print_json, printable
 from reconciler.offline.inputs import Inputs
 from reconciler.report.explanation import UnknownPod, explanation_report, used_limits
-from reconciler.report.fields import SHORT_NAMES, names_kind
+from reconciler.report.fields import is_known_kind, names_kind
 from reconciler.report.group_explanation import node_report, workload_report
 
 
@@ -37,7 +37,13 @@ def explain(
     It takes a pod, as in shop/web-1; a workload, as in deployment/web -n shop; or a node, as in node/node-1.
     """
     text = "/".join(words)
-    parts = ("pod", text) if namespace and "/" not in text else tuple(text.split("/"))
+    parts = text.split("/")
+    if len(parts) == 3 and all(parts) and namespace in (None, parts[0]):  # As the commands print a workload.
+        namespace, *parts = parts
+    elif len(parts) == 2 and parts[0] == namespace and not is_known_kind(parts[0]):
+        parts = parts[1:]
+    is_bare = bool(namespace) and len(parts) == 1  # A pod's name, or else a workload's.
+    parts = ["pod", *parts] if is_bare else parts
     if len(parts) != 2 or not all(parts):
         raise click.UsageError(
             f"{text!r} is not a namespace and a pod, like shop/web-1, "
@@ -52,7 +58,14 @@ def explain(
     with progress() as tell:
         inputs = inputs_from(flags, tell, events_of=pods)
         try:
-            result = _report(inputs, pods(inputs.namespace), namespace, first, name, descheduling_interval)
+            result = _report(
+                inputs,
+                pods(inputs.namespace),
+                namespace,
+                "" if is_bare else first,
+                name,
+                descheduling_interval,
+            )
         except UnknownPod as error:
             raise click.ClickException(printable(str(error))) from None
     if output == "json":
@@ -76,9 +89,9 @@ def _report(
         if names_kind(kind, "Node"):
             return node_report(planner, running, past, name)
         if not names_kind(kind, "Pod"):
-            return workload_report(planner, running, past, namespace or default, f"{kind}/{name}")
+            return workload_report(planner, running, past, namespace or default, f"{kind}/{name}".lstrip("/"))
     except UnknownPod:
-        if not missing or any(names_kind(kind, each) for each in (*SHORT_NAMES.values(), "job")):
+        if not missing or is_known_kind(kind):
             raise
     assert missing
     raise missing

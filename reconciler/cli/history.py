@@ -18,7 +18,7 @@ from reconciler.cli.flags import (
 )
 from reconciler.cli.phrases import Entry, instance_name, landing
 from reconciler.cli.terminal import Page, Row, Styled, counted, print_json, printable
-from reconciler.report.fields import SHORT_NAMES, names_kind
+from reconciler.report.fields import is_known_kind
 from reconciler.report.history import Filter, HistoryReport
 
 _STYLES = {"helped": "green", "futile": "red", "undone": "yellow"}
@@ -39,17 +39,20 @@ def history(
 
     WORKLOAD is a name like web, or has its kind, like deployment/web.
     """
+    is_guessed = namespace is None and bool(subject)
     if namespace is None:
         namespace, _, subject = subject.partition("/")
         try:
             namespace = namespace_name(namespace) if namespace or subject else ""
         except ValueError as error:
             raise click.BadParameter(str(error), param_hint="NAMESPACE") from None
-    result = anyio.run(_read, flags, since, Filter(0.0, namespace, subject, node))
+    elif not is_known_kind(namespace):
+        subject = subject.removeprefix(f"{namespace}/")
+    result = anyio.run(_read, flags, since, Filter(0.0, namespace, subject, node.rpartition("/")[2]))
     if result["note"]:
         click.echo(printable(result["note"]), err=True)
-    if not result["moves"] and any(names_kind(namespace, kind) for kind in SHORT_NAMES.values()):
-        hint = "write NAMESPACE/WORKLOAD, -n NAMESPACE KIND/NAME, or --node NAME"
+    if not result["moves"] and is_guessed and (not subject or is_known_kind(namespace)):
+        hint = "for anything else, write NAMESPACE/WORKLOAD, -n NAMESPACE KIND/NAME, or --node NAME"
         click.echo(f"{namespace} was taken for a namespace; {hint}.", err=True)
     if output == "json":
         print_json(result)

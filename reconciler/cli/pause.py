@@ -74,10 +74,11 @@ async def _set_pause(
     with plain_errors():
         async with connect(connection_from(flags)) as client:
             is_other = namespace != flags["leader_elect_resource_namespace"]
-            if reason and is_other and not await shows_controller(client, namespace, lease):
+            if is_other and not await shows_controller(client, namespace, lease):
                 # With kubectl's habits, `-n shop` is easily meant for the pods of shop.
                 raise click.ClickException(
-                    f"nothing was paused: the namespace {namespace} shows no Lease or ledger of {lease}. "
+                    f"nothing was {'paused' if reason else 'resumed'}: "
+                    f"the namespace {namespace} shows no Lease or ledger of {lease}. "
                     "-n names the controller's namespace, and a pause covers all pods; "
                     "--leader-elect-resource-namespace names it without this check. "
                     f'To spare one namespace, annotate it with {EVICT}: "false"'

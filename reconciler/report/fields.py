@@ -1,13 +1,14 @@
 """How instances, holds and workloads appear, in `plan`, `explain` and the status page alike."""
 
 import math
+import re
 from typing import TypedDict
 
 from reconciler.commands.instance import StrategyInstance
 from reconciler.guards.holds import Hold
 from reconciler.guards.pause import PauseInForce
 from reconciler.model.durations import show_time
-from reconciler.model.workloads import kind_of
+from reconciler.model.workloads import JOB, kind_of
 
 RESOURCES = ("cpu", "memory", "pods")
 SHORT_NAMES = {
@@ -79,4 +80,11 @@ def names_kind(word: str, kind: str) -> bool:
 def names_workload(text: str, key: str) -> bool:
     """Whether NAME or KIND/NAME stands for the workload with this key."""
     word, _, name = text.rpartition("/")
-    return name == key.rpartition("/")[2] and (not word or names_kind(word, kind_of(key)))
+    kind, own = kind_of(key), key.rpartition("/")[2]
+    if kind == JOB and names_kind(word, "CronJob"):  # It names each Job after itself and the time.
+        return re.fullmatch(rf"{re.escape(name)}-\d+", own) is not None
+    return name == own and (not word or names_kind(word, kind))
+
+
+def is_known_kind(word: str) -> bool:
+    return any(names_kind(word, kind) for kind in (*SHORT_NAMES.values(), JOB))

@@ -11,7 +11,7 @@ from reconciler.model.durations import show_time
 from reconciler.model.pods import Pod
 from reconciler.model.workloads import occupies_node, workload_key, workload_of
 from reconciler.report.explanation import OpinionReport, UnknownPod, opinion_report
-from reconciler.report.fields import PauseFields, names_workload, pause_fields
+from reconciler.report.fields import PauseFields, names_kind, names_workload, pause_fields
 from reconciler.report.history import Filter, MoveReport, PastMove, move_reports
 from reconciler.report.plan import NodeOutlook, Shares, node_outlook, rounded_load
 
@@ -56,7 +56,7 @@ class GroupReport(TypedDict):
 def workload_report(
     planner: Planner, running: Limits | None, past: Sequence[PastMove], namespace: str, subject: str
 ) -> GroupReport:
-    """`subject` is KIND/NAME. Raises UnknownPod."""
+    """`subject` is KIND/NAME or NAME. Raises UnknownPod."""
     store, cluster = planner.engine.store, planner.engine.disruptions.cluster
     by_key: dict[str, list[Pod]] = {}
     for pod in cluster.pods_of(cluster.templates.by_namespace[namespace]):
@@ -67,11 +67,18 @@ def workload_report(
         key for table in store.workloads.tables.values() for key in table if key.startswith(f"{namespace}/")
     )
     known = sorted({*by_key, *empty, *(each.workload for each in past if each.namespace == namespace)})
-    if not (found := next((key for key in known if names_workload(subject, key)), None)):
+    if not (found := [key for key in known if names_workload(subject, key)]):
         options = (key.partition("/")[2].lower() for key in known)
         raise UnknownPod(f"there is no {subject} in the namespace {namespace}.{_hint(subject, options)}")
-    moves = [each for each in past if each.workload == found]
-    return _report("workload", found, planner, by_key.get(found, []), running, moves)
+    word, _, name = subject.rpartition("/")
+    of_cron_job = names_kind(word, "CronJob")
+    found = found if of_cron_job else found[:1]
+    key = workload_key(namespace, "CronJob", name) if of_cron_job else found[0]
+    pods, moves = (
+        [pod for each in found for pod in by_key.get(each, ())],
+        [each for each in past if each.workload in found],
+    )
+    return _report("workload", key, planner, pods, running, moves)
 
 
 def node_report(planner: Planner, running: Limits | None, past: Sequence[PastMove], name: str) -> GroupReport:

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple, TypedDict
 import orjson
 
 from reconciler.model.durations import show_time
+from reconciler.model.workloads import DEPLOYMENT, kind_of, workload_key
 from reconciler.report.fields import names_workload
 
 VERSION = 1
@@ -136,9 +137,15 @@ class Filter(NamedTuple):
         return (
             move.at >= self.since
             and self.namespace in ("", move.namespace)
-            and (self.workload in ("", move.pod) or names_workload(self.workload, move.workload))
+            and (not self.workload or self._names(move))
             and self.node in ("", move.node, move.landed)
         )
+
+    def _names(self, move: PastMove) -> bool:
+        owners = [move.workload, workload_key(move.namespace, "Pod", move.pod)]
+        if kind_of(move.workload) == DEPLOYMENT:
+            owners.append(workload_key(move.namespace, "ReplicaSet", move.pod.rpartition("-")[0]))
+        return any(names_workload(self.workload, key) for key in owners)
 
 
 def move_reports(moves: Iterable[PastMove], wanted: Filter, now: float) -> list[MoveReport]:

@@ -14,6 +14,7 @@ LOCAL = [{"name": "tmp", "emptyDir": {}}]
 def flags(tmp_path):
     others = [*replicas("db", "b", owner_kind="StatefulSet"), *replicas("vm", "c", owner_kind="CloneSet")]
     others += [namespace("job"), *replicas("web", "c", namespace="job"), *deployed("idle")]
+    others += [each for number in (1, 2) for each in replicas(f"nightly-{number}", "c", owner_kind="Job")]
     nodes = node("a", taints=["drain"]), node("b"), node("c")
     return input_flags(tmp_path, policy(TAINTS), *nodes, *deployed("web", "a", "a", "b"), *others)
 
@@ -29,6 +30,9 @@ def flags(tmp_path):
         ("sts/db", "default/StatefulSet/db", 1),
         ("clonesets/vm", "default/CloneSet/vm", 1),
         ("deploy/idle", "default/Deployment/idle", 0),
+        ("default/Deployment/web", "default/Deployment/web", 3),
+        ("web -n default", "default/Deployment/web", 3),
+        ("cj/nightly", "default/CronJob/nightly", 2),
         ("no/a", "a", 2),
     ],
 )
@@ -39,7 +43,13 @@ def test_kubectls_spellings(flags, words, name, pods):
 
 
 @pytest.mark.parametrize(
-    ("words", "where"), [("job/web-0", "job"), ("web-0 -n job", "job"), ("po/web-0", "default")]
+    ("words", "where"),
+    [
+        ("job/web-0", "job"),
+        ("web-0 -n job", "job"),
+        ("po/web-0", "default"),
+        ("default/web-0 -n default", "default"),
+    ],
 )
 def test_a_pod_is_still_a_pod_in_a_namespace_named_like_a_kind(flags, words, where):
     found = json_of("explain", *words.split(), *flags)

@@ -64,11 +64,12 @@ def test_fifty_evictions_and_two_failovers(cluster, controller):
     asked = (
         ["default/app-3"],
         ["-n", "default", "deploy/app-3"],
+        ["default/app-3", "-n", "default"],
         ["other"],
-        ["--node=old", "--since=1h"],
+        ["--node=node/old", "--since=1h"],
         ["--since=1ms"],
     )
-    assert [len(moves(cluster, *each)) for each in asked] == [5, 5, 0, 30, 0]
+    assert [len(moves(cluster, *each)) for each in asked] == [5, 5, 5, 0, 30, 0]
 
 
 def test_kubectl_asks_about_the_policy_that_runs(cluster, controller):
@@ -94,6 +95,7 @@ def test_kubectl_asks_about_the_policy_that_runs(cluster, controller):
     assert "nothing was paused" in kubectl("-n", "default", "pause", "oops", code=1)
     assert "Paused through the namespace kube-system" in kubectl("pause", "-n", "kube-system", "incident")
     running.wait_log("Paused")
+    assert "nothing was resumed" in kubectl("resume", "-n", "default", code=1)
     kubectl("resume")
     gone = json_of("explain", f"default/{web['metadata']['name']}", f"--kubeconfig={cluster.kubeconfig}")
     assert "landed on b" in next(each["what"] for each in gone["history"] if each["source"] == "record")
