@@ -31,8 +31,12 @@ def read_values_file(data: bytes, problems: Problems) -> dict[str, Any] | None:
     text = decode(data, problems.source)
     json = json_as_yaml(text)
     roots = [node for node in parse(json or text, problems.source) if node.text != ""]
-    if len(roots) != 1 or not _is_values(root := roots[0]):
+    if not roots or not all(map(_is_values, roots)):
         return None
+    root, *others = roots
+    if others:
+        problems.lines[()] = others[0].line
+        raise problems.fatal((), f"these values have a second document; join them, or {_RENDER}")
     for key, value in root.pairs():
         if (name := key.text or "") not in chart()["keys"]:
             problems.lines[(name,)] = key.line
@@ -74,6 +78,9 @@ def _is_values(root: YamlNode) -> bool:
     kind = (written := root.get("kind")) and written.text
     if "apiVersion" in keys or kind not in (None, "", "Deployment", "CronJob"):
         return False
+    selector = root.get("nodeSelector")  # A policy's is text.
+    if (selector and selector.text is None) or any(value.get(POLICY) for _, value in root.pairs()):
+        return True
     return bool(kind) or not keys.isdisjoint(set(chart()["keys"]) - _IN_POLICIES_TOO)
 
 

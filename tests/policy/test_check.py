@@ -59,6 +59,7 @@ def test_strict_fails_on_a_warning(tmp_path):
     [
         "replicas: 2",
         "kind: CronJob",
+        "nodeSelector: {kubernetes.io/os: linux}",
         "deschedulerPolicy: {}",
         "deschedulerPolicy: {maxNoOfPodsToEvictTotal: 3, nodeSelector: null}",
         "deschedulerPolicy: {profiles: null, paused: true}",
@@ -83,6 +84,14 @@ def test_teams_resources_are_checked_among_other_objects(tmp_path):
         assert run(tmp_path, "--strict", f=f"{other}---\n{team}").exit_code == 0
         assert run(tmp_path, f=f"{other}---\n{team.replace('Duplicates', 'Doubles')}").exit_code == 1
     assert run(tmp_path, f=f"# No DeschedulingPolicy\n{CLEAN}paused: true\npaused: false\n").exit_code == 0
+
+
+@pytest.mark.parametrize(
+    "values", ["descheduler: {deschedulerPolicy: {}}", "replicas: 2\n---\nkind: CronJob"]
+)
+def test_values_that_only_helm_can_merge_say_so(tmp_path, values):
+    done = run(tmp_path, v=values)
+    assert done.exit_code == 1 and "helm template" in done.stderr
 
 
 def test_an_unknown_value_is_a_warning(tmp_path):
