@@ -19,7 +19,7 @@ from reconciler.engine.turns import turn_of
 from reconciler.engine.victim_choice import VictimChoice, wait_token
 from reconciler.guards import marks, pdbs, protections
 from reconciler.guards.chain import OUTRANKED, Standing
-from reconciler.guards.holds import Hold, Proposal
+from reconciler.guards.holds import Hold, Motive, Proposal
 from reconciler.guards.quota import source_cooldown_ends
 from reconciler.model.pods import Pod
 from reconciler.strategies.base import Verdict
@@ -160,6 +160,8 @@ class ScopeReview:
         self.steps = iter(())  # The generator refers to us, and the collector may have frozen that cycle.
 
     def _request(self, proposal: Proposal) -> Request:
+        if not isinstance(proposal.motive, Motive):  # No move with another would ever be judged futile.
+            raise TypeError(f"the motive {proposal.motive!r} is not a Motive")
         self._observer.proposed(self._instance, proposal, self.now)
         if not (self._instance.spec.args.for_ or self._instance.balancing):
             return Request(proposal, self.now)

@@ -89,7 +89,11 @@ def test_one_that_raises_is_switched_off_and_the_others_go_on(method):
 
 @pytest.mark.parametrize(
     ("members", "why"),
-    [({"rank": lambda *_: (None,)}, "a rank holds None"), ({"violation": lambda *_: sys.exit(1)}, "to exit")],
+    [
+        ({"rank": lambda *_: (None,)}, "a rank holds None"),
+        ({"violation": lambda *_: sys.exit(1)}, "to exit"),
+        ({"violation": lambda _, pod, *__: Proposal(pod, "any", "failure")}, "is not a Motive"),
+    ],
 )
 def test_other_faults_stop_only_their_strategy(members, why):
     [old] = replicas("old", "b")
