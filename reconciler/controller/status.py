@@ -18,7 +18,7 @@ from reconciler.engine.review import QUIET_GUARDS
 from reconciler.kube.pacing import TimeSlice
 from reconciler.model.pods import Pod
 from reconciler.model.workloads import workload_of
-from reconciler.report.fields import RESOURCES, HoldFields, hold_fields, instance_fields, pause_fields
+from reconciler.report.fields import RESOURCES, hold_fields, instance_fields, pause_fields
 from reconciler.report.history import MoveReport, PastMove, move_report
 from reconciler.report.policy import describe_args, describe_settings, without_credentials
 from reconciler.report.status import (
@@ -27,6 +27,7 @@ from reconciler.report.status import (
     InstanceRow,
     MoveRow,
     NodeRow,
+    PodHold,
     PodRow,
     PolicyStatus,
     Status,
@@ -86,6 +87,7 @@ async def _policy(controller: Controller) -> PolicyStatus:
                 "paused": each.spec.profile.paused,
                 "args": describe_args(each.spec),
                 "obstacle": each.cannot_act_reason,
+                "switchedOff": each.switched_off,
             }
         )
         if time_slice.over:
@@ -149,10 +151,10 @@ def history_rows(moves: list[PastMove], search: str, now: float) -> list[MoveRep
 
 def pod_rows(engine: Engine, node: str) -> list[PodRow]:
     pods = sorted(engine.disruptions.cluster.pods_on(node), key=str) if node else []
-    holds: dict[str, list[HoldFields]] = {pod.uid: [] for pod in pods}
+    holds: dict[str, list[PodHold]] = {pod.uid: [] for pod in pods}
     for held in engine.findings if pods else ():
         if held.pod.uid in holds:
-            holds[held.pod.uid].append(hold_fields(held.hold))
+            holds[held.pod.uid].append({**instance_fields(held.instance), **hold_fields(held.hold)})
     return [{"name": str(pod), "state": _state(pod), "holds": holds[pod.uid]} for pod in pods]
 
 
@@ -167,7 +169,8 @@ async def node_rows(store: Store, findings: Findings) -> list[NodeRow]:
     held: dict[str, set[str]] = {}
     for finding in list(findings.by_key.values()):
         for uid, each in finding.holds.items():
-            held.setdefault(each.pod.node, set()).add(uid)
+            if not each.instance.on_trial:
+                held.setdefault(each.pod.node, set()).add(uid)
         if time_slice.over:
             await time_slice.checkpoint()
     for node in list(store.nodes.values()):

@@ -9,12 +9,16 @@ from reconciler.report.history import MoveReport
 NodeRow = tuple[str, str, str, str, int, int, int, int, int]
 
 
+class PodHold(InstanceFields, HoldFields):
+    """What keeps a pod from one instance."""
+
+
 class PodRow(TypedDict):
     """A pod of the node that is open."""
 
     name: str  # With its namespace.
     state: str
-    holds: list[HoldFields]
+    holds: list[PodHold]
 
 
 class MoveRow(InstanceFields):
@@ -50,6 +54,7 @@ class InstanceRow(InstanceFields):
     paused: bool
     args: list[str]
     obstacle: str | None
+    switchedOff: bool
 
 
 class PolicyStatus(TypedDict):

@@ -204,6 +204,8 @@ def test_nodes_sort_by_use_and_each_is_reached_by_keyboard(servers, page):
     page.goto(servers.serve(source_of(sixty_nodes())))
     names = page.locator(".node b")
     expect(names.first).to_have_text("node-17")
+    page.get_by_text("Skip the nodes").press("Enter")
+    expect(page.locator("#history")).to_be_focused()
     page.focus("#measure")
     reached = []
     for _ in range(60):

@@ -39,7 +39,9 @@ function summary(node) {
 }
 
 function podLine(pod) {
-  const holds = pod.holds.map((hold) => make("small", pill("warn", hold.heldBy), ` ${hold.why}; lifted by ${hold.liftedBy}`));
+  const holds = pod.holds.map((hold) =>
+    make("small", pill("warn", hold.heldBy), ` ${hold.strategy}${hold.dryRun ? ", on trial" : ""}: ${hold.why}; lifted by ${hold.liftedBy}`),
+  );
   return make("li", pod.name, pod.state && pill("plain", pod.state), ...holds);
 }
 

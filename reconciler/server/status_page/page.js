@@ -43,6 +43,7 @@ function showState() {
     status.blind && make("p.bad", `Nothing is evicted until the watches are in step: ${status.blind}`),
     ...status.paused.map((each) => make("p.warn", `Paused: ${each.why}. Lifted by ${each.liftedBy}.`)),
     ...status.policy.errors.map((error) => make("p.bad", `Policy refused: ${error}`)),
+    ...status.policy.instances.filter((each) => each.switchedOff).map((each) => make("p.bad", `${instance(each)} in profile ${each.profile}: ${each.obstacle}`)),
     ...Object.entries(status.checksOff).map(([check, why]) => make("p.warn", `Off: ${check}. ${why}`)),
   );
 }
