@@ -1,7 +1,7 @@
 """Keeps the record of past moves in memory. Nothing is decided from it."""
 
 import math
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Collection, Iterable
 from operator import attrgetter
@@ -10,6 +10,7 @@ from reconciler.cluster.store import Store
 from reconciler.cluster.view import ClusterView
 from reconciler.commands.command import Command
 from reconciler.commands.moves import Move, Outcome
+from reconciler.commands.replacements import REPLACEMENT_TIMEOUT
 from reconciler.commands.steps import Action, Step
 from reconciler.guards.max_unavailable import will_be_replaced
 from reconciler.model.pods import Pod
@@ -17,7 +18,8 @@ from reconciler.model.workloads import STATEFUL_SET, kind_of, workload_of
 from reconciler.report.history import FOLLOWED_FOR, LONGEST_TEXT, MOST_MOVES, NOT_REPLACED, PastMove
 
 MOST_PENDING = 200  # Of the evictions that have a reply, and again of those that have none.
-NO_REPLY = "its leader stopped without recording the reply, and the pod has gone since"
+NO_REPLY = "no reply yet"
+AT_ONCE = 2.0  # A ReplicaSet replaces an evicted pod within about this time.
 
 _CREATED = attrgetter("created")
 
@@ -32,6 +34,7 @@ class History:
         self._unsaved: deque[str] = deque(
             maxlen=MOST_PENDING
         )  # The UIDs of the evictions that the record lacks.
+        self._called_off: deque[str] = deque(maxlen=MOST_MOVES)  # Released pods, until they are put back.
 
     def moves(self) -> list[PastMove]:
         return sorted(self._moves.values(), key=lambda move: move.at)
@@ -46,22 +49,40 @@ class History:
         move, steps = _of_step(command, step, now), " ".join(step.actions).removesuffix(f" {Action.EVICT}")
         self._early.pop(move.uid, None)
         # The pod stays, and may be moved again.
+        if step.route.surge:
+            self._called_off.append(move.uid)
         self._put(
             move._replace(
                 uid=f"{move.uid}@{now}", steps=steps, outcome=Outcome.UNDONE.value, why=why[:LONGEST_TEXT]
             )
         )
 
-    def landed(self, move: Move, replacement: Pod) -> None:
-        self._update(
-            move.uid, replacement=replacement.name, replacement_uid=replacement.uid, landed=move.landed
+    def put_back(self, pod: Pod, strategy: str, now: float) -> None:
+        """Record the undoing of a surge, unless this leader has called it off and so recorded it."""
+        if pod.uid in self._called_off:
+            self._called_off.remove(pod.uid)
+            return
+        move = PastMove(
+            f"{pod.uid}@{now}", round(now, 3), pod.namespace, pod.name, workload_of(pod), pod.node
+        )
+        why = "an earlier leader had released it"
+        self._put(
+            move._replace(strategy=strategy, steps=Action.SURGE.value, outcome=Outcome.UNDONE.value, why=why)
         )
 
+    def landed(self, move: Move, replacement: Pod) -> None:
+        if self._is_credible(move):
+            self._update(
+                move.uid, replacement=replacement.name, replacement_uid=replacement.uid, landed=move.landed
+            )
+
     def judged(self, move: Move, outcome: Outcome) -> None:
-        self._update(move.uid, outcome=outcome.value, why=move.futile_because[:LONGEST_TEXT])
+        if self._is_credible(move):
+            self._update(move.uid, outcome=outcome.value, why=move.futile_because[:LONGEST_TEXT])
 
     def excused(self, move: Move) -> None:
-        self._update(move.uid, outcome=NOT_REPLACED, why="its workload needed no replacement")
+        if self._is_credible(move):
+            self._update(move.uid, outcome=NOT_REPLACED, why="its workload needed no replacement")
 
     def merge(self, stored: Iterable[PastMove]) -> None:
         """Add what another leader has written. Where both know a thing, the stored one is the later."""
@@ -69,7 +90,8 @@ class History:
             known = self._moves.get(move.uid)
             move = move.over(known) if known else move
             early = self._early.pop(move.uid, None)
-            self._put(early.over(move) if early else move)
+            agrees = early and move.replacement_uid in ("", early.replacement_uid or move.replacement_uid)
+            self._put(early.over(move) if early and agrees else move)
 
     def pending(self, evicting: Iterable[Command], now: float) -> list[PastMove]:
         """What the record would lack if this process died now, the evictions that have no reply included."""
@@ -77,12 +99,13 @@ class History:
         sent = [_of_eviction(each, each.step, now)._replace(why=NO_REPLY) for each in evicting]
         return unsaved + sent[:MOST_PENDING]
 
-    def adopt(self, pending: Iterable[PastMove], store: Store) -> None:
-        """Add what a leader that died had pending, except the evictions that took no effect."""
-        for move in pending:
-            pod = store.pods.get(move.uid)  # Without our own decisions, which would show it as leaving.
-            if move.uid not in self._moves and (move.why != NO_REPLY or not pod or pod.leaving):
-                self.merge([move])
+    def adopt(self, pending: Iterable[PastMove], store: Store, cluster: ClusterView) -> None:
+        """Add what a leader that died had pending. An eviction with no reply needs a sign of its effect."""
+        for move in sorted(pending, key=lambda move: move.why == NO_REPLY):
+            if move.uid not in self._moves and (
+                move.why != NO_REPLY or self._took_effect(move, store, cluster)
+            ):
+                self.merge([move._replace(why="") if move.why == NO_REPLY else move])
                 self._unsaved.append(move.uid)
 
     def saved(self, moves: Iterable[PastMove]) -> None:
@@ -111,7 +134,7 @@ class History:
         unclaimed: dict[str, list[Pod]] = {}  # By workload, oldest first.
         for move in unlanded:
             if known := by_uid.get(move.uid):
-                pod = cluster.pod(known.replacement)
+                pod = cluster.pod(known.replacement) if self._is_credible(known) else None
             else:
                 if move.workload not in unclaimed:
                     siblings = cluster.pods_of(cluster.templates.by_workload[move.workload])
@@ -120,6 +143,27 @@ class History:
                 pod = _claim(unclaimed[move.workload], move)
             if pod and pod.node:
                 self._update(move.uid, replacement=pod.name, replacement_uid=pod.uid, landed=pod.node)
+
+    def _is_credible(self, move: Move) -> bool:
+        """Whether the engine follows the move's real replacement, and not a later pod in its place."""
+        known = self._moves.get(move.uid)
+        return not move.paired_late and (not known or known.replacement_uid in ("", move.replacement))
+
+    def _took_effect(self, move: PastMove, store: Store, cluster: ClusterView) -> bool:
+        """Whether the pod is being evicted, or is gone and was replaced at that very time.
+
+        The pod is read from the store, since in `cluster` our own decisions show it as leaving too.
+        """
+        if pod := store.pods.get(move.uid):
+            return pod.leaving and any(
+                each.reason == "EvictionByEvictionAPI" for each in pod.status.conditions
+            )
+        start = move.at - AT_ONCE
+        others = [
+            each for each in self._moves.values() if each.workload == move.workload and each.at >= start
+        ]
+        siblings = cluster.pods_of(cluster.templates.by_workload[move.workload])
+        return sum(math.floor(start) <= pod.created <= move.at + AT_ONCE for pod in siblings) > len(others)
 
     def _update(self, uid: str, **news: str) -> None:
         if known := self._moves.get(uid):
@@ -138,10 +182,15 @@ class History:
 
 
 def _claim(pods: list[Pod], move: PastMove) -> Pod | None:
-    """Take out the first pod that was created after the move. A StatefulSet's has the victim's name."""
+    """Take out the first pod that was created soon after the move. A StatefulSet's has the victim's name."""
+    latest = (
+        math.inf if move.outcome == Outcome.FUTILE else move.at + REPLACEMENT_TIMEOUT
+    )  # Futile: it was seen to be late.
     named = kind_of(move.workload) == STATEFUL_SET
     # An eviction is recorded at its reply, which can come after the replacement's creation.
-    for place in range(bisect_left(pods, math.floor(move.at - 1), key=_CREATED), len(pods)):
+    for place in range(
+        bisect_left(pods, math.floor(move.at - 1), key=_CREATED), bisect_right(pods, latest, key=_CREATED)
+    ):
         if pods[place].uid != move.uid and (not named or pods[place].name == move.pod):
             return pods.pop(place)
     return None

@@ -92,7 +92,7 @@ class HistorySync:
         self._record = _Part(HistoryStore(client, namespace, record), kept.merge)
         self._pending = _Part(
             HistoryStore(client, namespace, pending),
-            lambda moves: kept.adopt(moves, engine.store),
+            lambda moves: kept.adopt(moves, engine.store, engine.disruptions.cluster),
         )
         self.evicting = Wakeup()
 
@@ -142,5 +142,5 @@ class HistorySync:
 
     async def _save_pending(self) -> None:
         moves = self._history.pending(self._engine.tracker.evicting(), self._engine.now())
-        if (uids := {move.uid for move in moves}) != self._pending.holds:
-            await self._pending.write(history.encode(Stored(moves, None)), uids)
+        if (state := {(move.uid, move.why) for move in moves}) != self._pending.holds:
+            await self._pending.write(history.encode(Stored(moves, None)), state)

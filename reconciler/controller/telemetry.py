@@ -171,7 +171,10 @@ class Telemetry(Observer):
             return
         log.info("Put pod back", namespace=target.namespace, pod=target.name, strategy=record.strategy)
         # Anyone who can edit the pod can write its record.
-        self._metrics.move(record.strategy if record.strategy in STRATEGIES else "", Outcome.UNDONE)
+        strategy = record.strategy if record.strategy in STRATEGIES else ""
+        self._metrics.move(strategy, Outcome.UNDONE)
+        if pod := self._store.pods.get(target.uid):
+            self.history.put_back(pod, strategy, self._now())
 
     def landed(self, move: Move, replacement: Pod) -> None:
         self.history.landed(move, replacement)

@@ -35,7 +35,8 @@ async def read_record(client: Client, namespace: str, lease: str) -> Stored:
     except (ApiError, history.HistoryError) as error:
         raise NoRecord(f"{name} cannot be read: {error}") from None
     raise NoRecord(
-        f"{name} does not exist, as the controller has another Lease, may not write it, or makes a dry run"
+        f"{name} does not exist, as the controller has another Lease, may not write it, makes a dry run, "
+        "or has made no move since it was deleted"
     )
 
 

@@ -3,14 +3,25 @@
 import gzip
 import json
 import random
+from dataclasses import replace
 
 import pytest
 import yaml
 
-from reconciler.controller.history import NO_REPLY, History
+from reconciler.controller.history import History
 from reconciler.controller.policy_file import PolicyFile
+from reconciler.model.durations import show_time
 from reconciler.policy.load import load_policy
-from reconciler.report.history import MOST_BYTES, MOST_MOVES, HistoryError, PastMove, Stored, decode, encode
+from reconciler.report.history import (
+    MOST_BYTES,
+    MOST_MOVES,
+    Filter,
+    HistoryError,
+    PastMove,
+    Stored,
+    decode,
+    encode,
+)
 from tests.support.objects import node, policy
 from tests.support.simulation import START, Simulation, replicas
 
@@ -64,21 +75,96 @@ def test_moves_that_nothing_follows_get_a_new_pod_each():
     assert [each.landed for each in history.moves()] == ["b", "c", ""]
 
 
-def test_a_successor_adopts_a_pending_eviction_only_if_it_took_effect():
-    sim = Simulation(*map(node, "ab"), *replicas("web", "a", "b")).start(policy(TAINTS))
+def decided():
+    """A simulation whose eviction of web-0 is about to be sent."""
+    sim = Simulation(*map(node, "abc"), *replicas("web", "a", "b")).start(policy(TAINTS))
     sim.accepting = False
     sim.taint("a", "drain")
-    engine = sim.run().engine
-    killed, early, late = History(), History(), History()
-    pending = killed.pending(engine.tracker.evicting(), START)
-    early.adopt(pending, engine.store)
-    assert not killed.moves() and not early.moves()
-    sim.delete("Pod", "web-0")
-    late.adopt(pending, engine.store)
-    assert [(each.pod, each.strategy, each.why) for each in late.moves()] == [("web-0", TAINTS, NO_REPLY)]
-    assert late.pending([], START) == late.moves()
-    late.saved(late.moves())
-    assert not late.pending([], START)
+    return sim.run()
+
+
+@pytest.mark.parametrize(
+    ("fate", "delay", "is_adopted"),
+    [
+        ("stays", None, False),
+        ("stays", 0, False),
+        ("EvictionByEvictionAPI", None, True),
+        ("DeletionByTaintManager", None, False),
+        ("gone", None, False),
+        ("gone", 0, True),
+        ("gone", 10, False),
+    ],
+)
+def test_an_eviction_with_no_reply_is_adopted_only_on_a_sign_of_its_effect(fate, delay, is_adopted):
+    sim, history = decided(), History()
+    pending = History().pending(sim.engine.tracker.evicting(), START)
+    if fate == "gone":
+        sim.delete("Pod", "web-0")
+    elif fate != "stays":
+        victim = sim.get("Pod", "web-0")
+        victim["metadata"]["deletionTimestamp"] = show_time(START + 30)
+        victim["status"]["conditions"].append({"type": "DisruptionTarget", "status": "True", "reason": fate})
+        sim.put(victim)
+    if delay is not None:
+        sim.put(replicas("web", "a", "b", "c", age=-delay)[2])
+    # One new pod vouches for one eviction.
+    history.adopt(
+        [*pending, pending[0]._replace(uid="sibling")] if fate == "gone" else pending,
+        sim.engine.store,
+        sim.engine.disruptions.cluster,
+    )
+    assert [(each.pod, each.strategy, each.why) for each in history.moves()] == [
+        ("web-0", TAINTS, "")
+    ] * is_adopted
+    assert history.pending([], START) == history.moves()
+    history.saved(history.moves())
+    assert not history.pending([], START)
+
+
+@pytest.mark.parametrize("read_first", [True, False])
+@pytest.mark.parametrize(("stored", "delay", "landed"), [("", 5, "c"), ("", 500, ""), ("b", 5, "b")])
+def test_a_later_pod_is_not_taken_for_the_replacement(stored, delay, landed, read_first):
+    [move] = decided().engine.disruptions.replacements
+    later = Simulation(*map(node, "abc"), replicas("web", "a", "b", "c", age=-delay)[2], now=START + 600)
+    disruptions, history = later.start(policy(TAINTS)).engine.disruptions, History()
+    later.journal.landed, later.journal.judged = history.landed, history.judged
+    record = [
+        PastMove(
+            "old", START, workload=move.workload, replacement=stored, replacement_uid=stored, landed=stored
+        )
+    ]
+    history.merge(record * read_first)
+    disruptions.replacements.restore([replace(move, uid="old")], later.now)
+    history.merge(record)
+    for followed in list(disruptions.replacements), []:
+        history.find_landings(followed, disruptions.cluster, later.now)
+    assert [(each.landed, each.outcome) for each in history.moves()] == [(landed, "helped" * (landed == "c"))]
+
+
+def test_a_pod_that_an_earlier_leader_released_is_recorded_when_it_is_put_back():
+    [command], history = decided().engine.tracker.outbox, History()
+    surge = replace(command.step, route=command.step.route._replace(surge=True))
+    history.called_off(command, surge, "paused", START)
+    for later in 1, 2:
+        history.put_back(surge.pod, TAINTS, START + later)
+    assert [each.why for each in history.moves()] == ["paused", "an earlier leader had released it"]
+
+
+@pytest.mark.parametrize(
+    ("asked", "found"),
+    [
+        *((each, ["web-5d-x"]) for each in ("web", "deploy/web", "rs/web-5d", "web-5d-x", "pod/web-5d-x")),
+        ("cj/nightly", ["nightly-29-y"]),
+        ("cj/night", []),
+        ("sts/web", []),
+    ],
+)
+def test_a_workloads_names(asked, found):
+    moves = (
+        PastMove("1", 1, "shop", "web-5d-x", "shop/Deployment/web"),
+        PastMove("2", 1, "shop", "nightly-29-y", "shop/Job/nightly-29"),
+    )
+    assert [each.pod for each in filter(Filter(workload=asked).admits, moves)] == found
 
 
 def test_after_a_scale_down_a_later_pod_is_no_replacement():
