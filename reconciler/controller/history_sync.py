@@ -23,6 +23,9 @@ from reconciler.report.history import PastMove, Stored
 log = structlog.get_logger()
 
 SAVE_EVERY = 0.5
+BYTES_A_SECOND = (
+    120_000  # etcd keeps every version until it compacts, so a large record is written less often.
+)
 ASK_AGAIN_AFTER = 30.0
 REFUSALS_BELIEVED = 6  # An API server that is starting forbids everything until it has read its roles.
 
@@ -34,11 +37,12 @@ class _Part:
         self._store, self._merge = store, merge
         self.is_loaded = self.failing = self.forbidden = False
         self.holds: object = None  # What was last written, in any form that can be compared.
-        self._refusals = 0
+        self.bytes_sent = self._refusals = 0
         self._lock = anyio.Lock()
 
     async def write(self, data: bytes, holds: object) -> None:
         self.holds = None  # A write that fails may have been applied.
+        self.bytes_sent += len(data)
         await self._store.save(base64.b64encode(data).decode())
         self.holds = holds
 
@@ -108,12 +112,14 @@ class HistorySync:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._keep_pending, in_charge)
             while True:
+                before = self._record.bytes_sent
                 if in_charge():
                     await self._record.attempt(self._save_record)
                     self.evicting.set()
                 else:
                     self._record.is_loaded = self._pending.is_loaded = False
-                await anyio.sleep(ASK_AGAIN_AFTER if self._record.forbidden else SAVE_EVERY)
+                rest = max(SAVE_EVERY, (self._record.bytes_sent - before) / BYTES_A_SECOND)
+                await anyio.sleep(ASK_AGAIN_AFTER if self._record.forbidden else rest)
 
     async def save(self) -> None:
         await self._record.attempt(self._save_record)
