@@ -38,7 +38,7 @@ class Move:
     scored: bool = False  # `predicted` is the scheduler's predicted pick.
     harm: str = ""  # What is wrong with where the replacement landed.
     futile_because: str = ""
-    paired_late: bool = False  # Nobody saw its replacement come, and the pod taken for that is much younger.
+    guessed: bool = False  # Nobody saw its replacement come, so a new pod of its workload was taken for it.
     surging: bool = False  # Its pod has yet to be evicted, and may be put back. It is not judged until then.
 
     @property

@@ -102,7 +102,7 @@ class ReplacementTracker:
                     self.discard(move)  # It was written down, but never sent.
                     continue
                 if not move.replacement and pods and pods[-1].created >= math.floor(move.at):
-                    move.paired_late = pods[-1].created > move.at + REPLACEMENT_TIMEOUT
+                    move.guessed = True
                     self._pair(move, pods.pop())
                 replacement = cluster.pod(move.replacement)
                 if victim and not move.replacement:

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left, bisect_right
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from operator import attrgetter
 
 from reconciler.cluster.store import Store
@@ -35,6 +35,9 @@ class History:
             maxlen=MOST_PENDING
         )  # The UIDs of the evictions that the record lacks.
         self._called_off: deque[str] = deque(maxlen=MOST_MOVES)  # Released pods, until they are put back.
+        self._guesses: dict[
+            str, PastMove
+        ] = {}  # What the engine has made of moves with `guessed` replacements.
 
     def moves(self) -> list[PastMove]:
         return sorted(self._moves.values(), key=lambda move: move.at)
@@ -71,18 +74,13 @@ class History:
         )
 
     def landed(self, move: Move, replacement: Pod) -> None:
-        if self._is_credible(move):
-            self._update(
-                move.uid, replacement=replacement.name, replacement_uid=replacement.uid, landed=move.landed
-            )
+        self._told(move, replacement=replacement.name, replacement_uid=replacement.uid, landed=move.landed)
 
     def judged(self, move: Move, outcome: Outcome) -> None:
-        if self._is_credible(move):
-            self._update(move.uid, outcome=outcome.value, why=move.futile_because[:LONGEST_TEXT])
+        self._told(move, outcome=outcome.value, why=move.futile_because[:LONGEST_TEXT])
 
     def excused(self, move: Move) -> None:
-        if self._is_credible(move):
-            self._update(move.uid, outcome=NOT_REPLACED, why="its workload needed no replacement")
+        self._told(move, outcome=NOT_REPLACED, why="its workload needed no replacement")
 
     def merge(self, stored: Iterable[PastMove]) -> None:
         """Add what another leader has written. Where both know a thing, the stored one is the later."""
@@ -102,9 +100,10 @@ class History:
     def adopt(self, pending: Iterable[PastMove], store: Store, cluster: ClusterView) -> None:
         """Add what a leader that died had pending. An eviction with no reply needs a sign of its effect."""
         for move in sorted(pending, key=lambda move: move.why == NO_REPLY):
-            if move.uid not in self._moves and (
-                move.why != NO_REPLY or self._took_effect(move, store, cluster)
-            ):
+            if known := self._moves.get(move.uid):
+                if move.why != NO_REPLY:
+                    self._put(known.over(move))
+            elif move.why != NO_REPLY or self._took_effect(move, store, cluster):
                 self.merge([move._replace(why="") if move.why == NO_REPLY else move])
                 self._unsaved.append(move.uid)
 
@@ -113,41 +112,50 @@ class History:
         for uid in set(self._unsaved).intersection(move.uid for move in moves):
             self._unsaved.remove(uid)
 
-    def find_landings(self, followed: Collection[Move], cluster: ClusterView, now: float) -> None:
-        """Pair the moves that nothing follows any more with their workloads' new pods, oldest first.
+    def find_landings(self, followed: Iterable[Move], cluster: ClusterView, now: float) -> None:
+        """Pair the moves whose landing nobody saw with their workloads' new pods, oldest first.
 
-        That is a move whose replacement was late, or one that a killed leader's ledger lacked.
+        That is a move whose replacement was late, or came while there was no leader.
         """
-        by_uid = {move.uid: move for move in followed}
+        watched = {move.uid: move.replacement for move in followed if not (move.landed or move.guessed)}
         unlanded = [
             move
             for move in self._moves.values()
             if not move.replacement
-            and now < move.at + FOLLOWED_FOR
+            and (now < move.at + FOLLOWED_FOR or move.uid in self._guesses)
             and move.outcome not in (NOT_REPLACED, Outcome.UNDONE)
+            and move.uid not in watched
         ]
-        if not unlanded:
-            return
-        taken = {move.replacement for move in followed} | {
-            move.replacement_uid for move in self._moves.values()
-        }
+        known = (*self._moves.values(), *self._early.values()) if unlanded else ()
+        taken = {*watched.values(), *(move.replacement_uid for move in known)}
         unclaimed: dict[str, list[Pod]] = {}  # By workload, oldest first.
-        for move in unlanded:
-            if known := by_uid.get(move.uid):
-                pod = cluster.pod(known.replacement) if self._is_credible(known) else None
-            else:
-                if move.workload not in unclaimed:
-                    siblings = cluster.pods_of(cluster.templates.by_workload[move.workload])
-                    free = (pod for pod in siblings if pod.uid not in taken)
-                    unclaimed[move.workload] = sorted(free, key=_CREATED)
-                pod = _claim(unclaimed[move.workload], move)
-            if pod and pod.node:
+        for move in sorted(unlanded, key=lambda move: move.at):
+            if move.workload not in unclaimed:
+                siblings = cluster.pods_of(cluster.templates.by_workload[move.workload])
+                unclaimed[move.workload] = sorted(
+                    (pod for pod in siblings if pod.uid not in taken), key=_CREATED
+                )
+            if (pod := _claim(unclaimed[move.workload], move)) and pod.node:
                 self._update(move.uid, replacement=pod.name, replacement_uid=pod.uid, landed=pod.node)
+        self._settle_guesses(now)
 
-    def _is_credible(self, move: Move) -> bool:
-        """Whether the engine follows the move's real replacement, and not a later pod in its place."""
+    def _told(self, move: Move, **news: str) -> None:
+        """Take the engine's word on a move, unless it follows another pod than the real replacement."""
         known = self._moves.get(move.uid)
-        return not move.paired_late and (not known or known.replacement_uid in ("", move.replacement))
+        if move.guessed:
+            guess = self._guesses.get(move.uid, PastMove(move.uid, move.at))
+            self._guesses[move.uid] = guess._replace(**{**news, "landed": move.landed})  # type: ignore[arg-type]
+        elif not known or known.replacement_uid in ("", move.replacement):
+            self._update(move.uid, **news)
+
+    def _settle_guesses(self, now: float) -> None:
+        """Keep the outcomes that were judged by the right node."""
+        for uid, guess in list(self._guesses.items()):
+            known = self._moves.get(uid)
+            if known and guess.outcome and not known.outcome and known.landed == guess.landed:
+                self._update(uid, outcome=guess.outcome, why=guess.why)
+            if (known and known.landed) or now >= guess.at + FOLLOWED_FOR:
+                del self._guesses[uid]
 
     def _took_effect(self, move: PastMove, store: Store, cluster: ClusterView) -> bool:
         """Whether the pod is being evicted, or is gone and was replaced at that very time.
@@ -183,9 +191,8 @@ class History:
 
 def _claim(pods: list[Pod], move: PastMove) -> Pod | None:
     """Take out the first pod that was created soon after the move. A StatefulSet's has the victim's name."""
-    latest = (
-        math.inf if move.outcome == Outcome.FUTILE else move.at + REPLACEMENT_TIMEOUT
-    )  # Futile: it was seen to be late.
+    seen_late = move.outcome == Outcome.FUTILE
+    latest = math.inf if seen_late else move.at + REPLACEMENT_TIMEOUT
     named = kind_of(move.workload) == STATEFUL_SET
     # An eviction is recorded at its reply, which can come after the replacement's creation.
     for place in range(

@@ -125,6 +125,7 @@ class HistorySync:
         await self._record.attempt(self._save_record)
         if self._record.is_loaded:
             await self._pending.attempt(self._save_pending)
+            await self._record.attempt(self._save_record)  # With what the pending one has added, if anything.
 
     async def _keep_pending(self, in_charge: Callable[[], bool]) -> None:
         part = self._pending
@@ -140,7 +141,8 @@ class HistorySync:
 
     async def _save_record(self) -> None:
         kept, disruptions = self._history, self._engine.disruptions
-        kept.find_landings(list(disruptions.replacements), disruptions.cluster, self._engine.now())
+        if self._pending.is_loaded or self._pending.failing:  # It may tell which pods are taken.
+            kept.find_landings(disruptions.replacements, disruptions.cluster, self._engine.now())
         if (state := (kept.version, self._policy_file.version)) != self._record.holds:
             stored = Stored(kept.moves(), self._policy_file.text_to_share)
             await self._record.write(await anyio.to_thread.run_sync(history.encode, stored), state)

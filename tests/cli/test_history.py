@@ -141,6 +141,22 @@ def test_a_later_pod_is_not_taken_for_the_replacement(stored, delay, landed, rea
     assert [(each.landed, each.outcome) for each in history.moves()] == [(landed, "helped" * (landed == "c"))]
 
 
+def test_a_ledger_that_is_behind_the_record_takes_no_other_moves_replacement():
+    [move] = decided().engine.disruptions.replacements
+    first, second = replicas("web", "b")[0], replicas("web", "b", "c", age=-2)[1]
+    later = Simulation(*map(node, "abc"), first, second, now=START + 20).start(policy(TAINTS))
+    disruptions, history = later.engine.disruptions, History()
+    later.journal.landed, later.journal.judged = history.landed, history.judged
+    disruptions.replacements.restore([replace(move, uid="x")], later.now)
+    uid = first["metadata"]["uid"]
+    landed = PastMove(
+        "x", START, workload=move.workload, replacement="web-0", replacement_uid=uid, landed="b"
+    )
+    history.merge([landed, PastMove("y", START + 2, workload=move.workload)])
+    history.find_landings(disruptions.replacements, disruptions.cluster, later.now)
+    assert [each.landed for each in history.moves()] == ["b", "c"]
+
+
 def test_a_pod_that_an_earlier_leader_released_is_recorded_when_it_is_put_back():
     [command], history = decided().engine.tracker.outbox, History()
     surge = replace(command.step, route=command.step.route._replace(surge=True))
