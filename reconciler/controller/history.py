@@ -4,6 +4,7 @@ import math
 from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Iterable
+from itertools import islice
 from operator import attrgetter
 
 from reconciler.cluster.store import Store
@@ -31,13 +32,10 @@ class History:
         self.version = 0
         self._moves: dict[str, PastMove] = {}  # By the pod's UID.
         self._early: dict[str, PastMove] = {}  # Landings of pods that are not known to be evicted yet.
-        self._unsaved: deque[str] = deque(
-            maxlen=MOST_PENDING
-        )  # The UIDs of the evictions that the record lacks.
+        self._unsaved: deque[str] = deque(maxlen=MOST_PENDING)  # The evictions that the record lacks.
         self._called_off: deque[str] = deque(maxlen=MOST_MOVES)  # Released pods, until they are put back.
-        self._guesses: dict[
-            str, PastMove
-        ] = {}  # What the engine has made of moves with `guessed` replacements.
+        # What the engine has made of moves with `guessed` replacements.
+        self._guesses: dict[str, PastMove] = {}
 
     def moves(self) -> list[PastMove]:
         return sorted(self._moves.values(), key=lambda move: move.at)
@@ -51,9 +49,9 @@ class History:
     def called_off(self, command: Command, step: Step, why: str, now: float) -> None:
         move, steps = _of_step(command, step, now), " ".join(step.actions).removesuffix(f" {Action.EVICT}")
         self._early.pop(move.uid, None)
-        # The pod stays, and may be moved again.
         if step.route.surge:
             self._called_off.append(move.uid)
+        # It gets a key of its own, since the pod stays and may be moved again.
         self._put(
             move._replace(
                 uid=f"{move.uid}@{now}", steps=steps, outcome=Outcome.UNDONE.value, why=why[:LONGEST_TEXT]
@@ -94,8 +92,8 @@ class History:
     def pending(self, evicting: Iterable[Command], now: float) -> list[PastMove]:
         """What the record would lack if this process died now, the evictions that have no reply included."""
         unsaved = [move for uid in self._unsaved if (move := self._moves.get(uid))]
-        sent = [_of_eviction(each, each.step, now)._replace(why=NO_REPLY) for each in evicting]
-        return unsaved + sent[:MOST_PENDING]
+        sent = islice(evicting, MOST_PENDING)
+        return unsaved + [_of_eviction(each, each.step, now)._replace(why=NO_REPLY) for each in sent]
 
     def adopt(self, pending: Iterable[PastMove], store: Store, cluster: ClusterView) -> None:
         """Add what a leader that died had pending. An eviction with no reply needs a sign of its effect."""

@@ -23,9 +23,8 @@ from reconciler.report.history import PastMove, Stored
 log = structlog.get_logger()
 
 SAVE_EVERY = 0.5
-BYTES_A_SECOND = (
-    120_000  # etcd keeps every version until it compacts, so a large record is written less often.
-)
+# etcd keeps every version until it compacts, so a large record is written less often.
+BYTES_A_SECOND = 120_000
 ASK_AGAIN_AFTER = 30.0
 REFUSALS_BELIEVED = 6  # An API server that is starting forbids everything until it has read its roles.
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypedDict
 import yaml
 
 from reconciler.offline.documents import read_documents
-from reconciler.policy.document import read_document
+from reconciler.policy.document import TEAM_KIND, read_document
 from reconciler.policy.errors import PolicyError, Problems, TeamPolicyFile
 from reconciler.policy.helm_values import read_values_file
 from reconciler.policy.load import load_document
@@ -14,8 +14,6 @@ from reconciler.policy.policy import Policy
 from reconciler.policy.resources import merge_resources
 from reconciler.policy.text import decode
 from reconciler.policy.tree import YamlNode, parse
-
-TEAM_KIND = "DeschedulingPolicy"
 
 
 class Checked(NamedTuple):
@@ -44,8 +42,8 @@ def check_file(data: bytes, file: str) -> Checked:
             policy = load_document(document, problems)[0].policy
         except TeamPolicyFile:
             pass
-        if TEAM_KIND in decode(data, file) and _lines(data, file):
-            policy = _with_resources(policy, data, file, problems.warnings)
+        if TEAM_KIND in decode(data, file) and (starts := _lines(data, file)):
+            policy = _with_resources(policy, data, file, starts, problems.warnings)
     except PolicyError as error:
         return Checked(file, None, str(error).splitlines(), problems.warnings)
     return Checked(file, policy, [], problems.warnings)
@@ -68,15 +66,13 @@ def problems_of(checked: Checked) -> list[Problem]:
     return found
 
 
-def _with_resources(base: Policy, data: bytes, file: str, warnings: list[str]) -> Policy:
+def _with_resources(base: Policy, data: bytes, file: str, starts: list[int], warnings: list[str]) -> Policy:
     """Judges them as the controller would, in a cluster that has no others."""
     resources = [
         each for each in _objects(data, file) if isinstance(each, dict) and each.get("kind") == TEAM_KIND
     ]
     places = []
-    for place, (resource, line) in enumerate(
-        zip(resources, [*_lines(data, file), *[0] * len(resources)], strict=False)
-    ):
+    for place, (resource, line) in enumerate(zip(resources, [*starts, *[0] * len(resources)], strict=False)):
         written = resource.get("metadata")
         metadata = written if isinstance(written, dict) else {}
         places.append(

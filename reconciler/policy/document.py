@@ -12,8 +12,8 @@ from reconciler.policy.tree import YamlNode, parse
 from reconciler.policy.values import read_values
 
 KIND = "DeschedulerPolicy"
+TEAM_KIND = "DeschedulingPolicy"
 
-_TEAM_KIND = "DeschedulingPolicy"
 _NAMES_A_POLICY = re.compile(r"""apiVersion["']?\s*:\s*["']?descheduler/""")
 
 
@@ -52,7 +52,7 @@ def _only_policy(text: str, problems: Problems, lines_before: int) -> tuple[Yaml
         )
     if not found:
         kinds = ", ".join(sorted({_kind(node) or "" for node in objects}))
-        if kinds == _TEAM_KIND or (problems.among_manifests and _TEAM_KIND in map(_kind, objects)):
+        if kinds == TEAM_KIND or (problems.among_manifests and TEAM_KIND in map(_kind, objects)):
             raise TeamPolicyFile(
                 f"{problems.source}: a DeschedulingPolicy is a team's resource, to apply with kubectl; "
                 f"name the controller's own {KIND} here"
@@ -62,7 +62,7 @@ def _only_policy(text: str, problems: Problems, lines_before: int) -> tuple[Yaml
             f"expected a {KIND}, or a ConfigMap with one (apiVersion: descheduler/...) under data"
         )
     # Rendered manifests have a ConfigMap among their objects.
-    unread = [node for node in objects if not (problems.among_manifests and _kind(node) == _TEAM_KIND)]
+    unread = [node for node in objects if not (problems.among_manifests and _kind(node) == TEAM_KIND)]
     if len(unread) > 1 and not (problems.among_manifests and _kind(found[0]) == "ConfigMap"):
         problems.warn((), f"only the object at line {found[0].line} holds a policy; the others are ignored")
     return found[0], json is not None

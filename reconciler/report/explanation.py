@@ -210,5 +210,10 @@ def _not_found(store: Store, neighbours: list[Pod], namespace: str, name: str) -
     replicas = [each for each in names if each.startswith(f"{name}-")]  # A workload's name was given.
     close = replicas[:3] or difflib.get_close_matches(name, names)
     guesses = elsewhere[:3] or [f"{namespace}/{each}" for each in close]
-    hint = f" Did you mean {' or '.join(guesses)}?" if guesses else ""
-    return f"there is no pod {namespace}/{name}, and no record of its eviction was found.{hint}"
+    return (
+        f"there is no pod {namespace}/{name}, and no record of its eviction was found.{did_you_mean(guesses)}"
+    )
+
+
+def did_you_mean(guesses: Sequence[str]) -> str:
+    return f" Did you mean {' or '.join(guesses)}?" if guesses else ""

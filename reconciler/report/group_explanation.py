@@ -10,7 +10,7 @@ from reconciler.guards.limits import Limits
 from reconciler.model.durations import show_time
 from reconciler.model.pods import Pod
 from reconciler.model.workloads import occupies_node, workload_key, workload_of
-from reconciler.report.explanation import OpinionReport, UnknownPod, opinion_report
+from reconciler.report.explanation import OpinionReport, UnknownPod, did_you_mean, opinion_report
 from reconciler.report.fields import PauseFields, names_kind, names_workload, pause_fields
 from reconciler.report.history import Filter, MoveReport, PastMove, move_reports
 from reconciler.report.plan import NodeOutlook, Shares, node_outlook, rounded_load
@@ -74,10 +74,8 @@ def workload_report(
     of_cron_job = names_kind(word, "CronJob")
     found = found if of_cron_job else found[:1]
     key = workload_key(namespace, "CronJob", name) if of_cron_job else found[0]
-    pods, moves = (
-        [pod for each in found for pod in by_key.get(each, ())],
-        [each for each in past if each.workload in found],
-    )
+    pods = [pod for each in found for pod in by_key.get(each, ())]
+    moves = [each for each in past if each.workload in found]
     return _report("workload", key, planner, pods, running, moves)
 
 
@@ -139,5 +137,4 @@ def _report(
 
 
 def _hint(word: str, options: Iterable[str]) -> str:
-    close = difflib.get_close_matches(word.lower(), list(options))
-    return f" Did you mean {' or '.join(close)}?" if close else ""
+    return did_you_mean(difflib.get_close_matches(word.lower(), list(options)))

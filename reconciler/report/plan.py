@@ -125,8 +125,8 @@ def plan_report(planner: Planner) -> PlanReport:
             for name, after in sorted(_loads(engine.disruptions.cluster).items())
             if after != before[name]
         ],
-        "freed": node_outlooks(engine, FREED),
-        "staying": sorted(node_outlooks(engine, [Prospect.STAYS]), key=lambda each: each["name"]),
+        "freed": _node_outlooks(engine, FREED),
+        "staying": sorted(_node_outlooks(engine, [Prospect.STAYS]), key=lambda each: each["name"]),
         "pending": [
             {
                 **instance_fields(instance),
@@ -153,7 +153,7 @@ def in_namespace(plan: PlanReport, namespace: str) -> PlanReport:
     }
 
 
-def node_outlooks(engine: Engine, prospects: Collection[Prospect]) -> list[NodeOutlook]:
+def _node_outlooks(engine: Engine, prospects: Collection[Prospect]) -> list[NodeOutlook]:
     found = engine.findings.outlooks()
     return [node_outlook(engine, instance, each) for instance, each in found if each.prospect in prospects]
 
