@@ -77,6 +77,8 @@ def controller(cluster, tmp_path, request):
 
     with ExitStack() as stack:
         yield start
+    # A guard that raises only holds its pod, which a test could take for the right answer.
+    assert not [line for process in started for line in process.logs("Cannot judge a pod")]
 
 
 @pytest.hookimpl(wrapper=True)

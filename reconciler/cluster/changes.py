@@ -256,17 +256,13 @@ def _pod_fields(old: Pod | None, new: Pod | None) -> Iterator[PodField]:
     if old.status.nominated != new.status.nominated:
         yield Field.POD_RULES
     was, now = old.template, new.template
-    if (was.owners, was.workload, old.status.job_tracked) != (
-        now.owners,
-        now.workload,
-        new.status.job_tracked,
-    ):
+    if _ownership(old) != _ownership(new):
         yield Field.POD_OWNERS
     if was is now:
         return
     if was.labels != now.labels:
         yield Field.POD_LABELS
-    if was.marks != now.marks:
+    if (was.marks, was.role) != (now.marks, now.role):
         yield Field.POD_MARKS
     if was.images != now.images:
         yield Field.POD_IMAGES
@@ -274,6 +270,10 @@ def _pod_fields(old: Pod | None, new: Pod | None) -> Iterator[PodField]:
         yield Field.POD_REQUESTS
     if _rules(was.needs) != _rules(now.needs) or was.unreadable != now.unreadable:
         yield Field.POD_RULES
+
+
+def _ownership(pod: Pod) -> tuple[object, ...]:
+    return pod.template.owners, pod.template.controlled, pod.template.workload, pod.status.job_tracked
 
 
 def _rules(needs: SchedulingSpec) -> tuple[object, ...]:

@@ -2,17 +2,22 @@
 
 import math
 from collections.abc import Callable, Container, Mapping
+from typing import NamedTuple
 
 from reconciler.cluster.workloads import WorkloadTable
 from reconciler.model.pods import TERMINATING, Pod
 from reconciler.model.workloads import Workload
 
 COUNTED_WITHIN = 10.0  # A pod that its Job let go of this long ago, and has not counted, was no failure.
-RECREATED_WITHIN = 30.0  # A StatefulSet's pod that is not back by then was scaled away.
+RECREATED_WITHIN = 30.0  # A member that is not back this long after it has gone was scaled away.
 
 
 def _is_lost(pod: Pod) -> bool:
     return pod.status.finished or pod.presence is TERMINATING
+
+
+def _is_down(pod: Pod) -> bool:
+    return pod.status.phase == "Failed" or pod.presence is TERMINATING
 
 
 class JobFailures:
@@ -63,22 +68,60 @@ class JobFailures:
         self._lacking.get(job, {}).pop(uid, None)
 
 
-class StatefulSetExits:
-    """The pods of StatefulSets that were removed a moment ago, and have no namesake yet."""
+class _Loss(NamedTuple):
+    """A member that has failed, has begun to exit, or has gone."""
 
-    def __init__(self, now: Callable[[], float]) -> None:
-        self._now = now
-        self._until: dict[str, dict[str, float]] = {}
+    uid: str
+    at: float
+    until: float  # It is infinite for as long as the pod exists.
+
+
+class LostMembers:
+    """The pods that are not replaced yet, of the owners that may wait for a pod to be gone."""
+
+    def __init__(self, newest: Callable[[str], float], now: Callable[[], float]) -> None:
+        """`newest` gives the time at which a workload's youngest pod was created."""
+        self._newest, self._now = newest, now
+        self._lost: dict[str, dict[str, _Loss]] = {}  # By workload and name.
 
     def awaited(self, workload: str) -> Mapping[str, float]:
-        """Their names, each with the time until which it is expected back."""
-        return {name: until for name, until in self._until.get(workload, {}).items() if until > self._now()}
+        """Their UIDs, each with the time until which it is expected back."""
+        return {uid: until for uid, _, until in self._lost.get(workload, {}).values() if until > self._now()}
 
     def follow_pod(self, old: Pod | None, new: Pod | None) -> None:
-        if new:
-            self._until.get(new.template.workload, {}).pop(new.name, None)
-        elif old:
-            self._until.setdefault(old.template.workload, {})[old.name] = self._now() + RECREATED_WITHIN
+        if new and not old:
+            self._created(new)
+        if new and _is_down(new) and not (old and _is_down(old)):
+            self._lose(new, math.inf, first_sight=not old)
+        elif old and not new:
+            lost, until = self._lost.get(old.template.workload, {}), self._now() + RECREATED_WITHIN
+            if old.name in lost and lost[old.name].uid == old.uid:
+                lost[old.name] = lost[old.name]._replace(until=until)
+            elif not _is_lost(old):
+                self._lose(old, until, first_sight=False)
 
     def prune(self) -> None:
-        self._until = {workload: names for workload, names in self._until.items() if self.awaited(workload)}
+        for workload, lost in list(self._lost.items()):
+            for name in [name for name, each in lost.items() if each.until <= self._now()]:
+                del lost[name]
+            if not lost:
+                del self._lost[workload]
+
+    def _lose(self, pod: Pod, until: float, first_sight: bool) -> None:
+        workload, at = pod.template.workload, math.floor(self._now())
+        if first_sight and pod.status.finished and not pod.template.system.stable_names:
+            at = math.floor(max(pod.transitions, default=0.0))
+            if self._newest(workload) >= at:
+                return
+        self._lost.setdefault(workload, {})[pod.name] = _Loss(pod.uid, at, until)
+
+    def _created(self, pod: Pod) -> None:
+        """A new pod replaces its namesake. Where names can change, it otherwise replaces the first lost."""
+        lost = self._lost.get(pod.template.workload, {})
+        if lost.pop(pod.name, None) or pod.template.system.stable_names:
+            return
+        # Creation times are cut to the second, and come from another clock.
+        earlier = (
+            name for name, each in lost.items() if each.at <= pod.created + 1 and each.until > self._now()
+        )
+        lost.pop(next(earlier, ""), None)

@@ -66,6 +66,14 @@ class Overlay:
         if (old or new) and (change := PodChange(old, new, origin=self)).fields:
             self._publish(change)
 
+    def as_replica(self, pod: Pod) -> Pod:
+        """The pod as its workload counts it. Unlike `pods`, this keeps a victim that is out of sight."""
+        if not (state := self._victims.get(pod.uid)) or pod.presence is not STAYING:
+            return pod
+        if state is Victim.REPLACED:
+            return pod._replace(status=pod.status._replace(ready=True))
+        return pod._replace(presence=ADMITTED)
+
     def book(self, victim: Pod, node: str, steered: bool = False) -> None:
         """Keep room for the victim's replacement; on node "" if none could be predicted."""
         self._set_booking(victim.uid, Booking(victim.uid, node, victim.template, victim.node * steered))

@@ -6,16 +6,17 @@ from typing import Protocol
 
 from reconciler.cluster.change_queue import ChangeQueue
 from reconciler.cluster.changes import PodChange
-from reconciler.cluster.exits import JobFailures, StatefulSetExits
+from reconciler.cluster.exits import JobFailures, LostMembers
 from reconciler.cluster.indexes import Groups, PodGroups, compact
 from reconciler.cluster.released import ReleasedPods
 from reconciler.cluster.room_log import RoomLog
 from reconciler.cluster.table import Table
-from reconciler.cluster.templates import TemplateIndex
+from reconciler.cluster.templates import TemplateIndex, is_of_replica_set
 from reconciler.cluster.totals import RunningLoad, RunningReplicas
 from reconciler.cluster.workloads import Workloads
 from reconciler.model.pods import Pod, Template
-from reconciler.model.workloads import JOB, REPLICA_SET, STATEFUL_SET, Workload
+from reconciler.model.systems import JOB, REPLICA_SET
+from reconciler.model.workloads import Workload
 
 
 def likeness(pod: Pod) -> Hashable:
@@ -48,9 +49,9 @@ class PodTable(Table[str, Pod]):
     ) -> None:
         super().__init__(changes, PodChange)
         self._templates, self._room_log, self._owners = templates, room_log, owners
-        self._replica_sets = owners[REPLICA_SET]
-        self.job_failures = JobFailures(owners[JOB], self, now)
-        self.stateful_set_exits = StatefulSetExits(now)
+        self._replica_sets = owners[REPLICA_SET.kind]
+        self.job_failures = JobFailures(owners[JOB.kind], self, now)
+        self.lost_members = LostMembers(self._newest, now)
         self.released = ReleasedPods(now)
         self.on_node: dict[str, dict[str, Pod]] = {}  # The node "" holds the unscheduled.
         self.by_template: PodGroups[Template] = PodGroups()
@@ -62,7 +63,7 @@ class PodTable(Table[str, Pod]):
         self.followers: set[Follower] = set()
 
     def put(self, key: str, new: Pod | None) -> None:
-        if new and self._replica_sets and new.template.owner_kind == REPLICA_SET:
+        if new and self._replica_sets and is_of_replica_set(new.template):
             new = new._replace(template=self._owners.with_true_workload(new.template))
         old = self.get(key)
         if new and new.template not in self.by_template:
@@ -78,9 +79,9 @@ class PodTable(Table[str, Pod]):
     def follow_owner(self, key: str, record: Workload | None) -> None:
         """Take on a change to an owner's record."""
         namespace, kind, name = key.split("/", 2)
-        if kind == JOB and record:
+        if kind == JOB.kind and record:
             self.job_failures.follow_job(record)
-        elif kind == REPLICA_SET:
+        elif kind == REPLICA_SET.kind:
             for template in list(self._templates.by_replica_set[name]):
                 if template.namespace == namespace:
                     named = self._owners.with_true_workload(template)
@@ -123,10 +124,14 @@ class PodTable(Table[str, Pod]):
 
     def _follow_exits(self, old: Pod | None, new: Pod | None) -> None:
         if pod := new or old:
-            if (kind := pod.template.owner_kind) == JOB:
+            template, system = pod.template, pod.template.system
+            if system.counts_retries:
                 self.job_failures.follow_pod(old, new)
-            elif kind == STATEFUL_SET:
-                self.stateful_set_exits.follow_pod(old, new)
+            elif template.workload and not (system.replaces_at_once or template.runs_once):
+                self.lost_members.follow_pod(old, new)
+
+    def _newest(self, workload: str) -> float:
+        return self.workloads[workload].newest if workload in self.workloads else 0.0
 
     def _compact_in_turn(self) -> None:
         """Now and then shrink one of the large indexes, which turnover would make an eighth of our memory."""

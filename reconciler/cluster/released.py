@@ -8,6 +8,10 @@ from reconciler.model.pods import ADMITTED, STAYING, Pod
 SURPLUS_GOES_WITHIN = 5.0  # A ReplicaSet that gets a pod back deletes another within this long.
 
 
+def _is_released(pod: Pod) -> bool:
+    return pod.presence is ADMITTED and pod.template.marks.released is not None
+
+
 class ReleasedPods:
     """The released pods that still run, and the workloads that have just got one back."""
 
@@ -17,11 +21,11 @@ class ReleasedPods:
         self.surplus_until: dict[str, float] = {}
 
     def follow(self, old: Pod | None, new: Pod | None) -> None:
-        if old and old.presence is ADMITTED:
+        if old and _is_released(old):
             self.of_workload.discard(old.template.workload, old.uid)
             if new and new.presence is STAYING:
                 self.surplus_until[new.template.workload] = self._now() + SURPLUS_GOES_WITHIN
-        if new and new.presence is ADMITTED:
+        if new and _is_released(new):
             self.of_workload.add(new.template.workload, new.uid)
 
     def prune(self) -> None:

@@ -95,4 +95,4 @@ class Store:
         self.room_log.prune(self.nodes)
         self.pods.job_failures.prune()
         self.pods.released.prune()
-        self.pods.stateful_set_exits.prune()
+        self.pods.lost_members.prune()

@@ -5,9 +5,15 @@ from itertools import chain, islice
 
 from reconciler.cluster.indexes import SMALL, Groups, GroupsView, SelectorIndex, count
 from reconciler.model.objects import Namespace
-from reconciler.model.pods import Owner, PodTerm, Spread, Template, Topology
+from reconciler.model.owners import Owner
+from reconciler.model.pods import PodTerm, Spread, Template, Topology
+from reconciler.model.roles import Gang
 from reconciler.model.selectors import Labels, Selector
-from reconciler.model.workloads import REPLICA_SET
+from reconciler.model.systems import REPLICA_SET
+
+
+def is_of_replica_set(template: Template) -> bool:
+    return template.controller is not None and template.controller.system is REPLICA_SET
 
 
 class Templates:
@@ -19,6 +25,7 @@ class Templates:
     by_namespace: GroupsView[str, Template]
     by_owner: GroupsView[Owner, Template]
     by_workload: GroupsView[str, Template]
+    by_gang: GroupsView[Gang, Template]  # Only the gangs of the known systems.
     by_replica_set: GroupsView[str, Template]  # By its name, in any namespace.
     by_claim: GroupsView[tuple[str, str], Template]
     by_anti_affinity: GroupsView[PodTerm, Template]
@@ -99,6 +106,7 @@ class TemplateIndex(Templates):
         self.by_namespace: Groups[str, Template] = Groups()
         self.by_owner: Groups[Owner, Template] = Groups()
         self.by_workload: Groups[str, Template] = Groups()
+        self.by_gang: Groups[Gang, Template] = Groups()
         self.by_replica_set: Groups[str, Template] = Groups()
         self.by_claim: Groups[tuple[str, str], Template] = Groups()
         self.by_anti_affinity: Groups[PodTerm, Template] = Groups()
@@ -148,7 +156,9 @@ class TemplateIndex(Templates):
             self.by_owner.add(owner, template)
         if template.workload:
             self.by_workload.add(template.workload, template)
-        if template.owner_kind == REPLICA_SET:
+        if template.role.gang:
+            self.by_gang.add(template.role.gang, template)
+        if is_of_replica_set(template):
             self.by_replica_set.add(template.owners[0].name, template)
         for claim in template.claims:
             self.by_claim.add((template.namespace, claim), template)
@@ -180,7 +190,9 @@ class TemplateIndex(Templates):
         for owner in template.owners:
             self.by_owner.discard(owner, template)
         self.by_workload.discard(template.workload, template)
-        if template.owner_kind == REPLICA_SET:
+        if template.role.gang:
+            self.by_gang.discard(template.role.gang, template)
+        if is_of_replica_set(template):
             self.by_replica_set.discard(template.owners[0].name, template)
         for claim in template.claims:
             self.by_claim.discard((template.namespace, claim), template)

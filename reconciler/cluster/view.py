@@ -16,8 +16,10 @@ from reconciler.cluster.templates import Templates
 from reconciler.cluster.totals import Load, Replicas, RunningLoad
 from reconciler.model.nodes import NO_NODE, Node
 from reconciler.model.objects import PodDisruptionBudget, Service
-from reconciler.model.pods import Booking, Owner, Pod, Spread, Template
-from reconciler.model.workloads import DEPLOYMENT, JOB, Workload
+from reconciler.model.owners import Owner
+from reconciler.model.pods import Booking, Pod, Spread, Template
+from reconciler.model.systems import DEPLOYMENT, JOB
+from reconciler.model.workloads import Workload
 
 _NO_LOAD = Load()
 _NO_PODS: Mapping[str, Pod] = {}
@@ -57,18 +59,18 @@ class ClusterView:
         return self._store.services.available and self._store.pdbs.available
 
     @property
-    def knows_jobs(self) -> bool:
-        return self._store.workloads[JOB].available
+    def knows_services(self) -> bool:
+        """Every cluster has some Service, so with none at all we have not been told of them."""
+        return self._store.services.available and bool(self._store.services)
 
     @property
-    def jobs_behind_since(self) -> float | None:
-        """Since when Jobs could not be read, if that may pass by itself."""
-        return self._store.workloads[JOB].behind_since
+    def knows_jobs(self) -> bool:
+        return self._store.workloads[JOB.kind].available
 
     @property
     def deployments_are_behind(self) -> bool:
         """Whether Deployments cannot be read just now, though that may pass by itself."""
-        return self._store.workloads[DEPLOYMENT].behind_since is not None
+        return self._store.workloads[DEPLOYMENT.kind].behind
 
     @property
     def steered(self) -> set[str]:
@@ -115,6 +117,11 @@ class ClusterView:
         for template in templates:
             pods = by_template[template]
             yield from self._overlaid(pods) if self._overlay.pods else pods
+
+    def replicas_of(self, templates: Iterable[Template]) -> Iterator[Pod]:
+        """Their unfinished pods, as `replicas` counts them: one that a dry run has replaced is ready."""
+        pods = (pod for template in templates for pod in self._store.pods.by_template[template])
+        return (self._overlay.as_replica(pod) for pod in pods if not pod.status.finished)
 
     def waiting(self) -> Iterator[tuple[Pod, int]]:
         """The pods that wait for the scheduler and have no booking, each standing for a number like it.
@@ -202,11 +209,6 @@ class ClusterView:
             admitted_ready=max(0, leaving_ready),
         )
 
-    def is_only_ready(self, pod: Pod) -> bool:
-        """Whether the pod is ready, and no other pod of its workload is."""
-        replicas = self.replicas(pod.template.workload) if pod.status.ready else None
-        return replicas is not None and replicas.ready <= 1
-
     def workload(self, key: str) -> Workload | None:
         """The owner's record as it was last seen, even if its watch has broken since."""
         return self._store.workloads.last_seen(key)
@@ -214,6 +216,19 @@ class ClusterView:
     def declared_size(self, workload: str) -> int | None:
         """How many pods the owner wants now; None if that is not known."""
         return self._store.workloads.size(workload)
+
+    def owner_of(self, template: Template) -> Workload | None:
+        """The last seen record that such a pod's replacement is made from, checked by its UID."""
+        return self._store.workloads.owner_of(template)
+
+    def declared_size_of(self, template: Template) -> int | None:
+        """How many pods such a pod's workload wants now, if one owner's record says so."""
+        owner = self.owner_of(template)
+        return self.declared_size(owner.key) if owner and owner.key == template.workload else None
+
+    def size_of_parts(self, workload: str) -> int:
+        """How many pods the StatefulSets that are part of this workload want together."""
+        return self._store.workloads.size_of_parts(workload)
 
     def replacement(self, pod: Pod, by_owner: bool) -> Pod:
         """The pod as its replacement will be. With `by_owner`, its owner can raise its requests."""
@@ -224,9 +239,10 @@ class ClusterView:
         """For each pod of the Job that is lost, though its status lacks it: until when that is assumed."""
         return self._store.pods.job_failures.lacking(job)
 
-    def awaited_pods(self, stateful_set: str) -> Mapping[str, float]:
-        """The names of the pods that it has just lost, each with the time until which it is expected back."""
-        return self._store.pods.stateful_set_exits.awaited(stateful_set)
+    def awaited_pods(self, workload: str) -> list[float]:
+        """For each member that has failed or gone, and is not replaced: until when it is expected back."""
+        pods, awaited = self._store.pods, self._store.pods.lost_members.awaited(workload)
+        return [until for uid, until in awaited.items() if uid not in pods or pods[uid].status.finished]
 
     def has_pods(self, owner: Owner, at_least: int) -> bool:
         """Whether the owner has this many pods, in any phase and leaving or not."""

@@ -25,11 +25,12 @@ from reconciler.cluster.changes import (
     WorkloadWatchChange,
 )
 from reconciler.model.nodes import Node
-from reconciler.model.pods import Owner
+from reconciler.model.owners import Owner
 
 _FREES_ROOM = {Field.POD_REMOVED, Field.POD_PHASE, Field.POD_REQUESTS, Field.BOOKING}
 _MOVES_PEERS = {*_FREES_ROOM, Field.POD_BOUND, Field.POD_LEAVING, Field.POD_LABELS, Field.POD_RULES}
-_CHANGES_WORKLOAD = {Field.POD_CREATED, Field.POD_REMOVED, Field.POD_READY, Field.POD_PHASE, Field.POD_OWNERS}
+_CHANGES_ROLE = {Field.POD_OWNERS, Field.POD_LABELS, Field.POD_MARKS}
+_CHANGES_WORKLOAD = {*_CHANGES_ROLE, Field.POD_CREATED, Field.POD_REMOVED, Field.POD_READY, Field.POD_PHASE}
 _CHANGES_READY_NODES = {Field.NODE_ADDED, Field.NODE_REMOVED, Field.NODE_READY, Field.NODE_MARKS}
 _SWAY_THE_SCHEDULER = (
     NodeChange,
@@ -282,7 +283,7 @@ class WorkloadChanged(WakeOn):
         if isinstance(change, ReplacementExcused):
             yield cls(change.workload)
         elif isinstance(change, WorkloadChange):
-            yield cls(change.latest.key)
+            yield from map(cls, _workloads_of(change))
         elif isinstance(change, PodChange) and _changes_workload(change):
             yield from (cls(pod.template.workload) for pod in change.sides)
 
@@ -298,7 +299,7 @@ class PodTemplateChanged(WakeOn):
         if isinstance(change, WorkloadChange):
             old, new = change.old, change.new
             if not old or not new or old.requests != new.requests:
-                yield cls(change.latest.key)
+                yield from map(cls, _workloads_of(change))
 
 
 @dataclass(frozen=True, slots=True)
@@ -351,6 +352,10 @@ def _moved(change: Change) -> PodChange | BookingChange | None:
     if isinstance(change, (PodChange, BookingChange)) and not _MOVES_PEERS.isdisjoint(change.fields):
         return change
     return None
+
+
+def _workloads_of(change: WorkloadChange) -> set[str]:
+    return {change.latest.key, *(side.part_of for side in change.sides if side.part_of)}
 
 
 def _changes_workload(change: PodChange) -> bool:

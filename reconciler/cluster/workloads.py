@@ -6,19 +6,12 @@ from weakref import WeakValueDictionary
 
 from reconciler.cluster.change_queue import ChangeQueue
 from reconciler.cluster.changes import WorkloadChange, WorkloadWatchChange
+from reconciler.cluster.indexes import Groups
 from reconciler.cluster.table import Table
+from reconciler.model.owners import infer_workload, kind_of
 from reconciler.model.pods import Template
-from reconciler.model.workloads import (
-    DAEMON_SET,
-    DEPLOYMENT,
-    JOB,
-    REPLICA_SET,
-    STATEFUL_SET,
-    Workload,
-    infer_workload,
-    kind_of,
-    workload_key,
-)
+from reconciler.model.systems import DAEMON_SET, DEPLOYMENT, JOB, REPLICA_SET, STATEFUL_SET
+from reconciler.model.workloads import Workload
 
 
 class WorkloadTable(Table[str, Workload]):
@@ -27,11 +20,12 @@ class WorkloadTable(Table[str, Workload]):
     def __init__(self, changes: ChangeQueue, on_put: Callable[[str, Workload | None], None]) -> None:
         super().__init__(changes, WorkloadChange)
         self._on_put = on_put
-        self.behind_since: float | None = None  # Set while it is loading or broken, but not forbidden.
+        self.behind = False  # It is loading or broken, but not forbidden.
+        self.parts: Groups[str, str] = Groups()  # By workload: the keys of the owners that are part of it.
 
-    def set_behind(self, behind: bool, now: float) -> None:
-        if behind != (self.behind_since is not None):
-            self.behind_since, self.version = now if behind else None, self.version + 1
+    def set_behind(self, behind: bool) -> None:
+        if behind != self.behind:
+            self.behind, self.version = behind, self.version + 1
             self._changes.publish(WorkloadWatchChange())
 
     def put(self, key: str, new: Workload | None) -> None:
@@ -44,6 +38,10 @@ class WorkloadTable(Table[str, Workload]):
             self._changes.publish(WorkloadWatchChange())
 
     def _reindex(self, key: str, old: Workload | None, new: Workload | None) -> None:
+        if old and old.part_of:
+            self.parts.discard(old.part_of, key)
+        if new and new.part_of:
+            self.parts.add(new.part_of, key)
         self._on_put(key, new)
 
 
@@ -52,7 +50,9 @@ class Workloads:
 
     def __init__(self, changes: ChangeQueue, on_put: Callable[[str, Workload | None], None]) -> None:
         kinds = DEPLOYMENT, REPLICA_SET, STATEFUL_SET, DAEMON_SET, JOB
-        self.tables: Mapping[str, WorkloadTable] = {kind: WorkloadTable(changes, on_put) for kind in kinds}
+        self.tables: Mapping[str, WorkloadTable] = {
+            each.kind: WorkloadTable(changes, on_put) for each in kinds
+        }
         # Templates compare by identity, so each variant is made once for as long as it is used.
         self._variants: WeakValueDictionary[tuple[Template, object], Template] = WeakValueDictionary()
 
@@ -68,13 +68,28 @@ class Workloads:
         record = self.last_seen(key)
         return record.size if record and self.tables[kind_of(key)].available else None
 
+    def size_of_parts(self, key: str) -> int:
+        """How many pods the StatefulSets that are part of this workload want together."""
+        return sum(self.size(part) or 0 for part in self.tables[STATEFUL_SET.kind].parts[key])
+
+    def owner_of(self, template: Template) -> Workload | None:
+        """The record that such a pod's replacement is made from. A namesake's record does not count."""
+        if not (controller := template.controller):
+            return None
+        if controller.system is REPLICA_SET and template.system.revision_label:
+            return self.last_seen(template.workload)
+        record = self.last_seen(controller.key)
+        is_another = record and record.uid and controller.uid and record.uid != controller.uid
+        # A pod that names a Deployment as its controller was not made from that one's template.
+        return None if is_another or controller.system.revision_label else record
+
     def with_true_workload(self, template: Template) -> Template:
         """The template, with the workload that its ReplicaSet's record names, or else the inferred one."""
         if template.marks.released:  # It lacks the label that names its workload.
             return template
         owner = template.owners[0]
-        if record := self.tables[REPLICA_SET].get(workload_key(owner.namespace, REPLICA_SET, owner.name)):
-            named = record.deployment or record.key, owner.name
+        if record := self.tables[REPLICA_SET.kind].get(owner.key):
+            named = record.part_of or record.key, owner.name
         else:
             named = infer_workload(owner, template.labels)
         if named[0] == template.workload:
@@ -85,7 +100,7 @@ class Workloads:
 
     def replacement(self, template: Template) -> Template:
         """The template, with the larger of its own and its owner's requests."""
-        record, requests = self.last_seen(template.workload), template.needs.requests
+        record, requests = self.owner_of(template), template.needs.requests
         larger = (
             tuple(pair for pair in record.requests if pair[1] > requests.get(pair[0], 0)) if record else ()
         )

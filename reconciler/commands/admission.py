@@ -10,17 +10,12 @@ from reconciler.commands.command import Cause, Command
 from reconciler.commands.instance import ScopeKey, StrategyInstance
 from reconciler.commands.reservation import Reservation
 from reconciler.commands.steps import Evict, Step
+from reconciler.guards.budgets import backoff_holds
 from reconciler.guards.chain import Standing
+from reconciler.guards.context import Request
 from reconciler.guards.holds import Hold, Proposal
-from reconciler.guards.quota import group_size_hold
+from reconciler.guards.replacement import version_change
 from reconciler.model.pods import Pod
-
-
-class Request(NamedTuple):
-    """A proposal, and when its violation was first seen."""
-
-    proposal: Proposal
-    since: float
 
 
 class Refused(NamedTuple):
@@ -52,46 +47,68 @@ def admit(
     steps = decide(owner, requests, standing, now)
     if isinstance(steps, Refused | Invalid):
         return steps
-    with disruptions.changes.batch():
-        # Wanting a pod gone can prove an earlier move futile, and the back-off for that starts with this pod.
-        for proposal, _ in requests:
-            disruptions.replacements.judge(proposal, owner.full_name, owner.name, now)
-            if hold := owner.guards.backoff_hold(proposal.pod, proposal.motive, now):
-                return Refused(proposal, hold)
-        return Command(key, cause, now, deque(Reservation(owner, step, now) for step in steps))
+    reservations = deque(Reservation(owner, step) for step in steps)
+    try:
+        with disruptions.changes.batch():
+            # Wanting a pod gone can prove an earlier move futile, and that back-off starts with this pod.
+            for request in requests:
+                disruptions.replacements.judge(request.proposal, owner.full_name, owner.name, now)
+                if hold := next(backoff_holds(owner.guards.context, request), None):
+                    return Refused(request.proposal, hold)
+            for reservation in reservations:
+                reservation.take(now)
+    except Exception as error:
+        with disruptions.changes.batch():
+            for reservation in reversed(reservations):
+                reservation.release()
+        return Refused(requests[0].proposal, owner.guards.context.fault_hold(error, now))
+    return Command(key, cause, now, reservations)
 
 
 def decide(
     owner: StrategyInstance, requests: Sequence[Request], standing: Standing, now: float
 ) -> list[Step] | Refused | Invalid:
-    """Judge each proposal as if those before it were admitted. It leaves nothing reserved."""
+    """Judge each pod of the group as if those before it were admitted. It leaves nothing reserved."""
     steps: list[Step] = []
+    group = [request.pod for request in requests]
     with ExitStack() as supposed:
-        for proposal, since in requests:
-            if steps:
-                supposed.enter_context(_supposing(owner, steps[-1], now))
-            if invalid := _validate(owner, proposal.pod):
-                return invalid
-            outcome = owner.guards.check(proposal, since, now, standing)
-            if isinstance(outcome, Hold):
-                pods = [each.proposal.pod for each in requests]
-                too_many = group_size_hold(owner.guards.context, pods) if steps else None
-                return Refused(proposal, too_many or outcome)
-            node = owner.disruptions.cluster.node(proposal.pod.node)
-            assert node
-            outage = outcome.unsurged and f"; its workload goes down, with no surge: {outcome.unsurged}"
-            step = Evict(
-                pod=proposal.pod,
-                node=node,
-                reason=proposal.reason + outage,
-                motive=proposal.motive,
-                route=outcome,
-                domain=proposal.domain,
-                read_node=proposal.read_node,
-                since=since,
-            )
-            steps.append(step)
+        for request in requests:
+            try:
+                if steps:
+                    supposed.enter_context(_supposing(owner, steps[-1], now))
+                outcome = _validate(owner, request.pod) or _judge(
+                    owner, request._replace(group=group), standing
+                )
+            except Exception as error:
+                outcome = Refused(request.proposal, owner.guards.context.fault_hold(error, now))
+            if isinstance(outcome, Refused | Invalid):
+                return outcome
+            steps.append(outcome)
     return steps
+
+
+def _judge(owner: StrategyInstance, request: Request, standing: Standing) -> Step | Refused:
+    proposal, context = request.proposal, owner.guards.context
+    route = owner.guards.check(request, standing)
+    if isinstance(route, Hold):
+        return Refused(proposal, route)
+    node = context.cluster.node(proposal.pod.node)
+    assert node
+    reason = proposal.reason
+    if route.unsurged:
+        reason += f"; its workload goes down, with no surge: {route.unsurged}"
+    if upgrade := version_change(context, proposal.pod):
+        reason += f"; {upgrade}"
+    return Evict(
+        pod=proposal.pod,
+        node=node,
+        reason=reason,
+        motive=proposal.motive,
+        route=route,
+        domain=proposal.domain,
+        read_node=proposal.read_node,
+        since=request.since,
+    )
 
 
 def _validate(owner: StrategyInstance, pod: Pod) -> Invalid | None:
@@ -109,8 +126,9 @@ def _validate(owner: StrategyInstance, pod: Pod) -> Invalid | None:
 @contextmanager
 def _supposing(owner: StrategyInstance, step: Step, now: float) -> Iterator[None]:
     with owner.disruptions.cluster.draft():
-        reservation = Reservation(owner, step, now)
+        reservation = Reservation(owner, step)
         try:
+            reservation.take(now)
             yield
         finally:
             reservation.release()

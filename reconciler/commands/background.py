@@ -3,10 +3,9 @@
 import math
 from dataclasses import replace
 
-from reconciler.cluster.overlay import Victim
 from reconciler.commands.disruptions import Disruptions
 from reconciler.guards.limits import TEAMS, Charge
-from reconciler.model.pods import Pod
+from reconciler.model.pods import ADMITTED, Pod
 
 
 class ForeignEvictions:
@@ -17,16 +16,15 @@ class ForeignEvictions:
         self._counted: set[str] = set()
 
     def observe(self, uid: str, max_total: int | None, now: float) -> None:
-        pod, overlay = self._disruptions.cluster.pod(uid), self._disruptions.overlay
+        overlay = self._disruptions.overlay
+        pod = overlay.store.pods.get(uid)
         if pod and _under_way(pod):
-            if not pod.leaving:
+            if pod.presence is ADMITTED and uid not in overlay.pods and uid not in self._counted:
                 self._counted.add(uid)
                 self._charge(pod, max_total, now)
-                overlay.set_victim(uid, Victim.LEAVING)
         elif uid in self._counted:
             self._counted.remove(uid)
             self._limits.settle(uid, now)
-            overlay.set_victim(uid, None)
 
     def _charge(self, pod: Pod, max_total: int | None, now: float) -> None:
         # Anyone can write the annotations, so they use only the teams' half of the total limit.

@@ -8,10 +8,12 @@ from reconciler.commands.contained import Contained
 from reconciler.commands.disruptions import Disruptions
 from reconciler.guards.chain import GuardChain
 from reconciler.guards.context import GuardContext
+from reconciler.guards.protections import Protections
 from reconciler.guards.reach import Reach
+from reconciler.model.pods import Pod
 from reconciler.policy.policy import InstanceSpec
 from reconciler.settings.profile import Settings
-from reconciler.strategies.base import Scope
+from reconciler.strategies.base import Scope, Strategy
 
 
 class StrategyInstance:
@@ -58,8 +60,17 @@ class StrategyInstance:
             placement=shared.placement,
             state=shared.state,
             assumed_scoring=spec.strategy.assumed_scoring,
+            protections=[Protections(args, shared.cluster) for args in spec.profile.evictors],
+            one_pass=shared.one_pass,
+            is_misplaced=self._is_misplaced,
+            strategy_modules=frozenset(
+                each.__module__ for each in spec.strategy.__mro__ if issubclass(each, Strategy)
+            ),
         )
-        self.guards = GuardChain(context, shared.one_pass)
+        self.guards = GuardChain(context)
+
+    def _is_misplaced(self, pod: Pod) -> bool:
+        return not self.strategy.exclusion_reason(pod) and bool(self.strategy.violates_on_arrival(pod))
 
     def _switch_off(self, error: Exception) -> None:
         if not self.switched_off:

@@ -9,14 +9,18 @@ from reconciler.cluster.view import ClusterView
 from reconciler.commands.moves import Move, MoveObserver, Outcome
 from reconciler.guards.holds import Motive, Proposal
 from reconciler.guards.state import GuardState
+from reconciler.model.owners import system_of
 from reconciler.model.pods import STAYING, TERMINATING, Pod
-from reconciler.model.workloads import JOB, STATEFUL_SET, kind_of
 
 REPLACEMENT_TIMEOUT = 120.0
 RECOUNT_AFTER = 5.0  # An owner that has its declared size, and starts no pod for this long, will start none.
 
 # What the move's strategy finds wrong with a replacement that has just bound.
 LandingCheck = Callable[[Move, Pod], str | None]
+
+
+def _may_replace(pod: Pod, move: Move) -> bool:
+    return pod.name == move.name or not pod.template.system.stable_names
 
 
 class ReplacementTracker:
@@ -101,9 +105,11 @@ class ReplacementTracker:
                 if victim and not victim.leaving:
                     self.discard(move)  # It was written down, but never sent.
                     continue
-                if not move.replacement and pods and pods[-1].created >= math.floor(move.at):
+                newest = next((pod for pod in reversed(pods) if _may_replace(pod, move)), None)
+                if not move.replacement and newest and newest.created >= math.floor(move.at):
                     move.guessed = True
-                    self._pair(move, pods.pop())
+                    self._pair(move, newest)
+                    pods.remove(newest)
                 replacement = cluster.pod(move.replacement)
                 if victim and not move.replacement:
                     self._overlay.book(victim, "")
@@ -169,7 +175,8 @@ class ReplacementTracker:
             elif self._cluster.pod(move.uid) or self._waits_its_turn(move):  # As a StatefulSet does.
                 move.deadline = now + REPLACEMENT_TIMEOUT
             elif self._cluster.replicas(move.workload) and move not in self._excused:
-                if not move.overdue and kind_of(move.workload) != JOB:  # A Job delays it by up to minutes.
+                # A Job delays a replacement by up to minutes.
+                if not move.overdue and not system_of(move.workload).runs_once:
                     self.back_off(move, "its replacement never came", now)
                     self._observer.judged(move, Outcome.FUTILE)
                 move.overdue, move.deadline = True, now + REPLACEMENT_TIMEOUT
@@ -194,7 +201,7 @@ class ReplacementTracker:
     def _waits_its_turn(self, move: Move) -> bool:
         """Whether an ordered StatefulSet is waiting for another of its pods to be ready."""
         owner, replicas = self._cluster.workload(move.workload), self._cluster.replicas(move.workload)
-        ordered = kind_of(move.workload) == STATEFUL_SET and not (owner and owner.parallel)
+        ordered = system_of(move.workload).ordered and not (owner and owner.parallel)
         return ordered and replicas is not None and replicas.ready < replicas.total
 
     def _excuse(self, move: Move) -> None:
@@ -211,7 +218,8 @@ class ReplacementTracker:
             self._excused.update(waiting[-1:])
 
     def _created(self, pod: Pod, now: float) -> None:
-        waiting = [move for move in self._moves.get(pod.template.workload, ()) if not move.replacement]
+        moves = self._moves.get(pod.template.workload, ())
+        waiting = [move for move in moves if not move.replacement and _may_replace(pod, move)]
         if not waiting:
             return
         # An overdue move comes last, or it would take the replacement of every move after it. One whose
@@ -275,7 +283,7 @@ class ReplacementTracker:
             self.discard(move)
 
     def _went_wrong(self, move: Move, pod: Pod) -> str | None:
-        if move.motive in (Motive.AGE, Motive.FAILURE):
+        if move.motive.is_explicit_wish:
             return None
         if pod.node == move.source:
             return f"its replacement returned to {pod.node}"

@@ -7,19 +7,26 @@ from reconciler.commands.moves import Move
 from reconciler.commands.replacements import REPLACEMENT_TIMEOUT
 from reconciler.commands.steps import Step
 from reconciler.guards.limits import Charge, ChargeRefunded
-from reconciler.guards.max_unavailable import will_be_replaced
+from reconciler.guards.replicas import will_be_replaced
 
 
 class Reservation:
     """One step's place in the limits, the rate and its PDB, its pod's leaving, and its replacement's room.
 
-    Making one takes them all. Call its methods inside a batch of changes, so that no handler sees a part.
+    `take` takes them all. Call its methods inside a batch of changes, so that no handler sees a part.
     """
 
-    __slots__ = ("_disruptions", "_earlier", "move", "step")
+    __slots__ = ("_disruptions", "_earlier", "_is_taken", "_owner", "move", "step")
 
-    def __init__(self, owner: StrategyInstance, step: Step, now: float) -> None:
-        self.step, self._disruptions = step, owner.disruptions
+    def __init__(self, owner: StrategyInstance, step: Step) -> None:
+        self.step, self._owner, self._disruptions = step, owner, owner.disruptions
+        self.move: Move | None = None
+        self._earlier: Charge | None = None
+        self._is_taken = False
+
+    def take(self, now: float) -> None:
+        """If this raises, `release` gives back the part that was taken."""
+        owner, step, self._is_taken = self._owner, self.step, True
         pod, state, overlay = step.pod, self._disruptions.state, self._disruptions.overlay
         team = owner.reach.team is not None
         # An earlier request for this pod may yet take effect, so its charge returns if ours is refunded.
@@ -29,7 +36,6 @@ class Reservation:
         state.quota.team_rate.take(team)
         state.pdbs.charge(pod)
         overlay.set_victim(pod.uid, Victim.LEAVING)
-        self.move: Move | None = None
         if will_be_replaced(self._disruptions.cluster, pod):
             overlay.book(owner.guards.context.replacement(pod), step.destination or "", step.route.steer)
             self.move = Move(
@@ -69,6 +75,8 @@ class Reservation:
 
     def release(self, refund: bool = True) -> None:
         """Give everything back. Without `refund`, the limits and the rate stay used."""
+        if not self._is_taken:
+            return
         uid, quota = self.step.pod.uid, self._disruptions.state.quota
         if refund and (charge := quota.limits.refund(uid)):
             quota.rate.take(-1)

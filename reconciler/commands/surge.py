@@ -6,6 +6,8 @@ from typing import NamedTuple
 from reconciler.commands.instance import StrategyInstance
 from reconciler.commands.moves import Move
 from reconciler.commands.steps import Step
+from reconciler.guards.chain import CONSENT
+from reconciler.guards.context import Request
 from reconciler.guards.holds import Motive
 from reconciler.guards.surge import has_other_revision, never_surged
 from reconciler.model.durations import show_duration
@@ -63,7 +65,7 @@ class Surge:
         remarked = pod.template.marks._replace(released=None) != was.template.marks
         if remarked or relabelled != {TEMPLATE_HASH, RELEASED_FROM}:
             return PutBack("its labels or marks have changed")
-        if hold := next(owner.guards.recheckable_holds(was, now), None):
+        if hold := next(owner.guards.holds(Request.about(was, self._step.motive, now), CONSENT), None):
             return PutBack(f"{hold.guard} holds it now: {hold.why}", futile=not hold.applies_to_all_pods)
         if not (node := self._cluster.nodes.get(pod.node)):
             return None

@@ -14,6 +14,7 @@ from reconciler.commands.reservation import Reservation
 from reconciler.commands.steps import Action, Step
 from reconciler.commands.surge import SHOWS_WITHIN, PutBack, Surge
 from reconciler.guards import pdbs
+from reconciler.guards.context import Request
 from reconciler.guards.holds import Motive
 from reconciler.model.pods import ADMITTED, STAYING, TERMINATING, Pod
 
@@ -78,6 +79,7 @@ class CommandTracker:
                 the surge's replacement is available    DECIDED
                 the surge must be put back, or timeout  undone      kept after a release, else refunded
     UNSURE      the watch shows the pod leaving         next step   kept
+                its operator marks it as leaving        BACKGROUND
                 timeout                                 undone      kept: the request may yet take effect
     GONE        the watch shows the pod removed         next step   refunded
                 timeout                                 undone      refunded
@@ -288,8 +290,7 @@ class CommandTracker:
             and (pod.node, pod.template, pod.status) == (was.node, was.template, was.status)
             and node is not None
             and node.has_rules_of(step.node)
-            and not any(owner.guards.recheckable_holds(was, now))
-            and owner.guards.workload_still_allows(pod, step.motive, step.route, now)
+            and owner.guards.still_allows(Request.about(pod, step.motive, now), step.route)
             and (
                 not (peers_changed and owner.strategy.victims_interact and step.motive is Motive.MISPLACED)
                 or bool(owner.strategy.violates_on_arrival(pod))
@@ -380,6 +381,8 @@ class CommandTracker:
         state, pod = self._progress[command].state, self._cluster.pod(before.uid)
         if state is State.UNSURE and (pod is None or pod.presence is TERMINATING):
             self.accepted(command)
+        elif state is State.UNSURE and pod and pod.template.marks.in_progress:
+            self.evacuating(command)
         elif state is State.GONE and pod is None:
             self._skip_step(command)
         elif state is State.BACKGROUND:

@@ -13,9 +13,10 @@ from reconciler.commands.command import Command
 from reconciler.commands.moves import Move, Outcome
 from reconciler.commands.replacements import REPLACEMENT_TIMEOUT
 from reconciler.commands.steps import Action, Step
-from reconciler.guards.max_unavailable import will_be_replaced
+from reconciler.guards.replicas import will_be_replaced
+from reconciler.model.owners import system_of
 from reconciler.model.pods import Pod
-from reconciler.model.workloads import STATEFUL_SET, kind_of, workload_of
+from reconciler.model.workloads import workload_of
 from reconciler.report.history import FOLLOWED_FOR, LONGEST_TEXT, MOST_MOVES, NOT_REPLACED, PastMove
 
 MOST_PENDING = 200  # Of the evictions that have a reply, and again of those that have none.
@@ -191,7 +192,7 @@ def _claim(pods: list[Pod], move: PastMove) -> Pod | None:
     """Take out the first pod that was created soon after the move. A StatefulSet's has the victim's name."""
     seen_late = move.outcome == Outcome.FUTILE
     latest = math.inf if seen_late else move.at + REPLACEMENT_TIMEOUT
-    named = kind_of(move.workload) == STATEFUL_SET
+    named = system_of(move.workload).stable_names
     # An eviction is recorded at its reply, which can come after the replacement's creation.
     for place in range(
         bisect_left(pods, math.floor(move.at - 1), key=_CREATED), bisect_right(pods, latest, key=_CREATED)

@@ -77,7 +77,7 @@ class Informers:
             available = state is WatchState.SYNCED if kind.inferable else state is not WatchState.UNAVAILABLE
             kind.table(self._store).set_available(available)
             if kind.inferable:
-                self._store.workloads[kind.name].set_behind(state in _BEHIND, self._store.now())
+                self._store.workloads[kind.name].set_behind(state in _BEHIND)
         behind = self._behind()
         self._awaits_owners = self._awaits_owners and bool(behind)
         self.unsynced_reason = next(

@@ -18,8 +18,8 @@ from reconciler.engine.observer import Observer
 from reconciler.guards.windows import BAD_WINDOW
 from reconciler.kube.events import EventWriter
 from reconciler.model.marks import UndoRecord
+from reconciler.model.owners import kind_name, kind_of
 from reconciler.model.pods import Pod
-from reconciler.model.workloads import DEPLOYMENT
 from reconciler.policy.policy import Policy
 from reconciler.server.metrics import Metrics
 from reconciler.server.tracing import Tracer
@@ -255,9 +255,10 @@ class Telemetry(Observer):
         """`kubectl describe` finds Events by UID. Where a Deployment's is unknown, its ReplicaSet gets it."""
         if not self._events or not pod.template.owners:
             return
-        _, kind, name, uid = pod.template.owners[0]
-        if (record := self._store.workloads.last_seen(pod.template.workload)) and record.uid:
-            kind, name, uid = DEPLOYMENT, record.key.rpartition("/")[2], record.uid
+        owner = pod.template.owners[0]
+        kind, name, uid = kind_name(owner.group, owner.kind), owner.name, owner.uid
+        if (record := self._store.workloads.owner_of(pod.template)) and record.uid:
+            kind, name, uid = kind_of(record.key), record.key.rpartition("/")[2], record.uid
         self._events.emit(
             namespace=pod.namespace,
             name=name,

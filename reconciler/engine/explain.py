@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from reconciler.commands.command import Cause
@@ -14,10 +14,12 @@ from reconciler.engine.planner import Planner
 from reconciler.engine.queue import Lane
 from reconciler.engine.ranked_queue import RankedWaitQueue
 from reconciler.engine.review import ScopeReview, Work
+from reconciler.guards.chain import WAIT, GuardChain
+from reconciler.guards.context import Request
 from reconciler.guards.holds import Hold, Motive, Proposal
 from reconciler.guards.limits import Limits
-from reconciler.guards.quota import limit_holds, source_cooldown_ends
-from reconciler.model.pods import Pod
+from reconciler.guards.quota import source_cooldown_ends, used_up_holds
+from reconciler.model.pods import ADMITTED, Pod
 from reconciler.model.workloads import occupies_node
 from reconciler.strategies.outlook import Outlook, Prospect
 from reconciler.strategies.usage_sources import source_cooldown_hold
@@ -76,15 +78,14 @@ def explain_each(planner: Planner, pods: Sequence[Pod], running: Limits | None =
             return
         opinion, guards = by_pod[proposal.pod.uid][instance], instance.guards
         opinion.verdict, opinion.facts = "wanted", proposal.reason
-        opinion.holds = list(guards.holds(proposal, now, now))
+        opinion.holds = list(guards.holds(request := Request(proposal, now, since=now)))
         if isinstance(outcome := guards.route(proposal, now), Hold):
             opinion.holds.append(outcome)
-        opinion.later = list(guards.time_holds(proposal, now, now))
+        later = list(GuardChain(replace(guards.context, one_pass=False)).holds(request, WAIT))
         if running and not instance.on_trial:
-            present = {hold.guard for hold in opinion.holds}
-            opinion.later += (
-                each for each in _used_up(instance, proposal.pod, running, now) if each.guard not in present
-            )
+            later += _used_up(instance, proposal.pod, running, now)
+        present = {hold.guard for hold in opinion.holds}
+        opinion.later = [hold for hold in later if hold.guard not in present]
 
     plan = planner.run(on_proposal)
     stopped: dict[StrategyInstance, Held] = {}
@@ -133,7 +134,7 @@ def _conclude(opinion: Opinion, pod: Pod, outlook: Outlook | None, stop: Held | 
 def _used_up(instance: StrategyInstance, pod: Pod, running: Limits, now: float) -> Iterator[Hold]:
     """The holds that a controller has from its evictions in the last interval."""
     context = instance.guards.context
-    yield from limit_holds(context, running, pod, now)
+    yield from used_up_holds(context, running, pod, now)
     if instance.strategy.usage_query is not None and (
         until := source_cooldown_ends(context, running, pod.node, now)
     ):
@@ -144,7 +145,10 @@ def _first_look(engine: Engine, instance: StrategyInstance, pod: Pod) -> Opinion
     """The verdict on the cluster as it is, for when the pass never proposes the pod."""
     strategy, node, now = instance.strategy, instance.disruptions.cluster.node(pod.node), engine.now()
     if pod.leaving:
-        return Opinion(instance, "skipped", "it is terminating")
+        is_moving = pod.presence is ADMITTED and pod.template.marks.in_progress
+        return Opinion(
+            instance, "skipped", "its operator is removing it" if is_moving else "it is terminating"
+        )
     if skipped := strategy.exclusion_reason(pod) or instance.reach.node_exclusion_reason(pod, node):
         return Opinion(instance, "skipped", skipped)
     work = Work(ScopeKey(instance, None), Lane.BULK, Cause("explain", now))
@@ -156,12 +160,8 @@ def _first_look(engine: Engine, instance: StrategyInstance, pod: Pod) -> Opinion
     else:
         opinion = Opinion(instance, "fine", strategy.facts(pod, review))
     usual = instance.spec.strategy.motive or (Motive.BALANCE if instance.balancing else Motive.MISPLACED)
-    guards, motive = instance.guards, proposal.motive if proposal else usual
-    opinion.holds = [
-        *guards.recheckable_holds(pod, now),
-        *guards.workload_holds(pod, motive, now),
-        *guards.quota_holds(pod, motive, now),
-    ]
+    request = Request.about(pod, proposal.motive if proposal else usual, now)
+    opinion.holds = list(instance.guards.holds(request))
     if (deadline := strategy.deadline(pod)) != math.inf:
         opinion.deadline = deadline
     return opinion

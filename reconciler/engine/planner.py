@@ -17,7 +17,7 @@ from reconciler.engine.observer import Observer
 from reconciler.engine.one_pass import run_instance
 from reconciler.engine.options import EngineOptions
 from reconciler.guards.holds import Proposal
-from reconciler.policy.policy import Policy
+from reconciler.policy.policy import InstanceSpec, Policy
 from reconciler.settings.moves import Method
 
 log = structlog.get_logger()
@@ -40,6 +40,13 @@ class Plan:
     held: list[Held]
 
 
+def _without_wait(spec: InstanceSpec) -> InstanceSpec:
+    """The instance with its `for` off. For a planner that is part of the rule, and so it stays."""
+    if spec.strategy.balancing:
+        return spec
+    return replace(spec, args=spec.args.model_copy(update={"for_": 0.0}))
+
+
 class Planner(Observer):
     """A dry run of one pass that keeps what it is told. It changes nothing in the store, and runs once."""
 
@@ -59,7 +66,10 @@ class Planner(Observer):
             self,
             EngineOptions(one_pass=True, dry_run=True, lease_namespace=lease_namespace),
         )
-        self.engine.set_policy(replace(policy, settings=replace(policy.settings, guards=unhurried)))
+        instances = policy.instances if guards else tuple(map(_without_wait, policy.instances))
+        self.engine.set_policy(
+            replace(policy, instances=instances, settings=replace(policy.settings, guards=unhurried))
+        )
         if not guards:
             self.engine.disruptions.state.denied = frozenset(Method)
         self._planned: list[Planned] = []

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Collection, Sequence
 
 from reconciler.cluster.wakeups import AnyNodeChanged, NamespaceChanged, Until
-from reconciler.commands.admission import Invalid, Refused, Request, decide
+from reconciler.commands.admission import Invalid, Refused, decide
 from reconciler.commands.instance import StrategyInstance
 from reconciler.commands.tracker import SCHEDULER_LAG
 from reconciler.guards import foresight
 from reconciler.guards.backoff import kind_of_move
 from reconciler.guards.chain import Standing
+from reconciler.guards.context import Request
 from reconciler.guards.holds import Hold, Motive, Proposal
 from reconciler.guards.pause import pause_holds
 from reconciler.model.pods import Pod
@@ -47,10 +48,11 @@ class ScopePlanning:
         return Verdict(self._awaited(hold), destinations, any(each.narrow for each in routes))
 
     def try_out(self, proposals: Sequence[Proposal]) -> Steps[Hold | None]:
-        routes, hold = yield from foresight.score_in_turn(self._context, proposals)
+        routes, hold = yield from foresight.score_in_turn(self._context, proposals, self._review.now)
         for proposal, found in zip(proposals, [*routes, hold], strict=False):
             proposal.foreseen = found
-        requests = [Request(each, each.began or self._review.since(each.timed)) for each in proposals]
+        review = self._review
+        requests = [Request(each, review.now, each.began or review.since(each.timed)) for each in proposals]
         outcome = decide(self._instance, requests, Standing.FIRST, self._review.now)
         if isinstance(outcome, Invalid):
             self._review.look_again(self._review.now + 1)

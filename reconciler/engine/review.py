@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Hashable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from reconciler.cluster.wakeups import Always, HeldOn, Until, WakeCondition
-from reconciler.commands.admission import Invalid, Refused, Request, admit
+from reconciler.commands.admission import Invalid, Refused, admit
 from reconciler.commands.command import Cause
 from reconciler.commands.dry_run import DryRun
 from reconciler.commands.instance import ScopeKey
@@ -18,7 +19,8 @@ from reconciler.engine.ranked_queue import Rank, RankedWaitQueue
 from reconciler.engine.turns import turn_of
 from reconciler.engine.victim_choice import VictimChoice, wait_token
 from reconciler.guards import marks, pdbs, protections
-from reconciler.guards.chain import OUTRANKED, Standing
+from reconciler.guards.chain import OUTRANKED, PROTECTION, Standing
+from reconciler.guards.context import Request
 from reconciler.guards.holds import Hold, Motive, Proposal
 from reconciler.guards.quota import source_cooldown_ends
 from reconciler.model.pods import Pod
@@ -83,7 +85,6 @@ class ScopeReview:
         )
 
     def propose(self, proposal: Proposal, *together: Proposal) -> Verdict:
-        proposal.obstacle = proposal.obstacle or self._choice.obstacle(proposal, self)
         requests = [self._request(each) for each in (proposal, *together)]
         standing = self._standing(proposal)
         if standing is Standing.FIRST and self._turns.is_anothers(proposal, self.key, self.now):
@@ -93,7 +94,7 @@ class ScopeReview:
             return Verdict(self._reject(outcome))
         if isinstance(outcome, Refused):
             hold = self._choice.widened(outcome.proposal, outcome.hold, self)
-            for each, _ in requests:
+            for each in (proposal, *together):
                 self._keep(each, hold if each is outcome.proposal else _together_with(outcome), standing)
             return Verdict(hold)
         steps = [reservation.step for reservation in outcome.pending]
@@ -117,7 +118,8 @@ class ScopeReview:
     def protected(self, pod: Pod) -> bool:
         # Gaining a protection changes a strategy's counts as much as losing one.
         self.wait_for(*self._instance.guards.protection_conditions(pod))
-        hold = next(self._instance.guards.protection_holds(pod, self.now), None)
+        request = Request.about(pod, Motive.BALANCE, self.now)
+        hold = next(self._instance.guards.holds(request, PROTECTION), None)
         if hold:
             self._await(hold)
         return hold is not None
@@ -163,9 +165,10 @@ class ScopeReview:
         if not isinstance(proposal.motive, Motive):  # No move with another would ever be judged futile.
             raise TypeError(f"the motive {proposal.motive!r} is not a Motive")
         self._observer.proposed(self._instance, proposal, self.now)
-        if not (self._instance.spec.args.for_ or self._instance.balancing):
-            return Request(proposal, self.now)
-        return Request(proposal, proposal.began or self.since(proposal.timed))
+        since = self.now
+        if self._instance.spec.args.for_ or self._instance.balancing:
+            since = proposal.began or self.since(proposal.timed)
+        return Request(proposal, self.now, since, choice=partial(self._choice.obstacle, review=self))
 
     def _standing(self, proposal: Proposal) -> Standing:
         if None in (proposal.rank or ()):  # Here it stops only its strategy; in the queue it would stop all.

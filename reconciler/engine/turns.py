@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from reconciler.commands.instance import ScopeKey, StrategyInstance
 from reconciler.engine.ranked_queue import Rank
+from reconciler.guards.chain import BUDGET
+from reconciler.guards.context import Request
 from reconciler.guards.holds import Motive, Proposal
 from reconciler.model.pods import Pod
 
@@ -44,7 +46,9 @@ class Turns:
         cluster, guards = key.instance.disruptions.cluster, key.instance.guards
 
         def may_go(pod: Pod | None) -> bool:
-            return pod is not None and not pod.leaving and not any(guards.quota_holds(pod, Motive.AGE, now))
+            if pod is None or pod.leaving:
+                return False
+            return not any(guards.holds(Request.about(pod, Motive.AGE, now), BUDGET))
 
         turn = turn_of(key.instance, proposal)
         if not turn or turn.budget not in self._waiting or not may_go(proposal.pod):

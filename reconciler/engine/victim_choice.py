@@ -7,6 +7,7 @@ from reconciler.cluster.wakeups import NodeChanged, PodsOnNodeChanged, WorkloadC
 from reconciler.guards import backoff, last_replica
 from reconciler.guards.chain import GuardChain
 from reconciler.guards.holds import Hold, Motive, Proposal
+from reconciler.guards.replicas import is_only_ready
 from reconciler.guards.surge import settling_hold
 from reconciler.model.pods import Pod
 from reconciler.strategies.base import Review
@@ -32,7 +33,7 @@ class VictimChoice:
         if proposal.motive is not Motive.BALANCE:
             since = partial(self._waits_since, proposal, review)
             return settling_hold(self._guards.context, pod, since, review.now)
-        if not passed or not self._cluster.is_only_ready(pod):
+        if not passed or not self._is_only_ready(pod):
             return None
         replica, hold = passed
         return Hold(
@@ -50,7 +51,7 @@ class VictimChoice:
             return hold
         if imbalance in self._passed_over or not (hold.momentary or hold.guard == backoff.GUARD):
             return hold
-        if not hold.momentary and self._cluster.is_only_ready(proposal.pod):
+        if not hold.momentary and self._is_only_ready(proposal.pod):
             return hold
         found = guards.route(proposal, review.now, score=False)
         if isinstance(found, Hold):
@@ -65,9 +66,12 @@ class VictimChoice:
         self._passed_over[imbalance] = proposal.pod, hold
         return hold
 
+    def _is_only_ready(self, pod: Pod) -> bool:
+        return is_only_ready(self._cluster, self._guards.context.settings, pod)
+
     def _waits_since(self, proposal: Proposal, review: Review) -> float:
         workload = proposal.pod.template.workload
-        if not self._guards.one_pass or self._guards.context.state.unreplaced[workload]:
+        if not self._guards.context.one_pass or self._guards.context.state.unreplaced[workload]:
             return review.since(wait_token(proposal))
         # One pass has no memory of the last, so it goes by when the workload last gained a pod.
         replicas = self._cluster.replicas(workload)

@@ -2,14 +2,12 @@
 
 from collections.abc import Iterator
 
-from reconciler.cluster.wakeups import (
-    ReadyNodesChanged,
-)
-from reconciler.guards.context import GuardContext
+from reconciler.cluster.wakeups import ReadyNodesChanged
+from reconciler.guards.context import GuardContext, Request
 from reconciler.guards.holds import Hold
 
 
-def unready_nodes_holds(context: GuardContext) -> Iterator[Hold]:
+def unready_nodes_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
     index, share = context.cluster.node_index, context.settings.guards.max_unready_nodes
     total = len(context.cluster.nodes) - index.unreadable
     unready = total - index.ready

@@ -1,26 +1,87 @@
 """Every guard between a strategy's proposal and an eviction, in the order in which they are asked."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from enum import Enum, auto
+from typing import NamedTuple
 
 from reconciler.cluster.wakeups import Always, NamespaceChanged, WakeCondition
+from reconciler.guards import budgets, quota, replacement, waits
 from reconciler.guards.availability import unready_nodes_holds
-from reconciler.guards.context import GuardContext
-from reconciler.guards.destination import find_route, unsurgeable_hold
-from reconciler.guards.holds import Hold, Motive, Proposal, Route
-from reconciler.guards.jobs import job_hold
+from reconciler.guards.context import GuardContext, Request
+from reconciler.guards.destination import find_route, is_scored
+from reconciler.guards.gangs import gang_holds
+from reconciler.guards.holds import Hold, Proposal, Route
+from reconciler.guards.jobs import job_holds
 from reconciler.guards.landing import note_bad_landing, recent_bad_landing
 from reconciler.guards.last_replica import is_last_replica
+from reconciler.guards.leaders import leader_holds
 from reconciler.guards.marks import mark_holds
-from reconciler.guards.max_unavailable import max_unavailable_hold
+from reconciler.guards.max_unavailable import max_unavailable_holds
 from reconciler.guards.pause import pause_holds
-from reconciler.guards.protections import Protections
-from reconciler.guards.quota import limit_holds, rate_holds
-from reconciler.guards.replacement import replacement_holds
 from reconciler.guards.surge import surge_holds, surge_need
-from reconciler.guards.waits import rollout_holds, young_violation_holds
 from reconciler.guards.windows import window_holds
 from reconciler.model.pods import Pod
+
+
+class Tag(Enum):
+    """An occasion on which only some of the guards are asked. Admission asks them all."""
+
+    PROTECTION = auto()  # A strategy asks whether a pod can be touched at all.
+    CONSENT = auto()  # We ask whether anything may go now, before a drain and all through a surge.
+    RECHECK = auto()  # A request is about to be sent. The pod is leaving by then, and counts as down.
+    FORESEE = auto()  # A planner asks about a pod whose turn will come later.
+    BUDGET = auto()  # We ask whose turn it is among the pods that wait for one budget.
+    WAIT = auto()  # `explain` asks what gives a violation time to pass by itself.
+
+
+PROTECTION, CONSENT, RECHECK, FORESEE, BUDGET, WAIT = Tag
+
+
+class Guard(NamedTuple):
+    """A function that gives a request's holds, and the other occasions on which it is asked."""
+
+    holds: Callable[[GuardContext, Request], Iterable[Hold]]
+    tags: set[Tag]
+
+
+def _protection_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
+    # Whoever writes a team's policy can annotate its pods, so there the mark forces nothing.
+    forced = request.pod.template.marks.forced and context.profile.team is None
+    for protections in context.protections:
+        yield from protections.holds(request.pod, request.now, forced)
+
+
+def _strategy_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
+    """The strategy's own obstacle, or else that of the review's choice among victims."""
+    if hold := request.proposal.obstacle or (request.choice and request.choice(request.proposal)):
+        yield hold
+
+
+GUARDS = (
+    Guard(mark_holds, {PROTECTION, CONSENT, RECHECK, FORESEE}),
+    Guard(_protection_holds, {PROTECTION, CONSENT, RECHECK, FORESEE}),
+    Guard(lambda context, request: pause_holds(context, request.now), {CONSENT, RECHECK, FORESEE}),
+    Guard(window_holds, {CONSENT, RECHECK, FORESEE}),
+    Guard(unready_nodes_holds, {CONSENT, RECHECK, FORESEE}),
+    Guard(job_holds, {RECHECK, FORESEE}),
+    Guard(gang_holds, {RECHECK, FORESEE}),
+    Guard(leader_holds, {RECHECK, FORESEE}),
+    Guard(replacement.controller_holds, {FORESEE}),
+    Guard(replacement.start_holds, {FORESEE}),
+    Guard(replacement.order_holds, {RECHECK, FORESEE, BUDGET}),
+    Guard(surge_holds, {FORESEE}),
+    Guard(_strategy_holds, set()),
+    Guard(waits.strategy_wait_holds, {WAIT}),
+    Guard(waits.young_violation_holds, {WAIT}),
+    Guard(waits.rollout_holds, {WAIT, FORESEE}),
+    Guard(budgets.retry_holds, {BUDGET, FORESEE}),
+    Guard(budgets.backoff_holds, {BUDGET, FORESEE}),
+    Guard(budgets.pdb_holds, {BUDGET, FORESEE}),
+    Guard(max_unavailable_holds, {RECHECK, BUDGET, FORESEE}),
+    Guard(quota.limit_holds, {BUDGET}),
+    Guard(quota.rate_holds, {BUDGET}),
+)
+_TAGGED = {tag: [each for each in GUARDS if tag in each.tags] for tag in Tag}
 
 # Never reported: the scope is reviewed again as soon as its turn comes.
 OUTRANKED = Hold("turn", "a pod on another node goes first", "its turn", (Always.STRATEGY_TRIGGER,))
@@ -36,110 +97,55 @@ class Standing(Enum):
 
 
 class GuardChain:
-    """The guards of one strategy instance. They use nothing up: admission charges what a command uses."""
+    """The guards of one strategy instance. They use nothing up: admission charges what a command uses.
 
-    def __init__(self, context: GuardContext, one_pass: bool) -> None:
-        self.context, self.one_pass = context, one_pass
-        self._protections = [Protections(args, context.cluster) for args in context.profile.evictors]
+    A guard that raises holds the pod, and leaves the strategy running.
+    """
 
-    def check(self, proposal: Proposal, since: float, now: float, standing: Standing) -> Route | Hold:
+    def __init__(self, context: GuardContext) -> None:
+        self.context = context
+
+    def check(self, request: Request, standing: Standing) -> Route | Hold:
         """The first hold, or else the pod's route."""
-        if hold := next(self.holds(proposal, since, now), None):
+        if hold := next(self.holds(request), None):
             return hold
         if standing is Standing.BEHIND_OWN_SCOPE:
             return OUTRANKED
         # The search costs most, so it comes late. But a pod with nowhere to go must not wait for a
         # turn, which would cost its scope one review for each such pod.
-        found = self.route(proposal, now)
+        found = self.route(request.proposal, request.now)
         return found if standing is Standing.FIRST or isinstance(found, Hold) else OUTRANKED
+
+    def holds(self, request: Request, tag: Tag | None = None) -> Iterator[Hold]:
+        """The holds of the guards with this tag, or of all. The want of a destination is left to `route`."""
+        for guard in _TAGGED[tag] if tag else GUARDS:
+            try:
+                yield from guard.holds(self.context, request)
+            except Exception as error:
+                yield self.context.fault_hold(error, request.now)
 
     def route(self, proposal: Proposal, now: float, score: bool = True) -> Route | Hold:
         """The costly checks, which come after all of `holds`."""
         context, pod = self.context, proposal.pod
-        if score and (hold := recent_bad_landing(context, pod, now)):
-            return hold
-        hold = proposal.last_check() if proposal.last_check else None
-        found = hold or find_route(context, proposal, surge_need(context, pod), score)
-        if isinstance(found, Hold) and not self.one_pass:
+        try:
+            if score and is_scored(context, proposal) and (hold := recent_bad_landing(context, pod, now)):
+                return hold
+            hold = proposal.last_check() if proposal.last_check else None
+            found = hold or find_route(context, proposal, surge_need(context, pod), score)
+        except Exception as error:
+            return context.fault_hold(error, now)
+        if isinstance(found, Hold) and not context.one_pass:
             note_bad_landing(context, pod, found, now)
         return found
 
-    def holds(self, proposal: Proposal, since: float, now: float) -> Iterator[Hold]:
-        """Every hold but the want of a destination. `since` is when the violation was first seen."""
-        yield from self.recheckable_holds(proposal.pod, now)
-        yield from self.workload_holds(proposal.pod, proposal.motive, now)
-        if proposal.obstacle:
-            yield proposal.obstacle
-        if not self.one_pass:  # One pass counts every wait as served.
-            yield from self.time_holds(proposal, since, now)
-        yield from self.quota_holds(proposal.pod, proposal.motive, now)
-
-    def recheckable_holds(self, pod: Pod, now: float) -> Iterator[Hold]:
-        """The holds that our own admission does not affect, so they are checked again before sending."""
-        yield from self.protection_holds(pod, now)
-        yield from pause_holds(self.context, now)
-        yield from window_holds(self.context, pod, now)
-        yield from unready_nodes_holds(self.context)
-
-    def protection_holds(self, pod: Pod, now: float) -> Iterator[Hold]:
-        """The holds that come from what the pod is, not from the moment."""
-        yield from mark_holds(self.context, pod, now)
-        # Whoever writes a team's policy can annotate its pods, so there the mark forces nothing.
-        forced = pod.template.marks.forced and self.context.profile.team is None
-        for protections in self._protections:
-            yield from protections.holds(pod, now, forced)
-
-    def workload_holds(self, pod: Pod, motive: Motive, now: float) -> Iterator[Hold]:
-        """The holds that come from what the eviction would cost the pod's owner."""
-        if hold := job_hold(self.context, pod, motive, now):
-            yield hold
-        yield from replacement_holds(self.context, pod, motive)
-        yield from surge_holds(self.context, pod, now)
-
-    def workload_still_allows(self, pod: Pod, motive: Motive, route: Route, now: float) -> bool:
-        """Whether an admitted pod's workload can spare it, after all that has happened to it since."""
-        context = self.context
-        return not (
-            max_unavailable_hold(context, pod, admitted=True)
-            or job_hold(context, pod, motive, now, admitted=True)
-            or (route.destination is None and not route.surge and is_last_replica(context, pod))
-        )
-
-    def time_holds(self, proposal: Proposal, since: float, now: float) -> Iterator[Hold]:
-        """The holds that give a violation time to pass by itself."""
-        if proposal.wait:
-            yield proposal.wait
-        yield from young_violation_holds(self.context, since, now)
-        yield from rollout_holds(self.context, proposal.pod, proposal.motive, now)
-
-    def quota_holds(self, pod: Pod, motive: Motive, now: float) -> Iterator[Hold]:
-        """The holds that come from earlier evictions."""
-        context, state = self.context, self.context.state
-        if hold := state.retries.hold(pod, now):
-            yield hold
-        if hold := self.backoff_hold(pod, motive, now):
-            yield hold
-        if hold := self.budget_hold(pod):
-            yield hold
-        yield from limit_holds(context, state.quota.limits, pod, now)
-        yield from rate_holds(context, now)
-
-    def budget_hold(self, pod: Pod) -> Hold | None:
-        if not (hold := self.context.state.pdbs.hold(pod)):
-            return max_unavailable_hold(self.context, pod)
-        if not (need := surge_need(self.context, pod)) or not need.for_budget:
-            return hold
-        return need.obstacle and unsurgeable_hold(need, need.obstacle)
-
-    def backoff_hold(self, pod: Pod, motive: Motive, now: float) -> Hold | None:
-        if pod.status.finished:  # Clearing it away replaces nothing, so that cannot be futile.
-            return None
-        return self.context.state.backoffs.hold(
-            pod.template.workload, pod.node, motive, self.context.strategy, now
-        )
+    def still_allows(self, request: Request, route: Route) -> bool:
+        """Whether an admitted pod may go, after all that has happened to it and its workload since."""
+        if any(self.holds(request, RECHECK)):
+            return False
+        return bool(route.destination) or route.surge or not is_last_replica(self.context, request.pod)
 
     def protection_conditions(self, pod: Pod) -> Iterator[WakeCondition]:
         """The changes, other than to the pod or a node, that could put it under a protection."""
         yield NamespaceChanged(pod.namespace)
-        for protections in self._protections:
+        for protections in self.context.protections:
             yield from protections.conditions(pod)

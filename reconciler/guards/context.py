@@ -1,14 +1,44 @@
-"""What the guards of one strategy instance read."""
+"""What the guards of one strategy instance read, and what they are asked."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from reconciler.cluster.view import ClusterView
+from reconciler.guards.holds import Hold, Motive, Proposal
+from reconciler.guards.protections import Protections
 from reconciler.guards.state import GuardState
 from reconciler.model.pods import Pod
 from reconciler.placement.search import Placement
 from reconciler.settings.args import CommonArgs
 from reconciler.settings.moves import Method, ResourceScoring
 from reconciler.settings.profile import Profile, Settings
+
+
+class Request(NamedTuple):
+    """A question to the guards about one pod of a group. A group of one pod is the usual case.
+
+    They are asked about each pod in turn, and see those before it as admitted.
+    """
+
+    proposal: Proposal
+    now: float
+    since: float = 0.0  # When the violation was first seen.
+    group: Sequence[Pod] = ()  # All the pods that are to go together. It may be empty for one pod.
+    choice: Callable[[Proposal], Hold | None] | None = None  # The review's choice among its victims.
+
+    @classmethod
+    def about(cls, pod: Pod, motive: Motive, now: float) -> "Request":
+        """The request for a pod that no strategy is proposing just now."""
+        return cls(Proposal(pod, "", motive), now)
+
+    @property
+    def pod(self) -> Pod:
+        return self.proposal.pod
+
+    @property
+    def motive(self) -> Motive:
+        return self.proposal.motive
 
 
 @dataclass(frozen=True)
@@ -26,6 +56,14 @@ class GuardContext:
     placement: Placement
     state: GuardState
     assumed_scoring: ResourceScoring  # Of a default scheduler that the policy does not list.
+    protections: Sequence[Protections]  # One for each evictor of the profile.
+    one_pass: bool
+    is_misplaced: Callable[[Pod], bool]  # Whether the strategy wants this pod off its node too.
+    strategy_modules: frozenset[str]  # The modules that the strategy's own code is in.
+
+    def fault_hold(self, error: Exception, now: float) -> Hold:
+        """The hold on a pod whose judging raised this. The strategy's own errors are raised again."""
+        return self.state.faults.hold(error, self.strategy_modules, now)
 
     def uses(self, method: Method) -> bool:
         """Whether the policy asks for the method, and we have the permissions for it."""

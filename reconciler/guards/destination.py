@@ -11,8 +11,13 @@ from reconciler.guards import last_replica, pdbs
 from reconciler.guards.context import GuardContext
 from reconciler.guards.holds import Hold, Motive, Proposal, Route
 from reconciler.guards.landing import judge_landing
-from reconciler.guards.last_replica import booked_room_hold, is_last_replica, last_replica_destination
-from reconciler.guards.max_unavailable import will_be_replaced
+from reconciler.guards.last_replica import (
+    booked_room_hold,
+    is_last_replica,
+    last_replica_destination,
+    stranded_member_hold,
+)
+from reconciler.guards.replicas import will_be_replaced
 from reconciler.guards.surge import Obstacle, SurgeNeed, preemption_obstacle
 from reconciler.model.pods import Pod
 from reconciler.model.selectors import Selector, parse_selector
@@ -25,10 +30,12 @@ def find_route(
     """Without `score`, it is enough that a good node exists, whichever the scheduler would pick."""
     replacement = context.replacement(proposal.pod)
     found = _find(context, proposal, replacement, need)
-    if isinstance(found, Route) and found.destination and score and _is_guarded(context, proposal):
+    if isinstance(found, Route) and found.destination and score and is_scored(context, proposal):
         found = _foreseen(context, proposal, found) or judge_landing(
             context, proposal, replacement, found.surge
         )
+    if isinstance(found, Route) and (hold := stranded_member_hold(context, proposal.pod, found.destination)):
+        return hold
     if isinstance(found, Hold) and replacement is not proposal.pod:
         own, larger = proposal.pod.template.needs.requests, replacement.template.needs.requests
         more = " and ".join(sorted(name for name in larger if larger[name] > own.get(name, 0)))
@@ -57,7 +64,7 @@ def _foreseen(context: GuardContext, proposal: Proposal, unscored: Route) -> Rou
 
 
 def _find(context: GuardContext, proposal: Proposal, pod: Pod, need: SurgeNeed | None) -> Route | Hold:
-    if _is_guarded(context, proposal) and (hold := unjudgeable_hold(context, pod)):
+    if is_scored(context, proposal) and (hold := unjudgeable_hold(context, pod)):
         return hold
     if not need:
         return _plain(context, proposal, pod)
@@ -92,7 +99,7 @@ def _surged(context: GuardContext, proposal: Proposal, pod: Pod) -> Route | Obst
 
 
 def _plain(context: GuardContext, proposal: Proposal, pod: Pod) -> Route | Hold:
-    guarded, node_fit = _is_guarded(context, proposal), _node_fit(context)
+    guarded, node_fit = is_scored(context, proposal), _node_fit(context)
     required = guarded or proposal.must_fit
     if pod.status.finished and context.settings.guards.replacement:
         return Route()  # Its replacement, if it gets one, does not wait for us.
@@ -142,7 +149,7 @@ def _search(
 ) -> str | NoFit:
     goal, node_fit, any_node = proposal.goal, _node_fit(context), ANY_ROOM if wants_any else None
     found = context.placement.search(pod, goal or any_node, node_fit, overlap)
-    required = _is_guarded(context, proposal) or proposal.must_fit
+    required = is_scored(context, proposal) or proposal.must_fit
     if isinstance(found, NoFit) and goal and (node_fit or overlap) and not required:
         return context.placement.search(pod, any_node, node_fit, overlap)
     return found
@@ -162,7 +169,8 @@ def unjudgeable_hold(context: GuardContext, pod: Pod) -> Hold | None:
     )
 
 
-def _is_guarded(context: GuardContext, proposal: Proposal) -> bool:
+def is_scored(context: GuardContext, proposal: Proposal) -> bool:
+    """Whether the placement guard judges where the pod would land. Enforcement is never scored."""
     return context.settings.guards.placement and proposal.motive is Motive.BALANCE
 
 

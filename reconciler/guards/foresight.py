@@ -1,15 +1,15 @@
 """Tells whether several pods could all go, before the first of them does."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 
 from reconciler.cluster.wakeups import PodChanged
-from reconciler.guards.chain import GuardChain
-from reconciler.guards.context import GuardContext
+from reconciler.guards.chain import CONSENT, FORESEE, GuardChain
+from reconciler.guards.context import GuardContext, Request
 from reconciler.guards.destination import find_route, unjudgeable_hold, unsurgeable_hold
 from reconciler.guards.holds import Hold, Motive, Proposal, Route
 from reconciler.guards.quota import group_limit_holds, group_size_hold
 from reconciler.guards.surge import surge_need
-from reconciler.guards.waits import rollout_holds, young_violation_holds
+from reconciler.guards.waits import young_violation_holds
 from reconciler.guards.windows import window_holds
 from reconciler.model.pods import Pod
 
@@ -25,29 +25,25 @@ def foresee(
     """
     context, momentary = guards.context, None
     for proposal in proposals:
-        for hold in _holds(guards, proposal.pod, proposal.motive, now):
+        for hold in guards.holds(Request(proposal, now), FORESEE):
             if not hold.momentary:
                 return _naming(proposal.pod, hold), ()
             momentary = momentary or _naming(proposal.pod, hold)
-    routes, lasting = yield from score_in_turn(context, proposals, avoided)
+    routes, lasting = yield from score_in_turn(context, proposals, now, avoided)
     return (_naming(proposals[len(routes)].pod, lasting), ()) if lasting else (momentary, routes)
 
 
 def score_in_turn(
-    context: GuardContext, proposals: Sequence[Proposal], avoided: frozenset[str] | None = None
+    context: GuardContext, proposals: Sequence[Proposal], now: float, avoided: frozenset[str] | None = None
 ) -> Generator[None, None, tuple[list[Route], Hold | None]]:
     """Each pod's route once those before it have moved, up to the first that has a hold instead."""
     routes: list[Route] = []
     for proposal in proposals:
         yield
-        need = surge_need(context, proposal.pod)  # Outside the draft, as each goes once the last is replaced.
-        with context.cluster.draft() as draft:
-            if avoided is not None:
-                draft.avoid(context.instance, avoided)
-            for earlier, route in zip(proposals, routes, strict=False):
-                draft.evict(earlier.pod)
-                draft.place(context.replacement(earlier.pod), route.destination or "")
-            found = find_route(context, proposal, need)
+        try:
+            found = _route_after(context, proposal, zip(proposals, routes, strict=False), avoided)
+        except Exception as error:
+            found = context.fault_hold(error, now)
         if proposal is proposals[-1] or isinstance(found, Hold):
             yield  # The caller may score next, and one step must not have two scorings.
         if isinstance(found, Hold):
@@ -56,11 +52,28 @@ def score_in_turn(
     return routes, None
 
 
+def _route_after(
+    context: GuardContext,
+    proposal: Proposal,
+    earlier: Iterable[tuple[Proposal, Route]],
+    avoided: frozenset[str] | None,
+) -> Route | Hold:
+    need = surge_need(context, proposal.pod)  # Outside the draft, as each goes once the last is replaced.
+    with context.cluster.draft() as draft:
+        if avoided is not None:
+            draft.avoid(context.instance, avoided)
+        for moved, route in earlier:
+            draft.evict(moved.pod)
+            draft.place(context.replacement(moved.pod), route.destination or "")
+        return find_route(context, proposal, need)
+
+
 def lasting_hold(guards: GuardChain, pods: Sequence[Pod], now: float) -> tuple[Pod, Hold] | None:
     """One of these pods that cannot be moved for balance however long it waits for its turn, and why."""
     context = guards.context
     for pod in pods:
-        holds = [*_holds(guards, pod, Motive.BALANCE, now), unjudgeable_hold(context, pod)]
+        request = Request.about(pod, Motive.BALANCE, now)
+        holds = [*guards.holds(request, FORESEE), unjudgeable_hold(context, pod)]
         if (need := surge_need(context, pod)) and need.obstacle:
             holds.append(unsurgeable_hold(need, need.obstacle))
         for hold in holds:
@@ -78,25 +91,15 @@ def lasting_hold(guards: GuardChain, pods: Sequence[Pod], now: float) -> tuple[P
 
 def start_holds(guards: GuardChain, pods: Sequence[Pod], since: float, now: float) -> Iterator[Hold]:
     """What keeps the first of these pods from going, given that all the others are to follow."""
-    yield from (hold for hold in guards.recheckable_holds(pods[0], now) if hold.applies_to_all_pods)
-    if not guards.one_pass:
-        yield from young_violation_holds(guards.context, since, now)
+    first = Request.about(pods[0], Motive.BALANCE, now)._replace(since=since)
+    yield from (hold for hold in guards.holds(first, CONSENT) if hold.applies_to_all_pods)
+    yield from young_violation_holds(guards.context, first)
     yield from group_limit_holds(guards.context, pods, now)
     rate = guards.context.settings.guards.rate
     ends = now + SHORTEST_DRAIN + (len(pods) / rate.per_second if rate else 0)
     for pod in pods:
-        for hold in window_holds(guards.context, pod, ends):
+        for hold in window_holds(guards.context, Request.about(pod, Motive.BALANCE, ends)):
             yield hold._replace(why=f"a window would shut before {len(pods)} pods have moved")
-
-
-def _holds(guards: GuardChain, pod: Pod, motive: Motive, now: float) -> Iterator[Hold]:
-    """Those that concern the one pod. Limits and the rate only spread the moves out."""
-    yield from guards.recheckable_holds(pod, now)
-    yield from guards.workload_holds(pod, motive, now)
-    if not guards.one_pass:
-        yield from rollout_holds(guards.context, pod, motive, now)
-    retry = guards.context.state.retries.hold(pod, now)
-    yield from filter(None, (retry, guards.backoff_hold(pod, motive, now), guards.budget_hold(pod)))
 
 
 def _naming(pod: Pod, hold: Hold) -> Hold:

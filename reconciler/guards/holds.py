@@ -50,6 +50,11 @@ class Motive(StrEnum):
     FAILURE = "failure"
     AGE = "age"
 
+    @property
+    def is_explicit_wish(self) -> bool:
+        """Whether the operator has asked for such pods to be restarted, wherever they then land."""
+        return self is Motive.FAILURE or self is Motive.AGE
+
 
 @dataclass(slots=True)
 class Proposal:
@@ -72,6 +77,7 @@ class Proposal:
     last_check: Callable[[], Hold | None] | None = None
     # Its route as scored a moment ago, so that admitting several pods in one step need not score them all.
     foreseen: Route | Hold | None = None
+    earliest: float = 0.0  # The objects show that the violation did not begin before this.
 
     @property
     def timed(self) -> Hashable:

@@ -1,47 +1,60 @@
-"""Holds the pods of Jobs, whose work is lost when they move, and whose evictions count as failures."""
+"""Holds the pods that run to completion. Their work is lost when they move, and may never be retried."""
+
+from collections.abc import Iterator
 
 from reconciler.cluster.wakeups import Always, Until, WorkloadChanged, WorkloadWatchChanged
-from reconciler.guards.context import GuardContext
+from reconciler.guards.context import GuardContext, Request
 from reconciler.guards.holds import Hold, Motive
+from reconciler.guards.roles import is_exempt
+from reconciler.model.marks import EVICT
 from reconciler.model.pods import Pod
-from reconciler.model.workloads import JOB, JobRetries
+from reconciler.model.workloads import JobRetries
 
 GUARD = "jobs"
-JOB_SHOWS_WITHIN = 10.0  # The watch on pods can be ahead of the one on Jobs.
-LONGEST_WAIT_FOR_JOBS = 300.0  # Then a watch that stays broken counts as a forbidden one.
 
+_LIFTED_BY = f'its finishing, {EVICT}: "true", or guards.jobs: false'
 _NOT_FOR_BALANCE = Hold(
     GUARD,
-    "it runs a Job, whose work is not thrown away for balance or preference",
-    "its finishing, or guards.jobs: false",
+    "it runs to completion, and its work is not thrown away for balance or preference",
+    _LIFTED_BY,
     (Always.POD_CHANGE,),
+)
+_NO_RETRY = Hold(
+    GUARD, "it runs to completion, and nothing is known to retry it", _LIFTED_BY, (Always.POD_CHANGE,)
 )
 
 
-def job_hold(
-    context: GuardContext, pod: Pod, motive: Motive, now: float, admitted: bool = False
-) -> Hold | None:
-    """With `admitted`, the pod's own eviction is among those under way."""
-    if pod.template.owner_kind != JOB or pod.status.finished or not context.settings.guards.jobs:
-        return None
-    if motive is not Motive.MISPLACED:
-        return _NOT_FOR_BALANCE if motive is Motive.BALANCE else None
+def job_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
+    pod, template = request.pod, request.pod.template
+    if (
+        not template.runs_once
+        or pod.status.finished
+        or not context.settings.guards.jobs
+        or is_exempt(template)
+    ):
+        return
+    if request.motive is Motive.BALANCE:
+        yield _NOT_FOR_BALANCE
+    elif request.motive is Motive.MISPLACED and (hold := _retries_hold(context, pod)):
+        yield hold
+
+
+def _retries_hold(context: GuardContext, pod: Pod) -> Hold | None:
+    """The hold on the pod, unless we can see that its Job keeps a retry after its eviction."""
+    if not pod.template.system.counts_retries:
+        return _NO_RETRY
     cluster, key = context.cluster, pod.template.workload
     wakes = WorkloadChanged(key), WorkloadWatchChanged()
-    if not (job := cluster.workload(key)) or not job.retries:
-        if (since := cluster.jobs_behind_since) is not None:
-            why, until = "Jobs cannot be read just now", since + LONGEST_WAIT_FOR_JOBS
-        elif cluster.knows_jobs and pod.created < now + JOB_SHOWS_WITHIN:
-            why, until = "its Job has not been seen yet", pod.created + JOB_SHOWS_WITHIN
-        else:
-            return None
-        return (
-            Hold(GUARD, why, "its Job being read, or time", (*wakes, Until(until))) if now < until else None
-        )
+    if not (job := cluster.owner_of(pod.template)) or not job.retries:
+        if cluster.knows_jobs:
+            return Hold(GUARD, "its Job has not been seen, so its retries are unknown", _LIFTED_BY, wakes)
+        why = "Jobs cannot be read, so its retries are unknown"
+        return Hold(GUARD, why, f"a list and watch of jobs.batch, {_LIFTED_BY}", wakes)
     uncounted, replicas = cluster.uncounted_failures(key), cluster.replicas(key)
-    failures = job.retries.failed + len(uncounted) - admitted
+    own = 1 if pod.leaving else 0  # Once it is admitted, the pod is among those on their way out.
+    failures = job.retries.failed + len(uncounted) - own
     if replicas:  # Each pod that is on its way out is a failure, whether the status has it or not.
-        failures = max(failures + replicas.admitted, replicas.total - replicas.staying - admitted)
+        failures = max(failures + replicas.admitted, replicas.total - replicas.staying - own)
     if not (harm := _harm(job.retries, failures, pod.template.marks.index_failures)):
         return None
     why, remedy = harm

@@ -1,22 +1,34 @@
 """Holds a workload's last ready pod while no node would take its replacement."""
 
-from reconciler.cluster.wakeups import NodeChanged, PodsOnNodeChanged, WorkloadChanged, WorkloadWatchChanged
+from collections.abc import Iterator
+
+from reconciler.cluster.wakeups import (
+    NodeChanged,
+    PodsOnNodeChanged,
+    ServiceChanged,
+    Wake,
+    Wakes,
+    WorkloadChanged,
+    WorkloadWatchChanged,
+)
 from reconciler.guards.context import GuardContext
+from reconciler.guards.gang_counts import other_gangs
+from reconciler.guards.gangs import other_members
 from reconciler.guards.holds import Hold
+from reconciler.guards.replicas import has_stand_in, is_replicated
+from reconciler.guards.roles import gang_of
 from reconciler.model.pods import Pod, Template
 from reconciler.model.quantities import add_to
-from reconciler.model.workloads import DAEMON_SET, JOB
 from reconciler.placement.fit import NodeRules, NodeWithRoom
 from reconciler.placement.room import lacking
-from reconciler.placement.search import NoFit
+from reconciler.placement.search import ANY_ROOM, NoFit
 
 GUARD = "lastReplica"
 
 
 def is_last_replica(context: GuardContext, pod: Pod) -> bool:
     """Whether the guard covers this pod, which may be admitted already."""
-    ready = pod.status.ready and not pod.status.finished
-    return ready and _has_ready_at_most(context, pod.template, 0 if pod.leaving else 1)
+    return pod.status.ready and not pod.status.finished and _has_no_stand_in(context, pod.template, pod.uid)
 
 
 def last_replica_destination(context: GuardContext, replacement: Pod) -> str | Hold:
@@ -24,13 +36,58 @@ def last_replica_destination(context: GuardContext, replacement: Pod) -> str | H
     found = context.placement.search_with_own_node(replacement)
     if not isinstance(found, NoFit):
         return found
-    return Hold(
-        GUARD,
-        f"it is its workload's last ready pod, and no node would take its replacement ({found.why})",
-        f"a node that takes it, a second ready replica, {'moves.surge ' * (not context.profile.moves.surge)}"
-        "or guards.lastReplica: false where an autoscaler adds nodes",
-        (WorkloadChanged(replacement.template.workload), WorkloadWatchChanged(), *found.wakes),
-    )
+    template = replacement.template
+    if gang_of(context.cluster, context.settings, template):
+        what = "no other gang of its service is ready"
+    elif (replicas := context.cluster.replicas(template.workload)) and replicas.ready > 1:
+        what = "no other ready pod of its workload stands in for it"
+    else:
+        what = "it is its workload's last ready pod"
+    why = f"{what}, and no node would take its replacement ({found.why})"
+    return _hold(context, template, why, found.wakes)
+
+
+def stranded_member_hold(context: GuardContext, pod: Pod, destination: str | None) -> Hold | None:
+    """The hold on a pod of a service's last gang, if another member would then find no node."""
+    cluster = context.cluster
+    gang = gang_of(cluster, context.settings, pod.template)
+    if not gang or not gang.restarts_whole or not is_last_replica(context, pod):
+        return None
+    members = [each for each in other_members(context, gang, pod) if each.node and not each.leaving]
+    with cluster.draft() as draft:
+        draft.evict(pod)
+        draft.place(context.replacement(pod), destination or "")
+        for member in members:
+            node, replacement = cluster.nodes.get(member.node), context.replacement(member)
+            if node and not NodeRules.of(replacement.template.needs).refusal(node):
+                continue  # It can return to the room that it leaves.
+            found = context.placement.search(replacement, ANY_ROOM)
+            if isinstance(found, NoFit):
+                why = (
+                    f"no other gang of its service is ready, its own would be restarted with it, and no node "
+                    f"would take the replacement of {member} ({found.why})"
+                )
+                return _hold(context, pod.template, why, (NodeChanged(member.node), *found.wakes))
+            draft.evict(member)
+            draft.place(replacement, found)
+    return None
+
+
+def _hold(context: GuardContext, template: Template, why: str, wakes: Wakes) -> Hold:
+    lifted_by = "a node that takes it, a second ready replica, "
+    if template.system.can_surge and not context.profile.moves.surge:
+        lifted_by += "moves.surge "
+    lifted_by += "or guards.lastReplica: false where an autoscaler adds nodes"
+    return Hold(GUARD, why, lifted_by, wakes).woken_also_by(*stand_in_wakes(context, template))
+
+
+def stand_in_wakes(context: GuardContext, template: Template) -> Iterator[Wake]:
+    """What can give such a pod a stand-in."""
+    yield from (WorkloadChanged(template.workload), WorkloadWatchChanged())
+    if gang := gang_of(context.cluster, context.settings, template):
+        yield from other_gangs(context, gang).wakes
+    if template.system.splits_traffic:
+        yield ServiceChanged(template.namespace)
 
 
 def booked_room_hold(context: GuardContext, replacement: Pod) -> Hold | None:
@@ -38,7 +95,7 @@ def booked_room_hold(context: GuardContext, replacement: Pod) -> Hold | None:
     cluster, needs = context.cluster, replacement.template.needs
     for booking in cluster.bookings if context.settings.guards.last_replica else ():
         node = cluster.nodes.get(booking.node)
-        if not node or not _has_ready_at_most(context, booking.template, 0):
+        if not node or not _has_no_stand_in(context, booking.template, booking.uid):
             continue
         load = cluster.load(node.name)
         unbooked = dict(load.taken)
@@ -47,14 +104,16 @@ def booked_room_hold(context: GuardContext, replacement: Pod) -> Hold | None:
         races = lacking(requests, node, load.taken) and not lacking(requests, node, unbooked)
         if races and not NodeRules.of(needs).refusal(node):
             why = f"its replacement could take the room on {node.name} that the last pod of {workload} needs"
-            wakes = NodeChanged(node.name), WorkloadChanged(workload), NodeWithRoom.of(cluster, needs)
-            return Hold(GUARD, why, "that pod landing", (PodsOnNodeChanged(node.name), *wakes))
+            wakes = PodsOnNodeChanged(node.name), NodeChanged(node.name), NodeWithRoom.of(cluster, needs)
+            hold = Hold(GUARD, why, "that pod landing", wakes)
+            return hold.woken_also_by(*stand_in_wakes(context, booking.template))
     return None
 
 
-def _has_ready_at_most(context: GuardContext, template: Template, most: int) -> bool:
-    if not context.settings.guards.last_replica or template.owner_kind in ("", JOB, DAEMON_SET):
+def _has_no_stand_in(context: GuardContext, template: Template, uid: str) -> bool:
+    cluster, settings = context.cluster, context.settings
+    if not settings.guards.last_replica or not is_replicated(cluster, template):
         return False
-    replicas = context.cluster.replicas(template.workload)
-    few = replicas is None or replicas.ready <= most
-    return few and context.cluster.declared_size(template.workload) != 0
+    if gang := gang_of(cluster, settings, template):
+        return not other_gangs(context, gang).ready
+    return not has_stand_in(cluster, settings, template, uid)

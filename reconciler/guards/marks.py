@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from reconciler.cluster.wakeups import Always, NamespaceChanged, NodeChanged, Until, Wake
-from reconciler.guards.context import GuardContext
+from reconciler.guards.context import GuardContext, Request
 from reconciler.guards.holds import Hold
 from reconciler.model.durations import show_duration
 from reconciler.model.marks import DO_NOT_DISRUPT, EVICT, PROFILE
@@ -21,32 +21,33 @@ def _opt_out(who: str, wake: Wake) -> Hold:
     return Hold(GUARD, f'{who} is marked {EVICT}: "false"', "removing the mark", (wake,))
 
 
-def mark_holds(context: GuardContext, pod: Pod, now: float) -> Iterator[Hold]:
-    cluster, marks = context.cluster, pod.template.marks
+def mark_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
+    pod, marks = request.pod, request.pod.template.marks
     if pod.template.unreadable:
-        yield Hold(
-            "unreadable",
-            f"it cannot be understood: {pod.template.unreadable}",
-            "a change to the pod",
-            _ITS_POD,
-        )
-    if marks.opted_out:
-        yield _opt_out("the pod", Always.POD_CHANGE)
-    namespace, changes = cluster.namespaces.get(pod.namespace), NamespaceChanged(pod.namespace)
+        why = f"it cannot be understood: {pod.template.unreadable}"
+        yield Hold("unreadable", why, "a change to the pod", _ITS_POD)
+    namespace, changes = context.cluster.namespaces.get(pod.namespace), NamespaceChanged(pod.namespace)
     if namespace is None:
         yield Hold("namespace", "its namespace has not been seen", "seeing the namespace", (changes,))
     elif namespace.opted_out:
         yield _opt_out("its namespace", changes)
     elif namespace.terminating:
         yield Hold("namespace", "its namespace is being deleted", "nothing", (changes,))
-    if (node := cluster.nodes.get(pod.node)) and node.opted_out:
-        yield _opt_out("its node", NodeChanged(pod.node))
-    if context.settings.guards.honor_autoscaler_marks and not pod.status.finished:
-        yield from _autoscaler_holds(pod, node, now)
+    yield from opt_out_holds(context, pod, request.now)
     if marks.profile is not None and not _names(marks.profile.strip(), context.profile):
         yield Hold(
             GUARD, f"it is left to the profile {marks.profile[:100]!r}", f"changing {PROFILE}", _ITS_POD
         )
+
+
+def opt_out_holds(context: GuardContext, pod: Pod, now: float) -> Iterator[Hold]:
+    """The marks on the pod and its node that ask for it not to be disturbed."""
+    if pod.template.marks.opted_out:
+        yield _opt_out("the pod", Always.POD_CHANGE)
+    if (node := context.cluster.nodes.get(pod.node)) and node.opted_out:
+        yield _opt_out("its node", NodeChanged(pod.node))
+    if context.settings.guards.honor_autoscaler_marks and not pod.status.finished:
+        yield from _autoscaler_holds(pod, node, now)
 
 
 def _autoscaler_holds(pod: Pod, node: Node | None, now: float) -> Iterator[Hold]:

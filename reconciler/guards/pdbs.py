@@ -1,5 +1,7 @@
 """Predicts the API server's answer from PodDisruptionBudgets, so that no request is wasted."""
 
+from collections.abc import Sequence
+
 from reconciler.cluster.indexes import Groups
 from reconciler.cluster.store import NamespacedName
 from reconciler.cluster.view import ClusterView
@@ -7,7 +9,6 @@ from reconciler.cluster.wakeups import PdbChanged
 from reconciler.guards.holds import Hold
 from reconciler.model.objects import PodDisruptionBudget
 from reconciler.model.pods import Pod
-from reconciler.model.workloads import DEPLOYMENT, kind_of
 
 GUARD = "pdb"
 
@@ -20,7 +21,8 @@ class PdbTracker:
         self._not_in_status: Groups[NamespacedName, str] = Groups()  # By budget: the UIDs of our victims.
         self._charged: dict[str, tuple[NamespacedName, str]] = {}  # By UID: the budget, and the pod's name.
 
-    def hold(self, pod: Pod) -> Hold | None:
+    def hold(self, pod: Pod, group: Sequence[Pod] = ()) -> Hold | None:
+        """`group` has all the pods that are to go together."""
         pdbs = self._consulted(pod)
         if not pdbs:
             return None
@@ -36,8 +38,12 @@ class PdbTracker:
         elif pdb.allowed <= len(self._not_in_status[pdb.key]):
             why = f"{name} allows no more disruptions"
             if pdb.never_allows:
-                surge = ", or moves.surge" * (kind_of(pod.template.workload) == DEPLOYMENT)
-                lifted_by = f"a looser budget, more replicas{surge}"
+                lifted_by = "a looser budget, more replicas"
+                if pod.template.system.can_surge:
+                    lifted_by += ", or moves.surge"
+            elif 0 < (most := pdb.expected - pdb.desired) < (together := self._using(pdb, group)):
+                why = f"{together} pods of {name} must go together, and it allows {most} at most"
+                return Hold(GUARD, why, "a looser budget, or more replicas", (PdbChanged(pod.namespace),))
         else:
             return None
         recovers = len(pdbs) == 1 and (pdb.allowed > 0 or pdb.expected > pdb.desired or not pdb.current)
@@ -67,6 +73,10 @@ class PdbTracker:
             _, name = self._charged[uid]
             if name in pdb.disrupted:
                 self.release(uid)
+
+    def _using(self, pdb: PodDisruptionBudget, pods: Sequence[Pod]) -> int:
+        """How many of these pods' evictions would count against the budget."""
+        return sum(pdb in self._consulted(pod) and not self._goes_free(pod, pdb) for pod in pods)
 
     def _consulted(self, pod: Pod) -> list[PodDisruptionBudget]:
         if pod.status.finished or pod.status.phase == "Pending" or pod.template.marks.request_only:

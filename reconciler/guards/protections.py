@@ -78,7 +78,10 @@ class Protections:
                 yield _BARE
             elif "FailedBarePods" in on:
                 yield _FAILED_BARE
-        if "DaemonSetPods" in on and any(owner.kind == "DaemonSet" for owner in template.owners):
+        # As upstream, this protection goes by the kind's name too, whatever its group.
+        if "DaemonSetPods" in on and any(
+            each.system.per_node or each.kind == "DaemonSet" for each in template.owners
+        ):
             yield _DAEMON
         if template.local_storage and "PodsWithLocalStorage" in on:
             yield _LOCAL

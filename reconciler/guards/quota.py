@@ -5,14 +5,20 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from reconciler.cluster.wakeups import Always, Until
-from reconciler.guards.context import GuardContext
+from reconciler.guards.context import GuardContext, Request
 from reconciler.guards.holds import Hold
 from reconciler.guards.limits import TEAMS, TOTAL, Bucket, LimitFreed, LimitKey, Limits
 from reconciler.model.durations import show_duration
 from reconciler.model.pods import Pod
 
 
-def limit_holds(context: GuardContext, limits: Limits, pod: Pod, now: float) -> Iterator[Hold]:
+def limit_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
+    for hold in used_up_holds(context, context.state.quota.limits, request.pod, request.now):
+        yield _too_many(context, request) or hold
+
+
+def used_up_holds(context: GuardContext, limits: Limits, pod: Pod, now: float) -> Iterator[Hold]:
+    """The holds of the limits that have no room for one more pod."""
     for setting, most, key in _limits_on(context, pod):
         if (until := limits.frees_at(key, most, now, retry_of=pod.uid)) is not None:
             per = "one pass" if limits.window == math.inf else show_duration(limits.window)
@@ -27,11 +33,16 @@ def limit_holds(context: GuardContext, limits: Limits, pod: Pod, now: float) -> 
             )
 
 
-def rate_holds(context: GuardContext, now: float) -> Iterator[Hold]:
+def rate_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
     for what, bucket, per_second, burst in _buckets(context):
-        if until := bucket.refills_at(per_second, burst, now):
+        if until := bucket.refills_at(per_second, burst, request.now):
             why = f"{what} is used up"
-            yield Hold("rate", why, "time", (Until(until),), applies_to_all_pods=True, shared_budget=True)
+            hold = Hold("rate", why, "time", (Until(until),), applies_to_all_pods=True, shared_budget=True)
+            yield _too_many(context, request) or hold
+
+
+def _too_many(context: GuardContext, request: Request) -> Hold | None:
+    return group_size_hold(context, request.group) if len(request.group) > 1 else None
 
 
 def group_limit_holds(context: GuardContext, pods: Sequence[Pod], now: float) -> Iterator[Hold]:

@@ -1,6 +1,8 @@
 """The pods that one strategy instance may touch at all."""
 
+from reconciler.cluster.changes import Field, PodField
 from reconciler.model.nodes import Node
+from reconciler.model.owners import kind_of
 from reconciler.model.pods import Pod
 from reconciler.model.selectors import EVERYTHING, parse_selector
 from reconciler.settings.args import CommonArgs
@@ -8,12 +10,13 @@ from reconciler.settings.profile import Profile, Settings
 
 
 class Reach:
-    """The namespaces, labels, priority classes and nodes to which a policy confines an instance."""
+    """The namespaces, labels, priority classes, owners and nodes to which a policy confines an instance."""
 
     def __init__(self, args: CommonArgs, profile: Profile, settings: Settings) -> None:
         self.team = profile.team
         self.labels = args.label_selector.selector if args.label_selector else EVERYTHING
         self._namespaces, self._classes = args.namespace_filter(), args.priority_class_names
+        self._excluded_kinds = frozenset(args.exclude_owner_kinds)
         self._pool, self._sources = settings.pool, parse_selector(args.node_selector)
         self.unscheduled, self.unready = (
             args.takes_unscheduled_pods(),
@@ -23,6 +26,13 @@ class Reach:
     @property
     def picks_nodes(self) -> bool:
         return bool(self._sources.requirements or self._pool.requirements)
+
+    @property
+    def pod_fields(self) -> list[PodField]:
+        """The changes that can bring a pod into reach, or take it out."""
+        if self._excluded_kinds:  # A label can name an owner too.
+            return [Field.POD_LABELS, Field.POD_OWNERS]
+        return [Field.POD_LABELS] if self.labels.requirements else []
 
     def in_pool(self, node: Node) -> bool:
         return node.ready and self._pool.matches(node.labels)
@@ -40,6 +50,13 @@ class Reach:
     def namespace_selected(self, namespace: str) -> bool:
         return (self.team is None or self.team == namespace) and self._namespaces.admits(namespace)
 
+    def excludes_owner(self, pod: Pod) -> bool:
+        if not self._excluded_kinds:
+            return False
+        template = pod.template
+        kinds = {*map(kind_of, template.owner_keys), *(owner.kind for owner in template.owners)}
+        return not self._excluded_kinds.isdisjoint(kinds)
+
     def exclusion_reason(self, pod: Pod) -> str | None:
         """The setting that leaves the pod out, wherever it runs."""
         template = pod.template
@@ -49,6 +66,8 @@ class Reach:
             return "it does not match the labelSelector"
         if self._classes and template.priority_class not in self._classes:
             return "its priority class is not among priorityClassNames"
+        if self.excludes_owner(pod):
+            return "its owner's kind is among excludeOwnerKinds"
         return None
 
     def node_exclusion_reason(self, pod: Pod, node: Node | None) -> str | None:

@@ -1,27 +1,89 @@
-"""Holds ready pods whose replacement would be refused, or could not start."""
+"""Holds pods whose replacement would not come, would be another version, or could not start."""
 
 from collections.abc import Iterator
 
 from reconciler.cluster.view import ClusterView
 from reconciler.cluster.wakeups import (
+    Always,
     AnyNodeChanged,
     ClaimChanged,
     PodsOnNodeChanged,
     PriorityClassChanged,
+    Until,
+    Wakes,
     WorkloadChanged,
 )
-from reconciler.guards.context import GuardContext
+from reconciler.guards.context import GuardContext, Request
 from reconciler.guards.holds import Hold, Motive
-from reconciler.guards.max_unavailable import will_be_replaced
+from reconciler.guards.replicas import is_wanted, ordinal_of, will_be_replaced
 from reconciler.model.pods import Pod
-from reconciler.model.workloads import DEPLOYMENT, STATEFUL_SET, kind_of
 from reconciler.placement.volumes import ATTACHED_ELSEWHERE
 
 GUARD = "replacement"
 
 
-def replacement_holds(context: GuardContext, pod: Pod, motive: Motive) -> Iterator[Hold]:
-    cluster, template = context.cluster, pod.template
+def controller_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
+    """The holds on a pod that nothing would replace, or that would come back as another version."""
+    pod, template = request.pod, request.pod.template
+    if not context.settings.guards.replacement or pod.status.finished or request.motive.is_explicit_wish:
+        return
+    if template.owners and not template.controller:
+        owner = template.owners[0]
+        why = f"nothing would replace it: its owner {owner.kind} {owner.name} is not its controller"
+        yield Hold(GUARD, why, "a controller, or guards.replacement: false", (Always.POD_CHANGE,))
+    if request.motive is Motive.BALANCE and (why := version_change(context, pod)):
+        lifted_by = "deleting the pod yourself, or a rollback"
+        yield Hold(GUARD, why, lifted_by, (WorkloadChanged(template.workload),))
+
+
+def version_change(context: GuardContext, pod: Pod) -> str:
+    """In words, the upgrade that evicting the pod would cause. It is empty if there is none."""
+    owner = context.cluster.owner_of(pod.template)
+    if not owner or owner.next_revision in ("", pod.template.revision):
+        return ""
+    return f"it would come back as the revision {owner.next_revision}, as its StatefulSet is OnDelete"
+
+
+def order_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
+    """The holds that come from a StatefulSet starting its pods in order. One that is unseen is taken to."""
+    cluster, pod, workload = context.cluster, request.pod, request.pod.template.workload
+    if not context.settings.guards.replacement or not pod.template.system.ordered or pod.status.finished:
+        return
+    owner = cluster.owner_of(pod.template)
+    if (owner and owner.parallel) or (request.motive.is_explicit_wish and not pod.status.ready):
+        return
+    wakes: Wakes = WorkloadChanged(workload), *map(Until, cluster.awaited_pods(workload))
+    if is_wanted(cluster, pod) and (lower := _lower_pod_down(cluster, pod)):
+        why = f"its StatefulSet would not recreate it while {lower} is down"
+        yield Hold(GUARD, why, "that pod turning ready", wakes, momentary=True)
+    elif pod.status.ready and any(uid != pod.uid for uid in context.state.unreplaced[workload]):
+        why = "its StatefulSet would not recreate another pod, which was just evicted, while this one is down"
+        yield Hold(GUARD, why, "that pod coming back", wakes, momentary=True)
+
+
+def _lower_pod_down(cluster: ClusterView, pod: Pod) -> str:
+    """The name of a pod with a lower ordinal that is missing, unready or leaving; empty if there is none."""
+    template, ordinal = pod.template, ordinal_of(pod)
+    owner, replicas = cluster.owner_of(template), cluster.replicas(template.workload)
+    awaited = cluster.awaited_pods(template.workload)
+    if ordinal is None or not replicas:
+        return ""
+    if replicas.ready == replicas.total == (owner.size if owner else replicas.total) and not awaited:
+        return ""
+    members = cluster.replicas_of(cluster.templates.by_owner[template.owners[0]])
+    is_up = {ordinal_of(each): each.status.ready and not each.leaving for each in members}
+    # Without the owner's record, a gap in the ordinals may be meant.
+    lower = (
+        range(owner.first_ordinal, ordinal) if owner else sorted(each for each in is_up if each is not None)
+    )
+    if (down := next((each for each in lower if each < ordinal and not is_up.get(each)), None)) is not None:
+        return f"{template.owners[0].name}-{down}"
+    return "a member that has just gone" if awaited and not owner else ""
+
+
+def start_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
+    """The holds on a ready pod whose replacement would be refused, or could not start."""
+    cluster, pod, template = context.cluster, request.pod, request.pod.template
     if not context.settings.guards.replacement or not pod.status.ready or not will_be_replaced(cluster, pod):
         return
     for name in _priority_classes(cluster, pod):
@@ -35,16 +97,16 @@ def replacement_holds(context: GuardContext, pod: Pod, motive: Motive) -> Iterat
         if (claim := cluster.claims.get((pod.namespace, name))) and claim.terminating:
             why = f"its replacement could not start: the claim {name} is being deleted"
             yield Hold(GUARD, why, "deleting the pod yourself", (ClaimChanged(pod.namespace),))
-    if template.claims and (hold := _shared_disk_hold(context, pod, motive)):
+    if template.claims and (hold := _shared_disk_hold(context, pod, request.motive)):
         yield hold
 
 
 def _priority_classes(cluster: ClusterView, pod: Pod) -> list[str]:
     """Those that its replacement may name."""
-    own, owner = pod.template.priority_class, cluster.workload(pod.template.workload)
-    if not owner or (owner.rolling_out and kind_of(owner.key) == DEPLOYMENT):
+    own, owner = pod.template.priority_class, cluster.owner_of(pod.template)
+    if not owner or (owner.rolling_out and pod.template.system.revision_label):
         return [own]  # The pod's own ReplicaSet makes the replacement.
-    if owner.rolling_out and kind_of(owner.key) == STATEFUL_SET:
+    if owner.rolling_out and pod.template.system.stable_names:
         return sorted({own, owner.priority_class})  # Its partition decides.
     return [owner.priority_class]
 
@@ -56,7 +118,7 @@ def _shared_disk_hold(context: GuardContext, pod: Pod, motive: Motive) -> Hold |
     if not kept:
         return None
     wakes = [*fit.volume_conditions()]
-    if motive in (Motive.AGE, Motive.FAILURE):  # A restart does no harm if no other node would be picked.
+    if motive.is_explicit_wish:  # A restart does no harm if no other node would be picked.
         others = (node for node in context.cluster.nodes.values() if node.name != pod.node)
         if not (stray := next((node for node in others if fit.refusal(node) == ATTACHED_ELSEWHERE), None)):
             return None

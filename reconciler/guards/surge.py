@@ -17,11 +17,13 @@ from reconciler.cluster.wakeups import (
     WorkloadChanged,
     WorkloadWatchChanged,
 )
-from reconciler.guards.context import GuardContext
+from reconciler.guards.context import GuardContext, Request
 from reconciler.guards.holds import Hold
+from reconciler.guards.replicas import is_only_ready, is_replicated
+from reconciler.guards.roles import gang_of, leads
 from reconciler.model.marks import SURGE, TEMPLATE_HASH
 from reconciler.model.pods import Pod
-from reconciler.model.workloads import DAEMON_SET, DEPLOYMENT, JOB, REPLICA_SET, kind_of
+from reconciler.model.systems import REPLICA_SET
 from reconciler.placement.fit import NodeRules
 from reconciler.settings.moves import Method
 
@@ -52,11 +54,11 @@ def surge_need(context: GuardContext, pod: Pod) -> SurgeNeed | None:
     cluster, template = context.cluster, pod.template
     if not context.uses(Method.SURGE) or not pod.status.ready or pod.status.finished:
         return None
-    if template.owner_kind in ("", JOB, DAEMON_SET) or cluster.declared_size(template.workload) == 0:
+    if not is_replicated(cluster, template):
         return None
     pdbs = cluster.pdbs_of(template)
     for_budget = len(pdbs) == 1 and pdbs[0].never_allows and not template.marks.request_only
-    if not for_budget and not cluster.is_only_ready(pod):
+    if not for_budget and not is_only_ready(cluster, context.settings, pod):
         return None
     wakes: Wakes = (
         WorkloadChanged(template.workload),
@@ -72,10 +74,10 @@ def surge_need(context: GuardContext, pod: Pod) -> SurgeNeed | None:
     return SurgeNeed(for_budget, None)
 
 
-def surge_holds(context: GuardContext, pod: Pod, now: float) -> Iterator[Hold]:
+def surge_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
     """The holds on a workload whose pods cannot be counted just now."""
-    cluster, workload = context.cluster, pod.template.workload
-    if kind_of(workload) != DEPLOYMENT or pod.status.finished:
+    cluster, pod, now, workload = context.cluster, request.pod, request.now, request.pod.template.workload
+    if not pod.template.system.can_surge or pod.status.finished:
         return
     if released := cluster.released_pods(workload):
         wakes: Wakes = WorkloadChanged(workload), *map(PodChanged, released)
@@ -128,8 +130,10 @@ def never_surged(context: GuardContext, pod: Pod) -> str | None:
     owner = cluster.workload(template.workload)
     if template.marks.surge is False:
         return f'it is marked {SURGE}: "false"'
-    if kind_of(template.workload) != DEPLOYMENT or [each.kind for each in template.owners] != [REPLICA_SET]:
+    if not template.system.can_surge or [each.system for each in template.owners] != [REPLICA_SET]:
         return "only the pods of a Deployment can be"
+    if leads(context.settings, template) or gang_of(cluster, context.settings, template):
+        return "it leads other pods or belongs to a gang, where a second one could do harm"
     if not template.owners[0].name.endswith(f"-{template.labels.get(TEMPLATE_HASH)}"):
         return f"its {TEMPLATE_HASH} label does not name its ReplicaSet"
     if not owner or cluster.declared_size(template.workload) is None:

@@ -8,18 +8,18 @@ from reconciler.cluster.wakeups import (
     Until,
     Wake,
 )
-from reconciler.guards.context import GuardContext
+from reconciler.guards.context import GuardContext, Request
 from reconciler.guards.holds import Hold
 from reconciler.model.durations import show_time
 from reconciler.model.marks import WINDOW
-from reconciler.model.pods import Pod
 from reconciler.settings.windows import Window, next_opening, read_annotation
 
 BAD_WINDOW = "unreadableWindow"
 
 
-def window_holds(context: GuardContext, pod: Pod, now: float) -> Iterator[Hold]:
+def window_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
     """Every level that has windows must have one open."""
+    pod, now = request.pod, request.now
     yield from _shut("the policy", context.settings.windows, now, Always.POLICY_CHANGE)
     yield from _shut("the profile", context.profile.windows, now, Always.POLICY_CHANGE)
     namespace = context.cluster.namespaces.get(pod.namespace)

@@ -62,7 +62,7 @@ class EventWriter:
                 "eventTime": micro_time(self._now()),
                 "regarding": {
                     "apiVersion": _API_VERSIONS.get(kind, ""),
-                    "kind": kind,
+                    "kind": kind.partition(".")[0],  # A namesake of a built-in kind comes with its group.
                     "namespace": namespace,
                     "name": name,
                     "uid": uid,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from reconciler.kube.client import Client, Raw
 from reconciler.kube.errors import ApiError, Withdrawn
+from reconciler.model.systems import SYSTEMS
 
 _TIMEOUT = 20.0  # refusing a Pending pod's stale UID takes the server 10 s
 
@@ -16,7 +17,7 @@ class ReplyKind(enum.StrEnum):
     ACCEPTED = "accepted"
     GONE = "gone"  # no such pod, or another under its name
     BUDGET = "budget"
-    EVACUATING = "evacuating"  # a webhook began to move the pod in the background
+    EVACUATING = "evacuating"  # a webhook refused, and its operator moves or restarts the pod instead
     THROTTLED = "throttled"
     REFUSED = "refused"  # surely not evicted
     UNKNOWN = "unknown"  # perhaps evicted
@@ -71,7 +72,7 @@ async def evict(
 
 def _kind_of(error: ApiError) -> ReplyKind:
     status, message = error.status, error.message
-    if status == 429 and "Eviction triggered evacuation" in message:
+    if any(each.takes_over and each.takes_over in message for each in SYSTEMS):
         return ReplyKind.EVACUATING
     if (
         "DisruptionBudget" in error.causes

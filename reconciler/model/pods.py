@@ -15,8 +15,11 @@ from typing import NamedTuple
 
 from reconciler.model.marks import RELEASED_FROM, TEMPLATE_HASH, UndoRecord
 from reconciler.model.nodes import ANY_NODE, Node, NodeChoice, Preferences, Tolerations, blocking_taint
+from reconciler.model.owners import Owner, system_of
 from reconciler.model.quantities import Resources
+from reconciler.model.roles import NO_ROLE, Role
 from reconciler.model.selectors import Labels, Selector
+from reconciler.model.systems import System
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
@@ -115,7 +118,7 @@ class Marks(NamedTuple):
     window: str | None = None
     profile: str | None = None
     request_only: bool = False
-    in_progress: bool = False
+    in_progress: bool = False  # Its operator is already moving or restarting it.
     deletion_cost: int = 0
     undisrupted_for: float = 0.0  # Seconds from its start, if Karpenter's mark gives a duration.
     index_failures: int = 0  # How often its index of an Indexed Job has failed before.
@@ -126,15 +129,6 @@ class Marks(NamedTuple):
 NO_MARKS = Marks()
 
 
-class Owner(NamedTuple):
-    """An owner reference, with the namespace that it implies."""
-
-    namespace: str
-    kind: str
-    name: str
-    uid: str
-
-
 @dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
 class Template:
     """The part of a pod that its replicas have in common."""
@@ -143,8 +137,8 @@ class Template:
     labels: Labels
     needs: SchedulingSpec
     marks: Marks = NO_MARKS
-    owners: tuple[Owner, ...] = ()
-    workload: str = ""  # namespace/Kind/name of the controller; empty for a bare pod.
+    owners: tuple[Owner, ...] = ()  # The controller comes first.
+    workload: str = ""  # The key of the workload that its first owner makes; empty for a bare pod.
     revision: str = ""
     priority: int | None = None
     priority_class: str = ""
@@ -155,11 +149,28 @@ class Template:
     unreadable: str = ""  # Why it could not be understood. Such a pod is never evicted.
     ephemeral_volumes: tuple[str, ...] = ()  # Each has a claim that comes and goes with the pod.
     init_images: tuple[str, ...] = ()
+    controlled: bool = False  # Its first owner is its controller.
+    restarts: bool = True  # Its restartPolicy is Always.
+    role: Role = NO_ROLE
 
     @property
-    def owner_kind(self) -> str:
-        """The kind of its controller; empty for a bare pod."""
-        return self.owners[0].kind if self.owners else ""
+    def controller(self) -> Owner | None:
+        """The owner that promises a replacement. For a released pod, it is the one that it returns to."""
+        return self.owners[0] if self.controlled else None
+
+    @property
+    def system(self) -> System:
+        """The facts about its workload's kind."""
+        return system_of(self.workload)
+
+    @property
+    def runs_once(self) -> bool:
+        return not self.restarts or self.system.runs_once
+
+    @property
+    def owner_keys(self) -> set[str]:
+        """The keys of all that owns it, directly or through other objects."""
+        return {self.workload, self.role.owner, *(each.key for each in self.owners)} - {""}
 
     def equals(self, other: "Template") -> bool:
         return (
@@ -238,11 +249,19 @@ class Presence(Enum):
     """A pod's progress towards leaving its node."""
 
     STAYING = "staying"
-    ADMITTED = "admitted"  # We have decided to evict it, or a move has released it. It still runs.
+    # It still runs, but we have decided to evict it, a move has released it, or its operator is removing it.
+    ADMITTED = "admitted"
     TERMINATING = "terminating"
 
 
 STAYING, ADMITTED, TERMINATING = Presence
+
+
+def presence_of(terminating: bool, marks: Marks, status: Status) -> Presence:
+    """A pod's presence, as far as the pod itself shows it."""
+    if terminating:
+        return TERMINATING
+    return ADMITTED if marks.released or (marks.in_progress and not status.finished) else STAYING
 
 
 def packed_times(times: Sequence[float]) -> bytes:

@@ -2,13 +2,9 @@
 
 from typing import NamedTuple
 
-from reconciler.model.marks import TEMPLATE_HASH
 from reconciler.model.nodes import Tolerations
-from reconciler.model.pods import Owner, Pod
-from reconciler.model.selectors import Labels
-
-DEPLOYMENT, REPLICA_SET, STATEFUL_SET = "Deployment", "ReplicaSet", "StatefulSet"
-DAEMON_SET, JOB = "DaemonSet", "Job"
+from reconciler.model.owners import workload_key
+from reconciler.model.pods import Pod
 
 
 class JobRetries(NamedTuple):
@@ -31,17 +27,13 @@ class Workload(NamedTuple):
     rolling_out: bool = False  # Some of its pods may come from an earlier template.
     parallel: bool = False  # For a StatefulSet: it does not wait for one pod before it starts the next.
     first_ordinal: int = 0  # For a StatefulSet.
+    next_revision: str = ""  # For a StatefulSet with OnDelete: the revision that a deleted pod returns as.
     tolerations: Tolerations = ()  # For a DaemonSet: those of its pod template.
-    deployment: str = ""  # For a ReplicaSet: the key of the Deployment that controls it.
+    part_of: str = ""  # The key of the workload that its pods belong to, if that is another.
     retries: JobRetries | None = None
-    # For a Deployment:
-    uid: str = ""
-    allows_surge: bool = False  # Its strategy lets an old and a new pod run side by side.
+    allows_surge: bool = False  # For a Deployment: its strategy lets an old and a new pod run side by side.
     min_ready: int = 0  # Seconds for which a pod must be ready before it is available.
-
-
-def workload_key(namespace: str, kind: str, name: str) -> str:
-    return f"{namespace}/{kind}/{name}"
+    uid: str = ""
 
 
 def workload_of(pod: Pod) -> str:
@@ -49,24 +41,6 @@ def workload_of(pod: Pod) -> str:
     return pod.template.workload or workload_key(pod.namespace, "Pod", pod.name)
 
 
-def kind_of(key: str) -> str:
-    return key.partition("/")[2].partition("/")[0]
-
-
 def occupies_node(pod: Pod) -> bool:
     """Whether the pod must be gone before its node counts as empty."""
-    return not (pod.template.owner_kind == DAEMON_SET or pod.template.marks.static or pod.status.finished)
-
-
-def infer_workload(controller: Owner, labels: Labels) -> tuple[str, str]:
-    """The key of a pod's workload, and its revision, as far as the pod alone tells them.
-
-    A Deployment names each of its ReplicaSets after itself and the hash that their pods carry.
-    """
-    if controller.kind == REPLICA_SET:
-        for label, kind in ((TEMPLATE_HASH, DEPLOYMENT), ("rollouts-pod-template-hash", "Rollout")):
-            name, _, revision = controller.name.rpartition("-")
-            if name and labels.get(label) == revision:
-                return workload_key(controller.namespace, kind, name), labels[label]
-    revision = labels.get("controller-revision-hash", "")
-    return workload_key(controller.namespace, controller.kind, controller.name), revision
+    return not (pod.template.system.per_node or pod.template.marks.static or pod.status.finished)

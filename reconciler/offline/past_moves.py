@@ -9,7 +9,7 @@ from reconciler.kube.errors import ApiError, ConnectError
 from reconciler.kube.events import REPORTER
 from reconciler.kube.ledger import HistoryStore, LedgerForbidden
 from reconciler.model.durations import parse_time
-from reconciler.model.workloads import workload_key
+from reconciler.model.owners import workload_key
 from reconciler.report import history
 from reconciler.report.history import Filter, HistoryReport, PastMove, Stored, move_reports
 from reconciler.wire.values import Raw

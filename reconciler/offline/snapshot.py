@@ -13,7 +13,7 @@ from reconciler.cluster.store import Store
 from reconciler.model.durations import parse_time
 from reconciler.model.objects import Sample, Usage
 from reconciler.model.quantities import read_resources, sum_resources
-from reconciler.model.workloads import JOB
+from reconciler.model.systems import JOB
 from reconciler.offline.documents import read_documents
 from reconciler.offline.errors import SnapshotError
 from reconciler.offline.load_observer import LoadObserver
@@ -122,8 +122,8 @@ def _allow_for_gaps(store: Store, objects: list[dict[str, Any]], observer: LoadO
     store.volumes.set_available(bool(kinds[VOLUMES.name]))
     for kind in WORKLOADS:
         kind.table(store).set_available(bool(kinds[kind.name]))
-    if not kinds[JOB] and any(owner.kind == JOB for owner in store.templates.by_owner):
-        log.warning("The snapshot lacks Jobs, so their retries are not checked")
+    if not kinds[JOB.kind] and any(owner.system is JOB for owner in store.templates.by_owner):
+        log.warning("The snapshot lacks Jobs, so their retries are not known and their pods are held")
     if not (store.claims.available and store.volumes.available) and any(
         pod.template.claims for pod in store.pods.values()
     ):

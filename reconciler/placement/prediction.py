@@ -11,7 +11,6 @@ from reconciler.cluster.view import ClusterView
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
 from reconciler.model.quantities import Resources, add_to
-from reconciler.model.workloads import STATEFUL_SET
 from reconciler.placement import scores
 from reconciler.placement.room import lacking
 from reconciler.placement.sampling import Samples
@@ -153,7 +152,7 @@ class Prediction:
     @cached_property
     def early(self) -> Scoring:
         """While the leaving pods are still there. A StatefulSet waits until its own has gone."""
-        waits = self._pod.template.owner_kind == STATEFUL_SET
+        waits = self._pod.template.system.stable_names
         old = OldPod.RELEASED if self._overlap else OldPod.GONE if waits else OldPod.TERMINATING
         needs, loads = self._pod.template.needs.requests.items(), []
         for node, settled, taken in self._feasible:

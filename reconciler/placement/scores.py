@@ -14,7 +14,6 @@ from reconciler.model.nodes import Node, Taint, preference_score, tolerates
 from reconciler.model.pods import ADMITTED, ASSUMED, Booking, Pod, PodTerm, SchedulingSpec, Template, Topology
 from reconciler.model.quantities import Resources
 from reconciler.model.selectors import Selector, selector_of
-from reconciler.model.workloads import REPLICA_SET, STATEFUL_SET
 from reconciler.placement.peers import widest
 from reconciler.settings.moves import ResourceScoring
 
@@ -29,7 +28,6 @@ WEIGHTS = {TAINTS: 3, NODE_AFFINITY: 2, SPREAD: 2, POD_AFFINITY: 2, RESOURCES: 1
 
 HOSTNAME = "kubernetes.io/hostname"
 _DEFAULT_SKEWS = {HOSTNAME: 3, "topology.kubernetes.io/zone": 5}
-_SPREADING_OWNERS = REPLICA_SET, STATEFUL_SET, "ReplicationController"
 _OUR_TAINT = Taint(AVOID, "", "PreferNoSchedule")
 _SMALL_IMAGE, _LARGE_IMAGE = 23 << 20, 1000 << 20
 
@@ -203,7 +201,7 @@ def soft_constraints(cluster: ClusterView, pod: Pod, old: OldPod, leaving: bool)
 
 def _default_peers(cluster: ClusterView, template: Template, services: Selector) -> list[Template] | None:
     """What the default constraints count; None if they do not apply. An owner is taken to select its own."""
-    if template.owner_kind in _SPREADING_OWNERS:
-        siblings = cluster.templates.by_owner[template.owners[0]]
+    if (controller := template.controller) and controller.system.spread_by_default:
+        siblings = cluster.templates.by_owner[controller]
         return [each for each in siblings if each.marks.released is None and services.matches(each.labels)]
     return list(cluster.templates.selected(template.namespace, services)) if services.requirements else None

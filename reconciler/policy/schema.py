@@ -19,6 +19,7 @@ from reconciler.settings.section import (
     SelectorText,
 )
 from reconciler.settings.windows import MAX_WINDOWS, Window
+from reconciler.settings.workloads import WorkloadSettings
 from reconciler.strategies.registry import STRATEGIES
 
 V1ALPHA1 = "descheduler/v1alpha1"
@@ -150,6 +151,7 @@ class TopLevel(Section):
     paused: bool = False
     moves: MoveSettings = MoveSettings()
     schedulers: list[Scheduler] = []
+    workloads: WorkloadSettings = WorkloadSettings()
 
     @field_validator("schedulers")
     @classmethod
@@ -229,6 +231,7 @@ class OldParams(OldAges):
     prefer_label_selector: LabelSelector | None = None
     node_selector: Any = None
     priority_class_names: Any = None
+    exclude_owner_kinds: Any = None
     for_: Duration | None = Field(default=None, alias="for")
     node_affinity_type: Any = None
     include_prefer_no_schedule: Any = None

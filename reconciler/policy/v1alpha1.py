@@ -162,7 +162,7 @@ class _Rewrite:
             self._unused(key)
         elif key in self._args:
             if value != self._args[key]:
-                self._report.error(where, "podLifeTime sets it to another value; keep one")
+                self._report.error(where, f"{_BLOCKS[self._name]} sets it to another value; keep one")
         else:
             if key in keys_of(OldAges):
                 self._report.warn(where, "this is an old spelling; move it under params.podLifeTime")

@@ -63,6 +63,7 @@ def build(data: dict[str, Any], problems: Problems) -> Policy:
             paused=document.paused,
             moves=document.moves,
             schedulers=tuple(document.schedulers),
+            workloads=document.workloads,
         ),
         grace_seconds=document.grace_period_seconds,
         failure_events=document.eviction_failure_event_notification,

@@ -8,13 +8,15 @@ from reconciler.commands.instance import StrategyInstance
 from reconciler.guards.holds import Hold
 from reconciler.guards.pause import PauseInForce
 from reconciler.model.durations import show_time
-from reconciler.model.workloads import JOB, kind_of
+from reconciler.model.owners import KNOWN_KINDS, kind_of
+from reconciler.model.systems import JOB
 
 RESOURCES = ("cpu", "memory", "pods")
 SHORT_NAMES = {
     "cj": "cronjob",
     "deploy": "deployment",
     "ds": "daemonset",
+    "lws": "leaderworkerset",
     "no": "node",
     "po": "pod",
     "rc": "replicationcontroller",
@@ -73,7 +75,10 @@ def pause_fields(pause: PauseInForce) -> PauseFields:
 
 def names_kind(word: str, kind: str) -> bool:
     """Whether kubectl would take this word for the kind, as it does `deploy` or `deployments.apps`."""
-    word, kind = word.lower().partition(".")[0], kind.lower()
+    word, _, group = word.lower().partition(".")
+    if group and (known := KNOWN_KINDS.get(kind)) and not f".{group}".endswith(f".{known.group or group}"):
+        return False
+    kind = kind.lower().partition(".")[0]
     return SHORT_NAMES.get(word, word) in (kind, f"{kind}s", f"{kind}es", f"{kind[:-1]}ies")
 
 
@@ -81,10 +86,10 @@ def names_workload(text: str, key: str) -> bool:
     """Whether NAME or KIND/NAME stands for the workload with this key."""
     word, _, name = text.rpartition("/")
     kind, own = kind_of(key), key.rpartition("/")[2]
-    if kind == JOB and names_kind(word, "CronJob"):  # It names each Job after itself and the time.
+    if kind == JOB.kind and names_kind(word, "CronJob"):  # It names each Job after itself and the time.
         return re.fullmatch(rf"{re.escape(name)}-\d+", own) is not None
     return name == own and (not word or names_kind(word, kind))
 
 
 def is_known_kind(word: str) -> bool:
-    return any(names_kind(word, kind) for kind in (*SHORT_NAMES.values(), JOB))
+    return any(names_kind(word, kind) for kind in (*SHORT_NAMES.values(), *KNOWN_KINDS))

@@ -8,8 +8,9 @@ from reconciler.engine.explain import PodVerdict, explain_each
 from reconciler.engine.planner import Planner
 from reconciler.guards.limits import Limits
 from reconciler.model.durations import show_time
+from reconciler.model.owners import workload_key
 from reconciler.model.pods import Pod
-from reconciler.model.workloads import occupies_node, workload_key, workload_of
+from reconciler.model.workloads import occupies_node, workload_of
 from reconciler.report.explanation import OpinionReport, UnknownPod, did_you_mean, opinion_report
 from reconciler.report.fields import PauseFields, names_kind, names_workload, pause_fields
 from reconciler.report.history import Filter, MoveReport, PastMove, move_reports
@@ -60,8 +61,7 @@ def workload_report(
     store, cluster = planner.engine.store, planner.engine.disruptions.cluster
     by_key: dict[str, list[Pod]] = {}
     for pod in cluster.pods_of(cluster.templates.by_namespace[namespace]):
-        owners = (workload_key(namespace, each.kind, each.name) for each in pod.template.owners)
-        for key in {pod.template.workload, *owners} - {""}:
+        for key in pod.template.owner_keys:
             by_key.setdefault(key, []).append(pod)
     empty = (
         key for table in store.workloads.tables.values() for key in table if key.startswith(f"{namespace}/")
@@ -72,7 +72,9 @@ def workload_report(
         raise UnknownPod(f"there is no {subject} in the namespace {namespace}.{_hint(subject, options)}")
     word, _, name = subject.rpartition("/")
     of_cron_job = names_kind(word, "CronJob")
-    found = found if of_cron_job else found[:1]
+    if not of_cron_job:
+        # Of several owners with one name, the one that has the most pods is meant.
+        found = [max(found, key=lambda key: (len(by_key.get(key, ())), key in cluster.templates.by_workload))]
     key = workload_key(namespace, "CronJob", name) if of_cron_job else found[0]
     pods = [pod for each in found for pod in by_key.get(each, ())]
     moves = [each for each in past if each.workload in found]

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, TypedDict
 import orjson
 
 from reconciler.model.durations import show_time
-from reconciler.model.workloads import DEPLOYMENT, kind_of, workload_key
+from reconciler.model.owners import system_of, workload_key
 from reconciler.report.fields import names_workload
 
 VERSION = 1
@@ -143,7 +143,7 @@ class Filter(NamedTuple):
 
     def _names(self, move: PastMove) -> bool:
         owners = [move.workload, workload_key(move.namespace, "Pod", move.pod)]
-        if kind_of(move.workload) == DEPLOYMENT:
+        if system_of(move.workload).revision_label:
             owners.append(workload_key(move.namespace, "ReplicaSet", move.pod.rpartition("-")[0]))
         return any(names_workload(self.workload, key) for key in owners)
 

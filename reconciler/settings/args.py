@@ -10,6 +10,7 @@ class CommonArgs(Section):
 
     node_selector: SelectorText = ""
     priority_class_names: list[str] = []
+    exclude_owner_kinds: list[str] = []
     label_selector: LabelSelector | None = None
     prefer_label_selector: LabelSelector | None = None
     for_: Duration | None = Field(None, alias="for")

@@ -77,6 +77,8 @@ class GuardSettings(Section):
     max_unready_nodes: Annotated[Share | None, PlainValidator(_share)] = Share(45, percent=True)
     placement: bool = True
     jobs: bool = True
+    gangs: bool = True
+    leaders: bool = True
     last_replica: bool = True
     replacement: bool = True
     honor_autoscaler_marks: bool = True
@@ -89,5 +91,7 @@ class GuardSettings(Section):
     def all_off(self) -> "GuardSettings":
         """Marks are not guards, so they stay."""
         off = dict.fromkeys(["max_unavailable", "passing_taints", "backoff", "rate", "max_unready_nodes"])
-        switches = dict.fromkeys(["placement", "jobs", "last_replica", "replacement"], False)
+        switches = dict.fromkeys(
+            ["placement", "jobs", "gangs", "leaders", "last_replica", "replacement"], False
+        )
         return self.model_copy(update={**off, **switches, "settle": 0.0})

@@ -7,6 +7,7 @@ from reconciler.settings.evictor import EvictorArgs
 from reconciler.settings.guards import GuardSettings
 from reconciler.settings.moves import DEFAULT_SCHEDULER, MoveSettings, ResourceScoring, Scheduler
 from reconciler.settings.windows import Window
+from reconciler.settings.workloads import WorkloadSettings
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Settings:
     paused: bool = False
     moves: MoveSettings = field(default_factory=MoveSettings)
     schedulers: tuple[Scheduler, ...] = ()
+    workloads: WorkloadSettings = field(default_factory=WorkloadSettings)
 
     def scoring_of(self, scheduler: str) -> ResourceScoring | None:
         """That of this scheduler ("" for the default); None if it is not listed."""

@@ -8,6 +8,8 @@ from reconciler.cluster.view import ClusterView
 from reconciler.cluster.wakeups import WakeCondition
 from reconciler.guards.holds import Hold, Motive, Proposal
 from reconciler.guards.reach import Reach
+from reconciler.guards.replicas import has_stand_in
+from reconciler.guards.roles import leads
 from reconciler.model.objects import Usage
 from reconciler.model.pods import STAYING, Pod
 from reconciler.model.selectors import EVERYTHING
@@ -214,6 +216,7 @@ class Strategy(ABC, Generic[A]):
         """Victims go in ascending order of this. It is total, so that plans repeat."""
         template = pod.template
         return (
+            leads(self.settings, template),
             float("-inf") if template.priority is None else template.priority,
             not self._preferred.matches(template.labels),
             self._cost_of_moving(pod),
@@ -234,7 +237,11 @@ class Strategy(ABC, Generic[A]):
         if not (self.balancing and pod.status.ready and self.settings.guards.spares_lone_pods):
             return 0
         replicas = self.cluster.replicas(pod.template.workload)
-        if replicas and replicas.ready > 1:
+        if (
+            replicas
+            and replicas.ready > 1
+            and has_stand_in(self.cluster, self.settings, pod.template, pod.uid)
+        ):
             return 0
-        size = self.cluster.declared_size(pod.template.workload) or (replicas.total if replicas else 1)
+        size = self.cluster.declared_size_of(pod.template) or (replicas.total if replicas else 1)
         return 1 if size > 1 else 2

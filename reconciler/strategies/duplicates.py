@@ -21,7 +21,8 @@ from reconciler.cluster.wakeups import (
 )
 from reconciler.guards.holds import Motive, Proposal
 from reconciler.model.nodes import Node, blocking_taint
-from reconciler.model.pods import Owner, Pod
+from reconciler.model.owners import Owner
+from reconciler.model.pods import Pod
 from reconciler.placement.fit import NodeWithRoom
 from reconciler.placement.search import Goal
 from reconciler.strategies import group_rule
@@ -29,17 +30,11 @@ from reconciler.strategies.base import NamespacedArgs, Review, Trigger, on
 from reconciler.strategies.group_rule import Candidate, GroupRule
 
 
-class DuplicatesArgs(NamespacedArgs):
-    """The arguments of RemoveDuplicates."""
-
-    exclude_owner_kinds: list[str] = []
-
-
-class Duplicates(GroupRule[DuplicatesArgs]):
+class Duplicates(GroupRule[NamespacedArgs]):
     """The strategy RemoveDuplicates. Its scope is an owner, whose pods with the same images are one group."""
 
     name = "RemoveDuplicates"
-    Args = DuplicatesArgs
+    Args = NamespacedArgs
 
     def triggers(self) -> list[Trigger]:
         """Only what can make a duplicate or change a protection. A group with duplicates waits on more."""
@@ -61,8 +56,8 @@ class Duplicates(GroupRule[DuplicatesArgs]):
     def facts(self, pod: Pod, review: Review) -> str:
         if pod.status.finished or not pod.template.owners:
             return "it has finished" if pod.status.finished else "it has no owner"
-        if self._excluded(pod) or review.protected(pod):
-            return "it is not counted, being protected or of an excluded kind"
+        if review.protected(pod):
+            return "it is not counted, being protected"
         group = self._groups(pod.template.owners[0])[pod.template.images]
         here = sum(other.node == pod.node for other in group)
         return f"its node holds {here} of its group's {len(group)} pods, and this one need not move"
@@ -81,9 +76,6 @@ class Duplicates(GroupRule[DuplicatesArgs]):
         pods = iter(self.cluster.pods_of(self.cluster.templates.by_owner[owner]))
         return bool(next(pods, None) and next(pods, None))
 
-    def _excluded(self, pod: Pod) -> bool:
-        return any(owner.kind in self.args.exclude_owner_kinds for owner in pod.template.owners)
-
     def _groups(self, owner: Owner) -> dict[tuple[str, ...], list[Pod]]:
         groups: dict[tuple[str, ...], list[Pod]] = {}
         for pod in self.cluster.pods_of(self.cluster.templates.by_owner[owner]):
@@ -95,7 +87,7 @@ class Duplicates(GroupRule[DuplicatesArgs]):
         review.wait_for(AnyNodeChanged(), PodsOfOwnerChanged(owner))
         nodes = self.cluster.nodes
         pooled = [pod for pod in pods if pod.node in nodes and self.reach.in_pool(nodes[pod.node])]
-        counted = [pod for pod in pooled if not self._excluded(pod) and not review.protected(pod)]
+        counted = [pod for pod in pooled if not self.reach.excludes_owner(pod) and not review.protected(pod)]
         on_node = Counter(pod.node for pod in counted)
         crowded = sorted((pod for pod in counted if on_node[pod.node] > 1), key=self.order)
         if not crowded:

@@ -14,7 +14,6 @@ class FailedPodsArgs(NamespacedArgs):
     """The arguments of RemoveFailedPods."""
 
     min_pod_lifetime_seconds: Count = 3600
-    exclude_owner_kinds: list[str] = []
     reasons: list[str] = []
     exit_codes: list[Integer] = []
     including_init_containers: bool = False
@@ -26,7 +25,7 @@ class FailedPods(PodRule[FailedPodsArgs]):
     name = "RemoveFailedPods"
     Args = FailedPodsArgs
     motive = Motive.FAILURE
-    pod_fields = (Field.POD_PHASE, Field.POD_STATES, Field.POD_OWNERS)
+    pod_fields = (Field.POD_PHASE, Field.POD_STATES)
 
     def pod_may_violate(self, pod: Pod) -> bool:
         return pod.status.phase == "Failed"
@@ -54,8 +53,6 @@ class FailedPods(PodRule[FailedPodsArgs]):
 
     def _spared(self, pod: Pod) -> str | None:
         args = self.args
-        if any(owner.kind in args.exclude_owner_kinds for owner in pod.template.owners):
-            return "its owner's kind is excluded"
         if args.reasons and self._reasons(pod).isdisjoint(args.reasons):
             return "it failed for none of the listed reasons"
         if args.exit_codes and pod.status.exit_codes(args.including_init_containers).isdisjoint(

@@ -174,7 +174,9 @@ class PodLifeTime(PodRule[LifetimeArgs]):
         failing = args.by_state and not pod.status.ready
         motive = Motive.FAILURE if failing else Motive.AGE
         reason = self._reason(pod, now) + ("" if node.ready else f"; {_stranded(node)}")
-        return Proposal(pod, reason, motive, wait=wait, obstacle=_queued_hold(pod))
+        # One pass counts a wait as served, unless the pod is too young for that.
+        too_young = wait if pod.created <= now < pod.created + STATE_WAIT else None
+        return Proposal(pod, reason, motive, wait=wait, obstacle=_queued_hold(pod) or too_young)
 
     def its_node(self, change: PodChange) -> Iterable[str]:
         """Only a pod that matches, or did, can change what its node's review finds."""

@@ -58,12 +58,15 @@ class NodeTaints(PodRule[NodeTaintsArgs]):
             return None
         taint = min(taints, key=lambda each: self._lasting_at(node, each))
         reason = f"it does not tolerate the taint {taint}"
-        proposal = Proposal(pod, reason, Motive.MISPLACED, read_node=True)
-        if (passing := self.settings.guards.passing_taints) and review.now < (
-            at := self._lasting_at(node, taint)
-        ):
+        earliest = min(each.added or 0.0 for each in taints)
+        proposal = Proposal(pod, reason, Motive.MISPLACED, read_node=True, earliest=earliest)
+        passing = self.settings.guards.passing_taints
+        if passing and review.now < (at := self._lasting_at(node, taint)):
             why = f"the taint {taint.key} may pass: it has not lasted {show_duration(passing.for_)}"
             proposal.wait = Hold("passingTaints", why, "time", (Until(at),))
+            # One pass counts a wait as served, unless the node itself shows that it is not.
+            if review.now < max(min(earliest, review.now), node.ready_since) + passing.for_:
+                proposal.obstacle = proposal.wait
         return proposal
 
     def violates_on_arrival(self, pod: Pod) -> bool:

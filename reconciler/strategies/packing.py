@@ -232,7 +232,7 @@ class Packing:
             if why := self._strategy.exclusion_reason(pod):
                 self._review.wait_for(PodChanged(pod.uid))
                 return pod, f"{pod} is left out, as {why}"
-            if not pod.template.workload:
+            if not pod.template.controlled:
                 self._review.wait_for(PodChanged(pod.uid))
                 return pod, f"nothing would replace {pod}"
             if self._review.now < (until := self._cluster.last_arrival(pod) + ARRIVALS_KEPT):

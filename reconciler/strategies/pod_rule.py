@@ -42,15 +42,18 @@ class PodRule(Strategy[A]):
         return self.order(pod)
 
     def triggers(self) -> list[Trigger]:
-        pod_fields: set[PodField] = {Field.POD_BOUND, Field.POD_LEAVING, *self.pod_fields}
+        pod_fields: set[PodField] = {
+            Field.POD_BOUND,
+            Field.POD_LEAVING,
+            *self.pod_fields,
+            *self.reach.pod_fields,
+        }
         node_fields: set[NodeField] = {
             Field.NODE_ADDED,
             Field.NODE_REMOVED,
             Field.NODE_READY,
             *self.node_fields,
         }
-        if self.reach.labels.requirements:
-            pod_fields.add(Field.POD_LABELS)
         if self.reach.picks_nodes:
             node_fields.add(Field.NODE_LABELS)
         return on(self.its_node, *sorted(pod_fields)) + on(self._that_node, *sorted(node_fields))

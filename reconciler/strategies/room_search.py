@@ -140,7 +140,7 @@ class RoomSearch:
         return found
 
     def _is_selected(self, pod: Pod) -> bool:
-        return bool(pod.template.workload) and occupies_node(pod) and self._strategy.selects(pod)
+        return pod.template.controlled and occupies_node(pod) and self._strategy.selects(pod)
 
     def _may_give_way(self, victim: Pod, pending: Pod) -> bool:
         return _priority(victim) <= _priority(pending) and self._is_selected(victim)

@@ -86,7 +86,7 @@ class TopologySpread(GroupRule[SpreadArgs]):
 
     def triggers(self) -> list[Trigger]:
         pods: list[PodField] = [Field.POD_CREATED, Field.POD_BOUND, Field.POD_LEAVING, Field.POD_REMOVED]
-        pods += [Field.POD_LABELS, Field.POD_PHASE, Field.POD_RULES]
+        pods += sorted({Field.POD_LABELS, Field.POD_PHASE, Field.POD_RULES, *self.reach.pod_fields})
         nodes: list[NodeField] = [Field.NODE_ADDED, Field.NODE_REMOVED, Field.NODE_LABELS]
         nodes += [Field.NODE_TAINTS, Field.NODE_READY]
         return (

@@ -140,12 +140,11 @@ class Utilization(Strategy[U]):
         nodes += [Field.NODE_CORDON, Field.NODE_ALLOCATABLE]
         if self.reach.picks_nodes:
             nodes.append(Field.NODE_LABELS)
-        relabelled = on(self.whole_pool, Field.POD_LABELS) if self.reach.labels.requirements else []
         return (
             on(self._if_load_changed, *pods)
             + on(self.whole_pool, *nodes)
             + on(self.whole_pool, Field.BOOKING)
-            + relabelled
+            + on(self.whole_pool, *self.reach.pod_fields)
         )
 
     def scopes(self) -> Iterable[str]:

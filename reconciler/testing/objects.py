@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from reconciler.model.durations import show_time
+from reconciler.model.owners import group_of
 from reconciler.model.pods import PREFERRED, REQUIRED
 from reconciler.sandbox.client import Object
 from reconciler.sandbox.objects import HOSTNAME, ZONE, deployment, pod_template
@@ -31,6 +32,7 @@ def pod(
     """A pod whose controller does not exist, so nothing replaces it.
 
     `owner` names that controller; True makes the pod a workload of its own, and None leaves it bare.
+    `owner_kind` can end in a group, as in `Cluster.example.com`.
     Other keywords go to `pod_template`: labels, annotations, cpu, memory and fields of the spec.
     """
     result: Object = {"apiVersion": "v1", "kind": "Pod", **pod_template(**template)}
@@ -39,10 +41,11 @@ def pod(
         result["spec"]["nodeName"] = node
     if owner:
         owner = name if owner is True else owner
+        kind, _, group = owner_kind.partition(".")
         result["metadata"]["ownerReferences"] = [
             {
-                "apiVersion": "batch/v1" if owner_kind == "Job" else "apps/v1",
-                "kind": owner_kind,
+                "apiVersion": f"{group or group_of('', kind)}/v1".lstrip("/"),
+                "kind": kind,
                 "name": owner,
                 "uid": f"{namespace}-{owner}",
                 "controller": True,

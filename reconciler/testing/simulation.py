@@ -101,7 +101,8 @@ class Simulation:
     """A cluster of plain objects, with the controller's engine at work on it.
 
     With `accepting`, each request succeeds at once. Nothing replaces an evicted or released pod.
-    With `strict`, `run` and `plan` raise what a strategy has raised. Objects are known by kind and name.
+    With `strict`, `run` and `plan` raise what a strategy or a guard has raised.
+    Objects are known by kind and name.
     """
 
     def __init__(self, *objs: Object, now: float = START) -> None:
@@ -140,7 +141,7 @@ class Simulation:
         """Create or update objects."""
         for obj in objs:
             if "uid" not in obj["metadata"]:
-                obj["metadata"]["uid"] = f"{obj['metadata']['name']}/{next(self._uids)}"
+                obj["metadata"]["uid"] = self._new_uid(obj)
             self.objects[obj["kind"], obj["metadata"]["name"]] = obj
             self.intakes[obj["kind"]].put(obj)
 
@@ -183,6 +184,8 @@ class Simulation:
         for instance in engine.instances if self.strict else ():
             if instance.strategy.error:
                 raise instance.strategy.error
+            for fault in instance.disruptions.state.faults.logged.values():
+                raise AssertionError(f"A pod could not be judged: {fault}")
 
     @property
     def evicted(self) -> list[str]:
@@ -202,12 +205,21 @@ class Simulation:
         """Hand the tracker a reply, as the executor does."""
         report_reply(self.engine.tracker, command, Reply(ReplyKind(kind), message))
 
+    def _new_uid(self, obj: Object) -> str:
+        """An owner gets the UID that `objects.pod` puts in its references."""
+        name = obj["metadata"]["name"]
+        if obj["kind"] in self.store.workloads.tables:
+            return f"{obj['metadata'].get('namespace', 'default')}-{name}"
+        return f"{name}/{next(self._uids)}"
+
     def _send(self) -> None:
         tracker = self.engine.tracker
         while self.accepting and tracker.outbox:
             command = tracker.outbox.popleft()
             step, name = command.step, command.step.pod.name
-            assert tracker.still_wanted(command)
+            if not tracker.still_wanted(command):
+                tracker.cancelled(command)
+                continue
             if (action := tracker.action(command)) is not Action.EVICT:
                 self._prepare(command, action)
                 continue

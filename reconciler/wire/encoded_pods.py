@@ -11,9 +11,7 @@ from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError
 
-from reconciler.model.marks import ANNOTATIONS
 from reconciler.model.pods import (
-    ADMITTED,
     STAYING,
     TERMINATING,
     Pod,
@@ -21,8 +19,10 @@ from reconciler.model.pods import (
     Status,
     Template,
     packed_times,
+    presence_of,
 )
 from reconciler.wire import pods, values
+from reconciler.wire.marks import POD_ANNOTATIONS
 from reconciler.wire.protobuf.compiler import Message, compile_messages, known_part
 from reconciler.wire.protobuf.invalid_text import with_valid_text
 from reconciler.wire.protobuf.schema import DECLARED, MESSAGES
@@ -41,8 +41,9 @@ _PARTS = {
         name=1 namespace=3 uid=5 resourceVersion=6 creationTimestamp=8:Time deletionTimestamp=9:Time
         labels=11:*bytes annotations=12:*TextEntry ownerReferences=13:*bytes""",
     "OwnSpec": """
-        volumes=1:*Volume containers=2:*KeyContainer nodeName=10 initContainers=20:*KeyContainer
-        priorityClassName=24 priority=25:int""",
+        volumes=1:*Volume containers=2:*KeyContainer restartPolicy=3 nodeName=10
+        initContainers=20:*KeyContainer priorityClassName=24 priority=25:int
+        workloadRef=42:WorkloadReference schedulingGroup=43:SchedulingGroup""",
     "OwnStatus": "conditions=2:*OwnCondition startTime=7:Time qosClass=9",
     "OwnCondition": "lastTransitionTime=4:Time",
     # The key of its SchedulingSpec.
@@ -62,8 +63,8 @@ _PARTS = {
     "TemplateKey": "metadata=1:KeyMetadata spec=2:KeySpec status=3:KeyStatus",
     "KeyMetadata": "namespace=3 labels=11:*bytes ownerReferences=13:*bytes",
     "KeySpec": """
-        volumes=1:*KeyVolume containers=2:*KeyContainer initContainers=20:*KeyContainer priorityClassName=24
-        priority=25:int""",
+        volumes=1:*KeyVolume containers=2:*KeyContainer restartPolicy=3 initContainers=20:*KeyContainer
+        priorityClassName=24 priority=25:int workloadRef=42:bytes schedulingGroup=43:bytes""",
     "KeyVolume": "source=2:VolumeSource",
     "KeyContainer": "image=2",
     "KeyStatus": "qosClass=9",
@@ -116,13 +117,14 @@ def _read_pod(raw: EncodedPod) -> Pod:
     transitions = [each.lastTransitionTime.seconds for each in status.conditions]
     try:
         template = _template(raw.data, metadata, own.spec, status)
+        state = _status(known_part(_STATUS, raw.data))
         return Pod(
             uid,
             name,
             node,
             template,
-            _status(known_part(_STATUS, raw.data)),
-            ADMITTED if template.marks.released and presence is STAYING else presence,
+            state,
+            presence_of(presence is TERMINATING, template.marks, state),
             packed_times([metadata.creationTimestamp.seconds, status.startTime.seconds, *transitions]),
         )
     except MALFORMED as error:
@@ -131,7 +133,7 @@ def _read_pod(raw: EncodedPod) -> Pod:
 
 def _template(data: bytes, metadata: Message, spec: Message, status: Message) -> Template:
     needs_key = _needs_key(data, metadata)
-    annotations = {each.key: each.value for each in metadata.annotations if each.key in ANNOTATIONS}
+    annotations = {each.key: each.value for each in metadata.annotations if each.key in POD_ANNOTATIONS}
     digest = blake2b(needs_key + known_part(_TEMPLATE, data), digest_size=16)
     if annotations:
         digest.update(repr(annotations).encode())
@@ -171,6 +173,8 @@ def _template(data: bytes, metadata: Message, spec: Message, status: Message) ->
         claims=claims,
         ephemeral=ephemeral,
         local_storage=local_storage,
+        restart_policy=spec.restartPolicy,
+        pod_group=pods.pod_group_of(View(spec)),
     )
     return template
 
@@ -247,4 +251,4 @@ def _label(entry: bytes) -> tuple[str, str]:
 @lru_cache(maxsize=256)
 def _owner(reference: bytes) -> dict[str, Any]:
     owner = MESSAGES["OwnerReference"].FromString(reference)
-    return {"kind": owner.kind, "name": owner.name, "uid": owner.uid, "controller": owner.controller}
+    return {key: getattr(owner, key) for key in ("apiVersion", "kind", "name", "uid", "controller")}

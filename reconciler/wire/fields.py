@@ -9,6 +9,7 @@ from typing import Any
 
 from reconciler.model import marks
 from reconciler.model.nodes import ZONE_LABELS
+from reconciler.wire.marks import POD_ANNOTATIONS
 from reconciler.wire.objects import read_policy
 from reconciler.wire.pods import SCHEDULING_FIELDS
 
@@ -23,7 +24,7 @@ def _whole(*keys: str) -> Fields:
 
 _NAMED = _whole("name", "namespace")
 _MARKED = _NAMED | _whole("labels") | {"annotations": _whole(*marks.ANNOTATIONS)}
-_OWNED = {"ownerReferences": [_whole("kind", "name", "uid", "controller")]}
+_OWNED = {"ownerReferences": [_whole("apiVersion", "kind", "name", "uid", "controller")]}
 _CONTAINER = _whole("name", "image", "restartPolicy") | {
     "resources": _whole("requests", "limits"),
     "ports": [_whole("containerPort", "hostPort", "hostIP", "protocol")],
@@ -33,8 +34,12 @@ _CONTAINER_STATUS = _whole("name", "restartCount", "allocatedResources") | {
     "state": {"waiting": _whole("reason"), "terminated": _whole("reason", "exitCode")},
 }
 POD = {
-    "metadata": _MARKED | _whole("uid", "creationTimestamp", "deletionTimestamp", "finalizers") | _OWNED,
+    "metadata": _MARKED
+    | _whole("uid", "creationTimestamp", "deletionTimestamp", "finalizers")
+    | _OWNED
+    | {"annotations": _whole(*POD_ANNOTATIONS)},
     "spec": _whole("nodeName", "priority", "priorityClassName", *SCHEDULING_FIELDS)
+    | _whole("restartPolicy", "workloadRef", "schedulingGroup")
     | {
         "containers": [_CONTAINER],
         "initContainers": [_CONTAINER],
@@ -92,11 +97,12 @@ WORKLOAD = {
     )
     | _whole("backoffLimit", "backoffLimitPerIndex", "podFailurePolicy", "strategy", "minReadySeconds")
     | {
+        "updateStrategy": _whole("type"),
         "template": {
             "metadata": _whole("labels"),
             "spec": _whole("priorityClassName", "resources", "overhead", "tolerations")
             | {"containers": [_TEMPLATE_CONTAINER], "initContainers": [_TEMPLATE_CONTAINER]},
-        }
+        },
     },
     "status": _whole("observedGeneration", "replicas", "updatedReplicas", "currentRevision", "updateRevision")
     | _whole("desiredNumberScheduled", "succeeded", "failed", "failedIndexes", "uncountedTerminatedPods")

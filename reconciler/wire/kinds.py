@@ -9,7 +9,8 @@ from reconciler.cluster.store import Store
 from reconciler.cluster.table import K, R, Table
 from reconciler.model.objects import Namespace, Pause, PodDisruptionBudget
 from reconciler.model.selectors import EVERYTHING
-from reconciler.model.workloads import DAEMON_SET, DEPLOYMENT, JOB, REPLICA_SET, STATEFUL_SET, Workload
+from reconciler.model.systems import DAEMON_SET, DEPLOYMENT, JOB, REPLICA_SET, STATEFUL_SET, System
+from reconciler.model.workloads import Workload
 from reconciler.wire import encoded_pods, fields, objects, workloads
 from reconciler.wire.pods import read_pod
 from reconciler.wire.protobuf.schema import MESSAGES
@@ -149,28 +150,27 @@ POLICIES = Kind(
 
 
 def _workloads(
-    name: str, group: str, read: Callable[[Raw], Workload | None], off_without: str
+    system: System, read: Callable[[Raw], Workload | None], off_without: str = ""
 ) -> Kind[str, Workload]:
     return Kind(
-        name=name,
-        plural=f"{name.lower()}s",
-        group=group,
-        key=partial(workloads.key_of, name),
+        name=system.kind,
+        plural=f"{system.kind.lower()}s",
+        group=system.group,
+        key=partial(workloads.key_of, system),
         read=read,
-        table=lambda store: store.workloads[name],
+        table=lambda store: store.workloads[system.kind],
         saved=fields.WORKLOAD,
-        off_without=off_without,
+        off_without=off_without or f"sizes and templates of {system.kind}s (inferred from pods)",
         inferable=True,
     )
 
 
-_INFERRED = "sizes and templates of {}s (inferred from pods)"
 WORKLOADS = [
-    _workloads(DEPLOYMENT, "apps", workloads.read_deployment, _INFERRED.format(DEPLOYMENT)),
-    _workloads(REPLICA_SET, "apps", workloads.read_replica_set, _INFERRED.format(REPLICA_SET)),
-    _workloads(STATEFUL_SET, "apps", workloads.read_stateful_set, _INFERRED.format(STATEFUL_SET)),
-    _workloads(DAEMON_SET, "apps", workloads.read_daemon_set, _INFERRED.format(DAEMON_SET)),
-    _workloads(JOB, "batch", workloads.read_job, "retries of Jobs (an eviction can fail a Job)"),
+    _workloads(DEPLOYMENT, workloads.read_deployment),
+    _workloads(REPLICA_SET, workloads.read_replica_set),
+    _workloads(STATEFUL_SET, workloads.read_stateful_set),
+    _workloads(DAEMON_SET, workloads.read_daemon_set),
+    _workloads(JOB, workloads.read_job, "retries of Jobs (their pods are held)"),
 ]
 
 _ALL: list[AnyKind] = [PODS, NODES, NAMESPACES, PDBS, SERVICES, CLAIMS, VOLUMES, PRIORITY_CLASSES, POLICIES]

@@ -4,6 +4,7 @@ import orjson
 
 from reconciler.model.durations import parse_duration, parse_time, show_time
 from reconciler.model.marks import (
+    ANNOTATIONS,
     DELETION_COST,
     DO_NOT_DISRUPT,
     EVICT,
@@ -28,11 +29,14 @@ from reconciler.model.marks import (
 )
 from reconciler.model.objects import Pause
 from reconciler.model.pods import Marks
+from reconciler.model.roles import SIGNS
+from reconciler.model.systems import SYSTEMS
 from reconciler.wire.values import MALFORMED, Raw, text
 
-MARK_LABELS = frozenset(
-    [EVICT, SAFE_TO_EVICT, DO_NOT_DISRUPT, SURGE, RELEASED_FROM]
-)  # That `read_marks` reads.
+_LEAVING = [each.leaving for each in SYSTEMS if each.leaving]
+POD_ANNOTATIONS = ANNOTATIONS.union(SIGNS, _LEAVING)  # All that are read on pods.
+# The labels that `read_marks` reads.
+MARK_LABELS = frozenset([EVICT, SAFE_TO_EVICT, DO_NOT_DISRUPT, SURGE, RELEASED_FROM, *_LEAVING])
 
 
 def _values(metadata: Raw, key: str) -> list[str]:
@@ -105,7 +109,8 @@ def read_marks(metadata: Raw) -> Marks:
         window=annotation(metadata, WINDOW),
         profile=annotation(metadata, PROFILE),
         request_only=REQUEST_EVICT_ONLY in annotations,
-        in_progress=EVICTION_IN_PROGRESS in annotations,
+        in_progress=EVICTION_IN_PROGRESS in annotations
+        or any(_says(metadata, key, "true") for key in _LEAVING),
         deletion_cost=_number(annotations, DELETION_COST),
         index_failures=_number(annotations, INDEX_FAILURES),
         # Whoever writes `no` or `off` means false too.

@@ -13,24 +13,25 @@ from weakref import WeakValueDictionary
 
 import orjson
 
-from reconciler.model.marks import ANNOTATIONS, RELEASED_FROM, TEMPLATE_HASH
+from reconciler.model.marks import RELEASED_FROM, TEMPLATE_HASH
+from reconciler.model.owners import infer_workload
 from reconciler.model.pods import (
-    ADMITTED,
     NO_MARKS,
     STAYING,
     TERMINATING,
     Condition,
     Containers,
-    Owner,
     Pod,
     Presence,
     SchedulingSpec,
     Status,
     Template,
     packed_times,
+    presence_of,
 )
-from reconciler.model.workloads import infer_workload
-from reconciler.wire.marks import MARK_LABELS, read_marks
+from reconciler.model.roles import role_of
+from reconciler.model.systems import POD_GROUP
+from reconciler.wire.marks import MARK_LABELS, POD_ANNOTATIONS, read_marks
 from reconciler.wire.scheduling import WHOLE_POD, derived_qos, read_needs, requests_of
 from reconciler.wire.values import (
     MALFORMED,
@@ -40,6 +41,7 @@ from reconciler.wire.values import (
     integer,
     namespace_of,
     read_labels,
+    read_owner,
     read_time,
     shared,
     shared_labels,
@@ -75,14 +77,14 @@ def read_pod(raw: Raw) -> Pod:
         conditions = status.get("conditions") or ()
         times = [metadata.get("creationTimestamp"), status.get("startTime")]
         times += [each.get("lastTransitionTime") for each in conditions]
-        template = _template(metadata, spec, status)
+        template, state = _template(metadata, spec, status), read_status(metadata, status)
         return Pod(
             uid,
             name,
             node,
             template,
-            read_status(metadata, status),
-            ADMITTED if template.marks.released and presence is STAYING else presence,
+            state,
+            presence_of(presence is TERMINATING, template.marks, state),
             packed_times([read_time(each) or 0.0 for each in times]),
         )
     except MALFORMED as error:
@@ -126,7 +128,10 @@ def _template(metadata: Raw, spec: Raw, status: Raw) -> Template:
             local_storage = True
         elif "ephemeral" in volume:
             ephemeral.append(volume["name"])
-    annotations = metadata.get("annotations")
+    annotations = {
+        key: each for key, each in (metadata.get("annotations") or {}).items() if key in POD_ANNOTATIONS
+    }
+    restart_policy, pod_group = spec.get("restartPolicy") or "", pod_group_of(spec)
     images = [each.get("image") or "" for each in containers]
     init_images = init and [each.get("image") or "" for each in init]
     references = metadata.get("ownerReferences") or ()
@@ -134,8 +139,7 @@ def _template(metadata: Raw, spec: Raw, status: Raw) -> Template:
     qos = status.get("qosClass")
     key = needs_key + _digest(
         (namespace, labels, references, priority, priority_class, qos, images, claims, local_storage),
-        (ephemeral, init_images),
-        [pair for pair in annotations.items() if pair[0] in ANNOTATIONS] if annotations else (),
+        (ephemeral, init_images, annotations, restart_policy, pod_group),
     )
     if template := templates.get(key):
         return template
@@ -145,7 +149,7 @@ def _template(metadata: Raw, spec: Raw, status: Raw) -> Template:
         its_needs = needs[needs_key] = read_needs(spec, namespace, labels, resized, claimed)
     template = templates[key] = new_template(
         namespace,
-        {**metadata, "labels": labels},
+        {**metadata, "labels": labels, "annotations": annotations},
         its_needs,
         priority=None if priority is None else integer(priority),
         priority_class=priority_class,
@@ -155,8 +159,17 @@ def _template(metadata: Raw, spec: Raw, status: Raw) -> Template:
         claims=claims,
         ephemeral=ephemeral,
         local_storage=local_storage,
+        restart_policy=restart_policy,
+        pod_group=pod_group,
     )
     return template
+
+
+def pod_group_of(spec: Raw) -> str:
+    """The name of the pod's group in Kubernetes' own API; empty if it has none."""
+    reference, group = spec.get("workloadRef") or {}, spec.get("schedulingGroup") or {}
+    parts = [*map(reference.get, ("name", "podGroup", "podGroupReplicaKey")), group.get("podGroupName")]
+    return "/".join(text(part) for part in parts if part)
 
 
 def new_template(
@@ -172,18 +185,26 @@ def new_template(
     claims: Iterable[str],
     ephemeral: Iterable[str],
     local_storage: bool,
+    restart_policy: str,
+    pod_group: str,
 ) -> Template:
     if len(templates) >= RECENT_TEMPLATES:
         templates.clear()
     labels, references = metadata["labels"], metadata.get("ownerReferences") or ()
-    owners = tuple(
-        Owner(namespace, *map(shared, map(text, (each["kind"], each["name"], each.get("uid") or ""))))
-        for each in sorted(references, key=lambda each: not each.get("controller"))
-    )
-    is_marked = metadata.get("annotations") or not MARK_LABELS.isdisjoint(labels)
+    references = sorted(references, key=lambda each: not each.get("controller"))
+    owners = tuple(read_owner(namespace, each) for each in references)
+    annotations = metadata["annotations"]
+    is_marked = annotations or not MARK_LABELS.isdisjoint(labels)
     marks = shared(read_marks(metadata)) if is_marked else NO_MARKS
-    identity = {TEMPLATE_HASH: labels[RELEASED_FROM]} if marks.released else labels
-    workload, revision = infer_workload(owners[0], identity) if owners else ("", "")
+    signs = {key: str(each) for key, each in annotations.items()}
+    role = role_of(namespace, labels, {**signs, POD_GROUP: pod_group} if pod_group else signs)
+    workload = revision = ""
+    if marks.released:
+        workload, revision = infer_workload(owners[0], {TEMPLATE_HASH: labels[RELEASED_FROM]})
+    elif owners:
+        workload, revision = infer_workload(owners[0], labels)
+        if role.owner and owners[0].system.stable_names:  # Its StatefulSet is one part of that owner.
+            workload = role.owner
     return Template(
         namespace=namespace,
         labels=compact(labels),
@@ -200,6 +221,9 @@ def new_template(
         local_storage=local_storage,
         ephemeral_volumes=shared(tuple(map(text, ephemeral))),
         init_images=shared(tuple(map(text, init_images))),
+        controlled=bool(owners and (references[0].get("controller") or marks.released)),
+        restarts=text(restart_policy) in ("", "Always"),
+        role=shared(role),
     )
 
 

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any, TypeVar, cast
 
 from reconciler.model.durations import parse_time
+from reconciler.model.owners import Owner, group_of
 from reconciler.model.selectors import NOTHING, Labels, Requirement, Selector, requirement, selector_of
 from reconciler.wire.protobuf.view import Seconds
 
@@ -75,6 +76,12 @@ def controller_of(raw: Raw) -> Raw | None:
     return next(
         (each for each in raw["metadata"].get("ownerReferences") or () if each.get("controller")), None
     )
+
+
+def read_owner(namespace: str, reference: Raw) -> Owner:
+    kind, name, uid = text(reference["kind"]), text(reference["name"]), text(reference.get("uid") or "")
+    group = group_of(text(reference.get("apiVersion") or ""), kind)
+    return Owner(namespace, shared(kind), shared(name), shared(uid), shared(group))
 
 
 def read_time(raw: str | Seconds | None) -> float | None:

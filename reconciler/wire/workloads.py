@@ -2,21 +2,22 @@
 
 import sys
 
-from reconciler.model.pods import Owner
-from reconciler.model.workloads import (
-    DAEMON_SET,
-    DEPLOYMENT,
-    JOB,
-    REPLICA_SET,
-    STATEFUL_SET,
-    JobRetries,
-    Workload,
-    infer_workload,
-    workload_key,
-)
+from reconciler.model.owners import Owner, infer_workload, workload_key
+from reconciler.model.roles import named_owner
+from reconciler.model.systems import DAEMON_SET, DEPLOYMENT, JOB, REPLICA_SET, STATEFUL_SET, System
+from reconciler.model.workloads import JobRetries, Workload
 from reconciler.wire.protobuf.view import by_content
 from reconciler.wire.scheduling import read_tolerations, template_requests
-from reconciler.wire.values import Raw, controller_of, integer, is_zero, namespace_of, shared, text
+from reconciler.wire.values import (
+    Raw,
+    controller_of,
+    integer,
+    is_zero,
+    namespace_of,
+    read_owner,
+    shared,
+    text,
+)
 
 DEFAULT_BACKOFF_LIMIT, NO_BACKOFF_LIMIT = 6, 2**31 - 1
 
@@ -26,8 +27,8 @@ _CONDITIONS = {("DisruptionTarget", "True"), ("Ready", "False"), ("ContainersRea
 _ACTIONS = "Ignore", "Count", "FailIndex", "FailJob"  # From the mildest to the worst.
 
 
-def key_of(kind: str, raw: Raw) -> str:
-    return sys.intern(workload_key(namespace_of(raw), kind, text(raw["metadata"]["name"])))
+def key_of(system: System, raw: Raw) -> str:
+    return sys.intern(workload_key(namespace_of(raw), system.kind, text(raw["metadata"]["name"])))
 
 
 def read_deployment(raw: Raw) -> Workload:
@@ -38,7 +39,6 @@ def read_deployment(raw: Raw) -> Workload:
     )
     record = _read(DEPLOYMENT, raw, _replicas(raw))._replace(
         rolling_out=status.get("updatedReplicas", 0) < status.get("replicas", 0) or _unobserved(raw),
-        uid=text(raw["metadata"].get("uid") or ""),
         allows_surge=not no_surge,
         min_ready=integer(spec.get("minReadySeconds") or 0),
     )
@@ -48,24 +48,27 @@ def read_deployment(raw: Raw) -> Workload:
 
 def read_replica_set(raw: Raw) -> Workload | None:
     """Most are one revision of a Deployment, which their pods' names already tell."""
-    namespace, key, owner = namespace_of(raw), key_of(REPLICA_SET, raw), controller_of(raw)
-    if owner:
-        controller = workload_key(namespace, text(owner["kind"]), text(owner["name"]))
-        labels = (_template(raw).get("metadata") or {}).get("labels") or {}
-        inferred, _ = infer_workload(Owner(namespace, REPLICA_SET, raw["metadata"]["name"], ""), labels)
-        if inferred == controller:
+    namespace = namespace_of(raw)
+    if reference := controller_of(raw):
+        controller = read_owner(namespace, reference)
+        itself = Owner(namespace, REPLICA_SET.kind, raw["metadata"]["name"], "", REPLICA_SET.group)
+        inferred, _ = infer_workload(itself, _labels(raw))
+        if inferred == controller.key:
             return None
-        if owner["kind"] == DEPLOYMENT:
-            return Workload(key, deployment=controller)
+        if controller.system is DEPLOYMENT:
+            return Workload(key_of(REPLICA_SET, raw), part_of=controller.key)
     return _read(REPLICA_SET, raw, _replicas(raw))
 
 
 def read_stateful_set(raw: Raw) -> Workload:
-    status = raw.get("status") or {}
+    spec, status = raw["spec"], raw.get("status") or {}
+    on_delete = (spec.get("updateStrategy") or {}).get("type") == "OnDelete"
     return _read(STATEFUL_SET, raw, _replicas(raw))._replace(
         rolling_out=status.get("currentRevision") != status.get("updateRevision") or _unobserved(raw),
-        parallel=raw["spec"].get("podManagementPolicy") == "Parallel",
-        first_ordinal=integer((raw["spec"].get("ordinals") or {}).get("start", 0)),
+        parallel=spec.get("podManagementPolicy") == "Parallel",
+        first_ordinal=integer((spec.get("ordinals") or {}).get("start", 0)),
+        next_revision=text(status.get("updateRevision") or "") if on_delete else "",
+        part_of=named_owner(namespace_of(raw), _labels(raw)),
     )
 
 
@@ -95,12 +98,13 @@ def read_job(raw: Raw) -> Workload | None:
     return _read(JOB, raw, _wanted_by_job(spec, status))._replace(retries=shared(retries))
 
 
-def _read(kind: str, raw: Raw, size: int | None) -> Workload:
+def _read(system: System, raw: Raw, size: int | None) -> Workload:
     return Workload(
-        key_of(kind, raw),
+        key_of(system, raw),
         # An owner that is being deleted replaces no pod, whatever it declares.
         None if raw["metadata"].get("deletionTimestamp") else size,
         *_asked_by(_template(raw).get("spec") or {}),
+        uid=text(raw["metadata"].get("uid") or ""),
     )
 
 
@@ -112,6 +116,11 @@ def _asked_by(spec: Raw) -> tuple[tuple[tuple[str, int], ...], str]:
 
 def _template(raw: Raw) -> Raw:
     return raw["spec"].get("template") or {}
+
+
+def _labels(raw: Raw) -> Raw:
+    """The labels of its pod template."""
+    return (_template(raw).get("metadata") or {}).get("labels") or {}
 
 
 def _replicas(raw: Raw) -> int:

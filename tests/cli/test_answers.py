@@ -10,7 +10,8 @@ import pytest
 from tests.support.cases import case_files, case_flags
 from tests.support.commands import invoke
 
-FILES = case_files("cases") + case_files("upstream-tables") + case_files("wanted")
+FOLDERS = "cases", "upstream-tables", "wanted", "goals/owners"
+FILES = [file for folder in FOLDERS for file in case_files(folder)]
 
 
 @pytest.mark.parametrize("file", FILES, ids=lambda file: f"{file.parent.name}/{file.stem}")

@@ -26,8 +26,8 @@ VERSION_1 = r"""{"kind":"List","reconcilerSnapshot":{"version":1,"now":190000000
 "usage":{"":{"nodes":[["a",1899999990.0,{"cpu":3600,"memory":1000}],["b",1899999990.0,{"cpu":100,"memory":1000}]],
 "pods":[["shop","web-1",{"cpu":900,"memory":10}],["shop","api-1",{"cpu":900,"memory":10}]]}},
 "ledger":"{\"version\":1,\"charges\":[],\"forgottenUntil\":0,\"rate\":[0,0],\"teamRate\":[0,0],\"moves\":[],\"backoffs\":[[\"shop/ReplicaSet/api\",1899999940,300,\"futile\"]]}"},"items":[
-{"kind":"Pod","metadata":{"name":"api-1","namespace":"shop","uid":"1","ownerReferences":[{"kind":"ReplicaSet","name":"api"}]},"spec":{"nodeName":"a","containers":[{"name":"app"}]},"status":{"phase":"Running"}},
-{"kind":"Pod","metadata":{"name":"web-1","namespace":"shop","uid":"2","ownerReferences":[{"kind":"ReplicaSet","name":"web"}]},"spec":{"nodeName":"a","containers":[{"name":"app"}]},"status":{"phase":"Running"}},
+{"kind":"Pod","metadata":{"name":"api-1","namespace":"shop","uid":"1","ownerReferences":[{"kind":"ReplicaSet","name":"api","controller":true}]},"spec":{"nodeName":"a","containers":[{"name":"app"}]},"status":{"phase":"Running"}},
+{"kind":"Pod","metadata":{"name":"web-1","namespace":"shop","uid":"2","ownerReferences":[{"kind":"ReplicaSet","name":"web","controller":true}]},"spec":{"nodeName":"a","containers":[{"name":"app"}]},"status":{"phase":"Running"}},
 {"kind":"Node","metadata":{"name":"a"},"status":{"allocatable":{"cpu":"4","memory":"16Gi","pods":"110"}}},
 {"kind":"Node","metadata":{"name":"b"},"status":{"allocatable":{"cpu":"4","memory":"16Gi","pods":"110"}}},
 {"kind":"Namespace","metadata":{"name":"shop"}}

@@ -6,10 +6,6 @@ import sys
 from pathlib import Path
 
 from reconciler.cluster.change_queue import ChangeQueue
-from reconciler.cluster.changes import PodChange
-from reconciler.model.marks import EVICTION_IN_PROGRESS, REQUEST_EVICT_ONLY
-from tests.guards.scene import TAINTS, loner, scene
-from tests.support.objects import policy
 
 MISTAKES = """
 from reconciler.cluster.changes import Field, NodeChange, PodChange
@@ -50,13 +46,10 @@ def test_mypy_finds_what_could_never_wake(tmp_path):
 
 
 def test_a_change_that_a_handler_causes_waits_until_the_present_one_is_done():
-    sim, seen = scene(loner(on="a")).start(policy(TAINTS), background_evictions=True), []
-    sim.store.changes.handlers.append(seen.append)
-    pod = sim.get("Pod", "victim")
-    pod["metadata"]["annotations"] = {REQUEST_EVICT_ONLY: "", EVICTION_IN_PROGRESS: ""}
-    sim.put(pod)  # The engine's handler, which comes first, marks such a pod as leaving.
-    assert all(isinstance(change, PodChange) for change in seen)
-    assert [change.new.presence.value for change in seen] == ["staying", "admitted"]
+    queue, seen = ChangeQueue(), []
+    queue.handlers += [lambda change: queue.publish("caused") if change == "first" else None, seen.append]
+    queue.publish("first")
+    assert seen == ["first", "caused"]
 
 
 def test_a_batch_is_handled_when_it_ends():

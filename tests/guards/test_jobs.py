@@ -108,10 +108,20 @@ def test_new_pod_waits_for_its_job_to_be_seen():
     assert sim.run().evicted == ["work-0"]
 
 
-def test_pod_of_an_unseen_job_waits_five_minutes_for_a_broken_watch():
+@pytest.mark.parametrize("readable", [True, False])
+def test_retries_that_cannot_be_seen_do_not_count(readable):
     sim = scene(*replicas("work", "bad", owner_kind="Job"))
-    sim.store.workloads["Job"].set_behind(True, sim.now)
-    assert (sim.start(policy(TAINTS)).run(290).evicted, sim.run(10).evicted) == ([], ["work-0"])
+    sim.store.workloads["Job"].set_available(readable)
+    assert sim.start(policy(TAINTS)).run(86400).held == {"work-0": "jobs"}
+    sim.store.workloads["Job"].set_available(True)
+    sim.put(job("work"))
+    assert sim.run().evicted == ["work-0"]
+
+
+def test_retries_of_an_earlier_job_of_that_name_do_not_count():
+    other = job("work")
+    other["metadata"]["uid"] = "another"
+    assert scene(other, *replicas("work", "bad", owner_kind="Job")).plan(policy(TAINTS))[0] == []
 
 
 @pytest.mark.parametrize(("failed", "evictions"), [(0, 2), (3, 2), (4, 1)])

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.guards.scene import TAINTS, arrive, change, enforcing, hold_of, loner, scene
-from tests.support.objects import node, policy, replica_set
+from tests.support.objects import job, node, policy, replica_set
 from tests.support.simulation import replicas
 
 WIDE = {"cpu": "20"}
@@ -30,7 +30,7 @@ def test_only_the_last_is_held():
     ("objects", "guards"),
     [
         ([loner(**WIDE)], {"lastReplica": False}),
-        ([loner(owner_kind="Job", **WIDE)], {}),
+        ([loner(owner_kind="Job", **WIDE), job("victim")], {}),
         ([loner(owner_kind="DaemonSet", **WIDE)], {}),
         ([loner(**WIDE), replica_set("victim", 0)], {}),
         (replicas("web", "bad", ready=False, **WIDE), {}),

@@ -8,6 +8,7 @@ from tests.guards.scene import TAINTS, change, enforcing, hold_of, loner, scene
 from tests.support.objects import (
     HOSTNAME,
     anti_affinity,
+    job,
     node,
     pdb,
     policy,
@@ -50,7 +51,7 @@ def steps(sim, strategy=TAINTS):
         (deployed("web", "bad", "a"), "evict"),
         ([*deployed("web", "bad", "a"), budget("web", 1, 2, minAvailable=1)], "evict"),
         (deployed("web", "bad", strategy={"type": "Recreate"}), "evict"),
-        ([loner(owner_kind="Job")], "evict"),
+        ([loner(owner_kind="Job"), job("victim")], "evict"),
     ],
 )
 def test_used_only_where_a_plain_eviction_would_not_do(objects, expected):

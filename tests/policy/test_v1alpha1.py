@@ -112,7 +112,10 @@ def test_converting_v1alpha2_drops_only_its_unknown_keys():
         (TWICE + "      maxPodLifeTimeSeconds: 99999\n", "keep one"),
         (TWICE + "  Unheard: {enabled: false}\n", "p.yaml:14: strategies.Unheard: unknown strategy"),
         (v1(params={"namespaces": {"exlude": ["a"]}}), "did you mean exclude?"),
-        (v1(params={"excludeOwnerKinds": ["Job"]}), "params.removeDuplicates"),
+        (
+            v1(params={"excludeOwnerKinds": ["Job"], "removeDuplicates": {"excludeOwnerKinds": ["Pod"]}}),
+            "removeDuplicates sets it to another value",
+        ),
         (v1(params={"failedPods": {"excludeOwnerKinds": ["Job"]}}), "under params.removeDuplicates"),
         (v1(params={"minPodAge": "1h"}), "needs descheduler/v1alpha2"),
         (v1(params={"thresholdPriority": 1, "thresholdPriorityClassName": "a"}), "set only one"),

@@ -165,6 +165,10 @@ spec:
                           type: array
                           items:
                             type: string
+                        excludeOwnerKinds:
+                          type: array
+                          items:
+                            type: string
                         preferLabelSelector:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
@@ -203,10 +207,6 @@ spec:
                               items:
                                 type: string
                         podAntiAffinityType:
-                          type: array
-                          items:
-                            type: string
-                        excludeOwnerKinds:
                           type: array
                           items:
                             type: string

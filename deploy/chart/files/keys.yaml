@@ -130,6 +130,7 @@ restrictingPolicyKeys:
   - guards
   - moves
   - schedulers
+  - workloads
 restrictingProfileKeys:
   - pluginConfig
   - plugins

@@ -20,7 +20,7 @@ _VALUES = {
         name=1 namespace=3 uid=5 resourceVersion=6 generation=7:int creationTimestamp=8:Time
         deletionTimestamp=9:Time labels=11:*TextEntry annotations=12:*TextEntry
         ownerReferences=13:*OwnerReference finalizers=14:*string""",
-    "OwnerReference": "kind=1 name=3 uid=4 controller=6:bool",
+    "OwnerReference": "kind=1 name=3 uid=4 apiVersion=5 controller=6:bool",
     "Selector": "matchLabels=1:*TextEntry matchExpressions=2:*Expression",
     "Expression": "key=1 operator=2 values=3:*string",
     "Condition": "type=1 status=2 lastTransitionTime=4:Time reason=5",
@@ -37,11 +37,14 @@ _ENVELOPES = {
 _PODS = {
     "Pod": "metadata=1:Metadata spec=2:PodSpec status=3:PodStatus",
     "PodSpec": """
-        volumes=1:*Volume containers=2:*Container nodeSelector=7:*TextEntry nodeName=10 hostNetwork=11:bool
-        affinity=18:Affinity schedulerName=19 initContainers=20:*Container tolerations=22:*Toleration
-        priorityClassName=24 priority=25:int preemptionPolicy=31 overhead=32:*QuantityEntry
-        topologySpreadConstraints=33:*Spread schedulingGates=38:*Named resourceClaims=39:*Named
-        resources=40:Resources""",
+        volumes=1:*Volume containers=2:*Container restartPolicy=3 nodeSelector=7:*TextEntry nodeName=10
+        hostNetwork=11:bool affinity=18:Affinity schedulerName=19 initContainers=20:*Container
+        tolerations=22:*Toleration priorityClassName=24 priority=25:int preemptionPolicy=31
+        overhead=32:*QuantityEntry topologySpreadConstraints=33:*Spread schedulingGates=38:*Named
+        resourceClaims=39:*Named resources=40:Resources workloadRef=42:WorkloadReference
+        schedulingGroup=43:SchedulingGroup""",
+    "WorkloadReference": "name=1 podGroup=2 podGroupReplicaKey=3",
+    "SchedulingGroup": "podGroupName=1",
     "Container": "name=1 image=2 ports=6:*Port resources=8:Resources restartPolicy=24",
     "Port": "hostPort=2:int containerPort=3:int protocol=4 hostIP=5",
     "Resources": "limits=1:*QuantityEntry requests=2:*QuantityEntry",
@@ -113,7 +116,10 @@ _WORKLOADS = {
     "ReplicaSet": "metadata=1:Metadata spec=2:ReplicaSetSpec",
     "ReplicaSetSpec": "replicas=1:int template=3:Template",
     "StatefulSet": "metadata=1:Metadata spec=2:StatefulSetSpec status=3:StatefulSetStatus",
-    "StatefulSetSpec": "replicas=1:int template=3:Template podManagementPolicy=6 ordinals=11:Ordinals",
+    "StatefulSetSpec": """
+        replicas=1:int template=3:Template podManagementPolicy=6 updateStrategy=7:UpdateStrategy
+        ordinals=11:Ordinals""",
+    "UpdateStrategy": "type=1",
     "Ordinals": "start=1:int",
     "StatefulSetStatus": "observedGeneration=1:int currentRevision=6 updateRevision=7",
     "DaemonSet": "metadata=1:Metadata spec=2:DaemonSetSpec status=3:DaemonSetStatus",

@@ -1,0 +1,47 @@
+"""Holds the pod that leads others, such as a head, a driver or a database's primary."""
+
+from collections.abc import Iterator
+
+from reconciler.cluster.wakeups import Always, NodeChanged, PodChanged
+from reconciler.guards.context import GuardContext, Request
+from reconciler.guards.holds import Hold, Motive
+from reconciler.guards.roles import leads
+from reconciler.model.marks import EVICT
+from reconciler.model.pods import ADMITTED, STAYING, Pod
+
+GUARD = "leaders"
+
+_NOT_FOR_BALANCE = Hold(
+    GUARD,
+    "it leads other pods, which are not disturbed for balance or preference",
+    f'a failover, {EVICT}: "true", or guards.leaders: false',
+    (Always.POD_CHANGE,),
+)
+
+
+def leader_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
+    pod = request.pod
+    if pod.status.finished or not leads(context.settings, pod.template):
+        return
+    if request.motive is Motive.BALANCE:
+        yield _NOT_FOR_BALANCE
+    elif request.motive is Motive.MISPLACED:
+        for other in context.cluster.pods_on(pod.node):
+            if _follows(context, other, pod) and _has_yet_to_go(context, other, request):
+                why = f"it leads {other}, which is on its node and goes first"
+                wakes = PodChanged(other.uid), NodeChanged(pod.node)
+                yield Hold(GUARD, why, "that pod leaving", wakes, momentary=True)
+                return
+
+
+def _follows(context: GuardContext, pod: Pod, leader: Pod) -> bool:
+    if not (controller := pod.template.controller) or leads(context.settings, pod.template):
+        return False
+    return pod.template.workload == leader.template.workload or controller.uid == leader.uid
+
+
+def _has_yet_to_go(context: GuardContext, follower: Pod, request: Request) -> bool:
+    """An admitted eviction can still be refused, but one pass and a group do not come back for the leader."""
+    if follower.presence is ADMITTED:
+        return not context.one_pass and all(each.uid != follower.uid for each in request.group)
+    return follower.presence is STAYING and not follower.status.finished and context.is_misplaced(follower)
