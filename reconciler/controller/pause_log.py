@@ -5,7 +5,6 @@ import structlog
 from reconciler.engine.engine import Engine
 from reconciler.guards.holds import Hold
 from reconciler.model.durations import show_time
-from reconciler.model.marks import PAUSED_UNTIL
 from reconciler.model.objects import Pause
 from reconciler.report.fields import hold_fields
 
@@ -43,7 +42,6 @@ class PauseLog:
         for source, profile in self._told.keys() - holds.keys():
             log.info("Resumed", source=source, profile=profile)
         if annotation and annotation != self._annotation and ("annotation", "") not in holds:
-            # Nothing removes an old end, so it can cancel a pause that someone adds by hand.
-            why = f"{PAUSED_UNTIL} is {show_time(max(0, annotation.until or 0))}, which has passed"
+            why = f"its end is {show_time(max(0, annotation.until or 0))}, which has passed"
             log.warning("Ignoring the pause annotation", why=why, reason=annotation.reason)
         self._told, self._annotation = holds, annotation

@@ -2,18 +2,15 @@
 
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
-from reconciler.kube.times import second_time
-from reconciler.model.marks import PAUSED, PAUSED_UNTIL
 from reconciler.model.objects import Pause
-from reconciler.wire.marks import read_pause
+from reconciler.wire.marks import read_pause, write_pause
 
 
 async def set_pause(client: Client, namespace: str, pause: Pause | None) -> Pause | None:
-    """Write both annotations in one patch, so that no old end outlives its pause. Returns the old pause."""
+    """Replace the namespace's pause, or with None remove it. Returns the old pause."""
     path = f"/api/v1/namespaces/{namespace}"
     before = read_pause((await client.request("GET", path))["metadata"])
-    until = second_time(pause.until) if pause and pause.until is not None else None
-    patch = {"metadata": {"annotations": {PAUSED: pause.reason if pause else None, PAUSED_UNTIL: until}}}
+    patch = {"metadata": {"annotations": write_pause(pause)}}
     await client.request("PATCH", path, body=patch, content_type="application/merge-patch+json")
     return before
 

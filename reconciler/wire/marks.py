@@ -1,5 +1,7 @@
 """Reads the annotations and labels that speak to a descheduler."""
 
+import re
+
 import orjson
 
 from reconciler.model.durations import parse_duration, parse_time, show_time
@@ -37,6 +39,7 @@ _LEAVING = [each.leaving for each in SYSTEMS if each.leaving]
 POD_ANNOTATIONS = ANNOTATIONS.union(SIGNS, _LEAVING)  # All that are read on pods.
 # The labels that `read_marks` reads.
 MARK_LABELS = frozenset([EVICT, SAFE_TO_EVICT, DO_NOT_DISRUPT, SURGE, RELEASED_FROM, *_LEAVING])
+_REASON_AND_END = re.compile(r"(.*) \[paused-until (\S+)\]", re.DOTALL)
 
 
 def _values(metadata: Raw, key: str) -> list[str]:
@@ -63,10 +66,33 @@ def annotation(metadata: Raw, key: str) -> str | None:
     return str(annotations[key])[: MAX_MARK_LENGTH + 1] if key in annotations else None
 
 
+def write_pause(pause: Pause | None) -> dict[str, str | None]:
+    """The annotations of a merge patch that replaces any pause with this one.
+
+    The end is part of the `paused` value, so whoever overwrites that value removes the end too.
+    """
+    if pause is None:
+        value = None
+    elif pause.until is None:
+        value = pause.reason
+    else:
+        value = f"{pause.reason} [paused-until {show_time(pause.until)}]"
+    return {PAUSED: value, PAUSED_UNTIL: None}
+
+
+def split_pause(value: str) -> tuple[str, str | None]:
+    """The reason in a `paused` value, and the text of its end if it has one."""
+    found = _REASON_AND_END.fullmatch(value)
+    return (found[1], found[2]) if found else (value, None)
+
+
 def read_pause(metadata: Raw) -> Pause | None:
-    if (reason := annotation(metadata, PAUSED)) is None:
+    if (value := annotation(metadata, PAUSED)) is None:
         return None
-    if (until := annotation(metadata, PAUSED_UNTIL)) is None:
+    reason, until = split_pause(value)
+    if (separate_end := annotation(metadata, PAUSED_UNTIL)) is not None:
+        until = separate_end
+    if until is None:
         return Pause(reason)
     try:
         return Pause(reason, parse_time(until.strip().upper()))

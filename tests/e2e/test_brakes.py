@@ -109,7 +109,7 @@ def test_a_pause_with_an_end_ends_by_itself(cluster, controller, cli):
     wait_holds(running, paused=1)
 
     assert "This replaces the pause 'first'" in cli("pause", "--for=2s", "second").stdout
-    end = parse_time(annotations(cluster)[PAUSED_UNTIL])
+    end = parse_time(annotations(cluster)[PAUSED].removeprefix("second [paused-until ").removesuffix("]"))
     line = running.wait_log("Evicted pod")
     assert line["trigger"] == "timer"
     assert line["ts"] / 1000 >= end - 1  # The server's Date header is cut to the second.
@@ -118,6 +118,27 @@ def test_a_pause_with_an_end_ends_by_itself(cluster, controller, cli):
     # The end that has passed must not cancel the next pause.
     cli("pause", "third")
     assert annotations(cluster) == {PAUSED: "third"}
+
+
+def test_a_pause_added_by_hand_holds_after_one_with_the_same_reason_has_run_out(cluster, controller, cli):
+    scene = Scene(cluster, "victim")
+    running = controller(TAINTS)
+    cli("pause", "--for=2s", "incident")
+    running.wait_log("Resumed")
+
+    annotate(cluster, {PAUSED: "incident"})
+    assert running.wait_log("Paused", count=2)["until"] is None
+    cluster.taint("victim", "broken")
+    wait_holds(running, paused=1)
+    assert running.stop() == 0
+
+    once = controller(TAINTS, "--once")
+    assert (once.wait(), len(once.logs("Paused"))) == (0, 1)
+    plan = json.loads(cli("plan", f"--policy-config-file={running.policy_file}", "-o", "json").stdout)
+    assert (plan["evictions"], [each["heldBy"] for each in plan["held"]]) == ([], ["paused"])
+    restarted = controller(TAINTS)
+    wait_holds(restarted, paused=1)
+    scene.audit(running, once, restarted)
 
 
 def test_an_end_that_cannot_be_read_leaves_it_paused_and_says_so(cluster, controller):

@@ -56,6 +56,22 @@ def test_an_end_that_cannot_be_read_leaves_it_paused_and_says_so(until):
     assert sim.run().evicted == ["victim"]
 
 
+def test_an_end_in_the_value_ends_it_unless_the_separate_annotation_names_another():
+    value = f"incident [paused-until {show_time(START + 600)}]"
+    sim = enforcing(pause(value), loner())
+    assert hold_of(sim, "victim").why.endswith("'incident'")
+    assert seconds(sim.run(700)) == [600]
+    assert seconds(enforcing(pause(value, show_time(START + 900)), loner()).run(1000)) == [900]
+
+
+@pytest.mark.parametrize(
+    "value",
+    ["x [paused-until soon]", "x until 2020-01-01T00:00:00Z", "x [paused-until 2020-01-01T00:00:00Z] y"],
+)
+def test_a_value_that_only_resembles_one_with_an_end_has_none(value):
+    assert enforcing(pause(value), loner()).run(86400).held == {"victim": "paused"}
+
+
 def test_a_leases_namespace_that_cannot_be_understood_counts_as_paused():
     assert enforcing(namespace("kube-system", {"tier": 5}), loner()).held == {"victim": "paused"}
 
@@ -162,6 +178,7 @@ def test_check_names_the_brakes(tmp_path):
         (["a\nb"], "one line"),
         (["x" * 300], "256"),
         (["--for=0", "x"], "--for"),
+        (["x [paused-until 2020-01-01T00:00:00Z]"], "--for"),
         (["--for=2", "x"], "not a duration"),
     ],
 )
