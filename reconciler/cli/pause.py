@@ -15,6 +15,8 @@ from reconciler.model.durations import show_time
 from reconciler.model.marks import EVICT
 from reconciler.model.objects import Pause
 
+ARRIVAL_SECONDS = 0.5  # An eviction that was sent at the last moment gets this long to reach the server.
+
 _controllers_namespace = namespace_option("The namespace of the controller's Lease. A pause covers all pods.")
 
 
@@ -27,7 +29,8 @@ _controllers_namespace = namespace_option("The namespace of the controller's Lea
 def pause(reason: tuple[str, ...], seconds: float | None, **flags: Any) -> None:
     """Stop the controller from starting evictions.
 
-    REASON is shown in its log, in `explain` and on the status page.
+    It returns after about 6 seconds, when no more can start. REASON is shown in the controller's log, in
+    `explain` and on the status page.
     """
     # Imported here, so that listing the commands does not compile the protobuf schema.
     from reconciler.wire.marks import split_pause
@@ -73,7 +76,7 @@ async def _set_pause(
     from reconciler.cli.options import connection_from
     from reconciler.kube.client import connect
     from reconciler.kube.errors import ApiError
-    from reconciler.kube.pause import set_pause, shows_controller
+    from reconciler.kube.pause import READ_VALID_FOR, set_pause, shows_controller
 
     namespace, lease = _namespace(flags), flags["leader_elect_resource_name"]
     with plain_errors():
@@ -104,4 +107,6 @@ async def _set_pause(
                     "election and under upstream's role, it is normal to have neither.",
                     err=True,
                 )
-    return (before if before and (before.until is None or now < before.until) else None), after
+    if after:
+        await anyio.sleep(READ_VALID_FOR + ARRIVAL_SECONDS)
+    return (before if before and before.in_force(now) else None), after

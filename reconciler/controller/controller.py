@@ -17,6 +17,7 @@ from reconciler.controller.loop_monitor import LoopMonitor
 from reconciler.controller.maintenance import Maintenance
 from reconciler.controller.move_writer import MoveWriter
 from reconciler.controller.options import RunOptions
+from reconciler.controller.pause_check import PauseCheck
 from reconciler.controller.pause_log import PauseLog
 from reconciler.controller.permissions import Permissions
 from reconciler.controller.policy_file import PolicyFile
@@ -62,6 +63,7 @@ class Controller:
         self._events = None if options.engine.dry_run else EventWriter(client, now)
         self.telemetry = Telemetry(metrics, tracer, self._events, self.store)
         self.engine = Engine(self.store, now, self.telemetry, options.engine, self._on_work)
+        self._pause_check = PauseCheck(client, self.engine)
         self._ledger_sync: LedgerSync | None = None
         self._history_sync: HistorySync | None = None
         self._executor: Executor | None = None
@@ -86,6 +88,7 @@ class Controller:
                 self.engine,
                 self._ledger_sync,
                 self.writer,
+                self._pause_check,
                 self.may_act,
                 self.wakeup.set,
                 self._history_sync.evicting.set,
@@ -132,7 +135,8 @@ class Controller:
         self._loaded, self._decided_at = True, time.monotonic()
         log.info("Synced", nodes=len(self.store.nodes), pods=len(self.store.pods))
         if self._executor and self._events and self._ledger_sync and self.writer:
-            tasks.start_soon(self.writer.run, self.leadership.in_charge)
+            tasks.start_soon(self._pause_check.run)  # A standby reads too, so that a takeover need not wait.
+            tasks.start_soon(self.writer.run, self.leadership.in_charge, self._pause_check.passes)
             tasks.start_soon(self._executor.run)
             tasks.start_soon(self._events.run)
             tasks.start_soon(self._ledger_sync.run, self.leadership.in_charge)

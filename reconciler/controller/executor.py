@@ -11,6 +11,7 @@ from reconciler.commands.steps import Action
 from reconciler.commands.tracker import CommandTracker
 from reconciler.controller.ledger_sync import LedgerSync
 from reconciler.controller.move_writer import MoveWriter
+from reconciler.controller.pause_check import PauseCheck
 from reconciler.controller.wakeup import Wakeup
 from reconciler.engine.engine import Engine
 from reconciler.kube.client import Client
@@ -58,13 +59,14 @@ class Executor:
         engine: Engine,
         ledger_sync: LedgerSync,
         writer: MoveWriter,
+        pause_check: PauseCheck,
         may_act: Callable[[], bool],
         on_reply: Callable[[], None],
         on_evicting: Callable[[], None] = lambda: None,
     ) -> None:
         self._client, self._engine, self._tracker = client, engine, engine.tracker
         self._ledger_sync, self._may_act, self._on_reply = ledger_sync, may_act, on_reply
-        self._writer, self._on_evicting = writer, on_evicting
+        self._writer, self._pause_check, self._on_evicting = writer, pause_check, on_evicting
         self._slots = anyio.Semaphore(MAX_REQUESTS, fast_acquire=True)
         self.wakeup = Wakeup()
 
@@ -118,12 +120,17 @@ class Executor:
     def _wanted(self, command: Command) -> bool:
         return self._tracker.still_wanted(command) and self._may_act()
 
+    def _may_send(self, command: Command) -> bool:
+        """The last check, made just before the request's body is written."""
+        return self._wanted(command) and self._pause_check.passes()
+
     async def _send(self, command: Command, reading: _NodeReading, answered: anyio.Event | None) -> None:
         step, action = command.step, self._tracker.action(command)
         try:
             # The watches are not ordered against each other: the pod may be newer than our node.
             first = action is step.actions[0]
             objection = await reading.objection(step.node) if step.read_node and first else None
+            objection = objection or await self._pause_check.objection()
             if not self._wanted(command):
                 self._tracker.cancelled(command)
             elif objection:
@@ -131,7 +138,7 @@ class Executor:
             elif action is Action.EVICT:
                 await self._evict(command)
             else:
-                await self._writer.prepare(command, lambda: self._wanted(command))
+                await self._writer.prepare(command, lambda: self._may_send(command))
         finally:
             if answered:
                 answered.set()
@@ -154,7 +161,7 @@ class Executor:
             uid=step.pod.uid,
             grace_seconds=self._engine.policy.grace_seconds,
             reason=f"triggered by {owner.profile}/{owner.name}: {step.reason}"[:1024],
-            only_if=lambda: self._wanted(command),
+            only_if=lambda: self._may_send(command),
             version=version,
         )
         report_reply(self._tracker, command, reply)

@@ -100,12 +100,16 @@ class MoveWriter:
         avoided = self._engine.disruptions.overlay.avoided
         return bool(self._sent or avoided or store.nodes.index.moves or store.pods.released.of_workload)
 
-    async def run(self, in_charge: Callable[[], bool]) -> None:
+    async def run(self, in_charge: Callable[[], bool], unpaused: Callable[[], bool]) -> None:
+        def may_taint() -> bool:
+            return in_charge() and unpaused()
+
         while True:
             await self.wakeup.wait(1.0)
             if in_charge():
                 await self.undo_leftovers(in_charge)
-                await self._taint_avoided(in_charge)
+            if may_taint():
+                await self._taint_avoided(may_taint)
             await anyio.sleep(LOOK_EVERY + LOOK_PER_TAINT * len(self._engine.store.nodes.index.moves))
 
     async def undo_leftovers(self, in_charge: Callable[[], bool], at_once: bool = False) -> None:
@@ -130,7 +134,7 @@ class MoveWriter:
             for _ in waiting[:MAX_WRITING]:
                 requests.start_soon(work)
 
-    async def _taint_avoided(self, in_charge: Callable[[], bool]) -> None:
+    async def _taint_avoided(self, may_taint: Callable[[], bool]) -> None:
         """For a second at most, so that undoing does not wait for thousands of nodes."""
         now = self._engine.now()
         self._tainted_at = {node: at for node, at in self._tainted_at.items() if now < at + RETRY_AFTER}
@@ -138,7 +142,7 @@ class MoveWriter:
 
         async def work() -> None:
             while due and self._engine.now() < now + 1:
-                await self._taint(*due.pop(), in_charge)
+                await self._taint(*due.pop(), may_taint)
 
         async with anyio.create_task_group() as requests:
             for _ in due[:MAX_WRITING]:
@@ -146,13 +150,13 @@ class MoveWriter:
         if due:
             self.wakeup.set()
 
-    async def _taint(self, node: str, instance: str, in_charge: Callable[[], bool]) -> None:
+    async def _taint(self, node: str, instance: str, may_taint: Callable[[], bool]) -> None:
         engine, target = self._engine, Target(Action.STEER, node)
         strategy = next((each.name for each in engine.instances if each.full_name == instance), "")
         record = UndoRecord(self._installation, strategy, engine.now() + AVOIDED_FOR)
 
         def wanted() -> bool:
-            return in_charge() and node in engine.disruptions.overlay.avoided
+            return may_taint() and node in engine.disruptions.overlay.avoided
 
         try:
             async with self._lock(target):

@@ -35,7 +35,7 @@ def pauses_in_force(
     cluster: ClusterView, lease_namespace: str, settings: Settings, profiles: Iterable[Profile], now: float
 ) -> Iterator[PauseInForce]:
     namespace = cluster.namespaces.get(lease_namespace)
-    if namespace and (pause := namespace.pause) and (pause.until is None or now < pause.until):
+    if namespace and (pause := namespace.pause) and pause.in_force(now):
         yield PauseInForce("annotation", None, _annotation_hold(lease_namespace, pause))
     if settings.paused:
         yield PauseInForce("policy", None, _policy_hold("the policy"))

@@ -1,9 +1,28 @@
-"""Writes and removes the annotations that pause a controller."""
+"""Reads, writes and removes the annotations that pause a controller."""
 
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
-from reconciler.model.objects import Pause
+from reconciler.model.objects import Namespace, Pause
+from reconciler.wire.kinds import NAMESPACES
 from reconciler.wire.marks import read_pause, write_pause
+from reconciler.wire.values import MALFORMED, describe
+
+# A controller starts a move only this many seconds after it began a read that showed no pause, and
+# `reconciler pause` waits longer than that. Raising it would break the promise of commands already released.
+READ_VALID_FOR = 5.0
+
+
+async def fetch_namespace(client: Client, name: str) -> Namespace | None:
+    """The namespace as it is now, or None if it does not exist. Raises ApiError.
+
+    It is read as a list of one, because the shipped roles may list namespaces but not get them.
+    """
+    query = {"fieldSelector": f"metadata.name={name}"}
+    reply = await client.request("GET", NAMESPACES.path, query=query, timeout=READ_VALID_FOR, throttle=False)
+    try:
+        return next((NAMESPACES.read(raw) for raw in reply["items"] if NAMESPACES.key(raw) == name), None)
+    except MALFORMED as error:
+        raise ApiError(0, "BadReply", f"the reply cannot be understood: {describe(error)}") from None
 
 
 async def set_pause(client: Client, namespace: str, pause: Pause | None) -> Pause | None:

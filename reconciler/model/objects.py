@@ -15,6 +15,9 @@ class Pause(NamedTuple):
     until: float | None = None
     unreadable_until: str | None = None  # The text of an end that is no time. Such a pause does not end.
 
+    def in_force(self, now: float) -> bool:
+        return self.until is None or now < self.until
+
 
 class Namespace(NamedTuple):
     """A namespace, reduced to its labels and marks."""

@@ -12,8 +12,9 @@ from reconciler.model.marks import PAUSED, PAUSED_UNTIL
 from tests.deploy.rendered import upstream_kubeconfig
 from tests.support.failover import lease_flags
 from tests.support.gauges import EVICTED, wait_holds, wait_metric
-from tests.support.installed import LEDGER
+from tests.support.installed import LEDGER, token_of
 from tests.support.objects import kubelet, pod, policy, profile
+from tests.support.proxy import Proxy
 from tests.support.scene import TAINTS, Scene
 
 NAMESPACE = "/api/v1/namespaces/kube-system"
@@ -97,6 +98,51 @@ def test_a_pause_withdraws_an_eviction_that_is_decided_but_not_sent(proxy, clust
         running.wait_log("Paused")
     wait_holds(running, paused=1)
     scene.audit(running)
+    assert proxy.seen(resource="eviction") == []
+
+
+@pytest.mark.parametrize("role", ["shipped", "upstream"])
+def test_a_pause_holds_behind_a_silent_watch(cluster, controller, cli, role):
+    names = [f"victim-{index}" for index in range(10)]
+    scene = Scene(cluster, *names)
+    token = token_of(upstream_kubeconfig(cluster)) if role == "upstream" else None
+    with Proxy(cluster.sandbox, token) as proxy, proxy.pause_watch("namespaces"):
+        running = controller(TAINTS, kubeconfig=proxy.kubeconfig)
+        assert cli("pause", "incident").stdout.startswith("Paused")
+        for name in names:
+            cluster.taint(name, "broken")
+        wait_holds(running, paused=10)
+        assert proxy.seen(resource="eviction") == []
+
+        scene.condemned += names
+        cli("resume")
+        scene.audit(running)
+        running.stop()
+
+
+def test_once_pause_has_returned_no_earlier_read_lets_an_eviction_go(proxy, cluster, controller, cli):
+    scene = Scene(cluster, "first", "victim")
+    running = controller(TAINTS, kubeconfig=proxy.kubeconfig)
+    scene.condemn("first")
+    scene.audit(running)
+    with proxy.pause_watch("namespaces"):
+        with proxy.fail(503, times=None, resource="namespaces", watch=False):
+            cli("pause", "incident")
+            cluster.taint("victim", "broken")
+            held = running.wait_log("Holding pod", pod="victim", heldBy="unconfirmed")
+            assert "could not be read to rule out a pause" in held["why"]
+        wait_holds(running, paused=1)
+    scene.audit(running)
+
+
+def test_a_pause_behind_a_silent_watch_stops_one_pass_that_is_under_way(proxy, cluster, controller, cli):
+    Scene(cluster, "victim").condemn("victim")
+    with proxy.pause_watch("namespaces"):
+        with proxy.hold(resource="configmaps") as ledger:
+            once = controller(TAINTS, "--once", kubeconfig=proxy.kubeconfig)
+            ledger.wait()
+            cli("pause", "incident")
+        assert (once.wait(), len(once.logs("Paused"))) == (0, 1)
     assert proxy.seen(resource="eviction") == []
 
 

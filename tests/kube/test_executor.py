@@ -1,13 +1,17 @@
 """The executor and the ledger's writer against the real API server, on an engine whose clock stands still."""
 
 import json
+import math
+from types import SimpleNamespace
 
 import anyio
 import pytest
 
+from reconciler.controller import pause_check
 from reconciler.controller.executor import Executor
 from reconciler.controller.ledger_sync import LedgerSync
 from reconciler.controller.move_writer import MoveWriter
+from reconciler.controller.pause_check import PauseCheck
 from reconciler.kube.ledger import LedgerStore
 from tests.support.cluster import AT_ONCE
 from tests.support.objects import pod
@@ -43,7 +47,9 @@ def send(cluster, sim, loop, client):
                 scope.cancel()
 
         writer = MoveWriter(client, sim.engine, "default/test", lambda *_: None)
-        executor = Executor(client, sim.engine, sync, writer, may_act, on_reply)
+        executor = Executor(
+            client, sim.engine, sync, writer, PauseCheck(client, sim.engine), may_act, on_reply
+        )
         with anyio.fail_after(30), anyio.CancelScope() as scope:
             await executor.run()
 
@@ -85,3 +91,17 @@ def test_a_pod_that_went_meanwhile_is_no_failure(cluster, sim, send, replaced):
     sim.delete("Pod", "victim")
     assert (sim.run().journal.gone, sim.journal.failures, sim.journal.done) == (["victim"], [], [])
     assert [each["metadata"].get("deletionTimestamp") for each in cluster.pods()] == [None] * replaced
+
+
+def test_nothing_is_sent_if_the_read_for_a_pause_expires_just_before_the_request(
+    monkeypatch, proxy, sim, send
+):
+    objection = PauseCheck.objection
+
+    async def then_expire(check):
+        assert await objection(check) is None
+        monkeypatch.setattr(pause_check, "time", SimpleNamespace(monotonic=lambda: math.inf))
+
+    monkeypatch.setattr(PauseCheck, "objection", then_expire)
+    send()
+    assert (proxy.seen(resource="eviction"), sim.journal.done) == ([], [])
