@@ -16,7 +16,8 @@ FORGET_AFTER = 3600.0  # A node that the replies have lacked for this long count
 ROUNDING = 1e-9  # Sums of the same floats differ with their order.
 
 _UNITS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800, "y": 31536000}
-_TEXT_OR_COMMENT = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`[^`]*`|#.*""")
+# The closing quotes are optional, or a text that never ends would be scanned once for each quote in it.
+_TEXT_OR_COMMENT = re.compile(r""""(?:\\.|[^"\\])*"?|'(?:\\.|[^'\\])*'?|`[^`]*`?|#.*""")
 _RANGE = re.compile(r"\[([^]:]*)(:?)")
 _AMOUNT = re.compile(r"([0-9]+(?:\.[0-9]+)?)(ms|[smhdwy]?)")
 

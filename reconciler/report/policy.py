@@ -10,12 +10,12 @@ from reconciler.policy.policy import InstanceSpec, Policy
 from reconciler.settings.guards import Share
 
 _DURATIONS = {"for", "minPodAge", "settle", "initial", "max", "duration", "timeout"}
-_USER = re.compile(r"(?<=://)\S*@")
-_QUERY = re.compile(r"(://[^\s?#]*)[?#]\S*")
+# This matches from a word's first "://" to its end and cannot fail, so no word is scanned once for each "://".
+_URL = re.compile(r"://(?:\S*@)?(?P<host_and_path>[^\s?#]*)\S*")
 
 
 def without_credentials(text: str) -> str:
-    return _QUERY.sub(r"\1", _USER.sub("", text))
+    return _URL.sub(r"://\g<host_and_path>", text)
 
 
 def describe_args(instance: InstanceSpec) -> list[str]:

@@ -22,7 +22,7 @@ from reconciler.controller.status import (
 )
 from reconciler.model.marks import PAUSED
 from reconciler.report.history import PastMove
-from reconciler.report.policy import describe_settings
+from reconciler.report.policy import describe_settings, without_credentials
 from reconciler.sandbox import free_port
 from reconciler.server.https import ServeError
 from reconciler.server.status import serve_status
@@ -284,3 +284,17 @@ def test_the_policy_is_shown_without_credentials():
     }
     settings = dict(describe_settings(loaded(policy(TAINTS, metricsProviders=[provider])), 300))
     assert settings["Prometheus"] == "https://example.test/a"
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("a://me:p@ss@b/c#key and d://e?f@g", "a://b/c and d://g"),
+        ("me@a?b ://", "me@a?b ://"),
+        # This is as long as a policy may be. Scanning it once for each "://" would take about an hour.
+        ("://" * 349_000, "://" * 349_000),
+    ],
+    ids=["urls", "no-url", "longest"],
+)
+def test_credentials_are_taken_out_of_every_url_in_a_text(text, shown):
+    assert without_credentials(text) == shown
