@@ -6,6 +6,7 @@ import orjson
 
 from reconciler.wire.protobuf.framing import MAGIC, DecodeError, unwrapped
 from reconciler.wire.protobuf.view import view_of
+from reconciler.wire.values import MALFORMED
 
 
 class ConnectError(Exception):
@@ -51,13 +52,18 @@ def error_from_reply(code: int, headers: Mapping[str, str], body: bytes) -> ApiE
         status = None
     if not isinstance(status, dict) or status.get("kind") != "Status":
         status = {"message": " ".join(body[:300].decode(errors="replace").split())}
-    details = status.get("details") or {}
+    try:
+        details = status.get("details") or {}
+        causes = tuple(cause.get("reason", "") for cause in details.get("causes") or ())
+        retry_after = float(details.get("retryAfterSeconds") or 0) or None
+    except MALFORMED:
+        causes, retry_after = (), None
     wait = headers.get("Retry-After", "")
     return ApiError(
         code,
         status.get("reason") or "",
         status.get("message") or "the server gave no reason",
-        causes=tuple(cause.get("reason", "") for cause in details.get("causes") or ()),
-        retry_after=float(wait) if wait.isdecimal() else details.get("retryAfterSeconds") or None,
+        causes=causes,
+        retry_after=float(wait) if wait.isdecimal() else retry_after,
         maybe_applied=code >= 500,
     )

@@ -7,15 +7,19 @@ from typing import Protocol
 
 import anyio
 import orjson
+import structlog
 
 from reconciler.kube.client import Client, Stream, decode, decoding
 from reconciler.kube.errors import ApiError
 from reconciler.kube.pacing import RetryDelay, TimeSlice
 from reconciler.wire import json
 from reconciler.wire.kinds import AnyKind
-from reconciler.wire.protobuf.framing import ListReader
-from reconciler.wire.values import Raw
+from reconciler.wire.protobuf.framing import MAX_OBJECT_BYTES, DecodeError, ListReader
+from reconciler.wire.values import Raw, metadata_of, version_in
 
+log = structlog.get_logger()
+
+MAX_JSON_PAGE_BYTES = 256 << 20
 _PAGE_SIZE = 500  # In a relist, two pages of each kind are in memory at once. Smaller ones cost etcd more.
 _SERVER_SECONDS = 60.0  # after which it gives up on a reply
 _PAGE_SECONDS = _SERVER_SECONDS + 5
@@ -79,8 +83,8 @@ async def list_cache_into(client: Client, resource: AnyKind, sink: Sink) -> str 
             sink.begin_list()
             with decoding():
                 while chunk := await stream.read():
-                    for item in reader.feed(chunk):
-                        sink.put(resource.decode(item))
+                    for raw in _decoded(resource, reader.feed(chunk)):
+                        sink.put(raw)
                         if time_slice.over:
                             await time_slice.checkpoint()
                     if pace.is_too_slow(reader.bytes_left, time.monotonic()):
@@ -89,10 +93,25 @@ async def list_cache_into(client: Client, resource: AnyKind, sink: Sink) -> str 
         if error.status in (0, 504):
             return None
         raise
-    if not reader.is_complete or reader.metadata is None or reader.metadata.get("continue"):
+    metadata: Raw = reader.metadata or {}
+    if not reader.is_complete or metadata.get("continue") or not version_in(metadata):
         return None
+    _warn_of_large_items(resource, reader)
     await end_list(sink)
-    return str(reader.metadata["resourceVersion"])
+    return version_in(metadata)
+
+
+def _decoded(resource: AnyKind, items: Iterable[bytes]) -> Iterator[Raw]:
+    for item in items:
+        try:
+            yield resource.decode(item)
+        except DecodeError as error:
+            log.warning("Skipping an object", kind=resource.name, why=f"it is not valid protobuf: {error}")
+
+
+def _warn_of_large_items(resource: AnyKind, reader: ListReader) -> None:
+    for _ in range(reader.too_large):
+        log.warning("Skipping an object", kind=resource.name, why=f"it is over {MAX_OBJECT_BYTES >> 20} MiB")
 
 
 async def _cache_query(client: Client, resource: AnyKind) -> dict[str, str] | None:
@@ -104,8 +123,9 @@ async def _cache_query(client: Client, resource: AnyKind) -> dict[str, str] | No
     if not resource.has_protobuf:
         return None
     first = await client.request("GET", resource.path, query={"limit": 1}, throttle=False)
-    metadata = first.get("metadata") or {}
-    if (count := metadata.get("remainingItemCount", 0)) < _FEW:
+    metadata = metadata_of(first)
+    count = metadata.get("remainingItemCount")
+    if not isinstance(count, int) or count < _FEW or not version_in(metadata):
         return None
     # Evictions go on even while such a kind's watch is broken, so its list may be behind too.
     version = "0" if resource.inferable else metadata["resourceVersion"]
@@ -226,8 +246,8 @@ class _Page:
         await self._head_read.wait()
         if self._error:
             raise self._error
-        metadata: Raw = (self._head or decode(self._body)).get("metadata") or {}
-        if "resourceVersion" not in metadata:
+        metadata = metadata_of(self._head or decode(self._body))
+        if not version_in(metadata):
             raise ApiError(0, "BadReply", "the reply is not a list")
         return metadata
 
@@ -236,12 +256,18 @@ class _Page:
         if self._error:
             raise self._error
         if (encoded := self._encoded) is not None:
-            return (self._resource.decode(encoded.popleft()) for _ in range(len(encoded)))
-        return split_items(self._body) if self._head else decode(self._body).get("items") or ()
+            return _decoded(self._resource, (encoded.popleft() for _ in range(len(encoded))))
+        if self._head:
+            return split_items(self._body)
+        if not isinstance(items := decode(self._body).get("items") or [], list):
+            raise ApiError(0, "BadReply", "the reply is not a list")
+        return items
 
     async def _read_json(self, stream: Stream) -> None:
         while chunk := await stream.read():
             self._body += chunk
+            if len(self._body) > MAX_JSON_PAGE_BYTES:
+                raise ApiError(0, "BadReply", f"a page of the list is over {MAX_JSON_PAGE_BYTES >> 20} MiB")
             if self._head is None and (head := _read_head(self._body)):
                 self._head = head
                 self._head_read.set()
@@ -256,6 +282,7 @@ class _Page:
                     self._head_read.set()
         if not reader.is_complete:
             raise ApiError(0, "Network", "the list ended early")
+        _warn_of_large_items(self._resource, reader)
 
 
 def _read_head(body: bytearray) -> Raw | None:

@@ -15,10 +15,11 @@ from reconciler.kube.client import Client, Stream, decode, decoding
 from reconciler.kube.errors import ApiError, ConnectError, error_from_reply
 from reconciler.kube.listing import Sink, end_list, list_cache_into, list_into
 from reconciler.kube.pacing import RetryDelay, TimeSlice
+from reconciler.wire.event_splitter import EventSplitter, EventTooLarge
 from reconciler.wire.kinds import AnyKind
-from reconciler.wire.protobuf.framing import read_event, split_frames, unwrapped
+from reconciler.wire.protobuf.framing import MAX_OBJECT_BYTES, read_event, unwrapped
 from reconciler.wire.protobuf.view import view_of
-from reconciler.wire.values import Raw
+from reconciler.wire.values import Raw, metadata_of, version_in
 
 __all__ = ["Sink", "Watch", "WatchState", "list_into"]
 
@@ -111,7 +112,7 @@ class Watch:
         reply = await self._client.request(
             "GET", self.resource.path, query={"limit": 1}, timeout=_ANSWER_SECONDS, throttle=False
         )
-        return str(reply.get("metadata", {}).get("resourceVersion", ""))
+        return version_in(metadata_of(reply))
 
     async def _watch_once(self, present: str) -> None:
         self._verb = "watch"
@@ -131,39 +132,38 @@ class Watch:
             timeout=seconds + _OVERDUE_SECONDS,
             protobuf=self.resource.has_protobuf,
         ) as stream:
-            rest = await self._read(stream, present)
-        if rest:
-            raise ApiError(0, "Network", "the stream ended in the middle of an event")
+            await self._read(stream, present)
         if time.monotonic() - started < seconds * 0.9:
             # The server ends a watch early, and cleanly, when it stops or when we fall behind.
             raise ApiError(0, "Closed", "the server closed the watch early")
 
-    async def _read(self, stream: Stream, present: str) -> bytes:
-        """Handle events until the stream ends, and return what is left of an unfinished one."""
-        rest = b""
+    async def _read(self, stream: Stream, present: str) -> None:
+        """Handle events until the stream ends."""
+        splitter = EventSplitter(stream.is_protobuf)
         while True:
-            if self.state is WatchState.SYNCED or rest:
+            if self.state is WatchState.SYNCED or splitter.in_mid_event:
                 chunk = await stream.read()
             else:
                 chunk = await self._read_backlog(stream)
             if not chunk:
-                return rest
+                break
+            try:
+                events = splitter.feed(chunk)
+            except EventTooLarge:
+                raise ApiError(0, "BadReply", f"an event is over {MAX_OBJECT_BYTES >> 20} MiB") from None
             with decoding():
-                rest = await self._handle_events(rest + chunk, stream.is_protobuf, present)
+                await self._handle_events(events, stream.is_protobuf, present)
+        if splitter.in_mid_event:
+            raise ApiError(0, "Network", "the stream ended in the middle of an event")
 
-    async def _handle_events(self, data: bytes, is_protobuf: bool, present: str) -> bytes:
+    async def _handle_events(self, events: list[bytes], is_protobuf: bool, present: str) -> None:
         time_slice = TimeSlice()
-        if is_protobuf:
-            events, rest = split_frames(data)
-        else:
-            *events, rest = data.split(b"\n")
-        for event in filter(None, events):
+        for event in events:
             self._handle(*(self._from_protobuf if is_protobuf else _from_json)(event))
             if self.state is not WatchState.SYNCED and _has_reached(self._version, present):
                 self._set(WatchState.SYNCED)
             if time_slice.over:
                 await time_slice.checkpoint()
-        return rest
 
     async def _read_backlog(self, stream: Stream) -> bytes:
         """Nothing marks the end of a replay. A busy kind reaches the present version; another goes quiet."""
@@ -182,12 +182,16 @@ class Watch:
         return kind, self.resource.decode(unwrapped(body))
 
     def _handle(self, kind: str, raw: Raw) -> None:
-        version = raw["metadata"]["resourceVersion"]
-        if kind == "DELETED":
-            self._sink.remove(raw)
+        metadata = metadata_of(raw)
+        if kind in ("ADDED", "MODIFIED", "DELETED"):
+            for field in self.resource.identity:
+                if not (isinstance(value := metadata.get(field), str) and value):
+                    raise ApiError(0, "BadReply", f"the object of an event has no {field}")
+            (self._sink.remove if kind == "DELETED" else self._sink.put)(raw)
         elif kind != "BOOKMARK":
-            self._sink.put(raw)
-        self._version = version
+            raise ApiError(0, "BadReply", f"an event has the unknown type {kind!r:.40}")
+        # If the event has no version, the next watch starts before it, and applying it twice does no harm.
+        self._version = version_in(metadata) or self._version
 
     async def _recover(self, error: ApiError) -> None:
         resource = self.resource
@@ -215,7 +219,9 @@ class Watch:
 
         if self.state is WatchState.SYNCED and now - (self._synced_at or 0) > _STABLE_SECONDS:
             self._backoff.reset()
-        if error.status == 410 or "ResourceVersionTooLarge" in error.causes:
+        # Resuming would bring an unreadable event again, and skipping it could lose a change.
+        unreadable_event = error.reason == "BadReply" and self._verb == "watch"
+        if unreadable_event or error.status == 410 or "ResourceVersionTooLarge" in error.causes:
             self._version = ""
         if self.state is not WatchState.BROKEN:
             log.warning("Watch interrupted", resource=resource.plural, problem=problem)
@@ -247,7 +253,8 @@ def _from_json(line: bytes) -> tuple[str, Raw]:
     if not isinstance(raw, dict):
         raise ApiError(0, "BadReply", "the stream holds something that is not an event")
     if kind == "ERROR":
-        raise error_from_reply(raw.get("code", 500), {}, orjson.dumps(raw))
+        code = raw.get("code")
+        raise error_from_reply(code if isinstance(code, int) else 500, {}, orjson.dumps(raw))
     return kind, raw
 
 

@@ -8,6 +8,7 @@ import structlog
 from reconciler.cluster.store import Store
 from reconciler.cluster.table import K, R
 from reconciler.wire.kinds import Kind
+from reconciler.wire.protobuf.framing import DecodeError
 from reconciler.wire.values import MALFORMED, Raw, describe
 
 log = structlog.get_logger()
@@ -47,7 +48,7 @@ class Intake(Generic[K, R]):
         try:
             record = kind.read(raw)
             problem = "" if record is None else kind.unreadable(record)
-        except MALFORMED as error:
+        except (*MALFORMED, DecodeError) as error:
             record, problem = kind.stand_in(key), describe(error)
         if problem and (key not in self.table or problem != kind.unreadable(self.table[key])):
             where = {"namespace": raw["metadata"].get("namespace", ""), "name": raw["metadata"].get("name")}

@@ -8,6 +8,7 @@ from typing import Any, Generic
 from reconciler.cluster.store import Store
 from reconciler.cluster.table import K, R, Table
 from reconciler.model.objects import Namespace, Pause, PodDisruptionBudget
+from reconciler.model.pods import Pod
 from reconciler.model.selectors import EVERYTHING
 from reconciler.model.systems import DAEMON_SET, DEPLOYMENT, JOB, REPLICA_SET, STATEFUL_SET, System
 from reconciler.model.workloads import Workload
@@ -27,6 +28,7 @@ class Kind(Generic[K, R]):
     group: str = ""
     version: str = "v1"
     key: Callable[[Raw], K]
+    identity: tuple[str, ...] = ("name",)  # A watch event must have these fields in its metadata.
     read: Callable[[Raw], R | None]  # None for an object that is not worth keeping.
     table: Callable[[Store], Table[K, R]]
     saved: fields.Fields
@@ -61,11 +63,20 @@ class Kind(Generic[K, R]):
 
 AnyKind = Kind[Any, Any]
 
+
+def _read_pod(raw: Raw) -> Pod:
+    pod = encoded_pods.read_pod(raw) if type(raw) is encoded_pods.EncodedPod else read_pod(raw)
+    if not pod.name:
+        raise KeyError("name")
+    return pod
+
+
 PODS = Kind(
     name="Pod",
     plural="pods",
     key=lambda raw: encoded_pods.uid_of(raw) if type(raw) is encoded_pods.EncodedPod else uid_of(raw),
-    read=lambda raw: encoded_pods.read_pod(raw) if type(raw) is encoded_pods.EncodedPod else read_pod(raw),
+    identity=("namespace", "name", "uid"),
+    read=_read_pod,
     table=lambda store: store.pods,
     saved=fields.POD,
     unreadable=lambda pod: pod.template.unreadable,
@@ -93,6 +104,7 @@ PDBS = Kind(
     plural="poddisruptionbudgets",
     group="policy",
     key=namespaced_name,
+    identity=("namespace", "name"),
     read=objects.read_pdb,
     table=lambda store: store.pdbs,
     saved=fields.PDB,
@@ -103,6 +115,7 @@ SERVICES = Kind(
     name="Service",
     plural="services",
     key=namespaced_name,
+    identity=("namespace", "name"),
     read=objects.read_service,
     table=lambda store: store.services,
     saved=fields.SERVICE,
@@ -112,6 +125,7 @@ CLAIMS = Kind(
     name="PersistentVolumeClaim",
     plural="persistentvolumeclaims",
     key=namespaced_name,
+    identity=("namespace", "name"),
     read=objects.read_claim,
     table=lambda store: store.claims,
     saved=fields.CLAIM,
@@ -142,6 +156,7 @@ POLICIES = Kind(
     group="reconciler.descheduler.io",
     version="v1alpha1",
     key=uid_of,
+    identity=("namespace", "name", "uid"),
     read=objects.read_policy,
     table=lambda store: store.policies,
     saved=fields.POLICY,
@@ -157,6 +172,7 @@ def _workloads(
         plural=f"{system.kind.lower()}s",
         group=system.group,
         key=partial(workloads.key_of, system),
+        identity=("namespace", "name"),
         read=read,
         table=lambda store: store.workloads[system.kind],
         saved=fields.WORKLOAD,

@@ -54,6 +54,18 @@ def describe(error: Exception) -> str:
     return f"it has no {error}" if isinstance(error, KeyError) else str(error)[:200]
 
 
+def metadata_of(raw: Raw) -> Raw:
+    """The metadata of an object or a list. It is empty if there is none that can be read."""
+    metadata = raw.get("metadata")
+    return metadata if isinstance(metadata, Mapping) else {}
+
+
+def version_in(metadata: Raw) -> str:
+    """The resourceVersion, or "" if there is none that can be read."""
+    version = metadata.get("resourceVersion")
+    return version if isinstance(version, str) else ""
+
+
 def name_of(raw: Raw) -> str:
     return sys.intern(text(raw["metadata"]["name"]))
 

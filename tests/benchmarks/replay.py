@@ -82,6 +82,8 @@ class Replay:
             return web.json_response(self._nodes.get(last, {}))
         if not kind:
             return web.json_response({"kind": "Status", "reason": "NotFound", "code": 404}, status=404)
+        if request.query.get("fieldSelector") == "metadata.name=kube-system":  # It looks for a pause.
+            return web.json_response({"items": []})
         if request.query.get("limit") == "1":
             more = len(self._items[kind.name]) * self._copies - 1
             return web.json_response({"metadata": {"resourceVersion": "1", "remainingItemCount": more}})

@@ -3,7 +3,7 @@
 import orjson
 
 from reconciler.model.durations import parse_time
-from reconciler.wire.protobuf.framing import MAGIC, MEDIA_TYPE, split_frames
+from reconciler.wire.protobuf.framing import MAGIC, MEDIA_TYPE
 from reconciler.wire.protobuf.schema import MESSAGES
 
 WATCH_TYPE = f"{MEDIA_TYPE};stream=watch"
@@ -47,8 +47,11 @@ def event_bytes(change, obj, content_type):
 def whole_events(data, content_type):
     """The events that have fully arrived, each as it was sent, and the rest."""
     if content_type.startswith(MEDIA_TYPE):
-        frames, rest = split_frames(data)
-        return [len(each).to_bytes(4) + each for each in frames], rest
+        frames, start = [], 0
+        while (end := start + 4 + int.from_bytes(data[start : start + 4])) <= len(data):
+            frames.append(data[start:end])
+            start = end
+        return frames, data[start:]
     *lines, rest = data.split(b"\n")
     return [line + b"\n" for line in lines], rest
 

@@ -187,6 +187,12 @@ class Proxy:
 
         return self._add(self._faults, act, None, {"path": path})
 
+    def serve_bytes(self, path, body, content_type):
+        async def act(*_):
+            return web.Response(body=body, content_type=content_type)
+
+        return self._add(self._faults, act, None, {"path": path})
+
     # Faults of watches. A resource of None means all; those that strike open watches wait for one.
 
     def expire_watch(self, resource=None):
@@ -200,6 +206,10 @@ class Proxy:
     def half_open(self, resource=None):
         """Open watches say nothing ever again, and are never closed. New ones work."""
         self._order(resource, "hang")
+
+    def send(self, resource, data):
+        """Put these bytes between the events of open watches."""
+        self._order(resource, data)
 
     def cut_mid_line(self, resource=None, *, times=1):
         """Send half of the next event, then drop the connection."""

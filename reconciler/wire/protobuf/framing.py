@@ -1,4 +1,4 @@
-"""Cuts lists and watches into their objects as the bytes arrive. Everything here raises DecodeError."""
+"""Unwraps objects, and cuts lists into them as the bytes arrive. Everything here raises DecodeError."""
 
 from collections.abc import Iterator
 
@@ -7,11 +7,14 @@ from google.protobuf.message import DecodeError
 from reconciler.wire.protobuf.schema import MESSAGES
 from reconciler.wire.protobuf.view import View, view_of
 
-__all__ = ["MAGIC", "MEDIA_TYPE", "DecodeError", "ListReader", "read_event", "split_frames", "unwrapped"]
+__all__ = ["MAGIC", "MAX_OBJECT_BYTES", "MEDIA_TYPE", "DecodeError", "ListReader", "read_event", "unwrapped"]
 
 MEDIA_TYPE = "application/vnd.kubernetes.protobuf"
 MAGIC = b"k8s\x00"
 _FIRST, _SECOND = 0x0A, 0x12  # The tags of fields 1 and 2, where each has a length.
+_LONGEST_NUMBER = 10  # Protobuf writes a number in at most this many bytes.
+# By default etcd stores at most 1.5 MiB of an object, which JSON's escapes can make six times as long.
+MAX_OBJECT_BYTES = 32 << 20
 
 
 def unwrapped(body: bytes) -> bytes:
@@ -20,15 +23,6 @@ def unwrapped(body: bytes) -> bytes:
         raise DecodeError("it lacks the prefix of Kubernetes' protobuf")
     inner: bytes = MESSAGES["Envelope"].FromString(body[len(MAGIC) :]).raw
     return inner
-
-
-def split_frames(data: bytes) -> tuple[list[bytes], bytes]:
-    """A watch's whole events, and what has arrived of the next."""
-    frames, start = [], 0
-    while (end := start + 4 + int.from_bytes(data[start : start + 4])) <= len(data):
-        frames.append(data[start + 4 : end])
-        start = end
-    return frames, data[start:]
 
 
 def read_event(frame: bytes) -> tuple[str, bytes]:
@@ -46,7 +40,9 @@ class ListReader:
 
     def __init__(self) -> None:
         self.metadata: View | None = None
-        self._rest = b""
+        self.too_large = 0
+        self._buffer = bytearray()
+        self._to_skip = 0  # These bytes of a field that is too large have yet to arrive.
         self._left: int | None = None  # Of the list's bytes, once it has begun.
         self._has_prefix = False
 
@@ -59,36 +55,61 @@ class ListReader:
         return self._left or 0
 
     def feed(self, chunk: bytes) -> Iterator[bytes]:
-        """The items that this completes."""
-        data, start = self._rest + chunk, 0
-        if not self._has_prefix and len(data) >= len(MAGIC):
-            if not data.startswith(MAGIC):
+        """The items that this completes. One of over MAX_OBJECT_BYTES is counted in `too_large` instead."""
+        if self.is_complete:
+            return
+        buffer = self._buffer
+        buffer += chunk
+        if not self._has_prefix:
+            if len(buffer) < len(MAGIC):
+                return
+            if not buffer.startswith(MAGIC):
                 raise DecodeError("it lacks the prefix of Kubernetes' protobuf")
-            self._has_prefix, start = True, len(MAGIC)
-        while self._has_prefix and self._left != 0 and (head := _field_at(data, start)):
+            self._has_prefix = True
+            self._drop(len(MAGIC))
+        self._skip()
+        while not self.is_complete and (head := _first_field(buffer)):
             tag, body, length = head
+            end = body + length
             if self._left is None and tag == _SECOND:
-                self._left, start = length, body
-                continue
-            if (end := body + length) > len(data):
-                break
-            if self._left is not None:
-                self._left -= end - start
-                if tag == _SECOND:
-                    yield data[body:end]
-                elif tag == _FIRST:
-                    self.metadata = view_of("ListMetadata", data[body:end])
-            start = end
-        self._rest = data[start:]
+                self._drop(body)
+                self._left = length
+            elif self._left is not None and end > self._left:
+                raise DecodeError("an item is longer than its list")
+            elif length > MAX_OBJECT_BYTES:
+                self.too_large += 1
+                self._to_skip = end
+                self._skip()
+            elif end > len(buffer):
+                return
+            else:
+                content = bytes(buffer[body:end])
+                self._drop(end)
+                if self._left is not None and tag == _SECOND:
+                    yield content
+                elif self._left is not None and tag == _FIRST:
+                    self.metadata = view_of("ListMetadata", content)
+
+    def _skip(self) -> None:
+        count = min(self._to_skip, len(self._buffer))
+        self._to_skip -= count
+        self._drop(count)
+
+    def _drop(self, count: int) -> None:
+        del self._buffer[:count]  # A bytearray drops its start without moving the rest.
+        if self._left is not None:
+            self._left -= count
 
 
-def _field_at(data: bytes, start: int) -> tuple[int, int, int] | None:
-    """A field's tag, where its content starts, and its length. None if too little has arrived."""
+def _first_field(data: bytearray) -> tuple[int, int, int] | None:
+    """The field's tag, where its content starts, and its length. None if too little has arrived."""
     length = 0
-    for place, byte in enumerate(data[start + 1 : start + 11]):
+    for place, byte in enumerate(data[1 : 1 + _LONGEST_NUMBER]):
         length |= (byte & 0x7F) << 7 * place
         if byte < 0x80:
-            if data[start] & 0x87 != 2:
+            if data[0] & 0x87 != 2:
                 raise DecodeError("a list has a field of an unknown form")
-            return data[start], start + place + 2, length
+            return data[0], place + 2, length
+    if len(data) > _LONGEST_NUMBER:
+        raise DecodeError("a field's length has no end")
     return None
