@@ -132,7 +132,7 @@ class Overlay:
         self._unindex(old)
         if new:
             self._index(new, state)
-        elif old.node:
+        if old.node and (not new or (new.status.finished and not old.status.finished)):
             self.vacated[old.node] = self.store.now()
         return True
 

@@ -1,18 +1,28 @@
 """Writes the guards' state into a ledger, and merges a ledger into it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 import orjson
 import structlog
 
+from reconciler.cluster.overlay import Overlay, Victim
 from reconciler.commands.disruptions import Disruptions
-from reconciler.commands.ledger_format import VERSION, ChargeRow, Ledger, LedgerError, MoveRow, decode
+from reconciler.commands.ledger_format import (
+    VERSION,
+    ChargeRow,
+    Ledger,
+    LedgerError,
+    MoveRow,
+    UsageRow,
+    decode,
+)
 from reconciler.commands.moves import Move
 from reconciler.guards.backoff import ANY_KIND, BackoffEntry
 from reconciler.guards.holds import Motive
 from reconciler.guards.limits import Charge, Limits
+from reconciler.model.pods import TERMINATING
 from reconciler.strategies.registry import STRATEGIES
 
 log = structlog.get_logger()
@@ -21,7 +31,12 @@ MAX_BYTES = 700_000  # A ConfigMap holds 1 MiB.
 MAX_ENTRIES = 4000
 
 
-def encode(disruptions: Disruptions, now: float, unknown: Mapping[str, object] | None = None) -> str:
+def encode(
+    disruptions: Disruptions,
+    now: float,
+    unknown: Mapping[str, object] | None = None,
+    usage: Iterable[UsageRow] = (),
+) -> str:
     """The ledger's text. `unknown` holds a later release's keys, which are kept if they leave room for ours.
 
     When it does not all fit, the oldest entries go, and moves that landed before those that did not.
@@ -39,6 +54,7 @@ def encode(disruptions: Disruptions, now: float, unknown: Mapping[str, object] |
     )
     evicted = (move for move in disruptions.replacements if not move.surging)
     moves = sorted(evicted, key=lambda move: (bool(move.landed), -move.at))
+    usage_rows = sorted(usage, key=_usage_order)
     most = MAX_ENTRIES
     while True:
         dropped = min(charges[most].at, now) if len(charges) > most else 0.0
@@ -47,6 +63,7 @@ def encode(disruptions: Disruptions, now: float, unknown: Mapping[str, object] |
             "nodeBackoffs": [
                 (*key, last.at, last.wait, last.why) for key, last in node_backoffs[: most // 4]
             ],
+            "usage": usage_rows[: most // 4],
         }
         text = orjson.dumps(
             {
@@ -97,6 +114,24 @@ def restore(disruptions: Disruptions, ledger: Ledger, now: float) -> None:
         _merge(backoffs.nodes, (node, strategy), BackoffEntry(at, wait, why), now)
     with disruptions.changes.batch():
         disruptions.replacements.restore(list(map(_read_move, ledger.moves)), now)
+        _restore_exits(disruptions.overlay, ledger.usage, now)
+
+
+def _restore_exits(overlay: Overlay, rows: list[UsageRow], now: float) -> None:
+    for node, exited, victims, _ in rows:
+        # We did not see when these victims exited, if they have. It may have been just now.
+        unwatched = [uid for uid in victims if uid not in overlay.pods]
+        if at := now if unwatched else min(exited, now):
+            overlay.vacated[node] = max(at, overlay.vacated.get(node, 0.0))
+        for uid in unwatched:
+            if (pod := overlay.store.pods.get(uid)) and pod.presence is TERMINATING:
+                overlay.set_victim(uid, Victim.LEAVING)
+
+
+def _usage_order(row: UsageRow) -> float:
+    """Nodes whose victims have yet to exit come first, and then the latest exits."""
+    _, exited, victims, _ = row
+    return -math.inf if victims else -exited
 
 
 def restore_limits(limits: Limits, ledger: Ledger, now: float) -> None:

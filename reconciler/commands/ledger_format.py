@@ -28,6 +28,8 @@ BackoffKindRow = tuple[str, Time, str]
 NodeBackoffRow = tuple[str, str, Time, Time, str]
 # uid, name, workload, instance, motive, time, source ("" if overdue), domain, deadline, replacement, landed
 MoveRow = tuple[str, str, str, str, str, Time, str, tuple[str, str] | None, Time, str, str]
+# node, its last victim's exit, UIDs of victims that have yet to exit, by a query's digest: value and time
+UsageRow = tuple[str, Time, list[str], dict[str, tuple[float, Time]]]
 
 
 class LedgerError(Exception):
@@ -46,6 +48,7 @@ class Ledger:
     backoff_kinds: list[BackoffKindRow]
     node_backoffs: list[NodeBackoffRow]
     moves: list[MoveRow]
+    usage: list[UsageRow]
     unknown: dict[str, Any]  # The keys of a later release.
     problem: str  # What could not be read, if anything.
 
@@ -72,6 +75,7 @@ def decode(text: str) -> Ledger:
         backoff_kinds=reader.rows("backoffKinds", BackoffKindRow, optional=True),
         node_backoffs=reader.rows("nodeBackoffs", NodeBackoffRow, optional=True),
         moves=reader.rows("moves", MoveRow),
+        usage=reader.rows("usage", UsageRow, optional=True),
         unknown=reader.rest,
         problem="; ".join(reader.problems[:3])
         + (f"; {more} more" if (more := len(reader.problems[3:])) else ""),

@@ -71,7 +71,7 @@ class Controller:
         self.permissions: Permissions | None = None
         if not options.engine.dry_run:  # A dry run has no part that could write.
             ledger = LedgerStore(client, options.lease.namespace, f"{options.lease.name}-ledger")
-            self._ledger_sync = LedgerSync(ledger, self.engine)
+            self._ledger_sync = LedgerSync(ledger, self.engine, self.usage.memory)
             self._history_sync = HistorySync(
                 client,
                 options.lease.namespace,

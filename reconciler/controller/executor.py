@@ -109,11 +109,16 @@ class Executor:
                     await answered.wait()
 
     async def _write_ledger(self) -> str | None:
-        """Write down the use of any limit, so that a crash cannot forget it. Returns what failed."""
+        """Write down any use of a limit or of a usage sample, so that a crash cannot forget it.
+
+        Returns what failed.
+        """
         engine, settings = self._engine, self._engine.policy.settings
         limits = [settings.max_total, settings.max_per_node, settings.max_per_namespace]
         limits += [each.spec.args.max_per_node() for each in engine.instances if not each.disruptions.dry_run]
-        if engine.options.one_pass or set(limits) == {None}:
+        uses_limit = not engine.options.one_pass and set(limits) != {None}
+        uses_sample = any(each.owner.strategy.usage_query is not None for each in self._tracker.outbox)
+        if not (uses_limit or uses_sample):
             return None
         return await self._ledger_sync.save() if self._may_act() else "this replica may not act now"
 

@@ -7,6 +7,7 @@ import anyio
 import structlog
 
 from reconciler.commands import ledger
+from reconciler.controller.usage_memory import UsageMemory
 from reconciler.engine.engine import Engine
 from reconciler.kube.errors import ApiError
 from reconciler.kube.ledger import LedgerConflict, LedgerForbidden, LedgerStore
@@ -21,8 +22,8 @@ DOUBT_FOR = 3.0  # An API server that is starting forbids everything until it ha
 class LedgerSync:
     """The link between the engine's guard state and the ledger's ConfigMap."""
 
-    def __init__(self, store: LedgerStore, engine: Engine) -> None:
-        self._store, self._engine = store, engine
+    def __init__(self, store: LedgerStore, engine: Engine, usage: UsageMemory) -> None:
+        self._store, self._engine, self._usage = store, engine, usage
         self.forbidden: str | None = None  # Without the permission, we go on without a ledger.
         self._ask_again_at = 0.0
         self._unknown: dict[str, object] = {}  # A later release's keys, which we write back.
@@ -95,12 +96,16 @@ class LedgerSync:
             return
         if known := ledger.read(text):
             ledger.restore(engine.disruptions, known, engine.now())
+            self._usage.restore(known.usage, engine.now())
             self._saved, self._unknown = text, known.unknown
         else:
             self._saved = self._encode()  # It is left as it is until we have something of our own to write.
 
     def _encode(self) -> str:
-        return ledger.encode(self._engine.disruptions, self._engine.now(), self._unknown)
+        engine = self._engine
+        queries = {query for each in engine.instances if (query := each.strategy.usage_query) is not None}
+        usage = self._usage.rows(engine.disruptions, queries)
+        return ledger.encode(engine.disruptions, engine.now(), self._unknown, usage)
 
     def _do_without(self, error: LedgerForbidden) -> bool:
         """False while a refusal is too new to be believed."""

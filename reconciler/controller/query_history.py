@@ -12,7 +12,6 @@ from typing import NamedTuple
 from reconciler.model.objects import Sample, Usage
 from reconciler.strategies.usage_sources import METRIC_RESOURCE
 
-FORGET_AFTER = 3600.0  # A node that the replies have lacked for this long counts as new.
 ROUNDING = 1e-9  # Sums of the same floats differ with their order.
 
 _UNITS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800, "y": 31536000}
@@ -31,33 +30,29 @@ def lookback(query: str) -> float:
     return sum(longest.values())
 
 
-class _Reading(NamedTuple):
+class Reading(NamedTuple):
     """A node's latest value."""
 
     share: float
     asked: float  # When we last got it.
-    changed_after: float  # When we last got another, or else first got this one.
+    changed_after: float = 0.0  # When we last got another. It is zero if we know of no other.
 
 
 class QueryHistory:
-    """What the earlier replies to one query held."""
+    """What the earlier replies to one query held. It keeps `readings`, which are by node, up to date."""
 
-    def __init__(self, query: str) -> None:
-        self.warnings: list[str] = []
+    def __init__(self, query: str, readings: dict[str, Reading] | None = None) -> None:
         self._lookback = lookback(query)
-        self._readings: dict[str, _Reading] = {}
+        self._readings = {} if readings is None else readings
 
     def usage(self, shares: Mapping[str, tuple[float, float]], asked: float) -> Usage:
         """Take on a reply: for each node, a time and a share. `asked` is when the query was sent."""
-        self._readings = {
-            node: last for node, last in self._readings.items() if asked < last.asked + FORGET_AFTER
-        }
         samples = {}
         for node, (at, share) in shares.items():
-            last = self._readings.get(node) or _Reading(share, asked, asked)
+            last = self._readings.get(node) or Reading(share, asked)
             same = math.isclose(share, last.share, abs_tol=ROUNDING)
             changed_after = last.changed_after if same else last.asked
-            self._readings[node] = _Reading(share, asked, changed_after)
+            self._readings[node] = Reading(share, asked, changed_after)
             taken_after = max(1.0, changed_after - self._lookback)
             samples[node] = Sample(at, {METRIC_RESOURCE: int(share * 100)}, taken_after)
         return Usage(samples, {})

@@ -11,6 +11,7 @@ from reconciler.cluster.store import Store
 from reconciler.cluster.view import ClusterView
 from reconciler.commands.contained import Contained
 from reconciler.controller.query_history import QueryHistory
+from reconciler.controller.usage_memory import UsageMemory
 from reconciler.controller.wakeup import Wakeup
 from reconciler.kube.client import Client
 from reconciler.kube.prometheus import Prometheus
@@ -35,7 +36,8 @@ class UsagePoller:
         self._placement = Placement(ClusterView(Overlay(store)))
         self._problems: dict[str, str] = {}
         self._errors: set[str] = set()  # Of strategies, as far as they are logged.
-        self._histories: dict[str, QueryHistory] = {}
+        self._warnings: dict[str, list[str]] = {}  # By query: those of its latest reply.
+        self.memory = UsageMemory()
         self.unmeasured: set[str] = set()
         self.wakeup = Wakeup()
 
@@ -54,7 +56,8 @@ class UsagePoller:
                 readers.setdefault(asked, []).append(strategy)
         for query in self._store.usage.keys() - readers.keys():
             self._store.usage.put(query, None)
-            self._histories.pop(query, None)
+            self._warnings.pop(query, None)
+        self.memory.keep_only(readers, self._store.nodes.keys())
         for query, strategies in readers.items():
             try:
                 self._store.usage.put(
@@ -79,11 +82,10 @@ class UsagePoller:
         asked = self._now()
         async with Prometheus(self._client, provider.url, provider.secret) as prometheus:
             shares = await prometheus.query(query)
-        history = self._histories.setdefault(query, QueryHistory(query))
-        if prometheus.warnings and prometheus.warnings != history.warnings:
+        if prometheus.warnings and prometheus.warnings != self._warnings.get(query):
             log.warning("Prometheus warns of the query's result", query=query, warnings=prometheus.warnings)
-        history.warnings = prometheus.warnings
-        return history.usage(
+        self._warnings[query] = prometheus.warnings
+        return QueryHistory(query, self.memory.readings(query)).usage(
             {node: each for node, each in shares.items() if node in self._store.nodes}, asked
         )
 
@@ -92,7 +94,7 @@ class UsagePoller:
         for name, raw in (await node_usage(self._client)).items():
             try:
                 if {"cpu", "memory"} <= raw.usage.keys():
-                    nodes[name] = Sample(raw.at, read_resources(raw.usage))
+                    nodes[name] = Sample(raw.at, read_resources(raw.usage), raw.at - raw.window)
             except (TypeError, ValueError):
                 continue  # Reported with the nodes that have no sample.
         busy = {name for each in strategies for name in each.nodes_to_measure(Usage(nodes, {}), self._now())}

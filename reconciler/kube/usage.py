@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
+from reconciler.model.durations import parse_duration
 
 _API = "/apis/metrics.k8s.io/v1beta1"
 
@@ -20,6 +21,7 @@ class RawSample(NamedTuple):
 
     at: float
     usage: dict[str, str]
+    window: float = 0.0  # Its CPU is the mean over this many seconds before `at`.
 
 
 async def node_usage(client: Client) -> dict[str, RawSample]:
@@ -29,7 +31,8 @@ async def node_usage(client: Client) -> dict[str, RawSample]:
         for item in (await client.request("GET", f"{_API}/nodes"))["items"] or ():
             try:
                 at = datetime.fromisoformat(item["timestamp"]).timestamp()
-                samples[item["metadata"]["name"]] = RawSample(at, dict(item["usage"]))
+                window = parse_duration(item.get("window") or "0")
+                samples[item["metadata"]["name"]] = RawSample(at, dict(item["usage"]), window)
             except (KeyError, TypeError, ValueError):
                 continue
     return samples

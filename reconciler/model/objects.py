@@ -97,7 +97,11 @@ class Sample(NamedTuple):
 
     at: float
     used: Resources
-    taken_after: float = 0.0  # Set if `at` is only when it was read: what it measures is no older than this.
+    taken_after: float = 0.0  # What it measures is no older than this. Zero stands for `at`.
+
+    def is_after(self, moment: float) -> bool:
+        """Whether all that it measures came after this time."""
+        return (self.taken_after or self.at) > moment
 
 
 class Usage(NamedTuple):

@@ -8,6 +8,7 @@ import anyio
 import structlog
 
 from reconciler.cluster.store import Store
+from reconciler.commands.ledger_format import LedgerError, decode
 from reconciler.controller.usage import UsagePoller
 from reconciler.engine.clock import SteadyClock
 from reconciler.kube.client import Client, Connection, connect
@@ -65,14 +66,17 @@ def list_once(
                 off |= await _list(client, _ObservedIntake(store, kind, observer))
             if off:
                 log.warning("Some checks are off for lack of permission", checks=off)
-            await UsagePoller(client, store, clock.now).poll(policy)
+            ledger, poller = await _ledger(client, *lease), UsagePoller(client, store, clock.now)
+            with suppress(LedgerError):  # The planner reads the ledger too, and warns of its faults.
+                poller.memory.restore(decode(ledger or "").usage, clock.now())
+            await poller.poll(policy)
             events, moves = [], []
             if events_of:
                 for pod in events_of(client.namespace):
                     events += await _events(client, *pod)
                 with suppress(NoRecord):
                     moves = (await read_record(client, *lease)).moves
-            return Reading(await _ledger(client, *lease), events, clock.now(), client.namespace, moves)
+            return Reading(ledger, events, clock.now(), client.namespace, moves)
 
     return anyio.run(read)
 

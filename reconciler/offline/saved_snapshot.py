@@ -30,6 +30,7 @@ class _Usage(_Part):
 
     nodes: list[tuple[str, _Time, dict[str, int]]]  # name, when sampled, used
     pods: list[tuple[str, str, dict[str, int]]]  # namespace, name, used
+    taken_after: dict[str, _Time] = Field(default={}, alias="takenAfter")  # by node
 
 
 class Header(_Part):
@@ -45,7 +46,9 @@ class Header(_Part):
         for name in KINDS.keys() & self.unavailable:
             KINDS[name].table(store).set_available(False)
         for source, usage in self.usage.items():
-            nodes = {name: Sample(at, used) for name, at, used in usage.nodes}
+            nodes = {
+                name: Sample(at, used, usage.taken_after.get(name, 0.0)) for name, at, used in usage.nodes
+            }
             pods = {(namespace, name): used for namespace, name, used in usage.pods}
             store.usage.put(source, Usage(nodes, pods))
 
@@ -60,6 +63,16 @@ def read_header(raw: object) -> Header:
     except ValidationError as error:
         first = error.errors()[0]
         raise ValueError(f"{'.'.join(map(str, (KEY, *first['loc'])))}: {first['msg']}") from None
+
+
+def _saved_usage(usage: Usage) -> dict[str, object]:
+    saved: dict[str, object] = {
+        "nodes": [(name, sample.at, sample.used) for name, sample in usage.nodes.items()],
+        "pods": [(*key, used) for key, used in usage.pods.items()],
+    }
+    if taken_after := {name: each.taken_after for name, each in usage.nodes.items() if each.taken_after > 0}:
+        saved["takenAfter"] = taken_after
+    return saved
 
 
 class Recording:
@@ -77,13 +90,7 @@ class Recording:
 
     def save(self, store: Store, now: float, ledger: str | None) -> None:
         """One object a line, so that it can be read and searched before it is shared."""
-        usage = {
-            source: {
-                "nodes": [(name, sample.at, sample.used) for name, sample in each.nodes.items()],
-                "pods": [(*key, used) for key, used in each.pods.items()],
-            }
-            for source, each in store.usage.items()
-        }
+        usage = {source: _saved_usage(each) for source, each in store.usage.items()}
         unavailable = sorted(name for name, kind in KINDS.items() if not kind.table(store).available)
         header = {"version": VERSION, "now": now, "unavailable": unavailable}
         text = b'{"kind":"List","%s":%s,"items":[\n%s\n]}\n' % (

@@ -218,11 +218,11 @@ class LowNodeUtilization(Utilization[LowUtilizationArgs]):
         if until := review.source_cooldown_ends(node.name):
             return source_cooldown_hold(until)
         sample = measured.usage.nodes[node.name]
-        if (sample.taken_after or sample.at) <= self.cluster.last_exit(node.name):
+        if not sample.is_after(self.cluster.last_exit(node.name)):
             return Hold(
                 "usage",
                 "its node's sample may predate its last victim's exit",
-                "a new value whose whole range comes after that" if sample.taken_after else "a new sample",
+                "a new value whose whole range comes after that",
                 (Always.STRATEGY_TRIGGER,),
                 applies_to_all_pods=True,
             )

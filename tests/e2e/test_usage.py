@@ -11,9 +11,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from reconciler.sandbox import free_port
+from tests.support.cluster import AT_ONCE
+from tests.support.commands import json_of
 from tests.support.gauges import wait_holds, wait_metric
 from tests.support.objects import pod, policy
 from tests.support.proxy import Proxy
+from tests.support.scene import lingering_pod
 from tests.support.tools import tool
 from tests.support.wait import wait_until
 
@@ -156,3 +159,86 @@ def test_a_prometheus_query_moves_one_pod_once_the_secret_holds_the_right_token(
     ]
     assert TOKEN not in process.output
     assert "an-old-token" not in process.output
+
+
+class Passes:
+    """Single passes against a cluster whose node `hot` has only pods that exit when the test says so."""
+
+    def __init__(self, cluster, controller, proxy, rules):
+        self._cluster, self._controller, self._proxy, self._rules = cluster, controller, proxy, rules
+        cluster.add_nodes("hot", "cold")
+        cluster.taint("hot", "busy:PreferNoSchedule")
+        cluster.deploy(*(lingering_pod(f"hot-{index}", "hot") for index in range(4)))
+
+    def evictions(self):
+        self.last = self._controller(self._rules, "--once", kubeconfig=self._proxy.kubeconfig)
+        assert self.last.wait() == 0
+        return len(self.last.logs("Evicted pod"))
+
+    def let_victims_exit(self):
+        for name in self._cluster.recorder.names:
+            self._cluster.api.delete(f"/api/v1/namespaces/default/pods/{name}", AT_ONCE)
+
+
+def test_a_frozen_value_costs_no_pod_in_the_next_pass_and_a_changed_one_does(
+    proxy, cluster, controller, tmp_path
+):
+    shares = {"hot": "0.9", "cold": "0.05"}
+
+    class Prometheus(BaseHTTPRequestHandler):
+        def do_GET(self):
+            result = [{"metric": {"instance": node}, "value": [time.time(), shares[node]]} for node in shares]
+            reply = {"status": "success", "data": {"resultType": "vector", "result": result}}
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps(reply).encode())
+
+    def planned():
+        saved, flag = tmp_path / "saved.json", f"--policy-config-file={passes.last.policy_file}"
+        live = json_of("plan", flag, f"--kubeconfig={cluster.kubeconfig}", f"--save-snapshot={saved}")
+        assert json_of("plan", flag, f"--snapshot={saved}") == live
+        return len(live["evictions"])
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Prometheus) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        source = {"source": "Prometheus"}
+        provider = source | {"prometheus": {"url": f"http://127.0.0.1:{server.server_port}"}}
+        rules = low("MetricResource", source | {"prometheus": {"query": "busy"}}, provider)
+        passes = Passes(cluster, controller, proxy, rules)
+        assert passes.evictions() == 1
+        writes = [each for each in proxy.requests if each.method == "POST"]
+        eviction = next(each for each in writes if each.resource == "eviction")
+        assert any("ledger.json" in each.body.get("data", {}) for each in writes if each.at < eviction.at)
+
+        passes.let_victims_exit()
+        assert (passes.evictions(), passes.evictions(), planned()) == (0, 0, 0)
+        shares["hot"] = "0.8"
+        assert (planned(), passes.evictions()) == (1, 1)
+        server.shutdown()
+
+
+def test_a_metrics_server_sample_from_before_the_exit_costs_no_pod_in_the_next_pass(
+    proxy, cluster, controller
+):
+    window = ["1s"]
+
+    def nodes(_):
+        stamp = {"timestamp": datetime.now(UTC).isoformat(), "window": window[0]}
+        used = {"hot": {"cpu": "5", "memory": "1Gi"}, "cold": {"cpu": "0", "memory": "1Gi"}}
+        return {"items": [{"metadata": {"name": name}, "usage": used[name], **stamp} for name in used]}
+
+    containers = [{"usage": {"cpu": "1500m", "memory": "1Mi"}}]
+    names = [{"namespace": "default", "name": f"hot-{index}"} for index in range(4)]
+    proxy.serve(f"{METRICS}/nodes", nodes)
+    proxy.serve(
+        f"{METRICS}/pods", {"items": [{"metadata": each, "containers": containers} for each in names]}
+    )
+    source = {"source": "KubernetesMetrics"}
+    passes = Passes(cluster, controller, proxy, low("cpu", source, source))
+    assert (passes.evictions(), passes.evictions()) == (1, 0)
+
+    passes.let_victims_exit()
+    window[0] = "10m"
+    assert (passes.evictions(), passes.evictions()) == (0, 0)
+    window[0] = "1ms"
+    assert passes.evictions() == 1

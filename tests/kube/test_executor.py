@@ -12,6 +12,7 @@ from reconciler.controller.executor import Executor
 from reconciler.controller.ledger_sync import LedgerSync
 from reconciler.controller.move_writer import MoveWriter
 from reconciler.controller.pause_check import PauseCheck
+from reconciler.controller.usage_memory import UsageMemory
 from reconciler.kube.ledger import LedgerStore
 from tests.support.cluster import AT_ONCE
 from tests.support.objects import pod
@@ -35,7 +36,7 @@ def sim(cluster):
 @pytest.fixture
 def send(cluster, sim, loop, client):
     """Has the engine decide to evict `victim`. A call runs an executor until it has nothing left to do."""
-    sync = LedgerSync(LedgerStore(client, "default", "ledger"), sim.engine)
+    sync = LedgerSync(LedgerStore(client, "default", "ledger"), sim.engine, UsageMemory())
     loop.call(sync.load)
     cluster.taint("bad", "broken")
     sim.put(cluster.api.get("/api/v1/nodes/bad"))

@@ -19,8 +19,9 @@ EMPTY = {"status": "success", "data": {"resultType": "vector", "result": []}}
 def test_usage_is_read_in_one_list(loop, client, proxy):
     usage = {"cpu": "5n", "memory": "1Ki"}
     node = {"metadata": {"name": "a"}, "timestamp": "1970-01-01T00:01:00Z", "usage": usage}
+    node["window"] = "20.05s"
     proxy.serve(f"{METRICS}/nodes", {"items": [node, node | {"metadata": {"name": "b"}, "timestamp": None}]})
-    assert loop.call(node_usage, client) == {"a": RawSample(60, usage)}
+    assert loop.call(node_usage, client) == {"a": RawSample(60, usage, 20.05)}
     pod = {"metadata": {"namespace": "shop", "name": "web"}, "containers": [{"usage": usage}] * 2}
     proxy.serve(f"{METRICS}/namespaces/shop/pods", {"items": [pod]})
     assert loop.call(pod_usage, client, "shop") == {("shop", "web"): [usage, usage]}

@@ -1,0 +1,56 @@
+"""Carries from one process to the next what tells a node's new usage from its old."""
+
+from collections.abc import Iterable, Set
+from hashlib import blake2b
+
+from reconciler.commands.disruptions import Disruptions
+from reconciler.commands.ledger_format import UsageRow
+from reconciler.controller.query_history import Reading
+
+
+class UsageMemory:
+    """The latest reading of each node by each query, and the ledger's rows that hold them."""
+
+    def __init__(self) -> None:
+        self._readings: dict[str, dict[str, Reading]] = {}  # By the query's digest, and by node.
+
+    def readings(self, query: str) -> dict[str, Reading]:
+        return self._readings.setdefault(_digest(query), {})
+
+    def keep_only(self, queries: Iterable[str], nodes: Set[str]) -> None:
+        self._readings = {_digest(query): self.readings(query) for query in queries}
+        for readings in self._readings.values():
+            for node in readings.keys() - nodes:
+                del readings[node]
+
+    def restore(self, rows: Iterable[UsageRow], now: float) -> None:
+        for node, _, _, by_digest in rows:
+            for digest, (share, asked) in by_digest.items():
+                readings = self._readings.setdefault(digest, {})
+                if node not in readings or readings[node].asked < asked:
+                    readings[node] = Reading(share, min(asked, now))
+
+    def rows(self, disruptions: Disruptions, queries: Set[str]) -> list[UsageRow]:
+        """A row for each node whose usage, by any of these queries, may predate its last victim's exit."""
+        if not queries:
+            return []
+        overlay, store = disruptions.overlay, disruptions.overlay.store
+        samples = [store.usage[query].nodes if query in store.usage else {} for query in queries]
+        rows = []
+        for node in sorted({*overlay.vacated, *overlay.victims_on} & store.nodes.keys()):
+            last_exit = disruptions.cluster.last_exit(node)
+            if all(node in each and each[node].is_after(last_exit) for each in samples):
+                continue
+            victims = sorted(uid for uid in overlay.victims_on[node] if not store.pods[uid].status.finished)
+            readings = {
+                digest: (each[node].share, each[node].asked)
+                for digest, each in self._readings.items()
+                if node in each
+            }
+            rows.append((node, overlay.vacated.get(node, 0.0), victims, readings))
+        return rows
+
+
+def _digest(query: str) -> str:
+    """A short name for the query, whose text can be of any length."""
+    return blake2b(query.encode(), digest_size=6).hexdigest()
