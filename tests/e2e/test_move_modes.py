@@ -58,6 +58,16 @@ def test_one_pass_undoes_a_move_that_does_not_finish(cluster, controller):
     assert (wait_clean(cluster, "lone", 1), cluster.recorder.names) == (["old"], [])
 
 
+def test_no_move_starts_while_a_pause_cannot_be_ruled_out(proxy, cluster, controller):
+    add_two_moves(cluster)
+    with proxy.fail(503, times=None, query={"fieldSelector": "metadata.name=kube-system"}):
+        process = controller(BOTH, kubeconfig=proxy.kubeconfig)
+        for strategy in ("RemovePodsViolatingNodeTaints", "RemoveDuplicates"):
+            process.wait_log("Holding pod", heldBy="unconfirmed", strategy=strategy)
+        assert proxy.seen(method="PATCH") == []
+    process.wait_log("Evicted pod", count=2, timeout=60)
+
+
 def test_without_the_permission_both_are_off_and_the_warning_names_the_rule(cluster, controller):
     add_two_moves(cluster)
     process = controller(BOTH, kubeconfig=shipped_kubeconfig(cluster))

@@ -18,6 +18,7 @@ from tests.support.cluster import AT_ONCE
 from tests.support.objects import pod
 from tests.support.scene import TAINTS, lingering_pod
 from tests.support.simulation import Simulation
+from tests.support.wait import wait_until
 
 LEDGER = "/api/v1/namespaces/default/configmaps/ledger"
 
@@ -106,3 +107,17 @@ def test_nothing_is_sent_if_the_read_for_a_pause_expires_just_before_the_request
     monkeypatch.setattr(PauseCheck, "objection", then_expire)
     send()
     assert (proxy.seen(resource="eviction"), sim.journal.done) == ([], [])
+
+
+def test_a_node_that_is_being_emptied_is_tainted_only_once_a_pause_is_ruled_out(proxy, sim, loop, client):
+    sim.engine.disruptions.overlay.avoid("drain", frozenset(["good"]))
+    writer, patches_seen = MoveWriter(client, sim.engine, "default/test", lambda *_: None), []
+
+    def unpaused():
+        patches_seen.append(len(proxy.seen(method="PATCH")))
+        writer.wakeup.set()
+        return len(patches_seen) > 3
+
+    loop.start(lambda: writer.run(lambda: True, unpaused))
+    wait_until(lambda: proxy.seen(method="PATCH"))
+    assert patches_seen[:4] == [0, 0, 0, 0]
