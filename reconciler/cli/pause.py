@@ -32,14 +32,9 @@ def pause(reason: tuple[str, ...], seconds: float | None, **flags: Any) -> None:
     It returns after about 6 seconds, when no more can start. REASON is shown in the controller's log, in
     `explain` and on the status page.
     """
-    # Imported here, so that listing the commands does not compile the protobuf schema.
-    from reconciler.wire.marks import split_pause
-
     text = " ".join(reason).strip()
     if not text or not text.isprintable() or len(text) > LONGEST_SHOWN:
         raise click.UsageError(f"REASON must be one line of text, of 1 to {LONGEST_SHOWN} characters.")
-    if split_pause(text)[1] is not None:
-        raise click.UsageError("REASON must not end in [paused-until ...]; use --for to set an end.")
     if seconds == 0:
         raise click.UsageError("--for must be above zero; leave it out to pause until `resume`.")
     before, after = anyio.run(_set_pause, flags, text, seconds)

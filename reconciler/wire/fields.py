@@ -68,10 +68,12 @@ NODE = {
     "status": _whole("allocatable", "capacity", "images")
     | {"conditions": [_whole("type", "status", "lastTransitionTime")]},
 }
+_PAUSE_FIELDS = {"f:metadata": {"f:annotations": _whole(f"f:{marks.PAUSED}", f"f:{marks.PAUSED_UNTIL}")}}
 NAMESPACE = {
     "metadata": _MARKED
     | _whole("deletionTimestamp")
     | {"annotations": _whole(*marks.ANNOTATIONS, marks.PAUSED, marks.PAUSED_UNTIL)}
+    | {"managedFields": [_whole("time") | {"fieldsV1": _PAUSE_FIELDS}]}
 }
 PDB = {
     "metadata": _NAMED | _whole("generation"),

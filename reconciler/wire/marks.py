@@ -1,6 +1,6 @@
 """Reads the annotations and labels that speak to a descheduler."""
 
-import re
+import math
 
 import orjson
 
@@ -33,13 +33,12 @@ from reconciler.model.objects import Pause
 from reconciler.model.pods import Marks
 from reconciler.model.roles import SIGNS
 from reconciler.model.systems import SYSTEMS
-from reconciler.wire.values import MALFORMED, Raw, text
+from reconciler.wire.values import MALFORMED, Raw, read_time, text
 
 _LEAVING = [each.leaving for each in SYSTEMS if each.leaving]
 POD_ANNOTATIONS = ANNOTATIONS.union(SIGNS, _LEAVING)  # All that are read on pods.
 # The labels that `read_marks` reads.
 MARK_LABELS = frozenset([EVICT, SAFE_TO_EVICT, DO_NOT_DISRUPT, SURGE, RELEASED_FROM, *_LEAVING])
-_REASON_AND_END = re.compile(r"(.*) \[paused-until (\S+)\]", re.DOTALL)
 
 
 def _values(metadata: Raw, key: str) -> list[str]:
@@ -69,35 +68,36 @@ def annotation(metadata: Raw, key: str) -> str | None:
 def write_pause(pause: Pause | None) -> dict[str, str | None]:
     """The annotations of a merge patch that replaces any pause with this one.
 
-    The end is part of the `paused` value, so whoever overwrites that value removes the end too.
+    The reason repeats the end, so that writing the same reason over it later is a change that we can see.
     """
-    if pause is None:
-        value = None
-    elif pause.until is None:
-        value = pause.reason
-    else:
-        value = f"{pause.reason} [paused-until {show_time(pause.until)}]"
-    return {PAUSED: value, PAUSED_UNTIL: None}
-
-
-def split_pause(value: str) -> tuple[str, str | None]:
-    """The reason in a `paused` value, and the text of its end if it has one."""
-    found = _REASON_AND_END.fullmatch(value)
-    return (found[1], found[2]) if found else (value, None)
+    if pause is None or pause.until is None:
+        return {PAUSED: pause.reason if pause else None, PAUSED_UNTIL: None}
+    until = show_time(pause.until)
+    return {PAUSED: f"{pause.reason} (until {until})", PAUSED_UNTIL: until}
 
 
 def read_pause(metadata: Raw) -> Pause | None:
-    if (value := annotation(metadata, PAUSED)) is None:
+    if (reason := annotation(metadata, PAUSED)) is None:
         return None
-    reason, until = split_pause(value)
-    if (separate_end := annotation(metadata, PAUSED_UNTIL)) is not None:
-        until = separate_end
-    if until is None:
+    if (end := annotation(metadata, PAUSED_UNTIL)) is None:
         return Pause(reason)
+    reason = reason.removesuffix(f" (until {end})")
     try:
-        return Pause(reason, parse_time(until.strip().upper()))
+        until = parse_time(end.strip().upper())
     except (ValueError, OverflowError):
-        return Pause(reason, unreadable_until=until)
+        return Pause(reason, unreadable_until=end)
+    # An end that had passed before the pause was written is left over from an earlier one.
+    return Pause(reason) if _paused_alone_at(metadata) >= until else Pause(reason, until)
+
+
+def _paused_alone_at(metadata: Raw) -> float:
+    """The time of the last write by a client that has set the pause, but not its end."""
+    times = [-math.inf]
+    for entry in metadata.get("managedFields") or ():
+        written = (entry.get("fieldsV1") or {}).get("f:metadata", {}).get("f:annotations", {})
+        if f"f:{PAUSED}" in written and f"f:{PAUSED_UNTIL}" not in written:
+            times.append(read_time(entry.get("time")) or -math.inf)
+    return max(times)
 
 
 def write_undo_record(record: UndoRecord) -> str:

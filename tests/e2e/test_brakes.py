@@ -155,7 +155,7 @@ def test_a_pause_with_an_end_ends_by_itself(cluster, controller, cli):
     wait_holds(running, paused=1)
 
     assert "This replaces the pause 'first'" in cli("pause", "--for=2s", "second").stdout
-    end = parse_time(annotations(cluster)[PAUSED].removeprefix("second [paused-until ").removesuffix("]"))
+    end = parse_time(annotations(cluster)[PAUSED_UNTIL])
     line = running.wait_log("Evicted pod")
     assert line["trigger"] == "timer"
     assert line["ts"] / 1000 >= end - 1  # The server's Date header is cut to the second.
@@ -185,6 +185,20 @@ def test_a_pause_added_by_hand_holds_after_one_with_the_same_reason_has_run_out(
     restarted = controller(TAINTS)
     wait_holds(restarted, paused=1)
     scene.audit(running, once, restarted)
+
+
+def test_so_does_one_added_beside_an_old_end_that_another_client_wrote(cluster, controller):
+    scene = Scene(cluster, "victim")
+    old = {"metadata": {"annotations": {PAUSED: "earlier", PAUSED_UNTIL: "2020-01-01T00:00:00Z"}}}
+    cluster.api.patch("/api/v1/namespaces/kube-system", old, fieldManager="descheduler-reconciler")
+    running = controller(TAINTS)
+    running.wait_log("Ignoring the pause annotation")
+
+    annotate(cluster, {PAUSED: "incident"})
+    running.wait_log("Paused")
+    cluster.taint("victim", "broken")
+    wait_holds(running, paused=1)
+    scene.audit(running)
 
 
 def test_an_end_that_cannot_be_read_leaves_it_paused_and_says_so(cluster, controller):

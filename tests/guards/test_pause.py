@@ -7,6 +7,7 @@ from reconciler.engine.options import EngineOptions
 from reconciler.model.durations import show_time
 from reconciler.model.marks import PAUSED, PAUSED_UNTIL
 from reconciler.policy.resources import merge_resources
+from reconciler.wire.fields import NAMESPACE, trim
 from tests.engine.storm import Hesitant
 from tests.guards.scene import DUPLICATES, TAINTS, enforcing, hold_of, loner, loners, scene, seconds
 from tests.policy import policies
@@ -56,20 +57,16 @@ def test_an_end_that_cannot_be_read_leaves_it_paused_and_says_so(until):
     assert sim.run().evicted == ["victim"]
 
 
-def test_an_end_in_the_value_ends_it_unless_the_separate_annotation_names_another():
-    value = f"incident [paused-until {show_time(START + 600)}]"
-    sim = enforcing(pause(value), loner())
-    assert hold_of(sim, "victim").why.endswith("'incident'")
-    assert seconds(sim.run(700)) == [600]
-    assert seconds(enforcing(pause(value, show_time(START + 900)), loner()).run(1000)) == [900]
-
-
 @pytest.mark.parametrize(
-    "value",
-    ["x [paused-until soon]", "x until 2020-01-01T00:00:00Z", "x [paused-until 2020-01-01T00:00:00Z] y"],
+    ("written", "at", "is_paused"),
+    [([PAUSED], -60, True), ([PAUSED], -3600, False), ([PAUSED, PAUSED_UNTIL], -60, False), ([], -60, False)],
 )
-def test_a_value_that_only_resembles_one_with_an_end_has_none(value):
-    assert enforcing(pause(value), loner()).run(86400).held == {"victim": "paused"}
+def test_an_end_that_had_passed_before_the_pause_was_written_is_not_its_own(written, at, is_paused):
+    paused = pause("incident", show_time(START - 600))
+    fields = {"f:metadata": {"f:annotations": {f"f:{key}": {} for key in written}}}
+    paused["metadata"]["managedFields"] = [{"time": show_time(START + at), "fieldsV1": fields}]
+    for seen in (paused, {"kind": "Namespace", **trim(paused, NAMESPACE)}):
+        assert enforcing(seen, loner()).held == ({"victim": "paused"} if is_paused else {})
 
 
 def test_a_leases_namespace_that_cannot_be_understood_counts_as_paused():
@@ -178,7 +175,6 @@ def test_check_names_the_brakes(tmp_path):
         (["a\nb"], "one line"),
         (["x" * 300], "256"),
         (["--for=0", "x"], "--for"),
-        (["x [paused-until 2020-01-01T00:00:00Z]"], "--for"),
         (["--for=2", "x"], "not a duration"),
     ],
 )

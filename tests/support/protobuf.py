@@ -71,6 +71,8 @@ def _fill(message, value):
         value = {"seconds": int(parse_time(value))}
     elif kind == "Quantity":
         value = {"string": str(value)}
+    elif kind == "Json":
+        value = {"raw": orjson.dumps(value)}
     elif kind == "IntOrString":
         value = {"type": 1, "strVal": value} if isinstance(value, str) else {"intVal": value}
     elif kind == "Volume":

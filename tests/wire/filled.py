@@ -29,6 +29,7 @@ TEXTS = {
 }
 VALUES = {
     "Time": ["2029-01-02T03:04:05Z", "2028-01-01T00:00:00Z"],
+    "Json": [{}, {"f:metadata": {}}],
     "IntOrString": ["25%", 0],
     "TextEntry": [{"key": "value"}, {"key": "other", marks.EVICT: "false"}],
     "QuantityEntry": [{"cpu": "250m", "memory": "1Gi"}, {"cpu": "3"}],

@@ -120,7 +120,9 @@ def test_the_schema_has_every_field_that_a_snapshot_keeps(saved):
     def missing(shape, messages, path):
         if isinstance(shape, list):
             yield from missing(shape[0], messages, path)
-        elif shape is not fields.WHOLE and not any(each.name.endswith("Entry") for each in messages):
+        elif shape is not fields.WHOLE and not any(
+            each.name.endswith(("Entry", "Json")) for each in messages
+        ):
             messages = [*messages, *[MESSAGES["VolumeSource"].DESCRIPTOR] * (path[-1] == "volumes")]
             for key, inner in shape.items():
                 found = [each.fields_by_name[key] for each in messages if key in each.fields_by_name]

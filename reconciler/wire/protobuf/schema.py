@@ -14,6 +14,7 @@ _VALUES = {
     "TextEntry": "key=1 value=2",
     "QuantityEntry": "key=1 value=2:Quantity",
     "TimeEntry": "key=1 value=2:Time",
+    "Json": "raw=1:bytes",
     "Present": "",
     "Named": "name=1",
     "Metadata": """
@@ -85,7 +86,9 @@ _OBJECTS = {
     "NodeStatus": """
         capacity=1:*QuantityEntry allocatable=2:*QuantityEntry conditions=4:*Condition images=8:*Image""",
     "Image": "names=1:*string sizeBytes=2:int",
-    "Namespace": "metadata=1:Metadata",
+    "Namespace": "metadata=1:ManagedMetadata",
+    "ManagedMetadata": f"{_VALUES['Metadata']} managedFields=17:*ManagedFields",
+    "ManagedFields": "time=4:Time fieldsV1=7:Json",
     "PodDisruptionBudget": "metadata=1:Metadata spec=2:BudgetSpec status=3:BudgetStatus",
     "BudgetSpec": "selector=2:Selector maxUnavailable=3:IntOrString unhealthyPodEvictionPolicy=4",
     "BudgetStatus": """

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from google.protobuf.message import DecodeError
 
+from reconciler.wire.json import loads
 from reconciler.wire.protobuf.compiler import Message
 from reconciler.wire.protobuf.invalid_text import with_valid_text
 from reconciler.wire.protobuf.schema import MESSAGES
@@ -69,6 +70,7 @@ def by_content(read: Callable[[Mapping[str, Any]], T]) -> Callable[[Mapping[str,
 _PLAIN: dict[str, _Getter] = {
     "Time": lambda time: Seconds(time.seconds) if time.HasField("seconds") else None,
     "Quantity": lambda quantity: quantity.string,
+    "Json": lambda json: loads(json.raw or b"{}"),
     "IntOrString": lambda either: either.strVal if either.type else either.intVal,
 }
 _MAPS: dict[str, _Getter] = {
