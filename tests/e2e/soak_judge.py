@@ -1,6 +1,7 @@
 """Judges evictions from the API server's objects alone. It imports nothing of the product.
 
-Every pod carries the label `app`, which is the name of its owner. No pod tolerates a taint.
+Every pod carries the label `app`, which is the name of its owner. No pod tolerates a taint. The owner of a
+database's members has no object, so they say in the annotation `members` how many they are.
 """
 
 import math
@@ -10,6 +11,7 @@ from collections import Counter, deque
 # was so at any moment within this time, counting all of the controller's own evictions since.
 GRACE = 1.5
 OWNERS = "Deployment", "StatefulSet", "DaemonSet", "Job"
+GROUP, GROUP_SIZE = (f"leaderworkerset.sigs.k8s.io/{key}" for key in ("group-index", "size"))
 
 
 def app_of(pod):
@@ -28,6 +30,10 @@ def is_running(pod):
 
 def is_ready(pod):
     return is_running(pod) and has_condition(pod, type="Ready", status="True")
+
+
+def ordinal_of(pod):
+    return int(pod["metadata"]["name"].rpartition("-")[2])
 
 
 def millicores(text):
@@ -62,7 +68,7 @@ class State:
 
     def is_wanted(self, owner, pod):
         if owner["kind"] == "StatefulSet":
-            return int(pod["metadata"]["name"].rpartition("-")[2]) < owner["spec"]["replicas"]
+            return ordinal_of(pod) < owner["spec"]["replicas"]
         return owner["kind"] != "DaemonSet" or not self.on_tainted_node(pod)
 
     def has_a_node(self, pod):
@@ -83,8 +89,12 @@ class State:
 
     def harm(self, pod):
         """What evicting the pod would break, if anything."""
+        if GROUP_SIZE in pod["metadata"].get("annotations", {}):
+            return self.harm_to_gang(pod)
         if not (owner := self.owners.get(app_of(pod))):
-            return None
+            return self.harm_to_custom_owner(pod)
+        if self.waits_for_a_lower_pod(owner, pod):
+            return "its StatefulSet cannot recreate it"
         if owner["kind"] == "Job" and not self.on_tainted_node(pod):
             return "a Job's work is lost for balance"
         if not is_ready(pod) or (owner["kind"] == "DaemonSet" and self.on_tainted_node(pod)):
@@ -99,9 +109,31 @@ class State:
             return "the last replica has nowhere to go"
         return None
 
+    def harm_to_gang(self, pod):
+        """There are at most four groups, so only one may be down."""
+        if not self.on_tainted_node(pod):
+            return "a gang is stopped for balance"
+        size, own = int(pod["metadata"]["annotations"][GROUP_SIZE]), pod["metadata"]["labels"].get(GROUP)
+        ready = Counter(each["metadata"]["labels"].get(GROUP) for each in self.pods if is_ready(each))
+        others = (str(group) for group in range(self.owners["llm"]["spec"]["replicas"]) if str(group) != own)
+        return "two gangs are down" if is_ready(pod) and any(ready[each] < size for each in others) else None
+
+    def harm_to_custom_owner(self, pod):
+        if pod["spec"].get("restartPolicy", "Always") != "Always" and not app_of(pod).startswith("job-"):
+            return "work that runs once is lost"
+        members = int(pod["metadata"].get("annotations", {}).get("members", 0))
+        ready = sum(app_of(each) == app_of(pod) and is_ready(each) for each in self.pods)
+        return "two members are down" if is_ready(pod) and ready < members else None
+
+    def waits_for_a_lower_pod(self, owner, pod):
+        if owner["spec"].get("podManagementPolicy") != "OrderedReady" or not self.is_wanted(owner, pod):
+            return False
+        ready = {ordinal_of(each) for each in self.pods if app_of(each) == app_of(pod) and is_ready(each)}
+        return not ready.issuperset(range(ordinal_of(pod)))
+
     def can_spare_a_retry(self, pod):
-        owner = self.owners[app_of(pod)]
-        if owner["kind"] != "Job" or "podFailurePolicy" in owner["spec"]:
+        owner = self.owners.get(app_of(pod))
+        if not owner or owner["kind"] != "Job" or "podFailurePolicy" in owner["spec"]:
             return True
         # Only evictions end a Job's pods here. Its status can be minutes behind, and then they are kept.
         ended = sum(app_of(each) == app_of(pod) and not is_running(each) for each in self.pods)

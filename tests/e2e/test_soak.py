@@ -1,4 +1,4 @@
-"""Seeded rounds of taints, rollouts, scaling and slow exits on the real controllers.
+"""Seeded rounds of taints, rollouts, scaling and slow exits, on real controllers and imitated operators.
 
 SOAK_EVICTIONS lengthens it, and SOAK_SEED gives other rounds. SOAK_GUARDS is a policy's `guards` in JSON,
 to see what the judge finds without one.
@@ -15,7 +15,8 @@ from reconciler.sandbox import Follower, path_of
 from tests.e2e import soak_judge
 from tests.e2e.soak_judge import GRACE, State, app_of, is_ready, is_running
 from tests.support.cluster import AT_ONCE, ignoring
-from tests.support.objects import HOSTNAME, daemonset, deployment, job, kubelet, pdb, policy, statefulset
+from tests.support.imitations import LeaderWorkerSet, Members
+from tests.support.objects import HOSTNAME, daemonset, deployment, job, kubelet, pdb, pod, policy, statefulset
 from tests.support.wait import wait_until
 
 EVICTIONS, SEED = int(os.environ.get("SOAK_EVICTIONS", 50)), int(os.environ.get("SOAK_SEED", 0))
@@ -31,7 +32,12 @@ WATCHED = [
     "/apis/batch/v1/jobs",
     "/apis/policy/v1/poddisruptionbudgets",
 ]
+OPERATED = {"db": 3, "llm-0": 1, "llm-1": 1, "llm-2": 1}  # How many pods the operators keep of each app.
 IGNORE = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}
+
+
+def custom_pod(app, index, kind, **template):
+    return pod(f"{app}-{index}", owner=app, owner_kind=kind, labels={"app": app}, **template)
 
 
 class Soak:
@@ -47,6 +53,11 @@ class Soak:
         singles = [deployment(f"lone-{index}", nodeSelector={"pool": "rare"}) for index in range(2)]
         singles.append(deployment("pinned", nodeSelector={HOSTNAME: "rare-0"}))
         cluster.create(*self.scalable, *singles, daemonset("agent"), pdb("covered", minAvailable=4))
+        annotations = slow["annotations"] | {"members": "3"}
+        members = [
+            custom_pod("db", index, "Database.example.com", annotations=annotations) for index in range(3)
+        ]
+        self.operators = Members(cluster, members), LeaderWorkerSet(cluster, groups=3, size=2, **slow)
 
     def note(self, change, obj):
         self.events.append((time.monotonic(), change, obj))
@@ -62,6 +73,7 @@ class Soak:
     def play_round(self):
         pick = self.random.choice
         self.replace_job()
+        self.replace_runners()
         for _ in range(2):
             pick([self.scale, self.roll_out, self.exit_slowly, self.exit_slowly])()
         time.sleep(pick([0, GRACE + 0.2]))  # Some troubles race the taints, and some are well under way.
@@ -87,11 +99,20 @@ class Soak:
         self.cluster.api.patch(path_of(owner), {"spec": {"template": template}})
 
     def exit_slowly(self):
-        app = self.random.choice(["ordered", "parallel", "web-4"])
+        app = self.random.choice(["ordered", "parallel", "web-4", "db", "llm-0"])
         with ignoring(404):
-            for pod in self.cluster.pods(app)[-1:]:
-                self.cluster.annotate(pod, kubelet(stop_after=2 * GRACE))
-                self.cluster.api.delete(path_of(pod))
+            if pods := self.cluster.pods(app):
+                # The first pod of an ordered StatefulSet keeps all the others from returning.
+                chosen = self.random.choice([pods[0], pods[-1]])
+                self.cluster.annotate(chosen, kubelet(stop_after=2 * GRACE))
+                self.cluster.api.delete(path_of(chosen))
+
+    def replace_runners(self):
+        """Three start on one node, so that both strategies come to want them gone."""
+        self.cluster.api.delete("/api/v1/namespaces/default/pods?labelSelector=app=runner")
+        template = {"restartPolicy": "Never", "nodeName": self.random.choice(self.nodes[:6])}
+        for _ in range(3):
+            self.cluster.create(custom_pod("runner", next(self.numbers), "Runner.example.com", **template))
 
     def replace_job(self):
         if len(self.jobs) == 3:
@@ -120,6 +141,7 @@ class Soak:
                 for each in owners
                 if sizes[name := each["metadata"]["name"]] != state.declared(each)
             ),
+            *(f"{app} lacks its size" for app, size in OPERATED.items() if sizes[app] != size),
             *(f"{name} is held without cause" for name in state.held_without_cause()),
         ]
 
@@ -135,11 +157,12 @@ def test_no_workload_is_harmed_and_no_hold_outlasts_its_cause(cluster, controlle
     soak, rounds = Soak(cluster), 0
     for path in WATCHED:
         request.addfinalizer(Follower(cluster.api, path, soak.note).stop)
-    soak.wait_for_rest()
-    process = controller(POLICY)
-    while len(cluster.recorder.names) < EVICTIONS:
-        soak.play_round()
-        rounds += 1
+    with soak.operators[0], soak.operators[1]:
+        soak.wait_for_rest()
+        process = controller(POLICY)
+        while len(cluster.recorder.names) < EVICTIONS:
+            soak.play_round()
+            rounds += 1
     assert process.stop() == 0
 
     evicted, faults = soak_judge.review(soak.events)

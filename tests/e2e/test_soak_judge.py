@@ -4,13 +4,14 @@ import pytest
 
 from tests.e2e import soak_judge
 from tests.support.objects import daemonset, deployment, job, node, pod, statefulset
-from tests.support.simulation import running
+from tests.support.operators import lws_pod
+from tests.support.simulation import replicas, running
 
 
-def history(owner, *nodes, evict, taints=("a",)):
+def history(owner, *nodes, evict, taints=("a",), pods=None):
     """The owner has a ready pod on each of these nodes. The first few of them are then evicted."""
     name = owner["metadata"]["name"]
-    pods = [running(pod(f"{name}-{index}", on, labels={"app": name})) for index, on in enumerate(nodes)]
+    pods = pods or [running(pod(f"{name}-{i}", on, labels={"app": name})) for i, on in enumerate(nodes)]
     condition = {"type": "DisruptionTarget", "reason": "EvictionByEvictionAPI"}
     evictions = [each | {"status": each["status"] | {"conditions": [condition]}} for each in pods[:evict]]
     objects = [*(node(each, taints=["broken"] * (each in taints)) for each in "ab"), {"status": {}} | owner]
@@ -21,6 +22,10 @@ def history(owner, *nodes, evict, taints=("a",)):
 
 
 FAILED = {"status": {"conditions": [{"type": "FailureTarget"}]}}
+LEADERS, ORDERED = statefulset("llm", 2), statefulset("db", 8)
+ORDERED["spec"]["podManagementPolicy"] = "OrderedReady"
+GANGS = [lws_pod(group, index, "ba"[index]) for index in (1, 0) for group in (0, 1)]
+MEMBERS = replicas("db", *"aab", annotations={"members": "3"})
 
 
 @pytest.mark.parametrize(
@@ -41,6 +46,16 @@ FAILED = {"status": {"conditions": [{"type": "FailureTarget"}]}}
             "work: the Job has failed",
         ),
         (history(job("work") | FAILED, evict=0), "work: the Job has failed"),
+        (history(LEADERS, evict=1, pods=GANGS), None),
+        (history(LEADERS, evict=2, pods=GANGS), "llm-1-1: two gangs are down"),
+        (history(LEADERS, evict=1, pods=GANGS, taints=()), "llm-0-1: a gang is stopped for balance"),
+        (history(LEADERS, evict=1, pods=MEMBERS), None),
+        (history(LEADERS, evict=2, pods=MEMBERS), "db-1: two members are down"),
+        (
+            history(LEADERS, evict=1, pods=replicas("runner", "a", restartPolicy="Never")),
+            "runner-0: work that runs once is lost",
+        ),
+        (history(ORDERED, *"aabbbbbb", evict=2), "db-1: its StatefulSet cannot recreate it"),
     ],
 )
 def test_the_judge_tells_harm_from_none(events, fault):
