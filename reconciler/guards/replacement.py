@@ -32,16 +32,23 @@ def controller_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
         why = f"nothing would replace it: its owner {owner.kind} {owner.name} is not its controller"
         yield Hold(GUARD, why, "a controller, or guards.replacement: false", (Always.POD_CHANGE,))
     if request.motive is Motive.BALANCE and (why := version_change(context, pod)):
-        lifted_by = "deleting the pod yourself, or a rollback"
+        lifted_by = "upgrading the pod yourself, or a rollback"
         yield Hold(GUARD, why, lifted_by, (WorkloadChanged(template.workload),))
 
 
 def version_change(context: GuardContext, pod: Pod) -> str:
     """In words, the upgrade that evicting the pod would cause. It is empty if there is none."""
-    owner = context.cluster.owner_of(pod.template)
-    if not owner or owner.next_revision in ("", pod.template.revision):
+    cluster, template = context.cluster, pod.template
+    if owner := cluster.owner_of(template):
+        if owner.next_revision in ("", template.revision):
+            return ""
+        return f"it would come back as the revision {owner.next_revision}, as its StatefulSet is OnDelete"
+    if not template.system.stable_names or template.owners[0].key != template.workload:
         return ""
-    return f"it would come back as the revision {owner.next_revision}, as its StatefulSet is OnDelete"
+    replicas = cluster.replicas(template.workload)
+    if replicas and len(replicas.revisions) > 1:
+        return "it may come back as another revision, as its owner has several and cannot be read"
+    return ""
 
 
 def order_holds(context: GuardContext, request: Request) -> Iterator[Hold]:

@@ -11,7 +11,7 @@ from reconciler.settings.profile import Settings
 
 def is_exempt(template: Template) -> bool:
     """Whether such a pod is moved like any other, though it runs once, leads, or is in a gang."""
-    return template.marks.forced or template.marks.request_only or template.system.migrates
+    return template.marks.expendable or template.marks.request_only or template.system.migrates
 
 
 def leads(settings: Settings, template: Template) -> bool:

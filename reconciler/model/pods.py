@@ -112,7 +112,8 @@ class Marks(NamedTuple):
 
     opted_out: bool = False
     autoscaler: str = ""  # The autoscaler's own do-not-evict mark, if set.
-    forced: bool = False
+    forced: bool = False  # The evict annotation has any value but "false", which is all that upstream asks.
+    expendable: bool = False  # That value is "true".
     prefers_to_stay: bool = False
     static: bool = False
     window: str | None = None

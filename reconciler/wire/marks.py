@@ -130,6 +130,7 @@ def read_marks(metadata: Raw) -> Marks:
         autoscaler=autoscaler,
         undisrupted_for=undisrupted_for,
         forced=EVICT in annotations and not opted_out(metadata),
+        expendable=EVICT in annotations and set(_values(metadata, EVICT)) == {"true"},
         prefers_to_stay=PREFER_NO_EVICTION in annotations,
         static=MIRROR in annotations or annotations.get(SOURCE, "api") != "api",
         window=annotation(metadata, WINDOW),

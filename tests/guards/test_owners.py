@@ -57,6 +57,12 @@ def test_a_mark_or_a_migration_lets_it_go(strategy, on, exempt):
     assert len(scene(*replicas("vm", on, on, restartPolicy="Never", **exempt)).plan(policy(strategy))[0]) == 1
 
 
+@pytest.mark.parametrize("value", ["", "no"])
+def test_no_other_value_of_that_mark_does(value):
+    sim = scene(*members("bad", restartPolicy="Never", annotations={EVICT: value}))
+    assert sim.plan(policy(TAINTS)) == ([], {"db-0": "jobs"})
+
+
 def test_a_job_of_another_group_does_not_use_the_built_in_ones_retries():
     built_in = {"kind": "Job", "metadata": {"name": "work", "namespace": "default"}, "spec": {}}
     sim = scene(built_in, *replicas("work", "bad", owner_kind="Job.batch.volcano.sh"))
@@ -213,6 +219,13 @@ def test_balance_upgrades_no_pod():
     sim = on_delete("a", "db-new").start(policy(DUPLICATES, guards={"settle": False}))
     assert (sim.evicted, set(sim.held.values())) == ([], {"replacement"})
     assert len(change(sim, "StatefulSet", "db", status={"updateRevision": "db-old"}).evicted) == 1
+
+
+def test_nor_where_an_owner_that_cannot_be_read_has_two_revisions():
+    pods = replicas("db", "a", "a", owner_kind="StatefulSet")
+    assert len(scene(*pods).plan(policy(DUPLICATES))[0]) == 1
+    pods[1]["metadata"]["labels"]["controller-revision-hash"] = "db-new"
+    assert scene(*pods).plan(policy(DUPLICATES)) == ([], {"db-0": "replacement", "db-1": "replacement"})
 
 
 def test_a_taint_does_and_the_reason_says_so():
