@@ -16,10 +16,6 @@ def _is_lost(pod: Pod) -> bool:
     return pod.status.finished or pod.presence is TERMINATING
 
 
-def _is_down(pod: Pod) -> bool:
-    return pod.status.phase == "Failed" or pod.presence is TERMINATING
-
-
 class JobFailures:
     """The pods of Jobs that have failed or are being deleted, and that their Job's status lacks.
 
@@ -69,11 +65,12 @@ class JobFailures:
 
 
 class _Loss(NamedTuple):
-    """A member that has failed, has begun to exit, or has gone."""
+    """A member that has finished, has begun to exit, or has gone."""
 
     uid: str
     at: float
     until: float  # It is infinite for as long as the pod exists.
+    is_old: bool  # It had finished when we first saw it, so we cannot tell which newer pod replaced it.
 
 
 class LostMembers:
@@ -86,12 +83,14 @@ class LostMembers:
 
     def awaited(self, workload: str) -> Mapping[str, float]:
         """Their UIDs, each with the time until which it is expected back."""
-        return {uid: until for uid, _, until in self._lost.get(workload, {}).values() if until > self._now()}
+        return {
+            each.uid: each.until for each in self._lost.get(workload, {}).values() if each.until > self._now()
+        }
 
     def follow_pod(self, old: Pod | None, new: Pod | None) -> None:
         if new and not old:
             self._created(new)
-        if new and _is_down(new) and not (old and _is_down(old)):
+        if new and _is_lost(new) and not (old and _is_lost(old)):
             self._lose(new, math.inf, first_sight=not old)
         elif old and not new:
             lost, until = self._lost.get(old.template.workload, {}), self._now() + RECREATED_WITHIN
@@ -109,19 +108,21 @@ class LostMembers:
 
     def _lose(self, pod: Pod, until: float, first_sight: bool) -> None:
         workload, at = pod.template.workload, math.floor(self._now())
-        if first_sight and pod.status.finished and not pod.template.system.stable_names:
+        if is_old := first_sight and pod.status.finished and not pod.template.system.stable_names:
             at = math.floor(max(pod.transitions, default=0.0))
             if self._newest(workload) >= at:
                 return
-        self._lost.setdefault(workload, {})[pod.name] = _Loss(pod.uid, at, until)
+        self._lost.setdefault(workload, {})[pod.name] = _Loss(pod.uid, at, until, is_old)
 
     def _created(self, pod: Pod) -> None:
         """A new pod replaces its namesake. Where names can change, it otherwise replaces the first lost."""
         lost = self._lost.get(pod.template.workload, {})
-        if lost.pop(pod.name, None) or pod.template.system.stable_names:
+        if lost.pop(pod.name, None) or pod.template.system.stable_names or pod.status.finished:
             return
         # Creation times are cut to the second, and come from another clock.
-        earlier = (
+        earlier = [
             name for name, each in lost.items() if each.at <= pod.created + 1 and each.until > self._now()
-        )
-        lost.pop(next(earlier, ""), None)
+        ]
+        old = [name for name in earlier if lost[name].is_old]
+        for name in old or earlier[:1]:
+            del lost[name]

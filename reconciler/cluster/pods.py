@@ -57,6 +57,7 @@ class PodTable(Table[str, Pod]):
         self.by_template: PodGroups[Template] = PodGroups()
         self.waiting: PodGroups[Hashable] = PodGroups()  # For the scheduler, by what they ask of a node.
         self.nominated: Groups[str, str] = Groups()  # By node: the UIDs of the pods that wait for it.
+        self.in_progress: Groups[str, str] = Groups()  # By namespace: the UIDs of those that have that mark.
         self._removals = self._turn = 0
         self.loads: dict[str, RunningLoad] = {}
         self.workloads: dict[str, RunningReplicas] = {}
@@ -117,6 +118,10 @@ class PodTable(Table[str, Pod]):
             self.nominated.discard(old.nominated, key)
         if new and new.nominated:
             self.nominated.add(new.nominated, key)
+        if old and old.template.marks.in_progress:
+            self.in_progress.discard(old.namespace, key)
+        if new and new.template.marks.in_progress:
+            self.in_progress.add(new.namespace, key)
         if old and new and old.template.workload != new.template.workload:
             self._follow_exits(old, None)
             old = None

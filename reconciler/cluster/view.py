@@ -149,6 +149,10 @@ class ClusterView:
     def nominated_to(self, node: str) -> list[Pod]:
         return [self._store.pods[uid] for uid in self._store.pods.nominated[node]]
 
+    def pods_being_removed(self, namespace: str) -> list[Pod]:
+        """The pods that their operators have marked for a move or a restart."""
+        return [self._store.pods[uid] for uid in self._store.pods.in_progress[namespace]]
+
     def bookings_on(self, node: str) -> list[Booking]:
         return [self._overlay.bookings[uid] for uid in self._overlay.bookings_on[node]]
 

@@ -289,6 +289,23 @@ class WorkloadChanged(WakeOn):
 
 
 @dataclass(frozen=True, slots=True)
+class GangChanged(WakeOn):
+    """The same as WorkloadChanged, for the members of this gang. A policy can make any label name one."""
+
+    namespace: str
+    keys: str
+    name: str
+
+    @classmethod
+    def caused_by(cls, change: Change) -> Iterator[Self]:
+        if isinstance(change, PodChange) and _changes_workload(change):
+            for pod in change.sides:
+                if gang := pod.template.role.gang:
+                    yield cls(gang.namespace, gang.keys, gang.name)
+                yield from (cls(pod.namespace, *label) for label in pod.template.labels.items())
+
+
+@dataclass(frozen=True, slots=True)
 class PodTemplateChanged(WakeOn):
     """A change to what the replacements of this workload's pods will ask for."""
 

@@ -35,8 +35,7 @@ class Disruptions:
         """Drop what only time makes useless."""
         self.state.quota.limits.expire(now)
         self.state.backoffs.expire(now)
-        self.state.unwanted.clear()
-        self.state.gang_tallies.clear()
+        self.state.counts.clear()
         self.state.bad_landings = {
             key: each for key, each in self.state.bad_landings.items() if now < each.until
         }

@@ -50,7 +50,7 @@ class ReplacementTracker:
         observer: MoveObserver,
     ) -> None:
         self._overlay, self._cluster, self._harm, self._observer = overlay, cluster, harm, observer
-        self._backoffs, self._unreplaced = state.backoffs, state.unreplaced
+        self._backoffs, self._unreplaced, self._overdue = state.backoffs, state.unreplaced, state.overdue
         self._moves: dict[str, list[Move]] = {}  # By workload.
         self._excused: set[Move] = set()  # Their workload seems to have been scaled down.
         self._recounts: dict[str, float] = {}  # By workload: when to compare its pods with its declared size.
@@ -63,6 +63,8 @@ class ReplacementTracker:
         self._moves.setdefault(move.workload, []).append(move)
         if not move.replacement:
             self._unreplaced.add(move.workload, move.uid)
+        if move.overdue:
+            self._overdue[move.uid] = move.name
         self._extend(move, move.deadline)
 
     def confirmed(self, move: Move, now: float) -> None:
@@ -86,6 +88,7 @@ class ReplacementTracker:
             del self._moves[move.workload]
         self._overlay.set_expected(move.replacement, False)
         self._unreplaced.discard(move.workload, move.uid)
+        self._overdue.pop(move.uid, None)
         self._excused.discard(move)
 
     def restore(self, moves: list[Move], now: float) -> None:
@@ -175,11 +178,9 @@ class ReplacementTracker:
             elif self._cluster.pod(move.uid) or self._waits_its_turn(move):  # As a StatefulSet does.
                 move.deadline = now + REPLACEMENT_TIMEOUT
             elif self._cluster.replicas(move.workload) and move not in self._excused:
-                # A Job delays a replacement by up to minutes.
-                if not move.overdue and not system_of(move.workload).runs_once:
-                    self.back_off(move, "its replacement never came", now)
-                    self._observer.judged(move, Outcome.FUTILE)
-                move.overdue, move.deadline = True, now + REPLACEMENT_TIMEOUT
+                move.deadline = now + REPLACEMENT_TIMEOUT
+                if not move.overdue:
+                    self._note_overdue(move, now)
                 self._overlay.unbook(move.uid)
             else:
                 self._excuse(move)
@@ -187,9 +188,17 @@ class ReplacementTracker:
         deadlines = [*(move.deadline for move in self), *self._recounts.values()]
         self.next_deadline = max(now + 1, min(deadlines, default=math.inf))
 
+    def _note_overdue(self, move: Move, now: float) -> None:
+        if not system_of(move.workload).runs_once:  # A Job delays a replacement by up to minutes.
+            self.back_off(move, "its replacement never came", now)
+            self._observer.judged(move, Outcome.FUTILE)
+        move.overdue, self._overdue[move.uid] = True, move.name
+        self._overlay.store.changes.publish(ReplacementExcused(move.workload, timed_out=True))
+
     def _unneeded(self, workload: str) -> list[Move]:
         """The moves that wait for more replacements than the owner lacks."""
-        if (size := self._cluster.declared_size(workload)) is None:
+        size = self._cluster.size_of_parts(workload) or self._cluster.declared_size(workload)
+        if size is None:
             return []
         replicas = self._cluster.replicas(workload)
         lacking = max(0, size - (replicas.staying + replicas.admitted if replicas else 0))
@@ -219,7 +228,9 @@ class ReplacementTracker:
 
     def _created(self, pod: Pod, now: float) -> None:
         moves = self._moves.get(pod.template.workload, ())
-        waiting = [move for move in moves if not move.replacement and _may_replace(pod, move)]
+        waiting = [
+            move for move in moves if not move.replacement and (move.overdue or _may_replace(pod, move))
+        ]
         if not waiting:
             return
         # An overdue move comes last, or it would take the replacement of every move after it. One whose

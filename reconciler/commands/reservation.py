@@ -7,7 +7,7 @@ from reconciler.commands.moves import Move
 from reconciler.commands.replacements import REPLACEMENT_TIMEOUT
 from reconciler.commands.steps import Step
 from reconciler.guards.limits import Charge, ChargeRefunded
-from reconciler.guards.replicas import will_be_replaced
+from reconciler.guards.replicas import expects_replacement
 
 
 class Reservation:
@@ -36,7 +36,7 @@ class Reservation:
         state.quota.team_rate.take(team)
         state.pdbs.charge(pod)
         overlay.set_victim(pod.uid, Victim.LEAVING)
-        if will_be_replaced(self._disruptions.cluster, pod):
+        if expects_replacement(owner.guards.context, pod):
             overlay.book(owner.guards.context.replacement(pod), step.destination or "", step.route.steer)
             self.move = Move(
                 uid=pod.uid,

@@ -13,7 +13,7 @@ from reconciler.commands.command import Command
 from reconciler.commands.moves import Move, Outcome
 from reconciler.commands.replacements import REPLACEMENT_TIMEOUT
 from reconciler.commands.steps import Action, Step
-from reconciler.guards.replicas import will_be_replaced
+from reconciler.guards.replicas import expects_replacement
 from reconciler.model.owners import system_of
 from reconciler.model.pods import Pod
 from reconciler.model.workloads import workload_of
@@ -203,7 +203,7 @@ def _claim(pods: list[Pod], move: PastMove) -> Pod | None:
 
 
 def _of_eviction(command: Command, step: Step, now: float) -> PastMove:
-    replaced = will_be_replaced(command.owner.disruptions.cluster, step.pod)
+    replaced = expects_replacement(command.owner.guards.context, step.pod)
     return _of_step(command, step, now)._replace(outcome="" if replaced else NOT_REPLACED)
 
 

@@ -68,7 +68,7 @@ class Instances:
         self._settings = settings
         for instance in changed:
             instance.disruptions.state.bad_landings.clear()
-            instance.disruptions.state.gang_tallies.clear()
+            instance.disruptions.state.counts.clear()
         self.disruptions.state.backoffs.settings = settings.guards.backoff
         retired = set(before).difference(self._all)
         self._retire(retired)

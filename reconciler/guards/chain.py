@@ -9,7 +9,7 @@ from reconciler.guards import budgets, quota, replacement, waits
 from reconciler.guards.availability import unready_nodes_holds
 from reconciler.guards.context import GuardContext, Request
 from reconciler.guards.destination import find_route, is_scored
-from reconciler.guards.gangs import gang_holds
+from reconciler.guards.gangs import gang_budget_holds, gang_holds
 from reconciler.guards.holds import Hold, Proposal, Route
 from reconciler.guards.jobs import job_holds
 from reconciler.guards.landing import note_bad_landing, recent_bad_landing
@@ -78,6 +78,7 @@ GUARDS = (
     Guard(budgets.backoff_holds, {BUDGET, FORESEE}),
     Guard(budgets.pdb_holds, {BUDGET, FORESEE}),
     Guard(max_unavailable_holds, {RECHECK, BUDGET, FORESEE}),
+    Guard(gang_budget_holds, {RECHECK, BUDGET, FORESEE}),
     Guard(quota.limit_holds, {BUDGET}),
     Guard(quota.rate_holds, {BUDGET}),
 )

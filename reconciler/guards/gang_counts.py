@@ -1,12 +1,12 @@
 """Counts the gangs of one service as its replicas."""
 
+from collections.abc import Iterable, Set
 from typing import NamedTuple
 
-from reconciler.cluster.wakeups import PeersChanged, Until, Wake, Wakes, WorkloadChanged, WorkloadWatchChanged
+from reconciler.cluster.wakeups import GangChanged, Until, Wake, Wakes, WorkloadChanged, WorkloadWatchChanged
 from reconciler.guards.context import GuardContext
 from reconciler.guards.replicas import inferred_size
 from reconciler.guards.roles import named_gang, templates_of
-from reconciler.guards.state import GangTally
 from reconciler.model.roles import Gang
 
 
@@ -19,31 +19,44 @@ class OtherGangs(NamedTuple):
     wakes: Wakes
 
 
+class _Service(NamedTuple):
+    """The gangs that share a workload with one gang, and the workloads of all their members."""
+
+    whole: Set[Gang]  # Every member is there and ready, and is to stay.
+    broken: Set[Gang]
+    lacking: int  # The members that are not there, by the sizes that the gangs state.
+    workloads: Set[str]
+
+
 def other_gangs(context: GuardContext, gang: Gang) -> OtherGangs:
-    """The service of a gang is all that the workloads of its members run."""
-    cluster, state = context.cluster, context.state
-    workloads = frozenset(each.workload for each in templates_of(cluster, context.settings, gang)) - {""}
-    # A dry run ends a move without changing the view, and time alone ends the wait for a lost pod.
-    awaited = [until for each in workloads for until in cluster.awaited_pods(each)]
-    basis = cluster.version, len(awaited), sum(len(state.unreplaced[each]) for each in workloads)
-    if workloads not in state.gang_tallies or state.gang_tallies[workloads][0] != basis:
-        state.gang_tallies[workloads] = basis, _tally(context, workloads)
-    whole, broken, missing = state.gang_tallies[workloads][1]
-    wakes: list[Wake] = [WorkloadWatchChanged(), *map(WorkloadChanged, workloads), *map(Until, awaited)]
-    # We cannot tell which gang a missing pod belongs to, so each is taken to break one more of the others.
+    cluster, counts = context.cluster, context.state.counts
+    own = counts.get(("workloads", gang), cluster.version, lambda: _workloads_of(context, [gang]))
+    whole, broken, lacking, workloads = counts.get(
+        ("service", own), cluster.version, lambda: _service_of(context, own)
+    )
+    wakes: list[Wake] = [GangChanged(each.namespace, each.keys, each.name) for each in {gang, *broken}]
+    wakes += map(WorkloadChanged, workloads)
+    wakes += (Until(until) for each in workloads for until in cluster.awaited_pods(each))
+    # We cannot tell which gang any other missing pod belongs to, so each is taken to break one more.
+    missing = max(0, sum(_missing(context, each) for each in workloads) - lacking)
     return OtherGangs(
         total=len(whole) + len(broken),
         ready=max(0, len(whole) - (gang in whole) - missing),
         down=len(broken) - (gang in broken) + missing,
-        wakes=(PeersChanged(gang.namespace), *wakes),
+        wakes=(WorkloadWatchChanged(), *wakes),
     )
 
 
-def _tally(context: GuardContext, workloads: frozenset[str]) -> GangTally:
+def _workloads_of(context: GuardContext, gangs: Iterable[Gang]) -> frozenset[str]:
+    templates = (each for gang in gangs for each in templates_of(context.cluster, context.settings, gang))
+    return frozenset(each.workload for each in templates if each.workload)
+
+
+def _service_of(context: GuardContext, workloads: Set[str]) -> _Service:
     cluster, settings = context.cluster, context.settings
-    templates = [each for workload in workloads for each in cluster.templates.by_workload[workload]]
+    templates = (each for workload in workloads for each in cluster.templates.by_workload[workload])
     gangs = {gang for each in templates if (gang := named_gang(settings, each))}
-    whole, broken, explained = set(), set(), 0
+    whole, broken, all_lacking = set(), set(), 0
     for gang in gangs:
         if not (members := list(cluster.replicas_of(templates_of(cluster, settings, gang)))):
             continue
@@ -52,13 +65,17 @@ def _tally(context: GuardContext, workloads: frozenset[str]) -> GangTally:
             broken.add(gang)
         else:
             whole.add(gang)
-        explained += lacking
-    missing = sum(_missing(context, workload) for workload in workloads)
-    return GangTally(whole, broken, max(0, missing - explained))
+        all_lacking += lacking
+    return _Service(whole, broken, all_lacking, _workloads_of(context, gangs))
 
 
 def _missing(context: GuardContext, workload: str) -> int:
     """How many pods the workload should have, and has not."""
-    declared, replicas = context.cluster.declared_size(workload), context.cluster.replicas(workload)
-    size = inferred_size(context, workload) if declared is None else declared
-    return max(0, size - (replicas.total if replicas else 0))
+    cluster, replicas = context.cluster, context.cluster.replicas(workload)
+    present = replicas.total if replicas else 0
+    if (declared := cluster.declared_size(workload)) is not None:
+        return max(0, declared - present)
+    # A terminating pod can be present and yet outside the inferred size, and must not hide one that has gone.
+    victims = map(cluster.pod, context.state.unreplaced[workload])
+    gone = sum(not pod or pod.status.finished for pod in victims)
+    return max(gone, inferred_size(context, workload) - present)

@@ -1,12 +1,16 @@
 """Holds the members of a gang, since evicting one of them takes the whole gang down."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
-from reconciler.cluster.wakeups import PodChanged
+from reconciler.cluster.wakeups import PdbChanged, PodChanged
 from reconciler.guards import marks
 from reconciler.guards.context import GuardContext, Request
+from reconciler.guards.gang_counts import other_gangs
 from reconciler.guards.holds import Hold, Motive
 from reconciler.guards.roles import gang_of, templates_of
+from reconciler.guards.windows import pod_window_holds
 from reconciler.model.marks import EVICT
 from reconciler.model.pods import Pod
 from reconciler.model.roles import Gang
@@ -23,12 +27,10 @@ def gang_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
         witness = next(other_members(context, gang, pod), pod)
         why = f"it belongs to the gang {gang.name[:128]}, which is not stopped for balance or preference"
         yield Hold(GUARD, why, f'{EVICT}: "true", or guards.gangs: false', (PodChanged(witness.uid),))
-    elif gang.restarts_whole and pod.status.ready:
-        for member in other_members(context, gang, pod):
-            if not member.leaving and (hold := _member_hold(context, member, pod, request.now)):
-                why = f"its gang would be restarted with it, and {member} must stay, as {hold.why}"
-                yield hold._replace(guard=GUARD, why=why).woken_also_by(PodChanged(member.uid))
-                return
+    elif gang.restarts_whole:
+        members = (each for each in other_members(context, gang, pod) if not each.leaving)
+        if hold := _member_hold(context, members, pod, request.now):
+            yield hold
 
 
 def other_members(context: GuardContext, gang: Gang, pod: Pod) -> Iterator[Pod]:
@@ -36,9 +38,36 @@ def other_members(context: GuardContext, gang: Gang, pod: Pod) -> Iterator[Pod]:
     return (each for each in members if each.uid != pod.uid)
 
 
-def _member_hold(context: GuardContext, member: Pod, victim: Pod, now: float) -> Hold | None:
-    """The mark or the budget that forbids a member's deletion. Its operator would ask neither."""
-    if hold := next(marks.opt_out_holds(context, member, now), None):
-        return hold
-    shares_budget = context.cluster.pdbs_of(member.template) == context.cluster.pdbs_of(victim.template)
-    return None if shares_budget else context.state.pdbs.hold(member)
+def _member_hold(context: GuardContext, members: Iterable[Pod], victim: Pod, now: float) -> Hold | None:
+    """The mark, window or budget that forbids a member's deletion. Its operator would ask none of them."""
+    own_budgets = context.cluster.pdbs_of(victim.template)
+    for member in members:
+        hold = next(chain(marks.opt_out_holds(context, member, now), pod_window_holds(member, now)), None)
+        if not hold and victim.status.ready and context.cluster.pdbs_of(member.template) != own_budgets:
+            hold = context.state.pdbs.hold(member)
+        if hold:
+            why = f"its gang would be restarted with it, and {member} must stay, as {hold.why}"
+            return hold._replace(guard=GUARD, why=why).woken_also_by(PodChanged(member.uid))
+    return None
+
+
+def gang_budget_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
+    """The hold on one more gang than a PodDisruptionBudget has room for. The API server counts one pod."""
+    cluster, pod = context.cluster, request.pod
+    gang = gang_of(cluster, context.settings, pod.template)
+    if not gang or not gang.restarts_whole or not pod.status.ready:
+        return
+    members = [pod, *other_members(context, gang, pod)]
+    covering = [pdb for each in members for pdb in cluster.pdbs_of(each.template)]
+    if not covering or not (others := other_gangs(context, gang)).down:
+        return
+    sizes = Counter(pdb.name for pdb in covering)
+    for pdb in covering:
+        if (others.down + 1) * sizes[pdb.name] > (most := max(0, pdb.expected - pdb.desired)):
+            why = (
+                f"its gang would be restarted with it, while {others.down} more of its service are not fully "
+                f"ready, and PodDisruptionBudget {pdb.name} lets {most} pods be down"
+            )
+            hold = Hold(GUARD, why, "a gang turning ready", others.wakes, momentary=True)
+            yield hold.woken_also_by(PdbChanged(gang.namespace))
+            return

@@ -25,7 +25,8 @@ def leader_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
         return
     if request.motive is Motive.BALANCE:
         yield _NOT_FOR_BALANCE
-    elif request.motive is Motive.MISPLACED:
+    elif request.motive is Motive.MISPLACED and pod.status.ready:
+        # An unready leader does not wait, since its followers may be waiting for it to be back.
         for other in context.cluster.pods_on(pod.node):
             if _follows(context, other, pod) and _has_yet_to_go(context, other, request):
                 why = f"it leads {other}, which is on its node and goes first"

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from reconciler.cluster.totals import Replicas
+from reconciler.cluster.view import ClusterView
 from reconciler.cluster.wakeups import (
     AnyNodeChanged,
     PdbChanged,
@@ -40,6 +41,14 @@ class _Count(NamedTuple):
     down: int
 
 
+class _Part(NamedTuple):
+    """The pods of a workload that serve the same traffic."""
+
+    staying: int
+    ready: int
+    shares_budget: bool  # Its PodDisruptionBudget also counts pods of another part.
+
+
 def max_unavailable_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
     cluster, share, pod = context.cluster, context.settings.guards.max_unavailable, request.pod
     if not share or not pod.status.ready or not will_be_replaced(cluster, pod):
@@ -48,9 +57,7 @@ def max_unavailable_holds(context: GuardContext, request: Request) -> Iterator[H
     if gang and (hold := _gangs_hold(context, gang, share)):
         yield hold
         return
-    # A PodDisruptionBudget counts pods, so it takes the place of this guard only for those.
-    counts_pods = not (gang and gang.restarts_whole) and not cluster.pdbs_of(pod.template)
-    if counts_pods and (hold := _pods_hold(context, request, share)):
+    if not (gang and gang.restarts_whole) and (hold := _pods_hold(context, request, share)):
         yield hold
 
 
@@ -82,28 +89,43 @@ def _pods_hold(context: GuardContext, request: Request, share: Share) -> Hold | 
 
 
 def _counts(context: GuardContext, pod: Pod) -> Iterator[_Count]:
-    """The pod's whole workload, and then the part of it that serves the same traffic."""
+    """The pod's whole workload, and then the part of it that serves the same traffic.
+
+    A PodDisruptionBudget takes the place of both counts, but not of the second if it covers other parts too.
+    """
     cluster, template = context.cluster, pod.template
-    if not (replicas := cluster.replicas(template.workload)):
+    pdbs, is_split = cluster.pdbs_of(template), may_serve_apart(cluster, template)
+    if (pdbs and not is_split) or not (replicas := cluster.replicas(template.workload)):
         return
     declared = cluster.declared_size_of(template)
     size = inferred_size(context, template.workload) if declared is None else declared
-    # A workload can have more pods than it declares. Even then only its share may be on the way out.
-    down = max(size - replicas.ready, replicas.admitted_ready)
-    if declared is not None and (template.system.per_node or template.system.stable_names):
-        down = max(down, size - replicas.ready + _ready_but_unwanted(context, template.workload, replicas))
-        if not is_wanted(cluster, pod):  # Its StatefulSet is removing such pods, perhaps one by one.
-            down = max(down, replicas.total - replicas.ready)
-    yield _Count("its workload's {} pods", size, down)
-    if may_serve_apart(cluster, template):
-        templates = cluster.templates.by_workload[template.workload]
-        pods = list(cluster.replicas_of(each for each in templates if serves_like(cluster, each, template)))
-        staying = [each for each in pods if not each.leaving]
-        # The pods that the workload lacks may all be of this part.
-        part = len(staying) + max(0, size - replicas.staying)
-        yield _Count(
-            "the {} pods that serve its traffic", part, part - sum(each.status.ready for each in staying)
-        )
+    if not pdbs:
+        # A workload can have more pods than it declares. Even then only its share may be on the way out.
+        down = max(size - replicas.ready, replicas.admitted_ready)
+        if declared is not None and (template.system.per_node or template.system.stable_names):
+            down = max(
+                down, size - replicas.ready + _ready_but_unwanted(context, template.workload, replicas)
+            )
+            if not is_wanted(cluster, pod):  # Its StatefulSet is removing such pods, perhaps one by one.
+                down = max(down, replicas.total - replicas.ready)
+        yield _Count("its workload's {} pods", size, down)
+    if is_split:
+        part = context.state.counts.get(("part", template), cluster.version, lambda: _part(cluster, template))
+        if not pdbs or part.shares_budget:
+            # The pods that the workload lacks may all be of this part.
+            part_size = part.staying + max(0, size - replicas.staying)
+            yield _Count("the {} pods that serve its traffic", part_size, part_size - part.ready)
+
+
+def _part(cluster: ClusterView, template: Template) -> _Part:
+    alike: list[Template] = []
+    others: list[Template] = []
+    for each in cluster.templates.by_workload[template.workload]:
+        (alike if serves_like(cluster, each, template) else others).append(each)
+    staying = [pod for pod in cluster.replicas_of(alike) if not pod.leaving]
+    pdbs = cluster.pdbs_of(template)
+    shares_budget = any(pdb in pdbs for each in others for pdb in cluster.pdbs_of(each))
+    return _Part(len(staying), sum(pod.status.ready for pod in staying), shares_budget)
 
 
 def _wakes(context: GuardContext, template: Template) -> Wakes:
@@ -118,10 +140,13 @@ def _wakes(context: GuardContext, template: Template) -> Wakes:
 
 def _ready_but_unwanted(context: GuardContext, workload: str, replicas: Replicas) -> int:
     """Its ready pods that its declared size leaves out."""
-    cluster, known = context.cluster, context.state.unwanted
-    basis = cluster.node_index.version, cluster.workload(workload), replicas.total, replicas.newest
-    if workload not in known or known[workload][0] != basis:  # A DaemonSet has thousands of pods.
+    cluster = context.cluster
+
+    def find() -> list[str]:
         pods = cluster.pods_of(cluster.templates.by_workload[workload])
-        known[workload] = basis, [pod.uid for pod in pods if not is_wanted(cluster, pod)]
-    unwanted = (pod for pod in map(cluster.pod, known[workload][1]) if pod and not pod.status.finished)
+        return [pod.uid for pod in pods if not is_wanted(cluster, pod)]
+
+    basis = cluster.node_index.version, cluster.workload(workload), replicas.total, replicas.newest
+    uids = context.state.counts.get(("unwanted", workload), basis, find)
+    unwanted = (pod for pod in map(cluster.pod, uids) if pod and not pod.status.finished)
     return sum(pod.status.ready and not pod.leaving and not is_wanted(cluster, pod) for pod in unwanted)

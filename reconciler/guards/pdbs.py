@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from reconciler.cluster.indexes import Groups
 from reconciler.cluster.store import NamespacedName
 from reconciler.cluster.view import ClusterView
-from reconciler.cluster.wakeups import PdbChanged
+from reconciler.cluster.wakeups import PdbChanged, PodChanged, Wakes
 from reconciler.guards.holds import Hold
 from reconciler.model.objects import PodDisruptionBudget
-from reconciler.model.pods import Pod
+from reconciler.model.pods import TERMINATING, Pod
 
 GUARD = "pdb"
 
@@ -44,6 +44,10 @@ class PdbTracker:
             elif 0 < (most := pdb.expected - pdb.desired) < (together := self._using(pdb, group)):
                 why = f"{together} pods of {name} must go together, and it allows {most} at most"
                 return Hold(GUARD, why, "a looser budget, or more replicas", (PdbChanged(pod.namespace),))
+        elif pdb.allowed <= len(self._not_in_status[pdb.key]) + len(marked := self._being_removed(pdb, pod)):
+            why = f"{name} allows no more disruptions, as {marked[0]} is being removed by its operator"
+            wakes: Wakes = PdbChanged(pod.namespace), *(PodChanged(each.uid) for each in marked)
+            return Hold(GUARD, why, "that pod being replaced", wakes, momentary=True)
         else:
             return None
         recovers = len(pdbs) == 1 and (pdb.allowed > 0 or pdb.expected > pdb.desired or not pdb.current)
@@ -73,6 +77,15 @@ class PdbTracker:
             _, name = self._charged[uid]
             if name in pdb.disrupted:
                 self.release(uid)
+
+    def _being_removed(self, pdb: PodDisruptionBudget, victim: Pod) -> list[Pod]:
+        """The other pods that the budget's status may still count as healthy, though they are to go."""
+        return [
+            pod
+            for pod in self._cluster.pods_being_removed(victim.namespace)
+            if pod.uid != victim.uid and pod.uid not in self._charged and pod.name not in pdb.disrupted
+            if (pod.status.ready or pod.presence is TERMINATING) and pdb in self._consulted(pod)
+        ]
 
     def _using(self, pdb: PodDisruptionBudget, pods: Sequence[Pod]) -> int:
         """How many of these pods' evictions would count against the budget."""

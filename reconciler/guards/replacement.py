@@ -1,6 +1,8 @@
 """Holds pods whose replacement would not come, would be another version, or could not start."""
 
+import math
 from collections.abc import Iterator
+from itertools import count
 
 from reconciler.cluster.view import ClusterView
 from reconciler.cluster.wakeups import (
@@ -16,7 +18,7 @@ from reconciler.cluster.wakeups import (
 from reconciler.guards.context import GuardContext, Request
 from reconciler.guards.holds import Hold, Motive
 from reconciler.guards.replicas import is_wanted, ordinal_of, will_be_replaced
-from reconciler.model.pods import Pod
+from reconciler.model.pods import Pod, Template
 from reconciler.placement.volumes import ATTACHED_ELSEWHERE
 
 GUARD = "replacement"
@@ -60,32 +62,44 @@ def order_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
     if (owner and owner.parallel) or (request.motive.is_explicit_wish and not pod.status.ready):
         return
     wakes: Wakes = WorkloadChanged(workload), *map(Until, cluster.awaited_pods(workload))
-    if is_wanted(cluster, pod) and (lower := _lower_pod_down(cluster, pod)):
+    if is_wanted(cluster, pod) and (lower := _lower_pod_down(context, pod)):
         why = f"its StatefulSet would not recreate it while {lower} is down"
         yield Hold(GUARD, why, "that pod turning ready", wakes, momentary=True)
-    elif pod.status.ready and any(uid != pod.uid for uid in context.state.unreplaced[workload]):
+    elif pod.status.ready and _awaits_a_victim(context, pod):
         why = "its StatefulSet would not recreate another pod, which was just evicted, while this one is down"
         yield Hold(GUARD, why, "that pod coming back", wakes, momentary=True)
 
 
-def _lower_pod_down(cluster: ClusterView, pod: Pod) -> str:
-    """The name of a pod with a lower ordinal that is missing, unready or leaving; empty if there is none."""
-    template, ordinal = pod.template, ordinal_of(pod)
-    owner, replicas = cluster.owner_of(template), cluster.replicas(template.workload)
-    awaited = cluster.awaited_pods(template.workload)
-    if ordinal is None or not replicas:
-        return ""
-    if replicas.ready == replicas.total == (owner.size if owner else replicas.total) and not awaited:
-        return ""
-    members = cluster.replicas_of(cluster.templates.by_owner[template.owners[0]])
-    is_up = {ordinal_of(each): each.status.ready and not each.leaving for each in members}
-    # Without the owner's record, a gap in the ordinals may be meant.
-    lower = (
-        range(owner.first_ordinal, ordinal) if owner else sorted(each for each in is_up if each is not None)
+def _awaits_a_victim(context: GuardContext, pod: Pod) -> bool:
+    """A higher pod whose replacement is overdue does not count, as it may have been scaled away."""
+    overdue, ordinal = context.state.overdue, ordinal_of(pod.name) or 0
+    return any(
+        uid != pod.uid and (uid not in overdue or (ordinal_of(overdue[uid]) or 0) < ordinal)
+        for uid in context.state.unreplaced[pod.template.workload]
     )
-    if (down := next((each for each in lower if each < ordinal and not is_up.get(each)), None)) is not None:
-        return f"{template.owners[0].name}-{down}"
-    return "a member that has just gone" if awaited and not owner else ""
+
+
+def _lower_pod_down(context: GuardContext, pod: Pod) -> str:
+    """The name of a pod with a lower ordinal that is missing, unready or leaving; empty if there is none."""
+    cluster, template, ordinal = context.cluster, pod.template, ordinal_of(pod.name)
+    if ordinal is None:
+        return ""
+    question = "lowest down", template.owners[0]
+    lowest = context.state.counts.get(question, cluster.version, lambda: _lowest_down(cluster, template))
+    if lowest < ordinal:
+        return f"{template.owners[0].name}-{lowest}"
+    is_unseen = cluster.awaited_pods(template.workload) and not cluster.owner_of(template)
+    return "a member that has just gone" if is_unseen else ""
+
+
+def _lowest_down(cluster: ClusterView, template: Template) -> float:
+    """The lowest ordinal of its StatefulSet that is down; infinite if there is none."""
+    members = cluster.replicas_of(cluster.templates.by_owner[template.owners[0]])
+    is_up = {ordinal_of(each.name): each.status.ready and not each.leaving for each in members}
+    if owner := cluster.owner_of(template):
+        return next(each for each in count(owner.first_ordinal) if not is_up.get(each))
+    # Without the owner's record, a gap in the ordinals may be meant.
+    return min((each for each, up in is_up.items() if each is not None and not up), default=math.inf)
 
 
 def start_holds(context: GuardContext, request: Request) -> Iterator[Hold]:

@@ -21,6 +21,12 @@ def will_be_replaced(cluster: ClusterView, pod: Pod) -> bool:
     return node is not None and needs.choice.matches(node) and not blocking_taint(tolerations, node)
 
 
+def expects_replacement(context: GuardContext, pod: Pod) -> bool:
+    """Whether we wait for one. With `replacement` off, any owner is trusted to make it."""
+    is_promised = pod.template.controlled or not context.settings.guards.replacement
+    return is_promised and will_be_replaced(context.cluster, pod)
+
+
 def is_replicated(cluster: ClusterView, template: Template) -> bool:
     """Whether such a pod is a replica of a service that should keep running."""
     if not template.workload or template.system.per_node or template.system.runs_once:
@@ -32,14 +38,14 @@ def is_wanted(cluster: ClusterView, pod: Pod) -> bool:
     """False for a DaemonSet's pod on a node that it has lost, and a StatefulSet's that is scaled away."""
     if not pod.template.system.stable_names:
         return will_be_replaced(cluster, pod)
-    owner, ordinal = cluster.owner_of(pod.template), ordinal_of(pod)
+    owner, ordinal = cluster.owner_of(pod.template), ordinal_of(pod.name)
     if not owner or owner.size is None or ordinal is None:
         return True
     return 0 <= ordinal - owner.first_ordinal < owner.size
 
 
-def ordinal_of(pod: Pod) -> int | None:
-    digits = pod.name.rpartition("-")[2]
+def ordinal_of(name: str) -> int | None:
+    digits = name.rpartition("-")[2]
     return int(digits) if digits.isdecimal() else None
 
 

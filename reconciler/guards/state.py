@@ -8,12 +8,12 @@ from typing import NamedTuple
 from reconciler.cluster.indexes import Groups
 from reconciler.cluster.view import ClusterView
 from reconciler.guards.backoff import Backoffs
+from reconciler.guards.count_cache import CountCache
 from reconciler.guards.faults import Faults
 from reconciler.guards.holds import Hold
 from reconciler.guards.limits import Bucket, Limits
 from reconciler.guards.pdbs import PdbTracker
 from reconciler.guards.retries import Retries
-from reconciler.model.roles import Gang
 from reconciler.settings.moves import Method
 
 
@@ -34,14 +34,6 @@ class BadLanding(NamedTuple):
     until: float
 
 
-class GangTally(NamedTuple):
-    """The gangs of one service."""
-
-    whole: Set[Gang]  # Every member is there and ready, and is to stay.
-    broken: Set[Gang]
-    missing: int  # The pods that its workloads lack, and that no gang's stated size accounts for.
-
-
 class GuardState:
     """What earlier evictions have used up or shown. It outlives policy changes."""
 
@@ -53,10 +45,8 @@ class GuardState:
         self.backoffs = Backoffs()
         self.retries = Retries(one_pass)
         self.unreplaced: Groups[str, str] = Groups()  # By workload: victims that nothing has replaced yet.
-        # By workload: its pods that its declared size leaves out, and what that answer rests on.
-        self.unwanted: dict[str, tuple[Hashable, list[str]]] = {}
-        # By the workloads of a service: what the answer rests on, and its gangs.
-        self.gang_tallies: dict[frozenset[str], tuple[Hashable, GangTally]] = {}
+        self.overdue: dict[str, str] = {}  # By UID: the names of those whose replacement is late.
+        self.counts = CountCache()
         self.bad_landings: dict[tuple[str, str], BadLanding] = {}  # By instance and UID.
         self.faults = Faults()
         self.denied: Set[Method] = frozenset()  # The methods that we lack the permission for.

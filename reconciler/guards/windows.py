@@ -12,6 +12,7 @@ from reconciler.guards.context import GuardContext, Request
 from reconciler.guards.holds import Hold
 from reconciler.model.durations import show_time
 from reconciler.model.marks import WINDOW
+from reconciler.model.pods import Pod
 from reconciler.settings.windows import Window, next_opening, read_annotation
 
 BAD_WINDOW = "unreadableWindow"
@@ -25,6 +26,10 @@ def window_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
     namespace = context.cluster.namespaces.get(pod.namespace)
     if namespace and namespace.window is not None:
         yield from _annotated("its namespace", namespace.window, now, NamespaceChanged(pod.namespace))
+    yield from pod_window_holds(pod, now)
+
+
+def pod_window_holds(pod: Pod, now: float) -> Iterator[Hold]:
     if pod.template.marks.window is not None:
         yield from _annotated("the pod", pod.template.marks.window, now, Always.POD_CHANGE)
 

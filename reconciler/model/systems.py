@@ -140,7 +140,6 @@ SYSTEMS = (
     System(
         _CRUNCHY,
         "PostgresCluster",
-        stable_names=True,
         named_by=f"{_CRUNCHY}/cluster",
         named_only_with=f"{_CRUNCHY}/instance",
         leader=f"{_CRUNCHY}/role in (master,primary)",

@@ -2,7 +2,7 @@
 
 import pytest
 
-from reconciler.model.marks import EVICT
+from reconciler.model.marks import EVICT, WINDOW
 from tests.guards.scene import DUPLICATES, TAINTS, change, enforcing, hold_of, scene, terminate
 from tests.support.objects import node, policy, statefulset
 from tests.support.operators import leader_worker_set, lws_pod, ray_cluster, ray_pod
@@ -113,6 +113,12 @@ def test_a_new_process_sees_that_a_group_lacks_a_member(with_owners):
     assert scene(*objects).plan(policy(TAINTS)) == ([], {"llm-1-1": "maxUnavailable"})
 
 
+def test_a_terminating_member_does_not_hide_that_another_group_lacks_one():
+    sim = enforcing(*leader_worker_set(["a", "bad", "a"], ["a", "bad", "a"], says_size=False)).run(60)
+    terminate(sim, "llm-1-2").engine.start("check")
+    assert sim.run().evicted == ["llm-0-1"]
+
+
 def test_the_members_of_one_group_go_together():
     sim = scene(*leader_worker_set(["bad", "bad", "worse"], ["a", "a", "bad"]))
     evicted, held = sim.plan(policy(TAINTS))
@@ -166,9 +172,12 @@ def test_a_group_with_nowhere_to_go_leaves_while_another_serves():
     assert enforcing(*objects).evicted == ["llm-0-1"]
 
 
-def test_a_member_that_is_opted_out_keeps_its_gang():
+@pytest.mark.parametrize("is_ready", [True, False])
+@pytest.mark.parametrize("mark", [{EVICT: "false"}, {WINDOW: "unreadable"}])
+def test_a_member_that_must_stay_keeps_its_gang(mark, is_ready):
     objects = leader_worker_set(["a", "bad"])
-    objects[0]["metadata"]["annotations"][EVICT] = "false"
+    objects[0]["metadata"]["annotations"] |= mark
+    running(objects[1], ready=is_ready)
     sim = enforcing(*objects)
     assert (sim.held, "default/llm-0 must stay" in hold_of(sim, "llm-0-1").why) == (
         {"llm-0-1": "gangs"},
@@ -184,19 +193,62 @@ def test_the_budget_of_another_member_keeps_its_gang():
     assert sim.run().evicted == ["llm-0-1"]
 
 
+@pytest.mark.parametrize(
+    ("selector", "pods", "allowed", "groups"),
+    [({"matchLabels": {"app": "llm"}}, 8, 1, 1), ({}, 16, 1, 1), ({}, 16, 3, 1), ({}, 16, 4, 2)],
+)
+def test_no_more_groups_go_than_a_budget_has_room_for(selector, pods, allowed, groups):
+    pdb = budget("llm", allowed, pods, pods - allowed)
+    pdb["spec"]["selector"], pdb["status"]["expectedPods"] = selector, pods
+    assert len(enforcing(*leader_worker_set(*[["a", "bad"]] * 8), pdb).evicted) == groups
+
+
+def test_other_pods_of_the_namespace_wake_no_held_group():
+    sim = enforcing(*leader_worker_set(["a", "bad"], ["a", "bad"])).run(10)
+    reviews = len(sim.journal.reviews)
+    sim.put(*replicas("web", "a", age=0))
+    assert len(sim.run().journal.reviews) - reviews <= 1  # The new pod's own node.
+
+
 def test_a_schedulers_gang_still_loses_its_pods_one_share_at_a_time():
     sim = scene(*replicas("web", *["bad"] * 4, labels={"scheduling.x-k8s.io/pod-group": "x"}))
     assert len(sim.plan(policy(TAINTS))[0]) == 1
 
 
-def test_gangs_of_a_policys_label_are_one_service_if_they_share_a_workload():
+def runs_with_own_workers(first_worker_on):
     leaders = replicas("lead", "a", "a", owner_kind="StatefulSet")
     for index, each in enumerate(leaders):
         each["metadata"]["labels"][RUN] = str(index)
-    workers = [each for run in "01" for each in replicas(f"work{run}", "bad", labels={RUN: run})]
-    sim = scene(statefulset("lead", 2), *leaders, *workers)
-    assert len(sim.plan(policy(TAINTS))[0]) == 2
-    assert len(sim.plan(policy(TAINTS, workloads={"gangLabels": [RUN]}))[0]) == 1
+    return [
+        *replicas("work0", first_worker_on, owner_kind="StatefulSet", labels={RUN: "0"}),
+        *replicas("work1", "bad", owner_kind="StatefulSet", labels={RUN: "1"}),
+        *leaders,
+        statefulset("lead", 2),
+        statefulset("work0", 1),
+        statefulset("work1", 1),
+    ]
+
+
+def test_gangs_of_a_policys_label_are_one_service_if_they_share_a_workload():
+    assert len(enforcing(*runs_with_own_workers("bad")).evicted) == 2
+    sim = enforcing(*runs_with_own_workers("bad"), workloads={"gangLabels": [RUN]})
+    assert sim.run(60).evicted == ["work0-0"]
+
+
+def test_such_a_gang_goes_once_the_other_is_ready():
+    objects = runs_with_own_workers("b")
+    running(objects[0], ready=False)
+    sim = enforcing(*objects, workloads={"gangLabels": [RUN]})
+    assert sim.held == {"work1-0": "maxUnavailable"}
+    change(sim, "Pod", "work0-0", status={"conditions": [{"type": "Ready", "status": "True"}]})
+    assert sim.evicted == ["work1-0"]
+
+
+def test_a_group_that_is_scaled_away_while_it_moves_is_not_waited_for():
+    sim = enforcing(*leader_worker_set(["a", "a"], ["a", "b"], ["bad", "bad"], with_owners=True))
+    change(sim, "StatefulSet", "llm", spec={"replicas": 2}).delete("StatefulSet", "llm-2")
+    sim.run(600).taint("b", "broken")
+    assert (sim.run().evicted[2:], sim.journal.outcomes) == (["llm-1-1"], [])
 
 
 def test_rays_multi_host_groups_go_one_at_a_time():

@@ -6,7 +6,7 @@ from reconciler.model.marks import EVICT
 from tests.guards.scene import DUPLICATES, TAINTS, change, enforcing, hold_of, scene, terminate
 from tests.support.objects import node, policy
 from tests.support.operators import ray_cluster
-from tests.support.simulation import replicas
+from tests.support.simulation import replicas, running
 
 UNHURRIED = {"settle": False, "maxUnavailable": False}
 CRUNCHY = "postgres-operator.crunchydata.com"
@@ -75,6 +75,12 @@ def test_it_does_not_wait_for_a_follower_that_may_stay():
     assert enforcing(head, worker).evicted == ["head"]
 
 
+def test_an_unready_one_does_not_wait_for_followers_that_wait_for_it():
+    pods = ray_cluster("bad", "bad", "a")
+    running(pods[0], ready=False)
+    assert enforcing(*pods).evicted == ["head"]
+
+
 def test_no_follower_stands_in_for_it():
     sim = enforcing(*ray_cluster("bad", "a", "b", cpu="5"))
     assert (sim.held, "stands in for it" in hold_of(sim, "head").why) == ({"head": "lastReplica"}, True)
@@ -88,11 +94,18 @@ def test_nor_does_it_stand_in_for_its_last_follower():
     }
 
 
-def test_instances_with_a_stateful_set_each_are_one_workload():
-    def instance(name):
-        labels = {f"{CRUNCHY}/cluster": "db", f"{CRUNCHY}/instance": name}
-        return replicas(name, "bad", owner_kind="StatefulSet", labels=labels)
+def instance(name, on="bad", **keywords):
+    labels = {f"{CRUNCHY}/cluster": "db", f"{CRUNCHY}/instance": name}
+    return replicas(name, on, owner_kind="StatefulSet", labels=labels, **keywords)
 
+
+def test_instances_with_a_stateful_set_each_are_one_workload():
     bouncer = replicas("bouncer", "bad", labels={f"{CRUNCHY}/cluster": "db"})
     evicted, held = scene(*instance("one"), *instance("two"), *bouncer).plan(policy(TAINTS))
     assert (sorted(evicted), held) == (["bouncer-0", "one-0"], {"two-0": "maxUnavailable"})
+
+
+def test_such_an_instance_can_come_back_under_another_name():
+    sim = enforcing(*instance("one"), *instance("two"), *instance("three", "b"))
+    sim.put(*instance("four", "a", age=0))
+    assert sim.run().evicted == ["one-0", "two-0"]

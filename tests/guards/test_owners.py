@@ -1,6 +1,7 @@
 """Only what comes back is evicted, whoever owns it."""
 
 from dataclasses import replace
+from itertools import permutations
 
 import pytest
 
@@ -12,7 +13,7 @@ from tests.engine.test_incremental import TRIALS, instances_of
 from tests.guards.scene import DUPLICATES, TAINTS, arrive, change, enforcing, hold_of, loner, scene, terminate
 from tests.support.objects import node, policy, service, statefulset
 from tests.support.operators import leader_worker_set, rollout_marks, rollout_pods
-from tests.support.simulation import START, Simulation, deployed, replicas
+from tests.support.simulation import START, Simulation, budget, deployed, replicas
 
 CUSTOM = "Database.example.com"
 LIFETIME = {"PodLifeTime": {"maxPodLifeTimeSeconds": 60}}
@@ -74,6 +75,14 @@ def test_an_owner_that_is_no_controller_promises_nothing(strategy, evicted):
     pod = loner(owner_kind="ConfigMap")
     pod["metadata"]["ownerReferences"][0]["controller"] = False
     assert scene(pod).plan(policy(strategy)) == (evicted, {} if evicted else {"victim": "replacement"})
+
+
+@pytest.mark.parametrize(("guards", "outcomes"), [({}, []), ({"replacement": False}, ["futile"])])
+def test_its_replacement_is_awaited_only_if_the_policy_trusts_such_owners(guards, outcomes):
+    pods = replicas("web", "a", "a", owner_kind="ConfigMap")
+    for each in pods:
+        each["metadata"]["ownerReferences"][0]["controller"] = False
+    assert scene(*pods).start(policy(LIFETIME, guards=guards)).run(600).journal.outcomes == outcomes
 
 
 @pytest.mark.parametrize("guards", [{}, {"replacement": False}])
@@ -144,6 +153,24 @@ def test_a_failed_member_is_down_unless_a_newer_pod_exists(replaced, listed):
     assert scene(*listed(pods)).plan(policy(TAINTS))[0] == (["db-0"] if replaced else [])
 
 
+@pytest.mark.parametrize("phase", ["Failed", "Succeeded"])
+def test_a_member_that_the_kubelet_stopped_is_down_whatever_its_exit_code(phase):
+    sim = change(enforcing(*members("a", "b", "b")), "Pod", "db-1", status={"phase": phase, "conditions": []})
+    sim.taint("a", "broken")
+    assert sim.run(600).held == {"db-0": "maxUnavailable"}
+
+
+@pytest.mark.parametrize("order", list(permutations(range(3))))
+def test_a_member_that_was_replaced_twice_is_not_down(order):
+    pods = [loner(f"try-{index}", "a", owner="db", owner_kind=CUSTOM) for index in range(3)]
+    for each, age in zip(pods, [3000, 2000, 1000], strict=True):
+        each["metadata"]["creationTimestamp"] = show_time(START - age)
+    for each, age in zip(pods, [2000, 1000], strict=False):
+        ended = {"type": "Ready", "status": "False", "lastTransitionTime": show_time(START - age)}
+        each["status"] = {"phase": "Failed", "conditions": [ended]}
+    assert enforcing(*members("bad", "b"), *(pods[index] for index in order)).evicted == ["db-0"]
+
+
 @pytest.mark.parametrize(
     ("selectors", "evicted"),
     [
@@ -169,6 +196,13 @@ def test_a_promotion_lets_the_old_revision_go():
 def test_the_preview_does_not_widen_the_active_revisions_budget():
     pods = [*rollout_pods("blue", *["bad"] * 4), *rollout_pods("green", *"aabb")]
     assert len(enforcing(*pods, service("active", rollout_marks("blue"))).evicted) == 1
+
+
+@pytest.mark.parametrize(("selector", "evictions"), [({"app": "shop"}, 1), (rollout_marks("blue"), 2)])
+def test_nor_does_a_pdb_that_counts_the_preview_too(selector, evictions):
+    pods, pdb = [*rollout_pods("blue", *["bad"] * 2, "a"), *rollout_pods("green", *"aa")], budget("shop", 2)
+    pdb["spec"]["selector"] = {"matchLabels": selector}
+    assert len(enforcing(*pods, pdb, service("active", rollout_marks("blue"))).evicted) == evictions
 
 
 @pytest.mark.parametrize("knows_owner", [True, False])
@@ -200,6 +234,23 @@ def test_nor_does_a_lower_one_of_a_parallel_set():
 def test_two_pods_of_an_ordered_set_never_go_together(nodes):
     sim = enforcing(*ordered(*nodes))
     assert (len(sim.evicted), list(sim.held.values())) == (1, ["replacement"])
+
+
+@pytest.mark.parametrize(
+    ("nodes", "evicted"), [(["a", "b", "a", "bad"], ["db-3", "db-1"]), (["a", "bad", "a", "b"], ["db-1"])]
+)
+def test_a_victim_that_does_not_return_holds_only_the_pods_above_it(nodes, evicted):
+    sim = enforcing(*ordered(*nodes)[:-1], budget("db", 2), guards={"backoff": False})
+    sim.put(budget("db", 3))
+    sim.taint("b", "broken")
+    assert (len(sim.run(100).evicted), sim.run(100).evicted) == (1, evicted)
+
+
+def test_any_new_pod_ends_the_wait_for_a_replacement_that_is_overdue():
+    sim = enforcing(*replicas("db", "b", "a", "bad", owner_kind="StrimziPodSet")).run(600)
+    sim.taint("b", "broken")
+    assert sim.run().held == {"db-0": "maxUnavailable"}
+    assert arrive(sim, "db-7", "a", app="db", owner_kind="StrimziPodSet").evicted == ["db-2", "db-0"]
 
 
 def test_a_stateful_sets_new_pod_is_not_taken_for_the_replacement_of_another():
@@ -242,6 +293,16 @@ def test_a_pod_that_its_operator_is_removing_is_leaving_already(mark):
     sim = enforcing(*pods).run(3600)
     assert (sim.evicted, sim.held) == ([], {"db-1": "maxUnavailable"})
     assert change(sim, "Pod", "db-0", metadata={"annotations": {}}).evicted == ["db-0"]
+
+
+@pytest.mark.parametrize("mark", [{EVICTION_IN_PROGRESS: ""}, {ROLLING: "true"}])
+def test_it_counts_against_a_pdb_whose_status_has_it_as_healthy(mark):
+    pods = members("a", "bad", "a")
+    pods[0]["metadata"]["annotations"] = mark
+    sim = enforcing(*pods, budget("db", 1, 3, 2))
+    assert (sim.held, terminate(sim, "db-0").held) == ({"db-1": "pdb"}, {"db-1": "pdb"})
+    sim.delete("Pod", "db-0")
+    assert sim.run().evicted == ["db-1"]
 
 
 def test_an_eviction_with_an_unclear_reply_goes_on_in_the_background_once_the_pod_is_marked():
