@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import anyio
@@ -71,7 +72,7 @@ async def _set_pause(
     from reconciler.cli.options import connection_from
     from reconciler.kube.client import connect
     from reconciler.kube.errors import ApiError
-    from reconciler.kube.pause import READ_VALID_FOR, set_pause, shows_controller
+    from reconciler.kube.pause import READ_VALID_FOR, fetch_pause, set_pause, shows_controller
 
     namespace, lease = _namespace(flags), flags["leader_elect_resource_name"]
     with plain_errors():
@@ -102,6 +103,9 @@ async def _set_pause(
                     "election and under upstream's role, it is normal to have neither.",
                     err=True,
                 )
-    if after:
-        await anyio.sleep(READ_VALID_FOR + ARRIVAL_SECONDS)
+            if after:
+                await anyio.sleep(READ_VALID_FOR + ARRIVAL_SECONDS)
+                with suppress(ApiError):  # The pause was written, whatever becomes of this read.
+                    if await fetch_pause(client, namespace) is None:
+                        raise click.ClickException("someone else has ended the pause, so evictions go on")
     return (before if before and before.in_force(now) else None), after

@@ -9,7 +9,8 @@ from reconciler.model.pods import TERMINATING, Pod
 from reconciler.model.workloads import Workload
 
 COUNTED_WITHIN = 10.0  # A pod that its Job let go of this long ago, and has not counted, was no failure.
-RECREATED_WITHIN = 30.0  # A member that is not back this long after it has gone was scaled away.
+RECREATED_WITHIN = 300.0  # A member that is not back this long after its deletion was scaled away.
+RECREATED_AFTER_DISRUPTION_WITHIN = 3600.0  # One that was evicted or preempted is awaited for longer.
 
 
 def _is_lost(pod: Pod) -> bool:
@@ -64,7 +65,7 @@ class JobFailures:
         self._lacking.get(job, {}).pop(uid, None)
 
 
-class _Loss(NamedTuple):
+class Loss(NamedTuple):
     """A member that has finished, has begun to exit, or has gone."""
 
     uid: str
@@ -79,13 +80,11 @@ class LostMembers:
     def __init__(self, newest: Callable[[str], float], now: Callable[[], float]) -> None:
         """`newest` gives the time at which a workload's youngest pod was created."""
         self._newest, self._now = newest, now
-        self._lost: dict[str, dict[str, _Loss]] = {}  # By workload and name.
+        self._lost: dict[str, dict[str, Loss]] = {}  # By workload and name.
 
-    def awaited(self, workload: str) -> Mapping[str, float]:
-        """Their UIDs, each with the time until which it is expected back."""
-        return {
-            each.uid: each.until for each in self._lost.get(workload, {}).values() if each.until > self._now()
-        }
+    def awaited(self, workload: str) -> Mapping[str, Loss]:
+        """By name, those that are still expected back."""
+        return {name: each for name, each in self._lost.get(workload, {}).items() if each.until > self._now()}
 
     def follow_pod(self, old: Pod | None, new: Pod | None) -> None:
         if new and not old:
@@ -93,7 +92,8 @@ class LostMembers:
         if new and _is_lost(new) and not (old and _is_lost(old)):
             self._lose(new, math.inf, first_sight=not old)
         elif old and not new:
-            lost, until = self._lost.get(old.template.workload, {}), self._now() + RECREATED_WITHIN
+            wait = RECREATED_AFTER_DISRUPTION_WITHIN if old.status.is_disrupted else RECREATED_WITHIN
+            lost, until = self._lost.get(old.template.workload, {}), self._now() + wait
             if old.name in lost and lost[old.name].uid == old.uid:
                 lost[old.name] = lost[old.name]._replace(until=until)
             elif not _is_lost(old):
@@ -112,7 +112,7 @@ class LostMembers:
             at = math.floor(max(pod.transitions, default=0.0))
             if self._newest(workload) >= at:
                 return
-        self._lost.setdefault(workload, {})[pod.name] = _Loss(pod.uid, at, until, is_old)
+        self._lost.setdefault(workload, {})[pod.name] = Loss(pod.uid, at, until, is_old)
 
     def _created(self, pod: Pod) -> None:
         """A new pod replaces its namesake. Where names can change, it otherwise replaces the first lost."""

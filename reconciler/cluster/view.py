@@ -18,7 +18,7 @@ from reconciler.model.nodes import NO_NODE, Node
 from reconciler.model.objects import PodDisruptionBudget, Service
 from reconciler.model.owners import Owner
 from reconciler.model.pods import Booking, Pod, Spread, Template
-from reconciler.model.systems import DEPLOYMENT, JOB
+from reconciler.model.systems import DEPLOYMENT, JOB, STATEFUL_SET
 from reconciler.model.workloads import Workload
 
 _NO_LOAD = Load()
@@ -234,6 +234,14 @@ class ClusterView:
         """How many pods the StatefulSets that are part of this workload want together."""
         return self._store.workloads.size_of_parts(workload)
 
+    def sibling_sets(self, template: Template) -> Collection[str]:
+        """The keys of all StatefulSets with the same controller as such a pod's, if there are several."""
+        owner = self.owner_of(template)
+        if not owner or owner.key != template.workload:
+            return ()
+        keys = self._store.workloads[STATEFUL_SET.kind].by_controller[owner.controller]
+        return keys if len(keys) > 1 else ()
+
     def replacement(self, pod: Pod, by_owner: bool) -> Pod:
         """The pod as its replacement will be. With `by_owner`, its owner can raise its requests."""
         template = self._store.workloads.replacement(pod.template) if by_owner else pod.template
@@ -243,10 +251,14 @@ class ClusterView:
         """For each pod of the Job that is lost, though its status lacks it: until when that is assumed."""
         return self._store.pods.job_failures.lacking(job)
 
-    def awaited_pods(self, workload: str) -> list[float]:
-        """For each member that has failed or gone, and is not replaced: until when it is expected back."""
-        pods, awaited = self._store.pods, self._store.pods.lost_members.awaited(workload)
-        return [until for uid, until in awaited.items() if uid not in pods or pods[uid].status.finished]
+    def awaited_pods(self, workload: str) -> dict[str, float]:
+        """By name, each member that has finished or gone and is not replaced: until when it is expected."""
+        pods = self._store.pods
+        return {
+            name: loss.until
+            for name, loss in pods.lost_members.awaited(workload).items()
+            if loss.uid not in pods or pods[loss.uid].status.finished
+        }
 
     def has_pods(self, owner: Owner, at_least: int) -> bool:
         """Whether the owner has this many pods, in any phase and leaving or not."""

@@ -372,7 +372,7 @@ def _moved(change: Change) -> PodChange | BookingChange | None:
 
 
 def _workloads_of(change: WorkloadChange) -> set[str]:
-    return {change.latest.key, *(side.part_of for side in change.sides if side.part_of)}
+    return {key for side in change.sides for key in (side.key, side.part_of, side.controller) if key}
 
 
 def _changes_workload(change: PodChange) -> bool:

@@ -22,6 +22,7 @@ class WorkloadTable(Table[str, Workload]):
         self._on_put = on_put
         self.behind = False  # It is loading or broken, but not forbidden.
         self.parts: Groups[str, str] = Groups()  # By workload: the keys of the owners that are part of it.
+        self.by_controller: Groups[str, str] = Groups()
 
     def set_behind(self, behind: bool) -> None:
         if behind != self.behind:
@@ -42,6 +43,10 @@ class WorkloadTable(Table[str, Workload]):
             self.parts.discard(old.part_of, key)
         if new and new.part_of:
             self.parts.add(new.part_of, key)
+        if old and old.controller:
+            self.by_controller.discard(old.controller, key)
+        if new and new.controller:
+            self.by_controller.add(new.controller, key)
         self._on_put(key, new)
 
 

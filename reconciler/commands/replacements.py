@@ -221,8 +221,11 @@ class ReplacementTracker:
     def _deleted_by_another(self, pod: Pod) -> None:
         """Excuse one replacement from coming. A plain deletion is the only sign of a scale-down."""
         moves = self._moves.get(pod.template.workload, ())
-        disrupted = any(c.type == "DisruptionTarget" and c.status == "True" for c in pod.status.conditions)
-        if not (disrupted or pod.status.finished or any(move.replacement == pod.uid for move in moves)):
+        if not (
+            pod.status.is_disrupted
+            or pod.status.finished
+            or any(move.replacement == pod.uid for move in moves)
+        ):
             waiting = [move for move in moves if not move.replacement and move not in self._excused]
             self._excused.update(waiting[-1:])
 

@@ -44,13 +44,6 @@ class Guard(NamedTuple):
     tags: set[Tag]
 
 
-def _protection_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
-    # Whoever writes a team's policy can annotate its pods, so there the mark forces nothing.
-    forced = request.pod.template.marks.forced and context.profile.team is None
-    for protections in context.protections:
-        yield from protections.holds(request.pod, request.now, forced)
-
-
 def _strategy_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
     """The strategy's own obstacle, or else that of the review's choice among victims."""
     if hold := request.proposal.obstacle or (request.choice and request.choice(request.proposal)):
@@ -59,7 +52,10 @@ def _strategy_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
 
 GUARDS = (
     Guard(mark_holds, {PROTECTION, CONSENT, RECHECK, FORESEE}),
-    Guard(_protection_holds, {PROTECTION, CONSENT, RECHECK, FORESEE}),
+    Guard(
+        lambda context, request: context.protection_holds(request.pod, request.now),
+        {PROTECTION, CONSENT, RECHECK, FORESEE},
+    ),
     Guard(lambda context, request: pause_holds(context, request.now), {CONSENT, RECHECK, FORESEE}),
     Guard(window_holds, {CONSENT, RECHECK, FORESEE}),
     Guard(unready_nodes_holds, {CONSENT, RECHECK, FORESEE}),

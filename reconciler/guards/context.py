@@ -1,6 +1,6 @@
 """What the guards of one strategy instance read, and what they are asked."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -64,6 +64,12 @@ class GuardContext:
     def fault_hold(self, error: Exception, now: float) -> Hold:
         """The hold on a pod whose judging raised this. The strategy's own errors are raised again."""
         return self.state.faults.hold(error, self.strategy_modules, now)
+
+    def protection_holds(self, pod: Pod, now: float) -> Iterator[Hold]:
+        # Whoever writes a team's policy can annotate its pods, so there the mark forces nothing.
+        forced = pod.template.marks.forced and self.profile.team is None
+        for protections in self.protections:
+            yield from protections.holds(pod, now, forced)
 
     def uses(self, method: Method) -> bool:
         """Whether the policy asks for the method, and we have the permissions for it."""

@@ -16,6 +16,7 @@ class OtherGangs(NamedTuple):
     total: int  # With the one gang.
     ready: int
     down: int
+    why_down: str
     wakes: Wakes
 
 
@@ -36,13 +37,19 @@ def other_gangs(context: GuardContext, gang: Gang) -> OtherGangs:
     )
     wakes: list[Wake] = [GangChanged(each.namespace, each.keys, each.name) for each in {gang, *broken}]
     wakes += map(WorkloadChanged, workloads)
-    wakes += (Until(until) for each in workloads for until in cluster.awaited_pods(each))
+    wakes += (Until(until) for each in workloads for until in cluster.awaited_pods(each).values())
     # We cannot tell which gang any other missing pod belongs to, so each is taken to break one more.
     missing = max(0, sum(_missing(context, each) for each in workloads) - lacking)
+    down = sorted(each.name for each in broken if each != gang)
+    why_down = f"its service lacks {missing} of its pods"
+    if down:
+        more = f", nor are {len(down) - 1} more" if len(down) > 1 else ""
+        why_down = f"the gang {down[0][:128]} is not fully ready{more}"
     return OtherGangs(
         total=len(whole) + len(broken),
         ready=max(0, len(whole) - (gang in whole) - missing),
-        down=len(broken) - (gang in broken) + missing,
+        down=len(down) + missing,
+        why_down=why_down,
         wakes=(WorkloadWatchChanged(), *wakes),
     )
 

@@ -9,7 +9,7 @@ from reconciler.guards import marks
 from reconciler.guards.context import GuardContext, Request
 from reconciler.guards.gang_counts import other_gangs
 from reconciler.guards.holds import Hold, Motive
-from reconciler.guards.roles import gang_of, templates_of
+from reconciler.guards.roles import gang_of, is_exempt, templates_of
 from reconciler.guards.windows import pod_window_holds
 from reconciler.model.marks import EVICT
 from reconciler.model.pods import Pod
@@ -22,7 +22,7 @@ def gang_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
     pod = request.pod
     if pod.status.finished or not (gang := gang_of(context.cluster, context.settings, pod.template)):
         return
-    if request.motive is Motive.BALANCE:
+    if request.motive is Motive.BALANCE and not is_exempt(pod.template):
         # A scheduler's group stops being a gang when the pod is alone in it.
         witness = next(other_members(context, gang, pod), pod)
         why = f"it belongs to the gang {gang.name[:128]}, which is not stopped for balance or preference"
@@ -39,10 +39,13 @@ def other_members(context: GuardContext, gang: Gang, pod: Pod) -> Iterator[Pod]:
 
 
 def _member_hold(context: GuardContext, members: Iterable[Pod], victim: Pod, now: float) -> Hold | None:
-    """The mark, window or budget that forbids a member's deletion. Its operator would ask none of them."""
+    """The hold that forbids a member's deletion. Its operator would not ask."""
     own_budgets = context.cluster.pdbs_of(victim.template)
     for member in members:
-        hold = next(chain(marks.opt_out_holds(context, member, now), pod_window_holds(member, now)), None)
+        opt_outs = marks.opt_out_holds(context, member, now)
+        hold = next(
+            chain(opt_outs, context.protection_holds(member, now), pod_window_holds(member, now)), None
+        )
         if not hold and victim.status.ready and context.cluster.pdbs_of(member.template) != own_budgets:
             hold = context.state.pdbs.hold(member)
         if hold:
@@ -65,8 +68,8 @@ def gang_budget_holds(context: GuardContext, request: Request) -> Iterator[Hold]
     for pdb in covering:
         if (others.down + 1) * sizes[pdb.name] > (most := max(0, pdb.expected - pdb.desired)):
             why = (
-                f"its gang would be restarted with it, while {others.down} more of its service are not fully "
-                f"ready, and PodDisruptionBudget {pdb.name} lets {most} pods be down"
+                f"its gang would be restarted with it, while {others.why_down}, "
+                f"and PodDisruptionBudget {pdb.name} lets only {most} pods be down"
             )
             hold = Hold(GUARD, why, "a gang turning ready", others.wakes, momentary=True)
             yield hold.woken_also_by(PdbChanged(gang.namespace))

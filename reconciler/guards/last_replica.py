@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from reconciler.cluster.wakeups import (
     NodeChanged,
+    PodChanged,
     PodsOnNodeChanged,
     ServiceChanged,
     Wake,
@@ -67,7 +68,8 @@ def stranded_member_hold(context: GuardContext, pod: Pod, destination: str | Non
                     f"no other gang of its service is ready, its own would be restarted with it, and no node "
                     f"would take the replacement of {member} ({found.why})"
                 )
-                return _hold(context, pod.template, why, (NodeChanged(member.node), *found.wakes))
+                hold = _hold(context, pod.template, why, (NodeChanged(member.node), *found.wakes))
+                return hold.woken_also_by(*(PodChanged(each.uid) for each in members))
             draft.evict(member)
             draft.place(replacement, found)
     return None

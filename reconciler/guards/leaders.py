@@ -29,9 +29,12 @@ def leader_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
         # An unready leader does not wait, since its followers may be waiting for it to be back.
         for other in context.cluster.pods_on(pod.node):
             if _follows(context, other, pod) and _has_yet_to_go(context, other, request):
-                why = f"it leads {other}, which is on its node and goes first"
+                why = f"it leads {other}, which is on its node and must go first"
+                lifted_by = (
+                    f'that pod leaving, which may be held too; {EVICT}: "true"; or guards.leaders: false'
+                )
                 wakes = PodChanged(other.uid), NodeChanged(pod.node)
-                yield Hold(GUARD, why, "that pod leaving", wakes, momentary=True)
+                yield Hold(GUARD, why, lifted_by, wakes, momentary=True)
                 return
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from reconciler.cluster.indexes import Groups
 from reconciler.cluster.store import NamespacedName
 from reconciler.cluster.view import ClusterView
-from reconciler.cluster.wakeups import PdbChanged, PodChanged, Wakes
+from reconciler.cluster.wakeups import PdbChanged, PodChanged, Wakes, WorkloadChanged
 from reconciler.guards.holds import Hold
 from reconciler.model.objects import PodDisruptionBudget
 from reconciler.model.pods import TERMINATING, Pod
@@ -47,7 +47,8 @@ class PdbTracker:
         elif pdb.allowed <= len(self._not_in_status[pdb.key]) + len(marked := self._being_removed(pdb, pod)):
             why = f"{name} allows no more disruptions, as {marked[0]} is being removed by its operator"
             wakes: Wakes = PdbChanged(pod.namespace), *(PodChanged(each.uid) for each in marked)
-            return Hold(GUARD, why, "that pod being replaced", wakes, momentary=True)
+            hold = Hold(GUARD, why, "that pod being replaced", wakes, momentary=True)
+            return hold.woken_also_by(WorkloadChanged(pod.template.workload))
         else:
             return None
         recovers = len(pdbs) == 1 and (pdb.allowed > 0 or pdb.expected > pdb.desired or not pdb.current)

@@ -1,12 +1,29 @@
 """The pods that one strategy instance may touch at all."""
 
+import re
+from collections.abc import Iterator
+
 from reconciler.cluster.changes import Field, PodField
 from reconciler.model.nodes import Node
-from reconciler.model.owners import kind_of
-from reconciler.model.pods import Pod
+from reconciler.model.owners import kind_of, system_of
+from reconciler.model.pods import Pod, Template
 from reconciler.model.selectors import EVERYTHING, parse_selector
+from reconciler.model.systems import JOB
 from reconciler.settings.args import CommonArgs
 from reconciler.settings.profile import Profile, Settings
+
+# A CronJob names each Job after itself and the time, in minutes since the epoch.
+_OF_CRON_JOB = re.compile(r".+-\d{8,}")
+
+
+def _owner_kinds(template: Template) -> Iterator[str]:
+    """The kinds of all that owns such a pod, each with and without its API group."""
+    for owner in template.owners:
+        yield from (owner.kind, f"{owner.kind}.{owner.group}")
+        if owner.system is JOB and _OF_CRON_JOB.fullmatch(owner.name):
+            yield from ("CronJob", "CronJob.batch")
+    for key in template.owner_keys:
+        yield from (kind_of(key), f"{kind_of(key)}.{system_of(key).group}")
 
 
 class Reach:
@@ -16,7 +33,7 @@ class Reach:
         self.team = profile.team
         self.labels = args.label_selector.selector if args.label_selector else EVERYTHING
         self._namespaces, self._classes = args.namespace_filter(), args.priority_class_names
-        self._excluded_kinds = frozenset(args.exclude_owner_kinds)
+        self._excluded_kinds = frozenset(map(str.lower, args.exclude_owner_kinds))
         self._pool, self._sources = settings.pool, parse_selector(args.node_selector)
         self.unscheduled, self.unready = (
             args.takes_unscheduled_pods(),
@@ -51,11 +68,9 @@ class Reach:
         return (self.team is None or self.team == namespace) and self._namespaces.admits(namespace)
 
     def excludes_owner(self, pod: Pod) -> bool:
-        if not self._excluded_kinds:
-            return False
-        template = pod.template
-        kinds = {*map(kind_of, template.owner_keys), *(owner.kind for owner in template.owners)}
-        return not self._excluded_kinds.isdisjoint(kinds)
+        return bool(self._excluded_kinds) and any(
+            kind.lower() in self._excluded_kinds for kind in _owner_kinds(pod.template)
+        )
 
     def exclusion_reason(self, pod: Pod) -> str | None:
         """The setting that leaves the pod out, wherever it runs."""

@@ -61,7 +61,7 @@ def order_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
     owner = cluster.owner_of(pod.template)
     if (owner and owner.parallel) or (request.motive.is_explicit_wish and not pod.status.ready):
         return
-    wakes: Wakes = WorkloadChanged(workload), *map(Until, cluster.awaited_pods(workload))
+    wakes: Wakes = WorkloadChanged(workload), *map(Until, cluster.awaited_pods(workload).values())
     if is_wanted(cluster, pod) and (lower := _lower_pod_down(context, pod)):
         why = f"its StatefulSet would not recreate it while {lower} is down"
         yield Hold(GUARD, why, "that pod turning ready", wakes, momentary=True)
@@ -86,20 +86,25 @@ def _lower_pod_down(context: GuardContext, pod: Pod) -> str:
         return ""
     question = "lowest down", template.owners[0]
     lowest = context.state.counts.get(question, cluster.version, lambda: _lowest_down(cluster, template))
-    if lowest < ordinal:
-        return f"{template.owners[0].name}-{lowest}"
-    is_unseen = cluster.awaited_pods(template.workload) and not cluster.owner_of(template)
-    return "a member that has just gone" if is_unseen else ""
+    gone = (ordinal_of(name) for name in cluster.awaited_pods(template.workload))
+    if not cluster.owner_of(template):
+        lowest = min([lowest, *(each for each in gone if each is not None)])
+    return f"{template.owners[0].name}-{lowest}" if lowest < ordinal else ""
 
 
 def _lowest_down(cluster: ClusterView, template: Template) -> float:
     """The lowest ordinal of its StatefulSet that is down; infinite if there is none."""
     members = cluster.replicas_of(cluster.templates.by_owner[template.owners[0]])
-    is_up = {ordinal_of(each.name): each.status.ready and not each.leaving for each in members}
-    if owner := cluster.owner_of(template):
-        return next(each for each in count(owner.first_ordinal) if not is_up.get(each))
-    # Without the owner's record, a gap in the ordinals may be meant.
-    return min((each for each, up in is_up.items() if each is not None and not up), default=math.inf)
+    is_up = {
+        ordinal: each.status.ready and not each.leaving
+        for each in members
+        if (ordinal := ordinal_of(each.name)) is not None
+    }
+    if (owner := cluster.owner_of(template)) or template.system.skips_no_ordinal:
+        # Without the owner's record, its ordinals may start anywhere.
+        first = owner.first_ordinal if owner else min(is_up, default=0)
+        return next(each for each in count(first) if not is_up.get(each))
+    return min((each for each, up in is_up.items() if not up), default=math.inf)
 
 
 def start_holds(context: GuardContext, request: Request) -> Iterator[Hold]:

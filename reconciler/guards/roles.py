@@ -10,7 +10,7 @@ from reconciler.settings.profile import Settings
 
 
 def is_exempt(template: Template) -> bool:
-    """Whether such a pod is moved like any other, though it runs once, leads, or is in a gang."""
+    """Whether such a pod may be moved for any reason, though it runs once, leads, or is in a gang."""
     return template.marks.expendable or template.marks.request_only or template.system.migrates
 
 
@@ -24,7 +24,10 @@ def leads(settings: Settings, template: Template) -> bool:
 def gang_of(cluster: ClusterView, settings: Settings, template: Template) -> Gang | None:
     """The gang that such a pod's eviction would take down."""
     gang = named_gang(settings, template)
-    if not gang or not settings.guards.gangs or is_exempt(template):
+    if not gang or not settings.guards.gangs:
+        return None
+    # The evict annotation permits a restart, but does not keep the operator from restarting the others too.
+    if is_exempt(template) and not (template.marks.expendable and gang.restarts_whole):
         return None
     if gang != template.role.gang or (gang.restarts_whole and not template.role.gang_size):
         return gang

@@ -25,10 +25,13 @@ async def fetch_namespace(client: Client, name: str) -> Namespace | None:
         raise ApiError(0, "BadReply", f"the reply cannot be understood: {describe(error)}") from None
 
 
+async def fetch_pause(client: Client, namespace: str) -> Pause | None:
+    return read_pause((await client.request("GET", f"/api/v1/namespaces/{namespace}"))["metadata"])
+
+
 async def set_pause(client: Client, namespace: str, pause: Pause | None) -> Pause | None:
     """Replace the namespace's pause, or with None remove it. Returns the old pause."""
-    path = f"/api/v1/namespaces/{namespace}"
-    before = read_pause((await client.request("GET", path))["metadata"])
+    path, before = f"/api/v1/namespaces/{namespace}", await fetch_pause(client, namespace)
     patch = {"metadata": {"annotations": write_pause(pause)}}
     await client.request("PATCH", path, body=patch, content_type="application/merge-patch+json")
     return before

@@ -237,6 +237,11 @@ class Status(NamedTuple):
     nominated: str = ""  # For a pod with no node: the one that is being cleared for it.
     job_tracked: bool = False  # It has the finalizer that its Job removes once it has counted its end.
 
+    @property
+    def is_disrupted(self) -> bool:
+        """Whether it was evicted, preempted or stopped with its node, and not simply deleted."""
+        return any(each.type == "DisruptionTarget" and each.status == "True" for each in self.conditions)
+
     def reasons(self, init: bool, ephemeral: bool = False) -> set[str]:
         """The pod's own reason, and why its containers wait or ended."""
         lists = [self.main, *[self.init] * init, *[self.ephemeral] * ephemeral]

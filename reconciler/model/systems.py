@@ -18,6 +18,7 @@ class System:
     replaces_at_once: bool = False  # It does not wait for a terminating pod to exit.
     stable_names: bool = False  # A replacement has the name of the pod that it replaces.
     ordered: bool = False  # By default, it starts a pod only when those with lower ordinals are ready.
+    skips_no_ordinal: bool = False  # A gap in its pods' ordinals means that one is missing.
     per_node: bool = False  # Each pod belongs to its node.
     runs_once: bool = False  # Its pods run to completion, whatever their restartPolicy.
     counts_retries: bool = False  # Its record says how many more failures it can take.
@@ -42,7 +43,9 @@ class System:
 # The kinds that are watched.
 DEPLOYMENT = System("apps", "Deployment", replaces_at_once=True, revision_label=TEMPLATE_HASH, can_surge=True)
 REPLICA_SET = System("apps", "ReplicaSet", replaces_at_once=True, spread_by_default=True)
-STATEFUL_SET = System("apps", "StatefulSet", stable_names=True, ordered=True, spread_by_default=True)
+STATEFUL_SET = System(
+    "apps", "StatefulSet", stable_names=True, ordered=True, skips_no_ordinal=True, spread_by_default=True
+)
 DAEMON_SET = System("apps", "DaemonSet", replaces_at_once=True, per_node=True)
 JOB = System("batch", "Job", replaces_at_once=True, runs_once=True, counts_retries=True)
 

@@ -34,6 +34,7 @@ class Workload(NamedTuple):
     allows_surge: bool = False  # For a Deployment: its strategy lets an old and a new pod run side by side.
     min_ready: int = 0  # Seconds for which a pod must be ready before it is available.
     uid: str = ""
+    controller: str = ""  # For a StatefulSet: the key of the object that controls it.
 
 
 def workload_of(pod: Pod) -> str:

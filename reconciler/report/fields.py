@@ -23,6 +23,7 @@ SHORT_NAMES = {
     "ro": "rollout",
     "rs": "replicaset",
     "sts": "statefulset",
+    "vmi": "virtualmachineinstance",
 }
 
 

@@ -63,7 +63,9 @@ def read_replica_set(raw: Raw) -> Workload | None:
 def read_stateful_set(raw: Raw) -> Workload:
     spec, status = raw["spec"], raw.get("status") or {}
     on_delete = (spec.get("updateStrategy") or {}).get("type") == "OnDelete"
+    reference = controller_of(raw)
     return _read(STATEFUL_SET, raw, _replicas(raw))._replace(
+        controller=read_owner(namespace_of(raw), reference).key if reference else "",
         rolling_out=status.get("currentRevision") != status.get("updateRevision") or _unobserved(raw),
         parallel=spec.get("podManagementPolicy") == "Parallel",
         first_ordinal=integer((spec.get("ordinals") or {}).get("start", 0)),

@@ -16,6 +16,7 @@ from tests.support.installed import LEDGER, token_of
 from tests.support.objects import kubelet, pod, policy, profile
 from tests.support.proxy import Proxy
 from tests.support.scene import TAINTS, Scene
+from tests.support.wait import wait_until
 
 NAMESPACE = "/api/v1/namespaces/kube-system"
 STRATEGY = "RemovePodsViolatingNodeTaints"
@@ -164,6 +165,15 @@ def test_a_pause_with_an_end_ends_by_itself(cluster, controller, cli):
     # The end that has passed must not cancel the next pause.
     cli("pause", "third")
     assert annotations(cluster) == {PAUSED: "third"}
+
+
+def test_pause_does_not_confirm_one_that_was_ended_while_it_waited(cluster):
+    program = [sys.executable, "-m", "reconciler", "pause", f"--kubeconfig={cluster.kubeconfig}", "incident"]
+    with subprocess.Popen(program, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as command:
+        wait_until(lambda: PAUSED in annotations(cluster), "the annotation")
+        annotate(cluster, {PAUSED: None})
+        assert "someone else has ended the pause" in command.stderr.read()
+        assert (command.stdout.read(), command.wait()) == ("", 1)
 
 
 def test_a_pause_added_by_hand_holds_after_one_with_the_same_reason_has_run_out(cluster, controller, cli):

@@ -11,6 +11,7 @@ from reconciler.placement.search import Goal
 from tests.commands.scripted import scripted, together
 from tests.guards.scene import TAINTS, change, hold_of, loner, loners, scene
 from tests.support.objects import node, node_affinity, policy, preferring
+from tests.support.operators import leader_worker_set
 from tests.support.simulation import Simulation, budget, deployed, replicas
 
 
@@ -26,6 +27,12 @@ def test_so_does_one_that_is_last_only_once_the_rest_of_its_group_has_gone():
     rules = scripted(together, moves={"surge": True}, guards={"maxUnavailable": False})
     sim = scene(*deployed("web", "bad", "bad")).start(rules)
     assert (sim.evicted, set(sim.held.values())) == ([], {"surge"})
+
+
+def test_a_group_of_more_gangs_than_may_be_down_says_so():
+    sim = scene(*leader_worker_set(["a", "bad"], ["a", "bad"])).start(scripted(together))
+    assert sim.evicted == []
+    assert "2 gangs of its service must go together" in hold_of(sim, "llm-1-1").why
 
 
 def one_at_a_time():

@@ -62,7 +62,7 @@ def test_statefulset_pod_that_does_not_return_is_inferred_to_be_scaled_away():
     sim = scene(*replicas("db", "a", "b", "b", owner_kind="StatefulSet")).start(policy(TAINTS))
     sim.delete("Pod", "db-2")
     sim.taint("a", "broken")
-    assert (sim.run(25).evicted, sim.run(10).evicted) == ([], ["db-0"])
+    assert (sim.run(295).evicted, sim.run(10).evicted) == ([], ["db-0"])
 
 
 @pytest.mark.parametrize(("management", "late"), [("OrderedReady", False), ("Parallel", True)])

@@ -186,6 +186,36 @@ def test_a_member_that_must_stay_keeps_its_gang(mark, is_ready):
     assert change(sim, "Pod", "llm-0", metadata={"annotations": {}}).evicted == ["llm-0-1"]
 
 
+def test_so_does_one_that_the_evictor_protects():
+    objects = leader_worker_set(["a", "bad"])
+    objects[0]["spec"]["volumes"] = [{"name": "cache", "emptyDir": {}}]
+    assert enforcing(*objects).held == {"llm-0-1": "gangs"}
+
+
+def expendable(objects):
+    for each in objects:
+        each["metadata"]["annotations"][EVICT] = "true"
+    return objects
+
+
+def test_the_evict_annotation_lets_a_group_move_but_not_all_at_once():
+    assert len(scene(*expendable(leader_worker_set(["a", "a"], ["a", "a"]))).plan(BALANCE)[0]) == 1
+    sim = enforcing(*expendable(leader_worker_set(["bad", *"aaa"], ["bad", *"aaa"])))
+    assert (sim.evicted, sim.held) == (["llm-0"], {"llm-1": "maxUnavailable"})
+    assert "the gang llm/0 is not fully ready" in hold_of(sim, "llm-1").why
+
+
+def test_nor_does_it_beat_another_members_opt_out():
+    objects = expendable(leader_worker_set(["a", "bad"]))
+    objects[0]["metadata"]["annotations"][EVICT] = "false"
+    assert enforcing(*objects).held == {"llm-0-1": "gangs"}
+
+
+def test_naming_a_gang_label_never_lets_more_pods_go():
+    sim = enforcing(*replicas("db", *["bad"] * 3, labels={RUN: "1"}), workloads={"gangLabels": [RUN]})
+    assert len(sim.evicted) == 1
+
+
 def test_the_budget_of_another_member_keeps_its_gang():
     sim = enforcing(*leader_worker_set(["a", "bad"]), budget("llm", allowed=0))
     assert sim.held == {"llm-0-1": "gangs"}

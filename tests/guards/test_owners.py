@@ -132,11 +132,50 @@ def test_one_that_was_replaced_while_it_exited_is_not_waited_for():
     assert sim.run().evicted == ["db-0"]
 
 
-def test_one_that_does_not_come_back_was_scaled_away():
+@pytest.mark.parametrize(("conditions", "wait"), [([], 300), (["DisruptionTarget"], 3600)])
+def test_one_that_does_not_come_back_was_scaled_away(conditions, wait):
     sim = enforcing(*members("a", "b", "b"))
+    change(
+        sim, "Pod", "db-1", status={"conditions": [{"type": each, "status": "True"} for each in conditions]}
+    )
     sim.delete("Pod", "db-1")
     sim.taint("a", "broken")
-    assert (sim.run(25).evicted, sim.run(10).evicted) == ([], ["db-0"])
+    assert (sim.run(wait - 5).evicted, sim.run(10).evicted) == ([], ["db-0"])
+
+
+def test_the_hold_names_a_member_that_is_stuck():
+    sim = terminate(enforcing(*members("a", "b", "b")), "db-1")
+    sim.taint("a", "broken")
+    assert "db-1 being replaced or gone" in hold_of(sim.run(), "db-0").lifted_by
+
+
+def one_set_for_each_member(*nodes, controllers="db db db"):
+    objects = []
+    for name, on, controller in zip("xyz", nodes, controllers.split(), strict=True):
+        owner = statefulset(name, 1)
+        reference = {
+            "apiVersion": "example.com/v1",
+            "kind": "Database",
+            "name": controller,
+            "controller": True,
+        }
+        owner["metadata"]["ownerReferences"] = [reference]
+        objects += [owner, *replicas(name, on, owner_kind="StatefulSet")]
+    return objects
+
+
+def test_the_stateful_sets_of_one_operators_object_share_a_budget():
+    assert len(enforcing(*one_set_for_each_member("bad", "bad", "worse", controllers="a b c")).evicted) == 3
+    sim = enforcing(*one_set_for_each_member("bad", "bad", "a"))
+    assert (sim.run(60).evicted, sim.held) == (["x-0"], {"y-0": "maxUnavailable"})
+    assert arrive(sim, "x-0", "b", app="x", owner_kind="StatefulSet").evicted == ["x-0", "y-0"]
+
+
+def test_and_wait_for_each_other():
+    sim = set_ready(enforcing(*one_set_for_each_member("a", "b", "b")), "y-0", False)
+    sim.taint("a", "broken")
+    assert sim.run().held == {"x-0": "maxUnavailable"}
+    assert change(sim, "StatefulSet", "y", spec={"replicas": 0}).evicted == ["x-0"]
 
 
 @pytest.mark.parametrize("replaced", [True, False])
@@ -214,8 +253,24 @@ def test_an_ordered_pod_stays_while_a_lower_one_is_down(knows_owner):
     assert set_ready(sim, "db-0", True).evicted == ["db-4"]
 
 
-def test_or_is_missing():
-    assert enforcing(*ordered("a", "a", "a", "a", "bad")[1:]).held == {"db-4": "replacement"}
+@pytest.mark.parametrize(("missing", "knows_owner"), [(0, True), (2, True), (2, False)])
+def test_or_is_missing(missing, knows_owner):
+    objects = ordered("a", "a", "a", "a", "bad")
+    del objects[missing]
+    assert enforcing(*(objects if knows_owner else objects[:-1])).held == {"db-4": "replacement"}
+
+
+def test_or_was_seen_to_go():
+    sim = enforcing(*ordered("a", "a", "a", "a", "b")[:-1])
+    sim.delete("Pod", "db-0")
+    sim.taint("b", "broken")
+    assert "db-0 is down" in hold_of(sim.run(200), "db-4").why
+
+
+def test_unless_its_owner_can_skip_ordinals():
+    pods = replicas("db", "a", "a", "a", "bad", owner_kind="StatefulSet.apps.kruise.io")
+    del pods[1]
+    assert enforcing(*pods).evicted == ["db-3"]
 
 
 def test_a_higher_one_that_is_down_does_not_matter():
@@ -319,7 +374,9 @@ def test_an_eviction_with_an_unclear_reply_goes_on_in_the_background_once_the_po
     ("objects", "kinds"),
     [
         (deployed("web", "bad"), ["ReplicaSet", "Deployment"]),
-        (leader_worker_set(["bad", "a"]), ["StatefulSet", "LeaderWorkerSet"]),
+        (leader_worker_set(["bad", "a"]), ["StatefulSet", "LeaderWorkerSet", "leaderworkerset"]),
+        (members("bad"), ["Database", CUSTOM]),
+        (replicas("nightly-29345678", "bad", owner_kind="Job", annotations={EVICT: "true"}), ["CronJob"]),
         (rollout_pods("blue", "bad"), ["Rollout"]),
         (replicas("db", "bad", owner_kind="StatefulSet.apps.kruise.io"), ["StatefulSet.apps.kruise.io"]),
     ],
@@ -328,7 +385,7 @@ def test_an_owner_can_be_excluded_by_its_own_kind_or_that_of_the_real_owner(obje
     def evictions(kind):
         return len(scene(node("c"), *objects).plan(policy({TAINTS: {"excludeOwnerKinds": [kind]}}))[0])
 
-    assert [evictions(kind) for kind in (*kinds, "Job")] == [*[0] * len(kinds), 1]
+    assert [evictions(kind) for kind in (*kinds, "DaemonSet")] == [*[0] * len(kinds), 1]
 
 
 @pytest.mark.parametrize("name", STRATEGIES)
