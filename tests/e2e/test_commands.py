@@ -34,25 +34,27 @@ def command(cluster, tmp_path):
     return run
 
 
-def test_once_evicts_what_the_plan_showed_counting_limits_per_pass_and_waits_as_served(
-    cluster, controller, command
-):
+def test_once_evicts_what_the_plan_showed_counting_limits_per_pass(cluster, controller, command):
     cluster.add_nodes("a", "b")
     cluster.deploy(*(pod(f"pod-{index}", "a") for index in range(3)))
     cluster.taint("a", "repair")
     slow = {"rate": {"perSecond": 4, "burst": 1}}  # One pass waits for the rate.
-    patient = policy({TAINTS: {"for": "1h"}}, maxNoOfPodsToEvictTotal=2, guards=slow)
+    patient = policy({TAINTS: {"for": "1h"}})
     plan = json.loads(command([*RECONCILER, "plan"], "--output=json", content=patient).stdout)
+    assert (plan["evictions"], {each["heldBy"] for each in plan["held"]}) == ([], {"for"})
+
+    limited = policy(TAINTS, maxNoOfPodsToEvictTotal=2, guards=slow)
+    plan = json.loads(command([*RECONCILER, "plan"], "--output=json", content=limited).stdout)
     assert [each["name"] for each in plan["evictions"]] == ["pod-0", "pod-1"]
     assert [(each["name"], each["heldBy"]) for each in plan["held"]] == [("pod-2", "maxNoOfPodsToEvictTotal")]
 
-    assert controller(patient, "--once").wait() == 0
+    assert controller(limited, "--once").wait() == 0
     assert sorted(each.name for each in cluster.recorder.wait(2)) == ["pod-0", "pod-1"]
     assert cluster.pod("pod-2")
     assert len(cluster.events(TAINTS)) == 2  # Written before it exits.
 
     cluster.deploy(pod("garbled", "a", annotations={WINDOW: "on Saturdays"}))
-    assert controller(patient, "--once").wait() == 0
+    assert controller(limited, "--once").wait() == 0
     cluster.recorder.wait_for("pod-2")
     [event] = cluster.events("UnreadableWindow")
     assert (event["type"], event["regarding"]["name"]) == ("Warning", "garbled")

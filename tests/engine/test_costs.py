@@ -13,7 +13,7 @@ from reconciler.cluster.store import Store
 from reconciler.controller.policy_file import PolicyFile
 from reconciler.controller.policy_source import PolicySource
 from reconciler.engine.planner import Planner
-from reconciler.guards import max_unavailable
+from reconciler.guards import max_unavailable, pod_counts
 from reconciler.model.pods import PodTerm
 from reconciler.model.selectors import Selector
 from reconciler.placement.fit import Fit
@@ -130,10 +130,9 @@ def test_turnover_leaves_nothing_behind():
     [("ReplicaSet", "will_be_replaced"), ("DaemonSet", "is_wanted"), ("StatefulSet", "is_wanted")],
 )
 def test_a_large_workload_past_its_lifetime_costs_a_few_checks_a_pod(monkeypatch, kind, counted):
-    real, calls = getattr(max_unavailable, counted), []
-    monkeypatch.setattr(
-        max_unavailable, counted, lambda *args, **more: calls.append(1) or real(*args, **more)
-    )
+    module = pod_counts if counted == "is_wanted" else max_unavailable
+    real, calls = getattr(module, counted), []
+    monkeypatch.setattr(module, counted, lambda *args, **more: calls.append(1) or real(*args, **more))
     names = [f"n{number}" for number in range(200)]
     owner = objects.replica_set("web", 200) | {"kind": kind, "status": {"desiredNumberScheduled": 200}}
     owner["spec"]["podManagementPolicy"] = "Parallel"

@@ -171,7 +171,7 @@ synonyms:
   cronSchedule: schedule
   replicaCount: replicas
 # Common in other charts, and close to one of these keys only by chance.
-unrelated: [namespace, annotations, labels, maxReplicas]
+unrelated: [namespace, annotations, labels, maxReplicas, workload]
 
 # These restrict evictions at whatever depth they were meant, unlike `namespaces` or `minReplicas`.
 unmistakable:
