@@ -1,6 +1,7 @@
 """Sends commands' steps to the API server, concurrently, each checked once more just before it goes."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import assert_never
 
 import anyio
@@ -14,9 +15,11 @@ from reconciler.controller.move_writer import MoveWriter
 from reconciler.controller.pause_check import PauseCheck
 from reconciler.controller.wakeup import Wakeup
 from reconciler.engine.engine import Engine
+from reconciler.guards.jobs import must_migrate
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
 from reconciler.kube.evictions import Reply, ReplyKind, evict
+from reconciler.model.marks import EVICT
 from reconciler.model.nodes import Node
 from reconciler.wire.kinds import NODES
 from reconciler.wire.objects import read_node
@@ -158,8 +161,8 @@ class Executor:
             except ApiError as error:
                 self._tracker.postponed(command, str(error))
                 return
-        self._on_evicting()
-        reply = await evict(
+        request = partial(
+            evict,
             self._client,
             namespace=step.pod.namespace,
             name=step.pod.name,
@@ -169,7 +172,26 @@ class Executor:
             only_if=lambda: self._may_send(command),
             version=version,
         )
-        report_reply(self._tracker, command, reply)
+        # A VM's pod does not show whether it would migrate, but the answer to a dry run does.
+        if must_migrate(owner.guards.context, step.pod, step.motive):
+            trial = await request(dry_run=True)
+            if trial.kind is ReplyKind.WITHDRAWN:
+                self._tracker.cancelled(command)
+                return
+            if trial.kind is not ReplyKind.EVACUATING:
+                self._tracker.postponed(command, _why_no_migration(trial))
+                return
+        self._on_evicting()
+        report_reply(self._tracker, command, await request())
+
+
+def _why_no_migration(trial: Reply) -> str:
+    if trial.kind is ReplyKind.ACCEPTED:
+        return (
+            "its VM would be shut down, and not migrated; give it evictionStrategy: LiveMigrate, "
+            f'or mark it {EVICT}: "true"'
+        )
+    return f"a dry run did not show that its VM would be migrated: {trial.message}"
 
 
 def report_reply(tracker: CommandTracker, command: Command, reply: Reply) -> None:

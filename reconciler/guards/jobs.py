@@ -39,6 +39,13 @@ def job_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
         yield hold
 
 
+def must_migrate(context: GuardContext, pod: Pod, motive: Motive) -> bool:
+    """Whether this guard lets the pod go only because its eviction may be answered with a migration."""
+    template = pod.template
+    is_spared = context.settings.guards.jobs and not motive.is_explicit_wish and not template.marks.expendable
+    return is_spared and template.system.migrates and not pod.status.finished
+
+
 def _retries_hold(context: GuardContext, pod: Pod) -> Hold | None:
     """The hold on the pod, unless we can see that its Job keeps a retry after its eviction."""
     if not pod.template.system.counts_retries:

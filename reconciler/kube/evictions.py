@@ -43,6 +43,7 @@ async def evict(
     reason: str,
     only_if: Callable[[], bool] | None = None,
     version: str | None = None,
+    dry_run: bool = False,
 ) -> Reply:
     """Send one eviction, unthrottled. `reason` is the whole text of the annotation of that name.
 
@@ -53,6 +54,8 @@ async def evict(
         options["preconditions"]["resourceVersion"] = version
     if grace_seconds is not None:
         options["gracePeriodSeconds"] = grace_seconds
+    if dry_run:
+        options["dryRun"] = ["All"]
     annotations = {"requested-by": "sigs.k8s.io/descheduler", "reason": reason}
     body = {
         "apiVersion": "policy/v1",
@@ -61,8 +64,11 @@ async def evict(
         "deleteOptions": options,
     }
     path = f"/api/v1/namespaces/{namespace}/pods/{name}/eviction"
+    query = {"dryRun": "All"} if dry_run else None  # Some webhooks do not read the body's option.
     try:
-        await client.request("POST", path, body=body, timeout=_TIMEOUT, throttle=False, only_if=only_if)
+        await client.request(
+            "POST", path, query=query, body=body, timeout=_TIMEOUT, throttle=False, only_if=only_if
+        )
     except Withdrawn:
         return Reply(ReplyKind.WITHDRAWN)
     except ApiError as error:

@@ -7,6 +7,7 @@ from functools import cache
 
 import pytest
 
+from reconciler.model.marks import EVICT
 from reconciler.sandbox import Follower, path_of
 from reconciler.sandbox.objects import is_ready
 from tests.deploy.rendered import chart, policy_of, upstream_kubeconfig
@@ -222,3 +223,27 @@ def test_a_broker_that_drain_cleaner_has_marked_counts_as_going(cluster, control
         cluster.api.delete(path_of(cluster.pod("db-0")))
         second.wait_log("Evicting in the background", pod="db-1")
     assert (asked, is_ready(cluster.pod("db-0"))) == (["db-0", "db-1"], True)
+
+
+def vm_on_a_tainted_node(cluster, **template):
+    cluster.add_nodes("a", "b")
+    cluster.deploy(pod("vm", "a", owner_kind="VirtualMachineInstance", restartPolicy="Never", **template))
+    cluster.taint("a", "upgrade")
+
+
+def test_a_vm_that_would_be_shut_down_stays_until_it_can_migrate(cluster, controller):
+    answers, dry_runs = {}, []
+    vm_on_a_tainted_node(cluster)
+    with eviction_webhook(cluster, answers.get, dry_runs):
+        process = controller(default_policy())
+        assert "its VM would be shut down" in wait_held(process, "vm", "unconfirmed")["why"]
+        assert (set(dry_runs), "deletionTimestamp" in cluster.pod("vm")["metadata"]) == ({True}, False)
+
+        answers["vm"] = 429, 'Eviction triggered evacuation of VMI "default/vm"'
+        process.wait_log("Evicting in the background", pod="vm")
+        assert (dry_runs[-2:], process.logs("Eviction failed")) == ([True, False], [])
+
+
+def test_the_evict_annotation_lets_such_a_vm_be_shut_down(cluster, controller):
+    vm_on_a_tainted_node(cluster, annotations={EVICT: "true"})
+    controller(default_policy()).wait_log("Evicted pod", pod="vm")

@@ -14,8 +14,11 @@ PROBE = "webhook-probe"
 
 
 @contextmanager
-def eviction_webhook(cluster, answer):
-    """`answer(name)` gives the code and the message that refuse a pod's eviction, or None to allow it."""
+def eviction_webhook(cluster, answer, dry_runs=None):
+    """`answer(name)` gives the code and the message that refuse a pod's eviction, or None to allow it.
+
+    The list `dry_runs` gets, for each request, whether it was a dry run.
+    """
     probed = threading.Event()
 
     class Handler(BaseHTTPRequestHandler):
@@ -24,6 +27,8 @@ def eviction_webhook(cluster, answer):
             request = review.pop("request")
             if request["name"] == PROBE:
                 probed.set()
+            elif dry_runs is not None:
+                dry_runs.append(request["dryRun"])
             refusal = None if request["name"] == PROBE else answer(request["name"])
             review["response"] = {"uid": request["uid"], "allowed": not refusal}
             if refusal:
