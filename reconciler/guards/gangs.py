@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from reconciler.cluster.wakeups import PdbChanged, PodChanged
+from reconciler.cluster.wakeups import PdbChanged, PodChanged, Wakes
 from reconciler.guards import marks
 from reconciler.guards.context import GuardContext, Request
 from reconciler.guards.gang_counts import other_gangs
@@ -55,22 +55,24 @@ def _member_hold(context: GuardContext, members: Iterable[Pod], victim: Pod, now
 
 
 def gang_budget_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
-    """The hold on one more gang than a PodDisruptionBudget has room for. The API server counts one pod."""
+    """The hold on a gang that a PodDisruptionBudget has no room for. The API server counts only one pod."""
     cluster, pod = context.cluster, request.pod
     gang = gang_of(cluster, context.settings, pod.template)
     if not gang or not gang.restarts_whole or not pod.status.ready:
         return
     members = [pod, *other_members(context, gang, pod)]
     covering = [pdb for each in members for pdb in cluster.pdbs_of(each.template)]
-    if not covering or not (others := other_gangs(context, gang)).down:
+    if not covering:
         return
-    sizes = Counter(pdb.name for pdb in covering)
+    others, sizes = other_gangs(context, gang), Counter(pdb.name for pdb in covering)
+    wakes: Wakes = PdbChanged(gang.namespace), *others.wakes
     for pdb in covering:
-        if (others.down + 1) * sizes[pdb.name] > (most := max(0, pdb.expected - pdb.desired)):
-            why = (
-                f"its gang would be restarted with it, while {others.why_down}, "
-                f"and PodDisruptionBudget {pdb.name} lets only {most} pods be down"
-            )
-            hold = Hold(GUARD, why, "a gang turning ready", others.wakes, momentary=True)
-            yield hold.woken_also_by(PdbChanged(gang.namespace))
+        size, limit = sizes[pdb.name], f"PodDisruptionBudget {pdb.name} lets only {pdb.most_down} be down"
+        if size > pdb.most_down:
+            why = f"its gang would be restarted with it, which takes {size} pods down, and {limit}"
+            yield Hold(GUARD, why, "a budget with room for a whole gang, or guards.gangs: false", wakes)
+            return
+        if (others.down + 1) * size > pdb.most_down:
+            why = f"its gang's {size} pods would be restarted while {others.why_down}, and {limit}"
+            yield Hold(GUARD, why, "a gang turning ready", wakes, momentary=True)
             return

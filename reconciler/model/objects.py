@@ -50,6 +50,11 @@ class PodDisruptionBudget(NamedTuple):
         return self.namespace, self.name
 
     @property
+    def most_down(self) -> int:
+        """How many pods it lets be down together."""
+        return max(self.allowed, self.expected - self.desired, 0)
+
+    @property
     def never_allows(self) -> bool:
         """Whether it allows nothing with all its pods healthy, though one more pod would open it."""
         return self.current and self.allowed <= 0 and 0 < self.expected == self.desired == self.healthy

@@ -225,7 +225,13 @@ def test_the_budget_of_another_member_keeps_its_gang():
 
 @pytest.mark.parametrize(
     ("selector", "pods", "allowed", "groups"),
-    [({"matchLabels": {"app": "llm"}}, 8, 1, 1), ({}, 16, 1, 1), ({}, 16, 3, 1), ({}, 16, 4, 2)],
+    [
+        ({"matchLabels": {"app": "llm"}}, 8, 1, 1),
+        ({}, 16, 1, 0),
+        ({}, 16, 2, 1),
+        ({}, 16, 3, 1),
+        ({}, 16, 4, 2),
+    ],
 )
 def test_no_more_groups_go_than_a_budget_has_room_for(selector, pods, allowed, groups):
     pdb = budget("llm", allowed, pods, pods - allowed)
