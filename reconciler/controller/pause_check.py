@@ -11,9 +11,8 @@ from reconciler.kube.errors import ApiError
 from reconciler.kube.pause import READ_VALID_FOR, fetch_namespace
 from reconciler.model.objects import Pause
 
-READ_EVERY = (
-    3.0  # This is less than READ_VALID_FOR, so that an eviction finds a valid read and need not wait.
-)
+# This is less than READ_VALID_FOR, so that an eviction finds a valid read and need not wait.
+READ_EVERY = 3.0
 
 
 class PauseCheck:

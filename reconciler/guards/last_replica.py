@@ -80,10 +80,10 @@ def _hold(context: GuardContext, template: Template, why: str, wakes: Wakes) -> 
     if template.system.can_surge and not context.profile.moves.surge:
         lifted_by += "moves.surge "
     lifted_by += "or guards.lastReplica: false where an autoscaler adds nodes"
-    return Hold(GUARD, why, lifted_by, wakes).woken_also_by(*stand_in_wakes(context, template))
+    return Hold(GUARD, why, lifted_by, wakes).woken_also_by(*_stand_in_wakes(context, template))
 
 
-def stand_in_wakes(context: GuardContext, template: Template) -> Iterator[Wake]:
+def _stand_in_wakes(context: GuardContext, template: Template) -> Iterator[Wake]:
     """What can give such a pod a stand-in."""
     yield from (WorkloadChanged(template.workload), WorkloadWatchChanged())
     if gang := gang_of(context.cluster, context.settings, template):
@@ -108,7 +108,7 @@ def booked_room_hold(context: GuardContext, replacement: Pod) -> Hold | None:
             why = f"its replacement could take the room on {node.name} that the last pod of {workload} needs"
             wakes = PodsOnNodeChanged(node.name), NodeChanged(node.name), NodeWithRoom.of(cluster, needs)
             hold = Hold(GUARD, why, "that pod landing", wakes)
-            return hold.woken_also_by(*stand_in_wakes(context, booking.template))
+            return hold.woken_also_by(*_stand_in_wakes(context, booking.template))
     return None
 
 

@@ -58,10 +58,8 @@ def _pods_hold(context: GuardContext, request: Request, share: Share) -> Hold | 
         if together > max(1, allowed):
             why = f"{together} of {what} must go together, and only {allowed} may be down"
             return Hold(GUARD, why, _A_LARGER_SHARE, wakes)
-        why, lifted_by = (
-            f"{down} of {what} are unready, pending or not yet replaced",
-            "a replica turning ready",
-        )
+        why = f"{down} of {what} are unready, pending or not yet replaced"
+        lifted_by = "a replica turning ready"
         if name := ended_member(context, pod.template):
             lifted_by += f", or {name} being replaced or gone"
         return Hold(GUARD, why, lifted_by, wakes, momentary=True)
