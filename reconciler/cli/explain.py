@@ -77,19 +77,21 @@ def explain(
 def _report(
     inputs: Inputs, pods: list[tuple[str, str]], namespace: str | None, kind: str, name: str, interval: float
 ) -> Entry:
-    planner, ledger, events, default, past = inputs
+    plan_run, ledger, events, default, past = inputs
     missing = None
     for pod in pods:
         try:
-            return explanation_report(planner, ledger, events, *pod, interval, past)
+            return explanation_report(plan_run, ledger, events, *pod, interval, past)
         except UnknownPod as error:
             missing = error
-    running = used_limits(ledger, interval, planner.engine.now())
+    running = used_limits(ledger, interval, plan_run.engine.now())
     try:
         if names_kind(kind, "Node"):
-            return node_report(planner, running, past, name)
+            return node_report(plan_run, running, past, name)
         if not names_kind(kind, "Pod"):
-            return workload_report(planner, running, past, namespace or default, f"{kind}/{name}".lstrip("/"))
+            return workload_report(
+                plan_run, running, past, namespace or default, f"{kind}/{name}".lstrip("/")
+            )
     except UnknownPod:
         if not missing or is_known_kind(kind):
             raise

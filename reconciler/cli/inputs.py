@@ -96,7 +96,7 @@ def inputs_from(
         raise click.ClickException(str(error)) from None
     except SnapshotError as error:
         raise click.ClickException(printable(str(error))) from None
-    store = inputs.planner.engine.store
+    store = inputs.plan_run.engine.store
     progress(f"Reviewing {counted(len(store.pods), 'pod')} on {counted(len(store.nodes), 'node')}")
     return inputs
 

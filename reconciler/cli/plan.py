@@ -33,7 +33,7 @@ def plan(
             if flags[name] and Path(flags[name]).exists() and save_snapshot.samefile(flags[name]):
                 raise click.UsageError(f"--save-snapshot would overwrite the --{name.replace('_', '-')}.")
     with progress() as tell:
-        result = plan_report(inputs_from(flags, tell, save_to=save_snapshot).planner)
+        result = plan_report(inputs_from(flags, tell, save_to=save_snapshot).plan_run)
     if namespace:
         result = in_namespace(result, namespace)
     if output == "json":

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from reconciler.cli.outlook_table import print_outlooks
+from reconciler.cli.forecast_table import print_forecasts
 from reconciler.cli.phrases import (
     Entry,
     grouped,
@@ -37,7 +37,7 @@ def print_plan(plan: Entry, everything: bool) -> None:
         page.line(f"Cannot act: {each['why']}", "yellow", indent=2)
     if plan["nodes"]:
         _nodes(page, plan["nodes"], everything)
-    print_outlooks(page, plan, everything)
+    print_forecasts(page, plan, everything)
     _summary(page, plan)
     page.show()
 

@@ -7,7 +7,6 @@ import structlog
 from anyio.abc import TaskGroup
 
 from reconciler.cluster.store import Store
-from reconciler.commands.leftovers import Target
 from reconciler.controller.executor import Executor
 from reconciler.controller.history_sync import HistorySync
 from reconciler.controller.informers import Informers
@@ -25,6 +24,7 @@ from reconciler.controller.policy_source import PolicySource
 from reconciler.controller.telemetry import Telemetry
 from reconciler.controller.usage import UsagePoller
 from reconciler.controller.wakeup import Wakeup
+from reconciler.disruption.leftovers import Target
 from reconciler.engine.clock import SteadyClock
 from reconciler.engine.engine import Engine
 from reconciler.kube.client import Client
@@ -188,7 +188,7 @@ class Controller:
         if not (self.writer and self._loaded and self.leadership.in_charge()):
             return {}
         self.engine.tracker.expire_decisions("the controller is stopping")
-        overlay = self.engine.disruptions.overlay
+        overlay = self.engine.accounting.overlay
         for uid in [uid for node in overlay.steered for uid in overlay.steered[node]]:
             overlay.unbook(uid)
         for instance in overlay.avoided_by:

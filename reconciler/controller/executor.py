@@ -7,13 +7,13 @@ from typing import assert_never
 import anyio
 from anyio.abc import TaskGroup
 
-from reconciler.commands.command import Command
-from reconciler.commands.steps import Action
-from reconciler.commands.tracker import CommandTracker
 from reconciler.controller.ledger_sync import LedgerSync
 from reconciler.controller.move_writer import MoveWriter
 from reconciler.controller.pause_check import PauseCheck
 from reconciler.controller.wakeup import Wakeup
+from reconciler.disruption.command import Command
+from reconciler.disruption.steps import Action
+from reconciler.disruption.tracker import CommandTracker
 from reconciler.engine.engine import Engine
 from reconciler.guards.jobs import must_migrate
 from reconciler.kube.client import Client
@@ -118,7 +118,7 @@ class Executor:
         """
         engine, settings = self._engine, self._engine.policy.settings
         limits = [settings.max_total, settings.max_per_node, settings.max_per_namespace]
-        limits += [each.spec.args.max_per_node() for each in engine.instances if not each.disruptions.dry_run]
+        limits += [each.spec.args.max_per_node() for each in engine.instances if not each.accounting.dry_run]
         uses_limit = not engine.options.one_pass and set(limits) != {None}
         uses_sample = any(each.owner.strategy.usage_query is not None for each in self._tracker.outbox)
         if not (uses_limit or uses_sample):

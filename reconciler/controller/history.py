@@ -9,10 +9,10 @@ from operator import attrgetter
 
 from reconciler.cluster.store import Store
 from reconciler.cluster.view import ClusterView
-from reconciler.commands.command import Command
-from reconciler.commands.moves import Move, Outcome
-from reconciler.commands.replacements import REPLACEMENT_TIMEOUT
-from reconciler.commands.steps import Action, Step
+from reconciler.disruption.command import Command
+from reconciler.disruption.moves import Move, Outcome
+from reconciler.disruption.replacements import REPLACEMENT_TIMEOUT
+from reconciler.disruption.steps import Action, Step
 from reconciler.guards.replicas import expects_replacement
 from reconciler.model.owners import system_of
 from reconciler.model.pods import Pod

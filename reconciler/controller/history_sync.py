@@ -95,7 +95,7 @@ class HistorySync:
         self._record = _Part(HistoryStore(client, namespace, record), kept.merge)
         self._pending = _Part(
             HistoryStore(client, namespace, pending),
-            lambda moves: kept.adopt(moves, engine.store, engine.disruptions.cluster),
+            lambda moves: kept.adopt(moves, engine.store, engine.accounting.cluster),
         )
         self.evicting = Wakeup()
 
@@ -139,9 +139,9 @@ class HistorySync:
                     await anyio.sleep(ASK_AGAIN_AFTER if part.forbidden else SAVE_EVERY)
 
     async def _save_record(self) -> None:
-        kept, disruptions = self._history, self._engine.disruptions
+        kept, accounting = self._history, self._engine.accounting
         if self._pending.is_loaded or self._pending.failing:  # It may tell which pods are taken.
-            kept.find_landings(disruptions.replacements, disruptions.cluster, self._engine.now())
+            kept.find_landings(accounting.replacements, accounting.cluster, self._engine.now())
         if (state := (kept.version, self._policy_file.version)) != self._record.holds:
             stored = Stored(kept.moves(), self._policy_file.text_to_share)
             await self._record.write(await anyio.to_thread.run_sync(history.encode, stored), state)

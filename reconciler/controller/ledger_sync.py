@@ -6,8 +6,8 @@ from collections.abc import Callable
 import anyio
 import structlog
 
-from reconciler.commands import ledger
 from reconciler.controller.usage_memory import UsageMemory
+from reconciler.disruption import ledger
 from reconciler.engine.engine import Engine
 from reconciler.kube.errors import ApiError
 from reconciler.kube.ledger import LedgerConflict, LedgerForbidden, LedgerStore
@@ -95,7 +95,7 @@ class LedgerSync:
             log.warning("There is no ledger yet", effect="no earlier limits or back-offs are known")
             return
         if known := ledger.read(text):
-            ledger.restore(engine.disruptions, known, engine.now())
+            ledger.restore(engine.accounting, known, engine.now())
             self._usage.restore(known.usage, engine.now())
             self._saved, self._unknown = text, known.unknown
         else:
@@ -104,8 +104,8 @@ class LedgerSync:
     def _encode(self) -> str:
         engine = self._engine
         queries = {query for each in engine.instances if (query := each.strategy.usage_query) is not None}
-        usage = self._usage.rows(engine.disruptions, queries)
-        return ledger.encode(engine.disruptions, engine.now(), self._unknown, usage)
+        usage = self._usage.rows(engine.accounting, queries)
+        return ledger.encode(engine.accounting, engine.now(), self._unknown, usage)
 
     def _do_without(self, error: LedgerForbidden) -> bool:
         """False while a refusal is too new to be believed."""

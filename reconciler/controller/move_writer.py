@@ -8,11 +8,11 @@ from weakref import WeakValueDictionary
 import anyio
 import structlog
 
-from reconciler.commands.command import Command
-from reconciler.commands.leftovers import AVOIDED_FOR, GRACE, Leftovers, Target
-from reconciler.commands.steps import Action
 from reconciler.controller.permissions import patch_rule
 from reconciler.controller.wakeup import Wakeup
+from reconciler.disruption.command import Command
+from reconciler.disruption.leftovers import AVOIDED_FOR, GRACE, Leftovers, Target
+from reconciler.disruption.steps import Action
 from reconciler.engine.engine import Engine
 from reconciler.kube import patches
 from reconciler.kube.client import Client
@@ -41,7 +41,7 @@ class MoveWriter:
     ) -> None:
         self._client, self._engine, self._tracker = client, engine, engine.tracker
         self._installation, self._on_undone = installation, on_undone
-        self._leftovers = Leftovers(installation, engine.disruptions.overlay, engine.tracker)
+        self._leftovers = Leftovers(installation, engine.accounting.overlay, engine.tracker)
         self._sent: set[Target] = set()  # Ours, whether or not the watch shows them yet.
         self._not_before: dict[Target, float] = {}
         self._tainted_at: dict[str, float] = {}  # By avoided node: the latest try.
@@ -97,7 +97,7 @@ class MoveWriter:
     @property
     def has_work(self) -> bool:
         store = self._engine.store
-        avoided = self._engine.disruptions.overlay.avoided
+        avoided = self._engine.accounting.overlay.avoided
         return bool(self._sent or avoided or store.nodes.index.moves or store.pods.released.of_workload)
 
     async def run(self, in_charge: Callable[[], bool], unpaused: Callable[[], bool]) -> None:
@@ -156,7 +156,7 @@ class MoveWriter:
         record = UndoRecord(self._installation, strategy, engine.now() + AVOIDED_FOR)
 
         def wanted() -> bool:
-            return may_taint() and node in engine.disruptions.overlay.avoided
+            return may_taint() and node in engine.accounting.overlay.avoided
 
         try:
             async with self._lock(target):
@@ -168,7 +168,7 @@ class MoveWriter:
         except ApiError as error:
             if node not in self._untaintable:
                 log.warning("Cannot soft-taint a node", node=node, error=str(error))
-            self._untaintable = (self._untaintable & engine.disruptions.overlay.avoided) | {node}
+            self._untaintable = (self._untaintable & engine.accounting.overlay.avoided) | {node}
         self._tainted_at[node] = engine.now()
 
     async def _undo(self, target: Target, may_undo: patches.MayUndo) -> None:

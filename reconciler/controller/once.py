@@ -6,9 +6,9 @@ import time
 import anyio
 
 from reconciler.cluster.changes import Change
-from reconciler.commands.command import CommandUndone
-from reconciler.commands.instance import StrategyInstance
 from reconciler.controller.controller import Controller
+from reconciler.disruption.command import CommandUndone
+from reconciler.disruption.instance import StrategyInstance
 from reconciler.engine.engine import SLICE
 from reconciler.engine.one_pass import run_instance
 from reconciler.guards.limits import ChargeRefunded
@@ -40,13 +40,13 @@ async def run_once(controller: Controller) -> None:
     engine.store.changes.handlers.append(note)
     for instance in sorted(engine.instances, key=lambda each: each.on_trial):  # A trial delays no eviction.
         await _run_rounds(controller, instance, given_back)
-        while instance.strategy.unfinished and not instance.retired and not instance.disruptions.dry_run:
+        while instance.strategy.unfinished and not instance.retired and not instance.accounting.dry_run:
             await anyio.sleep(UNFINISHED_WAIT)
             engine.tracker.expire(engine.now())
             await _run_rounds(controller, instance, given_back)
     await _finish_moves(controller)
     for held in engine.findings.take_lasting(math.inf, 100):
-        if (pod := engine.disruptions.cluster.pod(held.pod.uid)) and not pod.leaving:
+        if (pod := engine.accounting.cluster.pod(held.pod.uid)) and not pod.leaving:
             controller.telemetry.lasting(held)
     controller.metrics.loop(time.monotonic() - began)
     if off := [each.full_name for each in engine.instances if each.switched_off]:
@@ -55,7 +55,7 @@ async def run_once(controller: Controller) -> None:
 
 async def _finish_moves(controller: Controller) -> None:
     """Keep each taint until its replacements are bound, and leave nothing written."""
-    engine, overlay = controller.engine, controller.engine.disruptions.overlay
+    engine, overlay = controller.engine, controller.engine.accounting.overlay
     with anyio.move_on_after(max((each.moves.timeout for each in engine.policy.profiles), default=0)):
         while controller.writer and (overlay.steered or (overlay.avoided and overlay.bookings)):
             await controller.wakeup.wait(0.1)

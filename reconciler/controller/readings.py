@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from reconciler.commands.leftovers import written
 from reconciler.controller.controller import Controller
+from reconciler.disruption.leftovers import written
 from reconciler.server.metrics import Readings
 
 

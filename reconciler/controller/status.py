@@ -119,7 +119,7 @@ def move_rows(engine: Engine) -> list[MoveRow]:
         )
     evicted = (
         move
-        for move in engine.disruptions.replacements
+        for move in engine.accounting.replacements
         if not (move.landed or move.overdue or move.uid in sending)
     )
     for move in islice(evicted, MOST_MOVE_ROWS - len(rows)):
@@ -150,7 +150,7 @@ def history_rows(moves: list[PastMove], search: str, now: float) -> list[MoveRep
 
 
 def pod_rows(engine: Engine, node: str) -> list[PodRow]:
-    pods = sorted(engine.disruptions.cluster.pods_on(node), key=str) if node else []
+    pods = sorted(engine.accounting.cluster.pods_on(node), key=str) if node else []
     holds: dict[str, list[PodHold]] = {pod.uid: [] for pod in pods}
     for held in engine.findings if pods else ():
         if held.pod.uid in holds:

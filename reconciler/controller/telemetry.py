@@ -7,12 +7,12 @@ from typing import Any
 import structlog
 
 from reconciler.cluster.store import Store
-from reconciler.commands.command import Command
-from reconciler.commands.instance import StrategyInstance
-from reconciler.commands.leftovers import Target
-from reconciler.commands.moves import Move, Outcome
-from reconciler.commands.steps import Action, Step
 from reconciler.controller.history import History
+from reconciler.disruption.command import Command
+from reconciler.disruption.instance import StrategyInstance
+from reconciler.disruption.leftovers import Target
+from reconciler.disruption.moves import Move, Outcome
+from reconciler.disruption.steps import Action, Step
 from reconciler.engine.findings import Held
 from reconciler.engine.observer import Observer
 from reconciler.guards.windows import BAD_WINDOW
@@ -24,7 +24,7 @@ from reconciler.policy.policy import Policy
 from reconciler.server.metrics import Metrics
 from reconciler.server.tracing import Tracer
 from reconciler.settings.moves import DEFAULT_SCHEDULER
-from reconciler.strategies.outlook import Outlook, Prospect
+from reconciler.strategies.forecast import Forecast, ForecastKind
 from reconciler.strategies.registry import STRATEGIES
 
 log = structlog.get_logger()
@@ -37,13 +37,13 @@ LIMITS = {
     "maxNoOfPodsToEvictPerNamespace": ("namespace", "namespace"),
     "maxNoOfPodsToEvictTotal": ("a descheduling cycle", "total"),
 }
-PROSPECTS = {
-    Prospect.EMPTY: "Node is empty",
-    Prospect.EMPTYING: "Emptying node",
-    Prospect.PLANNED: "Node is to be emptied",
-    Prospect.STAYS: "Node stays",
-    Prospect.ROOM: "Making room for pod",
-    Prospect.NO_ROOM: "No room is made for pod",
+FORECASTS = {
+    ForecastKind.EMPTY: "Node is empty",
+    ForecastKind.EMPTYING: "Emptying node",
+    ForecastKind.PLANNED: "Node is to be emptied",
+    ForecastKind.STAYS: "Node stays",
+    ForecastKind.ROOM: "Making room for pod",
+    ForecastKind.NO_ROOM: "No room is made for pod",
 }
 
 
@@ -111,11 +111,11 @@ class Telemetry(Observer):
             self._count(f"maximum number of evicted pods per {per} reached", held.pod, held.instance)
             self._failure_event(held.pod, held.instance, f"{word} eviction limit exceeded ({limit})")
 
-    def expects(self, instance: StrategyInstance, outlook: Outlook) -> None:
+    def expects(self, instance: StrategyInstance, forecast: Forecast) -> None:
         fields: dict[str, Any] = {"profile": instance.profile, "strategy": instance.name, "id": instance.id}
-        fields |= {"namespace": outlook.pod.namespace, "pod": outlook.pod.name} if outlook.pod else {}
+        fields |= {"namespace": forecast.pod.namespace, "pod": forecast.pod.name} if forecast.pod else {}
         fields |= {"dryRun": True} if instance.on_trial else {}
-        log.info(PROSPECTS[outlook.prospect], **fields, node=outlook.node, why=outlook.why)
+        log.info(FORECASTS[forecast.kind], **fields, node=forecast.node, why=forecast.why)
 
     def lasting(self, held: Held) -> None:
         hold = held.hold
@@ -138,13 +138,13 @@ class Telemetry(Observer):
             "steps": list(map(str, step.actions)),
             "reactionMs": round(seconds * 1000, 1),
         }
-        log.info("Would evict pod" if instance.disruptions.dry_run else "Evicted pod", **fields)
+        log.info("Would evict pod" if instance.accounting.dry_run else "Evicted pod", **fields)
         if instance.on_trial:
             self._recent_on_trial.append({**fields, "at": now})
             self._count("dry run", pod, instance)
             return
         self._recent.append({**fields, "at": now})
-        if not instance.disruptions.dry_run:
+        if not instance.accounting.dry_run:
             self.history.evicted(command, step, now)
         self._count("success", pod, instance)
         self._metrics.reaction(instance.name, seconds)
@@ -244,7 +244,7 @@ class Telemetry(Observer):
         note = f"pod eviction from {pod.node} node by sigs.k8s.io/descheduler"
         live = (each for each in self._policy.instances if not each.profile.dry_run)
         namesakes = sum(each.strategy is instance.spec.strategy for each in live)
-        plain = namesakes == 1 and not instance.id and instance.reach.team is None
+        plain = namesakes == 1 and not instance.id and instance.selector.team is None
         return note if plain else f"{note} ({instance.full_name})"
 
     def _failure_event(self, pod: Pod, instance: StrategyInstance, why: str) -> None:

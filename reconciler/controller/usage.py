@@ -9,7 +9,6 @@ import structlog
 from reconciler.cluster.overlay import Overlay
 from reconciler.cluster.store import Store
 from reconciler.cluster.view import ClusterView
-from reconciler.commands.contained import Contained
 from reconciler.controller.query_history import QueryHistory
 from reconciler.controller.usage_memory import UsageMemory
 from reconciler.controller.wakeup import Wakeup
@@ -20,6 +19,7 @@ from reconciler.model.objects import Sample, Usage
 from reconciler.model.quantities import Resources, read_resources, sum_resources
 from reconciler.placement.search import Placement
 from reconciler.policy.policy import Policy, PrometheusProvider
+from reconciler.strategies.guarded import GuardedStrategy
 from reconciler.strategies.usage_sources import STALE_AFTER
 
 log = structlog.get_logger()
@@ -49,9 +49,9 @@ class UsagePoller:
 
     async def poll(self, policy: Policy) -> None:
         """Read what the policy's strategies ask for. A failure keeps the old samples, which go stale."""
-        readers: dict[str, list[Contained]] = {}
+        readers: dict[str, list[GuardedStrategy]] = {}
         for spec in policy.instances:
-            strategy = Contained(partial(spec.build, policy.settings, self._placement), self._raised)
+            strategy = GuardedStrategy(partial(spec.build, policy.settings, self._placement), self._raised)
             if (asked := strategy.usage_query) is not None:
                 readers.setdefault(asked, []).append(strategy)
         for query in self._store.usage.keys() - readers.keys():
@@ -89,7 +89,7 @@ class UsagePoller:
             {node: each for node, each in shares.items() if node in self._store.nodes}, asked
         )
 
-    async def _samples(self, strategies: list[Contained]) -> Usage:
+    async def _samples(self, strategies: list[GuardedStrategy]) -> Usage:
         store, nodes = self._store, {}
         for name, raw in (await node_usage(self._client)).items():
             try:
@@ -111,11 +111,11 @@ class UsagePoller:
             await anyio.lowlevel.checkpoint()
         return Usage(nodes, pods)
 
-    def _report(self, readers: dict[str, list[Contained]]) -> None:
+    def _report(self, readers: dict[str, list[GuardedStrategy]]) -> None:
         oldest, unmeasured = self._now() - STALE_AFTER, set()
         for query, strategies in readers.items():
             samples = self._store.usage.get(query, Usage({}, {})).nodes
-            for node in filter(strategies[0].inner.reach.in_pool, self._store.nodes.values()):
+            for node in filter(strategies[0].inner.selector.in_pool, self._store.nodes.values()):
                 if node.name not in samples or samples[node.name].at <= oldest:
                     unmeasured.add(node.name)
         if new := sorted(unmeasured - self.unmeasured):

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Set
 from hashlib import blake2b
 
-from reconciler.commands.disruptions import Disruptions
-from reconciler.commands.ledger_format import UsageRow
 from reconciler.controller.query_history import Reading
+from reconciler.disruption.accounting import Accounting
+from reconciler.disruption.ledger_format import UsageRow
 
 
 class UsageMemory:
@@ -30,15 +30,15 @@ class UsageMemory:
                 if node not in readings or readings[node].asked < asked:
                     readings[node] = Reading(share, min(asked, now))
 
-    def rows(self, disruptions: Disruptions, queries: Set[str]) -> list[UsageRow]:
+    def rows(self, accounting: Accounting, queries: Set[str]) -> list[UsageRow]:
         """A row for each node whose usage, by any of these queries, may predate its last victim's exit."""
         if not queries:
             return []
-        overlay, store = disruptions.overlay, disruptions.overlay.store
+        overlay, store = accounting.overlay, accounting.overlay.store
         samples = [store.usage[query].nodes if query in store.usage else {} for query in queries]
         rows = []
         for node in sorted({*overlay.vacated, *overlay.victims_on} & store.nodes.keys()):
-            last_exit = disruptions.cluster.last_exit(node)
+            last_exit = accounting.cluster.last_exit(node)
             if all(node in each and each[node].is_after(last_exit) for each in samples):
                 continue
             victims = sorted(uid for uid in overlay.victims_on[node] if not store.pods[uid].status.finished)

@@ -5,10 +5,10 @@ from collections.abc import Callable, Collection, Iterable, Set
 
 from reconciler.cluster.changes import Change, NodeChange, PodChange, PolicyChange, RecordChange
 from reconciler.cluster.store import Store
-from reconciler.commands.background import ForeignEvictions
-from reconciler.commands.command import Cause, CommandUndone
-from reconciler.commands.dry_run import DryRun
-from reconciler.commands.instance import ScopeKey, StrategyInstance
+from reconciler.disruption.background import ForeignEvictions
+from reconciler.disruption.command import Cause, CommandUndone
+from reconciler.disruption.dry_run import DryRun
+from reconciler.disruption.instance import ScopeKey, StrategyInstance
 from reconciler.engine.findings import NOTHING_FOUND, Age, Findings
 from reconciler.engine.instances import Instances
 from reconciler.engine.observer import Observer
@@ -46,12 +46,12 @@ class Engine:
         self._observer, self._on_work = observer, on_work
         self.policy = Policy()
         self.instances = Instances(store, now, observer, options, on_work)
-        self.disruptions, self.tracker = self.instances.disruptions, self.instances.tracker
+        self.accounting, self.tracker = self.instances.accounting, self.instances.tracker
         self.findings = Findings()
         self.scheduler = ReviewScheduler(cooldowns=not options.one_pass)
         self.started = False
         self._router = Router(self.findings)
-        self._foreign = ForeignEvictions(self.disruptions) if options.background_evictions else None
+        self._foreign = ForeignEvictions(self.accounting) if options.background_evictions else None
         self._full_reviews: dict[StrategyInstance, Cause] = {}  # Those whose scopes have yet to be queued.
         self._check_can_act_at = math.inf
         self._teams_to_check: dict[StrategyInstance, None] = {}
@@ -90,7 +90,7 @@ class Engine:
         self.started = True
         # Without this, an earlier leader's taints would be undone before the first review.
         for instance in self.instances:
-            instance.disruptions.overlay.avoid(instance.full_name, instance.strategy.nodes_to_keep_avoided())
+            instance.accounting.overlay.avoid(instance.full_name, instance.strategy.nodes_to_keep_avoided())
         self._review_all(self.instances, trigger)
 
     def stop(self) -> None:
@@ -102,7 +102,7 @@ class Engine:
 
     def set_denied(self, methods: Set[Method]) -> None:
         """Turn off the methods that we lack the permission for, and turn the others back on."""
-        if methods != (state := self.disruptions.state).denied:
+        if methods != (state := self.accounting.state).denied:
             state.denied = methods
             state.bad_landings.clear()
             if self.started:
@@ -169,7 +169,7 @@ class Engine:
         return not suspended
 
     def pauses(self) -> list[PauseInForce]:
-        cluster, policy = self.disruptions.cluster, self.policy
+        cluster, policy = self.accounting.cluster, self.policy
         return list(
             pauses_in_force(
                 cluster, self.options.lease_namespace, policy.settings, policy.profiles, self.now()
@@ -209,7 +209,7 @@ class Engine:
         if now >= self._check_can_act_at:
             self._check_can_act_at = math.inf
             for instance in self.instances:
-                if instance.reach.team is None:
+                if instance.selector.team is None:
                     self._check_can_act(instance)
                 else:
                     self._teams_to_check[instance] = None
@@ -255,7 +255,7 @@ class Engine:
         now = self.now()
         if change.origin is None and not self.options.dry_run:
             self.tracker.observe(change)
-        if self._foreign and isinstance(change, PodChange) and self.disruptions.cluster.shows(change):
+        if self._foreign and isinstance(change, PodChange) and self.accounting.cluster.shows(change):
             self._foreign.observe(change.latest.uid, self.policy.settings.max_total, now)
         if self.started:
             self._route(change, now)
@@ -320,4 +320,4 @@ class Engine:
         for instance in instances:
             self._full_reviews.pop(instance, None)
             self._teams_to_check.pop(instance, None)
-            instance.disruptions.overlay.avoid(instance.full_name, frozenset())
+            instance.accounting.overlay.avoid(instance.full_name, frozenset())

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from reconciler.commands.command import Cause
-from reconciler.commands.instance import ScopeKey, StrategyInstance
+from reconciler.disruption.command import Cause
+from reconciler.disruption.instance import ScopeKey, StrategyInstance
 from reconciler.engine.engine import Engine
 from reconciler.engine.findings import Findings, Held
 from reconciler.engine.observer import Observer
-from reconciler.engine.planner import Planner
+from reconciler.engine.plan import PlanRun
 from reconciler.engine.queue import Lane
 from reconciler.engine.ranked_queue import RankedWaitQueue
 from reconciler.engine.review import ScopeReview, Work
@@ -21,7 +21,7 @@ from reconciler.guards.limits import Limits
 from reconciler.guards.quota import source_cooldown_ends, used_up_holds
 from reconciler.model.pods import ADMITTED, Pod
 from reconciler.model.workloads import occupies_node
-from reconciler.strategies.outlook import Outlook, Prospect
+from reconciler.strategies.forecast import Forecast, ForecastKind
 from reconciler.strategies.usage_sources import source_cooldown_hold
 
 # With "wanted", another instance evicts the pod first.
@@ -60,17 +60,17 @@ class Explanation:
         return "evict" if "evict" in verdicts else "held" if "held" in verdicts else "stays"
 
 
-def explain(planner: Planner, pod: Pod, running: Limits | None = None) -> Explanation:
-    """`planner` has not run yet. `running` holds the limits that a controller's ledger shows as used."""
-    engine = planner.engine
-    replacement = engine.disruptions.cluster.replacement(pod, engine.policy.settings.guards.replacement)
-    refusals = engine.disruptions.placement.refusals(replacement)
-    return Explanation(pod, explain_each(planner, [pod], running)[0].opinions, refusals)
+def explain(plan_run: PlanRun, pod: Pod, running: Limits | None = None) -> Explanation:
+    """`plan_run` has not run yet. `running` holds the limits that a controller's ledger shows as used."""
+    engine = plan_run.engine
+    replacement = engine.accounting.cluster.replacement(pod, engine.policy.settings.guards.replacement)
+    refusals = engine.accounting.placement.refusals(replacement)
+    return Explanation(pod, explain_each(plan_run, [pod], running)[0].opinions, refusals)
 
 
-def explain_each(planner: Planner, pods: Sequence[Pod], running: Limits | None = None) -> list[Explanation]:
+def explain_each(plan_run: PlanRun, pods: Sequence[Pod], running: Limits | None = None) -> list[Explanation]:
     """Like `explain`, with one pass for all of these pods, and without the nodes' refusals."""
-    engine = planner.engine
+    engine = plan_run.engine
     by_pod = {pod.uid: {each: _first_look(engine, each, pod) for each in engine.instances} for pod in pods}
 
     def on_proposal(instance: StrategyInstance, proposal: Proposal, now: float) -> None:
@@ -87,7 +87,7 @@ def explain_each(planner: Planner, pods: Sequence[Pod], running: Limits | None =
         present = {hold.guard for hold in opinion.holds}
         opinion.later = [hold for hold in later if hold.guard not in present]
 
-    plan = planner.run(on_proposal)
+    plan = plan_run.run(on_proposal)
     stopped: dict[StrategyInstance, Held] = {}
     for held in engine.findings:
         if held.hold.applies_to_all_pods and held.instance.balancing:
@@ -104,23 +104,23 @@ def explain_each(planner: Planner, pods: Sequence[Pod], running: Limits | None =
             opinion = by_pod[step.pod.uid][instance]
             opinion.verdict, opinion.facts, opinion.holds = "evict", step.reason, []
             opinion.destination, opinion.steps = step.destination, step.actions
-    outlooks = {(instance, each.subject): each for instance, each in engine.findings.outlooks()}
+    forecasts = {(instance, each.subject): each for instance, each in engine.findings.forecasts()}
     for pod in pods:
         for instance, opinion in by_pod[pod.uid].items():
-            outlook = outlooks.get((instance, pod.uid)) or outlooks.get((instance, pod.node))
-            outlook = outlook or instance.strategy.why_node_stays(pod.node)
-            _conclude(opinion, pod, outlook, stopped.get(instance))
+            forecast = forecasts.get((instance, pod.uid)) or forecasts.get((instance, pod.node))
+            forecast = forecast or instance.strategy.why_node_stays(pod.node)
+            _conclude(opinion, pod, forecast, stopped.get(instance))
     return [Explanation(pod, list(by_pod[pod.uid].values()), {}) for pod in pods]
 
 
-def _conclude(opinion: Opinion, pod: Pod, outlook: Outlook | None, stop: Held | None) -> None:
+def _conclude(opinion: Opinion, pod: Pod, forecast: Forecast | None, stop: Held | None) -> None:
     """Add what the pass as a whole means for the pod."""
-    if outlook and outlook.subject == pod.uid:
-        opinion.verdict, opinion.facts = "fine", f"it is unschedulable; {outlook.why}"
-    elif outlook and opinion.verdict == "fine" and occupies_node(pod):
-        fate = "stays" if outlook.prospect is Prospect.STAYS else "is to be emptied later"
-        opinion.facts += f", and {fate}: {outlook.why}"
-    if pod.uid in opinion.instance.disruptions.overlay.pods:
+    if forecast and forecast.subject == pod.uid:
+        opinion.verdict, opinion.facts = "fine", f"it is unschedulable; {forecast.why}"
+    elif forecast and opinion.verdict == "fine" and occupies_node(pod):
+        fate = "stays" if forecast.kind is ForecastKind.STAYS else "is to be emptied later"
+        opinion.facts += f", and {fate}: {forecast.why}"
+    if pod.uid in opinion.instance.accounting.overlay.pods:
         return
     if opinion.verdict == "wanted":
         opinion.verdict = "fine"
@@ -143,13 +143,13 @@ def _used_up(instance: StrategyInstance, pod: Pod, running: Limits, now: float) 
 
 def _first_look(engine: Engine, instance: StrategyInstance, pod: Pod) -> Opinion:
     """The verdict on the cluster as it is, for when the pass never proposes the pod."""
-    strategy, node, now = instance.strategy, instance.disruptions.cluster.node(pod.node), engine.now()
+    strategy, node, now = instance.strategy, instance.accounting.cluster.node(pod.node), engine.now()
     if pod.leaving:
         is_moving = pod.presence is ADMITTED and pod.template.marks.in_progress
         return Opinion(
             instance, "skipped", "its operator is removing it" if is_moving else "it is terminating"
         )
-    if skipped := strategy.exclusion_reason(pod) or instance.reach.node_exclusion_reason(pod, node):
+    if skipped := strategy.exclusion_reason(pod) or instance.selector.node_exclusion_reason(pod, node):
         return Opinion(instance, "skipped", skipped)
     work = Work(ScopeKey(instance, None), Lane.BULK, Cause("explain", now))
     review = ScopeReview(

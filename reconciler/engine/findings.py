@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 from reconciler.cluster.indexes import count
 from reconciler.cluster.wakeups import WakeCondition
-from reconciler.commands.instance import ScopeKey, StrategyInstance
+from reconciler.disruption.instance import ScopeKey, StrategyInstance
 from reconciler.engine.turns import Turn, Turns
 from reconciler.engine.waiters import Waiters
 from reconciler.guards.holds import Hold
 from reconciler.model.pods import Pod
-from reconciler.strategies.outlook import Outlook
+from reconciler.strategies.forecast import Forecast
 
 LASTING = 5.0
 
@@ -47,7 +47,7 @@ class Finding:
     holds: dict[str, Held] = field(default_factory=dict)
     ages: dict[Hashable, Age] = field(default_factory=dict)
     conditions: set[WakeCondition] = field(default_factory=set)
-    outlooks: dict[str, Outlook] = field(default_factory=dict)  # By subject.
+    forecasts: dict[str, Forecast] = field(default_factory=dict)  # By subject.
 
 
 NOTHING_FOUND = Finding()
@@ -66,9 +66,9 @@ class Findings:
     def __iter__(self) -> Iterator[Held]:
         return (held for finding in self.by_key.values() for held in finding.holds.values())
 
-    def outlooks(self) -> Iterator[tuple[StrategyInstance, Outlook]]:
+    def forecasts(self) -> Iterator[tuple[StrategyInstance, Forecast]]:
         return (
-            (key.instance, each) for key, found in self.by_key.items() for each in found.outlooks.values()
+            (key.instance, each) for key, found in self.by_key.items() for each in found.forecasts.values()
         )
 
     def of(self, key: ScopeKey) -> Finding:
@@ -77,7 +77,7 @@ class Findings:
     def replace(self, key: ScopeKey, new: Finding, now: float) -> list[Held]:
         """Store a scope's new finding. Returns the holds that have not been reported yet."""
         old, live = self.by_key.pop(key, NOTHING_FOUND), not key.instance.on_trial
-        if new.holds or new.ages or new.conditions or new.outlooks:
+        if new.holds or new.ages or new.conditions or new.forecasts:
             self.by_key[key] = new
         self.waiters.remove(old.conditions - new.conditions, key)
         for uid, held in old.holds.items():

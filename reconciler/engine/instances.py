@@ -4,11 +4,11 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import replace
 
 from reconciler.cluster.store import Store
-from reconciler.commands.disruptions import Disruptions
-from reconciler.commands.dry_run import DryRun
-from reconciler.commands.instance import StrategyInstance
-from reconciler.commands.moves import Move
-from reconciler.commands.tracker import CommandTracker
+from reconciler.disruption.accounting import Accounting
+from reconciler.disruption.dry_run import DryRun
+from reconciler.disruption.instance import StrategyInstance
+from reconciler.disruption.moves import Move
+from reconciler.disruption.tracker import CommandTracker
 from reconciler.engine.observer import Observer
 from reconciler.engine.options import EngineOptions
 from reconciler.engine.review import Runner
@@ -21,7 +21,7 @@ from reconciler.settings.profile import Profile, Settings
 class Instances:
     """The instances of the policy in force, in the order of one pass.
 
-    They share `disruptions`, and so each other's victims, limits and rate. A profile on trial has its own.
+    They share `accounting`, and so each other's victims, limits and rate. A profile on trial has its own.
     """
 
     def __init__(
@@ -36,10 +36,10 @@ class Instances:
         self._all: list[StrategyInstance] = []
         self._settings, self._on_work = Settings(), on_work
         self.just_switched_off: list[StrategyInstance] = []  # Their findings and work have yet to be dropped.
-        self._trials: dict[tuple[str | None, str], Disruptions] = {}  # By the profile's team and name.
-        self._dry_runs: dict[Disruptions, DryRun] = {}
-        self.disruptions = self._new_disruptions(options.dry_run)
-        self.tracker = CommandTracker(self.disruptions, now, observer, on_work)
+        self._trials: dict[tuple[str | None, str], Accounting] = {}  # By the profile's team and name.
+        self._dry_runs: dict[Accounting, DryRun] = {}
+        self.accounting = self._new_accounting(options.dry_run)
+        self.tracker = CommandTracker(self.accounting, now, observer, on_work)
 
     def __iter__(self) -> Iterator[StrategyInstance]:
         return iter(self._all)
@@ -48,7 +48,7 @@ class Instances:
         return len(self._all)
 
     def runner_of(self, instance: StrategyInstance) -> Runner:
-        return self._dry_runs[instance.disruptions] if instance.disruptions.dry_run else self.tracker
+        return self._dry_runs[instance.accounting] if instance.accounting.dry_run else self.tracker
 
     def update(self, policy: Policy) -> tuple[list[StrategyInstance], set[StrategyInstance]]:
         """Take on a policy. Returns the instances that need a full review, and those that are retired."""
@@ -56,9 +56,9 @@ class Instances:
         self._all = []
         for spec, instance in _pair_up(policy.instances, before):
             if instance is None:
-                disruptions = self._disruptions_of(spec.profile)
+                accounting = self._accounting_of(spec.profile)
                 instance = StrategyInstance(
-                    spec, settings, disruptions, self._options.lease_namespace, self._switched_off
+                    spec, settings, accounting, self._options.lease_namespace, self._switched_off
                 )
                 changed.append(instance)
             elif (spec, settings) != (instance.spec, self._settings):
@@ -67,9 +67,9 @@ class Instances:
             self._all.append(instance)
         self._settings = settings
         for instance in changed:
-            instance.disruptions.state.bad_landings.clear()
-            instance.disruptions.state.counts.clear()
-        self.disruptions.state.backoffs.settings = settings.guards.backoff
+            instance.accounting.state.bad_landings.clear()
+            instance.accounting.state.counts.clear()
+        self.accounting.state.backoffs.settings = settings.guards.backoff
         retired = set(before).difference(self._all)
         self._retire(retired)
         return changed, retired
@@ -79,8 +79,8 @@ class Instances:
             dry_run.forget(instances)
 
     def prune(self, now: float) -> None:
-        for disruptions in {self.disruptions, *self._dry_runs}:
-            disruptions.prune(now)
+        for accounting in {self.accounting, *self._dry_runs}:
+            accounting.prune(now)
 
     def _switched_off(self, instance: StrategyInstance, error: Exception) -> None:
         self.just_switched_off.append(instance)
@@ -90,30 +90,30 @@ class Instances:
     def _retire(self, retired: set[StrategyInstance]) -> None:
         for instance in retired:
             instance.retired = True
-        by_name = {(each.disruptions, each.full_name): each for each in self._all}
-        successors = {old: new for old in retired if (new := by_name.get((old.disruptions, old.full_name)))}
+        by_name = {(each.accounting, each.full_name): each for each in self._all}
+        successors = {old: new for old in retired if (new := by_name.get((old.accounting, old.full_name)))}
         for dry_run in self._dry_runs.values():
             dry_run.hand_over(successors)
         self.end_pretence(retired)
-        in_use = {each.disruptions for each in self._all}
+        in_use = {each.accounting for each in self._all}
         for profile in [profile for profile, each in self._trials.items() if each not in in_use]:
             del self._dry_runs[self._trials.pop(profile)]
 
-    def _disruptions_of(self, profile: Profile) -> Disruptions:
+    def _accounting_of(self, profile: Profile) -> Accounting:
         if not profile.dry_run:
-            return self.disruptions
+            return self.accounting
         if (key := (profile.team, profile.name)) not in self._trials:
-            self._trials[key] = self._new_disruptions(dry_run=True)
+            self._trials[key] = self._new_accounting(dry_run=True)
         return self._trials[key]
 
-    def _new_disruptions(self, dry_run: bool) -> Disruptions:
+    def _new_accounting(self, dry_run: bool) -> Accounting:
         options = self._options
-        disruptions = Disruptions(
+        accounting = Accounting(
             self._store, options.window, options.one_pass, dry_run, self._harm, self._observer
         )
         if dry_run:
-            self._dry_runs[disruptions] = DryRun(disruptions, self._observer)
-        return disruptions
+            self._dry_runs[accounting] = DryRun(accounting, self._observer)
+        return accounting
 
     def _harm(self, move: Move, pod: Pod) -> str | None:
         owner = next(
@@ -123,7 +123,7 @@ class Instances:
             return None
         if move.motive is Motive.BALANCE:
             return owner.strategy.harm_of_landing(pod, move.source)
-        broken = owner.reach.is_source(self._store.nodes[pod.node]) and owner.strategy.violates_on_arrival(
+        broken = owner.selector.is_source(self._store.nodes[pod.node]) and owner.strategy.violates_on_arrival(
             pod
         )
         return f"broke the same rule on {pod.node}" if broken else None

@@ -1,12 +1,12 @@
 """What the engine tells the outside."""
 
-from reconciler.commands.command import CommandObserver
-from reconciler.commands.instance import StrategyInstance
+from reconciler.disruption.command import CommandObserver
+from reconciler.disruption.instance import StrategyInstance
 from reconciler.engine.findings import Held
 from reconciler.guards.holds import Proposal
 from reconciler.model.pods import Pod
 from reconciler.policy.policy import Policy
-from reconciler.strategies.outlook import Outlook
+from reconciler.strategies.forecast import Forecast
 
 
 class Observer(CommandObserver):
@@ -33,8 +33,8 @@ class Observer(CommandObserver):
     def held(self, held: Held) -> None:
         """A guard holds a pod that it did not hold before."""
 
-    def expects(self, instance: StrategyInstance, outlook: Outlook) -> None:
-        """A node or a pending pod has a prospect that it did not have before."""
+    def expects(self, instance: StrategyInstance, forecast: Forecast) -> None:
+        """A node or a pending pod has a kind of forecast that it did not have before."""
 
     def reviewed(self, instance: StrategyInstance, trigger: str, seconds: float) -> None:
         """A review of one scope has ended."""

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterable, Iterator
 
-from reconciler.commands.command import Cause
-from reconciler.commands.instance import ScopeKey, StrategyInstance
+from reconciler.disruption.command import Cause
+from reconciler.disruption.instance import ScopeKey, StrategyInstance
 from reconciler.engine.engine import Engine
 from reconciler.engine.queue import Lane
 from reconciler.engine.review import Work

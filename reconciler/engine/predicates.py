@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 from reconciler.cluster.changes import Change
 from reconciler.cluster.wakeups import nodes_to_try
-from reconciler.commands.instance import ScopeKey
+from reconciler.disruption.instance import ScopeKey
 from reconciler.engine.cooldown import Cooldown
 from reconciler.engine.waiters import Waiters
 from reconciler.model.nodes import Node

@@ -7,8 +7,8 @@ from enum import IntEnum
 from typing import Generic, TypeVar
 
 from reconciler.cluster.indexes import count
-from reconciler.commands.command import Cause
-from reconciler.commands.keyed_heap import KeyedHeap
+from reconciler.cluster.keyed_heap import KeyedHeap
+from reconciler.disruption.command import Cause
 
 K = TypeVar("K", bound=Hashable)
 

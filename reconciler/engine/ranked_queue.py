@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from reconciler.commands.command import Cause
-from reconciler.commands.keyed_heap import KeyedHeap
+from reconciler.cluster.keyed_heap import KeyedHeap
+from reconciler.disruption.command import Cause
 from reconciler.strategies.base import Scope
 
 Rank = tuple[Any, ...]

@@ -6,14 +6,14 @@ from functools import partial
 from typing import NamedTuple
 
 from reconciler.cluster.wakeups import Always, HeldOn, Until, WakeCondition
-from reconciler.commands.admission import Invalid, Refused, admit
-from reconciler.commands.command import Cause
-from reconciler.commands.dry_run import DryRun
-from reconciler.commands.instance import ScopeKey
-from reconciler.commands.tracker import CommandTracker
+from reconciler.disruption.admission import Invalid, Refused, admit
+from reconciler.disruption.command import Cause
+from reconciler.disruption.dry_run import DryRun
+from reconciler.disruption.instance import ScopeKey
+from reconciler.disruption.tracker import CommandTracker
 from reconciler.engine.findings import Age, Finding, Findings, Held
 from reconciler.engine.observer import Observer
-from reconciler.engine.planning import ScopePlanning
+from reconciler.engine.planner_api import ScopePlanning
 from reconciler.engine.queue import Lane
 from reconciler.engine.ranked_queue import Rank, RankedWaitQueue
 from reconciler.engine.turns import turn_of
@@ -25,7 +25,7 @@ from reconciler.guards.holds import Hold, Motive, Proposal
 from reconciler.guards.quota import source_cooldown_ends
 from reconciler.model.pods import Pod
 from reconciler.strategies.base import Verdict
-from reconciler.strategies.outlook import Outlook
+from reconciler.strategies.forecast import Forecast
 
 QUIET_GUARDS = (protections.GUARD, marks.GUARD)
 REREAD_AFTER = 1.0  # The wait before a strategy that proposed an outdated pod is asked again.
@@ -109,11 +109,11 @@ class ScopeReview:
     def planning(self) -> ScopePlanning:
         return ScopePlanning(self._instance, self, self._report, self._await)
 
-    def _report(self, outlook: Outlook) -> None:
-        before = self._before.outlooks.get(outlook.subject)
-        self.found.outlooks[outlook.subject] = outlook
-        if not before or before.prospect is not outlook.prospect:
-            self._observer.expects(self._instance, outlook)
+    def _report(self, forecast: Forecast) -> None:
+        before = self._before.forecasts.get(forecast.subject)
+        self.found.forecasts[forecast.subject] = forecast
+        if not before or before.kind is not forecast.kind:
+            self._observer.expects(self._instance, forecast)
 
     def protected(self, pod: Pod) -> bool:
         # Gaining a protection changes a strategy's counts as much as losing one.
@@ -184,7 +184,7 @@ class ScopeReview:
 
     def _charged(self, pod: Pod) -> bool:
         """A pod whose request was lost still has its place in the limits, so it needs nobody's turn."""
-        return pod.uid in self._instance.disruptions.state.quota.limits.charges
+        return pod.uid in self._instance.accounting.state.quota.limits.charges
 
     def _reject(self, invalid: Invalid) -> Hold:
         self._observer.rejected(self._instance, invalid.pod, invalid.why)
@@ -210,7 +210,7 @@ class ScopeReview:
             quiet = quiet or (proposal.imbalance, hold.guard) in self._reported
             self._reported.add((proposal.imbalance, hold.guard))
         trigger = self.work.cause.trigger
-        by_budget = hold.momentary or hold.shared_budget or hold.guard == pdbs.GUARD
+        by_budget = hold.transient or hold.shared_budget or hold.guard == pdbs.GUARD
         turn = turn_of(self._instance, proposal) if by_budget else None
         self.found.holds[pod.uid] = Held(
             pod, self._instance, proposal.reason, hold, trigger, self.now, quiet, turn

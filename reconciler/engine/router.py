@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, get_args
 
 from reconciler.cluster.changes import BookingChange, Change, Field, PodChange, PodField, RecordChange
 from reconciler.cluster.wakeups import HeldOn
-from reconciler.commands.instance import ScopeKey, StrategyInstance
+from reconciler.disruption.instance import ScopeKey, StrategyInstance
 from reconciler.engine.findings import Findings
 from reconciler.strategies.base import Scope
 
@@ -45,7 +45,7 @@ class Router:
         for field in change.fields:
             for team in teams:
                 for route in self._routes.get((field, team), ()):
-                    if route not in asked and route.instance.disruptions.cluster.shows(change):
+                    if route not in asked and route.instance.accounting.cluster.shows(change):
                         asked.add(route)
                         for scope in route.scopes(change):
                             key = ScopeKey(route.instance, scope)
@@ -59,12 +59,12 @@ class Router:
             uid, holders = change.latest.uid, self._waiters[HeldOn(change.latest.node)]
             keys = [key for key in holders if uid in self._findings.of(key).holds or key in running]
         keys += self._waiters.woken_by(change)
-        return [key for key in keys if key.instance.disruptions.cluster.shows(change)]
+        return [key for key in keys if key.instance.accounting.cluster.shows(change)]
 
 
 def _routes_of(instance: StrategyInstance) -> Iterator[tuple[_Key, _Route]]:
     for strategy in filter(None, (instance.strategy, instance.real_strategy)):
         for field, scopes in strategy.triggers():
             # A team's instance hears only of its own pods, however many teams there are.
-            team = instance.reach.team if field in _OF_PODS else None
+            team = instance.selector.team if field in _OF_PODS else None
             yield (field, team), _Route(instance, scopes, strategy is instance.real_strategy)

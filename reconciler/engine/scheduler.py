@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Collection, Container, Sequence
 from operator import attrgetter
 
-from reconciler.commands.command import Cause
-from reconciler.commands.instance import ScopeKey, StrategyInstance
-from reconciler.commands.keyed_heap import KeyedHeap
+from reconciler.cluster.keyed_heap import KeyedHeap
+from reconciler.disruption.command import Cause
+from reconciler.disruption.instance import ScopeKey, StrategyInstance
 from reconciler.engine.cooldown import Cooldown
 from reconciler.engine.queue import Lane, WorkQueue
 from reconciler.engine.ranked_queue import RankedWaitQueue
@@ -216,6 +216,6 @@ def lane_of(instance: StrategyInstance, wanted: Lane) -> Lane:
         return Lane.TRIAL
     if instance.balancing:
         return Lane.BALANCE
-    if instance.reach.team is None:
+    if instance.selector.team is None:
         return wanted
     return Lane.TEAM_FRESH if wanted.is_fresh else Lane.TEAM_BULK

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from reconciler.commands.instance import ScopeKey, StrategyInstance
+from reconciler.disruption.instance import ScopeKey, StrategyInstance
 from reconciler.engine.ranked_queue import Rank
 from reconciler.guards.chain import BUDGET
 from reconciler.guards.context import Request
@@ -20,9 +20,9 @@ class Turn(NamedTuple):
 
 def turn_of(instance: StrategyInstance, proposal: Proposal) -> Turn | None:
     """Only age needs turns: every replacement ages too, so a pod that is passed over may be so for ever."""
-    if proposal.motive is not Motive.AGE or proposal.rank is None or instance.disruptions.one_pass:
+    if proposal.motive is not Motive.AGE or proposal.rank is None or instance.accounting.one_pass:
         return None
-    pdbs = instance.disruptions.cluster.pdbs_of(proposal.pod.template)
+    pdbs = instance.accounting.cluster.pdbs_of(proposal.pod.template)
     return Turn((instance, pdbs[0].key if pdbs else proposal.pod.template.workload), proposal.rank)
 
 
@@ -43,7 +43,7 @@ class Turns:
 
     def is_anothers(self, proposal: Proposal, key: ScopeKey, now: float) -> bool:
         """Whether the budget has opened for a better victim, whose scope has yet to be reviewed again."""
-        cluster, guards = key.instance.disruptions.cluster, key.instance.guards
+        cluster, guards = key.instance.accounting.cluster, key.instance.guards
 
         def may_go(pod: Pod | None) -> bool:
             if pod is None or pod.leaving:

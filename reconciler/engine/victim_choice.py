@@ -49,18 +49,18 @@ class VictimChoice:
         guards, imbalance = self._guards, proposal.imbalance
         if imbalance is None or not guards.context.settings.guards.spares_lone_pods:
             return hold
-        if imbalance in self._passed_over or not (hold.momentary or hold.guard == backoff.GUARD):
+        if imbalance in self._passed_over or not (hold.transient or hold.guard == backoff.GUARD):
             return hold
-        if not hold.momentary and self._is_only_ready(proposal.pod):
+        if not hold.transient and self._is_only_ready(proposal.pod):
             return hold
         found = guards.route(proposal, review.now, score=False)
         if isinstance(found, Hold):
             hold = hold.woken_also_by(*found.wakes)
-            if not found.momentary:
+            if not found.transient:
                 return hold
         elif node := found.destination:
             hold = hold.woken_also_by(NodeChanged(node), PodsOnNodeChanged(node))
-        if hold.momentary and review.now < (until := self._waits_since(proposal, review) + LONGEST_WAIT):
+        if hold.transient and review.now < (until := self._waits_since(proposal, review) + LONGEST_WAIT):
             review.look_again(until)
             return hold._replace(applies_to_all_pods=True)
         self._passed_over[imbalance] = proposal.pod, hold

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from reconciler.cluster.changes import Change
 from reconciler.cluster.indexes import Groups, count
 from reconciler.cluster.wakeups import NodePredicate, WakeCondition, WakeOn
-from reconciler.commands.instance import ScopeKey
+from reconciler.disruption.instance import ScopeKey
 
 
 class Waiters:

@@ -51,7 +51,7 @@ def unsurgeable_hold(need: SurgeNeed, obstacle: Obstacle) -> Hold:
     )
     lifted_by = f"a change to that, or {'a looser budget' if need.for_budget else 'a second ready replica'}"
     why = f"{what}, and it cannot be surged: {obstacle.why}"
-    return Hold(guard, why, lifted_by, obstacle.wakes, momentary=obstacle.momentary)
+    return Hold(guard, why, lifted_by, obstacle.wakes, transient=obstacle.transient)
 
 
 def _foreseen(context: GuardContext, proposal: Proposal, unscored: Route) -> Route | Hold | None:
@@ -71,7 +71,7 @@ def _find(context: GuardContext, proposal: Proposal, pod: Pod, need: SurgeNeed |
     found = need.obstacle or _surged(context, proposal, pod)
     if not isinstance(found, Obstacle):
         return found
-    waits_for_room = found.momentary and not need.obstacle
+    waits_for_room = found.transient and not need.obstacle
     if need.for_budget or proposal.motive is Motive.BALANCE or waits_for_room:
         hold = unsurgeable_hold(need, found)
         return hold.woken_also_by(WorkloadChanged(pod.template.workload))
@@ -94,7 +94,7 @@ def _surged(context: GuardContext, proposal: Proposal, pod: Pod) -> Route | Obst
     if obstacle := preemption_obstacle(context.cluster, pod):
         return obstacle.woken_also_by(*found.wakes)
     if hold := booked_room_hold(context, pod):
-        return Obstacle(hold.why, hold.wakes, momentary=True)
+        return Obstacle(hold.why, hold.wakes, transient=True)
     return Route(surge=True)
 
 
@@ -134,7 +134,7 @@ def _pending(context: GuardContext, pod: Pod, nowhere: Hold) -> Route | Hold:
         or replicas.staying < (cluster.declared_size(workload) or 0)
     ):
         why = f"{nowhere.why}, and another pod of its workload is already waiting for a node"
-        hold = nowhere._replace(why=why, lifted_by="that pod landing", momentary=True)
+        hold = nowhere._replace(why=why, lifted_by="that pod landing", transient=True)
         return hold.woken_also_by(UnscheduledPodsChanged())
     if not isinstance(taker := context.placement.search_with_own_node(pod), NoFit):
         hold = nowhere._replace(

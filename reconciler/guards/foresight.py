@@ -23,14 +23,14 @@ def foresee(
 
     It yields before each pod is scored. The nodes in `avoided` are taken to have our soft taint.
     """
-    context, momentary = guards.context, None
+    context, transient = guards.context, None
     for proposal in proposals:
         for hold in guards.holds(Request(proposal, now), FORESEE):
-            if not hold.momentary:
+            if not hold.transient:
                 return _naming(proposal.pod, hold), ()
-            momentary = momentary or _naming(proposal.pod, hold)
+            transient = transient or _naming(proposal.pod, hold)
     routes, lasting = yield from score_in_turn(context, proposals, now, avoided)
-    return (_naming(proposals[len(routes)].pod, lasting), ()) if lasting else (momentary, routes)
+    return (_naming(proposals[len(routes)].pod, lasting), ()) if lasting else (transient, routes)
 
 
 def score_in_turn(
@@ -77,7 +77,7 @@ def lasting_hold(guards: GuardChain, pods: Sequence[Pod], now: float) -> tuple[P
         if (need := surge_need(context, pod)) and need.obstacle:
             holds.append(unsurgeable_hold(need, need.obstacle))
         for hold in holds:
-            if hold and not (hold.momentary or hold.applies_to_all_pods):
+            if hold and not (hold.transient or hold.applies_to_all_pods):
                 return pod, _naming(pod, hold)
     # A limit of 0 holds every pod alike, so it tells nothing about these.
     if (

@@ -74,5 +74,5 @@ def gang_budget_holds(context: GuardContext, request: Request) -> Iterator[Hold]
             return
         if (others.down + 1) * size > pdb.most_down:
             why = f"its gang's {size} pods would be restarted while {others.why_down}, and {limit}"
-            yield Hold(GUARD, why, "a gang turning ready", wakes, momentary=True)
+            yield Hold(GUARD, why, "a gang turning ready", wakes, transient=True)
             return

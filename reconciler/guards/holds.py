@@ -19,7 +19,7 @@ class Hold(NamedTuple):
     wakes: Wakes  # When the pod is looked at again.
     applies_to_all_pods: bool = False  # No other pod would fare better.
     shared_budget: bool = False  # It waits for a budget that all share, so waiters are woken one by one.
-    momentary: bool = False  # It ends by itself once its workload has recovered or settled.
+    transient: bool = False  # It ends by itself once its workload has recovered or settled.
     rival: str = ""  # The node that the scheduler would pick, if that is what is wrong.
 
     @property

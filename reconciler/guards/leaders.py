@@ -34,7 +34,7 @@ def leader_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
                     f'that pod leaving, which may be held too; {EVICT}: "true"; or guards.leaders: false'
                 )
                 wakes = PodChanged(other.uid), NodeChanged(pod.node)
-                yield Hold(GUARD, why, lifted_by, wakes, momentary=True)
+                yield Hold(GUARD, why, lifted_by, wakes, transient=True)
                 return
 
 

@@ -43,7 +43,7 @@ def _gangs_hold(context: GuardContext, request: Request, gang: Gang, share: Shar
         why = f"{together} gangs of its service must go together, and only {allowed} may be down"
         return Hold(GUARD, why, _A_LARGER_SHARE, others.wakes)
     why = f"its gang would go down with it, while {others.why_down}"
-    return Hold(GUARD, why, "a gang turning ready", others.wakes, momentary=True)
+    return Hold(GUARD, why, "a gang turning ready", others.wakes, transient=True)
 
 
 def _pods_hold(context: GuardContext, request: Request, share: Share) -> Hold | None:
@@ -62,5 +62,5 @@ def _pods_hold(context: GuardContext, request: Request, share: Share) -> Hold | 
         lifted_by = "a replica turning ready"
         if name := ended_member(context, pod.template):
             lifted_by += f", or {name} being replaced or gone"
-        return Hold(GUARD, why, lifted_by, wakes, momentary=True)
+        return Hold(GUARD, why, lifted_by, wakes, transient=True)
     return None

@@ -47,12 +47,12 @@ class PdbTracker:
         elif pdb.allowed <= len(self._not_in_status[pdb.key]) + len(marked := self._being_removed(pdb, pod)):
             why = f"{name} allows no more disruptions, as {marked[0]} is being removed by its operator"
             wakes: Wakes = PdbChanged(pod.namespace), *(PodChanged(each.uid) for each in marked)
-            hold = Hold(GUARD, why, "that pod being replaced", wakes, momentary=True)
+            hold = Hold(GUARD, why, "that pod being replaced", wakes, transient=True)
             return hold.woken_also_by(WorkloadChanged(pod.template.workload))
         else:
             return None
         recovers = len(pdbs) == 1 and (pdb.allowed > 0 or pdb.expected > pdb.desired or not pdb.current)
-        return Hold(GUARD, why, lifted_by, (PdbChanged(pod.namespace),), momentary=recovers)
+        return Hold(GUARD, why, lifted_by, (PdbChanged(pod.namespace),), transient=recovers)
 
     def is_open_for(self, pod: Pod) -> bool:
         """Whether its budget's status allows the eviction of a pod that is charged already."""

@@ -64,10 +64,10 @@ def order_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
     wakes: Wakes = WorkloadChanged(workload), *map(Until, cluster.awaited_pods(workload).values())
     if is_wanted(cluster, pod) and (lower := _lower_pod_down(context, pod)):
         why = f"its StatefulSet would not recreate it while {lower} is down"
-        yield Hold(GUARD, why, "that pod turning ready", wakes, momentary=True)
+        yield Hold(GUARD, why, "that pod turning ready", wakes, transient=True)
     elif pod.status.ready and _awaits_a_victim(context, pod):
         why = "its StatefulSet would not recreate another pod, which was just evicted, while this one is down"
-        yield Hold(GUARD, why, "that pod coming back", wakes, momentary=True)
+        yield Hold(GUARD, why, "that pod coming back", wakes, transient=True)
 
 
 def _awaits_a_victim(context: GuardContext, pod: Pod) -> bool:

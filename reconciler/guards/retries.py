@@ -35,7 +35,7 @@ class Retries:
         sooner = [PdbChanged(pod.namespace)] if last.guard == pdbs.GUARD else []
         # A webhook may refuse one pod for ever.
         return Hold(
-            last.guard, last.why, "the next try", (Until(last.until), *sooner), momentary=last.earlier < 2
+            last.guard, last.why, "the next try", (Until(last.until), *sooner), transient=last.earlier < 2
         )
 
     def record(self, pod: Pod, guard: str, why: str, now: float, retry_after: float | None = None) -> None:

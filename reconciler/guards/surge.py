@@ -35,7 +35,7 @@ class Obstacle(NamedTuple):
 
     why: str
     wakes: Wakes
-    momentary: bool = False
+    transient: bool = False
 
     def woken_also_by(self, *wakes: Wake) -> "Obstacle":
         first, *rest = *self.wakes, *wakes
@@ -70,7 +70,7 @@ def surge_need(context: GuardContext, pod: Pod) -> SurgeNeed | None:
     if why := never_surged(context, pod):
         return SurgeNeed(for_budget, Obstacle(why, wakes))
     if why := _unsettled(cluster, pod):
-        return SurgeNeed(for_budget, Obstacle(why, wakes, momentary=True))
+        return SurgeNeed(for_budget, Obstacle(why, wakes, transient=True))
     return SurgeNeed(for_budget, None)
 
 
@@ -82,11 +82,11 @@ def surge_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
     if released := cluster.released_pods(workload):
         wakes: Wakes = WorkloadChanged(workload), *map(PodChanged, released)
         yield Hold(
-            GUARD, "a move has released a pod of its workload", "that move ending", wakes, momentary=True
+            GUARD, "a move has released a pod of its workload", "that move ending", wakes, transient=True
         )
     if now < (until := cluster.surplus_until(workload)):
         why = "its ReplicaSet has just got a released pod back, and is deleting another"
-        yield Hold(GUARD, why, "time", (Until(until),), momentary=True)
+        yield Hold(GUARD, why, "time", (Until(until),), transient=True)
     if cluster.deployments_are_behind and surge_need(context, pod):
         why = "it may need a surge, and Deployments cannot be read just now"
         yield Hold(
@@ -94,20 +94,20 @@ def surge_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
             why,
             "that watch recovering",
             (WorkloadWatchChanged(), WorkloadChanged(workload)),
-            momentary=True,
+            transient=True,
         )
 
 
 def settling_hold(context: GuardContext, pod: Pod, since: Callable[[], float], now: float) -> Hold | None:
     """The hold that keeps enforcement from taking down a last ready pod which could soon be surged."""
     need = surge_need(context, pod)
-    if not need or need.for_budget or not need.obstacle or not need.obstacle.momentary:
+    if not need or need.for_budget or not need.obstacle or not need.obstacle.transient:
         return None
     if now >= (until := since() + context.profile.moves.timeout):
         return None
     why = f"it is its workload's last ready pod, and cannot be surged yet: {need.obstacle.why}"
     wakes: Wakes = Until(until), *need.obstacle.wakes
-    return Hold(GUARD, why, "its Deployment settling, or moves.timeout", wakes, momentary=True)
+    return Hold(GUARD, why, "its Deployment settling, or moves.timeout", wakes, transient=True)
 
 
 def preemption_obstacle(cluster: ClusterView, replacement: Pod) -> Obstacle | None:

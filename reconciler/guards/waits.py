@@ -47,5 +47,5 @@ def rollout_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
                 "its workload is rolling out",
                 "the rollout ending or pausing",
                 wakes,
-                momentary=True,
+                transient=True,
             )

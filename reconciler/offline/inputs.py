@@ -1,4 +1,4 @@
-"""Makes a planner from a policy file, and a snapshot or one reading of the live cluster."""
+"""Makes the run behind `plan` from a policy file, and a snapshot or one reading of the live cluster."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -8,9 +8,9 @@ from typing import NamedTuple
 import structlog
 
 from reconciler.cluster.store import Store
-from reconciler.commands import ledger
-from reconciler.commands.ledger_format import Ledger
-from reconciler.engine.planner import Planner
+from reconciler.disruption import ledger
+from reconciler.disruption.ledger_format import Ledger
+from reconciler.engine.plan import PlanRun
 from reconciler.offline.load_observer import LoadObserver
 from reconciler.offline.snapshot import read_snapshot
 from reconciler.policy.file import load_policy_file
@@ -40,7 +40,7 @@ LiveCluster = Callable[[Store, Policy, LoadObserver], Reading]
 class Inputs(NamedTuple):
     """All that `plan` and `explain` look at."""
 
-    planner: Planner  # It has not run yet.
+    plan_run: PlanRun  # It has not run yet.
     ledger: Ledger | None  # The running controller's, if it could be read.
     events: list[Raw]  # Ours, about pods with the name that was asked for.
     namespace: str = "default"
@@ -76,10 +76,10 @@ def load_inputs(
     for verdict in verdicts.values():
         if not verdict.accepted:
             log.warning("Policy refused", source="resource", error=verdict.message)
-    planner, known = (
-        Planner(store, policy, guards, lease_namespace),
+    plan_run, known = (
+        PlanRun(store, policy, guards, lease_namespace),
         ledger.read(reading.ledger) if reading.ledger else None,
     )
     if known:
-        ledger.restore(planner.engine.disruptions, known, store.now())
-    return Inputs(planner, known, reading.events, reading.namespace, reading.moves)
+        ledger.restore(plan_run.engine.accounting, known, store.now())
+    return Inputs(plan_run, known, reading.events, reading.namespace, reading.moves)

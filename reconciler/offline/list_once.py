@@ -8,8 +8,8 @@ import anyio
 import structlog
 
 from reconciler.cluster.store import Store
-from reconciler.commands.ledger_format import LedgerError, decode
 from reconciler.controller.usage import UsagePoller
+from reconciler.disruption.ledger_format import LedgerError, decode
 from reconciler.engine.clock import SteadyClock
 from reconciler.kube.client import Client, Connection, connect
 from reconciler.kube.errors import ApiError, ConnectError
@@ -67,7 +67,7 @@ def list_once(
             if off:
                 log.warning("Some checks are off for lack of permission", checks=off)
             ledger, poller = await _ledger(client, *lease), UsagePoller(client, store, clock.now)
-            with suppress(LedgerError):  # The planner reads the ledger too, and warns of its faults.
+            with suppress(LedgerError):  # The plan reads the ledger too, and warns of its faults.
                 poller.memory.restore(decode(ledger or "").usage, clock.now())
             await poller.poll(policy)
             events, moves = [], []

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from reconciler.model.selectors import Selector, parse_selector
+from reconciler.planners.make_room import MakeRoomArgs
+from reconciler.planners.node_pool import DEFAULT_TARGETS, ConsolidationArgs
 from reconciler.policy.policy import InstanceSpec
 from reconciler.settings.moves import ResourceScoring
 from reconciler.settings.profile import Settings
 from reconciler.strategies.low_utilization import LowUtilizationArgs
-from reconciler.strategies.make_room import MakeRoomArgs
 from reconciler.strategies.node_affinity import NodeAffinityArgs
-from reconciler.strategies.node_pool import DEFAULT_TARGETS, ConsolidationArgs
 
 
 def conflicts(spec: InstanceSpec, others: Sequence[InstanceSpec], settings: Settings) -> Iterator[str]:

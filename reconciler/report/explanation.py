@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, TypedDict
 
 from reconciler.cluster.store import Store
-from reconciler.commands.ledger import restore_limits
-from reconciler.commands.ledger_format import Ledger
-from reconciler.commands.moves import Move
+from reconciler.disruption.ledger import restore_limits
+from reconciler.disruption.ledger_format import Ledger
+from reconciler.disruption.moves import Move
 from reconciler.engine.explain import InstanceVerdict, Opinion, PodVerdict, explain
-from reconciler.engine.planner import Planner
+from reconciler.engine.plan import PlanRun
 from reconciler.guards.limits import Limits
 from reconciler.model.durations import show_time
 from reconciler.model.pods import Pod
@@ -85,7 +85,7 @@ class ExplanationReport(PodHistory):
 
 
 def explanation_report(
-    planner: Planner,
+    plan_run: PlanRun,
     ledger: Ledger | None,
     events: list[Raw],
     namespace: str,
@@ -94,14 +94,14 @@ def explanation_report(
     past: Sequence[PastMove] = (),
 ) -> ExplanationReport | PodHistory:
     """`interval` is the running controller's. Raises UnknownPod."""
-    engine, cluster = planner.engine, planner.engine.disruptions.cluster
+    engine, cluster = plan_run.engine, plan_run.engine.accounting.cluster
     neighbours = list(cluster.pods_of(cluster.templates.by_namespace[namespace]))
     pod = next((each for each in neighbours if each.name == name), None)
     history = [
         *_from_events([each for each in events if _is_about(each, namespace, name)], pod),
         *(
             list(_from_record(past, namespace, name, pod))
-            or _from_moves(engine.disruptions.replacements, namespace, name, pod)
+            or _from_moves(engine.accounting.replacements, namespace, name, pod)
         ),
     ]
     history.sort(key=lambda entry: entry["at"])
@@ -112,7 +112,7 @@ def explanation_report(
         if not history:
             raise UnknownPod(_not_found(engine.store, neighbours, namespace, name))
         return gone
-    found = explain(planner, pod, used_limits(ledger, interval, engine.now()))
+    found = explain(plan_run, pod, used_limits(ledger, interval, engine.now()))
     selecting = [each.instance.spec.profile for each in found.opinions if each.verdict != "skipped"]
     report: ExplanationReport = {
         **gone,

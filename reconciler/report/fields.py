@@ -4,7 +4,7 @@ import math
 import re
 from typing import TypedDict
 
-from reconciler.commands.instance import StrategyInstance
+from reconciler.disruption.instance import StrategyInstance
 from reconciler.guards.holds import Hold
 from reconciler.guards.pause import PauseInForce
 from reconciler.model.durations import show_time

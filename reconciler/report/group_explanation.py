@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, NotRequired, TypedDict
 
 from reconciler.engine.explain import PodVerdict, explain_each
-from reconciler.engine.planner import Planner
+from reconciler.engine.plan import PlanRun
 from reconciler.guards.limits import Limits
 from reconciler.model.durations import show_time
 from reconciler.model.owners import workload_key
@@ -14,7 +14,7 @@ from reconciler.model.workloads import occupies_node, workload_of
 from reconciler.report.explanation import OpinionReport, UnknownPod, did_you_mean, opinion_report
 from reconciler.report.fields import PauseFields, names_kind, names_workload, pause_fields
 from reconciler.report.history import Filter, MoveReport, PastMove, move_reports
-from reconciler.report.plan import NodeOutlook, Shares, node_outlook, rounded_load
+from reconciler.report.plan import NodeForecast, Shares, node_forecast, rounded_load
 
 
 class MemberReport(TypedDict):
@@ -37,7 +37,7 @@ class NodeState(TypedDict):
     taints: list[str]
     before: Shares
     after: Shares
-    outlooks: list[NodeOutlook]
+    outlooks: list[NodeForecast]
     weighedBy: list[str]  # The policy's strategies that look at how full nodes are.
 
 
@@ -55,10 +55,10 @@ class GroupReport(TypedDict):
 
 
 def workload_report(
-    planner: Planner, running: Limits | None, past: Sequence[PastMove], namespace: str, subject: str
+    plan_run: PlanRun, running: Limits | None, past: Sequence[PastMove], namespace: str, subject: str
 ) -> GroupReport:
     """`subject` is KIND/NAME or NAME. Raises UnknownPod."""
-    store, cluster = planner.engine.store, planner.engine.disruptions.cluster
+    store, cluster = plan_run.engine.store, plan_run.engine.accounting.cluster
     by_key: dict[str, list[Pod]] = {}
     for pod in cluster.pods_of(cluster.templates.by_namespace[namespace]):
         for key in pod.template.owner_keys:
@@ -78,17 +78,19 @@ def workload_report(
     key = workload_key(namespace, "CronJob", name) if of_cron_job else found[0]
     pods = [pod for each in found for pod in by_key.get(each, ())]
     moves = [each for each in past if each.workload in found]
-    return _report("workload", key, planner, pods, running, moves)
+    return _report("workload", key, plan_run, pods, running, moves)
 
 
-def node_report(planner: Planner, running: Limits | None, past: Sequence[PastMove], name: str) -> GroupReport:
+def node_report(
+    plan_run: PlanRun, running: Limits | None, past: Sequence[PastMove], name: str
+) -> GroupReport:
     """Raises UnknownPod."""
-    engine, cluster = planner.engine, planner.engine.disruptions.cluster
+    engine, cluster = plan_run.engine, plan_run.engine.accounting.cluster
     if not (node := cluster.nodes.get(name)):
         raise UnknownPod(f"there is no node {name}.{_hint(name, cluster.nodes)}")
     before, moves = rounded_load(cluster, name), list(filter(Filter(node=name).admits, past))
-    report = _report("node", name, planner, list(cluster.pods_on(name)), running, moves)
-    reported = {instance: each for instance, each in engine.findings.outlooks() if each.subject == name}
+    report = _report("node", name, plan_run, list(cluster.pods_on(name)), running, moves)
+    reported = {instance: each for instance, each in engine.findings.forecasts() if each.subject == name}
     report["node"] = {
         "ready": node.ready,
         "cordoned": node.cordoned,
@@ -96,9 +98,9 @@ def node_report(planner: Planner, running: Limits | None, past: Sequence[PastMov
         "before": before,
         "after": rounded_load(cluster, name),
         "outlooks": [
-            node_outlook(engine, each, outlook)
+            node_forecast(engine, each, forecast)
             for each in engine.instances
-            if (outlook := reported.get(each) or each.strategy.why_node_stays(name))
+            if (forecast := reported.get(each) or each.strategy.why_node_stays(name))
         ],
         "weighedBy": list(
             dict.fromkeys(each.name for each in engine.instances if each.spec.strategy.cluster_wide)
@@ -110,12 +112,12 @@ def node_report(planner: Planner, running: Limits | None, past: Sequence[PastMov
 def _report(
     kind: Literal["workload", "node"],
     name: str,
-    planner: Planner,
+    plan_run: PlanRun,
     pods: list[Pod],
     running: Limits | None,
     moves: list[PastMove],
 ) -> GroupReport:
-    engine = planner.engine
+    engine = plan_run.engine
     return {
         "kind": kind,
         "name": name,
@@ -132,7 +134,7 @@ def _report(
                 "occupiesNode": occupies_node(each.pod),
                 "strategies": list(map(opinion_report, each.opinions)),
             }
-            for each in explain_each(planner, sorted(pods, key=str), running)
+            for each in explain_each(plan_run, sorted(pods, key=str), running)
         ],
         "moves": move_reports(moves, Filter(), engine.now()),
     }

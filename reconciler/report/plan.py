@@ -4,9 +4,9 @@ from collections.abc import Collection
 from typing import TypedDict
 
 from reconciler.cluster.view import ClusterView
-from reconciler.commands.instance import StrategyInstance
+from reconciler.disruption.instance import StrategyInstance
 from reconciler.engine.engine import Engine
-from reconciler.engine.planner import Planner
+from reconciler.engine.plan import PlanRun
 from reconciler.model.durations import show_time
 from reconciler.model.pods import Pod
 from reconciler.model.workloads import workload_of
@@ -19,7 +19,7 @@ from reconciler.report.fields import (
     instance_fields,
     pause_fields,
 )
-from reconciler.strategies.outlook import FREED, Outlook, Prospect
+from reconciler.strategies.forecast import FREED, Forecast, ForecastKind
 from reconciler.strategies.utilization import percentages
 
 Shares = dict[str, float]  # The percentage requested of each of RESOURCES.
@@ -60,7 +60,7 @@ class NodeShift(TypedDict):
     after: Shares
 
 
-class NodeOutlook(InstanceFields):
+class NodeForecast(InstanceFields):
     """A node that would be freed, in this pass or a later one; or a light node that stays."""
 
     name: str
@@ -89,17 +89,17 @@ class PlanReport(TypedDict):
     paused: list[PauseFields]
     obstacles: list[Obstacle]
     nodes: list[NodeShift]
-    freed: list[NodeOutlook]
-    staying: list[NodeOutlook]
+    freed: list[NodeForecast]
+    staying: list[NodeForecast]
     pending: list[PendingPod]
     reviewed: dict[str, int]
     now: str
 
 
-def plan_report(planner: Planner) -> PlanReport:
-    engine = planner.engine
-    before = _loads(engine.disruptions.cluster)
-    plan = planner.run()
+def plan_report(plan_run: PlanRun) -> PlanReport:
+    engine = plan_run.engine
+    before = _loads(engine.accounting.cluster)
+    plan = plan_run.run()
     evictions: list[Eviction] = [
         {
             **_wanted(step.pod, instance, step.reason),
@@ -122,11 +122,11 @@ def plan_report(planner: Planner) -> PlanReport:
         ],
         "nodes": [
             {"name": name, "before": _rounded(before[name]), "after": _rounded(after)}
-            for name, after in sorted(_loads(engine.disruptions.cluster).items())
+            for name, after in sorted(_loads(engine.accounting.cluster).items())
             if after != before[name]
         ],
-        "freed": _node_outlooks(engine, FREED),
-        "staying": sorted(_node_outlooks(engine, [Prospect.STAYS]), key=lambda each: each["name"]),
+        "freed": _node_forecasts(engine, FREED),
+        "staying": sorted(_node_forecasts(engine, [ForecastKind.STAYS]), key=lambda each: each["name"]),
         "pending": [
             {
                 **instance_fields(instance),
@@ -135,7 +135,7 @@ def plan_report(planner: Planner) -> PlanReport:
                 "node": node or None,
                 "why": why,
             }
-            for instance, (_, why, node, pod) in engine.findings.outlooks()
+            for instance, (_, why, node, pod) in engine.findings.forecasts()
             if pod and not pod.node
         ],
         "reviewed": {"nodes": len(engine.store.nodes), "pods": len(engine.store.pods)},
@@ -153,21 +153,21 @@ def in_namespace(plan: PlanReport, namespace: str) -> PlanReport:
     }
 
 
-def _node_outlooks(engine: Engine, prospects: Collection[Prospect]) -> list[NodeOutlook]:
-    found = engine.findings.outlooks()
-    return [node_outlook(engine, instance, each) for instance, each in found if each.prospect in prospects]
+def _node_forecasts(engine: Engine, kinds: Collection[ForecastKind]) -> list[NodeForecast]:
+    found = engine.findings.forecasts()
+    return [node_forecast(engine, instance, each) for instance, each in found if each.kind in kinds]
 
 
-def node_outlook(engine: Engine, instance: StrategyInstance, outlook: Outlook) -> NodeOutlook:
-    allocatable = engine.store.nodes[outlook.node].allocatable
+def node_forecast(engine: Engine, instance: StrategyInstance, forecast: Forecast) -> NodeForecast:
+    allocatable = engine.store.nodes[forecast.node].allocatable
     return {
         **instance_fields(instance),
-        "name": outlook.node,
-        "state": outlook.prospect.value,
+        "name": forecast.node,
+        "state": forecast.kind.value,
         "cpu": allocatable.get("cpu", 0) / 1000,
         "memory": allocatable.get("memory", 0),
-        "pinnedBy": str(outlook.pod) if outlook.pod else None,
-        "why": outlook.why,
+        "pinnedBy": str(forecast.pod) if forecast.pod else None,
+        "why": forecast.why,
     }
 
 

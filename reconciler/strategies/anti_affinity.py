@@ -51,7 +51,9 @@ class AntiAffinity(PeerRule[AntiAffinityArgs]):
         if (
             pod.presence is not STAYING
             or pod.status.finished
-            or not self.reach.in_pool(self.cluster.nodes[pod.node])
+            or not self.selector.in_pool(self.cluster.nodes[pod.node])
         ):
             return False
-        return self.reach.namespace_selected(pod.namespace) and self.reach.labels.matches(pod.template.labels)
+        return self.selector.namespace_selected(pod.namespace) and self.selector.labels.matches(
+            pod.template.labels
+        )

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 from reconciler.cluster.view import ClusterView
 from reconciler.cluster.wakeups import WakeCondition
 from reconciler.guards.holds import Hold, Motive, Proposal
-from reconciler.guards.reach import Reach
+from reconciler.guards.instance_selector import InstanceSelector
 from reconciler.guards.replicas import has_stand_in
 from reconciler.guards.roles import leads
 from reconciler.model.objects import Usage
@@ -17,7 +17,7 @@ from reconciler.placement.search import Placement
 from reconciler.settings.args import CommonArgs, NamespacedArgs
 from reconciler.settings.moves import ResourceScoring
 from reconciler.settings.profile import Profile, Settings
-from reconciler.strategies.outlook import Outlook
+from reconciler.strategies.forecast import Forecast
 from reconciler.strategies.triggers import Scope, Trigger, on
 
 __all__ = ["A", "CommonArgs", "NamespacedArgs", "Review", "Scope", "Strategy", "Trigger", "Verdict", "on"]
@@ -92,7 +92,7 @@ class Planning(Protocol):
     def foresee(self, proposals: Sequence[Proposal], avoided: frozenset[str] = frozenset()) -> Steps[Verdict]:
         """Whether these pods could go one after another, limits aside, were `avoided` passed to `avoid`.
 
-        With a momentary hold, the destinations may be given too.
+        With a transient hold, the destinations may be given too.
         """
 
     def try_out(self, proposals: Sequence[Proposal]) -> Steps[Hold | None]:
@@ -116,7 +116,7 @@ class Planning(Protocol):
     def backoff_hold(self, pod: Pod) -> Hold | None:
         """The wait that `back_off` has earned this pod's workload."""
 
-    def report(self, outlook: Outlook) -> None:
+    def report(self, forecast: Forecast) -> None:
         """Tell `plan`, `explain` and the log what is expected."""
 
 
@@ -138,7 +138,7 @@ class Strategy(ABC, Generic[A]):
         self, args: A, profile: Profile, settings: Settings, cluster: ClusterView, placement: Placement
     ) -> None:
         self.args, self.settings, self.cluster, self.placement = args, settings, cluster, placement
-        self.profile, self.reach = profile, Reach(args, profile, settings)
+        self.profile, self.selector = profile, InstanceSelector(args, profile, settings)
         self._preferred = args.prefer_label_selector.selector if args.prefer_label_selector else EVERYTHING
 
     @abstractmethod
@@ -173,7 +173,7 @@ class Strategy(ABC, Generic[A]):
         """How a replacement that has just bound recreates the imbalance for which it left `source`."""
         return None
 
-    def why_node_stays(self, name: str) -> Outlook | None:
+    def why_node_stays(self, name: str) -> Forecast | None:
         """For `explain`: why the last review left this node, even if it was too full to be reported."""
         return None
 
@@ -197,10 +197,10 @@ class Strategy(ABC, Generic[A]):
 
     def cannot_act_reason(self) -> str | None:
         """Why the instance can do nothing at all."""
-        reach, nodes = self.reach, self.cluster.nodes.values()
-        if not any(map(reach.is_source, nodes)):
-            return "no ready node matches its nodeSelector" if reach.picks_nodes else "no node is ready"
-        pool = filter(reach.in_pool, nodes)
+        selector, nodes = self.selector, self.cluster.nodes.values()
+        if not any(map(selector.is_source, nodes)):
+            return "no ready node matches its nodeSelector" if selector.picks_nodes else "no node is ready"
+        pool = filter(selector.in_pool, nodes)
         if self.balancing and next(pool, None) and not next(pool, None):
             return "it has only one ready node to balance within"
         return None
@@ -210,7 +210,7 @@ class Strategy(ABC, Generic[A]):
 
     def exclusion_reason(self, pod: Pod) -> str | None:
         """The argument that leaves the pod out."""
-        return self.reach.exclusion_reason(pod)
+        return self.selector.exclusion_reason(pod)
 
     def order(self, pod: Pod, *tie_breaks: object) -> tuple[Any, ...]:
         """Victims go in ascending order of this. It is total, so that plans repeat."""

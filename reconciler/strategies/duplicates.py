@@ -43,9 +43,9 @@ class Duplicates(GroupRule[NamespacedArgs]):
 
     def scopes(self) -> Iterable[Owner]:
         index = self.cluster.templates
-        if self.reach.team is not None:
-            return sorted({owner for each in index.by_namespace[self.reach.team] for owner in each.owners})
-        selected = (owner for owner in index.by_owner if self.reach.namespace_selected(owner.namespace))
+        if self.selector.team is not None:
+            return sorted({owner for each in index.by_namespace[self.selector.team] for owner in each.owners})
+        selected = (owner for owner in index.by_owner if self.selector.namespace_selected(owner.namespace))
         return sorted(filter(self._has_several_pods, selected))
 
     def candidates(self, scope: Owner, review: Review) -> Iterator[Candidate]:
@@ -68,7 +68,7 @@ class Duplicates(GroupRule[NamespacedArgs]):
         return f"made more duplicates on {pod.node}" if held[pod.node] > held[source] + 1 else None
 
     def _its_owners(self, change: PodChange) -> Iterable[Owner]:
-        if not self.reach.namespace_selected(change.latest.namespace):
+        if not self.selector.namespace_selected(change.latest.namespace):
             return ()
         return {owner for pod in change.sides for owner in pod.template.owners}
 
@@ -86,8 +86,10 @@ class Duplicates(GroupRule[NamespacedArgs]):
     def _surplus(self, owner: Owner, pods: list[Pod], review: Review) -> Iterator[Candidate]:
         review.wait_for(AnyNodeChanged(), PodsOfOwnerChanged(owner))
         nodes = self.cluster.nodes
-        pooled = [pod for pod in pods if pod.node in nodes and self.reach.in_pool(nodes[pod.node])]
-        counted = [pod for pod in pooled if not self.reach.excludes_owner(pod) and not review.protected(pod)]
+        pooled = [pod for pod in pods if pod.node in nodes and self.selector.in_pool(nodes[pod.node])]
+        counted = [
+            pod for pod in pooled if not self.selector.excludes_owner(pod) and not review.protected(pod)
+        ]
         on_node = Counter(pod.node for pod in counted)
         crowded = sorted((pod for pod in counted if on_node[pod.node] > 1), key=self.order)
         if not crowded:
@@ -130,13 +132,13 @@ class Duplicates(GroupRule[NamespacedArgs]):
             review.wait_for(PodTemplateChanged(pod.template.workload), NominationChanged())
             for node in (nodes[name] for name in held if name in nodes):
                 if (
-                    self.reach.in_pool(node)
+                    self.selector.in_pool(node)
                     and needs.choice.matches(node)
                     and not blocking_taint(needs.tolerations, node)
                 ):
                     usable.add(node.name)
             fitting = (
-                n for n in self.placement.fitting(pod) if n.name not in usable and self.reach.in_pool(n)
+                n for n in self.placement.fitting(pod) if n.name not in usable and self.selector.in_pool(n)
             )
             others = [node.name for node in islice(fitting, max(0, size - len(usable)))]
             usable.update(others)
@@ -151,6 +153,6 @@ class Duplicates(GroupRule[NamespacedArgs]):
 
     def _goal(self, held: Counter[str], here: int) -> Goal:
         def score(node: Node) -> float | None:
-            return -held[node.name] if held[node.name] <= here - 2 and self.reach.in_pool(node) else None
+            return -held[node.name] if held[node.name] <= here - 2 and self.selector.in_pool(node) else None
 
         return Goal("not two replicas fewer", score, harmless=lambda node: held[node.name] <= here - 2)

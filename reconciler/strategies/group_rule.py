@@ -48,4 +48,4 @@ class GroupRule(Strategy[A]):
                     break
 
     def may_move(self, pod: Pod) -> bool:
-        return self.selects(pod) and self.reach.is_source(self.cluster.nodes[pod.node])
+        return self.selects(pod) and self.selector.is_source(self.cluster.nodes[pod.node])

@@ -38,10 +38,10 @@ class HighNodeUtilization(Utilization[HighUtilizationArgs]):
 
     def classify_nodes(self, now: float) -> NodeClassification:
         classified = NodeClassification(RequestedUsage(self.cluster), self.args.thresholds, {}, [], {})
-        nodes = [node for node in self.cluster.nodes.values() if self.reach.in_pool(node)]
+        nodes = [node for node in self.cluster.nodes.values() if self.selector.in_pool(node)]
         for node in nodes:
             # A node that the nodeSelector leaves out is never emptied, so it may receive however empty.
-            if self.reach.is_source(node) and self._underused(node, classified):
+            if self.selector.is_source(node) and self._underused(node, classified):
                 classified.sources.append(node)
             elif not node.cordoned:
                 classified.destinations[node.name] = node
@@ -62,7 +62,7 @@ class HighNodeUtilization(Utilization[HighUtilizationArgs]):
             # It may have emptied since it was classified.
             return (
                 None
-                if self.reach.is_source(node) and self._underused(node, classified)
+                if self.selector.is_source(node) and self._underused(node, classified)
                 else classified.score(size, node)
             )
 
@@ -70,7 +70,7 @@ class HighNodeUtilization(Utilization[HighUtilizationArgs]):
             "underused too",
             score,
             nodes=classified.destinations,
-            harmless=lambda node: not self.reach.in_pool(node),
+            harmless=lambda node: not self.selector.in_pool(node),
         )
 
     def harm_of_landing(self, pod: Pod, source: str) -> str | None:
@@ -78,7 +78,7 @@ class HighNodeUtilization(Utilization[HighUtilizationArgs]):
         underused = within(self.cluster.load(pod.node).settled, node.allocatable, self.args.thresholds)
         return (
             f"landed on {pod.node}, which is underused too"
-            if underused and self.reach.is_source(node)
+            if underused and self.selector.is_source(node)
             else None
         )
 
@@ -121,8 +121,8 @@ class HighNodeUtilization(Utilization[HighUtilizationArgs]):
         ]
         if not hold:
             return None
-        why = f"its node cannot be emptied{' yet' * hold.momentary}: {hold.why}"
-        return Hold("placement", why, hold.lifted_by, (*wakes, *hold.wakes), momentary=hold.momentary)
+        why = f"its node cannot be emptied{' yet' * hold.transient}: {hold.why}"
+        return Hold("placement", why, hold.lifted_by, (*wakes, *hold.wakes), transient=hold.transient)
 
     def _keep_room(self, classified: NodeClassification, review: Review) -> None:
         """Keep room for the rest of each node that is partly emptied, so that the next does not take it."""

@@ -147,15 +147,19 @@ class PodLifeTime(PodRule[LifetimeArgs]):
             Field.POD_OWNERS: args.owner_kinds.include or args.owner_kinds.exclude,
         }
         own = on(self.its_node, *(field for field, read in reads.items() if read))
-        return super().triggers() + own + on(self._unscheduled, Field.POD_BOUND) * self.reach.unscheduled
+        return super().triggers() + own + on(self._unscheduled, Field.POD_BOUND) * self.selector.unscheduled
 
     def violation(self, pod: Pod, node: Node, review: Review) -> Proposal | None:
-        if self._spared(pod) or self.reach.node_exclusion_reason(pod, node):
+        if self._spared(pod) or self.selector.node_exclusion_reason(pod, node):
             return None
         args, now = self.args, review.now
         due = max(self.deadline(pod) or 0.0, self._conditions_met_at(pod))
         wait = None
-        if args.by_state and not pod.status.finished and (args.for_ is None or self.reach.team is not None):
+        if (
+            args.by_state
+            and not pod.status.finished
+            and (args.for_ is None or self.selector.team is not None)
+        ):
             # The state is timed alongside the age, so a pod that has long been stuck goes at its deadline.
             if now < due - STATE_WAIT:
                 review.look_again(due - STATE_WAIT)

@@ -134,13 +134,13 @@ class LowNodeUtilization(Utilization[LowUtilizationArgs]):
         nodes = [
             node
             for node in self.cluster.nodes.values()
-            if self.reach.in_pool(node) and measured.measures(node)
+            if self.selector.in_pool(node) and measured.measures(node)
         ]
         classified = NodeClassification(measured, *self._bounds(nodes, measured), [], {})
         for node in nodes:
             capacity = measured.capacity(node)
             if not within(measured.as_source(node), capacity, classified.target):
-                if self.reach.is_source(node):
+                if self.selector.is_source(node):
                     classified.sources.append(node)
             elif not node.cordoned and within(measured.as_destination(node), capacity, classified.low):
                 classified.destinations[node.name] = node
@@ -154,7 +154,7 @@ class LowNodeUtilization(Utilization[LowUtilizationArgs]):
 
     def goal(self, classified: NodeClassification, size: Resources) -> Goal:
         def harmless(node: Node) -> bool:
-            if not self.reach.in_pool(node):
+            if not self.selector.in_pool(node):
                 return True
             return classified.usage.measures(node) and classified.stays_within_target(size, node)
 
@@ -169,7 +169,7 @@ class LowNodeUtilization(Utilization[LowUtilizationArgs]):
     def harm_of_landing(self, pod: Pod, source: str) -> str | None:
         """Only fixed thresholds of requests can tell at once."""
         args, node = self.args, self.cluster.nodes[pod.node]
-        if args.metrics_utilization or args.use_deviation_thresholds or not self.reach.in_pool(node):
+        if args.metrics_utilization or args.use_deviation_thresholds or not self.selector.in_pool(node):
             return None
         fine = within(self.cluster.load(pod.node).staying, node.allocatable, args.target_thresholds)
         return None if fine else f"took {pod.node} over its target"

@@ -92,7 +92,7 @@ class NodeTaints(PodRule[NodeTaintsArgs]):
         soft = taint.effect == "PreferNoSchedule" and args.include_prefer_no_schedule
         if (taint.effect != "NoSchedule" and not soft) or _listed(taint, args.excluded_taints):
             return False
-        if taint.key in DRAIN_TAINTS and (args.included_taints is None or self.reach.team is not None):
+        if taint.key in DRAIN_TAINTS and (args.included_taints is None or self.selector.team is not None):
             return False
         return args.included_taints is None or _listed(taint, args.included_taints)
 

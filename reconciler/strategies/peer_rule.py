@@ -264,7 +264,7 @@ class PeerRule(PodRule[A]):
             selector = term.namespace_selector
             return set() if selector is None else set(map(selector.matches, sides))
 
-        index, team = self.cluster.templates.selecting_namespaces, self.reach.team
+        index, team = self.cluster.templates.selecting_namespaces, self.selector.team
         carriers = (each for namespace in (index if team is None else [team]) for each in index[namespace])
         flipped = (each for each in carriers if any(len(verdicts(term)) > 1 for term in self._terms(each)))
         return {pod.node for pod in self.cluster.pods_of(flipped) if pod.node}

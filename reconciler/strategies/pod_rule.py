@@ -46,7 +46,7 @@ class PodRule(Strategy[A]):
             Field.POD_BOUND,
             Field.POD_LEAVING,
             *self.pod_fields,
-            *self.reach.pod_fields,
+            *self.selector.pod_fields,
         }
         node_fields: set[NodeField] = {
             Field.NODE_ADDED,
@@ -54,15 +54,15 @@ class PodRule(Strategy[A]):
             Field.NODE_READY,
             *self.node_fields,
         }
-        if self.reach.picks_nodes:
+        if self.selector.picks_nodes:
             node_fields.add(Field.NODE_LABELS)
         return on(self.its_node, *sorted(pod_fields)) + on(self._that_node, *sorted(node_fields))
 
     def scopes(self) -> Iterable[str]:
-        unscheduled = [""] * self.reach.unscheduled
-        if self.reach.team is None:
+        unscheduled = [""] * self.selector.unscheduled
+        if self.selector.team is None:
             return sorted(filter(self._has_suspects, self.cluster.nodes)) + unscheduled
-        pods = self.cluster.pods_of(self.cluster.templates.by_namespace[self.reach.team])
+        pods = self.cluster.pods_of(self.cluster.templates.by_namespace[self.selector.team])
         names, nodes = {pod.node for pod in pods if self.pod_may_violate(pod)}, self.cluster.nodes
         return (
             sorted(name for name in names if name in nodes and self.node_may_violate(nodes[name]))
@@ -71,13 +71,13 @@ class PodRule(Strategy[A]):
 
     def review(self, scope: str, review: Review) -> Iterator[None]:
         node = self.cluster.node(scope)
-        if not node or not self.reach.covers(node) or not self.node_may_violate(node):
+        if not node or not self.selector.covers(node) or not self.node_may_violate(node):
             return
         pods = self.cluster.pods_on(scope)
         suspects = [pod for pod in pods if self._eligible(pod) and self.violation(pod, node, review)]
         for suspect in sorted(suspects, key=self.rank):
             pod, node = self.cluster.pod(suspect.uid), self.cluster.node(scope)
-            if not node or not self.reach.covers(node):
+            if not node or not self.selector.covers(node):
                 return
             if (
                 pod
@@ -96,7 +96,7 @@ class PodRule(Strategy[A]):
 
     def its_node(self, change: PodChange) -> Iterable[str]:
         pod = change.latest
-        node = self.cluster.node(pod.node) if pod.node or self.reach.unscheduled else None
+        node = self.cluster.node(pod.node) if pod.node or self.selector.unscheduled else None
         return (pod.node,) if node and self.node_may_violate(node) and self._eligible(pod) else ()
 
     def bridge_retries(self, pod: Pod, review: Review) -> None:
@@ -113,8 +113,8 @@ class PodRule(Strategy[A]):
 
     def _that_node(self, change: NodeChange) -> Iterable[str]:
         name = change.latest.name
-        if self.reach.team is not None and not any(
-            pod.namespace == self.reach.team for pod in self.cluster.pods_on(name)
+        if self.selector.team is not None and not any(
+            pod.namespace == self.selector.team for pod in self.cluster.pods_on(name)
         ):
             return ()
         return (name,)

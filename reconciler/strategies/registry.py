@@ -11,19 +11,19 @@ from reconciler.strategies.base import FAULTS, CommonArgs, Strategy
 GROUP = "reconciler.strategies"
 
 _REGISTERED = [
-    "anti_affinity.AntiAffinity",
-    "consolidation.ConsolidateNodes",
-    "duplicates.Duplicates",
-    "failed_pods.FailedPods",
-    "high_utilization.HighNodeUtilization",
-    "lifetime.PodLifeTime",
-    "low_utilization.LowNodeUtilization",
-    "make_room.MakeRoom",
-    "node_affinity.NodeAffinity",
-    "node_taints.NodeTaints",
-    "pod_affinity.PodAffinity",
-    "restarts.TooManyRestarts",
-    "topology_spread.TopologySpread",
+    "planners.consolidation:ConsolidateNodes",
+    "planners.make_room:MakeRoom",
+    "strategies.anti_affinity:AntiAffinity",
+    "strategies.duplicates:Duplicates",
+    "strategies.failed_pods:FailedPods",
+    "strategies.high_utilization:HighNodeUtilization",
+    "strategies.lifetime:PodLifeTime",
+    "strategies.low_utilization:LowNodeUtilization",
+    "strategies.node_affinity:NodeAffinity",
+    "strategies.node_taints:NodeTaints",
+    "strategies.pod_affinity:PodAffinity",
+    "strategies.restarts:TooManyRestarts",
+    "strategies.topology_spread:TopologySpread",
 ]
 
 
@@ -55,5 +55,5 @@ def _check(strategy: Any, taken: Iterable[str]) -> None:
         raise ValueError(f"the name {strategy.name} is taken")
 
 
-_OURS = [EntryPoint(each, f"{GROUP}.{each.replace('.', ':')}", GROUP) for each in _REGISTERED]
+_OURS = [EntryPoint(each, f"reconciler.{each}", GROUP) for each in _REGISTERED]
 STRATEGIES, UNUSABLE = load([*_OURS, *sorted(entry_points(group=GROUP), key=lambda point: point.value)])

@@ -86,7 +86,7 @@ class TopologySpread(GroupRule[SpreadArgs]):
 
     def triggers(self) -> list[Trigger]:
         pods: list[PodField] = [Field.POD_CREATED, Field.POD_BOUND, Field.POD_LEAVING, Field.POD_REMOVED]
-        pods += sorted({Field.POD_LABELS, Field.POD_PHASE, Field.POD_RULES, *self.reach.pod_fields})
+        pods += sorted({Field.POD_LABELS, Field.POD_PHASE, Field.POD_RULES, *self.selector.pod_fields})
         nodes: list[NodeField] = [Field.NODE_ADDED, Field.NODE_REMOVED, Field.NODE_LABELS]
         nodes += [Field.NODE_TAINTS, Field.NODE_READY]
         return (
@@ -156,7 +156,7 @@ class TopologySpread(GroupRule[SpreadArgs]):
 
     def _enforced(self, spread: Spread) -> bool:
         kind = "DoNotSchedule" if spread.hard else "ScheduleAnyway"
-        return kind in (self.args.constraints or ["DoNotSchedule"]) and self.reach.namespace_selected(
+        return kind in (self.args.constraints or ["DoNotSchedule"]) and self.selector.namespace_selected(
             spread.namespace
         )
 
@@ -182,7 +182,7 @@ class TopologySpread(GroupRule[SpreadArgs]):
 
     def _calls_autoscaler(self, scope: Spread, pod: Pod) -> bool:
         """Whether the pod may go with no destination. A team's policy cannot lift the guard in this way."""
-        wished = not self.args.topology_balance_node_fit and self.reach.team is None
+        wished = not self.args.topology_balance_node_fit and self.selector.team is None
         return wished and scope.hard and scope in pod.template.needs.spread
 
     def _goal(self, spread: Spread, tally: Tally, donor: int) -> Goal:
@@ -209,7 +209,7 @@ class TopologySpread(GroupRule[SpreadArgs]):
         index, name = self.cluster.templates, change.latest.name
         there: list[Pod | Booking] = [*self.cluster.pods_on(name), *self.cluster.bookings_on(name)]
         counting = {each for pod in there for each in index.spreads_counting(pod.template)}
-        touched = counting if len(set(map(self.reach.is_source, change.sides))) > 1 else set()
+        touched = counting if len(set(map(self.selector.is_source, change.sides))) > 1 else set()
         for topology in index.spreads_over:
             sides = {domain_in(topology, self.settings.pool, node) for node in (change.old, change.new)}
             if len(sides) == 1:

@@ -138,13 +138,13 @@ class Utilization(Strategy[U]):
         pods += [Field.POD_PHASE, Field.POD_REQUESTS]
         nodes: list[NodeField] = [Field.NODE_ADDED, Field.NODE_REMOVED, Field.NODE_READY]
         nodes += [Field.NODE_CORDON, Field.NODE_ALLOCATABLE]
-        if self.reach.picks_nodes:
+        if self.selector.picks_nodes:
             nodes.append(Field.NODE_LABELS)
         return (
             on(self._if_load_changed, *pods)
             + on(self.whole_pool, *nodes)
             + on(self.whole_pool, Field.BOOKING)
-            + on(self.whole_pool, *self.reach.pod_fields)
+            + on(self.whole_pool, *self.selector.pod_fields)
         )
 
     def scopes(self) -> Iterable[str]:

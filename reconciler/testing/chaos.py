@@ -156,15 +156,15 @@ class Chaos(Simulation):
     def admit_or_take_back(self) -> None:
         """As when another instance's eviction is admitted, and later refused."""
         if self.admitted:
-            self.engine.disruptions.overlay.set_victim(self.admitted, None)
+            self.engine.accounting.overlay.set_victim(self.admitted, None)
             self.admitted = None
         elif self.store.pods:
             self.admitted = self.pick(sorted(self.store.pods))
-            self.engine.disruptions.overlay.set_victim(self.admitted, Victim.LEAVING)
+            self.engine.accounting.overlay.set_victim(self.admitted, Victim.LEAVING)
 
     def book_or_unbook(self) -> None:
         """As when a victim has exited, and its replacement is awaited or given up."""
-        overlay, uid = self.engine.disruptions.overlay, self.pick(["exited-1", "exited-2", "exited-3"])
+        overlay, uid = self.engine.accounting.overlay, self.pick(["exited-1", "exited-2", "exited-3"])
         if self.booked.pop(uid, None):
             overlay.unbook(uid)
         elif self.store.pods:

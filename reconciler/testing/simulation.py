@@ -7,17 +7,17 @@ from itertools import count
 from typing import Any, Self
 
 from reconciler.cluster.store import Store
-from reconciler.commands.command import Command
-from reconciler.commands.instance import StrategyInstance
-from reconciler.commands.leftovers import AVOIDED_FOR, GRACE, Leftovers, Target
-from reconciler.commands.moves import Move, Outcome
-from reconciler.commands.steps import Action, Step
 from reconciler.controller.executor import report_reply
+from reconciler.disruption.command import Command
+from reconciler.disruption.instance import StrategyInstance
+from reconciler.disruption.leftovers import AVOIDED_FOR, GRACE, Leftovers, Target
+from reconciler.disruption.moves import Move, Outcome
+from reconciler.disruption.steps import Action, Step
 from reconciler.engine.engine import Engine
 from reconciler.engine.findings import Held
 from reconciler.engine.observer import Observer
 from reconciler.engine.options import EngineOptions
-from reconciler.engine.planner import Planner
+from reconciler.engine.plan import PlanRun
 from reconciler.engine.review import ScopeReview, Work
 from reconciler.kube.evictions import Reply, ReplyKind
 from reconciler.model.marks import AVOID, MOVE, RELEASED_FROM, TEMPLATE_HASH, UndoRecord
@@ -132,9 +132,9 @@ class Simulation:
 
     def plan(self, policy: Object, guards: bool = True) -> tuple[list[str], dict[str, str]]:
         """The names that one pass evicts, in order, and the guard of each that it holds."""
-        planner = Planner(self.store, loaded(policy), guards)
-        made = planner.run()
-        self.raise_errors(planner.engine)
+        plan_run = PlanRun(self.store, loaded(policy), guards)
+        made = plan_run.run()
+        self.raise_errors(plan_run.engine)
         return [each.step.pod.name for each in made.evictions], {h.pod.name: h.hold.guard for h in made.held}
 
     def put(self, *objs: Object) -> None:
@@ -184,7 +184,7 @@ class Simulation:
         for instance in engine.instances if self.strict else ():
             if instance.strategy.error:
                 raise instance.strategy.error
-            for fault in instance.disruptions.state.faults.logged.values():
+            for fault in instance.accounting.state.faults.logged.values():
                 raise AssertionError(f"A pod could not be judged: {fault}")
 
     @property
@@ -235,7 +235,7 @@ class Simulation:
 
     def tend_writes(self) -> None:
         """As the MoveWriter does between moves."""
-        leftovers = Leftovers(INSTALLATION, self.engine.disruptions.overlay, self.engine.tracker)
+        leftovers = Leftovers(INSTALLATION, self.engine.accounting.overlay, self.engine.tracker)
         for target in list(leftovers):
             self._undo(target)
         for name, _ in list(leftovers.taints_due()):

@@ -7,7 +7,7 @@ from typing import Any
 
 from reconciler.cluster.changes import Field
 from reconciler.engine.engine import Engine
-from reconciler.engine.planner import Planner
+from reconciler.engine.plan import PlanRun
 from reconciler.policy.policy import Policy
 from reconciler.strategies.base import Strategy
 from reconciler.testing.chaos import APPS, FIELDS, NODES, Chaos
@@ -71,19 +71,19 @@ def found(engine: Engine) -> set[Hashable]:
     held = {(instance.id, scope, uid) for (instance, scope), finding in findings for uid in finding.holds}
     # Of two empty nodes that cannot both go, the one that has our taint keeps it. So nodes are only counted.
     counts = Counter(
-        (instance.id, each.prospect, "a node" if each.subject in NODES else each.subject)
-        for instance, each in engine.findings.outlooks()
+        (instance.id, each.kind, "a node" if each.subject in NODES else each.subject)
+        for instance, each in engine.findings.forecasts()
     )
     return {*held, *counts.items()}
 
 
 def fresh(chaos: Chaos, plain: Policy) -> set[Hashable]:
     """What a review of everything finds, at the last moment that the engine has had time to act on."""
-    planner = Planner(chaos.twin().store, plain)
-    chaos.lay_over(planner.engine.disruptions.overlay)
-    planner.run()
-    chaos.raise_errors(planner.engine)
-    return found(planner.engine)
+    plan_run = PlanRun(chaos.twin().store, plain)
+    chaos.lay_over(plan_run.engine.accounting.overlay)
+    plan_run.run()
+    chaos.raise_errors(plan_run.engine)
+    return found(plan_run.engine)
 
 
 def settle(chaos: Chaos) -> None:

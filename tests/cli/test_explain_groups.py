@@ -80,9 +80,9 @@ def test_each_pod_gets_the_verdicts_that_it_gets_alone(flags):
 def test_a_node_says_why_it_is_not_emptied_or_relieved(tmp_path):
     pods = *replicas("cache", "a", volumes=LOCAL), *replicas("web", "b", "c", cpu="5")
     rules = policy({"ConsolidateNodes": {"minNodes": 1}}, moves={"steer": True})
-    [outlook] = json_of("explain", "node/a", *input_flags(tmp_path, rules, *map(node, "abc"), *pods))["node"][
-        "outlooks"
-    ]
-    assert (outlook["state"], outlook["pinnedBy"]) == ("stays", "default/cache-0")
+    [forecast] = json_of("explain", "node/a", *input_flags(tmp_path, rules, *map(node, "abc"), *pods))[
+        "node"
+    ]["outlooks"]
+    assert (forecast["state"], forecast["pinnedBy"]) == ("stays", "default/cache-0")
     told = text_of("explain", "node/b", *input_flags(tmp_path, policy(TAINTS), *map(node, "abc"), *pods))
     assert "cpu 62%" in told and "does not look at how full a node is" in told

@@ -67,7 +67,7 @@ def test_what_cannot_be_read_is_left_out():
 
 def test_moves_that_nothing_follows_get_a_new_pod_each():
     sim = Simulation(*map(node, "abc"), *replicas("web", "a")).start(policy())
-    history, cluster = History(), sim.engine.disruptions.cluster
+    history, cluster = History(), sim.engine.accounting.cluster
     history.merge(PastMove(uid, START, workload="default/ReplicaSet/web") for uid in "xyz")
     for place, each in enumerate(replicas("web", "a", "b", "c", age=-1)[1:]):
         sim.put(each)
@@ -111,7 +111,7 @@ def test_an_eviction_with_no_reply_is_adopted_only_on_a_sign_of_its_effect(fate,
     history.adopt(
         [*pending, pending[0]._replace(uid="sibling")] if fate == "gone" else pending,
         sim.engine.store,
-        sim.engine.disruptions.cluster,
+        sim.engine.accounting.cluster,
     )
     assert [(each.pod, each.strategy, each.why) for each in history.moves()] == [
         ("web-0", TAINTS, "")
@@ -124,9 +124,9 @@ def test_an_eviction_with_no_reply_is_adopted_only_on_a_sign_of_its_effect(fate,
 @pytest.mark.parametrize("read_first", [True, False])
 @pytest.mark.parametrize(("stored", "delay", "landed"), [("", 5, "c"), ("", 500, ""), ("b", 5, "b")])
 def test_a_later_pod_is_not_taken_for_the_replacement(stored, delay, landed, read_first):
-    [move] = decided().engine.disruptions.replacements
+    [move] = decided().engine.accounting.replacements
     later = Simulation(*map(node, "abc"), replicas("web", "a", "b", "c", age=-delay)[2], now=START + 600)
-    disruptions, history = later.start(policy(TAINTS)).engine.disruptions, History()
+    accounting, history = later.start(policy(TAINTS)).engine.accounting, History()
     later.journal.landed, later.journal.judged = history.landed, history.judged
     record = [
         PastMove(
@@ -134,26 +134,26 @@ def test_a_later_pod_is_not_taken_for_the_replacement(stored, delay, landed, rea
         )
     ]
     history.merge(record * read_first)
-    disruptions.replacements.restore([replace(move, uid="old")], later.now)
+    accounting.replacements.restore([replace(move, uid="old")], later.now)
     history.merge(record)
-    for followed in list(disruptions.replacements), []:
-        history.find_landings(followed, disruptions.cluster, later.now)
+    for followed in list(accounting.replacements), []:
+        history.find_landings(followed, accounting.cluster, later.now)
     assert [(each.landed, each.outcome) for each in history.moves()] == [(landed, "helped" * (landed == "c"))]
 
 
 def test_a_ledger_that_is_behind_the_record_takes_no_other_moves_replacement():
-    [move] = decided().engine.disruptions.replacements
+    [move] = decided().engine.accounting.replacements
     first, second = replicas("web", "b")[0], replicas("web", "b", "c", age=-2)[1]
     later = Simulation(*map(node, "abc"), first, second, now=START + 20).start(policy(TAINTS))
-    disruptions, history = later.engine.disruptions, History()
+    accounting, history = later.engine.accounting, History()
     later.journal.landed, later.journal.judged = history.landed, history.judged
-    disruptions.replacements.restore([replace(move, uid="x")], later.now)
+    accounting.replacements.restore([replace(move, uid="x")], later.now)
     uid = first["metadata"]["uid"]
     landed = PastMove(
         "x", START, workload=move.workload, replacement="web-0", replacement_uid=uid, landed="b"
     )
     history.merge([landed, PastMove("y", START + 2, workload=move.workload)])
-    history.find_landings(disruptions.replacements, disruptions.cluster, later.now)
+    history.find_landings(accounting.replacements, accounting.cluster, later.now)
     assert [each.landed for each in history.moves()] == ["b", "c"]
 
 
@@ -188,10 +188,10 @@ def test_after_a_scale_down_a_later_pod_is_no_replacement():
     history = History()
     sim.journal.excused = history.excused
     sim.taint("a", "drain")
-    [move] = sim.run().engine.disruptions.replacements
+    [move] = sim.run().engine.accounting.replacements
     history.merge([PastMove(move.uid, move.at, workload=move.workload)])
     sim.run(130).put(replicas("web", "a", "b", age=-130)[1])
-    history.find_landings([], sim.engine.disruptions.cluster, START + 131)
+    history.find_landings([], sim.engine.accounting.cluster, START + 131)
     assert [(each.outcome, each.landed) for each in history.moves()] == [("not replaced", "")]
 
 

@@ -63,8 +63,8 @@ def test_a_draft_leaves_no_trace_even_if_it_is_nested_or_raises(seed):
     chaos = Chaos(seed).start(policy())
     chaos.admit_or_take_back()
     chaos.book_or_unbook()
-    disruptions, told = chaos.engine.disruptions, []
-    cluster, placement = disruptions.cluster, disruptions.placement
+    accounting, told = chaos.engine.accounting, []
+    cluster, placement = accounting.cluster, accounting.placement
     chaos.store.changes.handlers.append(told.append)
 
     def state():

@@ -4,8 +4,8 @@ from dataclasses import replace
 from functools import partial
 
 from reconciler.cluster.changes import Field
-from reconciler.commands import ledger
-from reconciler.commands.steps import Action
+from reconciler.disruption import ledger
+from reconciler.disruption.steps import Action
 from reconciler.engine.options import EngineOptions
 from reconciler.model.durations import show_time
 from reconciler.testing.chaos import NODES, Chaos
@@ -125,11 +125,11 @@ class Storm(Chaos):
 
     def lose_or_gain_lease(self):
         if self.engine.started:
-            self.ledger = ledger.encode(self.engine.disruptions, self.now)
+            self.ledger = ledger.encode(self.engine.accounting, self.now)
             self.engine.stop()
             if self.random.random() < 0.3:
                 return
-        ledger.restore(self.engine.disruptions, ledger.read(self.ledger), self.now)
+        ledger.restore(self.engine.accounting, ledger.read(self.ledger), self.now)
         self.engine.start("became leader")
 
     def calm(self, seconds):

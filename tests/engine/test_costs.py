@@ -12,7 +12,7 @@ import pytest
 from reconciler.cluster.store import Store
 from reconciler.controller.policy_file import PolicyFile
 from reconciler.controller.policy_source import PolicySource
-from reconciler.engine.planner import Planner
+from reconciler.engine.plan import PlanRun
 from reconciler.guards import max_unavailable, pod_counts
 from reconciler.model.pods import PodTerm
 from reconciler.model.selectors import Selector
@@ -168,7 +168,7 @@ def test_following_its_own_moves_gives_the_plan_that_counting_afresh_does(monkey
         plans = []
         for large in (0, 1000):
             monkeypatch.setattr(group_rule, "LARGE", large)
-            made = Planner(Chaos(seed, TRIALS[name][0][:2]).store, rules).run()
+            made = PlanRun(Chaos(seed, TRIALS[name][0][:2]).store, rules).run()
             plans.append([(each.step.pod.name, each.step.destination) for each in made.evictions])
         assert plans[0] == plans[1], f"seed {seed}"
         moved += len(plans[0]) > 1

@@ -8,7 +8,7 @@ from functools import cache
 
 import pytest
 
-from reconciler.engine.planner import Planner
+from reconciler.engine.plan import PlanRun
 from reconciler.strategies.registry import STRATEGIES
 from reconciler.testing import triggers
 from reconciler.testing.chaos import APPS, FIELDS, Chaos
@@ -165,13 +165,13 @@ def test_no_hold_sleeps_through_what_lifts_it(name):
             chaos.run(6)
             settle(chaos)
             if name == "ConsolidateNodes" and instance.strategy.inner._progress.begun:
-                continue  # The next node waits for this one, which a fresh planner does not know of.
-            planner = Planner(chaos.store, one)
-            overlay, ours = planner.engine.disruptions.overlay, chaos.engine.disruptions.overlay
+                continue  # The next node waits for this one, which a fresh plan does not know of.
+            plan_run = PlanRun(chaos.store, one)
+            overlay, ours = plan_run.engine.accounting.overlay, chaos.engine.accounting.overlay
             for booking in ours.bookings.values():
                 overlay.book(booking, booking.node)
             overlay.expected, overlay.vacated, overlay.arrived = ours.expected, ours.vacated, ours.arrived
-            missed = [each.step.pod.name for each in planner.run().evictions]
+            missed = [each.step.pod.name for each in plan_run.run().evictions]
             assert missed == [], f"seed {seed}, step {step}: {chaos.held}"
         evictions += len(chaos.evicted)
     assert evictions

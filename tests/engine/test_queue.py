@@ -2,8 +2,8 @@
 
 import math
 
-from reconciler.commands.command import Cause
-from reconciler.commands.keyed_heap import KeyedHeap
+from reconciler.cluster.keyed_heap import KeyedHeap
+from reconciler.disruption.command import Cause
 from reconciler.engine.queue import DEBOUNCE, Lane, WorkQueue
 
 QUIET, CEILING = DEBOUNCE[Lane.BALANCE]

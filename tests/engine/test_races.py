@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from reconciler.commands import ledger
-from reconciler.commands.command import Cause
-from reconciler.commands.instance import ScopeKey
+from reconciler.disruption import ledger
+from reconciler.disruption.command import Cause
+from reconciler.disruption.instance import ScopeKey
 from reconciler.engine.engine import SLICE
 from reconciler.engine.queue import Lane
 from reconciler.engine.review import Work
@@ -68,7 +68,7 @@ def test_another_leaders_open_request_outdates_our_charge_for_the_same_pod():
     theirs.run(280).taint("a", "bad")
     assert theirs.run().waiting == ["web-0"]
     ledger.restore(
-        ours.engine.disruptions, ledger.read(ledger.encode(theirs.engine.disruptions, theirs.now)), ours.now
+        ours.engine.accounting, ledger.read(ledger.encode(theirs.engine.accounting, theirs.now)), ours.now
     )
     ours.engine.start()
     ours.taint("b", "bad")

@@ -8,10 +8,10 @@ from functools import cache
 import pytest
 
 from reconciler.cluster.wakeups import NodePredicate, WakeOn
-from reconciler.commands.command import Command
-from reconciler.commands.instance import ScopeKey
-from reconciler.commands.moves import Move
-from reconciler.commands.reservation import Reservation
+from reconciler.disruption.command import Command
+from reconciler.disruption.instance import ScopeKey
+from reconciler.disruption.moves import Move
+from reconciler.disruption.reservation import Reservation
 from reconciler.engine.findings import Finding
 from reconciler.guards.limits import Charge
 from reconciler.model.nodes import Node

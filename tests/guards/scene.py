@@ -1,6 +1,6 @@
 """The small cluster that the guards' tests share."""
 
-from reconciler.commands import ledger
+from reconciler.disruption import ledger
 from reconciler.model.durations import show_time
 from tests.support.objects import node, pod, policy
 from tests.support.simulation import START, Simulation, running
@@ -59,13 +59,13 @@ def resumed(text, *objs, now=START, **settings):
     sim = scene(now=now).start(policy(TAINTS, **settings))
     sim.engine.stop()
     sim.put(*objs)
-    ledger.restore(sim.engine.disruptions, ledger.read(text), sim.now)
+    ledger.restore(sim.engine.accounting, ledger.read(text), sim.now)
     sim.engine.start()
     return sim.run()
 
 
 def written(sim):
-    return ledger.encode(sim.engine.disruptions, sim.now)
+    return ledger.encode(sim.engine.accounting, sim.now)
 
 
 def change(sim, kind, name, **parts):

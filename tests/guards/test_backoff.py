@@ -103,8 +103,8 @@ def test_one_lost_replacement_does_not_make_later_moves_futile():
         sim.taint(f"n{index}", "broken")
         assert sim.run().evicted[-1] == f"web-{index + 1}"
         arrive(sim, f"new-{index}", "b").run(200)
-    assert sim.run(300).engine.disruptions.state.backoffs.workloads == {}
-    assert len(sim.engine.disruptions.state.unreplaced["default/ReplicaSet/web"]) == 1
+    assert sim.run(300).engine.accounting.state.backoffs.workloads == {}
+    assert len(sim.engine.accounting.state.unreplaced["default/ReplicaSet/web"]) == 1
 
 
 @pytest.mark.parametrize("by_a_drain", [False, True])
@@ -123,7 +123,7 @@ def test_a_scale_down_excuses_replacements_but_another_disruption_does_not(by_a_
 def test_lost_replacement_is_held_against_its_workload_once():
     sim = enforcing(*replicas("web", "bad", *["a"] * 7))
     sim.run(7 * 3600).engine.prune()
-    assert sim.run(130).engine.disruptions.state.backoffs.workloads == {}
+    assert sim.run(130).engine.accounting.state.backoffs.workloads == {}
 
     sim.taint("bad")
     arrive(sim, "scaled-up", "bad").taint("a", "broken")
@@ -133,9 +133,9 @@ def test_lost_replacement_is_held_against_its_workload_once():
 def test_overdue_move_is_not_judged_again_after_a_restart():
     sim = enforcing(*replicas("web", "bad", "a")).run(125)
     sim = resumed(written(sim), sim.get("Pod", "web-1"), now=sim.now)
-    [entry] = sim.run(600).engine.disruptions.state.backoffs.workloads.values()
+    [entry] = sim.run(600).engine.accounting.state.backoffs.workloads.values()
     assert (entry.at, entry.wait) == (START + 120, 300)
-    assert len(sim.engine.disruptions.state.unreplaced["default/ReplicaSet/web"]) == 1
+    assert len(sim.engine.accounting.state.unreplaced["default/ReplicaSet/web"]) == 1
 
 
 def test_replacement_that_is_never_scheduled():
@@ -211,4 +211,4 @@ def test_two_futile_moves_back_their_node_off():
 def test_late_replacements_do_not_back_a_tainted_node_off():
     sim = enforcing(*replicas("web", "bad", "a"), *replicas("api", "bad", "a")).run(125)
     sim.put(loner("third"))
-    assert len(sim.engine.disruptions.state.backoffs.workloads) == 2 and sim.run().evicted[-1] == "third"
+    assert len(sim.engine.accounting.state.backoffs.workloads) == 2 and sim.run().evicted[-1] == "third"

@@ -3,12 +3,12 @@
 import pytest
 from structlog.testing import capture_logs
 
-from reconciler.commands.replacements import ReplacementTracker
-from reconciler.commands.reservation import Reservation
+from reconciler.disruption.replacements import ReplacementTracker
+from reconciler.disruption.reservation import Reservation
 from reconciler.guards import chain, foresight, max_unavailable
 from reconciler.guards.holds import Motive, Proposal
 from reconciler.placement.search import Goal
-from tests.commands.scripted import scripted, together
+from tests.disruption.scripted import scripted, together
 from tests.guards.scene import TAINTS, change, hold_of, loner, loners, scene
 from tests.support.objects import node, node_affinity, policy, preferring
 from tests.support.operators import leader_worker_set
@@ -50,7 +50,7 @@ def one_at_a_time():
 )
 def test_a_group_that_its_budget_can_never_admit_says_so(more, why, lifted_by):
     hold = hold_of(scene(*replicas("web", *["bad"] * 4), *more).start(scripted(together)), "web-1")
-    assert (hold.why.startswith(why), hold.lifted_by.startswith(lifted_by), hold.momentary) == (
+    assert (hold.why.startswith(why), hold.lifted_by.startswith(lifted_by), hold.transient) == (
         True,
         True,
         False,
@@ -118,7 +118,7 @@ def test_a_fault_half_way_through_a_reservation_leaves_nothing_reserved(monkeypa
     failing(monkeypatch, ReplacementTracker, "add", lambda tracker, move: move.name == "bad-1")
     sim.strict = False
     sim.start(scripted(together))
-    overlay, limits = sim.engine.disruptions.overlay, sim.engine.disruptions.state.quota.limits
+    overlay, limits = sim.engine.accounting.overlay, sim.engine.accounting.state.quota.limits
     assert (set(sim.held.values()), overlay.pods, overlay.bookings, limits.charges) == ({"fault"}, {}, {}, {})
     monkeypatch.undo()
     assert len(sim.run(15).evicted) == 2

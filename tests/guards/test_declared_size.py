@@ -21,7 +21,7 @@ def test_scale_down_lifts_the_hold_and_earns_no_backoff():
     assert sim.evicted == ["web-0"]
     sim.taint("worse")
     change(sim, "ReplicaSet", "web", spec={"replicas": 3}).run(6)
-    assert not sim.engine.disruptions.cluster.bookings
+    assert not sim.engine.accounting.cluster.bookings
     sim.run(600).taint("worse", "broken")
     assert sim.run().evicted == ["web-0", "web-1"]
 
@@ -72,7 +72,7 @@ def test_ordered_statefulset_that_waits_its_turn_is_not_late(management, late):
     sim = enforcing(owner, *replicas("db", "a", "bad", owner_kind="StatefulSet"))
     assert sim.evicted == ["db-1"]
     change(sim, "Pod", "db-0", status={"conditions": []}).run(600)
-    assert bool(sim.engine.disruptions.state.backoffs.workloads) == late
+    assert bool(sim.engine.accounting.state.backoffs.workloads) == late
 
 
 def test_daemonset_pods_on_lost_nodes_are_not_counted_as_available():

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from reconciler.commands import ledger
-from reconciler.commands.ledger_format import LedgerError, decode
-from reconciler.commands.moves import Move
+from reconciler.disruption import ledger
+from reconciler.disruption.ledger_format import LedgerError, decode
+from reconciler.disruption.moves import Move
 from reconciler.guards.backoff import BackoffEntry
 from reconciler.guards.holds import Motive
 from reconciler.guards.limits import TOTAL, Charge
@@ -90,18 +90,16 @@ def test_times_from_the_future_hold_no_longer_than_times_from_now():
 
 def test_move_from_the_future_is_judged_in_the_usual_time():
     sim = resumed(VERSION_1, *replicas("db", "a", age=400 * 86400), now=START - 365 * 86400).run(125)
-    assert (
-        "never came" in sim.engine.disruptions.state.backoffs.workloads["default/ReplicaSet/db", TAINTS].why
-    )
+    assert "never came" in sim.engine.accounting.state.backoffs.workloads["default/ReplicaSet/db", TAINTS].why
 
 
 def test_one_pass_neither_obeys_nor_wipes_the_limits_of_a_running_controller():
-    disruptions = scene().start(policy(TAINTS), one_pass=True).engine.disruptions
-    ledger.restore(disruptions, ledger.read(VERSION_1), START)
-    assert disruptions.state.quota.limits.frees_at(TOTAL, 1, START) is None
+    accounting = scene().start(policy(TAINTS), one_pass=True).engine.accounting
+    ledger.restore(accounting, ledger.read(VERSION_1), START)
+    assert accounting.state.quota.limits.frees_at(TOTAL, 1, START) is None
 
-    disruptions.state.quota.limits.charge(Charge("own", "bad", "default", "", False, START))
-    after, before = json.loads(ledger.encode(disruptions, START)), json.loads(VERSION_1)
+    accounting.state.quota.limits.charge(Charge("own", "bad", "default", "", False, START))
+    after, before = json.loads(ledger.encode(accounting, START)), json.loads(VERSION_1)
     before["charges"][0][-1] = START  # Its request can have ended no later.
     for key in ("charges", "forgottenUntil", "rate", "teamRate"):
         assert after[key] == before[key]
@@ -171,20 +169,20 @@ def test_charges_that_cannot_be_read_use_up_every_limit_for_one_interval(text):
 )
 def test_a_later_releases_keys_are_written_back_if_they_leave_room(value, kept):
     known = decode(VERSION_1.replace('"version": 1', f'"version": 2, "surges": {value}'))
-    again = json.loads(ledger.encode(enforcing().engine.disruptions, START, known.unknown))
+    again = json.loads(ledger.encode(enforcing().engine.accounting, START, known.unknown))
     assert (again["version"], "surges" in again) == (1, kept)
 
 
 @pytest.mark.parametrize("name_length", [8, 253])
 def test_size_is_bounded_and_what_did_not_fit_still_holds_the_limits(name_length):
     sim = enforcing()
-    disruptions, names = sim.engine.disruptions, [f"{index:0{name_length}}" for index in range(5000)]
+    accounting, names = sim.engine.accounting, [f"{index:0{name_length}}" for index in range(5000)]
     for index, name in enumerate(names):
         at = START - 50 + index / 100
-        disruptions.state.quota.limits.charge(Charge(name, name, "default", "rule", False, at))
-        disruptions.state.backoffs.workloads[name, "age"] = BackoffEntry(at, 300, "why")
+        accounting.state.quota.limits.charge(Charge(name, name, "default", "rule", False, at))
+        accounting.state.backoffs.workloads[name, "age"] = BackoffEntry(at, 300, "why")
         texts = dict.fromkeys(["uid", "name", "workload", "instance", "source"], name)
-        disruptions.replacements.add(
+        accounting.replacements.add(
             Move(**texts, strategy="", motive=Motive.AGE, at=START, domain=None, deadline=START + 120)
         )
 

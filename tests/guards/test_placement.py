@@ -4,7 +4,7 @@ import pytest
 
 from reconciler.cluster.overlay import Overlay
 from reconciler.cluster.view import ClusterView
-from reconciler.commands.command import Cause
+from reconciler.disruption.command import Cause
 from reconciler.engine.findings import Finding
 from reconciler.engine.queue import Lane
 from reconciler.engine.review import Work

@@ -2,7 +2,7 @@
 
 import pytest
 
-from reconciler.engine.planner import Planner
+from reconciler.engine.plan import PlanRun
 from reconciler.model.marks import REQUEST_EVICT_ONLY, SURGE, TEMPLATE_HASH
 from tests.guards.scene import TAINTS, change, enforcing, hold_of, loner, scene
 from tests.support.objects import (
@@ -31,7 +31,7 @@ def claim(*modes):
 
 
 def steps(sim, strategy=TAINTS):
-    made = Planner(sim.store, loaded(policy(strategy, moves=ON)), True).run()
+    made = PlanRun(sim.store, loaded(policy(strategy, moves=ON)), True).run()
     return [" ".join(each.step.actions) for each in made.evictions]
 
 
@@ -182,5 +182,5 @@ def test_enforcement_waits_for_a_deployment_to_settle_but_only_until_the_timeout
 
 
 def test_plan_says_when_a_pod_that_cannot_be_surged_goes_down():
-    made = Planner(scene(*NEVER["by Recreate"]).store, loaded(policy(TAINTS, moves=ON))).run()
+    made = PlanRun(scene(*NEVER["by Recreate"]).store, loaded(policy(TAINTS, moves=ON))).run()
     assert "its workload goes down, with no surge: its Deployment forbids" in made.evictions[0].step.reason

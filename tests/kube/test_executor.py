@@ -110,7 +110,7 @@ def test_nothing_is_sent_if_the_read_for_a_pause_expires_just_before_the_request
 
 
 def test_a_node_that_is_being_emptied_is_tainted_only_once_a_pause_is_ruled_out(proxy, sim, loop, client):
-    sim.engine.disruptions.overlay.avoid("drain", frozenset(["good"]))
+    sim.engine.accounting.overlay.avoid("drain", frozenset(["good"]))
     writer, patches_seen = MoveWriter(client, sim.engine, "default/test", lambda *_: None), []
 
     def unpaused():

@@ -257,7 +257,7 @@ def test_room(recipe):
     small = replicas("small", "a", "a", "b", "b", cpu="1500m")
     sim = Replacing(node("a"), node("b"), *small, unschedulable(pod("big", cpu="6"), START))
     assert sim.start(written(recipe)).run(110).moves == []
-    assert len(sim.run(600).moves) == 1 and sim.prospects == {"big": "room"}
+    assert len(sim.run(600).moves) == 1 and sim.forecast_kinds == {"big": "room"}
 
 
 @proves("Spread replicas again after nodes return")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field, NonNegativeFloat
 
-from reconciler.commands import ledger
+from reconciler.disruption import ledger
 from reconciler.guards.holds import Motive
 from tests.guards.scene import arrive, enforcing, hold_of, loner, resumed, scene, written
 from tests.strategies.walk_through import plan_with
@@ -65,7 +65,7 @@ def test_its_ledger_opens_whole():
     items = json.loads((FIRST / "snapshot.json").read_text())["items"]
     sim = scene(*(each for each in items if each["kind"] == "Pod"), now=WRITTEN_AT)
     sim.start(policy(), window=600)
-    ledger.restore(sim.engine.disruptions, ledger.read(LEDGER), sim.now)
+    ledger.restore(sim.engine.accounting, ledger.read(LEDGER), sim.now)
     again, then = json.loads(written(sim)), json.loads(LEDGER)
     for text in (again, then):
         text["charges"].sort()

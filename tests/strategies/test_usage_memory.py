@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from reconciler.commands import ledger
 from reconciler.controller.query_history import QueryHistory
 from reconciler.controller.usage_memory import UsageMemory
+from reconciler.disruption import ledger
 from tests.guards.scene import change, loners, terminate
 from tests.strategies.test_queried_usage import ARGS, SOURCE
 from tests.support.objects import node, policy
@@ -33,7 +33,7 @@ class Processes:
         sim.start(rules, window=10)
         if self.text:
             known = ledger.read(self.text)
-            ledger.restore(sim.engine.disruptions, known, sim.now)
+            ledger.restore(sim.engine.accounting, known, sim.now)
             self.memory.restore(known.usage, sim.now)
         sim.run()
         if share is not None:
@@ -50,10 +50,8 @@ class Processes:
         return len(victims)
 
     def save(self):
-        disruptions = self.sim.engine.disruptions
-        self.text = ledger.encode(
-            disruptions, self.sim.now, usage=self.memory.rows(disruptions, {self.query})
-        )
+        accounting = self.sim.engine.accounting
+        self.text = ledger.encode(accounting, self.sim.now, usage=self.memory.rows(accounting, {self.query}))
 
 
 @pytest.mark.parametrize("after", [120, 86400])
@@ -102,9 +100,9 @@ def test_a_node_leaves_the_ledger_once_its_value_has_changed():
 
 @pytest.mark.parametrize("victims", [0, 100])
 def test_the_ledger_keeps_the_latest_exits_within_its_size(victims):
-    disruptions = Simulation().start(policy()).engine.disruptions
+    accounting = Simulation().start(policy()).engine.accounting
     rows = [(f"node-{index}", START - index, ["u" * 36] * victims, {}) for index in range(5000)]
-    text = ledger.encode(disruptions, START, usage=rows)
+    text = ledger.encode(accounting, START, usage=rows)
     kept = ledger.read(text).usage
     assert (len(text) <= ledger.MAX_BYTES, 100 < len(kept) <= 1000) == (True, True)
     assert kept == rows[: len(kept)]

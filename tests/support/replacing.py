@@ -19,14 +19,14 @@ class Replacing(Simulation):
         self.put(running(old, START - self.now) if node else old | {"status": {"phase": "Pending"}})
 
     @property
-    def outlooks(self):
+    def forecasts(self):
         """By node, or by the name of a pending pod."""
-        found = (each for _, each in self.engine.findings.outlooks())
+        found = (each for _, each in self.engine.findings.forecasts())
         return {each.pod.name if each.pod and not each.pod.node else each.node: each for each in found}
 
     @property
-    def prospects(self):
-        return {name: str(each.prospect) for name, each in self.outlooks.items()}
+    def forecast_kinds(self):
+        return {name: str(each.kind) for name, each in self.forecasts.items()}
 
     @property
     def tainted(self):

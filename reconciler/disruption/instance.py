@@ -1,0 +1,87 @@
+"""A strategy instance of the policy, made ready to run."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from reconciler.disruption.accounting import Accounting
+from reconciler.guards.chain import GuardChain
+from reconciler.guards.context import GuardContext
+from reconciler.guards.instance_selector import InstanceSelector
+from reconciler.guards.protections import Protections
+from reconciler.model.pods import Pod
+from reconciler.policy.policy import InstanceSpec
+from reconciler.settings.profile import Settings
+from reconciler.strategies.base import Scope, Strategy
+from reconciler.strategies.guarded import GuardedStrategy
+
+
+class StrategyInstance:
+    """One strategy with its arguments and guards. It outlives a reload that leaves its spec alone."""
+
+    def __init__(
+        self,
+        spec: InstanceSpec,
+        settings: Settings,
+        accounting: Accounting,
+        lease_namespace: str,
+        on_error: Callable[["StrategyInstance", Exception], None],
+    ) -> None:
+        self.profile, self.name, self.id = spec.profile.name, spec.strategy.name, spec.id
+        self.full_name = f"{self.profile}/{self.name}" + (f"/{self.id}" if self.id else "")
+        self.balancing = spec.strategy.balancing
+        self.on_trial = spec.profile.dry_run
+        self.accounting, self._lease_namespace = accounting, lease_namespace
+        self.cannot_act_reason: str | None = None
+        self.retired = False
+        self._on_error = on_error
+        self.configure(spec, settings)
+
+    def configure(self, spec: InstanceSpec, settings: Settings) -> None:
+        shared = self.accounting
+        self.spec = spec
+        self.switched_off = False  # Its strategy has raised an exception.
+        self.strategy = GuardedStrategy(partial(spec.build, settings, shared.placement), self._switch_off)
+        real = shared.real_placement
+        self.real_strategy = (
+            GuardedStrategy(partial(spec.build, settings, real), self._switch_off) if real else None
+        )
+        # Not the strategy's copy, which it could alter.
+        self.selector = InstanceSelector(spec.args, spec.profile, settings)
+        context = GuardContext(
+            instance=self.full_name,
+            strategy=self.name,
+            balancing=self.balancing,
+            args=spec.args,
+            profile=spec.profile,
+            settings=settings,
+            lease_namespace=self._lease_namespace,
+            cluster=shared.cluster,
+            placement=shared.placement,
+            state=shared.state,
+            assumed_scoring=spec.strategy.assumed_scoring,
+            protections=[Protections(args, shared.cluster) for args in spec.profile.evictors],
+            one_pass=shared.one_pass,
+            is_misplaced=self._is_misplaced,
+            strategy_modules=frozenset(
+                each.__module__ for each in spec.strategy.__mro__ if issubclass(each, Strategy)
+            ),
+        )
+        self.guards = GuardChain(context)
+
+    def _is_misplaced(self, pod: Pod) -> bool:
+        return not self.strategy.exclusion_reason(pod) and bool(self.strategy.violates_on_arrival(pod))
+
+    def _switch_off(self, error: Exception) -> None:
+        if not self.switched_off:
+            self.switched_off = True
+            self._on_error(self, error)
+        if hasattr(self, "strategy"):
+            self.strategy.error = self.strategy.error or error
+
+
+class ScopeKey(NamedTuple):
+    """One scope of one instance: the unit of work."""
+
+    instance: StrategyInstance
+    scope: Scope

@@ -1,0 +1,86 @@
+"""A review that evicts nothing, with which a dry run asks what a strategy wants of the real cluster."""
+
+from collections.abc import Collection, Hashable, Sequence
+
+from reconciler.cluster.view import ClusterView
+from reconciler.cluster.wakeups import Always, WakeCondition
+from reconciler.guards.holds import Hold, Proposal
+from reconciler.model.pods import Pod
+from reconciler.strategies.base import Planning, Review, Steps, Verdict
+from reconciler.strategies.forecast import FREED, Forecast
+
+_HOLD = Hold("dryRun", "it is only being noted", "nothing", (Always.STRATEGY_TRIGGER,))
+_NOTED, _NOTED_FOR_ALL = Verdict(_HOLD), _HOLD._replace(applies_to_all_pods=True)
+
+
+class _ProbePlanning:
+    """Planning in which only a lasting hold stops a move. A node that is to be emptied counts as proposed."""
+
+    def __init__(self, planning: Planning, cluster: ClusterView, proposed: set[str]) -> None:
+        self._cluster, self._proposed = cluster, proposed
+        self.steers, self.lasting_hold = planning.steers, planning.lasting_hold
+        self.avoided_by_others = planning.avoided_by_others
+
+    def foresee(self, proposals: Sequence[Proposal], avoided: frozenset[str] = frozenset()) -> Steps[Verdict]:
+        yield
+        return _NOTED
+
+    def try_out(self, proposals: Sequence[Proposal]) -> Steps[Hold | None]:
+        yield
+        # Which of them the guards let go is not known here, so each choice is noted, and the next asked for.
+        self._proposed.update(each.pod.uid for each in proposals)
+        return _NOTED.hold
+
+    def start_hold(self, pods: Sequence[Pod], since: float) -> Hold | None:
+        return _NOTED_FOR_ALL
+
+    def avoid(self, nodes: frozenset[str]) -> Hold | None:
+        return None
+
+    def is_landing(self, victims: Collection[str]) -> bool:
+        return False
+
+    def back_off(self, pod: Pod, moved_at: float, why: str) -> None:
+        """Nothing has really moved, so nothing was futile."""
+
+    def backoff_hold(self, pod: Pod) -> Hold | None:
+        return None
+
+    def report(self, forecast: Forecast) -> None:
+        if forecast.kind in FREED:
+            self._proposed.update(pod.uid for pod in self._cluster.pods_on(forecast.node))
+
+
+class Probe:
+    """A review that only notes which pods the strategy proposes."""
+
+    def __init__(self, review: Review, cluster: ClusterView) -> None:
+        self.proposed: set[str] = set()
+        self._review, self._planning = review, _ProbePlanning(review.planning, cluster, self.proposed)
+
+    @property
+    def now(self) -> float:
+        return self._review.now
+
+    def propose(self, proposal: Proposal, *together: Proposal) -> Verdict:
+        self.proposed.update(each.pod.uid for each in (proposal, *together))
+        return _NOTED
+
+    @property
+    def planning(self) -> Planning:
+        return self._planning
+
+    def protected(self, pod: Pod) -> bool:
+        return self._review.protected(pod)
+
+    def since(self, token: Hashable, gap: float = 0) -> float:
+        return self.now
+
+    def source_cooldown_ends(self, node: str) -> float | None:
+        return None
+
+    def look_again(self, at: float) -> None:
+        self._review.look_again(at)
+
+    def wait_for(self, *conditions: WakeCondition) -> None:
+        self._review.wait_for(*conditions)

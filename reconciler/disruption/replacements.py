@@ -1,0 +1,321 @@
+"""Follows each eviction to its replacement, to learn whether it helped."""
+
+import math
+from collections.abc import Callable, Iterator
+
+from reconciler.cluster.changes import Field, PodChange, ReplacementExcused
+from reconciler.cluster.overlay import Overlay
+from reconciler.cluster.view import ClusterView
+from reconciler.disruption.moves import Move, MoveObserver, Outcome
+from reconciler.guards.holds import Motive, Proposal
+from reconciler.guards.state import GuardState
+from reconciler.model.owners import system_of
+from reconciler.model.pods import STAYING, TERMINATING, Pod
+
+REPLACEMENT_TIMEOUT = 120.0
+RECOUNT_AFTER = 5.0  # An owner that has its declared size, and starts no pod for this long, will start none.
+
+# What the move's strategy finds wrong with a replacement that has just bound.
+LandingCheck = Callable[[Move, Pod], str | None]
+
+
+def _may_replace(pod: Pod, move: Move) -> bool:
+    return pod.name == move.name or not pod.template.system.stable_names
+
+
+class ReplacementTracker:
+    """The moves that have yet to be judged. It pairs each victim with a new pod of its workload.
+
+    State    Room booked  Event                                 Then
+    waiting  yes          a pod of the workload is created      created
+                          timeout after the victim's exit       overdue, with a back-off
+                          the workload has its declared size    dropped: it was a scale-down
+                          timeout, and a sibling was deleted    dropped: it seems to have been one
+    created  yes          it binds, where the move meant it     landed
+                          it binds badly, or not in time        dropped, with a back-off
+    landed   no           it is wanted gone for the same cause  dropped, with a back-off
+                          it lasts                              dropped, and the back-off is reset
+    overdue  no           the workload gains a pod, or has none dropped
+
+    Where a workload's size is not known, a waiting or overdue move counts as a pod down. A move is also
+    dropped if its replacement is deleted. A surge is only paired and landed here, until it is `confirmed`.
+    """
+
+    def __init__(
+        self,
+        overlay: Overlay,
+        cluster: ClusterView,
+        state: GuardState,
+        harm: LandingCheck,
+        observer: MoveObserver,
+    ) -> None:
+        self._overlay, self._cluster, self._harm, self._observer = overlay, cluster, harm, observer
+        self._backoffs, self._unreplaced, self._overdue = state.backoffs, state.unreplaced, state.overdue
+        self._moves: dict[str, list[Move]] = {}  # By workload.
+        self._excused: set[Move] = set()  # Their workload seems to have been scaled down.
+        self._recounts: dict[str, float] = {}  # By workload: when to compare its pods with its declared size.
+        self.next_deadline = math.inf
+
+    def __iter__(self) -> Iterator[Move]:
+        return (move for moves in self._moves.values() for move in moves)
+
+    def add(self, move: Move) -> None:
+        self._moves.setdefault(move.workload, []).append(move)
+        if not move.replacement:
+            self._unreplaced.add(move.workload, move.uid)
+        if move.overdue:
+            self._overdue[move.uid] = move.name
+        self._extend(move, move.deadline)
+
+    def confirmed(self, move: Move, now: float) -> None:
+        """Take note that a surge has ended in its eviction."""
+        move.surging = False
+        self._judge_landing(move, now)
+
+    def back_off(self, move: Move, why: str, now: float) -> None:
+        move.futile_because, why = why, f"after a move by {move.strategy}, {why}"
+        self._backoffs.record(move.workload, move.kind, move.at, why, now)
+        # A replacement that is late is no reason to stop enforcing a rule for the node's other workloads.
+        if move.harm or (move.motive is Motive.BALANCE and not move.surging):
+            self._backoffs.record_source(move.source, move.strategy, move.workload, move.at, why, now)
+
+    def discard(self, move: Move) -> None:
+        """Stop following the move. Its booking is left to the caller."""
+        if move not in (moves := self._moves.get(move.workload, [])):
+            return
+        moves.remove(move)
+        if not moves:
+            del self._moves[move.workload]
+        self._overlay.set_expected(move.replacement, False)
+        self._unreplaced.discard(move.workload, move.uid)
+        self._overdue.pop(move.uid, None)
+        self._excused.discard(move)
+
+    def restore(self, moves: list[Move], now: float) -> None:
+        """Take over another process's moves, and catch up with what happened since it wrote them."""
+        known, cluster = {move.uid for move in self}, self._cluster
+        fresh = list({move.uid: move for move in moves if move.uid not in known}.values())
+        for move in fresh:
+            ahead = max(0.0, move.at - now)  # The writer's clock ran ahead of ours.
+            move.at, move.deadline = move.at - ahead, max(0.0, move.deadline - ahead)
+            self.add(move)
+        for workload in {move.workload for move in fresh}:
+            taken = {uid for move in self._moves[workload] for uid in (move.uid, move.replacement)}
+            siblings = cluster.pods_of(cluster.templates.by_workload[workload])
+            pods = sorted((pod for pod in siblings if pod.uid not in taken), key=lambda pod: pod.created)
+            for move in sorted((m for m in fresh if m.workload == workload), key=lambda move: -move.at):
+                victim = cluster.pod(move.uid)
+                if victim and not victim.leaving:
+                    self.discard(move)  # It was written down, but never sent.
+                    continue
+                newest = next((pod for pod in reversed(pods) if _may_replace(pod, move)), None)
+                if not move.replacement and newest and newest.created >= math.floor(move.at):
+                    move.guessed = True
+                    self._pair(move, newest)
+                    pods.remove(newest)
+                replacement = cluster.pod(move.replacement)
+                if victim and not move.replacement:
+                    self._overlay.book(victim, "")
+                if move.replacement and (move.overdue or not replacement):
+                    self.discard(move)
+                elif replacement and replacement.node and not move.landed:
+                    self._land(move, replacement, min(now, replacement.created))
+                elif move.landed:
+                    self._note_arrival(move, move.at)
+
+    def follow(self, change: PodChange, now: float) -> None:
+        """Take note of a change that the watch has reported."""
+        old, new, pod = change.old, change.new, change.latest
+        if pod.template.workload not in self._moves:
+            return
+        if old is None and not pod.leaving:
+            self._created(pod, now)
+        if Field.POD_BOUND in change.fields:
+            self._bound(pod, now)
+        stayed = old and old.presence is STAYING and self._overlay not in change.victim_in
+        if stayed and (new is None or new.presence is TERMINATING):
+            self._deleted_by_another(pod)
+        if new is None:
+            self._removed(pod, now)
+        self.recount(pod.template.workload, now)
+
+    def recount(self, workload: str, now: float) -> None:
+        """Take note that the workload's declared size, or its number of pods, may have changed."""
+        if self._unreplaced[workload] and self._cluster.declared_size(workload) is not None:
+            self._recounts[workload] = now + RECOUNT_AFTER
+            self.next_deadline = min(self.next_deadline, now + RECOUNT_AFTER)
+
+    def judge(self, proposal: Proposal, instance: str, strategy: str, now: float) -> None:
+        """Take note of a pod that nothing else holds: wanting it gone may prove an earlier move futile."""
+        pod = proposal.pod
+        for move in self._moves.get(pod.template.workload, ()):
+            if move.motive is not proposal.motive or not move.landed or move.surging or now >= move.deadline:
+                continue
+            if move.motive is Motive.FAILURE and move.replacement == pod.uid and move.instance == instance:
+                self._futile(move, "its replacement failed in the same way", now)
+                return
+            # Replicas are alike, so moving a sibling off the same node undoes the move as well.
+            if move.motive is Motive.BALANCE and move.landed == pod.node:
+                self._futile(move, f"its replacement is not wanted on {pod.node} either, by {strategy}", now)
+                return
+
+    def expire(self, now: float) -> None:
+        if now < self.next_deadline:
+            return
+        due = {workload for workload, at in self._recounts.items() if at <= now}
+        for workload in due.union(move.workload for move in self if move.deadline <= now):
+            self._recounts.pop(workload, None)
+            for move in self._unneeded(workload):
+                self._excuse(move)
+        for move in [move for move in self if move.deadline <= now]:
+            if move.landed:
+                if move.motive is Motive.FAILURE:
+                    self._observer.judged(move, Outcome.HELPED)
+                self._backoffs.reset(move.workload, move.kind, (move.source, move.strategy), move.at)
+                self.discard(move)
+            elif move.replacement:
+                self._futile(move, "its replacement was not scheduled", now)
+            elif self._cluster.pod(move.uid) or self._waits_its_turn(move):  # As a StatefulSet does.
+                move.deadline = now + REPLACEMENT_TIMEOUT
+            elif self._cluster.replicas(move.workload) and move not in self._excused:
+                move.deadline = now + REPLACEMENT_TIMEOUT
+                if not move.overdue:
+                    self._note_overdue(move, now)
+                self._overlay.unbook(move.uid)
+            else:
+                self._excuse(move)
+        # At most one scan a second, however many moves are open.
+        deadlines = [*(move.deadline for move in self), *self._recounts.values()]
+        self.next_deadline = max(now + 1, min(deadlines, default=math.inf))
+
+    def _note_overdue(self, move: Move, now: float) -> None:
+        if not system_of(move.workload).runs_once:  # A Job delays a replacement by up to minutes.
+            self.back_off(move, "its replacement never came", now)
+            self._observer.judged(move, Outcome.FUTILE)
+        move.overdue, self._overdue[move.uid] = True, move.name
+        self._overlay.store.changes.publish(ReplacementExcused(move.workload, timed_out=True))
+
+    def _unneeded(self, workload: str) -> list[Move]:
+        """The moves that wait for more replacements than the owner lacks."""
+        size = self._cluster.size_of_parts(workload) or self._cluster.declared_size(workload)
+        if size is None:
+            return []
+        replicas = self._cluster.replicas(workload)
+        lacking = max(0, size - (replicas.staying + replicas.admitted if replicas else 0))
+        moves = [move for move in self._moves.get(workload, []) if not move.surging]
+        return [move for move in moves[::-1] if not move.replacement and not self._is_running(move.uid)][
+            lacking:
+        ]
+
+    def _waits_its_turn(self, move: Move) -> bool:
+        """Whether an ordered StatefulSet is waiting for another of its pods to be ready."""
+        owner, replicas = self._cluster.workload(move.workload), self._cluster.replicas(move.workload)
+        ordered = system_of(move.workload).ordered and not (owner and owner.parallel)
+        return ordered and replicas is not None and replicas.ready < replicas.total
+
+    def _excuse(self, move: Move) -> None:
+        self._observer.excused(move)
+        self._end(move)
+        self._overlay.store.changes.publish(ReplacementExcused(move.workload, timed_out=True))
+
+    def _deleted_by_another(self, pod: Pod) -> None:
+        """Excuse one replacement from coming. A plain deletion is the only sign of a scale-down."""
+        moves = self._moves.get(pod.template.workload, ())
+        if not (
+            pod.status.is_disrupted
+            or pod.status.finished
+            or any(move.replacement == pod.uid for move in moves)
+        ):
+            waiting = [move for move in moves if not move.replacement and move not in self._excused]
+            self._excused.update(waiting[-1:])
+
+    def _created(self, pod: Pod, now: float) -> None:
+        moves = self._moves.get(pod.template.workload, ())
+        waiting = [
+            move for move in moves if not move.replacement and (move.overdue or _may_replace(pod, move))
+        ]
+        if not waiting:
+            return
+        # An overdue move comes last, or it would take the replacement of every move after it. One whose
+        # victim has yet to leave comes late, since its request may still be refused.
+        move = min(
+            waiting, key=lambda move: (move.name != pod.name, move.overdue, self._is_running(move.uid))
+        )
+        if move.overdue:
+            self.discard(move)
+        else:
+            self._pair(move, pod)
+            self._overlay.set_expected(pod.uid, True)
+            self._extend(move, now + REPLACEMENT_TIMEOUT)
+
+    def _is_running(self, uid: str) -> bool:
+        pod = self._overlay.store.pods.get(uid)
+        return pod is not None and pod.presence is STAYING
+
+    def _pair(self, move: Move, replacement: Pod) -> None:
+        move.replacement = replacement.uid
+        self._unreplaced.discard(move.workload, move.uid)
+
+    def _bound(self, pod: Pod, now: float) -> None:
+        for move in self._moves.get(pod.template.workload, ()):
+            if move.replacement == pod.uid:
+                self._land(move, pod, now)
+                return
+
+    def _removed(self, pod: Pod, now: float) -> None:
+        for move in list(self._moves.get(pod.template.workload, ())):
+            if move.replacement == pod.uid:
+                self._end(move)
+            elif move.uid == pod.uid and not move.replacement:
+                self._extend(move, now + REPLACEMENT_TIMEOUT)
+
+    def _land(self, move: Move, pod: Pod, now: float) -> None:
+        move.landed = pod.node
+        self._note_arrival(move, now)
+        self._overlay.set_expected(pod.uid, False)
+        self._overlay.unbook(move.uid)
+        move.harm = self._went_wrong(move, pod) or ""
+        self._observer.landed(move, pod)
+        if not move.surging:
+            self._judge_landing(move, now)
+
+    def _note_arrival(self, move: Move, at: float) -> None:
+        if move.motive is Motive.BALANCE:
+            self._overlay.arrived[move.workload, move.landed] = at
+
+    def _judge_landing(self, move: Move, now: float) -> None:
+        if move.harm:
+            self._futile(move, move.harm, now)
+            return
+        settings = self._backoffs.settings
+        if move.motive is not Motive.FAILURE or not settings:  # Only time tells whether a failure is over.
+            self._observer.judged(move, Outcome.HELPED)
+        if settings:
+            # A crash loop can take hours to reach its threshold again.
+            self._extend(move, now + (settings.max if move.motive is Motive.FAILURE else settings.initial))
+        else:
+            self.discard(move)
+
+    def _went_wrong(self, move: Move, pod: Pod) -> str | None:
+        if move.motive.is_explicit_wish:
+            return None
+        if pod.node == move.source:
+            return f"its replacement returned to {pod.node}"
+        node = self._cluster.nodes.get(pod.node)
+        if move.domain and node and node.labels.get(move.domain[0]) == move.domain[1]:
+            return f"its replacement returned to {'='.join(move.domain)}"
+        harm = self._harm(move, pod) if node else None
+        return harm and f"its replacement {harm}"
+
+    def _futile(self, move: Move, why: str, now: float) -> None:
+        self.back_off(move, why, now)
+        self._observer.judged(move, Outcome.FUTILE)
+        self._end(move)
+
+    def _end(self, move: Move) -> None:
+        self.discard(move)
+        self._overlay.unbook(move.uid)
+
+    def _extend(self, move: Move, deadline: float) -> None:
+        move.deadline = math.inf if move.surging else deadline
+        self.next_deadline = min(self.next_deadline, move.deadline)

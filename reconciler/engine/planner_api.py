@@ -1,0 +1,105 @@
+"""The part of a review that strategies use to plan several moves ahead."""
+
+from collections.abc import Callable, Collection, Sequence
+
+from reconciler.cluster.wakeups import AnyNodeChanged, NamespaceChanged, Until
+from reconciler.disruption.admission import Invalid, Refused, decide
+from reconciler.disruption.instance import StrategyInstance
+from reconciler.disruption.tracker import SCHEDULER_LAG
+from reconciler.guards import foresight
+from reconciler.guards.backoff import kind_of_move
+from reconciler.guards.chain import Standing
+from reconciler.guards.context import Request
+from reconciler.guards.holds import Hold, Motive, Proposal
+from reconciler.guards.pause import pause_holds
+from reconciler.model.pods import Pod
+from reconciler.model.workloads import workload_of
+from reconciler.settings.moves import Method
+from reconciler.strategies.base import Review, Steps, Verdict
+from reconciler.strategies.forecast import Forecast
+
+
+class ScopePlanning:
+    """The engine's side of `Planning`, for one review. `await_hold` registers what lifts a hold."""
+
+    def __init__(
+        self,
+        instance: StrategyInstance,
+        review: Review,
+        report: Callable[[Forecast], None],
+        await_hold: Callable[[Hold], None],
+    ) -> None:
+        self._instance, self._review, self.report, self._await = instance, review, report, await_hold
+        self._guards, self._context = instance.guards, instance.guards.context
+
+    @property
+    def steers(self) -> bool:
+        return self._context.uses(Method.STEER)
+
+    @property
+    def avoided_by_others(self) -> frozenset[str]:
+        overlay = self._instance.accounting.overlay
+        return overlay.avoided.difference(overlay.avoided_by.get(self._context.instance, ()))
+
+    def foresee(self, proposals: Sequence[Proposal], avoided: frozenset[str] = frozenset()) -> Steps[Verdict]:
+        tainted = avoided if self.steers else frozenset()
+        hold, routes = yield from foresight.foresee(self._guards, proposals, self._review.now, tainted)
+        destinations = tuple(each.destination for each in routes)
+        return Verdict(self._awaited(hold), destinations, any(each.narrow for each in routes))
+
+    def try_out(self, proposals: Sequence[Proposal]) -> Steps[Hold | None]:
+        routes, hold = yield from foresight.score_in_turn(self._context, proposals, self._review.now)
+        for proposal, found in zip(proposals, [*routes, hold], strict=False):
+            proposal.foreseen = found
+        review = self._review
+        requests = [Request(each, review.now, each.began or review.since(each.timed)) for each in proposals]
+        outcome = decide(self._instance, requests, Standing.FIRST, self._review.now)
+        if isinstance(outcome, Invalid):
+            self._review.look_again(self._review.now + 1)
+            return outcome.hold
+        return self._awaited(outcome.hold) if isinstance(outcome, Refused) else None
+
+    def lasting_hold(self, pods: Sequence[Pod]) -> tuple[Pod, Hold] | None:
+        if found := foresight.lasting_hold(self._guards, pods, self._review.now):
+            self._await(found[1])
+        return found
+
+    def start_hold(self, pods: Sequence[Pod], since: float) -> Hold | None:
+        return self._awaited(next(foresight.start_holds(self._guards, pods, since, self._review.now), None))
+
+    def avoid(self, nodes: frozenset[str]) -> Hold | None:
+        context, review, accounting = self._context, self._review, self._instance.accounting
+        if nodes and (self._awaited(next(pause_holds(context, review.now), None)) or not self.steers):
+            nodes = frozenset()
+        accounting.overlay.avoid(context.instance, nodes)
+        if nodes:
+            review.wait_for(NamespaceChanged(context.lease_namespace))  # For a pause.
+        if not nodes or accounting.dry_run:
+            return None
+        index, name = context.cluster.node_index, self._instance.name
+        ours = {node for node, record in index.moves.items() if record.strategy == name}
+        stale = ours.difference(context.cluster.avoided, accounting.overlay.steered)
+        if behind := stale | (nodes - index.steered):
+            why = f"our soft taint has yet to be put on or taken off {len(behind)} of the nodes"
+            return Hold("steer", why, "those nodes being patched", (AnyNodeChanged(),), True, transient=True)
+        if review.now < (until := review.since(("tainted", nodes)) + SCHEDULER_LAG):
+            why = "the scheduler may not have seen our soft taints yet"
+            return Hold("steer", why, "time", (Until(until),), True, transient=True)
+        return None
+
+    def is_landing(self, victims: Collection[str]) -> bool:
+        accounting = self._instance.accounting
+        return not accounting.dry_run and any(uid in accounting.overlay.bookings for uid in victims)
+
+    def back_off(self, pod: Pod, moved_at: float, why: str) -> None:
+        kind = kind_of_move(Motive.MISPLACED, self._instance.name)
+        self._context.state.backoffs.record(workload_of(pod), kind, moved_at, why, self._review.now)
+
+    def backoff_hold(self, pod: Pod) -> Hold | None:
+        backoffs, now = self._context.state.backoffs, self._review.now
+        return self._awaited(backoffs.hold(workload_of(pod), "", Motive.MISPLACED, self._instance.name, now))
+
+    def _awaited(self, hold: Hold | None) -> Hold | None:
+        if hold:
+            self._await(hold)
+        return hold

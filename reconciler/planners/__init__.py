@@ -1,0 +1,1 @@
+"""The strategies that plan several moves ahead: ConsolidateNodes and MakeRoomForPendingPods."""

@@ -1,0 +1,181 @@
+"""Empties whole nodes, so that an autoscaler can remove them.
+
+This keeps the choice of nodes up to date. While one is being carried out, no other is searched for.
+"""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+from reconciler.cluster.changes import Change, Field, NodeField, PodChange, PodField
+from reconciler.cluster.wakeups import ScoresChanged
+from reconciler.guards.landing import RESCORE_AFTER
+from reconciler.model.nodes import Node
+from reconciler.model.pods import Pod
+from reconciler.model.workloads import occupies_node
+from reconciler.placement.pending import is_unschedulable, nodes_if_emptied, unschedulable_pods
+from reconciler.placement.search import NoFit
+from reconciler.planners.drain import Drain, Progress
+from reconciler.planners.node_pool import ConsolidationArgs, NodePool, residents
+from reconciler.planners.packing import Choice, Packing
+from reconciler.strategies.base import Review, Steps, Strategy, Trigger, on
+from reconciler.strategies.forecast import Forecast, ForecastKind
+from reconciler.strategies.utilization import POOL, changes_load, percentages, show, within
+
+LIGHT = {"cpu": 50.0, "memory": 50.0}  # Without `thresholds`, only nodes this light are reported as staying.
+# Seconds for which a choice is kept, so that searching takes a small share of the time.
+STANDS_PER_STEP = 0.01
+
+
+class ConsolidateNodes(Strategy[ConsolidationArgs]):
+    """The strategy that packs a pool's pods onto fewer nodes. Its one scope is the pool."""
+
+    name = "ConsolidateNodes"
+    Args = ConsolidationArgs
+    balancing = True
+    cluster_wide = True
+
+    def triggers(self) -> list[Trigger]:
+        pods: list[PodField] = [Field.POD_BOUND, Field.POD_LEAVING, Field.POD_REMOVED]
+        pods += [Field.POD_PHASE, Field.POD_REQUESTS, Field.POD_CONDITIONS, Field.POD_CREATED]
+        nodes: list[NodeField] = [Field.NODE_ADDED, Field.NODE_REMOVED, Field.NODE_READY, Field.NODE_CORDON]
+        nodes += [Field.NODE_ALLOCATABLE, Field.NODE_LABELS, Field.NODE_MARKS, Field.NODE_TAINTS]
+        return on(self._if_demand_changed, *pods) + on(self._pool, *nodes) + on(self._pool, Field.BOOKING)
+
+    def scopes(self) -> Iterable[str]:
+        return [POOL]
+
+    def review(self, scope: str, review: Review) -> Iterator[None]:
+        pool = NodePool(self.cluster, self.selector, self.args, review.planning.avoided_by_others)
+        progress = self._progress
+        progress.unfinished = False
+        packing = Packing(self, pool, review)
+        yield from self._choose(pool, packing, review)
+        yield from Drain(self, pool, progress, review).run(packing)
+        choice = progress.choice
+        if progress.under_way and not choice.order and not progress.begun:
+            progress.stop(review)
+        lasting = [name for name in choice.empty if self._stays_empty(pool.nodes[name], review)]
+        review.planning.avoid(progress.avoided if progress.under_way else frozenset(lasting))
+        for forecast in self._forecasts(pool):
+            review.planning.report(forecast)
+            yield
+
+    def facts(self, pod: Pod, review: Review) -> str:
+        pool, node = NodePool(self.cluster, self.selector, self.args), self.cluster.nodes[pod.node]
+        if not occupies_node(pod):
+            return "it does not keep its node from counting as empty"
+        if node.name not in pool.nodes:
+            return "its node is cordoned, or is being removed"
+        shares = percentages(
+            self.cluster.load(node.name).settled, node.allocatable, self.args.thresholds or LIGHT
+        )
+        return f"its node is at {show(shares)}" + ("" if pool.selects(node) else ", over thresholds")
+
+    def harm_of_landing(self, pod: Pod, source: str) -> str | None:
+        choice = self._progress.choice
+        chosen = pod.node in choice.order or pod.node in choice.empty
+        return f"landed on {pod.node}, which was to be emptied" if chosen else None
+
+    def why_node_stays(self, name: str) -> Forecast | None:
+        return self._progress.choice.stays.get(name)
+
+    def nodes_to_keep_avoided(self) -> frozenset[str]:
+        moves = self.cluster.node_index.moves
+        ours = (name for name, record in moves.items() if record.strategy == self.name)
+        return frozenset(
+            name
+            for name in ours
+            if self.selector.is_source(self.cluster.nodes[name]) and not residents(self.cluster, name)
+        )
+
+    @property
+    def unfinished(self) -> bool:
+        return self._progress.unfinished
+
+    @cached_property
+    def _progress(self) -> Progress:
+        return Progress()
+
+    def _choose(self, pool: NodePool, packing: Packing, review: Review) -> Steps[None]:
+        """Bring the choice up to date with the cluster."""
+        progress, cluster = self._progress, self.cluster
+        before, empty = progress.choice, []
+        if progress.under_way and review.planning.steers and not cluster.avoided.issuperset(before.order):
+            progress.stop(review)  # A pause or a lost Lease has taken our taints off.
+        for name in sorted(pool.nodes, key=lambda name: (name not in cluster.avoided, name)):
+            if all(pod.leaving or not occupies_node(pod) for pod in cluster.pods_on(name)):
+                empty.append(name)
+            yield
+        needed = empty.pop() if empty and pool.is_crowded(set(empty)) else None
+        if waiting := (yield from self._pod_without_room(pool, review)):
+            progress.stop(review)
+            choice = Choice()  # Even the empty nodes may be needed, for the pods that make room.
+            for name in pool.nodes:
+                if pool.selects(pool.nodes[name]):
+                    choice.keep(name, f"{waiting} waits for room in the pool")
+        elif progress.under_way or review.now < progress.stands_until:
+            rest = [name for name in before.order if name not in empty]
+            choice = yield from packing.select(
+                empty, sorted(rest, key=lambda name: name not in progress.begun), False
+            )
+            choice.stays = before.stays | choice.stays
+            choice.untried, choice.first = before.untried, before.first
+            if not progress.under_way:
+                review.look_again(progress.stands_until)
+        else:
+            resting = progress.resting(cluster, review)
+            choice = yield from packing.search(empty, resting | ({needed: _needed(needed)} if needed else {}))
+            progress.stands_until = review.now + max(
+                RESCORE_AFTER * len(cluster.nodes), STANDS_PER_STEP * packing.steps
+            )
+        if needed:
+            choice.stays[needed] = _needed(needed)
+        progress.choice = choice
+
+    def _pod_without_room(self, pool: NodePool, review: Review) -> Steps[Pod | None]:
+        for pod in {pod.template: pod for pod in unschedulable_pods(self.cluster)[::-1]}.values():
+            yield
+            review.wait_for(ScoresChanged())
+            could_run = any(nodes_if_emptied(self.placement, pod, pool.nodes.values()))
+            if could_run and isinstance(self.placement.search(pod), NoFit):
+                return pod
+        return None
+
+    def _stays_empty(self, node: Node, review: Review) -> bool:
+        """Whether an empty node is to have our taint. One that has just joined may be about to get pods."""
+        wait = self.settings.guards.settle if self.args.for_ is None else self.args.for_
+        if node.name in self.cluster.avoided or review.now >= node.created + wait:
+            return True
+        review.look_again(node.created + wait)
+        return False
+
+    def _forecasts(self, pool: NodePool) -> Iterator[Forecast]:
+        choice, begun = self._progress.choice, self._progress.begun
+        for name, forecast in choice.stays.items():
+            node = pool.nodes.get(name)
+            if node and within(
+                self.cluster.load(name).settled, node.allocatable, self.args.thresholds or LIGHT
+            ):
+                yield forecast
+        for name in (*choice.empty, *choice.order):
+            if name in begun:
+                yield Forecast(ForecastKind.EMPTYING, "its pods are being moved", name)
+            elif name in choice.untried:
+                yield Forecast(
+                    ForecastKind.PLANNED, "the nodes that stay have room for its pods in total", name
+                )
+            elif residents(self.cluster, name):
+                yield Forecast(ForecastKind.PLANNED, "each of its pods has a predicted landing", name)
+            else:
+                yield Forecast(ForecastKind.EMPTY, "it has no pod that must move", name)
+
+    def _pool(self, change: Change) -> Iterable[str]:
+        return [POOL]
+
+    def _if_demand_changed(self, change: PodChange) -> Iterable[str]:
+        waits = {bool(pod and is_unschedulable(pod)) for pod in (change.old, change.new)}
+        return [POOL] if len(waits) > 1 or changes_load(change) else []
+
+
+def _needed(node: str) -> Forecast:
+    return Forecast(ForecastKind.STAYS, "every other node has reached targetThresholds", node)

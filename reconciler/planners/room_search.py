@@ -1,0 +1,196 @@
+"""Finds the smallest set of pods whose moves would leave a node with room for a pending pod."""
+
+from itertools import accumulate, combinations, islice
+from typing import Any
+
+from reconciler.cluster.wakeups import PodTemplateChanged
+from reconciler.guards.holds import Motive, Proposal, Route
+from reconciler.model.nodes import Node
+from reconciler.model.pods import Pod
+from reconciler.model.quantities import Resources, add_to
+from reconciler.model.workloads import occupies_node
+from reconciler.placement.pending import nodes_if_emptied, unschedulable_since
+from reconciler.placement.search import Goal, NoFit
+from reconciler.strategies.base import Review, Steps, Strategy
+
+# The bounds on the search for one pending pod. A unit of work is a node or a set of pods that is looked at.
+MOST_WORK = 200_000
+MOST_NODES = 200  # Whose pods are put to the guards.
+MOST_SETS = 2000  # Of one node, size and order.
+MOST_TRIES = 200  # Sets whose landings are predicted,
+MOST_TRIES_PER_NODE = 10  # and those of one node and size.
+MOVED_RESTS = 300.0  # A pod that was moved is not moved again for this long.
+
+
+class RoomSearch:
+    """One review's search. `claimed` has, by node, the requests of the pending pods that are to go there."""
+
+    def __init__(self, strategy: Strategy[Any], review: Review, most_moves: int) -> None:
+        self._strategy, self._review, self._most_moves = strategy, review, most_moves
+        self._cluster, self._placement = strategy.cluster, strategy.placement
+        self.claimed: dict[str, dict[str, int]] = {}
+        self._movable: dict[str, list[Pod]] = {}
+        self._selected: dict[str, list[Pod]] = {}
+        self.work, self._work_limit, self._tries_left, self._nodes_left = 0, 0, 0, 0
+        self._goal = Goal("kept for a pending pod", lambda node: None if node.name in self.claimed else 0)
+
+    def node_with_room(self, pod: Pod, preferred: str | None) -> str | None:
+        """A node that takes the pod with no more moves."""
+        fit, nodes = self._placement.fit(pod), self._cluster.nodes
+        self.work += len(nodes)
+        first = [nodes[preferred]] if preferred and preferred in nodes else []
+        fitting = (node for node in (*first, *nodes.values()) if not fit.refusal(node, self._used(node)))
+        return next((node.name for node in fitting), None)
+
+    def victims_for(self, pod: Pod) -> Steps[list[Proposal] | str]:
+        """The fewest pods that may go, or else the fewest that a guard holds, or else why there are none."""
+        sources = filter(self._strategy.selector.is_source, self._cluster.nodes.values())
+        if not (nodes := list(nodes_if_emptied(self._placement, pod, sources))):
+            return "more than a lack of room keeps it off each node that may lose pods"
+        fewest = []
+        self._work_limit, self._tries_left, self._nodes_left = self.work + MOST_WORK, MOST_TRIES, MOST_NODES
+        self.work += 4 * len(nodes)
+        for node in nodes:
+            yield
+            lack = self._lack(pod, node)
+            if node.name not in self._selected:
+                self._selected[node.name] = list(filter(self._is_selected, self._cluster.pods_on(node.name)))
+            count = _fewest_to_free(
+                lack, [each for each in self._selected[node.name] if _priority(each) <= _priority(pod)]
+            )
+            if count is not None:
+                shortfall = sum(amount / node.allocatable[name] for name, amount in lack.items())
+                fewest.append((count, shortfall, node.name, node))
+        fewest.sort(key=lambda each: each[:3])
+        held: list[Proposal] = []
+        for size in range(1, self._most_moves + 1):
+            for count, *_, node in fewest:
+                if count > size or self._is_spent:
+                    break
+                for victims in (yield from self._sets(pod, node, size)):
+                    self.work += size * len(self._cluster.nodes)
+                    proposals = [self._proposal(victim, pod) for victim in victims]
+                    hold = yield from self._review.planning.try_out(proposals)
+                    self._tries_left -= 1
+                    if self.would_help(pod, proposals):
+                        if not hold or hold.applies_to_all_pods:
+                            return held if hold and held else proposals
+                        held = held or proposals
+                    if self._is_spent:
+                        break
+        bounded = self._is_spent or not self._nodes_left
+        none = f"no {self._most_moves} or fewer pods that may move, and fit elsewhere, would leave it room"
+        return held or none + " among those tried" * bounded
+
+    def would_help(self, pod: Pod, proposals: list[Proposal]) -> bool:
+        """Whether it passes every filter after these moves. It may, for one, require a victim beside it."""
+        cluster = self._cluster
+        if not (node := cluster.nodes.get(proposals[0].pod.node)):
+            return False
+        with cluster.draft() as draft:
+            for each in proposals:
+                draft.remove(each.pod)
+                if isinstance(each.foreseen, Route) and each.foreseen.destination:
+                    draft.place(self._strategy.replacement(each.pod), each.foreseen.destination)
+            return not self._placement.fit(pod).refusal(node, self._used(node))
+
+    @property
+    def _is_spent(self) -> bool:
+        return self._tries_left <= 0 or self.work >= self._work_limit
+
+    def _sets(self, pod: Pod, node: Node, size: int) -> Steps[list[tuple[Pod, ...]]]:
+        """The first few sets of this size that would leave room, and from which no pod could be spared."""
+        if node.name not in self._movable and self._nodes_left:
+            self._nodes_left -= 1
+            self._movable[node.name] = yield from self._find_movable(node)
+        pods = (self._cluster.pod(each.uid) for each in self._movable.get(node.name, ()))
+        candidates = [each for each in pods if each and self._may_give_way(each, pod)]
+        lack, found, seen = self._lack(pod, node), list[tuple[Pod, ...]](), set()
+        if (count := _fewest_to_free(lack, candidates)) is None or count > size:
+            return []
+        # The preferred victims come first. Where that takes too long, the largest pods are sure to do.
+        largest = sorted(
+            candidates, key=lambda each: -sum(_requests(each).get(name, 0) / lack[name] for name in lack)
+        )
+        for order in (candidates, largest):
+            for victims in islice(combinations(order, size), MOST_SETS):
+                if len(found) == MOST_TRIES_PER_NODE:
+                    return found
+                self.work += 1
+                alike = tuple(sorted(id(each.template) for each in victims))
+                if alike not in seen and _just_frees(lack, victims):
+                    found.append(victims)
+                    seen.add(alike)
+                if self.work % 100 == 0:
+                    yield
+        return found
+
+    def _find_movable(self, node: Node) -> Steps[list[Pod]]:
+        strategy, review, found = self._strategy, self._review, []
+        for pod in sorted(filter(self._is_selected, self._cluster.pods_on(node.name)), key=strategy.order):
+            yield
+            if review.now < (until := self._cluster.last_arrival(pod) + MOVED_RESTS):
+                review.look_again(until)
+            elif not review.planning.lasting_hold([pod]):
+                landing = self._placement.search(strategy.replacement(pod))
+                if isinstance(landing, NoFit):
+                    review.wait_for(PodTemplateChanged(pod.template.workload))
+                else:
+                    found.append(pod)
+        return found
+
+    def _is_selected(self, pod: Pod) -> bool:
+        return pod.template.controlled and occupies_node(pod) and self._strategy.selects(pod)
+
+    def _may_give_way(self, victim: Pod, pending: Pod) -> bool:
+        return _priority(victim) <= _priority(pending) and self._is_selected(victim)
+
+    def _proposal(self, victim: Pod, pending: Pod) -> Proposal:
+        reason = f"its move makes room for {pending}, which no node can take"
+        began = unschedulable_since(pending)
+        return Proposal(
+            victim, reason, Motive.BALANCE, imbalance=pending.uid, began=began, goal=self._goal, must_fit=True
+        )
+
+    def _used(self, node: Node) -> Resources:
+        used = self._cluster.load(node.name).settled
+        for more in (self.claimed.get(node.name), *map(_requests, self._cluster.nominated_to(node.name))):
+            if more:
+                add_to(used := dict(used), more)
+        return used
+
+    def _lack(self, pod: Pod, node: Node) -> dict[str, int]:
+        used = self._used(node)
+        amounts = (
+            (name, used.get(name, 0) + amount - node.allocatable.get(name, 0))
+            for name, amount in _requests(pod).items()
+        )
+        return {name: amount for name, amount in amounts if amount > 0}
+
+
+def _priority(pod: Pod) -> int:
+    return pod.template.priority or 0
+
+
+def _requests(pod: Pod) -> Resources:
+    return pod.template.needs.requests
+
+
+def _fewest_to_free(lack: Resources, pods: list[Pod]) -> int | None:
+    """A lower bound on how many of the pods must go; None if nothing is lacking, or all are not enough."""
+    counts = []
+    for name, amount in lack.items():
+        freed = accumulate(sorted((_requests(pod).get(name, 0) for pod in pods), reverse=True))
+        if (count := next((place for place, total in enumerate(freed, 1) if total >= amount), None)) is None:
+            return None
+        counts.append(count)
+    return max(counts, default=None)
+
+
+def _just_frees(lack: Resources, victims: tuple[Pod, ...]) -> bool:
+    surplus = {
+        name: sum(_requests(pod).get(name, 0) for pod in victims) - amount for name, amount in lack.items()
+    }
+    if min(surplus.values()) < 0:
+        return False
+    return all(any(_requests(pod).get(name, 0) > spare for name, spare in surplus.items()) for pod in victims)

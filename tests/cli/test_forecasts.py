@@ -1,0 +1,47 @@
+"""What `plan` and `explain` say of the nodes that would be freed, and of pods that wait for room."""
+
+from tests.guards.scene import loner
+from tests.planners.test_consolidation import consolidating, pool
+from tests.planners.test_make_room import STEER, fragmented, making_room
+from tests.support.commands import input_flags, json_of, text_of
+from tests.support.objects import node
+
+
+def flags_of(tmp_path, sim, rules):
+    return input_flags(
+        tmp_path, rules, *(each for each in sim.objects.values() if each["kind"] != "Namespace")
+    )
+
+
+def two_to_free(tmp_path):
+    others = node("later", cpu="4", memory="16Gi"), loner("three", "later", cpu="500m")
+    pinned = node("pinned", cpu="500m"), loner("bare", "pinned", owner=None)
+    return flags_of(tmp_path, pool(*others, *pinned), consolidating())
+
+
+def test_plan_shows_what_is_freed_and_what_pins_a_light_node(tmp_path):
+    flags = two_to_free(tmp_path)
+    plan = json_of("plan", *flags)
+    assert [(each["name"], each["state"], each["cpu"], each["memory"]) for each in plan["freed"]] == [
+        ("light", "emptying", 8, 32 << 30),
+        ("later", "planned", 4, 16 << 30),
+    ]
+    assert [(each["name"], each["pinnedBy"]) for each in plan["staying"]] == [("pinned", "default/bare")]
+    text = text_of("plan", *flags)
+    assert "2 nodes would be freed: 12 CPU, 48 GiB" in text and "protection holds default/bare" in text
+
+
+def test_explain_tells_the_forecast_of_the_pods_node(tmp_path):
+    flags = two_to_free(tmp_path)
+    assert json_of("explain", "default/one", *flags)["verdict"] == "evict"
+    assert "each of its pods has a predicted landing" in text_of("explain", "default/three", *flags)
+    assert "protection holds default/bare" in text_of("explain", "default/bare", *flags)
+
+
+def test_plan_and_explain_say_where_room_is_made(tmp_path):
+    flags = flags_of(tmp_path, fragmented(), making_room(**STEER))
+    [pending] = json_of("plan", *flags)["pending"]
+    assert (pending["name"], pending["node"], pending["why"]) == ("big", "a", "it fits on a after 2 moves")
+    assert pending["why"] in text_of("plan", *flags) and pending["why"] in text_of(
+        "explain", "default/big", *flags
+    )

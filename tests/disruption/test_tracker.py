@@ -1,0 +1,160 @@
+"""The rows of the tracker's state table, for commands of one step and of several."""
+
+import json
+
+import pytest
+
+from reconciler.model.durations import show_time
+from reconciler.model.marks import EVICT, REQUEST_EVICT_ONLY
+from tests.disruption.scripted import scripted, together
+from tests.guards.scene import TAINTS, arrive, loner, loners, scene, written
+from tests.support.objects import policy
+from tests.support.simulation import budget, replicas
+
+
+def unanswered(rules, *objs, **options):
+    """The simulation, and its first command as the executor has just taken it."""
+    sim = scene(*objs)
+    sim.accepting = False
+    return sim, sim.start(rules, seconds=0, **options).engine.tracker.outbox.popleft()
+
+
+def reserved(sim):
+    """The pods that are leaving, have room booked, have used the limits, and count as down."""
+    overlay, ledger = sim.engine.accounting.overlay, json.loads(written(sim))
+    parts = overlay.pods, overlay.bookings, *([row[0] for row in ledger[key]] for key in ("charges", "moves"))
+    return [sorted(uid.partition("/")[0] for uid in part) for part in parts]
+
+
+def terminate(sim, name):
+    pod = sim.get("Pod", name)
+    pod["metadata"]["deletionTimestamp"] = show_time(sim.now)
+    sim.put(pod)
+
+
+def test_one_call_undoes_everything_that_a_command_reserved():
+    pods = *replicas("web", "bad", "bad", "a"), budget("web", 2)
+    rate = {"rate": {"perSecond": 0.001, "burst": 2}}
+    sim, command = unanswered(scripted(together, maxNoOfPodsToEvictTotal=2, guards=rate), *pods)
+    assert reserved(sim) == [["web-0", "web-1"]] * 4
+    sim.engine.tracker.undo(command)
+    assert reserved(sim) == [[]] * 4
+    sim.accepting = True
+    assert sim.run().evicted == ["web-0", "web-1"]  # So the rate and the budget were given back too.
+
+
+@pytest.mark.parametrize(
+    ("reply", "charged"),
+    [
+        ("refused", ["bad-0"]),
+        ("throttled", ["bad-0"]),
+        ("withdrawn", ["bad-0"]),
+        ("unknown", ["bad-0", "bad-1"]),
+    ],
+)
+def test_a_step_that_fails_calls_off_the_later_ones_and_keeps_the_earlier(reply, charged):
+    sim, command = unanswered(scripted(together), *loners(3))
+    assert sim.waiting == []  # The second waits for the first.
+    sim.answer(command, "accepted")
+    assert (sim.waiting, sim.engine.tracker.outbox.popleft()) == (["bad-1"], command)
+    sim.answer(command, reply)
+    sim.engine.tracker.expire(sim.now + 3)
+    assert reserved(sim) == [["bad-0"], ["bad-0"], charged, ["bad-0"]]
+    assert (sim.journal.done, sim.waiting) == (["bad-0"], [])
+
+
+@pytest.mark.parametrize("first_has_gone", [False, True])
+def test_every_remaining_step_is_checked_before_each_is_sent(first_has_gone):
+    sim, command = unanswered(scripted(together), *loners(2))
+    if first_has_gone:
+        sim.answer(command, "accepted")
+    assert sim.engine.tracker.still_wanted(command)
+    pod = sim.get("Pod", "bad-1")
+    pod["metadata"]["annotations"] = {EVICT: "false"}
+    sim.put(pod)
+    assert not sim.engine.tracker.still_wanted(command)
+
+
+def test_a_lost_reply_counts_as_accepted_once_the_watch_shows_it_and_the_next_step_follows():
+    sim, command = unanswered(scripted(together), *loners(2))
+    sim.answer(command, "unknown")
+    terminate(sim, "bad-0")
+    assert (sim.journal.done, sim.waiting) == (["bad-0"], ["bad-1"])
+
+
+@pytest.mark.parametrize("watch_first", [True, False])
+def test_a_pod_that_was_already_gone_is_neither_a_failure_nor_an_eviction(watch_first):
+    sim, command = unanswered(policy(TAINTS, maxNoOfPodsToEvictTotal=1), loner(), loner("waiting", "worse"))
+    events = [lambda: sim.answer(command, "gone"), lambda: sim.delete("Pod", "victim")]
+    for event in reversed(events) if watch_first else events:
+        event()
+        sim.run(1)
+    assert (sim.journal.gone, sim.journal.failures, sim.journal.done) == (["victim"], [], [])
+    assert sim.waiting == ["waiting"]
+
+
+def test_until_the_watch_agrees_it_does_not_count_as_a_ready_replica():
+    sim, command = unanswered(policy(TAINTS), *replicas("web", "bad", "bad"))
+    sim.answer(command, "gone")
+    assert (sim.run(9).waiting, sim.held) == ([], {"web-1": "maxUnavailable"})
+
+
+def test_a_not_found_for_a_pod_that_stays_is_a_failure():
+    sim, command = unanswered(policy(TAINTS), loner())
+    sim.answer(command, "gone")
+    assert (sim.run(10.2).journal.failures, sim.journal.gone, sim.held) == (
+        ["victim"],
+        [],
+        {"victim": "refused"},
+    )
+    assert reserved(sim) == [[]] * 4
+
+
+@pytest.mark.parametrize(
+    ("phase", "done", "failed"), [("Succeeded", ["victim"], []), ("Failed", [], ["victim"])]
+)
+def test_a_background_eviction_keeps_its_charge_however_it_ends(phase, done, failed):
+    vm = loner(annotations={REQUEST_EVICT_ONLY: ""})
+    sim, command = unanswered(policy(TAINTS), vm, background_evictions=True)
+    sim.answer(command, "evacuating")
+    pod = sim.run(400).get("Pod", "victim")
+    pod["status"]["phase"] = phase
+    sim.put(pod)
+    assert (sim.journal.done, sim.journal.failures, reserved(sim)[2]) == (done, failed, ["victim"])
+
+
+@pytest.mark.parametrize("annotations", [{REQUEST_EVICT_ONLY: ""}, {}])
+def test_a_migration_that_has_begun_is_not_asked_for_again_for_ten_minutes(annotations):
+    sim, command = unanswered(policy(TAINTS), loner(annotations=annotations))
+    sim.answer(command, "evacuating")
+    assert (sim.run(590).waiting, reserved(sim)[2]) == ([], ["victim"])
+    assert sim.run(12).waiting == ["victim"]
+
+
+@pytest.mark.parametrize("reply", ["gone", "withdrawn", "refused"])
+@pytest.mark.parametrize("vanish", [terminate, lambda sim, name: sim.delete("Pod", name)])
+def test_a_victim_that_a_scale_down_takes_first_stops_holding_its_siblings(vanish, reply):
+    sim, command = unanswered(policy(TAINTS), *replicas("web", "bad", "worse", "a"))
+    vanish(sim, "web-0")
+    assert sim.run(0.05).held == {"web-1": "maxUnavailable"}
+    sim.answer(command, reply)
+    assert sim.run(15).waiting == ["web-1"]
+
+
+def test_a_replacement_is_not_credited_to_an_eviction_that_is_then_refused():
+    sim, first = unanswered(policy(TAINTS), *replicas("web", "bad", "bad", "a", "a", "b"))
+    sim.answer(sim.engine.tracker.outbox.popleft(), "accepted")
+    sim.delete("Pod", "web-1")
+    arrive(sim, "new-1", "b")
+    sim.answer(first, "refused")
+    sim.accepting = True
+    assert sim.run(2).evicted == ["web-0"]
+    state = arrive(sim, "new-2", "b").run(200).engine.accounting.state
+    assert (state.backoffs.workloads, len(state.unreplaced)) == ({}, 0)
+
+
+def test_the_retry_after_a_lost_reply_is_not_outranked_by_a_pod_that_the_limit_holds():
+    sim, command = unanswered(policy(TAINTS, maxNoOfPodsToEvictTotal=1), loner("zz"))
+    sim.answer(command, "unknown")
+    sim.put(loner("aa", "worse"))
+    assert (sim.run(4.5).waiting, sim.held) == (["zz"], {"aa": "maxNoOfPodsToEvictTotal"})
