@@ -7,12 +7,12 @@ from functools import partial
 import click
 
 from reconciler.sandbox import Sandbox
+from reconciler.testing.objects import policy
 from tests.benchmarks import optimum
 from tests.benchmarks.subject import Subject
 from tests.support import jobs
 from tests.support.cluster import Cluster
 from tests.support.moves import written
-from tests.support.objects import policy
 from tests.support.rest import settled_pods
 from tests.support.wait import wait_until
 

@@ -5,10 +5,10 @@ import statistics
 import time
 from contextlib import closing
 
-from reconciler.sandbox import Sandbox
+from reconciler.sandbox import Sandbox, objects
+from reconciler.testing.objects import pod
 from tests.benchmarks.subject import BACK_TO_BACK, EVERY_5_MINUTES, Subject
 from tests.benchmarks.world import policy
-from tests.support import objects
 from tests.support.cluster import Cluster
 
 TRIALS = 14
@@ -23,7 +23,7 @@ def measure(peer):
         nodes = [f"{change}-{trial}" for change in CHANGES for trial in range(TRIALS)]
         cluster.add_nodes("spare", "first", *nodes, labels={"disk": "ssd"})
         affinity = objects.node_affinity("disk", "ssd")
-        cluster.deploy(*(objects.pod(node, node, affinity=affinity) for node in ("first", *nodes)))
+        cluster.deploy(*(pod(node, node, affinity=affinity) for node in ("first", *nodes)))
         cluster.taint("first", "maintenance")
         with Subject(sandbox, peer, policy(), BACK_TO_BACK if peer else EVERY_5_MINUTES) as subject:
             _evicted_at(cluster, subject, "first")

@@ -14,11 +14,10 @@ from collections import defaultdict
 import orjson
 from aiohttp import web
 
-from reconciler.sandbox import free_port
+from reconciler.sandbox import free_port, objects
 from reconciler.wire.kinds import KINDS
 from reconciler.wire.protobuf.framing import MAGIC, MEDIA_TYPE
 from tests.benchmarks.world import World
-from tests.support import objects
 from tests.support.protobuf import WATCH_TYPE, encoded, field, field_head, frame
 
 BLANK = b"@@@@"

@@ -5,12 +5,11 @@ import threading
 import time
 from contextlib import closing, contextmanager
 
-from reconciler.sandbox import Sandbox
+from reconciler.sandbox import Sandbox, objects
 from tests.benchmarks import templates
 from tests.benchmarks.proxy import Proxy
 from tests.benchmarks.subject import PATIENCE, Subject
 from tests.benchmarks.world import SLOTS, World, node_name, policy
-from tests.support import objects
 from tests.support.cluster import ignoring
 from tests.support.etcd import Etcd
 from tests.support.wait import wait_until

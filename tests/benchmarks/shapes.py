@@ -11,12 +11,13 @@ from collections import deque
 
 from reconciler.policy import crd
 from reconciler.sandbox import path_of
+from reconciler.sandbox.objects import HOSTNAME, taint
+from reconciler.testing import objects
 from reconciler.testing.objects import unschedulable
 from tests.benchmarks import templates, turnover
 from tests.benchmarks.rig import background, ticks
 from tests.benchmarks.world import COMPONENT, NAME, SLOTS, ZONES, node_name
 from tests.e2e.test_team_policies import CRD
-from tests.support import objects
 from tests.support.protobuf import encoded
 
 STORM_RATE = 2000
@@ -122,7 +123,7 @@ def full_cluster(stage):
 
     def fill_and_taint(number, node):
         fill(number, node)
-        node["spec"]["taints"] = [objects.taint("bench/drain")]
+        node["spec"]["taints"] = [taint("bench/drain")]
 
     stage.use_policy(evictor={"nodeFit": True})
     stage.overlay.change_nodes(range(world.size), fill)
@@ -185,7 +186,7 @@ def planners(stage):
         figures["pods_made_room_for"] = len(subject.logs("Making room for pod"))
         stage.overlay.remove_pods("default")
         probed = ",".join(map(node_name, world.probe_nodes))
-        use({"ConsolidateNodes": {"nodeSelector": f"{objects.HOSTNAME} notin ({probed})"}})
+        use({"ConsolidateNodes": {"nodeSelector": f"{HOSTNAME} notin ({probed})"}})
         began = time.monotonic()
         reactions("consolidating")
         subject.until(lambda: subject.logs("Emptying node"), "the first node to be emptied", interval=1)
@@ -249,7 +250,7 @@ def pending_jobs(stage):
     stage.use_policy(evictor={"nodeFit": True})
     jobs = (templates.pod(f"queued-{i}", "default", f"queued-{i}", None, cpu=9000) for i in range(world.size))
     stage.overlay.add_pods([unschedulable(templates.owned_by("Job", pod), time.time()) for pod in jobs])
-    drain = [objects.taint("bench/drain")]
+    drain = [taint("bench/drain")]
     stage.overlay.change_nodes(world.other_nodes[::500], lambda _, node: node["spec"].update(taints=drain))
 
 

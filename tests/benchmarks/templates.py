@@ -6,7 +6,7 @@ from functools import cache
 import orjson
 
 from reconciler.model.durations import parse_time, show_time
-from tests.support import objects
+from reconciler.sandbox import objects
 
 CREATED = "2025-01-01T00:00:00Z"
 TOLERATED_TAINT = "bench/probe"

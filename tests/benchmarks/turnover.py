@@ -1,8 +1,9 @@
 """A cluster in which nothing keeps its name: each round has nodes, a namespace and workloads of its own."""
 
+from reconciler.sandbox.objects import node_affinity, taint
+from reconciler.testing import objects
 from tests.benchmarks import templates
 from tests.benchmarks.world import ZONES, policy
-from tests.support import objects
 
 NODES = 10
 OPT_OUT = {"descheduler.alpha.kubernetes.io/evict": "false"}
@@ -22,14 +23,14 @@ def round_of(number, workloads):
     """(namespace, nodes, pods). The first node is tainted, so its pods are evicted or held."""
     name = f"round-{number}"
     nodes = [templates.node(f"{name}-{index}", f"zone-{index % ZONES}") for index in range(NODES)]
-    nodes[0]["spec"]["taints"] = [objects.taint(f"{name}/drain")]
+    nodes[0]["spec"]["taints"] = [taint(f"{name}/drain")]
     pods = []
     for workload in range(workloads):
         app = f"{name}-app-{workload}"
         rules = [
             {"topologySpreadConstraints": [objects.spread(app)]},
             {"affinity": objects.anti_affinity(app)},
-            {"affinity": objects.node_affinity("pool", "general", app)},
+            {"affinity": node_affinity("pool", "general", app)},
             {},
         ][workload % 4]
         for index in range(NODES):

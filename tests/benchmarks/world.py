@@ -9,8 +9,9 @@ import re
 from collections import Counter, defaultdict
 
 from reconciler.model.pods import REQUIRED
+from reconciler.sandbox.objects import HOSTNAME, ZONE, node_affinity
+from reconciler.testing import objects
 from tests.benchmarks import templates
-from tests.support import objects
 
 SLOTS = 30
 REPLICAS = 10
@@ -72,10 +73,10 @@ class World:
                 objects.spread(app) | {"labelSelector": {"matchLabels": chart}}
             ]
         elif slot % 10 == 2:
-            term = {"topologyKey": objects.HOSTNAME, "labelSelector": {"matchLabels": chart}}
+            term = {"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": chart}}
             rules["affinity"] = {"podAntiAffinity": {REQUIRED: [term]}}
         elif slot % 10 in (3, 4):
-            rules["affinity"] = objects.node_affinity("pool", "general")
+            rules["affinity"] = node_affinity("pool", "general")
         ordinal = self._members[slot][block].index(number)
         name = {"Deployment": f"{app}-{templates.REVISION}-{ordinal:05}", "Job": f"{app}-00000"}.get(
             kind, f"{app}-{ordinal}"
@@ -89,7 +90,7 @@ class World:
             cpu=self.cpu(number, slot),
             **rules,
         )
-        pod["metadata"]["labels"] |= chart | {objects.ZONE: f"zone-{number % ZONES}"}
+        pod["metadata"]["labels"] |= chart | {ZONE: f"zone-{number % ZONES}"}
         return templates.born(templates.owned_by(kind, pod), number * SLOTS + slot)
 
     def place_of(self, name):

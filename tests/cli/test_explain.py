@@ -5,8 +5,9 @@ import json
 import pytest
 
 from reconciler.model.durations import show_time
+from reconciler.sandbox.objects import deployment, node
+from reconciler.testing.objects import anti_affinity, pod, policy
 from tests.support.commands import input_flags, invoke, json_of, policy_flag, text_of
-from tests.support.objects import anti_affinity, deployment, node, pod, policy
 from tests.support.simulation import START, budget, replicas, running
 from tests.support.wait import wait_until
 

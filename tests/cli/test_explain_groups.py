@@ -2,8 +2,9 @@
 
 import pytest
 
+from reconciler.sandbox.objects import node
+from reconciler.testing.objects import namespace, policy
 from tests.support.commands import input_flags, invoke, json_of, text_of
-from tests.support.objects import namespace, node, policy
 from tests.support.simulation import deployed, replicas
 
 TAINTS = "RemovePodsViolatingNodeTaints"

@@ -1,10 +1,10 @@
 """What `plan` and `explain` say of the nodes that would be freed, and of pods that wait for room."""
 
+from reconciler.sandbox.objects import node
 from tests.guards.scene import loner
 from tests.planners.test_consolidation import consolidating, pool
 from tests.planners.test_make_room import STEER, fragmented, making_room
 from tests.support.commands import input_flags, json_of, text_of
-from tests.support.objects import node
 
 
 def flags_of(tmp_path, sim, rules):

@@ -22,7 +22,8 @@ from reconciler.report.history import (
     decode,
     encode,
 )
-from tests.support.objects import node, policy
+from reconciler.sandbox.objects import node
+from reconciler.testing.objects import policy
 from tests.support.simulation import START, Simulation, replicas
 
 TAINTS = "RemovePodsViolatingNodeTaints"

@@ -14,8 +14,9 @@ import pytest
 
 from reconciler.cli import terminal
 from reconciler.cli.main import reconciler
+from reconciler.sandbox.objects import node
+from reconciler.testing.objects import policy
 from tests.support.commands import input_flags, invoke, json_of, text_of
-from tests.support.objects import node, policy
 from tests.support.simulation import replicas
 
 TAINTS = "RemovePodsViolatingNodeTaints"

@@ -8,11 +8,12 @@ import yaml
 from reconciler.cluster.store import Store
 from reconciler.model.durations import show_time
 from reconciler.sandbox.binaries import EXAMPLE
+from reconciler.sandbox.objects import node
+from reconciler.testing.objects import anti_affinity, namespace, policy, spread
 from reconciler.wire.fields import WHOLE
 from reconciler.wire.intake import Intake
 from reconciler.wire.kinds import KINDS, WORKLOADS
 from tests.support.commands import input_flags, invoke, json_of, policy_flag
-from tests.support.objects import anti_affinity, namespace, node, policy, spread
 from tests.support.simulation import START, budget, replicas
 
 TAINTS = "RemovePodsViolatingNodeTaints"

@@ -5,8 +5,9 @@ import pytest
 from reconciler.cluster.overlay import Overlay, Victim
 from reconciler.cluster.view import ClusterView
 from reconciler.placement.search import NoFit, Placement
+from reconciler.sandbox.objects import node
 from reconciler.testing.chaos import NODES, Chaos
-from tests.support.objects import anti_affinity, node, policy
+from reconciler.testing.objects import anti_affinity, policy
 from tests.support.simulation import Simulation, replicas
 
 

@@ -10,11 +10,12 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from reconciler.sandbox import Sandbox
+from reconciler.sandbox.objects import deployment
+from reconciler.testing.objects import policy
 from tests.deploy.rendered import ROOT
 from tests.support.cluster import Cluster
 from tests.support.controller import Controller, https_get
 from tests.support.installed import shipped_args, shipped_token
-from tests.support.objects import deployment, policy
 from tests.support.wait import wait_until
 
 IMAGE = "localhost/descheduler-reconciler:test"

@@ -13,9 +13,9 @@ import sys
 from pathlib import Path
 
 from reconciler import __version__
+from reconciler.sandbox.objects import deployment
 from tests.deploy.rendered import DEPLOY, ROOT
 from tests.strategies.walk_through import SAMPLE
-from tests.support.objects import deployment
 
 PREFIX = "/opt/reconciler"
 NAME = "RemovePodsWithBannedImages"

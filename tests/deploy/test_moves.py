@@ -8,6 +8,8 @@ import yaml
 from reconciler.model.marks import AVOID, MOVE, RELEASED_FROM, TEMPLATE_HASH
 from reconciler.sandbox import ApiError, path_of
 from reconciler.sandbox.client import Client
+from reconciler.sandbox.objects import deployment, taint
+from reconciler.testing.objects import released
 from tests.deploy.rendered import (
     DEPLOY,
     RenderError,
@@ -23,7 +25,7 @@ from tests.deploy.rendered import (
 from tests.support.commands import text_of
 from tests.support.installed import token_of
 from tests.support.moves import wait_clean, written
-from tests.support.objects import deployment, released, statefulset, taint
+from tests.support.objects import statefulset
 from tests.support.tools import tool
 from tests.support.wait import wait_until
 

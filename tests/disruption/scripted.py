@@ -5,7 +5,7 @@ from dataclasses import replace
 from reconciler.cluster.changes import Field
 from reconciler.guards.holds import Motive, Proposal
 from reconciler.strategies.base import NamespacedArgs, Strategy, on
-from tests.support.objects import policy
+from reconciler.testing.objects import policy
 from tests.support.simulation import loaded
 
 TAINTS = "RemovePodsViolatingNodeTaints"

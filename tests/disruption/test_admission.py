@@ -8,11 +8,11 @@ import pytest
 from reconciler.cluster.changes import Field
 from reconciler.guards.holds import Motive, Proposal
 from reconciler.model.marks import EVICT
+from reconciler.sandbox.objects import node
 from reconciler.strategies.base import NamespacedArgs
 from reconciler.strategies.pod_rule import PodRule
 from tests.disruption.scripted import proposals, running, scripted, together
 from tests.guards.scene import hold_of, loner, loners, scene, written
-from tests.support.objects import node
 from tests.support.simulation import budget, replicas
 
 

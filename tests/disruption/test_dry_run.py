@@ -12,12 +12,13 @@ from reconciler.model.marks import EVICT
 from reconciler.model.pods import Pod
 from reconciler.planners.consolidation import ConsolidateNodes
 from reconciler.policy.v1alpha2 import in_pass_order
+from reconciler.sandbox.objects import node
 from reconciler.settings.guards import GuardSettings
 from reconciler.testing.chaos import APPS, FIELDS, Chaos
+from reconciler.testing.objects import anti_affinity, policy, spread
 from tests.engine.test_incremental import TRIALS, instances_of
 from tests.guards.scene import TAINTS, arrive, loner, loners, scene
 from tests.support.memory import reachable
-from tests.support.objects import anti_affinity, node, policy, spread
 from tests.support.simulation import Simulation, budget, loaded, replicas, running
 
 OLD = {"PodLifeTime": {"maxPodLifeTimeSeconds": 60}}

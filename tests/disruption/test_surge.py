@@ -3,9 +3,11 @@
 import pytest
 
 from reconciler.model.marks import EVICT, TEMPLATE_HASH
+from reconciler.sandbox.objects import node
 from reconciler.strategies.node_taints import NodeTaints
+from reconciler.testing.objects import policy
 from tests.guards.scene import TAINTS, change, enforcing, hold_of, scene, terminate
-from tests.support.objects import node, policy, service
+from tests.support.objects import service
 from tests.support.simulation import START, deployed, replica, shut_budget
 
 ON = {"surge": True}

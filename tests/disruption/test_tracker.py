@@ -6,9 +6,9 @@ import pytest
 
 from reconciler.model.durations import show_time
 from reconciler.model.marks import EVICT, REQUEST_EVICT_ONLY
+from reconciler.testing.objects import policy
 from tests.disruption.scripted import scripted, together
 from tests.guards.scene import TAINTS, arrive, loner, loners, scene, written
-from tests.support.objects import policy
 from tests.support.simulation import budget, replicas
 
 

@@ -3,8 +3,9 @@
 import pytest
 
 from reconciler.sandbox import path_of
+from reconciler.testing.objects import pod, policy
 from tests.support.gauges import EVICTED, wait_holds, wait_metric
-from tests.support.objects import kubelet, pod, policy
+from tests.support.objects import kubelet
 from tests.support.proxy import Proxy
 from tests.support.wait import wait_until
 

@@ -9,11 +9,12 @@ import pytest
 
 from reconciler.model.durations import parse_time
 from reconciler.model.marks import PAUSED, PAUSED_UNTIL
+from reconciler.testing.objects import pod, policy, profile
 from tests.deploy.rendered import upstream_kubeconfig
 from tests.support.failover import lease_flags
 from tests.support.gauges import EVICTED, wait_holds, wait_metric
 from tests.support.installed import LEDGER, token_of
-from tests.support.objects import kubelet, pod, policy, profile
+from tests.support.objects import kubelet
 from tests.support.proxy import Proxy
 from tests.support.scene import TAINTS, Scene
 from tests.support.wait import wait_until

@@ -10,8 +10,9 @@ import pytest
 import yaml
 
 from reconciler.model.marks import WINDOW
+from reconciler.sandbox.objects import deployment
+from reconciler.testing.objects import pod, policy
 from tests.support.gauges import EVICTED, wait_holds
-from tests.support.objects import deployment, pod, policy
 from tests.support.proxy import Proxy
 
 TAINTS = "RemovePodsViolatingNodeTaints"

@@ -9,9 +9,11 @@ import pytest
 
 from reconciler.model.durations import parse_time
 from reconciler.model.marks import EVICT, PROFILE, WINDOW
+from reconciler.sandbox.objects import deployment
 from reconciler.strategies.lifetime import extension
+from reconciler.testing.objects import pod, policy, profile
 from tests.support.gauges import EVICTED, wait_holds
-from tests.support.objects import deployment, kubelet, pod, policy, profile
+from tests.support.objects import kubelet
 from tests.support.proxy import Proxy
 from tests.support.wait import wait_until
 

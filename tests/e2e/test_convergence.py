@@ -8,8 +8,9 @@ from collections import Counter
 import pytest
 
 from reconciler.model.quantities import thousandths
+from reconciler.sandbox.objects import HOSTNAME, ZONE, deployment, node
+from reconciler.testing.objects import anti_affinity, pdb, policy, spread
 from tests.support.moves import MOVES, ReadyCounts
-from tests.support.objects import HOSTNAME, ZONE, anti_affinity, deployment, node, pdb, policy, spread
 from tests.support.proxy import Proxy
 from tests.support.rest import pending, settled_pods, wait_for_rest
 from tests.support.wait import wait_until

@@ -1,7 +1,8 @@
 """Taints and node affinity, from the watch event to the eviction."""
 
+from reconciler.sandbox.objects import deployment, node_affinity
+from reconciler.testing.objects import pdb, pod, policy
 from tests.support.gauges import EVICTED, wait_holds, wait_metric
-from tests.support.objects import deployment, node_affinity, pdb, pod, policy
 from tests.support.proxy import Proxy
 from tests.support.wait import wait_until
 

@@ -7,11 +7,11 @@ import pytest
 import yaml
 
 from reconciler.controller.executor import MAX_REQUESTS
+from reconciler.testing.objects import pod, policy
 from tests.deploy.rendered import chart, kubeconfig_for, may, one
 from tests.support.cluster import AT_ONCE
 from tests.support.controller import run_after
 from tests.support.installed import LEDGER, shipped_token, token_of
-from tests.support.objects import pod, policy
 from tests.support.scene import TAINTS, Scene, lingering_pod
 from tests.support.wait import wait_until
 

@@ -4,8 +4,9 @@ import time
 from collections import Counter
 
 from reconciler.sandbox import ApiError, path_of
-from reconciler.sandbox.objects import is_ready
-from tests.support.objects import HOSTNAME, deployment, kubelet, pod, policy, spread
+from reconciler.sandbox.objects import HOSTNAME, deployment, is_ready
+from reconciler.testing.objects import pod, policy, spread
+from tests.support.objects import kubelet
 from tests.support.wait import wait_until
 
 TAINTS = "RemovePodsViolatingNodeTaints"

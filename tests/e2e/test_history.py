@@ -8,9 +8,10 @@ import sys
 from pathlib import Path
 
 from reconciler.report.history import decode
+from reconciler.sandbox.objects import deployment
+from reconciler.testing.objects import pod, policy
 from tests.support.commands import invoke, json_of, text_of
 from tests.support.failover import lease_flags
-from tests.support.objects import deployment, pod, policy
 from tests.support.wait import wait_until
 
 TAINTS = "RemovePodsViolatingNodeTaints"

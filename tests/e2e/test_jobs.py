@@ -5,11 +5,13 @@ import signal
 import pytest
 
 from reconciler.model.marks import PAUSED
-from tests.support import jobs, objects
+from reconciler.sandbox.objects import deployment
+from reconciler.testing import objects
+from reconciler.testing.objects import policy
+from tests.support import jobs
 from tests.support.commands import json_of, policy_flag
 from tests.support.failover import lease_flags
 from tests.support.moves import wait_clean, written
-from tests.support.objects import deployment, policy
 from tests.support.rest import settled_pods, wait_for_rest
 from tests.support.wait import wait_until
 

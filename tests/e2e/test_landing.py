@@ -6,9 +6,11 @@ import signal
 
 import pytest
 
+from reconciler.sandbox.objects import deployment, node
+from reconciler.testing.objects import pod, policy
 from tests.support.gauges import holds, wait_holds, wait_metric
 from tests.support.moves import MOVES, drawn_to, wait_clean, written
-from tests.support.objects import deployment, node, pod, policy, preferring
+from tests.support.objects import preferring
 from tests.support.rest import pending, settled_pods, wait_for_rest
 from tests.support.wait import wait_until
 

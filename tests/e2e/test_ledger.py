@@ -4,8 +4,9 @@ import json
 import signal
 import time
 
+from reconciler.sandbox.objects import deployment
+from reconciler.testing.objects import pod, policy
 from tests.support.cluster import ignoring
-from tests.support.objects import deployment, pod, policy
 from tests.support.proxy import Proxy
 from tests.support.wait import wait_until
 

@@ -5,11 +5,12 @@ import json
 import pytest
 
 from reconciler.model.marks import AVOID, MOVE
+from reconciler.sandbox.objects import deployment
+from reconciler.testing.objects import pdb, policy
 from tests.deploy.rendered import shipped_kubeconfig
 from tests.support.commands import invoke, json_of, policy_flag
 from tests.support.gauges import wait_holds
 from tests.support.moves import ReadyCounts, drawn_to, names, slow_starter, wait_clean, written
-from tests.support.objects import deployment, pdb, policy
 
 BOTH = policy(
     "RemovePodsViolatingNodeTaints",

@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from reconciler.model.marks import PAUSED
+from reconciler.testing.objects import pdb, policy
 from tests.support.cluster import ignoring
 from tests.support.failover import lease_flags
 from tests.support.moves import (
@@ -17,7 +18,7 @@ from tests.support.moves import (
     wait_replacement,
     written,
 )
-from tests.support.objects import kubelet, pdb, policy
+from tests.support.objects import kubelet
 from tests.support.wait import wait_until
 
 STEERING = policy("RemoveDuplicates", guards={"settle": "0s"}, moves={"steer": True})

@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
+from reconciler.testing.objects import pdb, pod
 from tests.server.test_tracing import collector, strings
 from tests.support.controller import run_after
 from tests.support.installed import shipped_token
-from tests.support.objects import pdb, pod
 from tests.support.scene import TAINTS, Scene
 from tests.support.wait import wait_until
 

@@ -3,9 +3,11 @@
 import orjson
 
 from reconciler.sandbox import path_of
+from reconciler.sandbox.objects import node
+from reconciler.testing.objects import pod, policy
 from tests.e2e.test_guards import TAINTS
 from tests.support.commands import json_of, policy_flag
-from tests.support.objects import kubelet, node, pod, policy
+from tests.support.objects import kubelet
 from tests.support.wait import wait_until
 
 DEPTH = 1100

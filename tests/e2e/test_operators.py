@@ -9,11 +9,12 @@ import pytest
 
 from reconciler.model.marks import EVICT
 from reconciler.sandbox import Follower, path_of
-from reconciler.sandbox.objects import is_ready
+from reconciler.sandbox.objects import HOSTNAME, is_ready
+from reconciler.testing.objects import pod, replica_set
 from tests.deploy.rendered import chart, policy_of, upstream_kubeconfig
 from tests.support.gauges import wait_holds
 from tests.support.imitations import LeaderWorkerSet, Members
-from tests.support.objects import HOSTNAME, job, kubelet, pod, replica_set, service, statefulset
+from tests.support.objects import job, kubelet, service, statefulset
 from tests.support.operators import LWS, ray_pod, rollout_marks
 from tests.support.wait import wait_until
 from tests.support.webhook import eviction_webhook

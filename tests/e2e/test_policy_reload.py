@@ -2,8 +2,9 @@
 
 import yaml
 
+from reconciler.testing.objects import pod, policy
 from tests.support.gauges import wait_holds, wait_metric
-from tests.support.objects import kubelet, pod, policy
+from tests.support.objects import kubelet
 
 TAINTS = "RemovePodsViolatingNodeTaints"
 RESTARTS = {"RemovePodsHavingTooManyRestarts": {"podRestartThreshold": 5}}

@@ -1,7 +1,7 @@
 """With only the image changed, the controller runs under upstream's role."""
 
+from reconciler.testing.objects import pdb, pod
 from tests.deploy.rendered import upstream_kubeconfig
-from tests.support.objects import pdb, pod
 from tests.support.scene import TAINTS, Scene
 from tests.support.wait import wait_until
 

@@ -12,11 +12,13 @@ from collections import Counter
 from itertools import count
 
 from reconciler.sandbox import Follower, path_of
+from reconciler.sandbox.objects import HOSTNAME, deployment
+from reconciler.testing.objects import pdb, pod, policy
 from tests.e2e import soak_judge
 from tests.e2e.soak_judge import GRACE, State, app_of, is_ready, is_running
 from tests.support.cluster import AT_ONCE, ignoring
 from tests.support.imitations import LeaderWorkerSet, Members
-from tests.support.objects import HOSTNAME, daemonset, deployment, job, kubelet, pdb, pod, policy, statefulset
+from tests.support.objects import daemonset, job, kubelet, statefulset
 from tests.support.wait import wait_until
 
 EVICTIONS, SEED = int(os.environ.get("SOAK_EVICTIONS", 50)), int(os.environ.get("SOAK_SEED", 0))

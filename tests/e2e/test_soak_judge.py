@@ -2,8 +2,10 @@
 
 import pytest
 
+from reconciler.sandbox.objects import deployment, node
+from reconciler.testing.objects import pod
 from tests.e2e import soak_judge
-from tests.support.objects import daemonset, deployment, job, node, pod, statefulset
+from tests.support.objects import daemonset, job, statefulset
 from tests.support.operators import lws_pod
 from tests.support.simulation import replicas, running
 

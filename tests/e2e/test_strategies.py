@@ -3,8 +3,10 @@
 import time
 from collections import Counter
 
+from reconciler.sandbox.objects import deployment
+from reconciler.testing.objects import anti_affinity, pod, policy, spread
 from tests.support.gauges import wait_holds
-from tests.support.objects import anti_affinity, deployment, kubelet, pod, policy, spread
+from tests.support.objects import kubelet
 
 QUICK = {"settle": "1s"}
 

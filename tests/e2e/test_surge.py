@@ -4,6 +4,8 @@ import pytest
 
 from reconciler.model.marks import PAUSED
 from reconciler.sandbox import path_of
+from reconciler.sandbox.objects import deployment
+from reconciler.testing.objects import pdb, policy
 from tests.support.gauges import wait_holds, wait_metric
 from tests.support.moves import (
     MOVES,
@@ -16,7 +18,7 @@ from tests.support.moves import (
     wait_replacement,
     written,
 )
-from tests.support.objects import deployment, kubelet, pdb, policy
+from tests.support.objects import kubelet
 from tests.support.wait import wait_until
 
 TAINTS = "RemovePodsViolatingNodeTaints"

@@ -7,10 +7,11 @@ import yaml
 from reconciler.model.marks import EVICT, PROFILE
 from reconciler.policy import crd
 from reconciler.sandbox import path_of
+from reconciler.testing.objects import pod, policy
 from tests.policy.policies import entry, profile
 from tests.support.cluster import ignoring
 from tests.support.gauges import EVICTED, wait_holds, wait_metric
-from tests.support.objects import kubelet, pod, policy
+from tests.support.objects import kubelet
 from tests.support.wait import wait_until
 
 CRD = yaml.safe_load((Path(__file__).parents[2] / "deploy/chart/crds/deschedulingpolicies.yaml").read_text())

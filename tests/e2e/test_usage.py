@@ -11,10 +11,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from reconciler.sandbox import free_port
+from reconciler.testing.objects import pod, policy
 from tests.support.cluster import AT_ONCE
 from tests.support.commands import json_of
 from tests.support.gauges import wait_holds, wait_metric
-from tests.support.objects import pod, policy
 from tests.support.proxy import Proxy
 from tests.support.scene import lingering_pod
 from tests.support.tools import tool

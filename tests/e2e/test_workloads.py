@@ -5,21 +5,12 @@ from collections import Counter
 import pytest
 
 from reconciler.sandbox import path_of
-from reconciler.sandbox.objects import is_ready
+from reconciler.sandbox.objects import HOSTNAME, deployment, is_ready
+from reconciler.testing.objects import anti_affinity, policy, spread
 from tests.deploy.rendered import upstream_kubeconfig
 from tests.e2e.test_convergence import POLICY
 from tests.e2e.test_guards import DUPLICATES, TAINTS, apps, evict_sentinel, wait_held
-from tests.support.objects import (
-    HOSTNAME,
-    anti_affinity,
-    daemonset,
-    deployment,
-    job,
-    kubelet,
-    policy,
-    spread,
-    statefulset,
-)
+from tests.support.objects import daemonset, job, kubelet, statefulset
 from tests.support.wait import wait_until
 
 HELM_POLICY = {key: value for key, value in POLICY.items() if not key.startswith("maxNoOfPods")}

@@ -5,9 +5,10 @@ from dataclasses import replace
 import pytest
 
 from reconciler.engine.cooldown import Cooldown
+from reconciler.sandbox.objects import node
 from reconciler.strategies.duplicates import Duplicates
+from reconciler.testing.objects import policy
 from tests.guards.scene import TAINTS, loner, loners, scene
-from tests.support.objects import node, policy
 from tests.support.simulation import Simulation, loaded
 
 LOW = {"LowNodeUtilization": {"thresholds": {"cpu": 20}, "targetThresholds": {"cpu": 50}}}

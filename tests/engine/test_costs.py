@@ -18,8 +18,11 @@ from reconciler.model.pods import PodTerm
 from reconciler.model.selectors import Selector
 from reconciler.placement.fit import Fit
 from reconciler.policy.resources import merge_resources
+from reconciler.sandbox import objects as sandbox_objects
+from reconciler.sandbox.objects import taint
 from reconciler.strategies import group_rule
 from reconciler.strategies.base import Strategy
+from reconciler.testing import objects
 from reconciler.testing.chaos import Chaos, rules_of
 from reconciler.wire.intake import Intake
 from reconciler.wire.kinds import PODS
@@ -27,7 +30,6 @@ from tests.benchmarks import templates
 from tests.benchmarks.turnover import returned, round_of, turnover_policy
 from tests.benchmarks.world import COMPONENT, NAME, SLOTS, World, node_name, policy
 from tests.engine.test_incremental import TRIALS, instances_of
-from tests.support import objects
 from tests.support.memory import reachable, shared_parts
 from tests.support.protobuf import encoded
 from tests.support.simulation import Simulation, budget, loaded, replica, replicas, running
@@ -84,7 +86,7 @@ def test_a_full_cluster_refuses_without_examining_nodes_and_wakes_when_room_appe
     for number in range(world.size):
         node = world.node(number)
         node["status"]["allocatable"]["pods"] = str(SLOTS)
-        node["spec"]["taints"] = [objects.taint("drain")] * (number < 5)
+        node["spec"]["taints"] = [taint("drain")] * (number < 5)
         sim.put(node)
     assert set(sim.run().held.values()) == {"nodeFit"} and len(sim.held) == 5 * SLOTS
     assert len(examined) == 0
@@ -103,7 +105,7 @@ def entries(root):
 
 
 def test_turnover_leaves_nothing_behind():
-    sim = Simulation(objects.node("a"), objects.node("b")).start(turnover_policy())
+    sim = Simulation(sandbox_objects.node("a"), sandbox_objects.node("b")).start(turnover_policy())
     sizes, guards = [], set()
     for number in range(30):
         namespace, nodes, pods = round_of(number, workloads=12)
@@ -136,7 +138,7 @@ def test_a_large_workload_past_its_lifetime_costs_a_few_checks_a_pod(monkeypatch
     names = [f"n{number}" for number in range(200)]
     owner = objects.replica_set("web", 200) | {"kind": kind, "status": {"desiredNumberScheduled": 200}}
     owner["spec"]["podManagementPolicy"] = "Parallel"
-    sim = Simulation(owner, *map(objects.node, names), *replicas("web", *names, owner_kind=kind))
+    sim = Simulation(owner, *map(sandbox_objects.node, names), *replicas("web", *names, owner_kind=kind))
     lifetime, guards = {"PodLifeTime": {"maxPodLifeTimeSeconds": 60}}, {"maxUnavailable": 1}
     sim.start(objects.policy(lifetime, evictor={"evictDaemonSetPods": True}, guards=guards))
     new = objects.pod("new", "n0", owner="web", owner_kind=kind, labels={"app": "web"})
@@ -152,7 +154,7 @@ GROUP_RULES = "RemoveDuplicates", "RemovePodsViolatingTopologySpreadConstraint"
 def test_a_giant_workload_is_counted_once_for_all_its_moves(monkeypatch, name):
     real, calls = Strategy.order, []
     monkeypatch.setattr(Strategy, "order", lambda *args: calls.append(1) or real(*args))
-    nodes = [objects.node(f"n{number}", zone=f"z{number % 3}") for number in range(12)]
+    nodes = [sandbox_objects.node(f"n{number}", zone=f"z{number % 3}") for number in range(12)]
     pods = replicas(
         "web", *["n0", "n3", "n6", "n9"] * 60, cpu="10m", topologySpreadConstraints=[objects.spread("web")]
     )
@@ -176,7 +178,7 @@ def test_following_its_own_moves_gives_the_plan_that_counting_afresh_does(monkey
 
 
 def test_a_large_group_stops_moving_once_the_last_carrier_of_its_constraint_has_gone():
-    nodes = [objects.node(f"n{number}", zone="ab"[number // 3]) for number in range(6)]
+    nodes = [sandbox_objects.node(f"n{number}", zone="ab"[number // 3]) for number in range(6)]
     old = replica(
         "web-old", "n0", revision="6c6c6c6c6", cpu="10m", topologySpreadConstraints=[objects.spread("web")]
     )
@@ -190,7 +192,11 @@ def test_one_pending_pod_that_is_repelled_does_not_stand_for_others_that_need_th
         objects.pod(f"p{number}", labels={"app": "calm" if number else "noisy"}) for number in range(30)
     ]
     sim = Simulation(
-        objects.node("a"), objects.node("b", pods="3"), guard, *pending, *replicas("web", *"aaaa")
+        sandbox_objects.node("a"),
+        sandbox_objects.node("b", pods="3"),
+        guard,
+        *pending,
+        *replicas("web", *"aaaa"),
     )
     evicted, held = sim.plan(objects.policy("RemoveDuplicates"))
     assert not evicted and set(held.values()) == {"placement"}
@@ -199,7 +205,7 @@ def test_one_pending_pod_that_is_repelled_does_not_stand_for_others_that_need_th
 def test_selectors_that_share_a_label_are_each_tried_on_a_few_pods(monkeypatch):
     real, calls = Selector.matches, []
     monkeypatch.setattr(Selector, "matches", lambda *args: calls.append(1) or real(*args))
-    sim = Simulation(*(objects.node(name, zone=name) for name in "ab"))
+    sim = Simulation(*(sandbox_objects.node(name, zone=name) for name in "ab"))
     for number in range(100):
         labels = {COMPONENT: "server", NAME: f"app-{number}"}
         rule = objects.spread("") | {"labelSelector": {"matchLabels": labels}}
@@ -219,12 +225,14 @@ def test_pending_pods_of_many_jobs_are_examined_as_one(monkeypatch):
         objects.pod(f"job-{number}", owner_kind="Job", cpu="1m", labels={"job": str(number)})
         for number in range(100)
     )
-    sim = Simulation(*(objects.node(name, pods="500") for name in "abc"), *jobs, *replicas("web", "a", "a"))
+    sim = Simulation(
+        *(sandbox_objects.node(name, pods="500") for name in "abc"), *jobs, *replicas("web", "a", "a")
+    )
     assert len(sim.plan(objects.policy("RemoveDuplicates"))[0]) == 1 and len(calls) < 30
 
 
 def test_a_held_group_of_duplicates_is_not_woken_by_another_owners_pod():
-    sim = Simulation(*map(objects.node, "abc"), *replicas("web", "a", "a"), budget("web", 0))
+    sim = Simulation(*map(sandbox_objects.node, "abc"), *replicas("web", "a", "a"), budget("web", 0))
     assert sim.start(objects.policy("RemoveDuplicates", guards={"settle": False})).held
     sim.journal.reviews.clear()
     sim.put(*replicas("other", "a"))
@@ -232,7 +240,7 @@ def test_a_held_group_of_duplicates_is_not_woken_by_another_owners_pod():
 
 
 def test_a_new_namespace_reads_only_the_terms_that_select_namespaces(monkeypatch):
-    sim = Simulation(*map(objects.node, "ab"), *replicas("zonal", "a", **rules_of("zonal")))
+    sim = Simulation(*map(sandbox_objects.node, "ab"), *replicas("zonal", "a", **rules_of("zonal")))
     for number in range(50):
         sim.put(*replicas(f"app-{number}", "a", affinity=objects.anti_affinity(f"app-{number}")))
     sim.start(objects.policy("RemovePodsViolatingInterPodAntiAffinity"))
@@ -246,7 +254,7 @@ def test_a_new_namespace_reads_only_the_terms_that_select_namespaces(monkeypatch
 
 def with_teams(count, **args):
     """Each team has a pod on the nodes `a` and `b`, and a policy against taints."""
-    sim, spec = Simulation(*map(objects.node, "abc")), objects.profile({TAINTS: args})
+    sim, spec = Simulation(*map(sandbox_objects.node, "abc")), objects.profile({TAINTS: args})
     del spec["name"]
     resources = []
     for name in (f"team-{number}" for number in range(count)):
@@ -282,7 +290,9 @@ def test_teams_full_reviews_and_checks_of_their_selectors_wait_for_it_too():
 def test_a_full_review_evicts_for_one_strategy_before_it_has_reviewed_for_the_next():
     names = [f"n{number}" for number in range(40)]
     pods = replicas("web", *names, affinity=objects.anti_affinity("web"))
-    sim = Simulation(objects.node("tainted", taints=["drain"]), *map(objects.node, names), *pods)
+    sim = Simulation(
+        sandbox_objects.node("tainted", taints=["drain"]), *map(sandbox_objects.node, names), *pods
+    )
     sim.put(*replicas("api", "tainted", "n0"))
     sim.accepting = False
     sim.start(objects.policy(TAINTS, "RemovePodsViolatingInterPodAntiAffinity", "RemoveDuplicates"))
@@ -304,7 +314,7 @@ def test_a_status_that_comes_back_costs_no_merge(tmp_path):
 
 
 def test_turnover_does_not_leave_the_indexes_doubled():
-    sim = Simulation(objects.node("a"), *(replica(f"web-{number}", "a") for number in range(1400)))
+    sim = Simulation(sandbox_objects.node("a"), *(replica(f"web-{number}", "a") for number in range(1400)))
     tables = sim.store.pods, sim.store.pods.on_node["a"]
     fresh, smallest = list(map(sys.getsizeof, tables)), [math.inf, math.inf]
     for number in range(2400):

@@ -12,8 +12,8 @@ from reconciler.engine.plan import PlanRun
 from reconciler.strategies.registry import STRATEGIES
 from reconciler.testing import triggers
 from reconciler.testing.chaos import APPS, FIELDS, Chaos
+from reconciler.testing.objects import policy
 from reconciler.testing.triggers import NARROW, NO_WAITS, settle
-from tests.support.objects import policy
 from tests.support.simulation import loaded
 
 LOW = {"thresholds": {"cpu": 25}, "targetThresholds": {"cpu": 45}}

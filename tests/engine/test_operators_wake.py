@@ -7,8 +7,10 @@ import pytest
 
 from reconciler.model.durations import show_time
 from reconciler.model.marks import EVICT, EVICTION_IN_PROGRESS
+from reconciler.sandbox.objects import node
+from reconciler.testing.objects import pod, policy
 from tests.guards.scene import DUPLICATES, TAINTS
-from tests.support.objects import node, pod, policy, service, statefulset
+from tests.support.objects import service, statefulset
 from tests.support.operators import leader_worker_set, ray_cluster, rollout_marks, rollout_pods
 from tests.support.simulation import START, Simulation, budget, replicas, running
 

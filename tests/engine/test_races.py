@@ -12,7 +12,8 @@ from reconciler.engine.queue import Lane
 from reconciler.engine.review import Work
 from reconciler.model.objects import Sample, Usage
 from reconciler.model.selectors import parse_selector
-from tests.support import objects
+from reconciler.sandbox import objects
+from reconciler.testing.objects import anti_affinity, policy
 from tests.support.simulation import Simulation, loaded, replicas
 
 TAINTS = "RemovePodsViolatingNodeTaints"
@@ -23,7 +24,7 @@ def started(*pods, strategy=TAINTS, **settings):
     """Nothing answers its requests."""
     sim = Simulation(*(objects.node(name) for name in "abc"), *pods)
     sim.accepting = False
-    return sim.start(objects.policy(strategy, guards=GUARDS, **settings))
+    return sim.start(policy(strategy, guards=GUARDS, **settings))
 
 
 def key_of(sim, scope):
@@ -111,7 +112,7 @@ def test_a_review_that_was_suspended_for_long_starts_again():
 
 
 def test_a_decision_that_waited_is_dropped_if_its_peer_has_left():
-    shy = replicas("shy", "a", "a", affinity=objects.anti_affinity("shy"))
+    shy = replicas("shy", "a", "a", affinity=anti_affinity("shy"))
     sim = started(*shy, strategy="RemovePodsViolatingInterPodAntiAffinity")
     (eviction,) = sim.engine.tracker.outbox
     assert eviction.step.pod.name == "shy-0" and sim.engine.tracker.still_wanted(eviction)
@@ -145,11 +146,11 @@ def by_priority(**priorities):
 
 def test_a_scope_that_waits_out_its_debounce_keeps_its_rank_in_a_full_review():
     rule = {TAINTS: {"for": "10s"}}
-    sim = by_priority(a=[0], b=[1000]).start(objects.policy(rule, maxNoOfPodsToEvictTotal=0))
+    sim = by_priority(a=[0], b=[1000]).start(policy(rule, maxNoOfPodsToEvictTotal=0))
     sim.taint("b", "bad")
     sim.run(12).taint("a", "bad")
     sim.run(9).now += 2
-    sim.engine.set_policy(loaded(objects.policy(rule, maxNoOfPodsToEvictTotal=1)))
+    sim.engine.set_policy(loaded(policy(rule, maxNoOfPodsToEvictTotal=1)))
     assert sim.run().evicted == ["p0-0"]
 
 
@@ -161,7 +162,7 @@ def test_an_overdue_ranked_queue_does_not_overtake_the_suspended_review_that_has
     sim.taint("a", "bad")
     sim.taint("b", "bad")
     rate = {"rate": {"perSecond": 0.5, "burst": 2}}
-    sim.start(objects.policy(TAINTS, guards=rate, maxNoOfPodsToEvictTotal=4))
+    sim.start(policy(TAINTS, guards=rate, maxNoOfPodsToEvictTotal=4))
     sim.now += 5
     slow_down(sim, lambda: True)
     assert sim.run(30).evicted == ["p0-0", "p1-0", "p2-0", "p3-0"]
@@ -177,7 +178,7 @@ def test_victim_order_holds_across_nodes_wherever_reviews_pause():
         sim.taint("b", "bad")
         slow_down(sim, lambda chance=chance: chance.random() < 0.3)
         rate = {"rate": {"perSecond": chance.choice([0.5, 10]), "burst": chance.randint(1, 3)}}
-        sim.start(objects.policy(TAINTS, guards=rate, maxNoOfPodsToEvictTotal=limit))
+        sim.start(policy(TAINTS, guards=rate, maxNoOfPodsToEvictTotal=limit))
         assert sim.run(60).evicted == [f"p{value}-0" for value in sorted(priorities)[:limit]], seed
 
 

@@ -3,12 +3,14 @@
 import pytest
 
 from reconciler.model.durations import show_time
+from reconciler.sandbox import objects
 from reconciler.strategies.registry import STRATEGIES
-from tests.support import objects
+from reconciler.testing import objects as testing_objects
+from reconciler.testing.objects import policy
 from tests.support.simulation import Simulation, replicas
 
 TAINTS, SPREAD = "RemovePodsViolatingNodeTaints", "RemovePodsViolatingTopologySpreadConstraint"
-EVERYTHING = objects.policy(
+EVERYTHING = policy(
     TAINTS,
     SPREAD,
     "RemoveDuplicates",
@@ -31,7 +33,7 @@ TOLERANT = {"tolerations": [{"key": "known", "operator": "Exists"}], "cpu": "500
 @pytest.fixture
 def sim():
     nodes = [objects.node(name, zone=f"z{place % 2}") for place, name in enumerate(NODES)]
-    spread = replicas("spread", *NODES[:2], topologySpreadConstraints=[objects.spread("spread")])
+    spread = replicas("spread", *NODES[:2], topologySpreadConstraints=[testing_objects.spread("spread")])
     sim = Simulation(*nodes, *replicas("web", *NODES, **TOLERANT), *spread).start(EVERYTHING)
     assert len(list(sim.engine.instances)) == 10 and sim.journal.reviews
     sim.journal.reviews.clear()
@@ -98,7 +100,7 @@ def test_enforcement_goes_ahead_of_balancing(sim):
 def test_the_queue_is_bounded_when_events_outrun_decisions(sim):
     longest = 0
     for number in range(14_000):
-        sim.put(objects.pod("brief", "n1", owner=f"owner-{number}"))
+        sim.put(testing_objects.pod("brief", "n1", owner=f"owner-{number}"))
         sim.delete("Pod", "brief")
         longest = max(longest, len(sim.engine.scheduler.queue))
     sim.taint("n7", "unknown")

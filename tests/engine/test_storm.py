@@ -17,11 +17,11 @@ from reconciler.guards.limits import Charge
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod, Template
 from reconciler.testing.chaos import APPS
+from reconciler.testing.objects import policy
 from reconciler.testing.triggers import NO_WAITS
 from tests.engine.storm import WINDOW, Storm
 from tests.engine.test_incremental import PROVIDERS, TRIALS, instances_of
 from tests.support.memory import reachable
-from tests.support.objects import policy
 from tests.support.simulation import loaded
 
 SEEDS = int(os.environ.get("STORM_SEEDS", "12"))  # Raise it for a longer hunt.

@@ -3,10 +3,10 @@
 import pytest
 
 from reconciler.testing.chaos import Chaos
+from reconciler.testing.objects import policy
 from reconciler.testing.triggers import NO_WAITS, settle
 from tests.engine.oracle import Oracle
 from tests.engine.test_incremental import BOTH, TRIALS
-from tests.support.objects import policy
 
 RULES = {
     "RemovePodsViolatingNodeTaints": ({}, Oracle.taints),

@@ -2,7 +2,8 @@
 
 from reconciler.disruption import ledger
 from reconciler.model.durations import show_time
-from tests.support.objects import node, pod, policy
+from reconciler.sandbox.objects import node
+from reconciler.testing.objects import pod, policy
 from tests.support.simulation import START, Simulation, running
 
 TAINTS = "RemovePodsViolatingNodeTaints"

@@ -3,8 +3,8 @@
 import pytest
 
 from reconciler.model.marks import DO_NOT_DISRUPT, SAFE_TO_EVICT
+from reconciler.testing.objects import policy
 from tests.guards.scene import TAINTS, change, enforcing, hold_of, loner, scene, seconds
-from tests.support.objects import policy
 
 HOUR = 3600
 

@@ -3,8 +3,9 @@
 import pytest
 
 from reconciler.model.marks import REQUEST_EVICT_ONLY
+from reconciler.sandbox.objects import node
+from reconciler.testing.objects import namespace, policy
 from tests.guards.scene import TAINTS, arrive, enforcing, guards_holding, hold_of, loner, scene
-from tests.support.objects import namespace, node, policy
 from tests.support.simulation import Simulation, budget, replicas, running
 
 ALWAYS = {"unhealthyPodEvictionPolicy": "AlwaysAllow"}

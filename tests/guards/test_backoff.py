@@ -4,6 +4,8 @@ from itertools import pairwise
 
 import pytest
 
+from reconciler.sandbox.objects import node
+from reconciler.testing.objects import policy, spread
 from tests.guards.scene import (
     DUPLICATES,
     TAINTS,
@@ -17,7 +19,6 @@ from tests.guards.scene import (
     seconds,
     written,
 )
-from tests.support.objects import node, policy, spread
 from tests.support.simulation import START, Simulation, loaded, replicas, running
 
 CRASHING = {"containerStatuses": [{"name": "app", "restartCount": 9}]}

@@ -8,9 +8,11 @@ from reconciler.disruption.reservation import Reservation
 from reconciler.guards import chain, foresight, max_unavailable
 from reconciler.guards.holds import Motive, Proposal
 from reconciler.placement.search import Goal
+from reconciler.sandbox.objects import node, node_affinity
+from reconciler.testing.objects import policy
 from tests.disruption.scripted import scripted, together
 from tests.guards.scene import TAINTS, change, hold_of, loner, loners, scene
-from tests.support.objects import node, node_affinity, policy, preferring
+from tests.support.objects import preferring
 from tests.support.operators import leader_worker_set
 from tests.support.simulation import Simulation, budget, deployed, replicas
 

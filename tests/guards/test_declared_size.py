@@ -2,8 +2,10 @@
 
 import pytest
 
+from reconciler.sandbox.objects import deployment, node
+from reconciler.testing.objects import policy, replica_set
 from tests.guards.scene import TAINTS, arrive, change, enforcing, hold_of, scene, terminate
-from tests.support.objects import daemonset, deployment, node, policy, replica_set, statefulset
+from tests.support.objects import daemonset, statefulset
 from tests.support.simulation import replicas
 
 LIFETIME = {"PodLifeTime": {"maxPodLifeTimeSeconds": 60}}

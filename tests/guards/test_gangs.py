@@ -3,8 +3,10 @@
 import pytest
 
 from reconciler.model.marks import EVICT, WINDOW
+from reconciler.sandbox.objects import node
+from reconciler.testing.objects import policy
 from tests.guards.scene import DUPLICATES, TAINTS, change, enforcing, hold_of, scene, terminate
-from tests.support.objects import node, policy, statefulset
+from tests.support.objects import statefulset
 from tests.support.operators import leader_worker_set, lws_pod, ray_cluster, ray_pod
 from tests.support.simulation import budget, deployed, replicas, running
 

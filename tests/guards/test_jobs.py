@@ -3,8 +3,9 @@
 import pytest
 
 from reconciler.model.marks import INDEX_FAILURES
+from reconciler.testing.objects import policy
 from tests.guards.scene import DUPLICATES, TAINTS, change, hold_of, scene, terminate
-from tests.support.objects import job, policy
+from tests.support.objects import job
 from tests.support.simulation import Simulation, replicas
 
 GUARDS = {"maxUnavailable": False, "settle": False}

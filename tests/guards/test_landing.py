@@ -3,8 +3,10 @@
 import pytest
 
 from reconciler.placement.sampling import Samples, sample_size
+from reconciler.sandbox.objects import node
+from reconciler.testing.objects import policy
 from tests.guards.scene import DUPLICATES, TAINTS, arrive, hold_of, loner
-from tests.support.objects import node, policy, preferring
+from tests.support.objects import preferring
 from tests.support.simulation import Simulation, replicas
 
 SHUNNED, QUICK = "shunned:PreferNoSchedule", {"settle": False}

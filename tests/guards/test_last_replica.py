@@ -2,8 +2,10 @@
 
 import pytest
 
+from reconciler.sandbox.objects import node
+from reconciler.testing.objects import policy, replica_set
 from tests.guards.scene import TAINTS, arrive, change, enforcing, hold_of, loner, scene
-from tests.support.objects import job, node, policy, replica_set
+from tests.support.objects import job
 from tests.support.simulation import replicas
 
 WIDE = {"cpu": "20"}

@@ -3,8 +3,9 @@
 import pytest
 
 from reconciler.model.marks import EVICT
+from reconciler.sandbox.objects import node
+from reconciler.testing.objects import policy
 from tests.guards.scene import DUPLICATES, TAINTS, change, enforcing, hold_of, scene, terminate
-from tests.support.objects import node, policy
 from tests.support.operators import ray_cluster
 from tests.support.simulation import replicas, running
 

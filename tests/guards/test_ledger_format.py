@@ -10,6 +10,7 @@ from reconciler.disruption.moves import Move
 from reconciler.guards.backoff import BackoffEntry
 from reconciler.guards.holds import Motive
 from reconciler.guards.limits import TOTAL, Charge
+from reconciler.testing.objects import policy
 from tests.guards.scene import (
     TAINTS,
     arrive,
@@ -22,7 +23,6 @@ from tests.guards.scene import (
     seconds,
     written,
 )
-from tests.support.objects import policy
 from tests.support.simulation import START, replicas
 
 # Never edit this text: every later release must still open it. START is 1900000000.

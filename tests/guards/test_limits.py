@@ -4,8 +4,9 @@ import random
 
 import pytest
 
+from reconciler.sandbox.objects import node
+from reconciler.testing.objects import namespace, policy
 from tests.guards.scene import TAINTS, enforcing, guards_holding, loner, loners, run_to, scene, seconds
-from tests.support.objects import namespace, node, policy
 from tests.support.simulation import START, Simulation, loaded
 
 

@@ -3,8 +3,9 @@
 import pytest
 
 from reconciler.model.durations import show_time
+from reconciler.sandbox.objects import node
+from reconciler.testing.objects import pod, policy
 from tests.guards.scene import DUPLICATES, TAINTS, scene
-from tests.support.objects import node, pod, policy
 from tests.support.simulation import START, replica, replicas, running
 
 PASSING = "node.cilium.io/agent-not-ready"

@@ -7,11 +7,13 @@ import pytest
 
 from reconciler.model.durations import show_time
 from reconciler.model.marks import EVICT, EVICTION_IN_PROGRESS, REQUEST_EVICT_ONLY
+from reconciler.sandbox.objects import node
 from reconciler.strategies.registry import STRATEGIES
 from reconciler.testing.chaos import Chaos
+from reconciler.testing.objects import policy
 from tests.engine.test_incremental import TRIALS, instances_of
 from tests.guards.scene import DUPLICATES, TAINTS, arrive, change, enforcing, hold_of, loner, scene, terminate
-from tests.support.objects import node, policy, service, statefulset
+from tests.support.objects import service, statefulset
 from tests.support.operators import leader_worker_set, rollout_marks, rollout_pods
 from tests.support.simulation import START, Simulation, budget, deployed, replicas
 

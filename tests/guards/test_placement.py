@@ -10,8 +10,9 @@ from reconciler.engine.queue import Lane
 from reconciler.engine.review import Work
 from reconciler.model.pods import REQUIRED
 from reconciler.placement.search import Placement
+from reconciler.sandbox.objects import HOSTNAME, node
+from reconciler.testing.objects import anti_affinity, namespace, pod, policy
 from tests.guards.scene import enforcing, guards_holding, hold_of, loner, loners
-from tests.support.objects import HOSTNAME, anti_affinity, namespace, node, pod, policy
 from tests.support.simulation import Simulation, replicas, running
 
 PREFERS_SSD = {

@@ -2,8 +2,9 @@
 
 import pytest
 
+from reconciler.sandbox.objects import HOSTNAME, deployment
+from reconciler.testing.objects import policy, replica_set
 from tests.guards.scene import DUPLICATES, TAINTS, change, enforcing, hold_of, loner, scene
-from tests.support.objects import HOSTNAME, deployment, policy, replica_set
 from tests.support.simulation import replicas
 
 LIFETIME = {"PodLifeTime": {"maxPodLifeTimeSeconds": 60}}

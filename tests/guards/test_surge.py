@@ -4,19 +4,10 @@ import pytest
 
 from reconciler.engine.plan import PlanRun
 from reconciler.model.marks import REQUEST_EVICT_ONLY, SURGE, TEMPLATE_HASH
+from reconciler.sandbox.objects import HOSTNAME, node
+from reconciler.testing.objects import anti_affinity, pdb, policy, replica_set, spread
 from tests.guards.scene import TAINTS, change, enforcing, hold_of, loner, scene
-from tests.support.objects import (
-    HOSTNAME,
-    anti_affinity,
-    job,
-    node,
-    pdb,
-    policy,
-    replica_set,
-    service,
-    spread,
-    statefulset,
-)
+from tests.support.objects import job, service, statefulset
 from tests.support.simulation import Simulation, budget, deployed, loaded, replica, replicas, shut_budget
 
 ON = {"surge": True}

@@ -3,8 +3,9 @@
 import pytest
 
 from reconciler.model.durations import show_time
+from reconciler.sandbox.objects import node
+from reconciler.testing.objects import policy
 from tests.guards.scene import DUPLICATES, TAINTS, arrive, guards_holding, loner, run_to, scene, seconds
-from tests.support.objects import node, policy
 from tests.support.simulation import START, Simulation, replicas, running
 
 PRESSURE = "node.kubernetes.io/disk-pressure"

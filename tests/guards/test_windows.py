@@ -7,8 +7,8 @@ import pytest
 from reconciler.model.durations import parse_time, show_time
 from reconciler.model.marks import WINDOW
 from reconciler.settings.windows import Window, next_opening
+from reconciler.testing.objects import namespace, policy, profile
 from tests.guards.scene import TAINTS, enforcing, hold_of, loner, loners, run_to, scene
-from tests.support.objects import namespace, policy, profile
 
 BERLIN, NEW_YORK, LORD_HOWE = "Europe/Berlin", "America/New_York", "Australia/Lord_Howe"
 MIDNIGHT = parse_time("2031-01-01T00:00Z")

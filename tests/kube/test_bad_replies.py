@@ -6,10 +6,10 @@ from reconciler.cluster.store import Store
 from reconciler.kube import listing
 from reconciler.kube.errors import ApiError
 from reconciler.kube.watch import Watch, WatchState, list_into
+from reconciler.testing.objects import pod
 from reconciler.wire.intake import Intake
 from reconciler.wire.kinds import PODS
 from reconciler.wire.protobuf.framing import MAGIC, MEDIA_TYPE
-from tests.support.objects import pod
 from tests.support.protobuf import encoded, event_bytes, field, frame
 from tests.support.wait import wait_until
 

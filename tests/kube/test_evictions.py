@@ -2,7 +2,7 @@ import pytest
 
 from reconciler.kube.evictions import evict
 from reconciler.sandbox import path_of
-from tests.support import objects
+from reconciler.testing import objects
 from tests.support.wait import wait_until
 
 

@@ -14,8 +14,8 @@ from reconciler.controller.move_writer import MoveWriter
 from reconciler.controller.pause_check import PauseCheck
 from reconciler.controller.usage_memory import UsageMemory
 from reconciler.kube.ledger import LedgerStore
+from reconciler.testing.objects import pod
 from tests.support.cluster import AT_ONCE
-from tests.support.objects import pod
 from tests.support.scene import TAINTS, lingering_pod
 from tests.support.simulation import Simulation
 from tests.support.wait import wait_until

@@ -9,7 +9,7 @@ from reconciler.controller import pause_check
 from reconciler.controller.pause_check import PauseCheck
 from reconciler.kube.pause import READ_VALID_FOR
 from reconciler.model.marks import PAUSED
-from tests.support.objects import namespace, policy
+from reconciler.testing.objects import namespace, policy
 from tests.support.simulation import Simulation
 
 

@@ -10,9 +10,10 @@ import pytest
 from reconciler.kube import listing
 from reconciler.kube.client import ConnectError
 from reconciler.kube.watch import Watch, WatchState, list_into
+from reconciler.sandbox.objects import node
+from reconciler.testing import objects
 from reconciler.wire.kinds import NODES, PDBS, PODS, POLICIES
 from reconciler.wire.protobuf.framing import MAGIC, ListReader
-from tests.support import objects
 from tests.support.protobuf import field
 from tests.support.wait import wait_until
 
@@ -112,7 +113,7 @@ def changing(cluster):
 
     def annotate():
         for number in itertools.count():
-            cluster.annotate(objects.node("a"), {"beat": str(number)})
+            cluster.annotate(node("a"), {"beat": str(number)})
             if done.wait(0.02):
                 return
 

@@ -6,8 +6,10 @@ Values come from small pools, so that rules often meet and requests often fit ex
 import copy
 import random
 
-from tests.support import objects
-from tests.support.objects import HOSTNAME, ZONE
+from reconciler.sandbox import objects as sandbox_objects
+from reconciler.sandbox.objects import HOSTNAME, ZONE
+from reconciler.testing import objects
+from tests.support.objects import kubelet
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 OLD_ZONE = "failure-domain.beta.kubernetes.io/zone"
@@ -76,7 +78,7 @@ class Generator:
     def resident(self, name):
         """A bound pod, the status to give it, and whether it is to be terminating."""
         pod = self._pod(name, requests=0.5)
-        pod["metadata"]["annotations"] = objects.kubelet(hands_off=True)
+        pod["metadata"]["annotations"] = kubelet(hands_off=True)
         pod["spec"]["nodeName"] = self._pick(self._names)
         if self._chance(0.15):
             pod["spec"]["affinity"] = {"podAntiAffinity": {REQUIRED: [self._pod_term()]}}
@@ -143,7 +145,7 @@ class Generator:
         return {key: self._pick(values) for key, values in pool.items() if self._chance(0.85)}
 
     def _node(self, name):
-        node = objects.node(
+        node = sandbox_objects.node(
             name,
             labels=self._labels(NODE_LABELS),
             taints=[self._pick(TAINTS)] if self._chance(0.3) else [],

@@ -1,8 +1,10 @@
 """Seeded clusters and pods that use every default scoring plugin, and few hard rules."""
 
+from reconciler.sandbox import objects as sandbox_objects
+from reconciler.sandbox.objects import HOSTNAME, ZONE
+from reconciler.testing import objects
 from tests.placement.generator import NAMESPACES, NODE_LABELS, POD_LABELS, REQUIRED, RUNTIME, Generator
-from tests.support import objects
-from tests.support.objects import HOSTNAME, ZONE
+from tests.support.objects import kubelet, service, statefulset
 
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 HASH = "pod-template-hash"
@@ -30,7 +32,7 @@ class ScoredGenerator(Generator):
             yield objects.namespace(namespace, labels)
             for name in ("one", "two"):
                 key = self._pick(list(POD_LABELS))
-                yield objects.service(name, {key: self._pick(POD_LABELS[key])}, namespace)
+                yield service(name, {key: self._pick(POD_LABELS[key])}, namespace)
         for pod in self._owners:
             if owners := pod["metadata"].get("ownerReferences"):
                 yield self._owner(pod, owners[0])
@@ -49,7 +51,7 @@ class ScoredGenerator(Generator):
 
     def _owner(self, pod, reference):
         """It has no replicas, and another UID than the pods name, so its controller leaves them alone."""
-        build = objects.replica_set if reference["kind"] == "ReplicaSet" else objects.statefulset
+        build = objects.replica_set if reference["kind"] == "ReplicaSet" else statefulset
         owner = build(reference["name"], 0, namespace=pod["metadata"]["namespace"])
         labels = {HASH: pod["metadata"]["labels"][HASH]}
         owner["spec"]["selector"] = {"matchLabels": labels}
@@ -59,7 +61,9 @@ class ScoredGenerator(Generator):
     def _node(self, name):
         taints = self._some([*SOFT_TAINTS, OUR_TAINT, "spot"], 0, 2) if self._chance(0.5) else []
         cpu, memory = self._pick(["16", "31500m", "64"]), self._pick(["32Gi", "60G", "256Gi"])
-        node = objects.node(name, labels=self._labels(NODE_LABELS), taints=taints, cpu=cpu, memory=memory)
+        node = sandbox_objects.node(
+            name, labels=self._labels(NODE_LABELS), taints=taints, cpu=cpu, memory=memory
+        )
         held = self._some(list(IMAGES), 0, 3)
         node["status"]["images"] = [{"names": [each], "sizeBytes": IMAGES[each]} for each in held]
         return node
@@ -70,7 +74,7 @@ class ScoredGenerator(Generator):
             name,
             namespace=self._pick(["fit-a", "fit-a", *NAMESPACES]),
             labels=self._labels(POD_LABELS) | {HASH: name},
-            annotations=objects.kubelet(hands_off=True),
+            annotations=kubelet(hands_off=True),
             owner=kind and f"web-{name}",
             owner_kind=kind,
             tolerations=self._some(TOLERATIONS, 0, 2) if self._chance(0.4) else [],

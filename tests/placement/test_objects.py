@@ -3,9 +3,10 @@
 import pytest
 
 from reconciler.model.nodes import Taint, Toleration
+from reconciler.sandbox.objects import HOSTNAME, node
+from reconciler.testing.objects import anti_affinity, pod, policy, replica_set, spread
 from reconciler.wire.pods import read_pod
 from tests.guards.scene import DUPLICATES, TAINTS, change, enforcing, hold_of, loner, scene
-from tests.support.objects import HOSTNAME, anti_affinity, node, pod, policy, replica_set, spread
 from tests.support.simulation import Simulation, replicas
 
 NODE_FIT = {"nodeFit": True}

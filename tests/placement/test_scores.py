@@ -14,12 +14,12 @@ from reconciler.placement.prediction import Prediction
 from reconciler.placement.search import Placement
 from reconciler.sandbox import path_of
 from reconciler.settings.moves import ResourceScoring
+from reconciler.testing.objects import released
 from reconciler.wire.intake import Intake
 from reconciler.wire.kinds import PODS
 from tests.placement.oracle import scored_nodes
 from tests.placement.scored_generator import ScoredGenerator
 from tests.placement.test_differential import read_store
-from tests.support.objects import released
 
 PODS_WANTED = int(os.environ.get("SCORED_PODS", 60))
 RESIDENTS, PROBES = 40, 80

@@ -9,7 +9,8 @@ from reconciler.cluster.view import ClusterView
 from reconciler.model.objects import Sample, Usage
 from reconciler.placement.fit import Fit
 from reconciler.placement.search import Goal, NoFit, Placement
-from tests.support.objects import HOSTNAME, ZONE, anti_affinity, node, policy, spread
+from reconciler.sandbox.objects import HOSTNAME, ZONE, node
+from reconciler.testing.objects import anti_affinity, policy, spread
 from tests.support.simulation import Simulation, replicas
 
 LOW = {"thresholds": {"cpu": 20}, "targetThresholds": {"cpu": 50}}

@@ -9,11 +9,11 @@ from reconciler.engine import engine
 from reconciler.model.marks import EVICT, KEEP_NODE_MARKS, MIRROR
 from reconciler.model.pods import REQUIRED
 from reconciler.policy.errors import PolicyError
-from reconciler.testing.objects import unschedulable
+from reconciler.sandbox.objects import HOSTNAME, ZONE, node
+from reconciler.testing.objects import anti_affinity, namespace, pod, policy, profile, unschedulable
 from tests.guards.scene import change, loner
 from tests.policy.policies import load
 from tests.support import jobs
-from tests.support.objects import HOSTNAME, ZONE, anti_affinity, namespace, node, pod, policy, profile
 from tests.support.replacing import Replacing
 from tests.support.simulation import budget, loaded, replicas, running
 

@@ -7,9 +7,9 @@ import pytest
 
 from reconciler.engine import engine
 from reconciler.model.marks import EVICT
-from reconciler.testing.objects import beside, unschedulable
+from reconciler.sandbox.objects import node
+from reconciler.testing.objects import beside, pod, policy, unschedulable
 from tests.guards.scene import change, loner
-from tests.support.objects import node, pod, policy
 from tests.support.replacing import Replacing
 from tests.support.simulation import START, budget, loaded
 

@@ -12,9 +12,9 @@ from reconciler.cli.check import check, schema
 from reconciler.offline.checking import check_file
 from reconciler.policy.helm_values import chart
 from reconciler.policy.load import load_policy
+from reconciler.testing.objects import policy
 from tests.deploy.rendered import DEPLOY, ROOT
 from tests.policy.policies import CLEAN
-from tests.support.objects import policy
 from tests.support.tools import tool
 
 SHARED = ROOT.parent / "shared"

@@ -12,11 +12,11 @@ import yaml
 from reconciler.model.marks import PROFILE
 from reconciler.policy.policy import Policy
 from reconciler.policy.resources import merge_resources
-from reconciler.testing.objects import unschedulable
+from reconciler.sandbox.objects import node, node_affinity
+from reconciler.testing.objects import namespace, pod, policy, unschedulable
 from tests.policy.policies import load
 from tests.policy.policies import running as instances
 from tests.support import jobs
-from tests.support.objects import namespace, node, node_affinity, pod, policy
 from tests.support.replacing import Replacing
 from tests.support.simulation import START, Simulation, deployed, replicas, running
 

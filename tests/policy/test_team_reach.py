@@ -9,8 +9,9 @@ import pytest
 
 from reconciler.model.marks import EVICT, EVICTION_IN_PROGRESS, PROFILE, REQUEST_EVICT_ONLY, WINDOW
 from reconciler.policy.resources import merge_resources
+from reconciler.sandbox.objects import node, node_affinity
+from reconciler.testing.objects import anti_affinity, namespace, pod, spread
 from tests.policy.policies import entry, profile, resource, v2
-from tests.support.objects import anti_affinity, namespace, node, node_affinity, pod, spread
 from tests.support.simulation import START, Simulation, budget, loaded, replicas, running
 
 TAINTS = "RemovePodsViolatingNodeTaints"

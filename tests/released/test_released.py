@@ -10,10 +10,10 @@ from pydantic import BaseModel, Field, NonNegativeFloat
 
 from reconciler.disruption import ledger
 from reconciler.guards.holds import Motive
+from reconciler.testing.objects import policy
 from tests.guards.scene import arrive, enforcing, hold_of, loner, resumed, scene, written
 from tests.strategies.walk_through import plan_with
 from tests.support.commands import json_of
-from tests.support.objects import policy
 from tests.support.simulation import START, replicas
 
 FIRST = Path(__file__).parent / "04ae75c"

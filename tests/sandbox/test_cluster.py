@@ -3,9 +3,10 @@
 import pytest
 
 from reconciler.sandbox import ApiError, Client, path_of
-from reconciler.sandbox.objects import is_ready
+from reconciler.sandbox.objects import deployment, is_ready
+from reconciler.testing.objects import pdb, pod
 from tests.support.cluster import SWEPT, Cluster
-from tests.support.objects import deployment, job, kubelet, pdb, pod, statefulset
+from tests.support.objects import job, kubelet, statefulset
 from tests.support.wait import wait_until
 
 

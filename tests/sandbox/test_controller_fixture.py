@@ -1,6 +1,6 @@
 """The `controller` fixture shows a test the real controller's logs, metrics and exit code."""
 
-from tests.support.objects import pod, policy
+from reconciler.testing.objects import pod, policy
 
 
 def test_eviction_shows_in_recorder_log_and_metrics(cluster, controller):

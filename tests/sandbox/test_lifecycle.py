@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from reconciler.sandbox import Sandbox, SandboxError, binaries
-from tests.support.objects import pod
+from reconciler.testing.objects import pod
 from tests.support.wait import wait_until
 
 HOLDER = """

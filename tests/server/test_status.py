@@ -24,9 +24,10 @@ from reconciler.model.marks import PAUSED
 from reconciler.report.history import PastMove
 from reconciler.report.policy import describe_settings, without_credentials
 from reconciler.sandbox import free_port
+from reconciler.sandbox.objects import deployment, node
 from reconciler.server.https import ServeError
 from reconciler.server.status import serve_status
-from tests.support.objects import deployment, node, pod, policy, profile
+from reconciler.testing.objects import pod, policy, profile
 from tests.support.simulation import START, Simulation, loaded, replicas
 
 TAINTS = "RemovePodsViolatingNodeTaints"

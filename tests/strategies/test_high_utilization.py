@@ -3,8 +3,9 @@
 import pytest
 
 from reconciler.model.marks import EVICT, KEEP_NODE_MARKS, MIRROR
+from reconciler.sandbox.objects import HOSTNAME, node
+from reconciler.testing.objects import policy, spread
 from tests.guards.scene import arrive, change, hold_of, loner
-from tests.support.objects import HOSTNAME, node, policy, spread
 from tests.support.simulation import Simulation, budget, replicas, running
 
 ARGS = {"thresholds": {"cpu": 40}, "evictableNamespaces": {"exclude": ["kept"]}}

@@ -6,9 +6,10 @@ from collections import Counter
 
 import pytest
 
+from reconciler.sandbox.objects import node
 from reconciler.strategies.lifetime import extension
+from reconciler.testing import objects
 from reconciler.wire.pods import read_pod
-from tests.support import objects
 from tests.support.simulation import START, Simulation, budget, replicas, running
 
 _random = random.Random(5)
@@ -42,7 +43,7 @@ def test_deadlines_stay_the_same_between_releases():
 def test_a_timer_evicts_each_pod_at_its_deadline_across_a_restart():
     policy = objects.policy({"PodLifeTime": {"maxPodLifeTimeSeconds": 60, "extendedPodLifeTimeSeconds": 200}})
     pods = [running(objects.pod(f"p{number}", "a"), age=0) for number in range(30)]
-    sim = Simulation(objects.node("a"), objects.node("b"), *pods).start(policy).run(150)
+    sim = Simulation(node("a"), node("b"), *pods).start(policy).run(150)
     assert 0 < len(sim.evicted) < 30
     sim.start(policy).run(150)
     due = {pod["metadata"]["name"]: START + 61 + extension(pod["metadata"]["uid"], 200, None) for pod in pods}
@@ -56,7 +57,7 @@ def test_a_state_must_last_five_minutes_but_may_flicker():
         sim.put(pod)
 
     pods = [running(objects.pod(name, "a"), ready=False) for name in ("stuck", "recovers")]
-    sim = Simulation(objects.node("a"), objects.node("b"), *pods)
+    sim = Simulation(node("a"), node("b"), *pods)
     sim.start(objects.policy({"PodLifeTime": {"states": ["ImagePullBackOff"]}}))
     waiting("recovers", "ImagePullBackOff")
     for _ in range(4):
@@ -78,7 +79,7 @@ def test_under_a_budget_of_one_the_longest_overdue_goes_next(seed, by_pdb):
     pods = replicas("web", *(chance.choice("abc") for _ in range(8)))
     for each in pods:
         running(each, age=chance.randrange(1000, 1100))
-    sim = Simulation(*map(objects.node, "abc"), *pods, *[budget("web", 1)] * by_pdb)
+    sim = Simulation(*map(node, "abc"), *pods, *[budget("web", 1)] * by_pdb)
     args = {"maxPodLifeTimeSeconds": 5, "extendedPodLifeTimeSeconds": 200}
     sim.start(objects.policy({"PodLifeTime": args}, guards={"maxUnavailable": 1}), seconds=0.5)
     [instance] = sim.engine.instances
@@ -99,7 +100,7 @@ def stranded(**args):
     queued, stuck = (
         running(objects.pod(*each), ready=False, phase="Pending") for each in (["queued"], ["stuck", "x"])
     )
-    nodes = objects.node("a"), objects.node("b"), objects.node("x", ready=False)
+    nodes = node("a"), node("b"), node("x", ready=False)
     sim = Simulation(*nodes, queued, stuck, running(objects.pod("ran", "x")))
     return sim, objects.policy({"PodLifeTime": {"maxPodLifeTimeSeconds": 60} | args})
 

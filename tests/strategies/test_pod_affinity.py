@@ -3,9 +3,9 @@
 import pytest
 
 from reconciler.model.pods import PREFERRED, REQUIRED
-from reconciler.testing.objects import beside, preferably_apart
+from reconciler.sandbox.objects import HOSTNAME, ZONE, node, node_affinity
+from reconciler.testing.objects import beside, policy, preferably_apart
 from tests.guards.scene import change, loner, terminate
-from tests.support.objects import HOSTNAME, ZONE, node, node_affinity, policy
 from tests.support.replacing import Replacing
 from tests.support.simulation import replicas
 

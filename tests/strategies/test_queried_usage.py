@@ -3,8 +3,9 @@
 import pytest
 
 from reconciler.controller.query_history import QueryHistory, lookback
+from reconciler.sandbox.objects import node
+from reconciler.testing.objects import policy
 from tests.guards.scene import loners
-from tests.support.objects import node, policy
 from tests.support.simulation import Simulation
 
 SOURCE = {"source": "Prometheus"}

@@ -2,8 +2,9 @@
 
 import pytest
 
+from reconciler.sandbox.objects import node
+from reconciler.testing.objects import pod, policy, spread
 from tests.guards.scene import arrive
-from tests.support.objects import node, pod, policy, spread
 from tests.support.simulation import Simulation, replicas, running
 
 SPREAD, TAINTS = "RemovePodsViolatingTopologySpreadConstraint", "RemovePodsViolatingNodeTaints"

@@ -7,9 +7,10 @@ import pytest
 from reconciler.controller.query_history import QueryHistory
 from reconciler.controller.usage_memory import UsageMemory
 from reconciler.disruption import ledger
+from reconciler.sandbox.objects import node
+from reconciler.testing.objects import policy
 from tests.guards.scene import change, loners, terminate
 from tests.strategies.test_queried_usage import ARGS, SOURCE
-from tests.support.objects import node, policy
 from tests.support.simulation import START, Simulation
 
 

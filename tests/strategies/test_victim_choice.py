@@ -2,8 +2,9 @@
 
 import pytest
 
+from reconciler.sandbox.objects import node
+from reconciler.testing.objects import policy, replica_set
 from tests.guards.scene import arrive, hold_of, loner
-from tests.support.objects import node, policy, replica_set
 from tests.support.simulation import Simulation, budget, replicas
 
 ARGS = {"thresholds": {"cpu": 40}, "targetThresholds": {"cpu": 50}}

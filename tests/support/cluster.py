@@ -4,9 +4,9 @@ import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from reconciler.sandbox import ApiError, Follower, path_of
+from reconciler.sandbox import ApiError, Follower, objects, path_of
 from reconciler.sandbox.objects import is_ready
-from tests.support import objects
+from reconciler.testing import objects as testing_objects
 from tests.support.wait import wait_until
 
 # Owners come before what they would recreate.
@@ -113,7 +113,7 @@ class Cluster:
         return stored
 
     def add_namespace(self, name, labels=None, annotations=None):
-        return self.create(objects.namespace(name, labels, annotations))
+        return self.create(testing_objects.namespace(name, labels, annotations))
 
     def add_nodes(self, *names, **keywords):
         """`add_nodes("a", "b", zone="east")`, or `add_nodes(3)` for node-0 to node-2. Returns the names."""

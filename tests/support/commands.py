@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from reconciler.cli.main import reconciler
 from reconciler.model.durations import show_time
-from tests.support import objects
+from reconciler.testing import objects
 from tests.support.simulation import START
 
 

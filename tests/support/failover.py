@@ -4,7 +4,8 @@ import signal
 from contextlib import ExitStack
 from itertools import cycle, islice
 
-from tests.support.objects import deployment, policy
+from reconciler.sandbox.objects import deployment
+from reconciler.testing.objects import policy
 from tests.support.proxy import Proxy
 from tests.support.wait import wait_until
 

@@ -5,9 +5,10 @@ from collections import Counter
 from typing import NamedTuple
 
 from reconciler.model.pods import PREFERRED
-from reconciler.testing.objects import beside, preferably_apart
-from tests.support import objects
-from tests.support.objects import HOSTNAME, ZONE, deployment, policy, spread
+from reconciler.sandbox import objects as sandbox_objects
+from reconciler.sandbox.objects import HOSTNAME, ZONE, deployment
+from reconciler.testing import objects
+from reconciler.testing.objects import beside, policy, preferably_apart, spread
 from tests.support.rest import settled_pods
 from tests.support.wait import wait_until
 
@@ -28,7 +29,9 @@ class Machine(NamedTuple):
     mib: int
 
     def as_object(self):
-        return objects.node(self.name, zone=self.zone, cpu=f"{self.millicores}m", memory=f"{self.mib}Mi")
+        return sandbox_objects.node(
+            self.name, zone=self.zone, cpu=f"{self.millicores}m", memory=f"{self.mib}Mi"
+        )
 
 
 class App(NamedTuple):

@@ -4,8 +4,8 @@ from collections import defaultdict
 
 from reconciler.model.marks import AVOID, MOVE, RELEASED_FROM
 from reconciler.sandbox import Follower
-from reconciler.sandbox.objects import is_ready
-from tests.support.objects import deployment, kubelet, preferring
+from reconciler.sandbox.objects import deployment, is_ready
+from tests.support.objects import kubelet, preferring
 from tests.support.wait import wait_until
 
 MOVES = "descheduler_moves_total"

@@ -1,42 +1,7 @@
-"""Terse builders of API objects and policies, as plain dicts."""
+"""Builders of the API objects that only our own tests need, as plain dicts."""
 
 from reconciler.sandbox.kubelets import PREFIX
-from reconciler.sandbox.objects import HOSTNAME, ZONE, deployment, node, node_affinity, pod_template, taint
-from reconciler.testing.objects import (
-    anti_affinity,
-    namespace,
-    pdb,
-    pod,
-    policy,
-    profile,
-    released,
-    replica_set,
-    spread,
-)
-
-__all__ = [
-    "HOSTNAME",
-    "ZONE",
-    "anti_affinity",
-    "daemonset",
-    "deployment",
-    "job",
-    "kubelet",
-    "namespace",
-    "node",
-    "node_affinity",
-    "pdb",
-    "pod",
-    "policy",
-    "preferring",
-    "profile",
-    "released",
-    "replica_set",
-    "service",
-    "spread",
-    "statefulset",
-    "taint",
-]
+from reconciler.sandbox.objects import HOSTNAME, deployment, pod_template
 
 
 def kubelet(**orders):

@@ -5,7 +5,9 @@ import json
 from contextlib import closing
 from http.client import HTTPConnection
 
-from tests.support.objects import kubelet, pod, policy, taint
+from reconciler.sandbox.objects import taint
+from reconciler.testing.objects import pod, policy
+from tests.support.objects import kubelet
 from tests.support.wait import wait_until
 
 TAINTS = policy("RemovePodsViolatingNodeTaints")

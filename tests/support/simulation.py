@@ -1,9 +1,9 @@
 """The simulated cluster, with builders that only our own tests need."""
 
 from reconciler.model.marks import TEMPLATE_HASH
-from reconciler.testing.objects import START, budget, replicas, running
+from reconciler.sandbox import objects
+from reconciler.testing.objects import START, budget, pod, replicas, running
 from reconciler.testing.simulation import INSTALLATION, OURS, SETTLE, Journal, Simulation, loaded
-from tests.support import objects
 
 __all__ = [
     "INSTALLATION",
@@ -32,7 +32,7 @@ def deployed(app, *nodes, strategy=None, **template):
 def replica(name, node, app="web", *, revision="5d9f8b7c6", age=3600, ready=True, **template):
     """A pod of a Deployment."""
     labels = {"app": app, TEMPLATE_HASH: revision}
-    return running(objects.pod(name, node, owner=f"{app}-{revision}", labels=labels, **template), age, ready)
+    return running(pod(name, node, owner=f"{app}-{revision}", labels=labels, **template), age, ready)
 
 
 def shut_budget(replicas=1, **spec):

@@ -4,8 +4,9 @@ import copy
 
 import pytest
 
+from reconciler.sandbox.objects import node
+from reconciler.testing import objects
 from reconciler.wire.pods import read_pod
-from tests.support import objects
 from tests.support.memory import shared_parts
 from tests.support.simulation import Simulation, replicas, running
 
@@ -82,7 +83,7 @@ def test_one_deployments_replica_sets_are_one_workload():
 
 
 def test_what_cannot_be_understood_is_never_evicted_and_stops_nothing():
-    nodes = [objects.node(name) for name in ("a", "b", "odd", "spare")]
+    nodes = [node(name) for name in ("a", "b", "odd", "spare")]
     nodes[2]["status"]["allocatable"]["cpu"] = "lots"
     pods = [running(objects.pod("fine", "a")), running(objects.pod("on-odd", "odd"))]
     sim = Simulation(*nodes, *pods, running(objects.pod("garbled", "a", cpu="much")))
