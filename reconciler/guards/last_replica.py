@@ -19,9 +19,8 @@ from reconciler.guards.holds import Hold
 from reconciler.guards.replicas import has_stand_in, is_replicated
 from reconciler.guards.roles import gang_of
 from reconciler.model.pods import Pod, Template
-from reconciler.model.quantities import add_to
 from reconciler.placement.fit import NodeRules, NodeWithRoom
-from reconciler.placement.room import lacking
+from reconciler.placement.room import Room
 from reconciler.placement.search import ANY_ROOM, NoFit
 
 GUARD = "lastReplica"
@@ -99,11 +98,9 @@ def booked_room_hold(context: GuardContext, replacement: Pod) -> Hold | None:
         node = cluster.nodes.get(booking.node)
         if not node or not _has_no_stand_in(context, booking.template, booking.uid):
             continue
-        load = cluster.load(node.name)
-        unbooked = dict(load.taken)
-        add_to(unbooked, load.booked, -1)
-        requests, workload = needs.requests.items(), booking.template.workload
-        races = lacking(requests, node, load.taken) and not lacking(requests, node, unbooked)
+        room, workload = Room.now(cluster, node), booking.template.workload
+        unbooked = room.after_removing(cluster.load(node.name).booked)
+        races = room.lacking(needs.requests) and not unbooked.lacking(needs.requests)
         if races and not NodeRules.of(needs).refusal(node):
             why = f"its replacement could take the room on {node.name} that the last pod of {workload} needs"
             wakes = PodsOnNodeChanged(node.name), NodeChanged(node.name), NodeWithRoom.of(cluster, needs)

@@ -33,9 +33,9 @@ def read_resources(raw: Mapping[str, str] | None) -> dict[str, int]:
     return {name: from_thousandths(name, thousandths(value)) for name, value in (raw or {}).items()}
 
 
-def add_to(total: dict[str, int], amounts: Resources, sign: int = 1) -> None:
+def add_to(total: dict[str, int], amounts: Resources, times: int = 1) -> None:
     for name, amount in amounts.items():
-        total[name] = total.get(name, 0) + sign * amount
+        total[name] = total.get(name, 0) + times * amount
 
 
 def sum_resources(parts: Iterable[Mapping[str, str]]) -> dict[str, int]:

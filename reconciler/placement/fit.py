@@ -21,9 +21,8 @@ from reconciler.model.nodes import (
     tolerates,
 )
 from reconciler.model.pods import Booking, Pod, SchedulingSpec
-from reconciler.model.quantities import Resources, add_to
 from reconciler.placement.peers import Peers
-from reconciler.placement.room import lacking, too_little
+from reconciler.placement.room import Room, too_little
 from reconciler.placement.volumes import ATTACHED_ELSEWHERE, Volumes
 
 NODE_AFFINITY = "node selector or affinity"
@@ -65,8 +64,7 @@ class NodeWithRoom(NodePredicate):
         return cls(cluster, tuple(needs.requests.items()), NodeRules.of(needs))
 
     def matches(self, node: Node) -> bool:
-        taken = self.cluster.load(node.name).taken
-        return not lacking(self.requests, node, taken) and not self.rules.refusal(node)
+        return not Room.now(self.cluster, node).lacking(dict(self.requests)) and not self.rules.refusal(node)
 
 
 class Fit:
@@ -92,15 +90,14 @@ class Fit:
     def peers(self) -> Peers:
         return Peers(self._cluster, self._pod, self._overlap)
 
-    def refusal(self, node: Node, taken: Resources | None = None) -> str | None:
-        """`taken` stands in for the node's present load."""
+    def refusal(self, node: Node, room: Room | None = None) -> str | None:
+        """Why the pod cannot land on the node. `room` stands in for the room that the node has now."""
         verdict = self._verdicts.get(node.name)
         if verdict is None:
             verdict = self._verdicts[node.name] = self._rules.refusal(node)
         if verdict:
             return verdict
-        taken = self._cluster.load(node.name).taken if taken is None else taken
-        if resource := lacking(self._needs.requests.items(), node, taken):
+        if resource := (room or Room.now(self._cluster, node)).lacking(self._needs.requests):
             return too_little(resource)
         if self._needs.ports and self._port_clash(node):
             return "host port in use"
@@ -128,12 +125,12 @@ class Fit:
         ahead = [
             pod.template for pod in nominated if pod.uid != uid and (pod.template.priority or 0) >= priority
         ]
-        taken = dict(self._cluster.load(node.name).taken)
+        room = Room.now(self._cluster, node)
         for template in ahead:
-            add_to(taken, template.needs.requests)
+            room = room.after_adding(template.needs.requests)
         ports = (port for template in ahead for port in template.needs.ports)
         return bool(
-            lacking(self._needs.requests.items(), node, taken)
+            room.lacking(self._needs.requests)
             or any(ours.clashes(theirs) for theirs in ports for ours in self._needs.ports)
             or self.peers.barred_by(ahead, node)
         )

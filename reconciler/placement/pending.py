@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from reconciler.cluster.view import ClusterView
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Condition, Pod
+from reconciler.placement.room import Room
 from reconciler.placement.search import Placement
 
 _UNSCHEDULABLE = Condition("PodScheduled", "False", "Unschedulable")
@@ -27,4 +28,4 @@ def unschedulable_since(pod: Pod) -> float:
 def nodes_if_emptied(placement: Placement, pod: Pod, nodes: Iterable[Node]) -> Iterator[Node]:
     """The nodes that would take the pod, were no other pod's requests in the way."""
     fit = placement.fit(pod)
-    return (node for node in nodes if not fit.refusal(node, {}))
+    return (node for node in nodes if not fit.refusal(node, Room.empty(node)))

@@ -1,7 +1,7 @@
 """Which node the scheduler would pick for a pod's replacement."""
 
 import math
-from collections.abc import Callable, Collection, Container, Iterator
+from collections.abc import Callable, Collection, Container
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
@@ -10,9 +10,9 @@ from typing import NamedTuple
 from reconciler.cluster.view import ClusterView
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
-from reconciler.model.quantities import Resources, add_to
+from reconciler.model.quantities import Resources
 from reconciler.placement import scores
-from reconciler.placement.room import lacking
+from reconciler.placement.room import Room
 from reconciler.placement.sampling import Samples
 from reconciler.placement.scores import WEIGHTS, OldPod, Scores
 from reconciler.placement.search import Placement
@@ -154,39 +154,38 @@ class Prediction:
         """While the leaving pods are still there. A StatefulSet waits until its own has gone."""
         waits = self._pod.template.system.stable_names
         old = OldPod.RELEASED if self._overlap else OldPod.GONE if waits else OldPod.TERMINATING
-        needs, loads = self._pod.template.needs.requests.items(), []
-        for node, settled, taken in self._feasible:
-            if waits and node.name == self._pod.node:
-                taken = self._without_own(taken)
-            if taken is settled or not lacking(needs, node, taken):
-                loads.append((node, taken))
-        return self._score(loads, old, leaving=True)
+        requests, rooms = self._pod.template.needs.requests, []
+        for settled in self._feasible:
+            room = Room.now(self._cluster, settled.node)
+            if waits and room.node.name == self._pod.node:
+                room = self._without_own(room)
+            if room.taken is settled.taken or not room.lacking(requests):
+                rooms.append(room)
+        return self._score(rooms, old, leaving=True)
 
     @cached_property
     def late(self) -> Scoring:
         """Once the leaving pods have gone."""
-        loads = [(node, settled) for node, settled, _ in self._feasible]
-        return self._score(loads, OldPod.RELEASED if self._overlap else OldPod.GONE, leaving=False)
+        return self._score(self._feasible, OldPod.RELEASED if self._overlap else OldPod.GONE, leaving=False)
 
     @cached_property
-    def _feasible(self) -> list[tuple[Node, Resources, Resources]]:
-        """Each with its settled load, and with all that is taken there now."""
-        return list(self._filter())
-
-    def _filter(self) -> Iterator[tuple[Node, Resources, Resources]]:
+    def _feasible(self) -> list[Room]:
+        """The settled room of each node that passes the filters."""
+        rooms = []
         cluster, fit = self._cluster, self._placement.fit(self._pod, self._overlap)
         names = self._among or cluster.node_index.narrowed(self._pod.template.needs.choice)
         for node in (
             cluster.nodes.values() if names is None else map(cluster.nodes.__getitem__, sorted(names))
         ):
-            settled = (load := cluster.load(node.name)).settled
+            settled = Room.settled(cluster, node)
             if node.name == self._pod.node and not self._overlap:
                 settled = self._without_own(settled)
             if (refusal := fit.refusal(node, settled)) == ATTACHED_ELSEWHERE:
                 self._unattachable.add(node.name)
             elif refusal:
                 continue
-            yield node, settled, load.taken
+            rooms.append(settled)
+        return rooms
 
     def _samples(self, nodes: list[Node]) -> list[Samples]:
         """The early nodes are some of the late ones, so their number tells whether they are the same."""
@@ -195,17 +194,16 @@ class Prediction:
             self._known_samples[len(nodes)] = [Samples(order, names) for order in orders]
         return self._known_samples[len(nodes)]
 
-    def _without_own(self, load: Resources) -> Resources:
-        rest = dict(load)
-        if (own := self._cluster.pod(self._pod.uid)) and not own.leaving:
-            add_to(rest, own.template.needs.load, -1)
-        return rest
+    def _without_own(self, room: Room) -> Room:
+        own = self._cluster.pod(self._pod.uid)
+        return room.after_removing(own.template.needs.load) if own and not own.leaving else room
 
-    def _score(self, loads: list[tuple[Node, Resources]], old: OldPod, leaving: bool) -> Scoring:
+    def _score(self, rooms: list[Room], old: OldPod, leaving: bool) -> Scoring:
         cluster, pod, needs = self._cluster, self._pod, self._pod.template.needs
-        nodes, known, pairs = [node for node, _ in loads], self._resource_scores, []
+        nodes, known, pairs = [room.node for room in rooms], self._resource_scores, []
         score = scores.resources(needs, self._way)
-        for node, taken in loads:
+        for room in rooms:
+            node, taken = room.node, room.taken
             if not (entry := known.get(node.name)) or entry[0] is not taken:
                 entry = known[node.name] = taken, score(node, taken)
             pairs.append(entry[1])

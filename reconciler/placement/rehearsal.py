@@ -10,6 +10,7 @@ from reconciler.cluster.view import ClusterView
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
 from reconciler.placement.prediction import AVOIDED, Prediction
+from reconciler.placement.room import Room
 from reconciler.placement.sampling import Samples
 from reconciler.placement.search import Placement
 from reconciler.settings.moves import ResourceScoring
@@ -125,6 +126,6 @@ class Rehearsal:
         insort(self._by_share, (self._shares[name], name))
 
     def _share(self, name: str) -> float:
-        node, used = self._cluster.nodes.get(name), self._cluster.load(name).settled
-        totals = node.allocatable if node else {}
-        return sum(used.get(each, 0) / totals[each] for each in ("cpu", "memory") if totals.get(each))
+        if not (node := self._cluster.nodes.get(name)):
+            return 0
+        return sum(map(Room.settled(self._cluster, node).share_taken, ("cpu", "memory")))

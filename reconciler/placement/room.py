@@ -1,22 +1,64 @@
-"""Free room on nodes, sorted so that a full cluster answers without a scan."""
+"""How much room a node has for pods' requests, and which nodes have the most."""
 
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
 from reconciler.cluster.view import ClusterView
 from reconciler.model.nodes import Node
-from reconciler.model.quantities import Resources
+from reconciler.model.quantities import Resources, add_to
 
 MAX_SORTED_RESOURCES = 16
 
 
-def lacking(requests: Iterable[tuple[str, int]], node: Node, taken: Mapping[str, int]) -> str | None:
-    """A resource of which the node has too little."""
-    allocatable = node.allocatable
-    for name, amount in requests:
-        if amount > allocatable.get(name, 0) - taken.get(name, 0):
-            return name
-    return None
+@dataclass(slots=True)
+class Room:
+    """A node's room at one moment, real or supposed. Its methods leave it unchanged."""
+
+    node: Node
+    taken: Resources
+
+    @staticmethod
+    def now(cluster: ClusterView, node: Node) -> "Room":
+        """The room that is left by every unfinished pod, leaving or not, and by the bookings."""
+        return Room(node, cluster.load(node.name).taken)
+
+    @staticmethod
+    def settled(cluster: ClusterView, node: Node) -> "Room":
+        """The room once the leaving pods have gone and the booked ones have come."""
+        return Room(node, cluster.load(node.name).settled)
+
+    @staticmethod
+    def empty(node: Node) -> "Room":
+        return Room(node, {})
+
+    def after_adding(self, requests: Resources, times: int = 1) -> "Room":
+        taken = dict(self.taken)
+        add_to(taken, requests, times)
+        return Room(self.node, taken)
+
+    def after_removing(self, requests: Resources) -> "Room":
+        return self.after_adding(requests, -1)
+
+    def free(self, resource: str) -> int:
+        """The amount that is left. It is negative if more is taken than the node has."""
+        return self.node.allocatable.get(resource, 0) - self.taken.get(resource, 0)
+
+    def share_taken(self, resource: str) -> float:
+        total = self.node.allocatable.get(resource)
+        return self.taken.get(resource, 0) / total if total else 0
+
+    def lacking(self, requests: Resources) -> str | None:
+        """The first resource of which too little is left. It runs for every node, so it inlines `free`."""
+        allocatable, taken = self.node.allocatable, self.taken
+        for name, amount in requests.items():
+            if amount > allocatable.get(name, 0) - taken.get(name, 0):
+                return name
+        return None
+
+    def shortfall(self, requests: Resources) -> dict[str, int]:
+        """How much is missing of each resource of which too little is left."""
+        missing = ((name, amount - self.free(name)) for name, amount in requests.items())
+        return {name: amount for name, amount in missing if amount > 0}
 
 
 def too_little(resource: str) -> str:
@@ -69,5 +111,4 @@ class RoomIndex:
         self._entries.clear()
 
     def _entry(self, resource: str, node: str) -> tuple[int, str]:
-        taken = self._cluster.load(node).taken.get(resource, 0)
-        return taken - self._cluster.nodes[node].allocatable.get(resource, 0), node
+        return -Room.now(self._cluster, self._cluster.nodes[node]).free(resource), node

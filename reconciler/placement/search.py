@@ -18,11 +18,10 @@ from reconciler.cluster.wakeups import (
 )
 from reconciler.model.nodes import Node
 from reconciler.model.pods import STAYING, Pod, Status, Template
-from reconciler.model.quantities import add_to
 from reconciler.model.selectors import Selector
 from reconciler.placement import peers, volumes
 from reconciler.placement.fit import NODE_AFFINITY, NOMINATED, Fit, NodeRules, NodeWithRoom
-from reconciler.placement.room import RoomIndex, lacking, too_little
+from reconciler.placement.room import Room, RoomIndex, too_little
 from reconciler.placement.sampling import ALWAYS_SCORED, likely_orders
 
 MAX_CACHED_RULES = 32
@@ -208,15 +207,13 @@ class Placement:
         """Whether the pods that wait for the scheduler, and fit here, would leave this one no room."""
         if not (waiting := self._waiting()):
             return False
-        taken = dict(self.cluster.load(node.name).taken)
+        room = Room.now(self.cluster, node)
         for fit, template, replicas in waiting:
             requests = template.needs.requests
-            if not lacking(requests.items(), node, taken) and not fit.refusal(node):
-                for _ in range(replicas):
-                    add_to(taken, requests)
-                    if lacking(requests.items(), node, taken):
-                        break
-        return lacking(pod.template.needs.requests.items(), node, taken) is not None
+            if not room.lacking(requests) and not fit.refusal(node):
+                fitting = min(room.free(name) // amount for name, amount in requests.items())
+                room = room.after_adding(requests, min(replicas, fitting))
+        return room.lacking(pod.template.needs.requests) is not None
 
     def _waiting(self) -> list[tuple[Fit, Template, int]]:
         if self._unscheduled is None:

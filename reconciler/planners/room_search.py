@@ -7,9 +7,10 @@ from reconciler.cluster.wakeups import PodTemplateChanged
 from reconciler.guards.holds import Motive, Proposal, Route
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
-from reconciler.model.quantities import Resources, add_to
+from reconciler.model.quantities import Resources
 from reconciler.model.workloads import occupies_node
 from reconciler.placement.pending import nodes_if_emptied, unschedulable_since
+from reconciler.placement.room import Room
 from reconciler.placement.search import Goal, NoFit
 from reconciler.strategies.base import Review, Steps, Strategy
 
@@ -39,7 +40,7 @@ class RoomSearch:
         fit, nodes = self._placement.fit(pod), self._cluster.nodes
         self.work += len(nodes)
         first = [nodes[preferred]] if preferred and preferred in nodes else []
-        fitting = (node for node in (*first, *nodes.values()) if not fit.refusal(node, self._used(node)))
+        fitting = (node for node in (*first, *nodes.values()) if not fit.refusal(node, self._room(node)))
         return next((node.name for node in fitting), None)
 
     def victims_for(self, pod: Pod) -> Steps[list[Proposal] | str]:
@@ -52,7 +53,7 @@ class RoomSearch:
         self.work += 4 * len(nodes)
         for node in nodes:
             yield
-            lack = self._lack(pod, node)
+            lack = self._room(node).shortfall(_requests(pod))
             if node.name not in self._selected:
                 self._selected[node.name] = list(filter(self._is_selected, self._cluster.pods_on(node.name)))
             count = _fewest_to_free(
@@ -92,7 +93,7 @@ class RoomSearch:
                 draft.remove(each.pod)
                 if isinstance(each.foreseen, Route) and each.foreseen.destination:
                     draft.place(self._strategy.replacement(each.pod), each.foreseen.destination)
-            return not self._placement.fit(pod).refusal(node, self._used(node))
+            return not self._placement.fit(pod).refusal(node, self._room(node))
 
     @property
     def _is_spent(self) -> bool:
@@ -105,7 +106,7 @@ class RoomSearch:
             self._movable[node.name] = yield from self._find_movable(node)
         pods = (self._cluster.pod(each.uid) for each in self._movable.get(node.name, ()))
         candidates = [each for each in pods if each and self._may_give_way(each, pod)]
-        lack, found, seen = self._lack(pod, node), list[tuple[Pod, ...]](), set()
+        lack, found, seen = self._room(node).shortfall(_requests(pod)), list[tuple[Pod, ...]](), set()
         if (count := _fewest_to_free(lack, candidates)) is None or count > size:
             return []
         # The preferred victims come first. Where that takes too long, the largest pods are sure to do.
@@ -152,20 +153,13 @@ class RoomSearch:
             victim, reason, Motive.BALANCE, imbalance=pending.uid, began=began, goal=self._goal, must_fit=True
         )
 
-    def _used(self, node: Node) -> Resources:
-        used = self._cluster.load(node.name).settled
-        for more in (self.claimed.get(node.name), *map(_requests, self._cluster.nominated_to(node.name))):
-            if more:
-                add_to(used := dict(used), more)
-        return used
-
-    def _lack(self, pod: Pod, node: Node) -> dict[str, int]:
-        used = self._used(node)
-        amounts = (
-            (name, used.get(name, 0) + amount - node.allocatable.get(name, 0))
-            for name, amount in _requests(pod).items()
-        )
-        return {name: amount for name, amount in amounts if amount > 0}
+    def _room(self, node: Node) -> Room:
+        """The node's settled room, less what the pending pods that are to go there will take."""
+        room = Room.settled(self._cluster, node)
+        for requests in (self.claimed.get(node.name), *map(_requests, self._cluster.nominated_to(node.name))):
+            if requests:
+                room = room.after_adding(requests)
+        return room
 
 
 def _priority(pod: Pod) -> int:

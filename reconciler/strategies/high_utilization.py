@@ -10,7 +10,7 @@ from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
 from reconciler.model.quantities import Resources, add_to
 from reconciler.model.workloads import occupies_node
-from reconciler.placement.room import lacking
+from reconciler.placement.room import Room
 from reconciler.placement.search import Goal
 from reconciler.settings.moves import ResourceScoring
 from reconciler.strategies.base import Review, run_to_end
@@ -54,11 +54,9 @@ class HighNodeUtilization(Utilization[HighUtilizationArgs]):
 
     def goal(self, classified: NodeClassification, size: Resources) -> Goal:
         def score(node: Node) -> float | None:
-            if kept := classified.kept.get(node.name):
-                taken = dict(classified.usage.as_destination(node))
-                add_to(taken, kept)
-                if lacking(size.items(), node, taken):
-                    return None
+            kept = classified.kept.get(node.name)
+            if kept and Room.now(self.cluster, node).after_adding(kept).lacking(size):
+                return None
             # It may have emptied since it was classified.
             return (
                 None
