@@ -10,8 +10,8 @@ from reconciler.policy import load
 from reconciler.policy.errors import PolicyError
 from reconciler.policy.file import read_policy_bytes
 from reconciler.policy.json_schema import policy_schema
+from reconciler.policy.nodes import MAX_BYTES
 from reconciler.policy.policy import Policy
-from reconciler.policy.text import MAX_BYTES
 
 STANDARD_INPUT = "<stdin>"
 
@@ -36,7 +36,7 @@ def check(files: tuple[str, ...], strict: bool, output: str) -> None:
     for each in results:
         if each.policy:
             _warn(each.warnings)
-            _describe(each.policy, f"{printable(each.file)}: " * (len(results) > 1))
+            _describe(each.policy, f"{printable(each.file)}: " if len(results) > 1 else "")
     if errors := [printable(error) for each in results for error in each.errors]:
         raise click.ClickException("\n".join(errors))
     if not valid:

@@ -13,6 +13,7 @@ from reconciler.policy.document import read_document
 from reconciler.policy.errors import PolicyError, Problems
 from reconciler.policy.file import read_policy_bytes
 from reconciler.policy.load import load_policy
+from reconciler.policy.nodes import parse
 from reconciler.policy.priority import check_priority_classes
 from reconciler.report.policy import without_credentials
 
@@ -81,7 +82,7 @@ class PolicyFile:
 @lru_cache(maxsize=1)
 def _as_json(data: bytes) -> str:
     """The policy without its comments and its URLs' credentials."""
-    return json.dumps(_redacted(read_document(data, Problems(""))))
+    return json.dumps(_redacted(read_document(parse(data, ""), Problems(""))))
 
 
 def _redacted(value: object) -> object:

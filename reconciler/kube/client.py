@@ -20,8 +20,6 @@ from reconciler.kube.session import Session
 from reconciler.wire import json
 from reconciler.wire.protobuf.framing import MEDIA_TYPE, DecodeError
 
-__all__ = ["ApiError", "Client", "ConnectError", "Connection", "Raw", "connect"]
-
 Raw = dict[str, Any]
 Query = Mapping[str, str | int]
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-import yaml
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -18,19 +17,9 @@ from pydantic import (
 )
 
 from reconciler.kube.errors import ConnectError
+from reconciler.wire.documents import DocumentError, YamlReader, decode, value_of
 
 _SECTIONS = ("clusters", "contexts", "users")
-
-
-class Loader(yaml.CSafeLoader):
-    """A YAML loader that leaves dates and times of day as text, as Go does."""
-
-    def _number(self, node: yaml.ScalarNode) -> object:
-        return node.value if ":" in node.value else self.construct_yaml_int(node)
-
-
-Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
-Loader.add_constructor("tag:yaml.org,2002:int", Loader._number)
 
 
 def _in_folder(path: Path, info: ValidationInfo) -> Path:
@@ -176,21 +165,27 @@ def select(name: str, files: Sequence[Path], context: str | None) -> Selection:
         if not any(file.exists() for file in files):
             lack = "does not exist; name one with --kubeconfig"
         raise ConnectError(f"{name} {lack}")
-    sections = _sections(documents)
+
+    def entries(section: str) -> list[tuple[Path, Any]]:
+        return [
+            (file, entry) for file, document in documents.items() for entry in document.get(section) or ()
+        ]
 
     def find(kind: str, wanted: str | None) -> tuple[object, str, Path]:
+        """The first entry with the name wins, as in kubectl."""
         what = f'{kind} "{wanted}"'
-        for file, entry in sections[f"{kind}s"]:
+        for file, entry in entries(f"{kind}s"):
             if entry["name"] == wanted:
                 return entry.get(kind) or {}, what, file.absolute()
         return {}, what, Path()
 
     current = (document.get("current-context") for document in documents.values())
     context = context or next(filter(None, current), None)
-    contexts = [entry["name"] for _, entry in sections["contexts"]]
+    contexts = [entry["name"] for _, entry in entries("contexts")]
     if context not in contexts:
+        known = ", ".join(dict.fromkeys(map(str, contexts))) or "none"
         lack = f'no context "{context}"' if context else "no current context"
-        raise ConnectError(f"{name} has {lack}; its contexts are: {', '.join(map(str, contexts)) or 'none'}")
+        raise ConnectError(f"{name} has {lack}; its contexts are: {known}")
     names = _Context.read(*find("context", context))
     raw, what, file = find("cluster", names.cluster)
     cluster = Cluster.read(raw, what, file.parent)
@@ -203,13 +198,12 @@ def select(name: str, files: Sequence[Path], context: str | None) -> Selection:
 def read_document(file: Path) -> dict[str, Any]:
     """One file, whose entries all have names; empty if the file is. Raises ConnectError."""
     try:
-        document = next(yaml.load_all(file.read_bytes(), Loader), None) or {}
+        root = next(YamlReader(decode(file.read_bytes())).documents(), None)
+        document = (root and value_of(root, unique_keys=False)) or {}
     except OSError as error:
         raise ConnectError(f"cannot read kubeconfig {file}: {error.strerror}") from None
-    except (yaml.YAMLError, ValueError, RecursionError) as error:  # Their text quotes the file.
-        mark = error.problem_mark if isinstance(error, yaml.MarkedYAMLError) else None
-        where = f" (line {mark.line + 1})" if mark else ""
-        raise ConnectError(f"kubeconfig {file} is not valid YAML{where}") from None
+    except DocumentError as error:  # Its message may quote a credential.
+        raise ConnectError(f"kubeconfig {file} is not valid YAML (line {error.line})") from None
     if not isinstance(document, dict) or not all(_is_named_list(document.get(key)) for key in _SECTIONS):
         raise ConnectError(f"kubeconfig {file} does not hold clusters, contexts and users, each with a name")
     return document
@@ -223,13 +217,3 @@ def _is_named_list(section: object) -> bool:
     if not isinstance(section, list):
         return not section
     return all(isinstance(entry, dict) and "name" in entry for entry in section)
-
-
-def _sections(documents: dict[Path, dict[str, Any]]) -> dict[str, list[tuple[Path, Any]]]:
-    if len(documents) > 1:
-        from reconciler.kube.merging import Merged
-
-        merged = Merged(documents, _SECTIONS).sections
-        return {key: [(Path(node.path), node.value) for node in merged[key]] for key in _SECTIONS}
-    [(file, document)] = documents.items()
-    return {key: [(file, entry) for entry in document.get(key) or ()] for key in _SECTIONS}

@@ -15,9 +15,10 @@ import structlog
 import yaml
 from pydantic import ConfigDict
 
-from reconciler.kube.kubeconfig import Base64, Entry, Loader, User, data_or_file, read_document
+from reconciler.kube.kubeconfig import Base64, Entry, User, data_or_file, read_document
 from reconciler.kube.proxies import proxy_for
 from reconciler.kube.tls import Tls
+from reconciler.wire.documents import YamlReader, decode
 
 log = structlog.get_logger()
 
@@ -180,7 +181,7 @@ def _save(file: Path, user: str, tokens: dict[str, str]) -> None:
     """Edits the YAML's nodes: loading and dumping would unquote strings that Go then reads as numbers."""
     # In place, as kubectl does, so that links, mounts, owner and mode stay.
     with file.open("r+b") as stream:
-        root, *others = yaml.compose_all(stream, Loader)
+        root, *others = YamlReader(decode(stream.read())).documents()
         entries = [each for each in _child(root, "users").value if _child(each, "name").value == user]
         config = _child(_child(_child(entries[0], "user"), "auth-provider"), "config")
         config.value = [(key, value) for key, value in config.value if key.value not in tokens]

@@ -1,19 +1,18 @@
 """Checks a file that holds a policy: the controller's, Helm values, manifests, or teams' resources."""
 
 import re
-from typing import Any, NamedTuple, TypedDict
+from typing import NamedTuple, TypedDict
 
-import yaml
+from yaml import Node
 
-from reconciler.offline.documents import read_documents
 from reconciler.policy.document import TEAM_KIND, read_document
 from reconciler.policy.errors import PolicyError, Problems, TeamPolicyFile
 from reconciler.policy.helm_values import read_values_file
 from reconciler.policy.load import load_document
+from reconciler.policy.nodes import kind_of, parse
 from reconciler.policy.policy import Policy
 from reconciler.policy.resources import merge_resources
-from reconciler.policy.text import decode
-from reconciler.policy.tree import YamlNode, parse
+from reconciler.wire.documents import DocumentError, line_of, value_of
 
 
 class Checked(NamedTuple):
@@ -37,13 +36,14 @@ class Problem(TypedDict):
 def check_file(data: bytes, file: str) -> Checked:
     problems, policy = Problems(file, among_manifests=True), Policy()
     try:
+        parsed = parse(data, file)
         try:
-            document = read_values_file(data, problems) or read_document(data, problems)
+            document = read_values_file(parsed, problems) or read_document(parsed, problems)
             policy = load_document(document, problems)[0].policy
         except TeamPolicyFile:
             pass
-        if TEAM_KIND in decode(data, file) and (starts := _lines(data, file)):
-            policy = _with_resources(policy, data, file, starts, problems.warnings)
+        if resources := [node for node in parsed.objects() if kind_of(node) == TEAM_KIND]:
+            policy = _with_resources(policy, resources, file, problems.warnings)
     except PolicyError as error:
         return Checked(file, None, str(error).splitlines(), problems.warnings)
     return Checked(file, policy, [], problems.warnings)
@@ -66,19 +66,18 @@ def problems_of(checked: Checked) -> list[Problem]:
     return found
 
 
-def _with_resources(base: Policy, data: bytes, file: str, starts: list[int], warnings: list[str]) -> Policy:
-    """Judges them as the controller would, in a cluster that has no others."""
-    resources = [
-        each for each in _objects(data, file) if isinstance(each, dict) and each.get("kind") == TEAM_KIND
-    ]
-    places = []
-    for place, (resource, line) in enumerate(zip(resources, [*starts, *[0] * len(resources)], strict=False)):
+def _with_resources(base: Policy, nodes: list[Node], file: str, warnings: list[str]) -> Policy:
+    """Judge teams' resources as the controller would, in a cluster that has no others."""
+    resources, places = [], []
+    for index, node in enumerate(nodes):
+        try:
+            resource = value_of(node)
+        except DocumentError as error:
+            raise PolicyError(f"{file}:{error.line}: {error.problem}") from None
         written = resource.get("metadata")
         metadata = written if isinstance(written, dict) else {}
-        places.append(
-            f"{file}{f':{line}' if line else ''}: {metadata.get('name') or f'resource {place + 1}'}"
-        )
-        resource["metadata"] = {**metadata, "uid": str(place)}  # Verdicts come by UID.
+        places.append(f"{file}:{line_of(node)}: {metadata.get('name') or f'resource {index + 1}'}")
+        resources.append({**resource, "metadata": {**metadata, "uid": str(index)}})  # Verdicts come by UID.
     policy, verdicts = merge_resources(base, resources)
     errors: list[str] = []
     for uid, verdict in verdicts.items():
@@ -92,20 +91,3 @@ def _with_resources(base: Policy, data: bytes, file: str, starts: list[int], war
     if errors:
         raise PolicyError("\n".join(errors))
     return policy
-
-
-def _objects(data: bytes, file: str) -> list[Any]:
-    try:
-        documents = [each for each in read_documents(data) if isinstance(each, dict)]
-    except (ValueError, RecursionError, yaml.YAMLError) as error:
-        raise PolicyError(f"{file}: {' '.join(str(error).split())}") from None
-    return [item for each in documents for item in (each["items"] if each.get("kind") == "List" else [each])]
-
-
-def _lines(data: bytes, file: str) -> list[int]:
-    """Where each resource starts."""
-    roots = parse(decode(data, file).replace("\t", " "), file)
-    nodes: list[YamlNode] = []
-    for root in roots:
-        nodes += items.children if (items := root.get("items")) else [root]
-    return [node.line for node in nodes if (kind := node.get("kind")) and kind.text == TEAM_KIND]

@@ -7,26 +7,20 @@ from pathlib import Path
 from typing import Any
 
 import structlog
-import yaml
 
 from reconciler.cluster.store import Store
 from reconciler.model.durations import parse_time
 from reconciler.model.objects import Sample, Usage
 from reconciler.model.quantities import read_resources, sum_resources
 from reconciler.model.systems import JOB
-from reconciler.offline.documents import read_documents
 from reconciler.offline.errors import SnapshotError
 from reconciler.offline.load_observer import LoadObserver
 from reconciler.offline.saved_snapshot import KEY, Header, read_header
+from reconciler.wire.documents import read_objects
 from reconciler.wire.intake import Intake
 from reconciler.wire.kinds import CLAIMS, KINDS, NAMESPACES, VOLUMES, WORKLOADS
 from reconciler.wire.objects import read_namespace
-from reconciler.wire.values import (
-    MALFORMED,
-    describe,
-    name_of,
-    namespace_of,
-)
+from reconciler.wire.values import MALFORMED, describe, name_of, namespace_of
 
 log = structlog.get_logger()
 
@@ -57,7 +51,7 @@ class Snapshot:
 def read_snapshot(path: Path) -> Snapshot:
     """Raises SnapshotError."""
     try:
-        documents = read_documents(path.read_bytes())
+        documents = read_objects(path.read_bytes())
         headers = [read_header(each[KEY]) for each in documents if isinstance(each, dict) and KEY in each]
         if len(headers) > 1:
             raise ValueError("it holds more than one saved snapshot")
@@ -67,8 +61,8 @@ def read_snapshot(path: Path) -> Snapshot:
         return Snapshot(objects, headers[0] if headers else None)
     except OSError as error:
         problem = str(error.strerror)
-    except (ValueError, RecursionError, yaml.YAMLError) as error:
-        problem = " ".join(str(error).replace('in "<unicode string>",', "at").split())
+    except (ValueError, RecursionError) as error:
+        problem = str(error)
     raise SnapshotError(f"cannot read the snapshot {path}: {problem}")
 
 

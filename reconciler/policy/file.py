@@ -4,7 +4,7 @@ from pathlib import Path
 
 from reconciler.policy.errors import PolicyError
 from reconciler.policy.load import Loaded, load_policy
-from reconciler.policy.text import MAX_BYTES
+from reconciler.policy.nodes import MAX_BYTES
 
 
 def read_policy_bytes(path: str | Path) -> bytes:

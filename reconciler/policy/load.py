@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from reconciler.policy.document import KIND, read_document
 from reconciler.policy.errors import Problems
+from reconciler.policy.nodes import parse
 from reconciler.policy.other_distributions import KOORDINATOR_KIND
 from reconciler.policy.policy import Policy
 from reconciler.policy.schema import V1ALPHA1, V1ALPHA2
@@ -32,7 +33,7 @@ def convert(data: bytes, source: str) -> tuple[str, list[str]]:
 
 def _load(data: bytes, source: str) -> tuple[Loaded, dict[str, Any]]:
     problems = Problems(source)
-    return load_document(read_document(data, problems), problems)
+    return load_document(read_document(parse(data, source), problems), problems)
 
 
 def load_document(document: dict[str, Any], problems: Problems) -> tuple[Loaded, dict[str, Any]]:

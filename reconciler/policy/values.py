@@ -4,10 +4,11 @@ import re
 from collections import Counter
 from typing import Any
 
-import yaml
+from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from reconciler.policy.errors import Path, Problems
-from reconciler.policy.tree import YamlNode
+from reconciler.policy.nodes import Parsed, text_of
+from reconciler.wire.documents import TAG_PREFIX, line_of
 
 REPEAT = "#"  # A v1alpha1 strategy's second entry is kept under the key "Name#2".
 
@@ -20,13 +21,13 @@ _WORDS = {
 _INTEGER = re.compile(r"[-+]?(0x[0-9a-fA-F]+|0o[0-7]+|0b[01]+|0|[1-9][0-9]*)")
 _OCTAL = re.compile(r"[-+]?0[0-7]+")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
-_STANDARD = "tag:yaml.org,2002:"
+_TAGS = {"str", "int", "float", "bool", "null", "map", "seq", "timestamp", "merge", "value"}
 _LONGEST_NUMBER = 64
 
 
-def read_values(node: YamlNode, problems: Problems, *, from_json: bool) -> Any:
-    problems.lines[()] = node.line
-    return _Reader(problems, from_json).value(node, ())
+def read_values(node: Node, parsed: Parsed, problems: Problems) -> Any:
+    problems.lines[()] = line_of(node)
+    return _Reader(parsed, problems).value(node, ())
 
 
 def is_plain_text(text: str) -> bool:
@@ -38,26 +39,25 @@ def is_plain_text(text: str) -> bool:
 class _Reader:
     """A converter of YAML nodes into plain values."""
 
-    def __init__(self, problems: Problems, from_json: bool) -> None:
-        self._report, self._from_json = problems, from_json
+    def __init__(self, parsed: Parsed, problems: Problems) -> None:
+        self._report, self._from_json = problems, parsed.is_json
+        self._unseen_anchors = set(parsed.aliased)
 
-    def value(self, node: YamlNode, path: Path) -> Any:
-        if node.shared:
-            node.shared = False  # Later visits come through its aliases.
+    def value(self, node: Node, path: Path) -> Any:
+        if node in self._unseen_anchors:
+            self._unseen_anchors.remove(node)  # Later visits come through its aliases.
             self._report.shared.add(path)
-        tag = (node.event.tag or "").removeprefix(_STANDARD)
-        if tag not in ("", "!", "str", "int", "float", "bool", "null", "map", "seq"):
+        if (tag := node.tag.removeprefix(TAG_PREFIX)) not in _TAGS:
             raise self._report.fatal(path, f"the YAML tag {tag[:60]!a} is not supported; quote the value")
-        if isinstance(node.event, yaml.ScalarEvent):
-            as_text = tag in ("str", "!") or (node.event.style and not tag)
-            return node.event.value if as_text else self._plain(node.event.value, path)
-        if node.is_mapping:
+        if isinstance(node, ScalarNode):
+            return node.value if node.style and tag == "str" else self._plain(node.value, path)
+        if isinstance(node, MappingNode):
             return {
                 key: self._child(*entry, (*path, key)) for key, entry in self._entries(node, path).items()
             }
-        return [self._child(item.line, item, (*path, index)) for index, item in enumerate(node.children)]
+        return [self._child(line_of(item), item, (*path, index)) for index, item in enumerate(node.value)]
 
-    def _child(self, line: int, node: YamlNode, path: Path) -> Any:
+    def _child(self, line: int, node: Node, path: Path) -> Any:
         self._report.lines[path] = line
         return self.value(node, path)
 
@@ -75,13 +75,13 @@ class _Reader:
             return number
         return float(digits) if _FLOAT.fullmatch(digits) else text
 
-    def _entries(self, node: YamlNode, path: Path) -> dict[str, tuple[int, YamlNode]]:
-        merged: dict[str, tuple[int, YamlNode]] = {}
-        own: dict[str, tuple[int, YamlNode]] = {}
+    def _entries(self, node: Node, path: Path) -> dict[str, tuple[int, Node]]:
+        merged: dict[str, tuple[int, Node]] = {}
+        own: dict[str, tuple[int, Node]] = {}
         seen: Counter[str] = Counter()
-        for name, value in node.pairs():
-            if (key := name.text) is None:
-                self._report.lines[path] = name.line
+        for name, value in node.value:
+            if (key := text_of(name)) is None:
+                self._report.lines[path] = line_of(name)
                 raise self._report.fatal(path, "a key must be text; is this a template, not yet rendered?")
             if key == "<<" and not self._from_json:
                 merged = self._merged(value, path) | merged
@@ -90,15 +90,15 @@ class _Reader:
             if key in own and path == ("strategies",):
                 key = f"{key}{REPEAT}{seen[key]}"
             elif key in own:
-                self._report.lines[*path, key] = name.line
+                self._report.lines[*path, key] = line_of(name)
                 self._repeated((*path, key), own[key][0])
-            own[key] = name.line, value
+            own[key] = line_of(name), value
         return merged | own
 
-    def _merged(self, node: YamlNode, path: Path) -> dict[str, tuple[int, YamlNode]]:
-        entries: dict[str, tuple[int, YamlNode]] = {}
-        for source in node.children if node.text is None and not node.is_mapping else [node]:
-            if not source.is_mapping:
+    def _merged(self, node: Node, path: Path) -> dict[str, tuple[int, Node]]:
+        entries: dict[str, tuple[int, Node]] = {}
+        for source in node.value if isinstance(node, SequenceNode) else [node]:
+            if not isinstance(source, MappingNode):
                 raise self._report.fatal(path, "<< merges only mappings; write it like <<: *defaults")
             entries = self._entries(source, path) | entries
         return entries

@@ -12,6 +12,8 @@ MAX_DEPTH = 128  # Far beyond any field that we read.
 
 _STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 _TOKEN = re.compile(rb'(?P<fields>"fieldsV1"\s*:\s*\{)|%s|(?P<open>[\[{])|(?P<close>[\]}])|"' % _STRING)
+# A value ends where an opening bracket follows a closing one. Within a value, a comma comes between them.
+_VALUE = re.compile(rb'(?!\Z)(?:[^"\]}]++|%s|"|[\]}](?!\s*[\[{]))*+.?' % _STRING)
 
 
 def loads(body: bytes | bytearray) -> Any:
@@ -19,10 +21,22 @@ def loads(body: bytes | bytearray) -> Any:
     try:
         return orjson.loads(body)
     except orjson.JSONDecodeError:
-        return orjson.loads(simplified(body))
+        return orjson.loads(_simplified(body))
 
 
-def simplified(body: bytes | bytearray) -> bytes:
+def loads_joined(body: bytes) -> list[Any]:
+    """Decode several JSON values in a row, such as the output of several kubectl commands."""
+    values = []
+    for found in _VALUE.finditer(body):
+        try:
+            values.append(loads(found[0]))
+        except orjson.JSONDecodeError as error:
+            line = body.count(b"\n", 0, found.start()) + error.lineno
+            raise ValueError(f"line {line} is not valid JSON: {error.msg}") from None
+    return values
+
+
+def _simplified(body: bytes | bytearray) -> bytes:
     """The same JSON, with every `fieldsV1` emptied, and a text in place of what nests too deeply."""
     parts: list[bytes | bytearray] = []
     depth, kept_from, skipped_at = 0, 0, None

@@ -13,6 +13,7 @@ from reconciler.testing.objects import anti_affinity, namespace, policy, spread
 from reconciler.wire.fields import WHOLE
 from reconciler.wire.intake import Intake
 from reconciler.wire.kinds import KINDS, WORKLOADS
+from tests.policy.test_files import LAUGHS
 from tests.support.commands import input_flags, invoke, json_of, policy_flag
 from tests.support.simulation import START, budget, replicas
 
@@ -181,6 +182,9 @@ FORMS = {
     "utf-16": json.dumps(LIST).encode("utf-16"),
     "bom and crlf": yaml.safe_dump(LIST).replace("\n", "\r\n").encode("utf-8-sig"),
     "json lines": "\n".join(map(json.dumps, ITEMS)),
+    "json with nothing between": "".join(json.dumps(each | {"note": '}{ "]['}) for each in ITEMS),
+    "json with tabs": json.dumps(LIST, indent="\t").replace("\n", "\r\n").encode("utf-8-sig"),
+    "utf-16 yaml with a last separator": f"{yaml.safe_dump(LIST)}---\n".encode("utf-16"),
     "yaml documents": yaml.safe_dump_all(ITEMS),
     "indented yaml": "".join(f"  {line}\n" for line in yaml.safe_dump(LIST).splitlines()),
     "flow yaml": yaml.safe_dump(ITEMS, default_flow_style=True),
@@ -208,7 +212,10 @@ REFUSED = {
     "reconcilerSnapshot.now": VERSION_1.replace("1900000000.0", '"soon"'),
     "more than one saved snapshot": VERSION_1 * 2,
     "surrogate": json.dumps([*ITEMS, {"kind": "Node", "metadata": {"name": "\ud800"}}]),
-    "nests too deeply": "a: " + "[" * 100 + "]" * 100,
+    "over 64 levels": "a: " + "[" * 100 + "]" * 100,
+    "values, with its aliases written out": LAUGHS,
+    "does not fit its type": "kind: !!bool maybe",
+    "byte 0xe9 is not UTF-8": b"kind: caf\xe9",
 }
 
 

@@ -11,7 +11,8 @@ import yaml
 from aiohttp import web
 from anyio.from_thread import start_blocking_portal
 
-from reconciler.kube.client import ConnectError, Connection, connect
+from reconciler.kube.client import Connection, connect
+from reconciler.kube.errors import ConnectError
 from reconciler.sandbox import path_of
 from reconciler.wire.kinds import POLICIES
 from tests.support.proxy import Proxy

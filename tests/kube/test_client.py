@@ -4,7 +4,7 @@ import time
 import pytest
 
 from reconciler.kube import credentials
-from reconciler.kube.client import ApiError
+from reconciler.kube.errors import ApiError
 from reconciler.sandbox import free_port
 from reconciler.sandbox.certificates import Authority
 from tests.support.wait import wait_until

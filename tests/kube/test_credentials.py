@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives import serialization
 from structlog.testing import capture_logs
 
 from reconciler.kube import credentials
-from reconciler.kube.client import ApiError
+from reconciler.kube.errors import ApiError
 from reconciler.kube.prometheus import Prometheus
 
 USER = {"token": "s3cret"}
@@ -204,9 +204,11 @@ def test_the_variables_files_are_merged_and_each_keeps_its_own_folder(loop, serv
     ],
     ids=["tabs", "separators", "unquoted"],
 )
-def test_a_kubeconfig_is_read_as_kubectl_reads_it(loop, server, tmp_path, write, merged):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_kubeconfig_is_read_as_kubectl_reads_it(loop, server, tmp_path, write, merged, encoding):
     path = server.kubeconfig({"username": "2024-01-01", "password": "12:30"})
-    path.write_text(write(yaml.safe_load(path.read_text())))
+    newline = "\n" if encoding == "utf-8" else "\r\n"
+    path.write_text(write(yaml.safe_load(path.read_text())), encoding, newline=newline)
     (other := tmp_path / "other").write_text("kind: Config")
     loop.connect(f"{other}:{path}" if merged else path)
     assert server.requests[0].authorization == f"Basic {encoded('2024-01-01:12:30')}"
@@ -217,12 +219,14 @@ def test_the_flag_names_one_file_even_with_a_colon(loop, server):
     assert loop.connect(path.rename(path.with_name("arn:aws:eks"))).host == server.url
 
 
-def test_one_kubeconfig_does_not_load_the_client_library(server):
+def test_merging_kubeconfigs_does_not_load_the_client_library(server, tmp_path):
     code = (
         "import sys; from reconciler.kube.client import find_source;"
         "print(find_source(sys.argv[1], None).host, 'kubernetes_asyncio' in sys.modules)"
     )
-    output = subprocess.check_output([sys.executable, "-c", code, server.kubeconfig(USER)], text=True)
+    (other := tmp_path / "other").write_text("kind: Config")
+    files = f"{other}:{server.kubeconfig(USER)}"
+    output = subprocess.check_output([sys.executable, "-c", code, files], text=True)
     assert output == f"{server.url} False\n"
 
 

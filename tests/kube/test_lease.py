@@ -3,7 +3,7 @@ import time
 import pytest
 
 from reconciler.kube import lease
-from reconciler.kube.client import ConnectError
+from reconciler.kube.errors import ConnectError
 from reconciler.kube.lease import Elector, LeaseSettings
 from tests.support.wait import wait_until
 

@@ -1,6 +1,6 @@
 import pytest
 
-from reconciler.kube.client import ApiError
+from reconciler.kube.errors import ApiError
 from reconciler.kube.ledger import LedgerConflict, LedgerForbidden, LedgerStore
 
 PATH = "/api/v1/namespaces/default/configmaps/ledger"

@@ -8,7 +8,7 @@ import orjson
 import pytest
 
 from reconciler.kube import listing
-from reconciler.kube.client import ConnectError
+from reconciler.kube.errors import ConnectError
 from reconciler.kube.watch import Watch, WatchState, list_into
 from reconciler.sandbox.objects import node
 from reconciler.testing import objects

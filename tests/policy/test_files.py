@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import textwrap
 
 import pytest
@@ -34,6 +35,8 @@ SAME = {
     + CLEAN.replace("maxPodLifeTimeSeconds: 600", "<<: [*a, *b]").replace(
         "\n        exclude: [payments]", " *spared"
     ),
+    "anchor named twice": "x-a: &age 1\nx-b: &age 600\n" + CLEAN.replace("600", "*age"),
+    "tags": CLEAN.replace("600", "!!int '600'").replace("payments", "!!str payments"),
     "config map": CONFIG_MAP,
     "config map as json": json.dumps(yaml.safe_load(CONFIG_MAP)),
     "list": json.dumps({"kind": "List", "items": [yaml.safe_load(CONFIG_MAP)]}),
@@ -54,12 +57,12 @@ REFUSED = {
     "empty config map": ("kind: ConfigMap\ndata: {a: b}", "'ConfigMap' but no policy"),
     "config map line": (CONFIG_MAP.replace("600", "-1"), "p.yaml:14: profiles[0]"),
     "latin-1": (CLEAN.encode("latin-1", "ignore"), "p.yaml:5: byte 0xe9 is not UTF-8"),
-    "tab": (CLEAN.replace("      max", "\tmax"), "indent with spaces"),
+    "tab": (CLEAN.replace("      max", "\tmax"), r"\tmaxPodLifeTimeSeconds"),
     "no-break space": (CLEAN.replace("        ex", "\xa0" * 8 + "ex"), "p.yaml:11: the invisible character"),
-    "no-break space after a key": (CLEAN.replace("Total: ", "Total:\xa0"), "replace the no-break space"),
-    "fence": (f"```yaml\n{CLEAN}```", "remove the Markdown fence"),
-    "json comment": (json.dumps(DATA, indent=1).replace("{", "{\n// note", 1), "a comment starts with #"),
-    "comment above json": ("// note\n" + json.dumps(DATA, indent=1), "a comment starts with #"),
+    "no-break space after a key": (CLEAN.replace("Total: ", "Total:\xa0"), r"Total:\xa07"),
+    "fence": (f"```yaml\n{CLEAN}```", "near '```yaml'"),
+    "json comment": (json.dumps(DATA, indent=1).replace("{", "{\n// note", 1), "// note"),
+    "comment above json": ("// note\n" + json.dumps(DATA, indent=1), "// note"),
     "control": (CLEAN + "\0", "p.yaml:16: the invisible character U+0000"),
     "cut short": (CLEAN[:-8], "this is not YAML or JSON"),
     "norway": (CLEAN.replace("payments", "no"), "exclude[0]: expected text, found false; put it in quotes"),
@@ -70,7 +73,7 @@ REFUSED = {
     "tag": (CLEAN.replace("600", "!!python/name:os.system x"), "is not supported"),
     "json repeat": (json.dumps(DATA).replace('"args": {', '"args": {"namespaces": {},'), "keep one"),
     "large": (CLEAN + "#" * 2**20, "larger than 1 MiB"),
-    "deep": ("[" * 500_000, "32 levels"),
+    "deep": ("[" * 100, "32 levels"),
     "deep by aliases": (
         "a0: &a0 []\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(99)),
         "32 levels",
@@ -78,7 +81,8 @@ REFUSED = {
     "alias explosion": (LAUGHS, "aliases written out"),
     "merge explosion": (MERGES, "aliases written out"),
     "text explosion": (f"a: &a {'x' * 9999}\nb: [{'*a,' * 999}]", "aliases written out"),
-    "cycle": ("a: &a [*a]", "no finished anchor"),
+    "cycle": ("a: &a [*a]", "inside the anchor that it names"),
+    "unknown alias": ("a: *b", "undefined alias 'b'"),
     "flood of keys": (CLEAN + "".join(f"k{n}: 1\n" for n in range(999)), "over 200 unknown keys"),
 }
 
@@ -106,6 +110,17 @@ def test_a_leading_zero_is_octal_as_in_kubernetes_and_warns():
     policy, [warning] = load(CLEAN.replace("600", "0600"))
     assert policy.instances[0].args.max_pod_life_time_seconds == 384
     assert "octal" in warning
+
+
+def test_nesting_that_would_overflow_a_stack_is_refused():
+    # A recent libyaml reads ahead, and meets its own limit first.
+    assert re.search("32 levels|nesting depth", refusal("[" * 500_000))
+
+
+@pytest.mark.parametrize("tag", ["!!str", "!"])
+def test_a_tag_keeps_a_word_as_text(tag):
+    policy, _ = load(CLEAN.replace("payments", f"{tag} no"))
+    assert policy.instances[0].args.namespaces.exclude == ["no"]
 
 
 def test_a_date_stays_text():
