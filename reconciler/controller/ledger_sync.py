@@ -26,7 +26,6 @@ class LedgerSync:
         self._store, self._engine, self._usage = store, engine, usage
         self.forbidden: str | None = None  # Without the permission, we go on without a ledger.
         self._ask_again_at = 0.0
-        self._unknown: dict[str, object] = {}  # A later release's keys, which we write back.
         self._saved = self._encode()
         self._lock = anyio.Lock()
         self._failing = False
@@ -97,7 +96,7 @@ class LedgerSync:
         if known := ledger.read(text):
             ledger.restore(engine.accounting, known, engine.now())
             self._usage.restore(known.usage, engine.now())
-            self._saved, self._unknown = text, known.unknown
+            self._saved = text
         else:
             self._saved = self._encode()  # It is left as it is until we have something of our own to write.
 
@@ -105,7 +104,7 @@ class LedgerSync:
         engine = self._engine
         queries = {query for each in engine.instances if (query := each.strategy.usage_query) is not None}
         usage = self._usage.rows(engine.accounting, queries)
-        return ledger.encode(engine.accounting, engine.now(), self._unknown, usage)
+        return ledger.encode(engine.accounting, engine.now(), usage)
 
     def _do_without(self, error: LedgerForbidden) -> bool:
         """False while a refusal is too new to be believed."""

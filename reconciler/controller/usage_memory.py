@@ -1,4 +1,4 @@
-"""Carries from one process to the next what tells a node's new usage from its old."""
+"""Keeps each node's last usage reading, so that the next process can tell a new value from an old one."""
 
 from collections.abc import Iterable, Set
 from hashlib import blake2b
@@ -24,11 +24,11 @@ class UsageMemory:
                 del readings[node]
 
     def restore(self, rows: Iterable[UsageRow], now: float) -> None:
-        for node, _, _, by_digest in rows:
-            for digest, (share, asked) in by_digest.items():
+        for row in rows:
+            for digest, (share, asked) in row.readings.items():
                 readings = self._readings.setdefault(digest, {})
-                if node not in readings or readings[node].asked < asked:
-                    readings[node] = Reading(share, min(asked, now))
+                if row.node not in readings or readings[row.node].asked < asked:
+                    readings[row.node] = Reading(share, min(asked, now))
 
     def rows(self, accounting: Accounting, queries: Set[str]) -> list[UsageRow]:
         """A row for each node whose usage, by any of these queries, may predate its last victim's exit."""
@@ -47,7 +47,7 @@ class UsageMemory:
                 for digest, each in self._readings.items()
                 if node in each
             }
-            rows.append((node, overlay.vacated.get(node, 0.0), victims, readings))
+            rows.append(UsageRow(node, overlay.vacated.get(node, 0.0), victims, readings))
         return rows
 
 

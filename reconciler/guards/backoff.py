@@ -1,13 +1,10 @@
 """The wait that a workload, or a node, earns by futile evictions."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import structlog
 
-from reconciler.cluster.wakeups import (
-    Until,
-    WorkloadChanged,
-)
+from reconciler.cluster.wakeups import Until, WorkloadChanged
 from reconciler.guards.holds import Hold, Motive
 from reconciler.model.durations import show_duration, show_time
 from reconciler.settings.guards import BackoffSettings
@@ -15,16 +12,14 @@ from reconciler.settings.guards import BackoffSettings
 log = structlog.get_logger()
 
 GUARD = "backoff"
-ANY_KIND = ""  # Of a back-off from a ledger that does not say which kind of move was futile.
 
 
 def kind_of_move(motive: Motive, strategy: str) -> str:
-    """Moves of one kind are futile together. Each rule that pods can break is a kind of its own."""
+    """The kind of move that one back-off holds: the motive, or for a broken rule its strategy."""
     return strategy if motive is Motive.MISPLACED else motive.value
 
 
-@dataclass(slots=True)
-class BackoffEntry:
+class BackoffEntry(NamedTuple):
     """The latest futile eviction, and the wait that it earned."""
 
     at: float
@@ -39,36 +34,30 @@ class Backoffs:
         self.settings: BackoffSettings | None = None
         self.workloads: dict[tuple[str, str], BackoffEntry] = {}  # By workload and kind of move.
         self.nodes: dict[tuple[str, str], BackoffEntry] = {}  # By node and strategy.
-        self._first_futile: dict[
-            tuple[str, str], tuple[str, float]
-        ] = {}  # As `nodes`: a workload and a time.
+        # By node and strategy, this has the workload and the time of the first futile move.
+        self._first_futile: dict[tuple[str, str], tuple[str, float]] = {}
 
     def record(self, workload: str, kind: str, moved_at: float, why: str, now: float) -> None:
         """Note a futile move. Moves that were under way together count as one."""
-        last = self.workloads.get((workload, kind)) or self.workloads.get((workload, ANY_KIND))
-        if entry := self._after(last, moved_at, why, now):
+        if entry := self._next_entry(self.workloads.get((workload, kind)), moved_at, why, now):
             self.workloads[workload, kind] = entry
             log.warning("Backing off", workload=workload, wait=show_duration(entry.wait), why=why)
 
     def record_source(
         self, node: str, strategy: str, workload: str, moved_at: float, why: str, now: float
     ) -> None:
-        """Note a futile move off this node. With a second workload's, the node seems to be the cause."""
+        """Note a futile move off this node. The node is backed off once a second workload has had one."""
         key = node, strategy
         first, _ = self._first_futile.setdefault(key, (workload, now))
         repeated = first != workload or key in self.nodes
-        if repeated and (entry := self._after(self.nodes.get(key), moved_at, why, now)):
+        if repeated and (entry := self._next_entry(self.nodes.get(key), moved_at, why, now)):
             self.nodes[key] = entry
             wait = show_duration(entry.wait)
             log.warning("Backing off a node", node=node, strategy=strategy, wait=wait, why=why)
 
     def reset(self, workload: str, kind: str, source: tuple[str, str], moved_at: float) -> None:
         """Note a move that lasted. `source` is its node and its strategy."""
-        for entries, key in (
-            (self.workloads, (workload, kind)),
-            (self.workloads, (workload, ANY_KIND)),
-            (self.nodes, source),
-        ):
+        for entries, key in ((self.workloads, (workload, kind)), (self.nodes, source)):
             if (last := entries.get(key)) and moved_at > last.at:
                 del entries[key]
         if (first := self._first_futile.get(source)) and moved_at > first[1]:
@@ -80,7 +69,6 @@ class Backoffs:
         of_workload = "an earlier eviction from its workload was futile"
         for last, what in (
             (self.workloads.get((workload, kind_of_move(motive, strategy))), of_workload),
-            (self.workloads.get((workload, ANY_KIND)), of_workload),
             (self.nodes.get((node, strategy)), "moves of two workloads off its node were futile"),
         ):
             if last and now < (until := last.at + min(last.wait, self.settings.max)):
@@ -91,13 +79,15 @@ class Backoffs:
         return None
 
     def expire(self, now: float) -> None:
-        """Forget what has been quiet for the longest wait after its own."""
+        """Forget the back-offs that ended more than the longest wait ago."""
         oldest = now - (self.settings.max if self.settings else 0)
         self.workloads = {key: last for key, last in self.workloads.items() if oldest < last.at + last.wait}
         self.nodes = {key: last for key, last in self.nodes.items() if oldest < last.at + last.wait}
         self._first_futile = {key: first for key, first in self._first_futile.items() if oldest < first[1]}
 
-    def _after(self, last: BackoffEntry | None, moved_at: float, why: str, now: float) -> BackoffEntry | None:
+    def _next_entry(
+        self, last: BackoffEntry | None, moved_at: float, why: str, now: float
+    ) -> BackoffEntry | None:
         if not self.settings or not self.settings.initial or (last and moved_at <= last.at):
             return None
         wait = min(self.settings.max, max(last.wait * 2 if last else 0, self.settings.initial))

@@ -68,7 +68,7 @@ def list_once(
                 log.warning("Some checks are off for lack of permission", checks=off)
             ledger, poller = await _ledger(client, *lease), UsagePoller(client, store, clock.now)
             with suppress(LedgerError):  # The plan reads the ledger too, and warns of its faults.
-                poller.memory.restore(decode(ledger or "").usage, clock.now())
+                poller.memory.restore(decode(ledger or "")[0].usage, clock.now())
             await poller.poll(policy)
             events, moves = [], []
             if events_of:

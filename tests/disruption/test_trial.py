@@ -127,7 +127,7 @@ def test_whatever_is_on_trial_the_live_profile_evicts_the_same_pods(name):
             for _ in range(40):
                 chaos.change()
                 chaos.run(3)
-            runs.append((chaos.evicted, sorted(each[0] for each in ledger.read(written(chaos)).charges)))
+            runs.append((chaos.evicted, sorted(each.uid for each in ledger.read(written(chaos)).charges)))
         assert runs[0] == runs[1], f"seed {seed}"
         reported += len(chaos.journal.done) - len(chaos.evicted)
     assert reported > 0

@@ -262,6 +262,6 @@ def test_a_trial_takes_nothing_from_the_live_profile_beside_it(cluster, controll
     assert running.metrics().value(EVICTED, result="dry run", profile="trial") == 1
     assert running.stop() == 0
 
-    [(uid, *_)] = json.loads(cluster.api.get(LEDGER)["data"]["ledger.json"])["charges"]
-    assert uid == cluster.pod("victim")["metadata"]["uid"]
+    [charge] = json.loads(cluster.api.get(LEDGER)["data"]["ledger.json"])["charges"]
+    assert charge["uid"] == cluster.pod("victim")["metadata"]["uid"]
     assert cluster.events("RemovePodsHavingTooManyRestarts") == []

@@ -92,8 +92,8 @@ def test_sigterm_finishes_requests_saves_the_ledger_and_releases_the_lease(proxy
     assert running.wait() == 0
     assert evicted_by(running) == ["under-way"]
     assert [each.status for each in proxy.seen(resource="eviction")] == [201]
-    [(uid, *_, ended)] = json.loads(cluster.api.get(LEDGER)["data"]["ledger.json"])["charges"]
-    assert (uid, ended is not None) == (cluster.pod("under-way")["metadata"]["uid"], True)
+    [charge] = json.loads(cluster.api.get(LEDGER)["data"]["ledger.json"])["charges"]
+    assert (charge["uid"], charge["at"] is not None) == (cluster.pod("under-way")["metadata"]["uid"], True)
     assert not holder(cluster)
     assert len(cluster.events("RemovePodsViolatingNodeTaints")) == 1
 

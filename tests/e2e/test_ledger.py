@@ -72,7 +72,7 @@ def test_use_is_written_before_the_request_so_a_kill_forgets_nothing(cluster, co
         requests.wait()
         [charge] = entries(cluster, "charges")
         [request] = proxy.seen(resource="eviction")
-        assert (charge[0], charge[-1]) == (request.body["deleteOptions"]["preconditions"]["uid"], None)
+        assert (charge["uid"], charge["at"]) == (request.body["deleteOptions"]["preconditions"]["uid"], None)
         kill(process)
 
     # As if the request had arrived, with nobody left to hear the reply.
@@ -96,26 +96,17 @@ def test_backoff_survives_a_kill(cluster, controller):
     assert len(cluster.recorder.names) == 1
 
 
-def test_a_later_releases_ledger_still_holds_the_limit_and_loses_no_key(cluster, controller):
+def test_format_1_still_holds_the_limit_and_is_written_back_as_format_2(cluster, controller):
     victims(cluster, 2)
     charge = ["earlier", "a", "default", "default/ConsolidateNodes", False, time.time()]
-    move = ["earlier", "web-1", "default/Deployment/web", "rule", "new", time.time(), "a", None, 0, "", ""]
     buckets = {"rate": [0, 0], "teamRate": [0, 0], "forgottenUntil": 0}
-    later = {
-        "version": 2,
-        "charges": [charge],
-        "backoffs": [5],
-        "moves": [move],
-        "surges": ["web-1"],
-        **buckets,
-    }
-    plant(cluster, json.dumps(later))
+    plant(cluster, json.dumps({"version": 1, "charges": [charge], "backoffs": [5], "moves": [], **buckets}))
     process = controller(policy(TAINTS, **{LIMIT: 2}))
 
     assert "backoffs.0" in process.wait_log("Ignoring part of the ledger", level="warning")["why"]
     process.wait_log("Evicted pod", pod="victim-0")
     process.wait_log("Holding pod", pod="victim-1", heldBy=LIMIT)
-    assert (len(entries(cluster, "charges")), entries(cluster, "surges")) == (2, ["web-1"])
+    assert (entries(cluster, "version"), entries(cluster, "charges")[1]["uid"]) == (2, "earlier")
 
 
 def test_unreadable_ledger_gives_a_warning_and_is_replaced(cluster, controller):
@@ -126,7 +117,7 @@ def test_unreadable_ledger_gives_a_warning_and_is_replaced(cluster, controller):
     warning = process.wait_log("Ignoring the ledger", level="warning")
     assert "not JSON" in warning["why"]
     cluster.recorder.wait(1)
-    assert [charge[0] for charge in entries(cluster, "charges")] == [victim["metadata"]["uid"]]
+    assert [charge["uid"] for charge in entries(cluster, "charges")] == [victim["metadata"]["uid"]]
     assert process.stop() == 0
 
 
@@ -134,7 +125,7 @@ def test_missing_ledger_gives_a_warning_and_is_made_again(cluster, controller):
     victims(cluster, 1)
     process = controller(policy(TAINTS, **{LIMIT: 2}))
     process.wait_log("Evicted pod")
-    wait_until(lambda: entries(cluster, "charges")[0][-1], "the time of the first eviction")
+    wait_until(lambda: entries(cluster, "charges")[0]["at"], "the time of the first eviction")
 
     cluster.api.delete(LEDGER)
     cluster.create(pod("late", "a"))

@@ -5,11 +5,12 @@ import json
 import pytest
 
 from reconciler.disruption import ledger
-from reconciler.disruption.ledger_format import LedgerError, decode
+from reconciler.disruption.ledger_format import VERSION, LedgerError, decode
 from reconciler.disruption.moves import Move
 from reconciler.guards.backoff import BackoffEntry
 from reconciler.guards.holds import Motive
 from reconciler.guards.limits import TOTAL, Charge
+from reconciler.strategies.registry import STRATEGIES
 from reconciler.testing.objects import policy
 from tests.guards.scene import (
     TAINTS,
@@ -43,6 +44,9 @@ VERSION_1 = """{
 }"""
 
 
+VERSION_2 = ledger.read(VERSION_1).encode().decode()
+
+
 def test_version_1_still_gives_its_limits():
     sim = resumed(VERSION_1, *loners(2), maxNoOfPodsToEvictPerNode=2)
     assert seconds(sim.run(400)) == pytest.approx([200.5, 301.5])
@@ -57,6 +61,21 @@ def test_version_1_still_gives_its_backoffs_and_moves():
     sim = resumed(VERSION_1, *replicas("web", "bad"), *replicas("db", "bad", "a", "a"))
     assert sim.held == {"web-0": "backoff", "db-0": "maxUnavailable"}
     assert hold_of(sim, "web-0").until == START + 500
+
+
+@pytest.mark.parametrize("motive", Motive)
+def test_a_backoff_with_no_kind_holds_every_kind_of_move_through_a_second_restart(motive):
+    backoffs = resumed(written(resumed(VERSION_1))).engine.accounting.state.backoffs
+    holds = [backoffs.hold("default/ReplicaSet/web", "a", motive, each, START) for each in STRATEGIES]
+    assert {hold and hold.until for hold in holds} == {START + 500}
+
+
+def test_backoffs_of_one_workload_and_time_keep_their_own_kinds():
+    stored = json.loads(VERSION_1)
+    stored["backoffs"] = [["web", START, 600, "why"], ["web", START, 300, "why"]]
+    stored["backoffKinds"] = [["web", START, "balance"], ["web", START, "failure"]]
+    rows = ledger.read(json.dumps(stored)).backoffs
+    assert [(each.kind, each.wait) for each in rows] == [("balance", 600), ("failure", 300)]
 
 
 def test_what_is_written_reads_back_the_same():
@@ -99,10 +118,10 @@ def test_one_pass_neither_obeys_nor_wipes_the_limits_of_a_running_controller():
     assert accounting.state.quota.limits.frees_at(TOTAL, 1, START) is None
 
     accounting.state.quota.limits.charge(Charge("own", "bad", "default", "", False, START))
-    after, before = json.loads(ledger.encode(accounting, START)), json.loads(VERSION_1)
-    before["charges"][0][-1] = START  # Its request can have ended no later.
-    for key in ("charges", "forgottenUntil", "rate", "teamRate"):
-        assert after[key] == before[key]
+    after, before = ledger.read(ledger.encode(accounting, START)), ledger.read(VERSION_1)
+    before.charges[0].at = START  # Its request can have ended no later.
+    for key in ("charges", "forgotten_until", "rate", "team_rate"):
+        assert getattr(after, key) == getattr(before, key)
 
 
 @pytest.mark.parametrize(
@@ -121,56 +140,67 @@ def test_a_text_that_is_no_ledger_names_its_fault(text, why):
         decode(text)
 
 
-LATER = {
-    "version": VERSION_1.replace('"version": 1', '"version": 2'),
-    "motive": VERSION_1.replace('"misplaced"', '"consolidation"'),
-    "key": VERSION_1.replace('"version": 1', '"version": 1, "surges": [{"pod": "web-1"}]'),
-    "field": VERSION_1.replace("null]", 'null, "steered"]').replace('to bad"]', 'to bad", "balance"]'),
-}
+@pytest.mark.parametrize("version", [VERSION + 1, "next", [1]])
+def test_a_later_format_uses_up_every_limit_for_one_interval_and_gives_what_can_be_read(version):
+    text = json.dumps(json.loads(VERSION_2) | {"version": version, "surges": []})
+    pods = *replicas("web", "bad"), *replicas("db", "bad", "a", "a")
+    assert resumed(text, *pods).held == {"web-0": "backoff", "db-0": "maxUnavailable"}
+    assert seconds(resumed(text, loner(), maxNoOfPodsToEvictTotal=9).run(400)) == pytest.approx([301.5])
+    assert decode(text)[1] == ["version: this release reads formats up to 2"]
 
 
-@pytest.mark.parametrize("new", LATER)
-def test_a_later_releases_ledger_keeps_its_limits_backoffs_and_moves(new):
-    pods = *replicas("web", "bad"), *replicas("db", "bad", "a", "a"), loner()
-    sim = resumed(LATER[new], *pods, maxNoOfPodsToEvictTotal=2)
-    assert sim.held == {"web-0": "backoff", "db-0": "maxUnavailable", "victim": "maxNoOfPodsToEvictTotal"}
-    assert seconds(sim.run(250)) == pytest.approx([200.5])
-    assert decode(LATER[new]).problem == ""
-
-
+@pytest.mark.parametrize("text", [VERSION_1, VERSION_2], ids=["1", "2"])
 @pytest.mark.parametrize(
     ("old", "new", "where"),
     [
-        ("600.0", "-1", "backoffs.0.2"),
-        ("600.0", '"inf"', "backoffs.0.2"),
-        ('"db-9"', "9", "moves.0.1"),
-        ("[2.0, ", "[", "rate.1"),
+        ("600.0", "-1", "backoffs.0.wait"),
+        ("600.0", '"inf"', "backoffs.0.wait"),
+        ('"db-9"', "9", "moves.0.name"),
+        ('"misplaced"', '"whim"', "moves.0.motive"),
+        ("2.0,", "null,", "rate.spent"),
     ],
 )
-def test_one_damaged_entry_costs_no_other(old, new, where):
-    text = VERSION_1.replace(old, new)
-    assert decode(text).problem.startswith(f"{where}: ")
+def test_one_damaged_entry_costs_no_other(text, old, new, where):
+    text = text.replace(old, new)
+    assert decode(text)[1][0].startswith(f"{where}: ")
     assert seconds(resumed(text, loner(), maxNoOfPodsToEvictTotal=2).run(250)) == pytest.approx([200.5])
 
 
+@pytest.mark.parametrize("text", [VERSION_1, VERSION_2], ids=["1", "2"])
+@pytest.mark.parametrize("damage", [None, 5, "text", {"a": 1}, [[]], [5, {}, [[], {}, {}]]], ids=range(6))
+def test_damage_to_any_key_leaves_the_others(text, damage):
+    whole = ledger.read(text).model_dump(by_alias=True)
+    for key in whole.keys() - {"version", "forgottenUntil"}:
+        known = ledger.read(json.dumps(json.loads(text) | {key: damage})).model_dump(by_alias=True)
+        assert {each for each in whole if known[each] != whole[each]} <= {key, "forgottenUntil"}
+        assert (known["forgottenUntil"] > START) == (key == "charges")
+
+
 @pytest.mark.parametrize(
-    "text", [VERSION_1.replace("1899999900.5]\n", '"soon"]\n'), '{"version": 2}'], ids=range(2)
+    "text",
+    [
+        VERSION_1.replace("1899999900.5]\n", '"soon"]\n'),
+        VERSION_2.replace('"uid-1"', "1"),
+        '{"version": 2, "forgottenUntil": 0}',
+        '{"version": 2, "charges": []}',
+    ],
+    ids=range(4),
 )
 def test_charges_that_cannot_be_read_use_up_every_limit_for_one_interval(text):
-    assert "charges" in decode(text).problem
+    assert decode(text)[1][0].startswith(("charges", "forgottenUntil"))
     assert seconds(resumed(text, loner(), maxNoOfPodsToEvictTotal=9).run(400)) == pytest.approx([301.5])
     assert resumed(text, loner()).evicted == ["victim"]
 
 
-@pytest.mark.parametrize(
-    ("value", "kept"),
-    [('"x"', True), (f'"{"x" * 400_000}"', False), ("[" * 300 + "]" * 300, False)],
-    ids=["small", "large", "deep"],
-)
-def test_a_later_releases_keys_are_written_back_if_they_leave_room(value, kept):
-    known = decode(VERSION_1.replace('"version": 1', f'"version": 2, "surges": {value}'))
-    again = json.loads(ledger.encode(enforcing().engine.accounting, START, known.unknown))
-    assert (again["version"], "surges" in again) == (1, kept)
+def test_all_4000_charges_fit_with_a_clouds_names():
+    sim, node = enforcing(), "ip-10-123-123-123.eu-central-1.compute.internal"
+    for index in range(4000):
+        charge = Charge(
+            f"{index:036}", node, "payments-production", f"default/{TAINTS}", False, START + 1 / 3
+        )
+        sim.engine.accounting.state.quota.limits.charge(charge)
+    known = ledger.read(written(sim))
+    assert (len(known.charges), known.forgotten_until) == (4000, 0)
 
 
 @pytest.mark.parametrize("name_length", [8, 253])
@@ -188,9 +218,9 @@ def test_size_is_bounded_and_what_did_not_fit_still_holds_the_limits(name_length
 
     text = written(sim)
     kept = json.loads(text)
-    assert len(text.encode()) <= 700_000
+    assert len(text.encode()) < 1 << 20
     assert 100 < len(kept["charges"]) <= 4000 and 0 < len(kept["moves"]) <= 1000
-    assert kept["charges"][0][0] == kept["backoffs"][0][0] == names[-1]
+    assert kept["charges"][0]["uid"] == kept["backoffs"][0]["workload"] == names[-1]
 
     # No charge that was kept is on this node, but a dropped one might have been.
     last_dropped = START - 50 + (len(names) - len(kept["charges"]) - 1) / 100

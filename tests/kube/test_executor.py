@@ -63,7 +63,7 @@ def writes(proxy):
 
 
 def charged(cluster):
-    return [uid for uid, *_ in json.loads(cluster.api.get(LEDGER)["data"]["ledger.json"])["charges"]]
+    return [each["uid"] for each in json.loads(cluster.api.get(LEDGER)["data"]["ledger.json"])["charges"]]
 
 
 def test_a_limits_use_is_written_before_the_eviction_is_sent(cluster, proxy, sim, send):

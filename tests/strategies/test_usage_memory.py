@@ -7,6 +7,7 @@ import pytest
 from reconciler.controller.query_history import QueryHistory
 from reconciler.controller.usage_memory import UsageMemory
 from reconciler.disruption import ledger
+from reconciler.disruption.ledger_format import UsageRow
 from reconciler.sandbox.objects import node
 from reconciler.testing.objects import policy
 from tests.guards.scene import change, loners, terminate
@@ -94,15 +95,15 @@ def test_another_querys_value_is_no_change():
 def test_a_node_leaves_the_ledger_once_its_value_has_changed():
     processes = Processes()
     assert [processes.run(0.9), processes.run(0.9)] == [1, 0]
-    assert "usage" in json.loads(processes.text)
+    assert json.loads(processes.text)["usage"]
     processes.run(0.4)
-    assert "usage" not in json.loads(processes.text)
+    assert not json.loads(processes.text)["usage"]
 
 
 @pytest.mark.parametrize("victims", [0, 100])
 def test_the_ledger_keeps_the_latest_exits_within_its_size(victims):
     accounting = Simulation().start(policy()).engine.accounting
-    rows = [(f"node-{index}", START - index, ["u" * 36] * victims, {}) for index in range(5000)]
+    rows = [UsageRow(f"node-{index}", START - index, ["u" * 36] * victims, {}) for index in range(5000)]
     text = ledger.encode(accounting, START, usage=rows)
     kept = ledger.read(text).usage
     assert (len(text) <= ledger.MAX_BYTES, 100 < len(kept) <= 1000) == (True, True)
