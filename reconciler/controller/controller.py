@@ -24,7 +24,7 @@ from reconciler.controller.policy_source import PolicySource
 from reconciler.controller.telemetry import Telemetry
 from reconciler.controller.usage import UsagePoller
 from reconciler.controller.wakeup import Wakeup
-from reconciler.disruption.leftovers import Target
+from reconciler.disruption.steps.base import Target
 from reconciler.engine.clock import SteadyClock
 from reconciler.engine.engine import Engine
 from reconciler.kube.client import Client

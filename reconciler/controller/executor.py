@@ -12,7 +12,7 @@ from reconciler.controller.move_writer import MoveWriter
 from reconciler.controller.pause_check import PauseCheck
 from reconciler.controller.wakeup import Wakeup
 from reconciler.disruption.command import Command
-from reconciler.disruption.steps import Action
+from reconciler.disruption.steps.base import Write
 from reconciler.disruption.tracker import CommandTracker
 from reconciler.engine.engine import Engine
 from reconciler.guards.jobs import must_migrate
@@ -100,7 +100,7 @@ class Executor:
             else:
                 await self._client.throttle()
                 await self._slots.acquire()
-                name = command.step.node.name
+                name = command.eviction.node.name
                 reading = readings.get(name) or readings.setdefault(name, _NodeReading(self._client, name))
                 answered, first = first, None
                 if not answered:
@@ -133,20 +133,20 @@ class Executor:
         return self._wanted(command) and self._pause_check.passes()
 
     async def _send(self, command: Command, reading: _NodeReading, answered: anyio.Event | None) -> None:
-        step, action = command.step, self._tracker.action(command)
+        eviction, step = command.eviction, command.step
         try:
             # The watches are not ordered against each other: the pod may be newer than our node.
-            first = action is step.actions[0]
-            objection = await reading.objection(step.node) if step.read_node and first else None
+            first = step.name == eviction.steps[0]
+            objection = await reading.objection(eviction.node) if eviction.read_node and first else None
             objection = objection or await self._pause_check.objection()
             if not self._wanted(command):
                 self._tracker.cancelled(command)
             elif objection:
                 self._tracker.postponed(command, objection)
-            elif action is Action.EVICT:
-                await self._evict(command)
+            elif isinstance(step, Write):
+                await self._writer.write(command, step, lambda: self._may_send(command))
             else:
-                await self._writer.prepare(command, lambda: self._may_send(command))
+                await self._evict(command)
         finally:
             if answered:
                 answered.set()
@@ -154,7 +154,7 @@ class Executor:
             self._on_reply()
 
     async def _evict(self, command: Command) -> None:
-        step, owner, move, version = command.step, command.owner, command.pending[0].move, None
+        eviction, owner, move, version = command.eviction, command.owner, command.step.reservation.move, None
         if move and move.surging:
             try:
                 version = await self._writer.released_version(command, move.replacement)
@@ -164,16 +164,16 @@ class Executor:
         request = partial(
             evict,
             self._client,
-            namespace=step.pod.namespace,
-            name=step.pod.name,
-            uid=step.pod.uid,
+            namespace=eviction.pod.namespace,
+            name=eviction.pod.name,
+            uid=eviction.pod.uid,
             grace_seconds=self._engine.policy.grace_seconds,
-            reason=f"triggered by {owner.profile}/{owner.name}: {step.reason}"[:1024],
+            reason=f"triggered by {owner.profile}/{owner.name}: {eviction.reason}"[:1024],
             only_if=lambda: self._may_send(command),
             version=version,
         )
         # A VM's pod does not show whether it would migrate, but the answer to a dry run does.
-        if must_migrate(owner.guards.context, step.pod, step.motive):
+        if must_migrate(owner.guards.context, eviction.pod, eviction.motive):
             trial = await request(dry_run=True)
             if trial.kind is ReplyKind.WITHDRAWN:
                 self._tracker.cancelled(command)

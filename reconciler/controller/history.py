@@ -10,9 +10,11 @@ from operator import attrgetter
 from reconciler.cluster.store import Store
 from reconciler.cluster.view import ClusterView
 from reconciler.disruption.command import Command
+from reconciler.disruption.eviction import Eviction
 from reconciler.disruption.moves import Move, Outcome
 from reconciler.disruption.replacements import REPLACEMENT_TIMEOUT
-from reconciler.disruption.steps import Action, Step
+from reconciler.disruption.steps.evict import Evict
+from reconciler.disruption.steps.surge import Surge
 from reconciler.guards.replicas import expects_replacement
 from reconciler.model.owners import system_of
 from reconciler.model.pods import Pod
@@ -41,14 +43,14 @@ class History:
     def moves(self) -> list[PastMove]:
         return sorted(self._moves.values(), key=lambda move: move.at)
 
-    def evicted(self, command: Command, step: Step, now: float) -> None:
+    def evicted(self, command: Command, step: Eviction, now: float) -> None:
         move = _of_eviction(command, step, now)
         self._unsaved.append(move.uid)
         early = self._early.pop(move.uid, None)
         self._put(move.over(early) if early else move)
 
-    def called_off(self, command: Command, step: Step, why: str, now: float) -> None:
-        move, steps = _of_step(command, step, now), " ".join(step.actions).removesuffix(f" {Action.EVICT}")
+    def called_off(self, command: Command, step: Eviction, why: str, now: float) -> None:
+        move, steps = _of_step(command, step, now), " ".join(step.steps).removesuffix(f" {Evict.name}")
         self._early.pop(move.uid, None)
         if step.route.surge:
             self._called_off.append(move.uid)
@@ -68,9 +70,7 @@ class History:
             f"{pod.uid}@{now}", round(now, 3), pod.namespace, pod.name, workload_of(pod), pod.node
         )
         why = "an earlier leader had released it"
-        self._put(
-            move._replace(strategy=strategy, steps=Action.SURGE.value, outcome=Outcome.UNDONE.value, why=why)
-        )
+        self._put(move._replace(strategy=strategy, steps=Surge.name, outcome=Outcome.UNDONE.value, why=why))
 
     def landed(self, move: Move, replacement: Pod) -> None:
         self._told(move, replacement=replacement.name, replacement_uid=replacement.uid, landed=move.landed)
@@ -94,7 +94,7 @@ class History:
         """What the record would lack if this process died now, the evictions that have no reply included."""
         unsaved = [move for uid in self._unsaved if (move := self._moves.get(uid))]
         sent = islice(evicting, MOST_PENDING)
-        return unsaved + [_of_eviction(each, each.step, now)._replace(why=NO_REPLY) for each in sent]
+        return unsaved + [_of_eviction(each, each.eviction, now)._replace(why=NO_REPLY) for each in sent]
 
     def adopt(self, pending: Iterable[PastMove], store: Store, cluster: ClusterView) -> None:
         """Add what a leader that died had pending. An eviction with no reply needs a sign of its effect."""
@@ -202,12 +202,12 @@ def _claim(pods: list[Pod], move: PastMove) -> Pod | None:
     return None
 
 
-def _of_eviction(command: Command, step: Step, now: float) -> PastMove:
+def _of_eviction(command: Command, step: Eviction, now: float) -> PastMove:
     replaced = expects_replacement(command.owner.guards.context, step.pod)
     return _of_step(command, step, now)._replace(outcome="" if replaced else NOT_REPLACED)
 
 
-def _of_step(command: Command, step: Step, now: float) -> PastMove:
+def _of_step(command: Command, step: Eviction, now: float) -> PastMove:
     pod, owner = step.pod, command.owner
     return PastMove(
         uid=pod.uid,
@@ -221,6 +221,6 @@ def _of_step(command: Command, step: Step, now: float) -> PastMove:
         id=owner.id,
         reason=step.reason[:LONGEST_TEXT],
         trigger=str(command.cause.trigger),
-        steps=" ".join(step.actions),
+        steps=" ".join(step.steps),
         predicted=step.destination or "",
     )

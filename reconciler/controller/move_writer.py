@@ -11,14 +11,14 @@ import structlog
 from reconciler.controller.permissions import patch_rule
 from reconciler.controller.wakeup import Wakeup
 from reconciler.disruption.command import Command
-from reconciler.disruption.leftovers import AVOIDED_FOR, GRACE, Leftovers, Target
-from reconciler.disruption.steps import Action
+from reconciler.disruption.leftovers import AVOIDED_FOR, GRACE, Leftovers, written
+from reconciler.disruption.steps.base import Target, Write
+from reconciler.disruption.steps.steer import Steer
 from reconciler.engine.engine import Engine
 from reconciler.kube import patches
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError, Withdrawn
 from reconciler.model.marks import UndoRecord
-from reconciler.settings.moves import Method
 from reconciler.wire.pods import read_pod
 
 log = structlog.get_logger()
@@ -42,49 +42,37 @@ class MoveWriter:
         self._client, self._engine, self._tracker = client, engine, engine.tracker
         self._installation, self._on_undone = installation, on_undone
         self._leftovers = Leftovers(installation, engine.accounting.overlay, engine.tracker)
-        self._sent: set[Target] = set()  # Ours, whether or not the watch shows them yet.
+        self._sent: set[Target] = set()  # These are ours, whether or not the watch shows them yet.
         self._not_before: dict[Target, float] = {}
-        self._tainted_at: dict[str, float] = {}  # By avoided node: the latest try.
+        self._tainted_at: dict[str, float] = {}  # This has the latest try for each avoided node.
         self._untaintable: set[str] = set()
-        # So that an undo cannot overtake the next move's taint on the same node.
+        # The locks keep an undo from overtaking the next move's taint on the same node.
         self._locks: WeakValueDictionary[Target, anyio.Lock] = WeakValueDictionary()
         self.failing: dict[Target, str] = {}
         self.wakeup = Wakeup()
 
-    async def prepare(self, command: Command, wanted: Callable[[], bool]) -> None:
-        """Taint the node or release the pod of the command's present step, and tell the tracker."""
-        action, pod, client = self._tracker.action(command), command.step.pod, self._client
-        target = (
-            Target(action, pod.node)
-            if action is Action.STEER
-            else Target(action, pod.name, pod.namespace, pod.uid)
-        )
+    async def write(self, command: Command, step: Write, wanted: Callable[[], bool]) -> None:
+        """Make the write of the command's present step, and tell the tracker."""
         until = self._engine.now() + command.owner.spec.profile.moves.timeout
         record = UndoRecord(self._installation, command.owner.name, until + GRACE)
         try:
-            async with self._lock(target):
-                self._sent.add(target)
-                self._not_before.pop(target, None)
-                if action is Action.STEER:
-                    await patches.taint(client, pod.node, record, until, wanted)
-                else:
-                    await patches.release(client, pod.namespace, pod.name, pod.uid, record, wanted)
+            await self._write(step.target, record, until, wanted)
         except Withdrawn:
             self._tracker.cancelled(command)
         except ApiError as error:
-            if error.maybe_applied and action is Action.SURGE:
-                self._tracker.prepared(command)  # The watch will tell.
+            if error.maybe_applied and step.is_costly:
+                self._tracker.wrote(command)  # The watch will show whether it was made.
             else:
-                self._tracker.refused(command, f"cannot patch the {target}: {error}")
+                self._tracker.refused(command, f"cannot patch the {step.target}: {error}")
         else:
-            self._tracker.prepared(command)
+            self._tracker.wrote(command)
 
     async def released_version(self, command: Command, replacement: str) -> str:
         """The released pod's resourceVersion, if it and its replacement are as the watch shows them.
 
         Putting the pod back deletes its replacement, so the eviction must then fail. Raises ApiError.
         """
-        pod, other = command.step.pod, self._engine.store.pods.get(replacement)
+        pod, other = command.eviction.pod, self._engine.store.pods.get(replacement)
         raw = await self._client.request("GET", patches.pod_path(pod.namespace, pod.name), timeout=4)
         if other and read_pod(raw).template.marks.released:
             other = read_pod(
@@ -96,9 +84,8 @@ class MoveWriter:
 
     @property
     def has_work(self) -> bool:
-        store = self._engine.store
         avoided = self._engine.accounting.overlay.avoided
-        return bool(self._sent or avoided or store.nodes.index.moves or store.pods.released.of_workload)
+        return bool(self._sent or avoided or any(written(self._engine.store)))
 
     async def run(self, in_charge: Callable[[], bool], unpaused: Callable[[], bool]) -> None:
         def may_taint() -> bool:
@@ -113,14 +100,14 @@ class MoveWriter:
             await anyio.sleep(LOOK_EVERY + LOOK_PER_TAINT * len(self._engine.store.nodes.index.moves))
 
     async def undo_leftovers(self, in_charge: Callable[[], bool], at_once: bool = False) -> None:
-        """Afterwards `failing` has those that are still there. Without `at_once`, recent tries wait."""
+        """Undo what no move needs, and note in `failing` what stays. Without `at_once`, recent tries wait."""
         due = {*self._leftovers, *(each for each in self._sent if not self._leftovers.is_needed(each))}
         self._not_before = {target: at for target, at in self._not_before.items() if target in due}
         self.failing = {target: why for target, why in self.failing.items() if target in due}
         now = math.inf if at_once else self._engine.now()
         # Released pods go first, so that they do not wait for thousands of taints.
         waiting = [target for target in due if now >= self._not_before.get(target, 0.0)]
-        waiting.sort(key=lambda target: target.action is Action.SURGE)
+        waiting.sort(key=lambda target: target.kind.is_costly)
 
         def may_undo(target: Target, record: UndoRecord) -> bool:
             return in_charge() and self._leftovers.includes(target, record)
@@ -135,7 +122,7 @@ class MoveWriter:
                 requests.start_soon(work)
 
     async def _taint_avoided(self, may_taint: Callable[[], bool]) -> None:
-        """For a second at most, so that undoing does not wait for thousands of nodes."""
+        """Taint the avoided nodes for a second at most, so that undoing does not wait for thousands."""
         now = self._engine.now()
         self._tainted_at = {node: at for node, at in self._tainted_at.items() if now < at + RETRY_AFTER}
         due = [pair for pair in self._leftovers.taints_due() if pair[0] not in self._tainted_at]
@@ -151,7 +138,7 @@ class MoveWriter:
             self.wakeup.set()
 
     async def _taint(self, node: str, instance: str, may_taint: Callable[[], bool]) -> None:
-        engine, target = self._engine, Target(Action.STEER, node)
+        engine = self._engine
         strategy = next((each.name for each in engine.instances if each.full_name == instance), "")
         record = UndoRecord(self._installation, strategy, engine.now() + AVOIDED_FOR)
 
@@ -159,10 +146,7 @@ class MoveWriter:
             return may_taint() and node in engine.accounting.overlay.avoided
 
         try:
-            async with self._lock(target):
-                self._sent.add(target)
-                self._not_before.pop(target, None)
-                await patches.taint(self._client, node, record, record.until - AVOIDED_FOR / 4, wanted)
+            await self._write(Target(Steer, node), record, record.until - AVOIDED_FOR / 4, wanted)
         except Withdrawn:
             return
         except ApiError as error:
@@ -171,15 +155,21 @@ class MoveWriter:
             self._untaintable = (self._untaintable & engine.accounting.overlay.avoided) | {node}
         self._tainted_at[node] = engine.now()
 
-    async def _undo(self, target: Target, may_undo: patches.MayUndo) -> None:
+    async def _write(
+        self, target: Target, record: UndoRecord, until: float, wanted: Callable[[], bool]
+    ) -> None:
+        async with self._lock(target):
+            self._sent.add(target)
+            self._not_before.pop(target, None)
+            await patches.write(self._client, target, record, until, wanted)
+
+    async def _undo(self, target: Target, may_undo: Callable[[UndoRecord], bool]) -> None:
         try:
-            if target.action is Action.STEER:
-                record = await patches.untaint(self._client, target.name, may_undo)
-            else:
-                record = await patches.put_back(self._client, target.namespace, target.name, may_undo)
+            record = await patches.undo(self._client, target, may_undo)
         except ApiError as error:
-            fix = f"; add the RBAC rule {patch_rule(Method(target.action))}, or run `reconciler clean-up`"
-            why = f"{error}{fix * (error.status == 403)}"
+            why = str(error)
+            if error.status == 403:
+                why += f"; add the RBAC rule {patch_rule(target.kind.resource)}, or run `reconciler clean-up`"
             if target not in self.failing:
                 log.warning("Cannot undo a move", object=str(target), error=why)
             self.failing[target] = why

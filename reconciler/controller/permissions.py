@@ -13,8 +13,8 @@ DOUBT_FOR = 3.0  # An API server that is starting forbids everything until it ha
 RESOURCES = {Method.STEER: "nodes", Method.SURGE: "pods"}
 
 
-def patch_rule(method: Method) -> str:
-    return f'{{apiGroups: [""], resources: ["{RESOURCES[method]}"], verbs: ["get", "patch"]}}'
+def patch_rule(resource: str) -> str:
+    return f'{{apiGroups: [""], resources: ["{resource}"], verbs: ["get", "patch"]}}'
 
 
 class Permissions:
@@ -32,7 +32,7 @@ class Permissions:
     def checks_off(self) -> dict[str, str]:
         return {
             f"moves.{method}": f"not allowed to patch {RESOURCES[method]}; "
-            f"add the RBAC rule {patch_rule(method)}"
+            f"add the RBAC rule {patch_rule(RESOURCES[method])}"
             for method in sorted(self._denied)
         }
 

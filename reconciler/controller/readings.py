@@ -21,7 +21,7 @@ def readings(controller: Controller) -> Readings:
         cached={intake.kind.name: len(intake.table) for intake in intakes},
         watch_events={intake.kind.plural: intake.events for intake in intakes},
         nodes_without_usage=len(controller.usage.unmeasured),
-        move_writes=Counter(target.action.value for target in writes),
+        move_writes=Counter(target.kind.name for target in writes),
         switched_off=sum(each.switched_off for each in engine.instances),
         stuck_moves=len(stuck.union(controller.writer.failing if controller.writer else ())),
     )

@@ -104,8 +104,8 @@ def move_rows(engine: Engine) -> list[MoveRow]:
     rows: list[MoveRow] = []
     sending: set[str] = set()
     for command, doing in islice(engine.tracker.under_way(), MOST_MOVE_ROWS):
-        step, fields = command.step, instance_fields(command.owner)
-        sending.update(each.step.pod.uid for each in command.pending)
+        step, fields = command.eviction, instance_fields(command.owner)
+        sending.update(each.eviction.pod.uid for each in command.reservations)
         where = step.destination or ""
         rows.append(
             {

@@ -9,10 +9,10 @@ import structlog
 from reconciler.cluster.store import Store
 from reconciler.controller.history import History
 from reconciler.disruption.command import Command
+from reconciler.disruption.eviction import Eviction
 from reconciler.disruption.instance import StrategyInstance
-from reconciler.disruption.leftovers import Target
 from reconciler.disruption.moves import Move, Outcome
-from reconciler.disruption.steps import Action, Step
+from reconciler.disruption.steps.base import Target, Write
 from reconciler.engine.findings import Held
 from reconciler.engine.observer import Observer
 from reconciler.guards.windows import BAD_WINDOW
@@ -127,7 +127,7 @@ class Telemetry(Observer):
         )
         self._emit(held.pod, kind, reason, f"{note} Lifted by {hold.lifted_by}.", action="Held")
 
-    def evicted(self, command: Command, step: Step, in_background: bool = False) -> None:
+    def evicted(self, command: Command, step: Eviction, in_background: bool = False) -> None:
         pod, instance, now = step.pod, command.owner, self._now()
         seconds = max(0.0, now - command.cause.at)
         fields = {
@@ -135,7 +135,7 @@ class Telemetry(Observer):
             "reason": step.reason,
             "trigger": str(command.cause.trigger),
             "destination": step.destination or "",
-            "steps": list(map(str, step.actions)),
+            "steps": list(step.steps),
             "reactionMs": round(seconds * 1000, 1),
         }
         log.info("Would evict pod" if instance.accounting.dry_run else "Evicted pod", **fields)
@@ -153,11 +153,12 @@ class Telemetry(Observer):
             self._emit(pod, "Normal", instance.name, f"{self._note(pod, instance)}: {step.reason}")
         self._tell_owner(pod, f"{instance.full_name} evicted {pod.name} from {pod.node}: {step.reason}")
 
-    def prepared(self, command: Command, action: Action) -> None:
-        what = "Soft-tainted the pod's node" if action is Action.STEER else "Released pod"
-        log.info(what, **_who(command.step.pod, command.owner), reason=command.step.reason)
+    def wrote(self, command: Command, write: Write) -> None:
+        log.info(
+            write.log_written, **_who(command.eviction.pod, command.owner), reason=command.eviction.reason
+        )
 
-    def called_off(self, command: Command, step: Step, why: str) -> None:
+    def called_off(self, command: Command, step: Eviction, why: str) -> None:
         log.info("Calling off a move", **_who(step.pod, command.owner), why=why)
         self.history.called_off(command, step, why, self._now())
         note = f"{command.owner.full_name} will not move {step.pod.name} off {step.pod.node} now: {why}"
@@ -166,10 +167,12 @@ class Telemetry(Observer):
             self._metrics.move(command.owner.name, Outcome.UNDONE)
 
     def undone(self, target: Target, record: UndoRecord) -> None:
-        if target.action is Action.STEER:
-            log.info("Removed our soft taint", node=target.name, strategy=record.strategy)
+        where = (
+            {"namespace": target.namespace, "pod": target.name} if target.namespace else {"node": target.name}
+        )
+        log.info(target.kind.log_undone, **where, strategy=record.strategy)
+        if not target.kind.is_costly:
             return
-        log.info("Put pod back", namespace=target.namespace, pod=target.name, strategy=record.strategy)
         # Anyone who can edit the pod can write its record.
         strategy = record.strategy if record.strategy in STRATEGIES else ""
         self._metrics.move(strategy, Outcome.UNDONE)
@@ -207,14 +210,14 @@ class Telemetry(Observer):
     def excused(self, move: Move) -> None:
         self.history.excused(move)
 
-    def began_in_background(self, command: Command, step: Step) -> None:
+    def began_in_background(self, command: Command, step: Eviction) -> None:
         log.info("Evicting in the background", **_who(step.pod, command.owner), reason=step.reason)
         self._count("background", step.pod, command.owner)
 
-    def already_gone(self, command: Command, step: Step) -> None:
+    def already_gone(self, command: Command, step: Eviction) -> None:
         log.info("Pod was already gone", **_who(step.pod, command.owner))
 
-    def failed(self, command: Command, step: Step, why: str) -> None:
+    def failed(self, command: Command, step: Eviction, why: str) -> None:
         log.warning("Eviction failed", **_who(step.pod, command.owner), error=why)
         self._count("error", step.pod, command.owner)
         self._failure_event(step.pod, command.owner, why)

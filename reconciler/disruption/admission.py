@@ -3,19 +3,22 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from reconciler.cluster.wakeups import Always
 from reconciler.disruption.command import Cause, Command
+from reconciler.disruption.eviction import Eviction
 from reconciler.disruption.instance import ScopeKey, StrategyInstance
 from reconciler.disruption.reservation import Reservation
-from reconciler.disruption.steps import Evict, Step
+from reconciler.disruption.steps import STEPS
 from reconciler.guards.budgets import backoff_holds
 from reconciler.guards.chain import Standing
 from reconciler.guards.context import Request
-from reconciler.guards.holds import Hold, Proposal
+from reconciler.guards.holds import Hold, Motive, Proposal
 from reconciler.guards.replacement import version_change
-from reconciler.model.pods import Pod
+from reconciler.model.pods import ADMITTED, Pod
 
 
 class Refused(NamedTuple):
@@ -44,10 +47,10 @@ def admit(
     owner, accounting = key.instance, key.instance.accounting
     if accounting.overlay.drafting:
         raise RuntimeError(f"{owner.name} proposed an eviction inside a draft")
-    steps = decide(owner, requests, standing, now)
-    if isinstance(steps, Refused | Invalid):
-        return steps
-    reservations = deque(Reservation(owner, step) for step in steps)
+    evictions = decide(owner, requests, standing, now)
+    if isinstance(evictions, Refused | Invalid):
+        return evictions
+    reservations = [Reservation(owner, each) for each in evictions]
     try:
         with accounting.changes.batch():
             # Wanting a pod gone can prove an earlier move futile, and that back-off starts with this pod.
@@ -57,25 +60,69 @@ def admit(
                     return Refused(request.proposal, hold)
             for reservation in reservations:
                 reservation.take(now)
+            steps = deque(
+                step(each) for each in reservations for step in STEPS if step.name in each.eviction.steps
+            )
     except Exception as error:
         with accounting.changes.batch():
             for reservation in reversed(reservations):
                 reservation.release()
         return Refused(requests[0].proposal, owner.guards.context.fault_hold(error, now))
-    return Command(key, cause, now, reservations)
+    return Command(key, cause, now, requests, steps)
+
+
+def admit_again(command: Command, now: float) -> str | None:
+    """Decide afresh on the pods that a command has yet to move, and give it their steps. Or say why not.
+
+    Call it inside a batch of changes, so that nothing else takes what they give back meanwhile.
+    """
+    remaining = command.reservations
+    if not all(still_stands(command.owner, each.eviction, True, now) for each in remaining):
+        return "the decision no longer stands"
+    for reservation in reversed(remaining):
+        reservation.release()
+    requests = [
+        Request(replace(each.proposal, foreseen=None), now, each.since)
+        for each in command.requests[-len(remaining) :]
+    ]
+    again = partial(admit, command.key, command.cause, requests, Standing.FIRST, now)
+    outcome = command.owner.strategy.call(again, None)  # A proposal can hold functions of the strategy's.
+    if not isinstance(outcome, Command):
+        return outcome.hold.why if outcome else "its strategy is switched off"
+    command.decided_at, command.steps = now, outcome.steps
+    return None
+
+
+def still_stands(owner: StrategyInstance, eviction: Eviction, peers_changed: bool, now: float) -> bool:
+    """Whether an admitted pod, its node and the guards with the tag RECHECK are as the decision found them.
+
+    PDBs and room are not compared. For those, the tracker bounds the decision's age.
+    """
+    cluster, was = owner.accounting.cluster, eviction.pod
+    pod, node = cluster.pod(was.uid), cluster.node(was.node)
+    if pod is None or pod.presence is not ADMITTED or node is None or not node.has_rules_of(eviction.node):
+        return False
+    if (pod.node, pod.template, pod.status) != (was.node, was.template, was.status):
+        return False
+    if not owner.guards.still_allows(Request.about(pod, eviction.motive, now), eviction.route):
+        return False
+    # Where one victim can spare another, so can a peer that someone else removes or changes.
+    if peers_changed and owner.strategy.victims_interact and eviction.motive is Motive.MISPLACED:
+        return bool(owner.strategy.violates_on_arrival(pod))
+    return True
 
 
 def decide(
     owner: StrategyInstance, requests: Sequence[Request], standing: Standing, now: float
-) -> list[Step] | Refused | Invalid:
+) -> list[Eviction] | Refused | Invalid:
     """Judge each pod of the group as if those before it were admitted. It leaves nothing reserved."""
-    steps: list[Step] = []
+    evictions: list[Eviction] = []
     group = [request.pod for request in requests]
     with ExitStack() as supposed:
         for request in requests:
             try:
-                if steps:
-                    supposed.enter_context(_supposing(owner, steps[-1], now))
+                if evictions:
+                    supposed.enter_context(_supposing(owner, evictions[-1], now))
                 outcome = _validate(owner, request.pod) or _judge(
                     owner, request._replace(group=group), standing
                 )
@@ -83,11 +130,11 @@ def decide(
                 outcome = Refused(request.proposal, owner.guards.context.fault_hold(error, now))
             if isinstance(outcome, Refused | Invalid):
                 return outcome
-            steps.append(outcome)
-    return steps
+            evictions.append(outcome)
+    return evictions
 
 
-def _judge(owner: StrategyInstance, request: Request, standing: Standing) -> Step | Refused:
+def _judge(owner: StrategyInstance, request: Request, standing: Standing) -> Eviction | Refused:
     proposal, context = request.proposal, owner.guards.context
     route = owner.guards.check(request, standing)
     if isinstance(route, Hold):
@@ -99,12 +146,13 @@ def _judge(owner: StrategyInstance, request: Request, standing: Standing) -> Ste
         reason += f"; its workload goes down, with no surge: {route.unsurged}"
     if upgrade := version_change(context, proposal.pod):
         reason += f"; {upgrade}"
-    return Evict(
+    return Eviction(
         pod=proposal.pod,
         node=node,
         reason=reason,
         motive=proposal.motive,
         route=route,
+        steps=tuple(step.name for step in STEPS if step.is_needed(proposal.pod, route)),
         domain=proposal.domain,
         read_node=proposal.read_node,
         since=request.since,
@@ -124,9 +172,9 @@ def _validate(owner: StrategyInstance, pod: Pod) -> Invalid | None:
 
 
 @contextmanager
-def _supposing(owner: StrategyInstance, step: Step, now: float) -> Iterator[None]:
+def _supposing(owner: StrategyInstance, eviction: Eviction, now: float) -> Iterator[None]:
     with owner.accounting.cluster.draft():
-        reservation = Reservation(owner, step)
+        reservation = Reservation(owner, eviction)
         try:
             reservation.take(now)
             yield

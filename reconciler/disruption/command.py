@@ -1,14 +1,17 @@
 """A disruption that has been decided on."""
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from reconciler.cluster.changes import Change
+from reconciler.disruption.eviction import Eviction
 from reconciler.disruption.instance import ScopeKey, StrategyInstance
 from reconciler.disruption.moves import MoveObserver
 from reconciler.disruption.reservation import Reservation
-from reconciler.disruption.steps import Action, Step
+from reconciler.disruption.steps.base import Step, Write
+from reconciler.guards.context import Request
 
 
 class Cause(NamedTuple):
@@ -18,14 +21,15 @@ class Cause(NamedTuple):
     at: float
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Command:
-    """A decided disruption: steps that were admitted together, and are carried out in order."""
+    """The steps that move a group of pods which were admitted together. A group of one is the usual case."""
 
     key: ScopeKey
     cause: Cause
     decided_at: float
-    pending: deque[Reservation]  # One for each step that has yet to end, in order.
+    requests: Sequence[Request]  # The guards were asked these, one for each pod.
+    steps: deque[Step]  # These have yet to be taken, in order.
 
     @property
     def owner(self) -> StrategyInstance:
@@ -34,7 +38,17 @@ class Command:
     @property
     def step(self) -> Step:
         """The step whose turn it is."""
-        return self.pending[0].step
+        return self.steps[0]
+
+    @property
+    def eviction(self) -> Eviction:
+        """The decision on the pod whose turn it is."""
+        return self.step.eviction
+
+    @property
+    def reservations(self) -> list[Reservation]:
+        """One for each pod that has yet to go, in order."""
+        return list(dict.fromkeys(step.reservation for step in self.steps))
 
 
 @dataclass
@@ -42,26 +56,26 @@ class CommandUndone(Change):
     """A command's remaining steps being called off, so that their pods stay."""
 
     command: Command
-    steps: list[Step]
+    evictions: list[Eviction]
 
 
 class CommandObserver(MoveObserver):
     """A listener for what becomes of commands. This base class ignores it all."""
 
-    def evicted(self, command: Command, step: Step, in_background: bool = False) -> None:
+    def evicted(self, command: Command, eviction: Eviction, in_background: bool = False) -> None:
         """The pod was evicted, or in a dry run would have been."""
 
-    def prepared(self, command: Command, action: Action) -> None:
-        """The present step's node was tainted, or its pod released."""
+    def wrote(self, command: Command, write: Write) -> None:
+        """A node or a pod was patched."""
 
-    def called_off(self, command: Command, step: Step, why: str) -> None:
-        """A step that had tainted its node or released its pod will not evict."""
+    def called_off(self, command: Command, eviction: Eviction, why: str) -> None:
+        """A pod for whose move something was written will not be evicted."""
 
-    def began_in_background(self, command: Command, step: Step) -> None:
+    def began_in_background(self, command: Command, eviction: Eviction) -> None:
         """A webhook has taken the eviction over."""
 
-    def already_gone(self, command: Command, step: Step) -> None:
+    def already_gone(self, command: Command, eviction: Eviction) -> None:
         """Something else removed the pod first."""
 
-    def failed(self, command: Command, step: Step, why: str) -> None:
+    def failed(self, command: Command, eviction: Eviction, why: str) -> None:
         """The request was refused, or came to nothing."""

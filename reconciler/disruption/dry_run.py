@@ -42,7 +42,7 @@ class _Move:
 
     def may_follow_from(self, other: "_Move") -> bool:
         """Whether the other move came first, and changed a node or a namespace that this one concerns."""
-        mine, its = self.reservation.step, other.reservation.step
+        mine, its = self.reservation.eviction, other.reservation.eviction
         nodes = {mine.pod.node, mine.destination} & {its.pod.node, its.destination} - {None}
         return other.exits <= self.exits and (bool(nodes) or mine.pod.namespace == its.pod.namespace)
 
@@ -66,11 +66,11 @@ class DryRun:
         self._pretended: dict[str, ScopeKey] = {}  # Where the moves with a pretended violation are, by UID.
 
     def start(self, command: Command) -> None:
-        for reservation in command.pending:
+        for reservation in command.reservations:
             reservation.settle(command.decided_at)
             move = _Move(reservation, command.decided_at + MOVE_SECONDS, self._store.version)
-            self._moves.setdefault(command.key, {})[reservation.step.pod.uid] = move
-            self._observer.evicted(command, reservation.step)
+            self._moves.setdefault(command.key, {})[reservation.eviction.pod.uid] = move
+            self._observer.evicted(command, reservation.eviction)
 
     def review(self, key: ScopeKey, review: Review) -> Iterator[None]:
         """Run the strategy's review of a scope, and bring the scope's reported pods up to date."""
@@ -106,7 +106,7 @@ class DryRun:
     def _check(self, key: ScopeKey, real: GuardedStrategy, review: Review) -> Iterator[None]:
         """Review the scope as the real cluster has it, and end the moves whose violation is over."""
         for uid, move in self._moves[key].items():
-            review.wait_for(PodChanged(uid), HeldOn(move.reservation.step.pod.node))
+            review.wait_for(PodChanged(uid), HeldOn(move.reservation.eviction.pod.node))
         probe = Probe(review, real.inner.cluster)
         yield from real.review(key.scope, probe)
         moves, over = self._moves.get(key, {}), []
@@ -122,7 +122,7 @@ class DryRun:
                 continue
             elif move.violation is _Violation.REAL:
                 # A crash loop leaves its state for a moment at every retry.
-                gap = STATE_GAP if move.reservation.step.motive is Motive.FAILURE else 0
+                gap = STATE_GAP if move.reservation.eviction.motive is Motive.FAILURE else 0
                 move.ends = move.ends or review.now + gap
                 if review.now < move.ends:
                     review.look_again(move.ends)
@@ -145,7 +145,7 @@ class DryRun:
             if review.now < move.exits:
                 review.look_again(move.exits)
                 continue
-            pod, booking = move.reservation.step.pod, overlay.bookings.get(uid)
+            pod, booking = move.reservation.eviction.pod, overlay.bookings.get(uid)
             pod = pod._replace(template=booking.template) if booking else pod
             with self._accounting.changes.batch():
                 overlay.set_victim(uid, Victim.GONE)

@@ -1,46 +1,30 @@
-"""Our taints and released pods that no move needs any more.
+"""Our writes on nodes and pods that no move needs any more.
 
 They are found in the store, and never remembered. So those of a move that has ended, of an earlier leader,
 and of a policy that has since changed are all undone in the same way.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from reconciler.cluster.overlay import Overlay
 from reconciler.cluster.store import Store
-from reconciler.disruption.steps import Action
+from reconciler.disruption.steps import WRITES
+from reconciler.disruption.steps.base import Target
 from reconciler.disruption.tracker import CommandTracker
 from reconciler.model.marks import UndoRecord
 
 GRACE = 60.0  # An undo record lasts this much longer than its move may take.
-AVOIDED_FOR = 3600.0  # How long the record of a taint that stays between moves lasts, unless it is renewed.
-
-
-class Target(NamedTuple):
-    """A node that was tainted, or a pod that was released."""
-
-    action: Action
-    name: str
-    namespace: str = ""
-    uid: str = ""
-
-    def __str__(self) -> str:
-        return f"pod {self.namespace}/{self.name}" if self.namespace else f"node {self.name}"
+AVOIDED_FOR = 3600.0  # The record of a taint that stays between moves lasts this long, unless it is renewed.
 
 
 def written(store: Store) -> Iterator[tuple[Target, UndoRecord]]:
-    """Every taint and released pod that the watches show, whichever installation wrote it."""
-    for name, record in store.nodes.index.moves.items():
-        yield Target(Action.STEER, name), record
-    released = store.pods.released.of_workload
-    for pod in (store.pods[uid] for workload in released for uid in released[workload]):
-        if pod.template.marks.released:
-            yield Target(Action.SURGE, pod.name, pod.namespace, pod.uid), pod.template.marks.released
+    """Every write that the watches show, whichever installation made it."""
+    for kind in WRITES:
+        yield from kind.written(store)
 
 
 class Leftovers:
-    """The judge of which writes one installation is to undo."""
+    """The writes that one installation is to undo."""
 
     def __init__(self, installation: str, overlay: Overlay, tracker: CommandTracker) -> None:
         self._installation, self._overlay, self._tracker = installation, overlay, tracker
@@ -57,14 +41,10 @@ class Leftovers:
                 if not (node.steered and node.move and node.move.until >= soon):
                     yield node.name, instance
 
-    def is_needed(self, target: Target) -> bool:
-        if target.action is Action.SURGE:
-            return self._tracker.is_surging(target.uid)
-        return target.name in self._overlay.steered or target.name in self._overlay.avoided
+    def is_needed(self, target: Target, expired: bool = False) -> bool:
+        return self._tracker.needs(target) or target.kind.is_kept(target, self._overlay, expired)
 
     def includes(self, target: Target, record: UndoRecord) -> bool:
-        """A pod that takes hours to exit does not keep its node tainted past the record's end."""
         now = self._overlay.store.now()
-        renewed = target.name in self._overlay.avoided
-        overdue = target.action is Action.STEER and now >= record.until and not renewed
-        return record.may_be_undone_by(self._installation, now) and (overdue or not self.is_needed(target))
+        is_ours = record.may_be_undone_by(self._installation, now)
+        return is_ours and not self.is_needed(target, expired=now >= record.until)

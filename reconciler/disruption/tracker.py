@@ -4,61 +4,61 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import Enum
 
 from reconciler.cluster.changes import Change, PdbChange, PodChange, WorkloadChange
 from reconciler.cluster.keyed_heap import KeyedHeap
 from reconciler.disruption.accounting import Accounting
+from reconciler.disruption.admission import admit_again, still_stands
 from reconciler.disruption.command import Command, CommandObserver, CommandUndone
 from reconciler.disruption.reservation import Reservation
-from reconciler.disruption.steps import Action, Step
-from reconciler.disruption.surge import SHOWS_WITHIN, PutBack, Surge
+from reconciler.disruption.steps.base import Abort, Target, Write
 from reconciler.guards import pdbs
-from reconciler.guards.context import Request
-from reconciler.guards.holds import Motive
-from reconciler.model.pods import ADMITTED, STAYING, TERMINATING, Pod
+from reconciler.model.pods import STAYING, TERMINATING, Pod
 
 FRESH_FOR = 5.0  # A decision that could not be sent by then is made again.
 PDB_SHOWS_WITHIN = 5.0  # After this long, a budget's status is taken to include an accepted eviction.
-SCHEDULER_LAG = 0.1  # The scheduler's watch may show a taint this much later than ours.
-# Waiting steps are looked at this soon after any change, and this often for what only time changes.
+# Waiting commands are looked at this soon after any change, and this often for what only time changes.
 CHECK_AFTER, CHECK_EVERY = 0.02, 1.0
-MOST_REFUSALS = 5  # Of a released pod's eviction, before it is put back.
+RESEND_AFTER = 0.1  # A request that was withdrawn is looked at again after this long.
+MOST_TRIES = 5  # A command that has begun is undone after this many tries for one pod.
 
 
 class State(Enum):
     """How far a command's present step has got. CommandTracker has the table."""
 
-    DECIDED = auto()
-    WAITING = auto()
-    UNSURE = auto()
-    GONE = auto()
-    BACKGROUND = auto()
+    DECIDED = "about to be sent"
+    WAITING = "waiting to try again"
+    UNSURE = "waiting to see whether the eviction took effect"
+    GONE = "waiting to see it gone"
+    BACKGROUND = "being evicted in the background"
 
 
 TIMEOUTS = {State.UNSURE: 3.0, State.GONE: 10.0, State.BACKGROUND: 600.0}
-_SENDING = {Action.STEER: "soft-tainting its node", Action.SURGE: "releasing it", Action.EVICT: "evicting it"}
-_TAINTED, _RELEASED = "its node is soft-tainted", "released; waiting until its replacement is available"
-_DOING = {
-    State.UNSURE: "waiting to see whether the eviction took effect",
-    State.GONE: "waiting to see it gone",
-    State.BACKGROUND: "being evicted in the background",
-}
 
 
 @dataclass(slots=True)
-class _Progress:
+class _Run:
     """What the tracker knows of one command."""
 
-    foreign_pod_changes: int  # The tracker's count at the command's admission.
+    foreign_pod_changes: int  # This was the tracker's count at the command's admission.
     state: State = State.DECIDED
-    problem: str = ""  # What to report if the state times out.
-    outdated: str = ""  # Why the decision no longer stands, whatever the cluster shows.
-    # Of the present step:
-    done: int = 0  # How many of its actions have been sent.
-    not_before: float = 0.0  # When its wait can end.
-    surge: Surge | None = None
-    refusals: int = 0
+    problem: str = ""  # This is reported if the state times out.
+    outdated: str = ""  # This says why the decision no longer stands, whatever the cluster shows.
+    has_evicted: bool = False
+    # The rest is about the pod whose turn it is.
+    write: Write | None = None  # This is the latest that was made for it.
+    not_before: float = 0.0
+    tries: int = 0
+
+    @property
+    def costly_write(self) -> Write | None:
+        return self.write if self.write and self.write.is_costly else None
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether calling the command off now would leave a pod disrupted for nothing."""
+        return self.has_evicted or self.costly_write is not None
 
 
 class CommandTracker:
@@ -67,29 +67,31 @@ class CommandTracker:
     A command waits in `outbox` whenever it is a step's turn. The executor takes it from there, asks
     `still_wanted`, sends the step, and reports the reply by calling the method of one of these events.
 
-    State       Event                                   Then        The step's charge
-    DECIDED     accepted                                next step   kept
+    State       Event                                   Then        The pod's charge
+    DECIDED     accepted                                next pod    kept
                 cancelled, postponed: it was not sent   undone      refunded
                 refused                                 undone      refunded
+                postponed or refused, once begun        WAITING
                 unsure: the reply was lost              UNSURE
                 gone: the server has no such pod        GONE
                 evacuating: a webhook took it over      BACKGROUND
-                prepared: it tainted, or released       WAITING
-    WAITING     the watch shows the taint               DECIDED
-                the surge's replacement is available    DECIDED
-                the surge must be put back, or timeout  undone      kept after a release, else refunded
-    UNSURE      the watch shows the pod leaving         next step   kept
+                wrote: the step was a write             WAITING
+    WAITING     the write has nothing left to wait for  DECIDED
+                the write aborts, or the tries run out  undone      kept after a costly write, else refunded
+    UNSURE      the watch shows the pod leaving         next pod    kept
                 its operator marks it as leaving        BACKGROUND
                 timeout                                 undone      kept: the request may yet take effect
-    GONE        the watch shows the pod removed         next step   refunded
-                timeout                                 undone      refunded
-    BACKGROUND  the pod is removed or succeeds          next step   kept
+    GONE        the watch shows the pod removed         next pod    refunded
+                timeout                                 as refused
+    BACKGROUND  the pod is removed or succeeds          next pod    kept
                 it fails, it is called off, or timeout  undone      kept
 
-    Undoing calls off the present step and all later ones; those later are always refunded. Except after
-    `cancelled`, the pod is then held for a while. The scope is reviewed again. A step whose turn comes more
-    than FRESH_FOR after the admission is cancelled. Once a pod is released, `Surge` decides instead, and an
-    eviction that is not sent or is refused goes back to WAITING. Undoing writes nothing: see `leftovers.py`.
+    A step whose turn comes more than FRESH_FOR after the admission is cancelled. But once a group has lost
+    a pod, the others are admitted again instead, so that it runs to its end if the guards still allow that.
+
+    Undoing calls off all remaining steps, and the later pods are always refunded. Except after `cancelled`,
+    the present pod is then held for a while. The scope is reviewed again. Undoing writes nothing: see
+    `leftovers.py`.
     """
 
     def __init__(
@@ -102,122 +104,108 @@ class CommandTracker:
         self._accounting, self._now, self._observer, self._on_work = accounting, now, observer, on_work
         self._cluster, self._retries = accounting.cluster, accounting.state.retries
         self.outbox: deque[Command] = deque()
-        self._progress: dict[Command, _Progress] = {}
-        self._by_pod: dict[str, Command] = {}  # By the pod of the present step.
+        self._runs: dict[Command, _Run] = {}
+        self._by_pod: dict[str, Command] = {}  # The key is the UID of the pod whose turn it is.
         self._timeouts: KeyedHeap[Command, float] = KeyedHeap()
         self._not_in_pdb_status: KeyedHeap[Reservation, float] = KeyedHeap()
-        self._foreign_pod_changes = 0  # Changes to staying pods that were not our doing.
+        self._foreign_pod_changes = 0  # This counts the changes to staying pods that were not our doing.
         self._waiting: dict[Command, None] = {}
         self._check_at = math.inf
 
     @property
     def due(self) -> float:
-        replacements = self._accounting.replacements
         return min(
             self._timeouts.first(math.inf),
             self._not_in_pdb_status.first(math.inf),
-            replacements.next_deadline,
+            self._accounting.replacements.next_deadline,
             self._check_at,
         )
 
     @property
     def awaiting_replies(self) -> bool:
-        return any(each.state is not State.BACKGROUND for each in self._progress.values())
-
-    def action(self, command: Command) -> Action:
-        """The request to send for a command from the outbox."""
-        return command.step.actions[self._progress[command].done]
+        return any(run.state is not State.BACKGROUND for run in self._runs.values())
 
     def under_way(self) -> Iterator[tuple[Command, str]]:
-        """Each command, with what its present step is doing."""
-        for command, progress in list(self._progress.items()):
-            if progress.state is State.WAITING:
-                yield command, _RELEASED if progress.surge else _TAINTED
+        """Each command, with what it is doing."""
+        for command, run in list(self._runs.items()):
+            if run.state is State.DECIDED:
+                yield command, command.step.while_sending
+            elif run.state is State.WAITING and run.write:
+                yield command, run.write.while_waiting
             else:
-                yield command, _DOING.get(progress.state) or _SENDING[self.action(command)]
+                yield command, run.state.value
 
     def evicting(self) -> Iterator[Command]:
         """The commands whose eviction is about to be sent, or may have taken effect."""
-        for command, progress in self._progress.items():
-            if progress.state is not State.WAITING and self.action(command) is Action.EVICT:
+        for command, run in self._runs.items():
+            if run.state is not State.WAITING and not isinstance(command.step, Write):
                 yield command
 
-    def is_surging(self, uid: str) -> bool:
-        """Whether a command stands for the release of this pod."""
-        return (command := self._by_pod.get(uid)) is not None and command.step.route.surge
+    def needs(self, target: Target) -> bool:
+        """Whether a command is moving this pod, with this write."""
+        command = self._by_pod.get(target.uid)
+        return command is not None and target.kind.name in command.eviction.steps
 
     def start(self, command: Command) -> None:
         assert command.owner.accounting is self._accounting and not self._accounting.dry_run
-        self._progress[command] = _Progress(self._foreign_pod_changes)
-        self._queue_step(command)
+        self._runs[command] = _Run(self._foreign_pod_changes)
+        self._next_pod(command)
 
     def still_wanted(self, command: Command) -> bool:
-        """Whether every remaining step still stands. It is asked just before each is sent.
-
-        Pods, nodes, workloads, the policy and the recheckable holds are compared with the decision. PDBs and
-        room are not: for those, FRESH_FOR bounds the decision's age.
-        """
-        progress, now = self._progress[command], self._now()
-        if progress.outdated or command.owner.retired or command.owner.switched_off:
+        """Whether the decision on every remaining pod still stands. It is asked just before each request."""
+        run, now = self._runs[command], self._now()
+        if self._withdrawal(command):
             return False
-        if progress.surge:
-            return self._is_running(command) and progress.surge.verdict(now) is None
-        if now >= command.decided_at + FRESH_FOR:
-            return False
-        return all(self._stands(command, each.step, now) for each in command.pending)
+        if write := run.costly_write:
+            return self._is_running(command) and write.progress(now) is None
+        peers_changed = run.foreign_pod_changes != self._foreign_pod_changes
+        return now < command.decided_at + FRESH_FOR and all(
+            still_stands(command.owner, each.eviction, peers_changed, now) for each in command.reservations
+        )
 
     def expire_decisions(self, why: str) -> None:
         """Have what is not evicted yet decided again."""
-        for command, progress in list(self._progress.items()):
-            progress.outdated = why
-            if progress.surge and progress.state is State.UNSURE:
-                self.undo(command, why)  # Once the pod is put back, a late eviction fails its precondition.
+        for command, run in list(self._runs.items()):
+            run.outdated = why
+            if run.costly_write and run.state is State.UNSURE:
+                self.undo(command, why)  # Once the write is undone, a late eviction fails its precondition.
         self._check_waiting(self._now())
 
-    def prepared(self, command: Command) -> None:
-        """Take note that the node was tainted; or that the pod was released, or may have been."""
-        progress, action, now = self._progress[command], self.action(command), self._now()
-        progress.done += 1
-        if action is Action.SURGE:
-            move = command.pending[0].move
-            assert move
-            progress.surge = Surge(command.owner, command.step, move, now)
-        self._observer.prepared(command, action)
-        self._wait(command, now + SCHEDULER_LAG * (action is Action.STEER))
+    def wrote(self, command: Command) -> None:
+        """Take note that the present step's write was made, or for a costly one that it may have been."""
+        write = command.steps.popleft()
+        assert isinstance(write, Write)
+        self._runs[command].write = write
+        write.begin(self._now())
+        self._observer.wrote(command, write)
+        self._wait(command, write.lag)
 
     def accepted(self, command: Command) -> None:
-        in_background, now = self._progress[command].state is State.BACKGROUND, self._now()
-        reservation = self._end_step(command)
+        run, now = self._runs[command], self._now()
+        run.has_evicted = True
+        reservation = self._end_turn(command)
         reservation.settle(now)
-        self._retries.forget(reservation.step.pod.uid)
+        self._retries.forget(reservation.eviction.pod.uid)
         self._not_in_pdb_status.put(reservation, now + PDB_SHOWS_WITHIN)
-        self._observer.evicted(command, reservation.step, in_background)
+        self._observer.evicted(command, reservation.eviction, run.state is State.BACKGROUND)
         if reservation.move and reservation.move.surging:
             self._accounting.replacements.confirmed(reservation.move, now)
-        self._queue_step(command)
+        self._next_pod(command)
 
     def cancelled(self, command: Command) -> None:
-        if self._progress[command].surge:
-            self._wait(command, self._now() + SCHEDULER_LAG)
+        if self._runs[command].costly_write or self._must_be_admitted_again(command):
+            self._wait(command, RESEND_AFTER)
         else:
             self.undo(command, "the decision no longer stands")
 
     def postponed(self, command: Command, why: str) -> None:
-        if self._progress[command].surge:
-            self._try_again(command, why)
-        else:
-            self._hold_back(command, "unconfirmed", why)
-            self.undo(command, why)
+        self._not_done(command, "unconfirmed", why)
 
     def refused(
         self, command: Command, why: str, by_pdb: bool = False, retry_after: float | None = None
     ) -> None:
-        self._observer.failed(command, command.step, why)
-        if self._progress[command].surge:
-            self._try_again(command, why)
-        else:
-            self._hold_back(command, pdbs.GUARD if by_pdb else "refused", why, retry_after)
-            self.undo(command, why)
+        self._observer.failed(command, command.eviction, why)
+        self._not_done(command, pdbs.GUARD if by_pdb else "refused", why, retry_after)
 
     def unsure(self, command: Command, why: str) -> None:
         self._await_watch(command, State.UNSURE, why)
@@ -227,33 +215,32 @@ class CommandTracker:
         self._await_watch(command, State.GONE, why)
 
     def evacuating(self, command: Command) -> None:
-        self._observer.began_in_background(command, command.step)
+        self._observer.began_in_background(command, command.eviction)
         self._await_watch(command, State.BACKGROUND, "the background eviction did not end in time")
 
     def undo(self, command: Command, why: str = "", keep_charge: bool = False) -> None:
         """Call off the command's remaining steps, and give back all that they had reserved."""
-        steps = [each.step for each in command.pending]
-        progress = self._progress[command]
-        keep_charge = keep_charge or progress.surge is not None  # A release has cost a pod's start.
-        if progress.done:
-            self._observer.called_off(command, steps[0], why)
+        run, reservations = self._runs.pop(command), command.reservations
+        keep_charge = keep_charge or run.costly_write is not None
+        if run.write:
+            self._observer.called_off(command, command.eviction, why)
         with self._accounting.changes.batch():
-            present = self._end_step(command)
-            while command.pending:
-                command.pending.pop().release()
+            present = self._end_turn(command)
+            command.steps.clear()
+            for later in reversed(reservations[1:]):
+                later.release()
             if keep_charge:
                 present.settle(self._now())
             present.release(refund=not keep_charge)
-            del self._progress[command]
-            self._accounting.changes.publish(CommandUndone(command, steps))
+            self._accounting.changes.publish(CommandUndone(command, [each.eviction for each in reservations]))
 
     def expire(self, now: float) -> None:
         for command, _ in self._timeouts.pop_until(now):
-            progress = self._progress[command]
-            if progress.state is State.GONE:
-                self.refused(command, progress.problem)
+            run = self._runs[command]
+            if run.state is State.GONE:
+                self.refused(command, run.problem)
             else:
-                self._give_up(command, progress.problem)
+                self._give_up(command, run.problem)
         for reservation, _ in self._not_in_pdb_status.pop_until(now):
             reservation.release_pdb()
         self._accounting.replacements.expire(now)
@@ -279,136 +266,148 @@ class CommandTracker:
             if old and (command := self._by_pod.get(uid)):
                 self._follow(command, old)
 
-    def _stands(self, command: Command, step: Step, now: float) -> bool:
-        owner, was, pod = command.owner, step.pod, self._cluster.pod(step.pod.uid)
-        node = self._cluster.node(was.node)
-        # Where one victim can spare another, so can a peer that someone else removes or changes.
-        peers_changed = self._progress[command].foreign_pod_changes != self._foreign_pod_changes
-        return (
-            pod is not None
-            and pod.presence is ADMITTED
-            and (pod.node, pod.template, pod.status) == (was.node, was.template, was.status)
-            and node is not None
-            and node.has_rules_of(step.node)
-            and owner.guards.still_allows(Request.about(pod, step.motive, now), step.route)
-            and (
-                not (peers_changed and owner.strategy.victims_interact and step.motive is Motive.MISPLACED)
-                or bool(owner.strategy.violates_on_arrival(pod))
-            )
-        )
+    def _withdrawal(self, command: Command) -> str:
+        """Why the command must end, whatever the cluster shows. It is empty if it need not."""
+        if outdated := self._runs[command].outdated:
+            return outdated
+        if command.owner.switched_off:
+            return "its strategy is switched off"
+        return "the policy has changed" if command.owner.retired else ""
 
-    def _queue_step(self, command: Command) -> None:
-        if not command.pending:
-            del self._progress[command]
+    def _must_be_admitted_again(self, command: Command) -> bool:
+        run = self._runs[command]
+        return run.has_evicted and not run.costly_write and self._now() >= command.decided_at + FRESH_FOR
+
+    def _next_pod(self, command: Command) -> None:
+        if not command.steps:
+            del self._runs[command]
             return
-        before = self._progress[command]
-        self._progress[command] = _Progress(before.foreign_pod_changes, outdated=before.outdated)
-        self._by_pod[command.step.pod.uid] = command
+        run = self._runs[command]
+        run.write, run.tries = None, 0
+        self._by_pod[command.eviction.pod.uid] = command
         self._send(command)
 
     def _send(self, command: Command) -> None:
-        self._progress[command].state = State.DECIDED
+        self._runs[command].state = State.DECIDED
         self._waiting.pop(command, None)
         self.outbox.append(command)
         self._on_work()
 
-    def _wait(self, command: Command, not_before: float) -> None:
-        progress = self._progress[command]
-        progress.state, progress.not_before = State.WAITING, not_before
+    def _wait(self, command: Command, seconds: float) -> None:
+        run = self._runs[command]
+        run.state, run.not_before = State.WAITING, self._now() + seconds
         self._waiting[command] = None
-        self._check_at = min(self._check_at, not_before)
+        self._check_at = min(self._check_at, run.not_before)
         self._on_work()
 
-    def _try_again(self, command: Command, why: str) -> None:
-        progress = self._progress[command]
-        progress.refusals += 1
-        if progress.refusals < MOST_REFUSALS:
-            self._wait(command, self._now() + 0.25 * 2**progress.refusals)
+    def _not_done(self, command: Command, guard: str, why: str, retry_after: float | None = None) -> None:
+        run = self._runs[command]
+        run.tries += 1
+        if run.has_begun and run.tries < MOST_TRIES:
+            self._wait(command, 0.25 * 2**run.tries)
+        elif write := run.costly_write:
+            self._abort(command, write, Abort(f"its eviction was refused: {why}"))
         else:
-            self._put_back(command, PutBack(f"its eviction was refused: {why}"))
+            self._hold_back(command, guard, why, retry_after)
+            self.undo(command, why)
 
     def _check_waiting(self, now: float) -> None:
         self._check_at = now + CHECK_EVERY
         for command in list(self._waiting):
-            self._check(command, self._progress[command], now)
+            self._check(command, self._runs[command], now)
         if not self._waiting:
             self._check_at = math.inf
 
-    def _check(self, command: Command, progress: _Progress, now: float) -> None:
-        if progress.outdated or command.owner.retired or command.owner.switched_off:
-            why = "its strategy is switched off" if command.owner.switched_off else "the policy has changed"
-            self.undo(command, progress.outdated or why)
+    def _check(self, command: Command, run: _Run, now: float) -> None:
+        if why := self._withdrawal(command):
+            self.undo(command, why)
             return
         if not self._is_running(command):
-            self._skip_step(command)
+            self._skip_pod(command)
             return
-        node = self._cluster.nodes.get(command.step.pod.node)
-        verdict = progress.surge.verdict(now) if progress.surge else None
-        if isinstance(verdict, PutBack):
-            self._put_back(command, verdict)
-        elif now < progress.not_before:
-            self._check_at = min(self._check_at, progress.not_before)
-        elif verdict is None and (progress.surge or (node and node.steered)):
+        progress = run.write.progress(now) if run.write else None
+        if run.write and isinstance(progress, Abort):
+            self._abort(command, run.write, progress)
+        elif now < run.not_before:
+            self._check_at = min(self._check_at, run.not_before)
+        elif progress is None and self._must_be_admitted_again(command):
+            self._admit_again(command, run, now)
+        elif progress is None:
             self._send(command)
-        elif not progress.surge and now > progress.not_before + SHOWS_WITHIN:
-            self.postponed(command, "the watch has not shown our taint on its node")
+
+    def _admit_again(self, command: Command, run: _Run, now: float) -> None:
+        run.tries += 1
+        with self._accounting.changes.batch():
+            if (
+                why := "its requests keep taking too long"
+                if run.tries > MOST_TRIES
+                else admit_again(command, now)
+            ):
+                self.undo(command, why)
+            else:
+                run.write, run.foreign_pod_changes = None, self._foreign_pod_changes
+                self._send(command)
 
     def _is_running(self, command: Command) -> bool:
-        pod = self._cluster.pod(command.step.pod.uid)
+        pod = self._cluster.pod(command.eviction.pod.uid)
         return pod is not None and pod.presence is not TERMINATING
 
-    def _put_back(self, command: Command, verdict: PutBack) -> None:
-        if verdict.futile and (surge := self._progress[command].surge):
-            self._accounting.replacements.back_off(
-                surge.move, f"the pod was put back, as {verdict.why}", self._now()
-            )
-        self._hold_back(command, "surge", f"it was put back, as {verdict.why}")  # With no back-off too.
-        self.undo(command, verdict.why)
+    def _abort(self, command: Command, write: Write, abort: Abort) -> None:
+        if self._cluster.pod(command.eviction.pod.uid):
+            write.aborted(abort, self._now())
+        self.undo(command, abort.why)
 
-    def _end_step(self, command: Command) -> Reservation:
-        del self._by_pod[command.step.pod.uid]
+    def _end_turn(self, command: Command) -> Reservation:
+        """Drop the remaining steps of the pod whose turn it is."""
+        reservation = command.step.reservation
+        while command.steps and command.step.reservation is reservation:
+            command.steps.popleft()
+        del self._by_pod[reservation.eviction.pod.uid]
         self._timeouts.discard(command)
         self._waiting.pop(command, None)
-        return command.pending.popleft()
+        return reservation
 
     def _await_watch(self, command: Command, state: State, problem: str) -> None:
-        progress = self._progress[command]
-        progress.state, progress.problem = state, problem
+        run = self._runs[command]
+        run.state, run.problem = state, problem
         self._timeouts.put(command, self._now() + TIMEOUTS[state])
-        self._follow(command, command.step.pod)  # The watch may have been quicker than the reply.
+        self._follow(command, command.eviction.pod)  # The watch may have been quicker than the reply.
 
     def _follow(self, command: Command, before: Pod) -> None:
-        state, pod = self._progress[command].state, self._cluster.pod(before.uid)
+        state, pod = self._runs[command].state, self._cluster.pod(before.uid)
         if state is State.UNSURE and (pod is None or pod.presence is TERMINATING):
             self.accepted(command)
         elif state is State.UNSURE and pod and pod.template.marks.in_progress:
             self.evacuating(command)
         elif state is State.GONE and pod is None:
-            self._skip_step(command)
+            self._skip_pod(command)
         elif state is State.BACKGROUND:
             if pod is None or pod.status.phase == "Succeeded":
                 self.accepted(command)
             elif pod.status.finished:
                 self._give_up(command, "the pod failed during its background eviction")
-            elif (
-                before.template.marks.request_only > pod.template.marks.request_only
-                or before.template.marks.in_progress > pod.template.marks.in_progress
-            ):
+            elif _has_lost_a_mark(before, pod):
                 self._hold_back(command, "refused", "its background eviction was called off")
                 self.undo(command, keep_charge=True)
 
-    def _skip_step(self, command: Command) -> None:
+    def _skip_pod(self, command: Command) -> None:
         with self._accounting.changes.batch():
-            reservation = self._end_step(command)
+            reservation = self._end_turn(command)
             reservation.release()
-            self._observer.already_gone(command, reservation.step)
-            self._queue_step(command)
+            self._observer.already_gone(command, reservation.eviction)
+            self._next_pod(command)
 
     def _give_up(self, command: Command, why: str) -> None:
         self._hold_back(command, "refused", why)
-        self._observer.failed(command, command.step, why)
+        self._observer.failed(command, command.eviction, why)
         self.undo(command, why, keep_charge=True)
 
     def _hold_back(self, command: Command, guard: str, why: str, retry_after: float | None = None) -> None:
-        if self._cluster.pod(command.step.pod.uid):
-            self._retries.record(command.step.pod, guard, why, self._now(), retry_after)
+        if self._cluster.pod(command.eviction.pod.uid):
+            self._retries.record(command.eviction.pod, guard, why, self._now(), retry_after)
+
+
+def _has_lost_a_mark(before: Pod, after: Pod) -> bool:
+    """Whether an annotation that showed its background eviction has been removed."""
+    old, new = before.template.marks, after.template.marks
+    return (old.request_only and not new.request_only) or (old.in_progress and not new.in_progress)

@@ -285,10 +285,10 @@ class Engine:
 
     def _review_again(self, undone: CommandUndone) -> None:
         key = undone.command.key
-        for step in undone.steps:
-            self.findings.resume_age(key, step.pod.uid, Age(step.since))
+        for eviction in undone.evictions:
+            self.findings.resume_age(key, eviction.pod.uid, Age(eviction.since))
             if suspended := self.scheduler.running.get(key):
-                suspended.found.ages[step.pod.uid] = Age(step.since)
+                suspended.found.ages[eviction.pod.uid] = Age(eviction.since)
         self._wake([key], undone.command.cause)
 
     def _wake(self, keys: Iterable[ScopeKey], cause: Cause) -> None:

@@ -99,11 +99,11 @@ def explain_each(plan_run: PlanRun, pods: Sequence[Pod], running: Limits | None 
                 hold,
                 *(each for each in opinion.holds if (each.guard, each.why) != (hold.guard, hold.why)),
             ]
-    for instance, step in plan.evictions:
-        if step.pod.uid in by_pod:
-            opinion = by_pod[step.pod.uid][instance]
-            opinion.verdict, opinion.facts, opinion.holds = "evict", step.reason, []
-            opinion.destination, opinion.steps = step.destination, step.actions
+    for instance, eviction in plan.evictions:
+        if eviction.pod.uid in by_pod:
+            opinion = by_pod[eviction.pod.uid][instance]
+            opinion.verdict, opinion.facts, opinion.holds = "evict", eviction.reason, []
+            opinion.destination, opinion.steps = eviction.destination, eviction.steps
     forecasts = {(instance, each.subject): each for instance, each in engine.findings.forecasts()}
     for pod in pods:
         for instance, opinion in by_pod[pod.uid].items():

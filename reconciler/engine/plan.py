@@ -9,8 +9,8 @@ import structlog
 
 from reconciler.cluster.store import Store
 from reconciler.disruption.command import Command
+from reconciler.disruption.eviction import Eviction
 from reconciler.disruption.instance import StrategyInstance
-from reconciler.disruption.steps import Step
 from reconciler.engine.engine import Engine
 from reconciler.engine.findings import Held
 from reconciler.engine.observer import Observer
@@ -26,10 +26,10 @@ OnProposal = Callable[[StrategyInstance, Proposal, float], None]
 
 
 class Planned(NamedTuple):
-    """A step that the pass would take, and the instance that wants it."""
+    """An eviction that the pass would make, and the instance that wants it."""
 
     instance: StrategyInstance
-    step: Step
+    eviction: Eviction
 
 
 @dataclass
@@ -99,5 +99,5 @@ class PlanRun(Observer):
     def switched_off(self, instance: StrategyInstance, error: Exception) -> None:
         log.error("Strategy switched off", profile=instance.profile, strategy=instance.name, exc_info=error)
 
-    def evicted(self, command: Command, step: Step, in_background: bool = False) -> None:
-        self._planned.append(Planned(command.owner, step))
+    def evicted(self, command: Command, eviction: Eviction, in_background: bool = False) -> None:
+        self._planned.append(Planned(command.owner, eviction))

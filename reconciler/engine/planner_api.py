@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from reconciler.cluster.wakeups import AnyNodeChanged, NamespaceChanged, Until
 from reconciler.disruption.admission import Invalid, Refused, decide
 from reconciler.disruption.instance import StrategyInstance
-from reconciler.disruption.tracker import SCHEDULER_LAG
+from reconciler.disruption.steps.steer import Steer
 from reconciler.guards import foresight
 from reconciler.guards.backoff import kind_of_move
 from reconciler.guards.chain import Standing
@@ -82,7 +82,7 @@ class ScopePlanning:
         if behind := stale | (nodes - index.steered):
             why = f"our soft taint has yet to be put on or taken off {len(behind)} of the nodes"
             return Hold("steer", why, "those nodes being patched", (AnyNodeChanged(),), True, transient=True)
-        if review.now < (until := review.since(("tainted", nodes)) + SCHEDULER_LAG):
+        if review.now < (until := review.since(("tainted", nodes)) + Steer.lag):
             why = "the scheduler may not have seen our soft taints yet"
             return Hold("steer", why, "time", (Until(until),), True, transient=True)
         return None

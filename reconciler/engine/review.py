@@ -97,13 +97,13 @@ class ScopeReview:
             for each in (proposal, *together):
                 self._keep(each, hold if each is outcome.proposal else _together_with(outcome), standing)
             return Verdict(hold)
-        steps = [reservation.step for reservation in outcome.pending]
-        for step in steps:
-            self.found.ages.pop(step.pod.uid, None)
+        evictions = [reservation.eviction for reservation in outcome.reservations]
+        for eviction in evictions:
+            self.found.ages.pop(eviction.pod.uid, None)
         if (token := wait_token(proposal)) in self._before.ages:
             self.found.ages[token] = Age(self.now)
         self._runner.start(outcome)
-        return Verdict(None, tuple(step.destination for step in steps))
+        return Verdict(None, tuple(each.destination for each in evictions))
 
     @property
     def planning(self) -> ScopePlanning:

@@ -102,11 +102,11 @@ def plan_report(plan_run: PlanRun) -> PlanReport:
     plan = plan_run.run()
     evictions: list[Eviction] = [
         {
-            **_wanted(step.pod, instance, step.reason),
-            "destination": step.destination,
-            "steps": list(map(str, step.actions)),
+            **_wanted(eviction.pod, instance, eviction.reason),
+            "destination": eviction.destination,
+            "steps": list(eviction.steps),
         }
-        for instance, step in plan.evictions
+        for instance, eviction in plan.evictions
     ]
     return {
         "evictions": [each for each in evictions if not each["dryRun"]],

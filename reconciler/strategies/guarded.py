@@ -20,16 +20,16 @@ class GuardedStrategy:
     def __init__(self, build: Callable[[], Strategy[Any]], on_error: Callable[[Exception], None]) -> None:
         self.error: Exception | None = None
         self._on_error = on_error
-        self.inner: Strategy[Any] = self._call(build, None)  # type: ignore[arg-type]
+        self.inner: Strategy[Any] = self.call(build, None)  # type: ignore[arg-type]
 
     def triggers(self) -> list[Trigger]:
         listed = cache(self._listed)  # The router asks each function once, however many fields have changed.
-        return self._call(
+        return self.call(
             lambda: [Trigger(Field(field), listed(each)) for field, each in self.inner.triggers()], []
         )
 
     def scopes(self) -> list[Scope]:
-        return self._call(lambda: list(dict.fromkeys(self.inner.scopes())), [])
+        return self.call(lambda: list(dict.fromkeys(self.inner.scopes())), [])
 
     def review(self, scope: Any, review: Review) -> Iterator[None]:
         if self.error:
@@ -45,47 +45,47 @@ class GuardedStrategy:
             self._fail(error)
 
     def facts(self, pod: Pod, review: Review) -> str:
-        return self._call(lambda: str(self.inner.facts(pod, review)), "it is switched off")
+        return self.call(lambda: str(self.inner.facts(pod, review)), "it is switched off")
 
     def judge_alone(self, pod: Pod, review: Review) -> Proposal | None:
-        return self._call(lambda: self.inner.judge_alone(pod, review), None)
+        return self.call(lambda: self.inner.judge_alone(pod, review), None)
 
     def deadline(self, pod: Pod) -> float | None:
-        return self._call(lambda: self.inner.deadline(pod), None)
+        return self.call(lambda: self.inner.deadline(pod), None)
 
     def violates_on_arrival(self, pod: Pod) -> bool | None:
         otherwise: bool | None = False
-        return self._call(lambda: self.inner.violates_on_arrival(pod), otherwise)
+        return self.call(lambda: self.inner.violates_on_arrival(pod), otherwise)
 
     def harm_of_landing(self, pod: Pod, source: str) -> str | None:
-        return self._call(lambda: self.inner.harm_of_landing(pod, source), None)
+        return self.call(lambda: self.inner.harm_of_landing(pod, source), None)
 
     def why_node_stays(self, name: str) -> Forecast | None:
-        return self._call(lambda: self.inner.why_node_stays(name), None)
+        return self.call(lambda: self.inner.why_node_stays(name), None)
 
     def nodes_to_keep_avoided(self) -> frozenset[str]:
-        return self._call(lambda: frozenset(self.inner.nodes_to_keep_avoided()), frozenset())
+        return self.call(lambda: frozenset(self.inner.nodes_to_keep_avoided()), frozenset())
 
     def nodes_to_measure(self, usage: Usage, now: float) -> list[str]:
-        return self._call(lambda: list(self.inner.nodes_to_measure(usage, now)), [])
+        return self.call(lambda: list(self.inner.nodes_to_measure(usage, now)), [])
 
     def exclusion_reason(self, pod: Pod) -> str | None:
-        reason = self._call(lambda: self.inner.exclusion_reason(pod), None)
+        reason = self.call(lambda: self.inner.exclusion_reason(pod), None)
         return "the strategy is switched off" if self.error else reason
 
     def cannot_act_reason(self) -> str | None:
-        reason = self._call(lambda: self.inner.cannot_act_reason(), None)
+        reason = self.call(lambda: self.inner.cannot_act_reason(), None)
         if error := self.error:
             return f"it is switched off, as it raised {type(error).__name__}: {str(error)[:200]}"
         return reason
 
     @property
     def unfinished(self) -> bool:
-        return self._call(lambda: self.inner.unfinished, False)
+        return self.call(lambda: self.inner.unfinished, False)
 
     @property
     def usage_query(self) -> str | None:
-        return self._call(lambda: self.inner.usage_query, None)
+        return self.call(lambda: self.inner.usage_query, None)
 
     @property
     def victims_interact(self) -> bool:
@@ -102,7 +102,7 @@ class GuardedStrategy:
 
         return listed
 
-    def _call(self, function: Callable[[], T], otherwise: T) -> T:
+    def call(self, function: Callable[[], T], otherwise: T) -> T:
         try:
             return otherwise if self.error else function()
         except FAULTS as error:

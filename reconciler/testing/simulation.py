@@ -2,17 +2,22 @@
 
 import copy
 import json
+import math
 from collections.abc import Callable
+from functools import reduce
 from itertools import count
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from reconciler.cluster.store import Store
 from reconciler.controller.executor import report_reply
 from reconciler.disruption.command import Command
+from reconciler.disruption.eviction import Eviction
 from reconciler.disruption.instance import StrategyInstance
-from reconciler.disruption.leftovers import AVOIDED_FOR, GRACE, Leftovers, Target
+from reconciler.disruption.leftovers import AVOIDED_FOR, GRACE, Leftovers
 from reconciler.disruption.moves import Move, Outcome
-from reconciler.disruption.steps import Action, Step
+from reconciler.disruption.steps.base import Target, Write
+from reconciler.disruption.steps.json_patch import Patch
+from reconciler.disruption.steps.steer import Steer
 from reconciler.engine.engine import Engine
 from reconciler.engine.findings import Held
 from reconciler.engine.observer import Observer
@@ -20,7 +25,7 @@ from reconciler.engine.options import EngineOptions
 from reconciler.engine.plan import PlanRun
 from reconciler.engine.review import ScopeReview, Work
 from reconciler.kube.evictions import Reply, ReplyKind
-from reconciler.model.marks import AVOID, MOVE, RELEASED_FROM, TEMPLATE_HASH, UndoRecord
+from reconciler.model.marks import UndoRecord
 from reconciler.model.pods import Pod
 from reconciler.policy.load import load_policy
 from reconciler.policy.policy import Policy
@@ -30,10 +35,9 @@ from reconciler.testing import objects
 from reconciler.testing.objects import START
 from reconciler.wire.intake import Intake
 from reconciler.wire.kinds import KINDS
-from reconciler.wire.marks import write_undo_record
 
 SETTLE = 1.5  # Longer than any debounce.
-INSTALLATION, OURS = "kube-system/descheduler", taint(f"{AVOID}:PreferNoSchedule")
+INSTALLATION = "kube-system/descheduler"
 
 
 def loaded(policy: Object) -> Policy:
@@ -61,20 +65,20 @@ class Journal(Observer):
     def held(self, held: Held) -> None:
         self.holds.append((held.pod.name, held.hold.guard))
 
-    def evicted(self, command: Command, step: Step, in_background: bool = False) -> None:
-        self.done.append(step.pod.name)
+    def evicted(self, command: Command, eviction: Eviction, in_background: bool = False) -> None:
+        self.done.append(eviction.pod.name)
 
-    def called_off(self, command: Command, step: Step, why: str) -> None:
+    def called_off(self, command: Command, eviction: Eviction, why: str) -> None:
         self.call_offs.append(why)
 
     def judged(self, move: Move, outcome: Outcome) -> None:
         self.outcomes.append(str(outcome))
 
-    def already_gone(self, command: Command, step: Step) -> None:
-        self.gone.append(step.pod.name)
+    def already_gone(self, command: Command, eviction: Eviction) -> None:
+        self.gone.append(eviction.pod.name)
 
-    def failed(self, command: Command, step: Step, why: str) -> None:
-        self.failures.append(step.pod.name)
+    def failed(self, command: Command, eviction: Eviction, why: str) -> None:
+        self.failures.append(eviction.pod.name)
 
     def rejected(self, instance: StrategyInstance, pod: Pod, why: str) -> None:
         self.rejections.append((pod.name, why))
@@ -135,7 +139,9 @@ class Simulation:
         plan_run = PlanRun(self.store, loaded(policy), guards)
         made = plan_run.run()
         self.raise_errors(plan_run.engine)
-        return [each.step.pod.name for each in made.evictions], {h.pod.name: h.hold.guard for h in made.held}
+        return [each.eviction.pod.name for each in made.evictions], {
+            h.pod.name: h.hold.guard for h in made.held
+        }
 
     def put(self, *objs: Object) -> None:
         """Create or update objects."""
@@ -199,7 +205,7 @@ class Simulation:
     @property
     def waiting(self) -> list[str]:
         """The pods whose eviction is next to be sent."""
-        return [command.step.pod.name for command in self.engine.tracker.outbox]
+        return [command.eviction.pod.name for command in self.engine.tracker.outbox]
 
     def answer(self, command: Command, kind: str, message: str = "no") -> None:
         """Hand the tracker a reply, as the executor does."""
@@ -216,59 +222,63 @@ class Simulation:
         tracker = self.engine.tracker
         while self.accepting and tracker.outbox:
             command = tracker.outbox.popleft()
-            step, name = command.step, command.step.pod.name
+            eviction, name = command.eviction, command.eviction.pod.name
             if not tracker.still_wanted(command):
                 tracker.cancelled(command)
-                continue
-            if (action := tracker.action(command)) is not Action.EVICT:
-                self._prepare(command, action)
-                continue
-            self.answer(command, "accepted")
-            self.evicted_at[name] = self.now
-            old = self.objects["Pod", name]
-            self.delete("Pod", name)
-            self.after_eviction(step, old)
+            elif isinstance(command.step, Write):
+                self.write(command, command.step)
+            else:
+                self.answer(command, "accepted")
+                self.evicted_at[name] = self.now
+                old = self.objects["Pod", name]
+                self.delete("Pod", name)
+                self.after_eviction(eviction, old)
         self.tend_writes()
 
-    def after_eviction(self, step: Step, old: Object) -> None:
-        """Where a subclass plays the pod's controller."""
+    def after_eviction(self, eviction: Eviction, old: Object) -> None:
+        """Do nothing. A subclass can play the pod's controller here."""
 
     def tend_writes(self) -> None:
-        """As the MoveWriter does between moves."""
+        """Undo leftovers and taint the avoided nodes, as the MoveWriter does between moves."""
         leftovers = Leftovers(INSTALLATION, self.engine.accounting.overlay, self.engine.tracker)
         for target in list(leftovers):
-            self._undo(target)
+            obj = self._object_of(target)
+            self.writes.append(f"undo {target.name}")
+            self.put(_patched(obj, target.undo_patch(obj, lambda record: True)))
         for name, _ in list(leftovers.taints_due()):
-            self.put(self._recorded(Action.STEER, self._tainted(name), "ConsolidateNodes", AVOIDED_FOR))
+            self.put(self._written(Target(Steer, name), "ConsolidateNodes", AVOIDED_FOR))
 
-    def _prepare(self, command: Command, action: Action) -> None:
-        pod, owner = command.step.pod, command.owner
-        obj = (
-            self._tainted(pod.node) if action is Action.STEER else objects.released(self.get("Pod", pod.name))
-        )
-        self._recorded(action, obj, owner.name, owner.spec.profile.moves.timeout + GRACE)
-        self.engine.tracker.prepared(command)
+    def write(self, command: Command, step: Write) -> None:
+        """Make the write of a command from the outbox, and tell the tracker."""
+        obj = self._written(step.target, command.owner.name, command.owner.spec.profile.moves.timeout + GRACE)
+        self.engine.tracker.wrote(command)
         self.put(obj)
 
-    def _tainted(self, name: str) -> Object:
-        obj = self.get("Node", name)
-        obj["spec"]["taints"] = [*(each for each in obj["spec"]["taints"] if each != OURS), OURS]
-        return obj
+    def _written(self, target: Target, strategy: str, seconds: float) -> Object:
+        obj, record = self._object_of(target), UndoRecord(INSTALLATION, strategy, self.now + seconds)
+        self.writes.append(f"{target.kind.name} {target.name}")
+        return _patched(obj, target.patch(obj, record, math.inf) or [])
 
-    def _recorded(self, action: Action, obj: Object, strategy: str, seconds: float) -> Object:
-        record = write_undo_record(UndoRecord(INSTALLATION, strategy, self.now + seconds))
-        obj["metadata"].setdefault("annotations", {})[MOVE] = record
-        self.writes.append(f"{action} {obj['metadata']['name']}")
-        return obj
+    def _object_of(self, target: Target) -> Object:
+        return self.get("Pod" if target.namespace else "Node", target.name)
 
-    def _undo(self, target: Target) -> None:
-        obj = self.get("Pod" if target.namespace else "Node", target.name)
-        metadata = obj["metadata"]
-        metadata["annotations"].pop(MOVE, None)
-        if target.action is Action.STEER:
-            obj["spec"]["taints"] = [each for each in obj["spec"]["taints"] if each != OURS]
-        else:
-            metadata["labels"][TEMPLATE_HASH] = metadata["labels"].pop(RELEASED_FROM)
-            metadata["ownerReferences"][0]["controller"] = True
-        self.writes.append(f"undo {target.name}")
-        self.put(obj)
+
+def _patched(obj: Object, patch: Patch) -> Object:
+    """The object, changed in place by a JSON patch. Nothing else writes meanwhile, so its tests all pass."""
+
+    def find(path: str) -> tuple[Any, str]:
+        *parents, key = (part.replace("~1", "/") for part in path.split("/")[1:])
+        return reduce(
+            lambda each, part: each[int(part) if part.isdigit() else part], parents, cast(Any, obj)
+        ), key
+
+    for operation in patch:
+        parent, key = find(operation["path"])
+        if operation["op"] == "add":
+            parent[key] = operation["value"]
+        elif operation["op"] == "move":
+            source, old = find(operation["from"])
+            parent[key] = source.pop(old)
+        elif operation["op"] == "remove":
+            del parent[key]
+    return obj

@@ -160,7 +160,7 @@ def test_a_ledger_that_is_behind_the_record_takes_no_other_moves_replacement():
 
 def test_a_pod_that_an_earlier_leader_released_is_recorded_when_it_is_put_back():
     [command], history = decided().engine.tracker.outbox, History()
-    surge = replace(command.step, route=command.step.route._replace(surge=True))
+    surge = replace(command.eviction, route=command.eviction.route._replace(surge=True))
     history.called_off(command, surge, "paused", START)
     for later in 1, 2:
         history.put_back(surge.pod, TAINTS, START + later)

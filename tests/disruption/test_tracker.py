@@ -6,8 +6,9 @@ import pytest
 
 from reconciler.model.durations import show_time
 from reconciler.model.marks import EVICT, REQUEST_EVICT_ONLY
-from reconciler.testing.objects import policy
-from tests.disruption.scripted import scripted, together
+from reconciler.sandbox.objects import node
+from reconciler.testing.objects import namespace, policy
+from tests.disruption.scripted import proposals, scripted, together
 from tests.guards.scene import TAINTS, arrive, loner, loners, scene, written
 from tests.support.simulation import budget, replicas
 
@@ -43,15 +44,7 @@ def test_one_call_undoes_everything_that_a_command_reserved():
     assert sim.run().evicted == ["web-0", "web-1"]  # So the rate and the budget were given back too.
 
 
-@pytest.mark.parametrize(
-    ("reply", "charged"),
-    [
-        ("refused", ["bad-0"]),
-        ("throttled", ["bad-0"]),
-        ("withdrawn", ["bad-0"]),
-        ("unknown", ["bad-0", "bad-1"]),
-    ],
-)
+@pytest.mark.parametrize(("reply", "charged"), [("withdrawn", ["bad-0"]), ("unknown", ["bad-0", "bad-1"])])
 def test_a_step_that_fails_calls_off_the_later_ones_and_keeps_the_earlier(reply, charged):
     sim, command = unanswered(scripted(together), *loners(3))
     assert sim.waiting == []  # The second waits for the first.
@@ -61,6 +54,86 @@ def test_a_step_that_fails_calls_off_the_later_ones_and_keeps_the_earlier(reply,
     sim.engine.tracker.expire(sim.now + 3)
     assert reserved(sim) == [["bad-0"], ["bad-0"], charged, ["bad-0"]]
     assert (sim.journal.done, sim.waiting) == (["bad-0"], [])
+
+
+def once_together(strategy, review):
+    """Proposes the group only while it is whole, so that no later review can finish it."""
+    if len(wanted := proposals(strategy)) == 3:
+        review.propose(*wanted)
+
+
+def test_a_refusal_of_the_first_pod_calls_off_the_whole_group():
+    sim, command = unanswered(scripted(once_together), *loners(3))
+    sim.answer(command, "refused")
+    assert (reserved(sim), sim.waiting) == ([[]] * 4, [])
+
+
+@pytest.mark.parametrize("reply", ["refused", "throttled", "budget"])
+def test_a_group_that_has_lost_a_pod_tries_a_refused_one_again(reply):
+    sim, command = unanswered(scripted(once_together), *loners(3))
+    sim.answer(command, "accepted")
+    sim.answer(sim.engine.tracker.outbox.popleft(), reply)
+    sim.accepting = True
+    assert sim.run(1).journal.done == ["bad-0", "bad-1", "bad-2"]
+
+
+def test_but_not_for_ever():
+    sim, command = unanswered(scripted(once_together), *loners(3))
+    sim.answer(command, "accepted")
+    for _ in range(200):
+        if outbox := sim.run(0.1).engine.tracker.outbox:
+            command = outbox.popleft()
+            sim.answer(command, "refused" if sim.engine.tracker.still_wanted(command) else "withdrawn")
+    assert sim.journal.failures == ["bad-1"] * 5
+    assert reserved(sim) == [["bad-0"]] * 4
+
+
+def slow_first_pod(*others, **settings):
+    """A group of three, whose first pod has just gone after a migration of a minute."""
+    sim, command = unanswered(scripted(once_together, **settings), *loners(3, cpu="2"), *others)
+    sim.answer(command, "evacuating")
+    sim.run(60).delete("Pod", "bad-0")
+    sim.accepting = True
+    return sim
+
+
+def test_a_group_runs_to_its_end_however_long_its_first_pod_takes():
+    sim = slow_first_pod(maxNoOfPodsToEvictTotal=3)
+    assert sim.run(1).journal.done == ["bad-0", "bad-1", "bad-2"]
+    assert reserved(sim)[2] == ["bad-0", "bad-1", "bad-2"]
+
+
+@pytest.mark.parametrize(
+    "news",
+    [
+        [loner(f"filler-{name}", name, cpu="8") for name in "ab"],
+        [budget("all", 0, selector={})],
+        [namespace("default", annotations={EVICT: "false"})],
+        [node("bad")],
+    ],
+    ids=["the room is taken", "a budget is added", "the namespace opts out", "the taint is gone"],
+)
+def test_the_rest_of_a_late_group_stays_if_the_guards_would_not_admit_it_now(news):
+    sim = slow_first_pod(evictor={"nodeFit": True})
+    sim.put(*news)
+    assert sim.run(30).journal.done == ["bad-0"]
+    assert reserved(sim) == [[], ["bad-0"], ["bad-0"], ["bad-0"]]
+
+
+def test_a_group_that_has_not_begun_is_decided_afresh_when_it_is_late():
+    sim, command = unanswered(scripted(once_together), *loners(3))
+    assert not sim.run(6).engine.tracker.still_wanted(command)
+    sim.answer(command, "withdrawn")
+    assert reserved(sim) == [[]] * 4
+
+
+def test_the_simulation_cancels_a_decision_that_no_longer_stands():
+    sim = scene(loner())
+    sim.accepting = False
+    assert sim.start(policy(TAINTS)).waiting == ["victim"]
+    sim.taint("bad")
+    sim.accepting = True
+    assert (sim.run().evicted, reserved(sim)) == ([], [[]] * 4)
 
 
 @pytest.mark.parametrize("first_has_gone", [False, True])

@@ -80,7 +80,7 @@ def test_drivers_runners_and_workflow_steps_are_held_as_a_jobs_pod_is(cluster, c
     cluster.add_nodes("old")
     kinds = {
         "driver": "SparkApplication.sparkoperator.k8s.io",
-        "runner": "EphemeralRunner.actions.github.com",
+        "runner": "EphemeralRunner.steps.github.com",
         "step": "Workflow.argoproj.io",
     }
     for name, kind in kinds.items():

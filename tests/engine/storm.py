@@ -5,7 +5,7 @@ from functools import partial
 
 from reconciler.cluster.changes import Field
 from reconciler.disruption import ledger
-from reconciler.disruption.steps import Action
+from reconciler.disruption.steps.base import Write
 from reconciler.engine.options import EngineOptions
 from reconciler.model.durations import show_time
 from reconciler.testing.chaos import NODES, Chaos
@@ -65,10 +65,10 @@ class Storm(Chaos):
         command = self.tracker.outbox.popleft()
         if not self.engine.started or not self.tracker.still_wanted(command):
             self.answer(command, "withdrawn")
-        elif (action := self.tracker.action(command)) is not Action.EVICT:
-            self._prepare(command, action)
+        elif isinstance(command.step, Write):
+            self.write(command, command.step)
         else:
-            self.sent[id(command.step)] = command.step, self.now, self.engine.policy.settings
+            self.sent[id(command.eviction)] = command.eviction, self.now, self.engine.policy.settings
             self.unanswered.append(command)
 
     def reply(self, how=None):
@@ -76,7 +76,7 @@ class Storm(Chaos):
             return
         how = how or self.pick(ANSWERS)
         command = self.unanswered.pop(self.random.randrange(len(self.unanswered)))
-        step = command.step
+        step = command.eviction
         if not self.stored(step):
             self.answer(command, "gone")
         elif how in ("accepted", "lost but done"):

@@ -171,7 +171,7 @@ def test_following_its_own_moves_gives_the_plan_that_counting_afresh_does(monkey
         for large in (0, 1000):
             monkeypatch.setattr(group_rule, "LARGE", large)
             made = PlanRun(Chaos(seed, TRIALS[name][0][:2]).store, rules).run()
-            plans.append([(each.step.pod.name, each.step.destination) for each in made.evictions])
+            plans.append([(each.eviction.pod.name, each.eviction.destination) for each in made.evictions])
         assert plans[0] == plans[1], f"seed {seed}"
         moved += len(plans[0]) > 1
     assert moved > 5

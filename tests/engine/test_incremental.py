@@ -171,7 +171,7 @@ def test_no_hold_sleeps_through_what_lifts_it(name):
             for booking in ours.bookings.values():
                 overlay.book(booking, booking.node)
             overlay.expected, overlay.vacated, overlay.arrived = ours.expected, ours.vacated, ours.arrived
-            missed = [each.step.pod.name for each in plan_run.run().evictions]
+            missed = [each.eviction.pod.name for each in plan_run.run().evictions]
             assert missed == [], f"seed {seed}, step {step}: {chaos.held}"
         evictions += len(chaos.evicted)
     assert evictions

@@ -115,7 +115,7 @@ def test_a_decision_that_waited_is_dropped_if_its_peer_has_left():
     shy = replicas("shy", "a", "a", affinity=anti_affinity("shy"))
     sim = started(*shy, strategy="RemovePodsViolatingInterPodAntiAffinity")
     (eviction,) = sim.engine.tracker.outbox
-    assert eviction.step.pod.name == "shy-0" and sim.engine.tracker.still_wanted(eviction)
+    assert eviction.eviction.pod.name == "shy-0" and sim.engine.tracker.still_wanted(eviction)
     sim.delete("Pod", "shy-1")
     assert not sim.engine.tracker.still_wanted(eviction)
 

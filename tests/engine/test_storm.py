@@ -66,7 +66,7 @@ def check_nothing_was_missed(storm):
     storm.engine.start("check")
     while storm.engine.step():
         pass
-    missed = {(each.owner.id, each.step.pod.name) for each in storm.tracker.outbox}
+    missed = {(each.owner.id, each.eviction.pod.name) for each in storm.tracker.outbox}
     assert not missed, {each: before.get(each) for each in missed}
     assert held().keys() == before.keys(), held().items() ^ before.items()
 

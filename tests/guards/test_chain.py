@@ -90,7 +90,7 @@ def failing(monkeypatch, holder, name, when=lambda *args: True):
     [
         (max_unavailable, "will_be_replaced", lambda cluster, pod: pod),
         (chain, "find_route", lambda context, proposal, *_: proposal.pod),
-        (Reservation, "take", lambda reservation, now: reservation.step.pod),
+        (Reservation, "take", lambda reservation, now: reservation.eviction.pod),
     ],
 )
 def test_a_fault_of_ours_holds_one_pod_and_leaves_the_strategy_on(monkeypatch, holder, name, pod_of):

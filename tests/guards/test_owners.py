@@ -340,7 +340,7 @@ def test_a_taint_does_and_the_reason_says_so():
     sim = on_delete("bad", "db-new")
     sim.accepting = False
     [command] = sim.start(policy(TAINTS)).engine.tracker.outbox
-    assert "would come back as the revision db-new" in command.step.reason
+    assert "would come back as the revision db-new" in command.eviction.reason
 
 
 @pytest.mark.parametrize("mark", [{EVICTION_IN_PROGRESS: ""}, {ROLLING: "true"}])

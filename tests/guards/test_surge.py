@@ -23,7 +23,7 @@ def claim(*modes):
 
 def steps(sim, strategy=TAINTS):
     made = PlanRun(sim.store, loaded(policy(strategy, moves=ON)), True).run()
-    return [" ".join(each.step.actions) for each in made.evictions]
+    return [" ".join(each.eviction.steps) for each in made.evictions]
 
 
 @pytest.mark.parametrize(
@@ -174,4 +174,6 @@ def test_enforcement_waits_for_a_deployment_to_settle_but_only_until_the_timeout
 
 def test_plan_says_when_a_pod_that_cannot_be_surged_goes_down():
     made = PlanRun(scene(*NEVER["by Recreate"]).store, loaded(policy(TAINTS, moves=ON))).run()
-    assert "its workload goes down, with no surge: its Deployment forbids" in made.evictions[0].step.reason
+    assert (
+        "its workload goes down, with no surge: its Deployment forbids" in made.evictions[0].eviction.reason
+    )

@@ -323,7 +323,7 @@ class Refusing(Replacing):
 
     def _send(self):
         outbox = self.engine.tracker.outbox
-        for command in [each for each in outbox if each.step.pod.name == "two"]:
+        for command in [each for each in outbox if each.eviction.pod.name == "two"]:
             outbox.remove(command)
             self.answer(command, "refused")
         super()._send()

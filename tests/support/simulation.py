@@ -3,11 +3,10 @@
 from reconciler.model.marks import TEMPLATE_HASH
 from reconciler.sandbox import objects
 from reconciler.testing.objects import START, budget, pod, replicas, running
-from reconciler.testing.simulation import INSTALLATION, OURS, SETTLE, Journal, Simulation, loaded
+from reconciler.testing.simulation import INSTALLATION, SETTLE, Journal, Simulation, loaded
 
 __all__ = [
     "INSTALLATION",
-    "OURS",
     "SETTLE",
     "START",
     "Journal",
