@@ -10,6 +10,7 @@ from reconciler.engine.options import EngineOptions
 from reconciler.model.durations import show_time
 from reconciler.testing.chaos import NODES, Chaos
 from reconciler.testing.simulation import Watched
+from tests.engine.replica_sets import ReplicaSets, is_deployed, is_ready, is_released
 
 WINDOW = 60
 GOING = "deletionTimestamp"
@@ -25,17 +26,24 @@ ANSWERS = ["accepted"] * 4 + [
 
 
 class Hesitant(Watched):
+    """An engine that suspends each review at every `yield`."""
+
     def advance(self, review, seconds, **_):
         return super().advance(review, -1)
 
 
 class Storm(Chaos):
+    """A cluster in which changes, reviews, requests and replies happen in a random order."""
+
     def __init__(self, seed, policies, apps):
         super().__init__(seed, apps)
         self.policies = policies
         self.unanswered, self.slow = [], []
+        self.replica_sets = ReplicaSets(self)
         self.sent = {}  # By the id of a step: the step, when it was sent, and the settings at the time.
         self.taken = []  # That time and those settings, with the pod, for each request that took effect.
+        self.surged = []  # The names of the pods that were evicted while they were released.
+        self.sent_released = set()  # The ids of the steps whose pod was released when they were sent.
         self.engine = Hesitant(self.store, lambda: self.now, self.journal, EngineOptions(window=WINDOW))
         self.tracker = self.engine.tracker
         self.engine.set_policy(policies[0])
@@ -45,13 +53,22 @@ class Storm(Chaos):
     def blow(self):
         """One thing happens, to the engine or around it."""
         self.now += self.pick([0, 0, 0.002, 0.02, 0.2, 1])
-        acts = [self.think] * 12 + [self.change] * 4 + [self.send, self.reply] * 3 + [self.play_controllers]
+        acts = [self.think] * 12 + [self.change] * 4 + [self.send, self.reply] * 3
+        acts += [self.play_controllers, self.replica_sets.renew, self.hurry]
         rare = [self.edit_policy, self.lose_or_gain_lease, self.land_slow_request, self.engine.prune]
         self.pick(rare if self.random.random() < 0.04 else acts)()
 
     def think(self):
         for _ in range(self.pick([1, 1, 2, 8])):
             self.engine.step()
+
+    def hurry(self):
+        """Pods start quickly and requests go out, so that some surges finish before the storm spoils them."""
+        for _ in range(2):
+            self.replica_sets.play()
+            self.now += 0.1
+            self.engine.step()
+            self.send()
 
     def run(self, seconds):
         """Chaos calls this to let time pass. Here the engine sleeps through it, as when it is blind."""
@@ -70,6 +87,10 @@ class Storm(Chaos):
         else:
             self.sent[id(command.eviction)] = command.eviction, self.now, self.engine.policy.settings
             self.unanswered.append(command)
+            if (pod := self.stored(command.step)) and is_released(pod):
+                self.sent_released.add(id(command.step))
+                others = self.replica_sets.pods_of(pod["metadata"]["ownerReferences"][0]["name"])
+                assert any(map(is_ready, others)), f"{command.step.pod} has no ready replacement"
 
     def reply(self, how=None):
         if not self.unanswered:
@@ -100,13 +121,18 @@ class Storm(Chaos):
         return pod and pod["metadata"]["uid"] == step.pod.uid and self.get("Pod", step.pod.name)
 
     def take_effect(self, step):
-        if (pod := self.stored(step)) and GOING not in pod["metadata"]:
-            self.taken.append((*self.sent[id(step)][1:], step.pod))
-            pod["metadata"][GOING] = show_time(self.now)
-            self.put(pod)
+        if not (pod := self.stored(step)) or GOING in pod["metadata"]:
+            return
+        if is_released(pod):
+            self.surged.append(step.pod.name)
+        elif id(step) in self.sent_released:
+            return  # The pod has been put back, so the request fails its precondition.
+        self.taken.append((*self.sent[id(step)][1:], step.pod))
+        pod["metadata"][GOING] = show_time(self.now)
+        self.put(pod)
 
     def play_controllers(self):
-        """A terminating pod exits, and is mostly replaced."""
+        """A terminating pod exits, and is mostly replaced. A Deployment's pod is left to its ReplicaSet."""
         leaving = [name for name in self.names("Pod") if self.objects["Pod", name]["metadata"].get(GOING)]
         if leaving:
             pod = self.get("Pod", self.pick(leaving))
@@ -114,7 +140,7 @@ class Storm(Chaos):
             del pod["metadata"]["uid"], pod["metadata"][GOING]
             pod["spec"].pop("nodeName", None)
             pod["spec"] |= self.pick([{}, {"nodeName": self.pick(NODES)}])
-            if self.random.random() < 0.8:
+            if not is_deployed(pod) and self.random.random() < 0.8:
                 self.put(pod)
         self.change(Field.POD_BOUND)
 
@@ -144,6 +170,7 @@ class Storm(Chaos):
                 continue
             if engine.due > max(end, self.now + 1):
                 self.now = max(end, self.now)
+                self.tend_writes()
                 return
             self.now = max(self.now + 1e-6, engine.due)
         raise AssertionError("The engine never comes to rest")
