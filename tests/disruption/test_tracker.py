@@ -23,7 +23,11 @@ def unanswered(rules, *objs, **options):
 def reserved(sim):
     """The pods that are leaving, have room booked, have used the limits, and count as down."""
     overlay, ledger = sim.engine.accounting.overlay, json.loads(written(sim))
-    parts = overlay.pods, overlay.bookings, *([row[0] for row in ledger[key]] for key in ("charges", "moves"))
+    parts = (
+        overlay.pods,
+        overlay.bookings,
+        *([row["uid"] for row in ledger[key]] for key in ("charges", "moves")),
+    )
     return [sorted(uid.partition("/")[0] for uid in part) for part in parts]
 
 
