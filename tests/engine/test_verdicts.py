@@ -2,11 +2,12 @@
 
 import pytest
 
+from reconciler.strategies.registry import STRATEGIES
 from reconciler.testing.chaos import Chaos
 from reconciler.testing.objects import policy
 from reconciler.testing.triggers import NO_WAITS, settle
 from tests.engine.oracle import Oracle
-from tests.engine.test_incremental import BOTH, TRIALS
+from tests.engine.test_incremental import BOTH, LOW, TRIALS
 
 RULES = {
     "RemovePodsViolatingNodeTaints": ({}, Oracle.taints),
@@ -16,25 +17,39 @@ RULES = {
     "RemoveFailedPods": ({"minPodLifetimeSeconds": 300}, lambda oracle: oracle.failed(300)),
     "PodLifeTime": ({"maxPodLifeTimeSeconds": 600}, lambda oracle: oracle.lifetime(600)),
     "HighNodeUtilization": ({"thresholds": {"cpu": 35}}, lambda oracle: oracle.underused(35)),
+    "LowNodeUtilization": (LOW, lambda oracle: oracle.overused(25, 45)),
+    "RemovePodsViolatingInterPodAffinity": ({"for": "0s"}, Oracle.affinity),
+    "RemoveDuplicates": ({}, Oracle.duplicates),
+    "RemovePodsViolatingTopologySpreadConstraint": (
+        {"constraints": ["DoNotSchedule", "ScheduleAnyway"]},
+        Oracle.skewed,
+    ),
 }
+APPS = {name: apps for name, (apps, _) in TRIALS.items()}
+APPS["RemoveDuplicates"] = ["plain", "plain", "picky"]  # The oracle finds room without pod anti-affinity.
+
+
+def test_every_strategy_but_the_planners_has_an_oracle():
+    planners = {
+        name for name, each in STRATEGIES.items() if each.__module__.startswith("reconciler.planners.")
+    }
+    assert RULES.keys() == STRATEGIES.keys() - planners
 
 
 @pytest.mark.parametrize("name", RULES)
-def test_the_pods_in_violation_are_the_oracles(name):
+def test_the_pods_in_violation_are_the_oracles(name, sampled):
     args, rule = RULES[name]
-    violations = 0
-    for seed in range(15):
+    violations, seeds = 0, sampled(range(15))
+    for seed in seeds:
         # A limit of none holds every violation, so that each can be compared.
-        chaos = Chaos(seed, TRIALS[name][0]).start(
-            policy({name: args}, guards=NO_WAITS, maxNoOfPodsToEvictPerNamespace=0)
-        )
+        rules = policy({name: args}, guards=NO_WAITS, maxNoOfPodsToEvictPerNamespace=0)
+        chaos = Chaos(seed, APPS[name]).start(rules)
         for step in range(40):
             chaos.change()
             settle(chaos)
-            if (
-                len((oracle := Oracle(chaos.objects, chaos.now)).nodes) > 1
-            ):  # Or balancing stops at its first pod.
+            oracle = Oracle(chaos.objects, chaos.now)
+            if len(oracle.nodes) > 1:  # With fewer, balancing stops at its first pod.
                 right = {pod["metadata"]["name"] for pod in rule(oracle)}
                 assert chaos.held.keys() == right, f"seed {seed}, step {step}"
                 violations += len(right)
-    assert violations > 100
+    assert violations > 7 * len(seeds)
