@@ -4,13 +4,16 @@ VENV ?= .venv
 WORKERS ?= 4
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench image-test
+.PHONY: demo test test-fast lint bench image-test
 
 demo: $(VENV)/.sandbox
 	$(BIN)/reconciler demo $(ARGS)
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
+
+test-fast: $(VENV)/.dev
+	$(BIN)/pytest -n auto --maxprocesses $(WORKERS) --dist worksteal -m "not external" --few-seeds $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check reconciler tests

@@ -1,5 +1,9 @@
-"""Fixtures for tests on a real control plane: one sandbox a process, emptied after each test."""
+"""Fixtures for tests on a real control plane: one sandbox a process, emptied after each test.
 
+Those tests get the marker `external`, which `make test-fast` leaves out.
+"""
+
+import os
 import re
 from contextlib import ExitStack
 from pathlib import Path
@@ -7,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from reconciler.sandbox import Sandbox
+from reconciler.sandbox.binaries import PROGRAMS
 from tests.support.cluster import Cluster, ignoring
 from tests.support.controller import RUN, Controller
 from tests.support.installed import LEASE, shipped_args, shipped_token
@@ -17,6 +22,46 @@ CONTROLLERS = pytest.StashKey[list]()
 ONE_PASS = re.compile(r"--once(=true)?|--descheduling-interval=0[a-z]*")
 NO_ELECTION = re.compile(r"--dry-run(=true)?|--leader-elect=false")
 LEDGER_UNREAD = "Waiting for the ledger before evicting"
+EXTERNAL_FIXTURES = {"sandbox", "browser", "prometheus"}
+UNMARKED = "this test needs the marker external"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--few-seeds", action="store_true", help="run a fifth of each long random test")
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` reads the markers.
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if EXTERNAL_FIXTURES.intersection(item.fixturenames):
+            item.add_marker("external")
+
+
+@pytest.fixture(scope="session")
+def failing_programs(tmp_path_factory):
+    """A folder of stand-ins for the control plane's programs, which fail and say why."""
+    folder = tmp_path_factory.mktemp("programs")
+    for name in PROGRAMS:
+        (folder / name).write_text(f"#!/bin/sh\necho {UNMARKED}\nexit 1\n")
+        (folder / name).chmod(0o755)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def no_programs_unless_external(request, failing_programs):
+    """Keep an unmarked test, and its child processes, from the control plane and from tools such as Helm."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not request.node.get_closest_marker("external"):
+            patch.setenv("KUBEBUILDER_ASSETS", str(failing_programs))
+            patch.setenv("XDG_CACHE_HOME", f"{os.devnull}/{UNMARKED}")
+        yield
+
+
+@pytest.fixture
+def sampled(request):
+    """Gives the runs that a long random test is to make: all of these, or every fifth under `--few-seeds`."""
+    step = 5 if request.config.getoption("--few-seeds") else 1
+    return lambda runs: list(runs)[::step]
 
 
 @pytest.fixture(scope="session")

@@ -16,6 +16,8 @@ from tests.deploy.rendered import (
     policy_of,
 )
 
+pytestmark = pytest.mark.external  # They run Helm.
+
 V1ALPHA1 = {"deschedulerPolicyAPIVersion": "descheduler/v1alpha1"}
 STRATEGIES = {"strategies": {"RemoveDuplicates": {"enabled": True}}}
 

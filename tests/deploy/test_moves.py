@@ -37,6 +37,7 @@ def in_profile(**keys):
     return {"deschedulerPolicy": {"profiles": [{"name": "one", **keys}]}}
 
 
+@pytest.mark.external
 @pytest.mark.parametrize(
     ("values", "patched"),
     [
@@ -62,6 +63,7 @@ def test_patch_is_granted_only_when_asked_and_never_without_its_policy_and_the_h
     assert {hook_events(obj) for obj in objects} - {None} == ({"post-delete"} if patched else set())
 
 
+@pytest.mark.external
 def test_unknown_method_is_refused():
     with pytest.raises(RenderError, match=r"rbac\.moves"):
         chart({"rbac": {"moves": ["drain"]}})

@@ -22,6 +22,8 @@ from tests.deploy.rendered import (
 )
 from tests.policy.policies import HOUR, entry, load, profile, running
 
+pytestmark = pytest.mark.external  # They run Helm.
+
 KEYS = yaml.safe_load((DEPLOY / "chart/files/keys.yaml").read_text())
 DEFAULTS = yaml.safe_load((DEPLOY / "chart/values.yaml").read_text())
 MONITORED = {"serviceMonitor": {"enabled": True}, "prometheusRule": {"enabled": True}}

@@ -131,20 +131,20 @@ def disagreements(name, seed, steps, favoured=None, lost=None):
 
 
 @pytest.mark.parametrize("name", TRIALS)
-def test_incremental_equals_fresh(name):
-    violations = 0
-    for seed, favoured in enumerate([None] * 6 + FIELDS):
+def test_incremental_equals_fresh(name, sampled):
+    violations, runs = 0, sampled(enumerate([None] * 6 + FIELDS))
+    for seed, favoured in runs:
         for step, (right, wrong) in enumerate(disagreements(name, seed, 25 if favoured else 60, favoured)):
             assert not wrong, f"seed {seed}, step {step}"
             violations += len(right)
-    assert violations > 100
+    assert violations > 4 * len(runs)
 
 
 @pytest.mark.parametrize("name", TRIALS)
-def test_that_fails_without_any_one_trigger(name):
+def test_that_fails_without_any_one_trigger(name, sampled):
     instances = Chaos(0).start(instances_of(name)).engine.instances
     fields = {label(trigger): trigger.field for each in instances for trigger in each.strategy.triggers()}
-    for lost, field in fields.items():
+    for lost, field in sampled(fields.items()):
         if lost in AWAITED_ANYWAY.get(name, ()):
             continue
         runs = (disagreements(name, seed, 20, field, lost) for seed in range(60))
@@ -152,10 +152,10 @@ def test_that_fails_without_any_one_trigger(name):
 
 
 @pytest.mark.parametrize("name", TRIALS)
-def test_no_hold_sleeps_through_what_lifts_it(name):
+def test_no_hold_sleeps_through_what_lifts_it(name, sampled):
     """Evictions go ahead here, so holds for room, peers and budgets come into play."""
     evictions = 0
-    for seed in range(18):
+    for seed in sampled(range(18)):
         both = instances_of(name)
         one = replace(both, instances=(both.instances[seed % len(both.instances)],))
         chaos = Chaos(seed, TRIALS[name][0] * 3 + APPS).start(one)

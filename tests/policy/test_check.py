@@ -54,6 +54,7 @@ def test_strict_fails_on_a_warning(tmp_path):
     assert codes == [0, 0, 0, 1]
 
 
+@pytest.mark.external
 @pytest.mark.parametrize(
     "values",
     [

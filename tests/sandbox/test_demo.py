@@ -10,6 +10,8 @@ from contextlib import closing
 from http.client import HTTPConnection
 from pathlib import Path
 
+import pytest
+
 from reconciler.sandbox.binaries import EXAMPLE
 
 RECONCILER = (sys.executable, "-m", "reconciler")
@@ -20,6 +22,7 @@ def evictions(text):
     return re.findall(r"(web|api|cache)-\S+ +\d+ ms +\1-\S+ +(node-\d)", text)
 
 
+@pytest.mark.external
 def test_demo_shows_each_eviction_and_ends_by_itself(tmp_path):
     env = {**os.environ, "TMPDIR": str(tmp_path)}
     done = subprocess.run([*RECONCILER, "demo"], cwd=tmp_path, env=env, capture_output=True, text=True)
@@ -38,6 +41,7 @@ def test_demo_shows_each_eviction_and_ends_by_itself(tmp_path):
     assert re.search(r"\d+ evictions emptied node-\d and node-\d,", lone)
 
 
+@pytest.mark.external
 def test_kept_demo_serves_until_interrupted():
     with subprocess.Popen([*RECONCILER, "demo", "--keep"], stdout=subprocess.PIPE, text=True) as demo:
         try:

@@ -33,6 +33,7 @@ def alive(pid):
         return False
 
 
+@pytest.mark.external
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=lambda number: number.name)
 def test_nothing_outlives_the_parent(number):
     with subprocess.Popen([sys.executable, "-c", HOLDER], stdout=subprocess.PIPE) as parent:
@@ -57,6 +58,7 @@ def test_kubelets_and_recorder_carry_on_after_the_api_server_restarts(cluster, s
     cluster.recorder.wait_for("later")
 
 
+@pytest.mark.external
 def test_failed_start_quotes_the_log_and_cleans_up():
     box = Sandbox(apiserver_args=["--no-such-flag"])
     with pytest.raises(SandboxError, match=r"(?s)kube-apiserver exited.*no-such-flag"), box:

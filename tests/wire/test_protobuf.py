@@ -68,6 +68,7 @@ def read(kind, raw):
         return "malformed"
 
 
+@pytest.mark.external
 def test_both_encodings_give_the_same_records():
     objs = [
         *shared_objects(),
