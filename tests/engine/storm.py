@@ -40,10 +40,10 @@ class Storm(Chaos):
         self.policies = policies
         self.unanswered, self.slow = [], []
         self.replica_sets = ReplicaSets(self)
-        self.sent = {}  # By the id of a step: the step, when it was sent, and the settings at the time.
+        self.sent = {}  # By the id of an eviction: itself, when it was sent, and the settings at the time.
         self.taken = []  # That time and those settings, with the pod, for each request that took effect.
         self.surged = []  # The names of the pods that were evicted while they were released.
-        self.sent_released = set()  # The ids of the steps whose pod was released when they were sent.
+        self.sent_released = set()  # The ids of the evictions whose pod was released when they were sent.
         self.engine = Hesitant(self.store, lambda: self.now, self.journal, EngineOptions(window=WINDOW))
         self.tracker = self.engine.tracker
         self.engine.set_policy(policies[0])
@@ -87,28 +87,29 @@ class Storm(Chaos):
         else:
             self.sent[id(command.eviction)] = command.eviction, self.now, self.engine.policy.settings
             self.unanswered.append(command)
-            if (pod := self.stored(command.step)) and is_released(pod):
-                self.sent_released.add(id(command.step))
+            if (pod := self.stored(command.eviction)) and is_released(pod):
+                self.sent_released.add(id(command.eviction))
                 others = self.replica_sets.pods_of(pod["metadata"]["ownerReferences"][0]["name"])
-                assert any(map(is_ready, others)), f"{command.step.pod} has no ready replacement"
+                assert any(map(is_ready, others)), f"{command.eviction.pod} has no ready replacement"
 
     def reply(self, how=None):
         if not self.unanswered:
             return
         how = how or self.pick(ANSWERS)
         command = self.unanswered.pop(self.random.randrange(len(self.unanswered)))
-        step = command.eviction
-        if not self.stored(step):
+        eviction = command.eviction
+        if not self.stored(eviction):
             self.answer(command, "gone")
         elif how in ("accepted", "lost but done"):
             reply = partial(self.answer, command, "accepted" if how == "accepted" else "unknown")
-            for happen in self.random.sample([reply, partial(self.take_effect, step)], 2):
+            for happen in self.random.sample([reply, partial(self.take_effect, eviction)], 2):
                 happen()
         elif how == "postponed":
             self.tracker.postponed(command, "its node has changed")
         elif how.startswith("lost"):
             self.answer(command, "unknown")
-            self.slow += [step] * (how == "lost and slow")
+            if how == "lost and slow":
+                self.slow.append(eviction)
         else:
             self.answer(command, how)
 
@@ -116,18 +117,18 @@ class Storm(Chaos):
         if self.slow:
             self.take_effect(self.slow.pop(0))
 
-    def stored(self, step):
-        pod = self.objects.get(("Pod", step.pod.name))
-        return pod and pod["metadata"]["uid"] == step.pod.uid and self.get("Pod", step.pod.name)
+    def stored(self, eviction):
+        pod = self.objects.get(("Pod", eviction.pod.name))
+        return pod and pod["metadata"]["uid"] == eviction.pod.uid and self.get("Pod", eviction.pod.name)
 
-    def take_effect(self, step):
-        if not (pod := self.stored(step)) or GOING in pod["metadata"]:
+    def take_effect(self, eviction):
+        if not (pod := self.stored(eviction)) or GOING in pod["metadata"]:
             return
         if is_released(pod):
-            self.surged.append(step.pod.name)
-        elif id(step) in self.sent_released:
+            self.surged.append(eviction.pod.name)
+        elif id(eviction) in self.sent_released:
             return  # The pod has been put back, so the request fails its precondition.
-        self.taken.append((*self.sent[id(step)][1:], step.pod))
+        self.taken.append((*self.sent[id(eviction)][1:], eviction.pod))
         pod["metadata"][GOING] = show_time(self.now)
         self.put(pod)
 

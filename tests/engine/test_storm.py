@@ -18,13 +18,13 @@ from reconciler.disruption.moves import Move
 from reconciler.disruption.reservation import Reservation
 from reconciler.engine.findings import Finding
 from reconciler.guards.limits import Charge
-from reconciler.model.marks import MOVE
+from reconciler.model.marks import AVOID, MOVE
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod, Template
 from reconciler.strategies.forecast import ForecastKind
 from reconciler.testing.chaos import APPS, NAMESPACES, OPT_OUT
 from reconciler.testing.objects import namespace, policy
-from reconciler.testing.simulation import OURS, loaded
+from reconciler.testing.simulation import loaded
 from reconciler.testing.triggers import NO_WAITS
 from tests.engine.replica_sets import is_active, is_released
 from tests.engine.storm import WINDOW, Storm
@@ -114,7 +114,7 @@ def written(storm):
     return {
         name: each
         for (kind, name), each in storm.objects.items()
-        if (kind == "Node" and OURS in each["spec"]["taints"])
+        if (kind == "Node" and any(taint["key"] == AVOID for taint in each["spec"]["taints"]))
         or (kind == "Pod" and is_released(each) and is_active(each))
     }
 
