@@ -8,7 +8,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from reconciler.sandbox.errors import SandboxError
+from reconciler.sandbox.errors import EXTRA, SandboxError
 
 PROGRAMS = ("etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager")
 # etcd's version decides whether streaming lists work, so it is pinned too.
@@ -73,9 +73,7 @@ def _download(packages: Mapping[str, str], prefix: Path) -> None:
     try:
         import rattler
     except ImportError as error:
-        raise SandboxError(
-            f"Installing {wanted} needs the sandbox extra: pip install 'descheduler-reconciler[sandbox]'"
-        ) from error
+        raise SandboxError(f"Installing {wanted} needs {EXTRA}") from error
 
     async def solve_and_install() -> None:
         records = await rattler.solve(

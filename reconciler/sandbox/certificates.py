@@ -2,13 +2,17 @@
 
 from pathlib import Path
 
-import trustme
+from reconciler.sandbox.errors import EXTRA, SandboxError
 
 
 class Authority:
     """A certificate authority that writes ca.crt into a directory, and issues certificates beside it."""
 
     def __init__(self, directory: Path) -> None:
+        try:
+            import trustme
+        except ImportError as error:
+            raise SandboxError(f"The sandbox needs {EXTRA}") from error
         self._directory, self._authority = directory, trustme.CA()
         self.file = directory / "ca.crt"
         self._authority.cert_pem.write_to_path(self.file)

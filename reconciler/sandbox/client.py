@@ -1,216 +1,115 @@
-"""A small synchronous API client: paths and plain dicts. Safe to share between threads."""
+"""A blocking API client on top of kubernetes-asyncio. Import it late, since that is slow to load."""
 
 from __future__ import annotations
 
 import builtins
-import selectors
-import socket
-import ssl
-import threading
-from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from http.client import HTTPException, HTTPSConnection
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any, Self
-from urllib.parse import urlencode, urlsplit
+from typing import Any, NamedTuple, TypeVar
 
-import orjson
+import aiohttp
+from anyio.from_thread import start_blocking_portal
+from kubernetes_asyncio.client import ApiClient, ApiException, Configuration
 
+from reconciler.kube.errors import error_from_reply
+from reconciler.sandbox.objects import Object, items_of, path_of
 from reconciler.wire import json
 
-Object = dict[str, Any]
-CONNECTION_ERRORS = (OSError, HTTPException)
+T = TypeVar("T")
 
+_JSON = "application/json"
 _PATCH_TYPES = {
     "merge": "application/merge-patch+json",
     "strategic": "application/strategic-merge-patch+json",
-    "json": "application/json-patch+json",
     "apply": "application/apply-patch+yaml",
 }
 
 
-class ApiError(Exception):
-    """A reply with a status of 400 or more."""
-
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(f"{status}: {message}")
-        self.status = status
-
-
-def path_of(obj: Object, *, collection: bool = False) -> str:
-    """An object's path. It is taken to be namespaced if its metadata names a namespace."""
-    version, kind, metadata = obj["apiVersion"], obj["kind"].lower(), obj["metadata"]
-    plural = kind[:-1] + "ies" if kind.endswith("y") else kind + ("es" if kind.endswith("s") else "s")
-    root = f"/apis/{version}" if "/" in version else f"/api/{version}"
-    scope = f"/namespaces/{metadata['namespace']}" if metadata.get("namespace") else ""
-    return f"{root}{scope}/{plural}" + ("" if collection else f"/{metadata['name']}")
-
-
 class Client:
-    """A synchronous API client. Keyword arguments of its verbs become the query."""
+    """A client that takes paths and plain dicts, and that threads may share.
+
+    The keyword arguments of its verbs become the query. They raise ApiError or ConnectionError.
+    """
 
     def __init__(self, url: str, ca_file: Path, token: str) -> None:
-        self._address = urlsplit(url).netloc
-        self._tls = ssl.create_default_context(cafile=ca_file)
-        self._headers = {"Authorization": f"Bearer {token}"}
-        self._idle: deque[HTTPSConnection] = deque()
+        self._url, self._token = url, token
+        configuration: Any = Configuration(url, ssl_ca_cert=str(ca_file))
+        configuration.trust_env = False  # No proxy stands before a server on loopback.
+        configuration.connection_pool_maxsize = 0  # Each watch keeps a connection, so there is no limit.
+        self._stack = ExitStack()
+        self._portal = self._stack.enter_context(start_blocking_portal())
+        self._api: Any = self._portal.call(ApiClient, configuration)
+        self._stack.callback(self._portal.call, self._api.close)
+
+    def close(self) -> None:
+        self._stack.close()
 
     def get(self, path: str, **query: object) -> Object:
-        return self._json("GET", path, None, query)
+        return dict(json.loads(self.request("GET", path, **query)))
 
     def list(self, path: str, **query: object) -> builtins.list[Object]:
-        return _items(self.get(path, **query))
+        return items_of(self.get(path, **query))
 
     def create(self, path: str, body: Object, **query: object) -> Object:
-        return self._json("POST", path, body, query)
+        return dict(json.loads(self.request("POST", path, body, **query)))
 
     def add(self, obj: Object) -> Object:
         """Create an object where its kind and namespace say it belongs."""
         return self.create(path_of(obj, collection=True), obj)
 
     def replace(self, path: str, body: Object, **query: object) -> Object:
-        return self._json("PUT", path, body, query)
+        return dict(json.loads(self.request("PUT", path, body, **query)))
 
     def patch(self, path: str, body: object, kind: str = "merge", **query: object) -> Object:
-        """`kind` is merge, strategic, json or apply."""
-        return self._json("PATCH", path, body, query, _PATCH_TYPES[kind])
+        """`kind` is merge, strategic or apply."""
+        return dict(json.loads(self.request("PATCH", path, body, _PATCH_TYPES[kind], **query)))
 
     def delete(self, path: str, body: Object | None = None, **query: object) -> Object:
-        return self._json("DELETE", path, body, query)
-
-    def watch(self, path: str, resource_version: str | None = None, **query: object) -> Watch:
-        """Changes after `resource_version`, or after now."""
-        version = resource_version or self.get(path, limit=1)["metadata"]["resourceVersion"]
-        target = _target(path, {"watch": "true", "resourceVersion": version, **query})
-        return Watch(HTTPSConnection(self._address, context=self._tls), target, self._headers)
+        return dict(json.loads(self.request("DELETE", path, body, **query)))
 
     def request(
-        self, method: str, target: str, body: object = None, content_type: str = "application/json"
+        self, method: str, path: str, body: object = None, content_type: str = _JSON, /, **query: object
     ) -> bytes:
-        connection = self._connection()
-        try:
-            payload = None if body is None else orjson.dumps(body)
-            connection.request(method, target, payload, {**self._headers, "Content-Type": content_type})
-            response = connection.getresponse()
-            data = response.read()
-        except BaseException:
-            connection.close()
-            raise
-        self._idle.append(connection)
-        if response.status >= 400:
-            raise _error(response.status, data)
-        return data
+        return bytes(self._send(method, path, query, body, content_type, _request_timeout=60).data)
 
-    def close(self) -> None:
-        with suppress(IndexError):
-            while True:
-                self._idle.pop().close()
+    def watch(self, path: str, resource_version: str, **query: object) -> Watch:
+        """Start a watch of the changes after `resource_version`."""
+        query |= {"watch": "true", "resourceVersion": resource_version}
+        response = self._send("GET", path, query, None, _JSON, _preload_content=False)
+        if not response.ok:
+            raise error_from_reply(response.status, {}, self._call(response.read))
+        return Watch(self._events(response), stop=lambda: self._portal.call(response.close))
 
-    def _json(
-        self, method: str, path: str, body: object, query: Object, content_type: str = "application/json"
-    ) -> Object:
-        result: Object = json.loads(self.request(method, _target(path, query), body, content_type))
-        return result
-
-    def _connection(self) -> HTTPSConnection:
-        try:
-            connection = self._idle.pop()
-        except IndexError:
-            return HTTPSConnection(self._address, context=self._tls, timeout=60)
-        if connection.sock is not None:
-            # An idle connection is readable only if the server closed it. Closed, it reconnects on use.
-            with selectors.PollSelector() as selector:
-                selector.register(connection.sock, selectors.EVENT_READ)
-                if selector.select(0):
-                    connection.close()
-        return connection
-
-
-class Watch:
-    """An iterator of (type, object) until the stream ends. Another thread may call `stop`."""
-
-    def __init__(self, connection: HTTPSConnection, target: str, headers: dict[str, str]) -> None:
-        self._connection = connection
-        try:
-            connection.request("GET", target, headers=headers)
-            self._socket = connection.sock
-            self._response = connection.getresponse()
-            if self._response.status >= 400:
-                raise _error(self._response.status, self._response.read())
-        except BaseException:
-            connection.close()
-            raise
-
-    def __iter__(self) -> Iterator[tuple[str, Object]]:
-        with suppress(*CONNECTION_ERRORS):
-            while (line := self._response.readline()).endswith(b"\n"):
+    def _events(self, response: aiohttp.ClientResponse) -> Iterator[tuple[str, Object]]:
+        """Decode a watch's events. The library's own decoder fails on deeply nested managed fields."""
+        with suppress(ConnectionError):
+            while (line := self._call(response.content.readline)).endswith(b"\n"):
                 event = json.loads(line)
                 if event["type"] == "ERROR":
-                    raise ApiError(event["object"]["code"], event["object"]["message"])
+                    return  # The server ends the watch, as when its version is too old.
                 yield event["type"], event["object"]
 
-    def stop(self) -> None:
-        # SSLSocket's own shutdown drops the TLS state from under a blocked reader.
-        with suppress(OSError):
-            socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
+    def _send(
+        self, method: str, path: str, query: Object, body: object, content_type: str, **options: Any
+    ) -> Any:
+        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": content_type}
+        return self._call(
+            partial(self._api.request, method, self._url + path, query, headers, body=body, **options)
+        )
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._connection.close()
-
-
-class Follower:
-    """A thread that calls `handle(type, object)` for what exists, and then for each change.
-
-    After a broken watch it lists again: survivors come as ADDED, and deletions in the gap are missed.
-    """
-
-    def __init__(self, api: Client, path: str, handle: Callable[[str, Object], None], **query: Any) -> None:
-        self._api, self._path, self._handle, self._query = api, path, handle, query
-        self._stopped = threading.Event()
-        self._watch = self._open()
-        self._thread = threading.Thread(target=self._run, name=f"follow {path}", daemon=True)
-        self._thread.start()
-
-    def stop(self) -> None:
-        self._stopped.set()
-        while self._thread.is_alive():
-            self._watch.stop()
-            self._thread.join(0.05)
-
-    def _open(self) -> Watch:
-        listing = self._api.get(self._path, **self._query)
-        for item in _items(listing):
-            self._handle("ADDED", item)
-        return self._api.watch(self._path, listing["metadata"]["resourceVersion"], **self._query)
-
-    def _run(self) -> None:
-        while True:
-            with self._watch as watch, suppress(ApiError):
-                for change, obj in watch:
-                    self._handle(change, obj)
-            while watch is self._watch:
-                if self._stopped.wait(0.1):
-                    return
-                with suppress(ApiError, *CONNECTION_ERRORS):
-                    self._watch = self._open()
+    def _call(self, function: Callable[[], Awaitable[T]]) -> T:
+        try:
+            return self._portal.call(function)
+        except ApiException as error:
+            raise error_from_reply(error.status, {}, error.body or b"") from None
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise ConnectionError(f"{type(error).__name__}: {error}") from error
 
 
-def _items(listing: Object) -> list[Object]:
-    """A list's items, with the kind and version that the server leaves out."""
-    kind = {"apiVersion": listing["apiVersion"], "kind": listing["kind"].removesuffix("List")}
-    return [kind | item for item in listing["items"] or ()]
+class Watch(NamedTuple):
+    """A running watch. Its events end when it breaks, or when any thread calls `stop`."""
 
-
-def _target(path: str, query: Object) -> str:
-    return f"{path}?{urlencode(query)}" if query else path
-
-
-def _error(status: int, body: bytes) -> ApiError:
-    try:
-        return ApiError(status, orjson.loads(body)["message"])
-    except (ValueError, KeyError):
-        return ApiError(status, body.decode(errors="replace"))
+    events: Iterator[tuple[str, Object]]  # Each is the type of a change, and the object.
+    stop: Callable[[], None]

@@ -7,15 +7,15 @@ import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
-from http.client import HTTPConnection
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import Self
 
 import yaml
 
+from reconciler.kube.errors import ApiError
 from reconciler.sandbox import binaries
 from reconciler.sandbox.certificates import Authority
-from reconciler.sandbox.client import CONNECTION_ERRORS, ApiError, Client
 from reconciler.sandbox.errors import SandboxError
 from reconciler.sandbox.kubelets import Kubelets
 from reconciler.sandbox.processes import ProcessGroup, free_port, tail
@@ -36,7 +36,6 @@ class Sandbox:
     authority: Authority
     ca_file: Path
     kubeconfig: Path
-    api: Client
     etcd_url: str
 
     def __init__(
@@ -60,6 +59,8 @@ class Sandbox:
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
 
     def __enter__(self) -> Self:
+        from reconciler.sandbox.client import Client
+
         self._programs = binaries.control_plane()
         with ExitStack() as stack:
             self._group = stack.enter_context(closing(ProcessGroup()))
@@ -210,7 +211,7 @@ class Sandbox:
     def _wait(self, name: str, ready: Callable[[], object]) -> None:
         deadline = time.monotonic() + self._start_timeout
         while (code := self.processes[name].poll()) is None and time.monotonic() < deadline:
-            with suppress(ApiError, *CONNECTION_ERRORS):
+            with suppress(ApiError, OSError, HTTPException):
                 if ready():
                     return
             time.sleep(0.05)

@@ -18,9 +18,10 @@ from rich.table import Table
 from reconciler.model.pods import PREFERRED
 from reconciler.sandbox import objects
 from reconciler.sandbox.binaries import EXAMPLE, control_plane
-from reconciler.sandbox.client import Follower, Object
 from reconciler.sandbox.control_plane import Sandbox
 from reconciler.sandbox.errors import SandboxError
+from reconciler.sandbox.follower import Follower
+from reconciler.sandbox.objects import Object
 from reconciler.sandbox.processes import free_port, tail
 
 DISKS = {"node-1": "hdd", "node-2": "hdd", "node-3": "ssd", "node-4": "ssd", "node-5": "ssd", "node-6": "ssd"}

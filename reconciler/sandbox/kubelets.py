@@ -14,14 +14,22 @@ Annotations under `sandbox.descheduler.io/` steer a pod, when it is created or l
 Status is written only when these annotations call for a new one, so a status set by hand stays.
 """
 
+from __future__ import annotations
+
 import logging
 import math
 import threading
 import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
-from reconciler.sandbox.client import CONNECTION_ERRORS, ApiError, Client, Follower, Object, path_of
+from reconciler.kube.errors import ApiError
+from reconciler.sandbox.follower import Follower
+from reconciler.sandbox.objects import Object, path_of
+
+if TYPE_CHECKING:
+    from reconciler.sandbox.client import Client
 
 PREFIX = "sandbox.descheduler.io/"
 _RETRY_SECONDS = 0.2
@@ -76,7 +84,7 @@ class Kubelets:
             except ApiError as error:
                 gone_or_replaced = error.status in (404, 409, 422)
                 again = math.inf if gone_or_replaced else time.monotonic() + _RETRY_SECONDS
-            except CONNECTION_ERRORS:
+            except ConnectionError:
                 again = time.monotonic() + _RETRY_SECONDS
             except ValueError as error:
                 name = pod.latest["metadata"]["name"]

@@ -3,10 +3,25 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from reconciler.sandbox.client import Object
+Object = dict[str, Any]
 
 ZONE = "topology.kubernetes.io/zone"
 HOSTNAME = "kubernetes.io/hostname"
+
+
+def path_of(obj: Object, *, collection: bool = False) -> str:
+    """Return an object's path. It is taken to be namespaced if its metadata names a namespace."""
+    version, kind, metadata = obj["apiVersion"], obj["kind"].lower(), obj["metadata"]
+    plural = kind[:-1] + "ies" if kind.endswith("y") else kind + ("es" if kind.endswith("s") else "s")
+    root = f"/apis/{version}" if "/" in version else f"/api/{version}"
+    scope = f"/namespaces/{metadata['namespace']}" if metadata.get("namespace") else ""
+    return f"{root}{scope}/{plural}" + ("" if collection else f"/{metadata['name']}")
+
+
+def items_of(listing: Object) -> list[Object]:
+    """Return a list's items, with the kind and version that the server leaves out."""
+    kind = {"apiVersion": listing["apiVersion"], "kind": listing["kind"].removesuffix("List")}
+    return [kind | item for item in listing["items"] or ()]
 
 
 def taint(text: str) -> Object:

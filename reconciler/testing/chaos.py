@@ -10,8 +10,7 @@ from reconciler.model.durations import show_time
 from reconciler.model.objects import Sample, Usage
 from reconciler.model.pods import PREFERRED, REQUIRED, Pod
 from reconciler.sandbox import objects as sandbox_objects
-from reconciler.sandbox.client import Object
-from reconciler.sandbox.objects import HOSTNAME, ZONE, node_affinity, taint
+from reconciler.sandbox.objects import HOSTNAME, ZONE, Object, node_affinity, taint
 from reconciler.testing import objects
 from reconciler.testing.objects import START, beside, budget, preferably_apart, running, unschedulable
 from reconciler.testing.simulation import Simulation

@@ -6,8 +6,7 @@ from typing import Any
 from reconciler.model.durations import show_time
 from reconciler.model.owners import group_of
 from reconciler.model.pods import PREFERRED, REQUIRED
-from reconciler.sandbox.client import Object
-from reconciler.sandbox.objects import HOSTNAME, ZONE, deployment, pod_template
+from reconciler.sandbox.objects import HOSTNAME, ZONE, Object, deployment, pod_template
 from reconciler.strategies.registry import STRATEGIES
 
 START = 1_900_000_000.0  # When a simulation's clock starts.

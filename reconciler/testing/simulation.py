@@ -29,8 +29,7 @@ from reconciler.model.marks import UndoRecord
 from reconciler.model.pods import Pod
 from reconciler.policy.load import load_policy
 from reconciler.policy.policy import Policy
-from reconciler.sandbox.client import Object
-from reconciler.sandbox.objects import taint
+from reconciler.sandbox.objects import Object, taint
 from reconciler.testing import objects
 from reconciler.testing.objects import START
 from reconciler.wire.intake import Intake

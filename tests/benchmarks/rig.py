@@ -107,10 +107,9 @@ class Departures:
         self._thread.join()
 
     def _read(self):
-        with self._watch:
-            for _, pod in self._watch:
-                if "deletionTimestamp" in pod["metadata"]:
-                    self.times.setdefault(pod["metadata"]["uid"], time.monotonic())
+        for _, pod in self._watch.events:
+            if "deletionTimestamp" in pod["metadata"]:
+                self.times.setdefault(pod["metadata"]["uid"], time.monotonic())
 
 
 class Rig:

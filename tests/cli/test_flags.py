@@ -183,6 +183,14 @@ def test_flags_and_logs_import_no_network_library():
     assert not loaded & {"aiohttp", "kubernetes_asyncio", "opentelemetry", "grpc", "cryptography"}
 
 
+def test_only_a_running_sandbox_loads_its_libraries():
+    modules = "reconciler.testing, reconciler.cli.run, reconciler.cli.plan, reconciler.cli.check"
+    code = f"import sys, {modules}; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert "reconciler.sandbox" in loaded
+    assert not loaded & {"kubernetes_asyncio", "trustme"}
+
+
 def test_docs_give_every_flag_and_its_default():
     documented = {}
     for row in (Path(__file__).parents[2] / "docs/flags.md").read_text().splitlines():

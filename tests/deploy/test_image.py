@@ -64,7 +64,7 @@ def test_install_steps_give_working_programs_that_take_an_outside_strategy(tmp_p
     assert "--policy-config-file" in output("descheduler", "--help")
     assert "--policy-config-file" in output("reconciler", "run", "--help")
     # These are imported late, so --help would not miss them.
-    late = "kubernetes_asyncio, reconciler.server.https, opentelemetry.exporter.otlp.proto.grpc.exporter"
+    late = "reconciler.server.https, opentelemetry.exporter.otlp.proto.grpc.exporter"
     code = f"import reconciler, {late}; print(reconciler.__version__)"
     assert output("python", "-c", code) == f"{__version__}\n"
 

@@ -2,7 +2,8 @@
 
 import pytest
 
-from reconciler.sandbox import ApiError, path_of
+from reconciler.kube.errors import ApiError
+from reconciler.sandbox import path_of
 from tests.deploy.rendered import (
     chart,
     kustomized,

@@ -5,8 +5,9 @@ from contextlib import closing
 import pytest
 import yaml
 
+from reconciler.kube.errors import ApiError
 from reconciler.model.marks import AVOID, MOVE, RELEASED_FROM, TEMPLATE_HASH
-from reconciler.sandbox import ApiError, path_of
+from reconciler.sandbox import path_of
 from reconciler.sandbox.client import Client
 from reconciler.sandbox.objects import deployment, taint
 from reconciler.testing.objects import released

@@ -3,7 +3,8 @@
 import time
 from collections import Counter
 
-from reconciler.sandbox import ApiError, path_of
+from reconciler.kube.errors import ApiError
+from reconciler.sandbox import path_of
 from reconciler.sandbox.objects import HOSTNAME, deployment, is_ready
 from reconciler.testing.objects import pod, policy, spread
 from tests.support.objects import kubelet

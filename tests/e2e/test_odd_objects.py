@@ -17,7 +17,9 @@ def create_with_deep_fields(cluster, obj):
     entry = {"manager": "deep", "operation": "Update", "apiVersion": "v1", "fieldsType": "FieldsV1"}
     deep = orjson.Fragment('{"f:a":' * DEPTH + "{}" + "}" * DEPTH)
     obj["metadata"]["managedFields"] = [entry | {"fieldsV1": deep}]
-    assert cluster.api.request("POST", path_of(obj, collection=True), obj).count(b'"f:a"') == DEPTH
+    # The client's JSON encoder cannot nest so deeply, but it passes on YAML as it is.
+    stored = cluster.api.request("POST", path_of(obj, collection=True), orjson.dumps(obj), "application/yaml")
+    assert stored.count(b'"f:a"') == DEPTH
 
 
 def test_objects_with_deeply_nested_managed_fields_blind_nothing(cluster, controller, tmp_path):

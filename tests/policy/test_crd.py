@@ -3,10 +3,11 @@ from pathlib import Path
 import pytest
 import yaml
 
+from reconciler.kube.errors import ApiError
 from reconciler.policy import crd
 from reconciler.policy.policy import Policy
 from reconciler.policy.resources import merge_resources
-from reconciler.sandbox import ApiError, path_of
+from reconciler.sandbox import path_of
 from tests.policy.policies import HOUR, WINDOW, entry, profile
 from tests.support.cluster import ignoring
 from tests.support.wait import wait_until
@@ -51,7 +52,7 @@ def test_the_api_server_keeps_a_good_policy_and_loses_no_mistake(cluster):
     ]
     assert [each["metadata"]["name"] for each in mistakes if accepted(cluster.create(each))] == []
     for wrong in [{"states": "Pending"}, {"states": [None]}]:
-        with pytest.raises(ApiError, match=r"422.*args\.states"):
+        with pytest.raises(ApiError, match=r"args\.states.*HTTP 422"):
             cluster.create(obj("type", profile(entry(args=HOUR | wrong))))
 
     condition = {"type": "Accepted", "status": "False", "reason": "Invalid", "message": "Why"}

@@ -2,7 +2,9 @@
 
 import pytest
 
-from reconciler.sandbox import ApiError, Client, path_of
+from reconciler.kube.errors import ApiError
+from reconciler.sandbox import path_of
+from reconciler.sandbox.client import Client
 from reconciler.sandbox.objects import deployment, is_ready
 from reconciler.testing.objects import pdb, pod
 from tests.support.cluster import SWEPT, Cluster
@@ -39,7 +41,7 @@ def test_budget_is_kept_up_to_date_and_enforced(cluster):
     cluster.deploy(statefulset("db", 2))
     budget = cluster.create(pdb("db", minAvailable=2))
     wait_until(lambda: cluster.api.get(path_of(budget))["status"]["currentHealthy"] == 2)
-    with pytest.raises(ApiError, match=r"429.*disruption budget"):
+    with pytest.raises(ApiError, match=r"disruption budget.*HTTP 429"):
         evict(cluster, "db-0")
 
 
@@ -89,7 +91,7 @@ def test_service_account_has_no_rights_of_its_own(cluster, sandbox):
         {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "x", "namespace": "default"}}
     )
     client = Client(sandbox.url, sandbox.ca_file, sandbox.service_account_token("default", "x"))
-    with pytest.raises(ApiError, match=r"403.*system:serviceaccount:default:x"):
+    with pytest.raises(ApiError, match=r"system:serviceaccount:default:x.*HTTP 403"):
         client.list("/api/v1/pods")
     client.close()
 

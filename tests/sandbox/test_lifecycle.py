@@ -89,6 +89,12 @@ def test_missing_extra_is_named(bare_machine):
         binaries.control_plane()
 
 
+def test_missing_extra_is_named_when_the_programs_are_there(monkeypatch):
+    monkeypatch.setitem(sys.modules, "trustme", None)
+    with pytest.raises(SandboxError, match=r"descheduler-reconciler\[sandbox\]"), Sandbox():
+        pass
+
+
 def test_platform_without_binaries_is_pointed_to_a_snapshot(bare_machine, monkeypatch):
     monkeypatch.setattr(platform, "system", lambda: "Windows")
     with pytest.raises(SandboxError, match=r"(?s)Windows.*reconciler plan .*--snapshot") as error:

@@ -4,7 +4,8 @@ import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from reconciler.sandbox import ApiError, Follower, objects, path_of
+from reconciler.kube.errors import ApiError
+from reconciler.sandbox import Follower, objects, path_of
 from reconciler.sandbox.objects import is_ready
 from reconciler.testing import objects as testing_objects
 from tests.support.wait import wait_until
