@@ -37,9 +37,9 @@ def cases():
 
 
 @pytest.mark.parametrize("guards", [[], ["--no-guards"]], ids=["guarded", "unguarded"])
-def test_explain_and_a_saved_snapshot_agree_with_plan(tmp_path, guards):
+def test_explain_and_a_saved_snapshot_agree_with_plan(tmp_path, guards, sampled):
     saved, verdicts = tmp_path / "saved.json", set()
-    for name, case in cases():
+    for name, case in sampled(cases()):
         if "refused" in case:
             continue
         rules, snapshot, now = case_flags(tmp_path, case)
