@@ -42,7 +42,7 @@ class Metrics:
 
 def https_get(port, path):
     """Status and text from a loopback server with a self-signed certificate."""
-    tls = ssl.create_default_context()
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # A default context loads every system certificate.
     tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
     with closing(HTTPSConnection("127.0.0.1", port, context=tls, timeout=30)) as connection:
         connection.request("GET", path)
