@@ -2,13 +2,13 @@
 
 import pytest
 
-from reconciler.model.marks import EVICT, TEMPLATE_HASH
+from reconciler.model.marks import EVICT, PAUSED, TEMPLATE_HASH
 from reconciler.sandbox.objects import node
 from reconciler.strategies.node_taints import NodeTaints
-from reconciler.testing.objects import policy
+from reconciler.testing.objects import namespace, policy
 from tests.guards.scene import TAINTS, change, enforcing, hold_of, scene, terminate
 from tests.support.objects import service
-from tests.support.simulation import START, deployed, replica, shut_budget
+from tests.support.simulation import START, deployed, loaded, replica, shut_budget
 
 ON = {"surge": True}
 PUT_BACK = ["surge web-0", "undo web-0"]
@@ -157,3 +157,18 @@ def test_surge_counts_against_limits_from_its_release():
 def test_dry_run_releases_nothing():
     sim = scene(*deployed("web", "bad")).start(policy(TAINTS, moves=ON), dry_run=True)
     assert (sim.journal.done, sim.writes, sim.evicted) == (["web-0"], [], [])
+
+
+def test_a_pause_puts_the_pod_back_and_the_move_starts_again_after_it():
+    sim = released()
+    sim.put(namespace("kube-system", annotations={PAUSED: "incident"}))
+    assert sim.run(60).writes == PUT_BACK
+    sim.put(namespace("kube-system"))
+    assert sim.run().writes == [*PUT_BACK, "surge web-0"]
+    assert replace(sim).evicted == ["web-0"]
+
+
+def test_put_back_once_the_policy_turns_surge_off():
+    sim = released()
+    sim.engine.set_policy(loaded(policy("RemoveFailedPods")))
+    assert (sim.run().writes, sim.evicted) == (PUT_BACK, [])

@@ -11,6 +11,7 @@ from reconciler.model.durations import parse_time
 from reconciler.model.marks import PAUSED, PAUSED_UNTIL
 from reconciler.testing.objects import pod, policy, profile
 from tests.deploy.rendered import upstream_kubeconfig
+from tests.support.commands import invoke
 from tests.support.failover import lease_flags
 from tests.support.gauges import EVICTED, wait_holds, wait_metric
 from tests.support.installed import LEDGER, token_of
@@ -28,8 +29,7 @@ def cli(cluster):
     """Runs a command as the administrator, unless a later --kubeconfig says otherwise."""
 
     def run(command, *args):
-        program = [sys.executable, "-m", "reconciler", command, f"--kubeconfig={cluster.kubeconfig}", *args]
-        return subprocess.run(program, capture_output=True, text=True, timeout=120, check=False)
+        return invoke(command, f"--kubeconfig={cluster.kubeconfig}", *args)
 
     return run
 
@@ -46,7 +46,7 @@ def test_under_upstreams_role_a_pause_holds_a_new_taint_until_resume(cluster, co
     scene = Scene(cluster, "victim")
     running = controller(TAINTS, kubeconfig=upstream_kubeconfig(cluster))
     paused = cli("pause", "incident", "4711")
-    assert (paused.returncode, paused.stderr) == (0, "")
+    assert (paused.exit_code, paused.stderr) == (0, "")
     assert annotations(cluster) == {PAUSED: "incident 4711"}
     assert "incident 4711" in running.wait_log("Paused", source="annotation")["why"]
 
@@ -69,10 +69,10 @@ def test_under_upstreams_role_a_pause_holds_a_new_taint_until_resume(cluster, co
     assert "no pause in force" in cli("resume").stdout
 
 
-def test_a_pause_survives_a_failover_and_stops_one_pass_too(cluster, controller, cli):
+def test_a_pause_survives_a_failover_and_stops_one_pass_too(cluster, controller):
     scene = Scene(cluster, "victim")
     leader, standby = controller(TAINTS, *lease_flags(3)), controller(TAINTS, *lease_flags(3))
-    cli("pause", "incident")
+    annotate(cluster, {PAUSED: "incident"})
     leader.wait_log("Paused")
     cluster.taint("victim", "broken")
     leader.signal(signal.SIGKILL)
@@ -85,7 +85,7 @@ def test_a_pause_survives_a_failover_and_stops_one_pass_too(cluster, controller,
     scene.audit(leader, standby, once)
 
     scene.condemned.append("victim")
-    cli("resume")
+    annotate(cluster, {PAUSED: None})
     scene.audit(leader, standby)
 
 
@@ -230,16 +230,16 @@ def test_an_end_that_cannot_be_read_leaves_it_paused_and_says_so(cluster, contro
 
 def test_pause_says_when_it_cannot_write_or_finds_no_controller(cluster, cli):
     refused = cli("pause", f"--kubeconfig={upstream_kubeconfig(cluster)}", "incident")
-    assert (refused.returncode, refused.stdout) == (1, "")
+    assert (refused.exit_code, refused.stdout) == (1, "")
     assert 'cannot patch resource "namespaces"' in refused.stderr
 
     missing = cli("pause", "--leader-elect-resource-namespace=no-such", "incident")
-    assert (missing.returncode, missing.stdout) == (1, "")
+    assert (missing.exit_code, missing.stdout) == (1, "")
     assert "cannot annotate the namespace no-such" in missing.stderr
     assert annotations(cluster) == {}
 
     elsewhere = cli("pause", "--leader-elect-resource-namespace=default", "incident")
-    assert elsewhere.returncode == 0
+    assert elsewhere.exit_code == 0
     assert "has no Lease or ledger of descheduler" in elsewhere.stderr
 
 

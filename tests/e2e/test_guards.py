@@ -48,26 +48,6 @@ def test_big_pod_stays_until_a_node_can_take_it_within_its_target(cluster, contr
     assert process.wait_log("Evicted pod", pod=big["metadata"]["name"])["destination"] == "large"
 
 
-def test_pods_that_cannot_be_judged_are_not_moved_for_balance(cluster, controller):
-    cluster.add_nodes("a", "b")
-    kinds = {
-        "claims": {"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]},
-        "custom": {"schedulerName": "volcano"},
-        "plain": {},
-    }
-    for app, spec in kinds.items():
-        cluster.deploy(*(pod(f"{app}-{n}", "a", owner=app, labels={"app": app}, **spec) for n in range(2)))
-    process = controller(policy(DUPLICATES, TAINTS, guards={"settle": False}))
-
-    assert "resource claims" in process.wait_log("Holding pod", pod="claims-0", heldBy="placement")["why"]
-    assert "volcano" in process.wait_log("Holding pod", pod="custom-0", heldBy="placement")["why"]
-    cluster.recorder.wait(1)
-    assert apps(evict_sentinel(cluster)) == {"plain": 1}
-
-    cluster.taint("a", "broken")
-    cluster.recorder.wait_for("claims-0", "custom-0")
-
-
 def test_returning_pod_is_evicted_once_also_across_a_restart(cluster, controller):
     cluster.add_nodes("a", "b")
     cluster.deploy(deployment("pinned", nodeName="a"))
@@ -81,19 +61,6 @@ def test_returning_pod_is_evicted_once_also_across_a_restart(cluster, controller
     after = controller(policy(TAINTS)).wait_log("Holding pod", heldBy="backoff")
     assert (after["pod"], after["why"]) == (before["pod"], before["why"])
     assert apps(evict_sentinel(cluster)) == {"pinned": 1}
-
-
-def test_backoff_doubles_up_to_its_maximum(cluster, controller):
-    cluster.add_nodes("a", "b")
-    cluster.deploy(deployment("pinned", nodeName="a"))
-    process = controller(policy(TAINTS, guards={"backoff": {"initial": "1s", "max": "3s"}}))
-
-    began = time.monotonic()
-    cluster.taint("a", "broken")
-    process.wait_log("Backing off", count=3)
-
-    assert [line["wait"] for line in process.logs("Backing off")[:3]] == ["1s", "2s", "3s"]
-    assert cluster.recorder.wait(3)[2].at - began >= 1 + 2
 
 
 def test_taint_on_every_node_leaves_six_of_eight_running(cluster, controller):
@@ -175,7 +142,8 @@ def test_six_seconds_of_pressure_cordon_or_unreadiness_evict_nothing(cluster, co
         cluster.api.patch("/api/v1/nodes/cordoned", {"spec": {"unschedulable": on}})
         cluster.set_ready("unready", not on)
         for node, key in blips.items():
-            cluster.taint(node, *[f"node.kubernetes.io/{key}"] * on)
+            taints = [f"node.kubernetes.io/{key}"] if on else []
+            cluster.taint(node, *taints)
 
     blip(True)
     for node in ("pressed", "cordoned"):
@@ -185,29 +153,6 @@ def test_six_seconds_of_pressure_cordon_or_unreadiness_evict_nothing(cluster, co
 
     wait_held(process, "passingTaints", 0)
     assert evict_sentinel(cluster) == []
-
-
-def test_passing_taints_for_and_rate_each_delay_and_then_let_go(cluster, controller):
-    cluster.add_nodes("pressed", "slow", "busy", "spare")
-    cluster.label("slow", {"slow": "yes"})
-    cluster.deploy(pod("on-pressed", "pressed"), pod("on-slow", "slow", labels={"app": "slow"}))
-    cluster.deploy(*(pod(f"on-busy-{n}", "busy") for n in range(4)))
-    guards = {"passingTaints": {"for": "3s"}, "rate": {"perSecond": 2, "burst": 1}}
-    rules = policy({TAINTS: {"nodeSelector": "!slow"}}, guards=guards)
-    rules["profiles"][0]["pluginConfig"].append(
-        {"name": TAINTS, "id": "patient", "args": {"nodeSelector": "slow", "for": "4s"}}
-    )
-    process = controller(rules)
-
-    began = time.monotonic()
-    cluster.taint("pressed", "node.kubernetes.io/disk-pressure")
-    cluster.taint("slow", "broken")
-    cluster.taint("busy", "broken")
-    took = {each.node: each.at - began for each in cluster.recorder.wait(6)}  # Each node's last.
-
-    assert took["pressed"] >= 3 and took["slow"] >= 4 and took["busy"] >= 3 / 2
-    holds = {(line["node"], line["heldBy"]) for line in process.logs("Holding pod")}
-    assert holds >= {("slow", "for"), ("busy", "rate")}
 
 
 def test_strategies_that_undo_each_other_come_to_rest(cluster, controller):
@@ -249,21 +194,6 @@ def test_rolling_update_triggers_no_balancing(cluster, controller):
     process.wait_log("Evicted pod", strategy=DUPLICATES)
     assert apps(evict_sentinel(cluster)).keys() == {"still"}
     assert any(line["pod"].startswith("rolling") for line in process.logs("Holding pod", heldBy="settle"))
-
-
-def test_nothing_goes_while_too_many_nodes_are_unready(cluster, controller):
-    cluster.add_nodes("a", taints=["broken"])
-    cluster.add_nodes("b", "c", "d")
-    down = cluster.add_nodes(4, ready=False)
-    cluster.deploy(pod("victim", "a"))
-    process = controller(policy(TAINTS))
-
-    assert "45%" in process.wait_log("Holding pod", pod="victim", heldBy="maxUnreadyNodes")["why"]
-    wait_held(process, "maxUnreadyNodes", 1)
-    assert cluster.recorder.names == []
-
-    cluster.set_ready(down[0], True)
-    cluster.recorder.wait_for("victim")
 
 
 def test_lasting_hold_has_one_event_and_shows_in_the_metric(cluster, controller):

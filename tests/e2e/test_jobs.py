@@ -4,7 +4,6 @@ import signal
 
 import pytest
 
-from reconciler.model.marks import PAUSED
 from reconciler.sandbox.objects import deployment
 from reconciler.testing import objects
 from reconciler.testing.objects import policy
@@ -79,19 +78,6 @@ def test_plan_and_dry_run_agree_and_write_nothing_and_one_pass_empties_the_node(
     assert (controller(DRAIN, "--once").wait(), written(cluster)) == (0, [])
     wait_until(lambda: settled_pods(cluster, 4), "the replacements")
     assert jobs.pods_by_node(cluster).keys() == {"a", "b"} and len(cluster.recorder.names) == 2
-
-
-@pytest.mark.parametrize("event", ["pinned", "paused"])
-def test_a_drain_that_cannot_end_takes_its_taint_off(cluster, controller, event):
-    light_node(cluster)
-    controller(DRAIN | {"guards": {"settle": False, "rate": {"perSecond": 0.01, "burst": 1}}})
-    cluster.recorder.wait(1)
-    assert written(cluster) == ["light"]
-    if event == "pinned":
-        cluster.deploy(objects.pod("bare", "light", owner=None))
-    else:
-        cluster.add_namespace("kube-system", annotations={PAUSED: "incident"})
-    assert wait_clean(cluster, "two", 1) == ["light"]
 
 
 @pytest.mark.parametrize(

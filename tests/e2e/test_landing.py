@@ -111,7 +111,7 @@ def test_moves_help_where_the_scheduler_samples(cluster, controller, idle_share,
 
     def add(kind):
         for name in (name for name in nodes if nodes[name] == kind):
-            taints = [SHUNNED] * (kind == "idle" and chance.random() < 0.2)
+            taints = [SHUNNED] if kind == "idle" and chance.random() < 0.2 else []
             cluster.create(node(name, zone=chance.choice("abc"), labels={"kind": kind}, taints=taints))
 
     add("hot")

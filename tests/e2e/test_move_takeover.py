@@ -68,7 +68,7 @@ def test_steered_move(proxy, cluster, take_over, step, then, nodes):
         untainting = proxy.hold(method="PATCH")
         held.lift()
         untainting.wait()
-    assert written(cluster) == ["a"] * (step != "tainting")
+    assert written(cluster) == ([] if step == "tainting" else ["a"])
     kill()
     if "b" in nodes:
         wait_replacement(cluster, *old)
@@ -103,7 +103,7 @@ def test_surged_move(proxy, cluster, take_over, step, then, node):
         if step == "evicted":
             held.lift()
             leader.wait_log("Evicted pod")
-        assert written(cluster) == [old] * (step in ("released", "replaced"))
+        assert written(cluster) == ([old] if step in ("released", "replaced") else [])
         kill()
 
         def moved():

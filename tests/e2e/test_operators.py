@@ -1,8 +1,5 @@
 """Operators' pods, gangs and run-once work on the real control plane, under the chart's default policy."""
 
-import json
-import subprocess
-import sys
 from functools import cache
 
 import pytest
@@ -12,6 +9,7 @@ from reconciler.sandbox import Follower, path_of
 from reconciler.sandbox.objects import HOSTNAME, is_ready
 from reconciler.testing.objects import pod, replica_set
 from tests.deploy.rendered import chart, policy_of, upstream_kubeconfig
+from tests.support.commands import json_of
 from tests.support.gauges import wait_holds
 from tests.support.imitations import LeaderWorkerSet, Members
 from tests.support.objects import job, kubelet, service, statefulset
@@ -31,11 +29,9 @@ def wait_held(process, name, guard):
 
 
 def cli(cluster, process, *words):
-    flags = f"--kubeconfig={cluster.kubeconfig}", f"--policy-config-file={process.policy_file}", "-o", "json"
-    done = subprocess.run(
-        [sys.executable, "-m", "reconciler", *words, *flags], capture_output=True, check=True
+    return json_of(
+        *words, f"--kubeconfig={cluster.kubeconfig}", f"--policy-config-file={process.policy_file}"
     )
-    return json.loads(done.stdout)
 
 
 def members(kind, *nodes, **template):
@@ -80,7 +76,7 @@ def test_drivers_runners_and_workflow_steps_are_held_as_a_jobs_pod_is(cluster, c
     cluster.add_nodes("old")
     kinds = {
         "driver": "SparkApplication.sparkoperator.k8s.io",
-        "runner": "EphemeralRunner.steps.github.com",
+        "runner": "EphemeralRunner.actions.github.com",
         "step": "Workflow.argoproj.io",
     }
     for name, kind in kinds.items():

@@ -81,7 +81,8 @@ class Soak:
         time.sleep(pick([0, GRACE + 0.2]))  # Some troubles race the taints, and some are well under way.
         tainted = self.random.sample(self.nodes[:6], 2) + pick([[], ["rare-0"], ["rare-1"], self.nodes[6:]])
         for node in self.nodes:
-            self.cluster.taint(node, *["broken"] * (node in tainted))
+            taints = ["broken"] if node in tainted else []
+            self.cluster.taint(node, *taints)
         wait_until(
             lambda: (
                 {name for name, node in self.state.nodes.items() if node["spec"].get("taints")} == {*tainted}

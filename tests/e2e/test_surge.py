@@ -2,7 +2,6 @@
 
 import pytest
 
-from reconciler.model.marks import PAUSED
 from reconciler.sandbox import path_of
 from reconciler.sandbox.objects import deployment
 from reconciler.testing.objects import pdb, policy
@@ -11,7 +10,6 @@ from tests.support.moves import (
     MOVES,
     ReadyCounts,
     drawn_to,
-    make_ready,
     names,
     slow_starter,
     wait_clean,
@@ -120,23 +118,6 @@ def test_full_quota(cluster, controller):
     assert process.wait_log("Calling off a move")["why"] == "it waited 2s for a replacement"
     process.wait_log("Put pod back")
     assert (wait_clean(cluster, "web", 1), names(cluster.pods())) == (["old"], old)
-
-
-def test_pause_in_mid_move_puts_the_pod_back_and_the_move_starts_again_after_it(cluster, surging):
-    process, old, first = surging()
-    cluster.add_namespace("kube-system", annotations={PAUSED: "incident"})
-    process.wait_log("Put pod back", pod=old)
-    assert wait_clean(cluster, "web", 1) == ["old"]
-    cluster.add_namespace("kube-system", annotations={PAUSED: None})
-    make_ready(cluster, wait_replacement(cluster, old, first["metadata"]["name"]))
-    cluster.recorder.wait_for(old)
-
-
-def test_turning_surge_off_in_mid_move_puts_the_pod_back(cluster, surging):
-    process, old, _ = surging()
-    process.write_policy(policy("RemoveFailedPods"))
-    process.wait_log("Put pod back", pod=old)
-    assert (wait_clean(cluster, "web", 1), cluster.recorder.names) == (["old"], [])
 
 
 def test_clean_stop_puts_the_pod_back(cluster, surging):

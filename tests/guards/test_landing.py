@@ -5,7 +5,7 @@ import pytest
 from reconciler.placement.sampling import Samples, sample_size
 from reconciler.sandbox.objects import node
 from reconciler.testing.objects import policy
-from tests.guards.scene import DUPLICATES, TAINTS, arrive, hold_of, loner
+from tests.guards.scene import DUPLICATES, TAINTS, arrive, hold_of, loner, scene
 from tests.support.objects import preferring
 from tests.support.simulation import Simulation, replicas
 
@@ -115,3 +115,19 @@ def test_move_needs_an_idle_node_in_nearly_every_sample(idle_every, moves):
             "144 of 300 nodes at a time, so the chance of a harmless landing is 48%"
             in hold_of(sim, "web-0").why
         )
+
+
+@pytest.mark.parametrize(
+    ("spec", "why"),
+    [
+        ({"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}, "resource claims"),
+        ({"schedulerName": "volcano"}, "volcano"),
+    ],
+)
+def test_pod_that_cannot_be_judged_is_moved_for_a_taint_but_not_for_balance(spec, why):
+    sim = scene(*replicas("odd", "a", "a", **spec), *replicas("plain", "a", "a"))
+    sim.start(policy(DUPLICATES, TAINTS, guards={"settle": False}))
+    assert (sim.evicted, sim.held["odd-0"]) == (["plain-0"], "placement")
+    assert why in hold_of(sim, "odd-0").why
+    sim.taint("a", "broken")
+    assert "odd-0" in sim.run().evicted
