@@ -76,7 +76,7 @@ def _describe(policy: Policy, prefix: str) -> None:
     for instance in policy.instances:
         which = f" (id {instance.id!r})" if instance.id else ""
         write(
-            f"  {instance.strategy.name}{which} in profile {instance.profile.name!r}{instance.profile.brakes}"
+            f"  {instance.strategy.name}{which} in profile {instance.profile.name!r}{instance.profile.remark}"
         )
     if policy.settings.paused:
         write("The whole policy is paused.")

@@ -31,7 +31,7 @@ def clean_up(dry_run: bool, installation: str | None, **flags: Any) -> None:
 
 
 async def _clean_up(flags: Mapping[str, Any], installation: str | None, dry_run: bool) -> list[bool]:
-    # Imported here, so that listing the commands loads no HTTP client.
+    # These are imported here, so that listing the commands loads no HTTP client.
     from reconciler.cli.errors import plain_errors
     from reconciler.cli.options import connection_from
     from reconciler.kube.clean_up import clean_up

@@ -1,4 +1,4 @@
-"""Turns the faults that a user can mend into one message."""
+"""Turns the errors that a user can fix into one message."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ from reconciler.server.tracing import TraceError
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    """Any other exception is a bug: it keeps its traceback, and ends the process non-zero."""
+    """Turn the errors that a user can fix into a message. Any other is a bug, and keeps its traceback."""
     try:
         yield
     except* (ConnectError, PolicyError, ServeError, TraceError) as group:

@@ -38,11 +38,12 @@ def explain(
     """
     text = "/".join(words)
     parts = text.split("/")
-    if len(parts) == 3 and all(parts) and namespace in (None, parts[0]):  # As the commands print a workload.
+    # The commands print a workload in this form.
+    if len(parts) == 3 and all(parts) and namespace in (None, parts[0]):
         namespace, *parts = parts
     elif len(parts) == 2 and parts[0] == namespace and not is_known_kind(parts[0]):
         parts = parts[1:]
-    is_bare = bool(namespace) and len(parts) == 1  # A pod's name, or else a workload's.
+    is_bare = bool(namespace) and len(parts) == 1  # It is a pod's name, or else a workload's.
     parts = ["pod", *parts] if is_bare else parts
     if len(parts) != 2 or not all(parts):
         raise click.UsageError(
@@ -52,8 +53,11 @@ def explain(
     first, name = parts
 
     def pods(default: str) -> list[tuple[str, str]]:
-        """What it may stand for, as a pod. A namespace can have the name of a kind, and then goes first."""
-        return [(first, name)] * (not namespace) + [(namespace or default, name)] * names_kind(first, "Pod")
+        """Return the pods that the argument may name. A namespace that is named like a kind goes first."""
+        found = [] if namespace else [(first, name)]
+        if names_kind(first, "Pod"):
+            found.append((namespace or default, name))
+        return found
 
     with progress() as tell:
         inputs = inputs_from(flags, tell, events_of=pods)

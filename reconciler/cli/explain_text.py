@@ -7,7 +7,7 @@ from reconciler.cli.terminal import Page, Row, Styled
 
 MOST_NAMES = 4
 
-# In the order in which they are shown.
+# They are shown in this order.
 STYLES = {"evict": "red", "held": "yellow", "wanted": "yellow", "fine": "green", "skipped": "dim"}
 
 
@@ -21,7 +21,7 @@ def print_explanation(result: Entry) -> None:
         for pause in result["paused"]:
             page.line(pause_line(pause), "yellow")
         _strategies(page, result["strategies"])
-        _shields(page, result["strategies"])
+        _possible_holds(page, result["strategies"])
         _nodes(page, result["nodes"])
     if result["history"]:
         page.heading("History")
@@ -81,8 +81,8 @@ def details(opinion: Entry) -> Iterator[Styled]:
             yield Styled(f"a running controller waits while {hold['why']} ({hold['heldBy']})", "dim")
 
 
-def _shields(page: Page, opinions: list[Entry]) -> None:
-    """Said once, since most apply to every instance."""
+def _possible_holds(page: Page, opinions: list[Entry]) -> None:
+    """List the holds that would apply to the pod. Each is shown once, since most apply to every instance."""
     shown = {_hold(hold) for each in opinions if each["verdict"] == "held" for hold in each["holds"]}
     holds = (_hold(hold) for each in opinions if each["verdict"] == "fine" for hold in each["holds"])
     if rest := [text for text in dict.fromkeys(holds) if text not in shown]:

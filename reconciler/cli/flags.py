@@ -138,7 +138,7 @@ _PORT: dict[str, Any] = {"type": click.IntRange(0, 65535), "metavar": "PORT"}
 _NO_HTTP2 = "the server speaks HTTP/1.1 only"
 _UNBUFFERED = "each log line goes to standard error at once"
 
-# Upstream's flags that mean nothing here: how each is read, and why it is not needed.
+# These flags of upstream mean nothing here. Each row says how one is read, and why it is not needed.
 IGNORED: dict[str, tuple[dict[str, Any], str]] = {
     "--cert-dir": ({}, "the generated certificate stays in memory"),
     "--permit-address-sharing": ({"is_flag": True}, "SO_REUSEADDR is always set"),

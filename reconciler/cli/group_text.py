@@ -27,14 +27,18 @@ def print_group(result: Entry) -> None:
         page.heading(instance_name(opinion), profile_name(opinion))
         page.table(_rows(pods, place, qualified="node" in result), indent=2)
     if moves := result["moves"]:
-        page.heading("History", f"the last {MOST_MOVES} of {len(moves):,} moves" * (len(moves) > MOST_MOVES))
+        note = f"the last {MOST_MOVES} of {len(moves):,} moves" if len(moves) > MOST_MOVES else ""
+        page.heading("History", note)
         page.table(move_rows(moves[-MOST_MOVES:]), indent=2)
     page.show()
 
 
 def _node(page: Page, node: Entry, pods: list[Entry]) -> None:
     page.heading("Node")
-    state = ["ready" if node["ready"] else "not ready", *["cordoned"] * node["cordoned"], *node["taints"]]
+    state = ["ready" if node["ready"] else "not ready"]
+    if node["cordoned"]:
+        state.append("cordoned")
+    state += node["taints"]
     shares = (
         f"{name} {before:.0f}%" + (f" -> {node['after'][name]:.0f}%" if node["after"][name] != before else "")
         for name, before in node["before"].items()
@@ -49,7 +53,7 @@ def _node(page: Page, node: Entry, pods: list[Entry]) -> None:
 
 
 def _rows(pods: list[Entry], place: int, qualified: bool) -> list[Row]:
-    """Pods of which the instance says the same are listed together."""
+    """Make the rows for one instance. Pods of which it says the same are listed together."""
     alike: dict[tuple[str, tuple[Styled, ...]], list[str]] = {}
     for pod in pods:
         opinion = pod["strategies"][place]

@@ -31,7 +31,7 @@ def _time(ctx: click.Context, param: click.Parameter, text: str | None) -> float
 
 
 def file_name(ctx: click.Context, param: click.Parameter, text: str | None) -> Path | None:
-    """An unset shell variable leaves an empty name, which Path would read as this directory."""
+    """Refuse the empty name that an unset shell variable leaves. Path would read it as this directory."""
     if text == "":
         raise click.BadParameter("it is empty.")
     return None if text is None else Path(text)
@@ -73,7 +73,7 @@ def inputs_from(
     lease = flags["leader_elect_resource_namespace"], flags["leader_elect_resource_name"]
 
     def read_cluster(store: Store, policy: Policy, observer: LoadObserver) -> Reading:
-        # Imported here, so that planning from a snapshot loads no HTTP client.
+        # These are imported here, so that planning from a snapshot loads no HTTP client.
         from reconciler.cli.errors import plain_errors
         from reconciler.cli.options import connection_from
         from reconciler.offline.list_once import list_once

@@ -37,7 +37,7 @@ def configure_logs(flags: Mapping[str, Any]) -> None:
         wrapper_class=structlog.make_filtering_bound_logger(logging.DEBUG if debug else logging.INFO),
         logger_factory=lambda *_: _Stderr(),
     )
-    # Never DEBUG: at that level the API client logs whole responses, Secrets among them.
+    # Libraries never log at DEBUG, where they may print whole responses, Secrets among them.
     logging.basicConfig(handlers=[_Libraries()], level=logging.INFO if debug else logging.WARNING, force=True)
     logging.captureWarnings(True)
 
@@ -64,7 +64,7 @@ def _clean(value: object) -> Any:
 
 def _as_json(_: object, level: str, entry: EventDict) -> str:
     fields = _clean(entry)
-    # Milliseconds, as upstream's JSON logs have them.
+    # The time is in milliseconds, as in upstream's JSON logs.
     line = {"ts": round(time.time() * 1000, 3), "level": level, "msg": fields.pop("event", "")}
     for key, value in fields.items():
         line[f"{key}_" if key in _LINE_FIELDS else key] = value

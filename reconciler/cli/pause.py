@@ -66,8 +66,8 @@ def _namespace(flags: Mapping[str, Any]) -> str:
 async def _set_pause(
     flags: Mapping[str, Any], reason: str | None, seconds: float | None
 ) -> tuple[Pause | None, Pause | None]:
-    """The pause that was in force, and the one that is now."""
-    # Imported here, so that listing the commands loads no HTTP client.
+    """Write or remove the pause. Return the one that was in force, and the one that is now."""
+    # These are imported here, so that listing the commands loads no HTTP client.
     from reconciler.cli.errors import plain_errors
     from reconciler.cli.options import connection_from
     from reconciler.kube.client import connect

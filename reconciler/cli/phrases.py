@@ -18,7 +18,7 @@ def instance_name(fields: Entry) -> str:
 
 
 def lifting(hold: Entry) -> str:
-    """What lifts a hold, as a phrase."""
+    """Say what ends a hold, as a phrase."""
     what, until = hold["liftedBy"], hold["until"]
     if until and what == "time":
         return f"until {until}"
@@ -34,7 +34,7 @@ def pause_line(pause: Entry) -> str:
 
 
 def how_it_moves(entry: Entry) -> str:
-    """The steps of a move that is more than an eviction; else nothing."""
+    """Name the steps of a move that is more than an eviction. For a plain eviction, say nothing."""
     words = {
         "steer": "soft-taint its node",
         "surge": "release it and wait until its replacement is available",

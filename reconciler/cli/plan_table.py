@@ -21,7 +21,7 @@ MOST_NODES = 20
 
 
 def print_plan(plan: Entry, everything: bool) -> None:
-    """Every eviction is listed. Holds that are alike, and nodes, are cut short unless `everything`."""
+    """Print every eviction. Similar holds, and nodes, are cut short unless `everything` is set."""
     page = Page()
     entries = [*plan["evictions"], *plan["trials"], *plan["held"]]
     for pause in plan["paused"]:

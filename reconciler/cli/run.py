@@ -1,4 +1,4 @@
-"""The `run` command, and its twin `descheduler`."""
+"""The `run` command, and `descheduler`, which is the same with upstream's defaults."""
 
 import sys
 from importlib import import_module
@@ -37,7 +37,7 @@ def _start(flags: dict[str, Any], upstream_defaults: bool) -> None:
 
 
 def _import_structlog_alone() -> None:
-    """It loads rich and pygments where it finds them, for a renderer that we do not use. They take 7 MiB."""
+    """Import structlog without rich and pygments. They take 7 MiB, for a renderer that we do not use."""
     if "rich" not in sys.modules:
         sys.modules["rich"] = None  # type: ignore[assignment]
         try:

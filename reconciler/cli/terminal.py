@@ -50,7 +50,7 @@ def write(text: str, colour: bool = False) -> None:
     except OSError as error:
         if error.errno == errno.EPIPE:
             raise  # The reader has seen enough, and click exits quietly.
-        sys.stdout = None  # Or Python would flush it again at exit, and report that too.
+        sys.stdout = None  # Otherwise Python would flush it again at exit, and report that too.
         raise click.ClickException(f"cannot write the output: {error.strerror}") from None
 
 
@@ -76,7 +76,7 @@ class Page:
         self.table([[Styled(text, "bold"), Styled(note, "dim")]])
 
     def table(self, rows: Sequence[Row], indent: int = 0) -> None:
-        """A row's last cell takes the rest of the line, so a short row spans the columns after it."""
+        """Add aligned rows. The last cell of each takes the rest of the line."""
         cells = [[_clean(cell) for cell in row] for row in rows]
         widths: dict[int, int] = {}
         for row in cells:

@@ -13,7 +13,7 @@ _PAGE = 200
 
 
 async def clean_up(client: Client, only_of: str | None, dry_run: bool) -> AsyncIterator[tuple[str, bool]]:
-    """A sentence for each object, and whether all went well with it. One failure stops nothing else.
+    """Undo our writes, and yield for each object a sentence and whether it worked. A failure stops nothing.
 
     With `only_of`, the writes of other installations are left alone.
     """

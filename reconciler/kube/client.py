@@ -11,6 +11,7 @@ import aiohttp
 import anyio
 import orjson
 from aiohttp.http import HttpProcessingError
+from google.protobuf.message import DecodeError
 
 from reconciler import __version__
 from reconciler.kube.credentials import find_source
@@ -18,7 +19,7 @@ from reconciler.kube.errors import ApiError, ConnectError, Withdrawn, error_from
 from reconciler.kube.pacing import RetryDelay, TokenBucket
 from reconciler.kube.session import Session
 from reconciler.wire import json
-from reconciler.wire.protobuf.framing import MEDIA_TYPE, DecodeError
+from reconciler.wire.protobuf.framing import MEDIA_TYPE
 
 Raw = dict[str, Any]
 Query = Mapping[str, str | int]
@@ -52,11 +53,11 @@ class Client:
         self._session = session
         self._bucket = bucket
         self.host, self.namespace = session.host, session.namespace
-        # The epoch in the latest Date header, and time.monotonic() when it came.
+        # This holds the time in the latest Date header, and time.monotonic() when it came.
         self.server_time: tuple[float, float] | None = None
 
     def server_now(self) -> float | None:
-        """The server's time now, by its latest reply. That was cut to the second, so half of one is added."""
+        """Estimate the server's time. Its Date header is cut to the second, so half of one is added."""
         if not self.server_time:
             return None
         date, received = self.server_time
@@ -78,7 +79,10 @@ class Client:
         throttle: bool = True,
         only_if: Callable[[], bool] | None = None,
     ) -> Raw:
-        """Raises Withdrawn unless `only_if` still holds after any wait for a connection or a credential."""
+        """Send a request, and return the decoded reply.
+
+        Raises Withdrawn unless `only_if` still holds after any wait for a connection or a credential.
+        """
         withdrawn = False
 
         def before_body() -> None:
@@ -98,7 +102,7 @@ class Client:
                 ) as response:
                     return decode(await response.read())
         except ApiError:
-            if withdrawn:  # aiohttp reports it as a broken connection
+            if withdrawn:  # aiohttp reports it as a broken connection.
                 raise Withdrawn from None
             raise
 
@@ -152,7 +156,7 @@ class Stream:
         self.is_protobuf = response.content_type == MEDIA_TYPE
 
     async def read(self) -> bytes:
-        """Whatever has arrived, waiting if nothing has; empty at a clean end."""
+        """Return the bytes that have arrived, and wait if there are none. They are empty at a clean end."""
         try:
             return await self._content.readany()
         except _FAILURES as error:
@@ -186,7 +190,7 @@ async def _probe(client: Client, source: str) -> None:
             if error.status == 401:
                 raise ConnectError(f"{server} rejects the credentials of {source} (HTTP 401)") from None
             if error.reason == "Forbidden":
-                return  # it knows us; whoever lacks a permission will name it
+                return  # We are authenticated. A later request will name any missing permission.
             if error.reason == "TLS":
                 raise ConnectError(f"TLS with {server} failed: {error}; check {source}") from None
             if not (error.status and error.transient) or backoff.failures >= _PROBE_RETRIES:
@@ -218,7 +222,7 @@ def decoding() -> Iterator[None]:
 async def _send_once(
     request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
 ) -> aiohttp.ClientResponse:
-    """aiohttp repeats a PUT or DELETE whose connection drops, unless it doesn't know the error."""
+    """Keep aiohttp from repeating a PUT or DELETE whose connection drops, by changing the error's type."""
     with _as_api_errors():
         return await send(request)
 
@@ -241,7 +245,7 @@ def _api_error(error: Exception) -> ApiError:
     elif isinstance(error, aiohttp.ClientConnectorError):
         reason, message = "Network", str(error.os_error) or "the connection was closed"
     elif isinstance(error, aiohttp.ClientResponseError):
-        reason, message = "Network", error.message  # the full text may show a proxy's password
+        reason, message = "Network", error.message  # The full text may show a proxy's password.
     else:
         reason, message = "Network", f"{type(error).__name__}: {error}"
     return ApiError(0, reason, message, maybe_applied=not isinstance(error, _NEVER_SENT))

@@ -1,4 +1,4 @@
-"""Where the API server is, and who we are to it: from a kubeconfig or the pod's service account."""
+"""Finds the API server's address and our credentials, in a kubeconfig or the pod's service account."""
 
 import base64
 import os
@@ -25,11 +25,11 @@ _REREAD_SECONDS = 60.0
 
 @dataclass(frozen=True)
 class Credentials:
-    """One loading of our identity."""
+    """The headers and TLS settings with which we authenticate."""
 
     headers: tuple[tuple[str, str], ...] = field(repr=False)
     tls: Tls
-    good_for: float  # seconds until they should be loaded again
+    good_for: float  # They should be loaded again after this many seconds.
 
 
 class Source:
@@ -57,7 +57,7 @@ class Source:
     async def load(self) -> Credentials:
         """Read the credentials afresh, or raise ConnectError."""
         with faults_of(self.name):
-            if not self.secure:  # Anyone on the way could read them.
+            if not self.secure:  # Over plain HTTP, anyone on the way could read credentials.
                 return Credentials(tuple(self._headers), Tls(verify=False), float("inf"))
             cluster = self._selection.cluster
             authority = cluster.authority()
@@ -95,7 +95,7 @@ class Source:
         return "", client, _REREAD_SECONDS
 
     def _token(self) -> str:
-        """The file's. The inline one stands in only until the file has been read, as it is the older."""
+        """Return the file's token. The inline one is older, so it serves only until the file is read."""
         user = self._selection.user
         if user.token_file:
             try:

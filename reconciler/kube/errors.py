@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 
 import orjson
+from google.protobuf.message import DecodeError
 
-from reconciler.wire.protobuf.framing import MAGIC, DecodeError, unwrapped
+from reconciler.wire.protobuf.framing import MAGIC, unwrapped
 from reconciler.wire.protobuf.view import view_of
 from reconciler.wire.values import MALFORMED
 
@@ -34,9 +35,9 @@ class ApiError(Exception):
         self.status = status
         self.reason = reason
         self.message = message
-        self.causes = causes  # the `reason` of each cause, such as "DisruptionBudget"
+        self.causes = causes  # Each is the `reason` of a cause, such as "DisruptionBudget".
         self.retry_after = retry_after
-        self.maybe_applied = maybe_applied  # False when the request surely had no effect
+        self.maybe_applied = maybe_applied  # It is False when the request surely had no effect.
 
     @property
     def transient(self) -> bool:

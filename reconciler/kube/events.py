@@ -62,7 +62,8 @@ class EventWriter:
                 "eventTime": micro_time(self._now()),
                 "regarding": {
                     "apiVersion": _API_VERSIONS.get(kind, ""),
-                    "kind": kind.partition(".")[0],  # A namesake of a built-in kind comes with its group.
+                    # A kind that is named like a built-in one has its group appended.
+                    "kind": kind.partition(".")[0],
                     "namespace": namespace,
                     "name": name,
                     "uid": uid,
@@ -101,7 +102,7 @@ class EventWriter:
             try:
                 await self._client.request("POST", path, body=event, throttle=False)
             except ApiError as error:
-                # The name is fixed, so a repeat after a lost reply meets a 409 and makes no twin.
+                # The name is fixed, so a repeat after a lost reply gets a 409 and makes no duplicate.
                 if error.transient and backoff.failures < _RETRIES:
                     await backoff.wait(error)
                     continue

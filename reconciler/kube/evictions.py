@@ -8,20 +8,20 @@ from reconciler.kube.client import Client, Raw
 from reconciler.kube.errors import ApiError, Withdrawn
 from reconciler.model.systems import SYSTEMS
 
-_TIMEOUT = 20.0  # refusing a Pending pod's stale UID takes the server 10 s
+_TIMEOUT = 20.0  # The server takes 10 s to refuse a Pending pod's stale UID.
 
 
 class ReplyKind(enum.StrEnum):
     """The meaning of the server's answer to an eviction."""
 
     ACCEPTED = "accepted"
-    GONE = "gone"  # no such pod, or another under its name
+    GONE = "gone"  # The pod is gone, or another has its name.
     BUDGET = "budget"
-    EVACUATING = "evacuating"  # a webhook refused, and its operator moves or restarts the pod instead
+    EVACUATING = "evacuating"  # A webhook refused, and its operator moves or restarts the pod instead.
     THROTTLED = "throttled"
-    REFUSED = "refused"  # surely not evicted
-    UNKNOWN = "unknown"  # perhaps evicted
-    WITHDRAWN = "withdrawn"  # `only_if` kept it from leaving
+    REFUSED = "refused"  # The pod was surely not evicted.
+    UNKNOWN = "unknown"  # The pod may have been evicted.
+    WITHDRAWN = "withdrawn"  # The request was not sent, because `only_if` failed.
 
 
 @dataclass(frozen=True)
@@ -88,6 +88,6 @@ def _kind_of(error: ApiError) -> ReplyKind:
         return ReplyKind.BUDGET
     if error.reason == "NotFound" or (status == 409 and "UID in" in message):
         return ReplyKind.GONE
-    if status in (409, 429):  # any other conflict is a lost race to update the budget or the pod
+    if status in (409, 429):  # Any other conflict is a lost race to update the budget or the pod.
         return ReplyKind.THROTTLED
     return ReplyKind.UNKNOWN if error.maybe_applied else ReplyKind.REFUSED

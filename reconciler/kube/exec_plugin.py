@@ -27,7 +27,7 @@ class Issued:
 
     token: str = field(repr=False)
     client: KeyPair | None
-    expires: float  # an epoch, or infinity
+    expires: float  # This is in seconds since the epoch, or infinity.
 
 
 class _Status(Entry):
@@ -48,7 +48,7 @@ class _Output(Entry):
 
 
 async def run_plugin(plugin: Exec, cluster: Cluster) -> Issued:
-    """Raises ValueError, which never quotes the plugin's arguments, environment or output."""
+    """Run the plugin. Raises ValueError, which never quotes its arguments, environment or output."""
     what = f"the credential plugin {plugin.command}"
     interactive = plugin.interactive_mode != "Never" and os.isatty(0)
     if plugin.interactive_mode == "Always" and not interactive:
@@ -91,7 +91,7 @@ def _request(plugin: Exec, cluster: Cluster, interactive: bool) -> str:
 async def _run(what: str, command: list[str], environment: dict[str, str], interactive: bool) -> bytes:
     # In a group of its own, its children can be killed with it, but it cannot prompt on our terminal.
     own_group = not (os.isatty(0) or os.isatty(2))
-    # Not asyncio's subprocess: after a kill, that waits for any grandchild that still holds the pipe.
+    # After a kill, asyncio's subprocess would wait for any grandchild that still holds the pipe.
     with subprocess.Popen(
         command,
         env=environment,

@@ -27,7 +27,7 @@ def _in_folder(path: Path, info: ValidationInfo) -> Path:
 
 
 def _command_in_folder(command: str, info: ValidationInfo) -> str:
-    """A bare name is looked up in PATH."""
+    """Resolve a relative path. A bare name stays as it is, to be looked up in PATH."""
     return str(_in_folder(Path(command), info)) if "/" in command else command
 
 
@@ -48,7 +48,7 @@ class Entry(BaseModel):
 
     @classmethod
     def read(cls, raw: object, what: str, folder: Path | None = None) -> Self:
-        """Relative paths start at `folder`. Raises ValueError, which names keys and never a value."""
+        """Read an entry whose paths start at `folder`. A ValueError names keys, and never a value."""
         try:
             return cls.model_validate(raw, context=folder)
         except ValidationError as error:
@@ -76,7 +76,7 @@ class Extension(Entry):
 
 
 class Cluster(Entry):
-    """Where an API server is, and how to know it."""
+    """The address of an API server, and how to verify its certificate."""
 
     server: str = ""
     certificate_authority: _File | None = None
@@ -120,7 +120,7 @@ class AuthProvider(Entry):
 
 
 class User(Entry):
-    """Who we are, and whom we act as."""
+    """A user's credentials, and whom it impersonates."""
 
     token: str = ""
     token_file: _File | None = Field(None, alias="tokenFile")
@@ -158,7 +158,7 @@ class Selection:
 
 
 def select(name: str, files: Sequence[Path], context: str | None) -> Selection:
-    """Raises ConnectError for a bad file, and ValueError for a bad entry."""
+    """Find a context in the files. Raises ConnectError for a bad file, and ValueError for a bad entry."""
     documents = {file: document for file in files if file.exists() and (document := read_document(file))}
     if not documents:
         lack = "does not hold clusters, contexts and users"
@@ -172,7 +172,7 @@ def select(name: str, files: Sequence[Path], context: str | None) -> Selection:
         ]
 
     def find(kind: str, wanted: str | None) -> tuple[object, str, Path]:
-        """The first entry with the name wins, as in kubectl."""
+        """Return the first entry with this name, as kubectl does."""
         what = f'{kind} "{wanted}"'
         for file, entry in entries(f"{kind}s"):
             if entry["name"] == wanted:
@@ -196,7 +196,7 @@ def select(name: str, files: Sequence[Path], context: str | None) -> Selection:
 
 
 def read_document(file: Path) -> dict[str, Any]:
-    """One file, whose entries all have names; empty if the file is. Raises ConnectError."""
+    """Read one file, and check that its entries all have names. Raises ConnectError."""
     try:
         root = next(YamlReader(decode(file.read_bytes())).documents(), None)
         document = (root and value_of(root, unique_keys=False)) or {}

@@ -42,16 +42,16 @@ class Elector:
     def __init__(self, client: Client, settings: LeaseSettings, on_change: Callable[[], None]) -> None:
         self.identity = f"{socket.gethostname()}_{uuid.uuid4()}"
         self.holder = ""
-        self.term = 0  # goes up at each acquisition: whatever was known before it may be stale
+        self.term = 0  # It rises at each acquisition. Whatever was known before may be stale.
         self._client = client
         self._settings = settings
         self._on_change = on_change
         self._leases = f"/apis/coordination.k8s.io/v1/namespaces/{settings.namespace}/leases"
         self._path = f"{self._leases}/{settings.name}"
         self._lease: Raw | None = None
-        self._spec: Raw = {}  # outlives a deleted Lease, whose holder may not have noticed yet
-        self._expires = -math.inf  # of another's hold, by our clock
-        self._deadline = -math.inf  # of our own right to act
+        self._spec: Raw = {}  # It outlives a deleted Lease, whose holder may not have noticed yet.
+        self._expires = -math.inf  # Another holder's Lease expires then, by our clock.
+        self._deadline = -math.inf  # Our own right to act ends then.
         self._announced = (False, 0, "")
         self._wake = anyio.Event()
         self._watching = False
@@ -68,7 +68,7 @@ class Elector:
             tasks.start_soon(self._watch)
             refusal = await self._campaign()
             tasks.cancel_scope.cancel()
-        raise refusal  # out here, so that it is not wrapped in a group
+        raise refusal  # It is raised outside the task group, which would wrap it.
 
     async def release(self) -> None:
         """Stop leading for good, and free the Lease if we hold it. Works in a cancelled scope."""
@@ -83,7 +83,7 @@ class Elector:
                         await self._write("", 1)
                     return
                 except ApiError as error:
-                    if error.status != 409:  # a conflict may be our own last renewal, landing late
+                    if error.status != 409:  # A conflict may be our own last renewal, arriving late.
                         log.warning("Cannot release the Lease", error=str(error))
                         return
 
@@ -109,7 +109,7 @@ class Elector:
             self._announce()
 
     def _until_deadline(self) -> float:
-        """No wait may outlast the deadline, or its passing would be announced late."""
+        """Return the seconds until our leadership lapses. A longer wait would announce that late."""
         return max(self._deadline - uptime(), 0) if self._announced[0] else math.inf
 
     async def _round(self) -> float:
@@ -124,7 +124,7 @@ class Elector:
         if self.holder in ("", self.identity) or time.monotonic() >= self._expires:
             return await self._hold()
         if not self._permitted and self._lease:
-            # Better to learn of a missing permission now than on the day the leader dies.
+            # This finds a missing permission now, and not on the day the leader dies.
             await self._request("PUT", self._path, self._lease, dry_run=True)
             self._permitted = True
         left = self._expires - time.monotonic()
@@ -139,7 +139,7 @@ class Elector:
         if not self._released and uptime() < sent + self._settings.renew_deadline:
             if not self.leading:
                 if self._announced[0]:
-                    self._announce()  # a lapse that nobody has been told of, as after a freeze
+                    self._announce()  # Our leadership may have lapsed unannounced, as after a freeze.
                 self.term += 1
             self._deadline = sent + self._settings.renew_deadline
             self._announce()
@@ -209,7 +209,7 @@ class Elector:
         return ConnectError(f"leader election cannot use the Lease {lease}: {error.message}{advice}")
 
     async def _watch(self) -> None:
-        """Wake the campaign when the Lease changes. Only a hint: the campaign reads for itself."""
+        """Wake the campaign when the Lease changes. The campaign then reads the Lease itself."""
         while True:
             pause = _POLL_SECONDS
             if self._lease and not self.leading:
@@ -236,5 +236,5 @@ class Elector:
                 self._wake_standby()
 
     def _wake_standby(self) -> None:
-        if not self.leading:  # a leader woken by its own renewal would renew without pause
+        if not self.leading:  # A leader that its own renewal woke would renew without pause.
             self._wake.set()

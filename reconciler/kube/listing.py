@@ -8,25 +8,26 @@ from typing import Protocol
 import anyio
 import orjson
 import structlog
+from google.protobuf.message import DecodeError
 
 from reconciler.kube.client import Client, Stream, decode, decoding
 from reconciler.kube.errors import ApiError
 from reconciler.kube.pacing import RetryDelay, TimeSlice
 from reconciler.wire import json
 from reconciler.wire.kinds import AnyKind
-from reconciler.wire.protobuf.framing import MAX_OBJECT_BYTES, DecodeError, ListReader
+from reconciler.wire.protobuf.framing import MAX_OBJECT_BYTES, ListReader
 from reconciler.wire.values import Raw, metadata_of, version_in
 
 log = structlog.get_logger()
 
 MAX_JSON_PAGE_BYTES = 256 << 20
 _PAGE_SIZE = 500  # In a relist, two pages of each kind are in memory at once. Smaller ones cost etcd more.
-_SERVER_SECONDS = 60.0  # after which it gives up on a reply
+_SERVER_SECONDS = 60.0  # The server gives up on a reply after this long.
 _PAGE_SECONDS = _SERVER_SECONDS + 5
 _PACE_SECONDS = 7.0
 _SHARED_SECONDS = 25.0  # For this long, a slow machine may be busy with the other kinds' lists too.
 _FEW = 2 * _PAGE_SIZE
-# The wait for a cache to reach the present version. It grows with the time that the cache would save.
+# We wait for a cache to reach the present version. The wait grows with the time that it would save.
 _CACHE_SECONDS, _CACHE_SECONDS_EACH = 0.2, 20e-6
 _RETRIES = 5
 _ITEMS = b',"items":['
@@ -37,7 +38,7 @@ class Sink(Protocol):
     """A receiver of the objects that a list or a watch brings."""
 
     def begin_list(self) -> None:
-        """A full list starts, or starts over."""
+        """Note that a full list starts, or starts over."""
 
     def put(self, raw: Raw) -> None: ...
 
@@ -48,7 +49,7 @@ class Sink(Protocol):
 
 
 class Pace:
-    """Tells early that a reply will not be read before the server cuts it."""
+    """A measure of reading speed, which tells early that the server would cut a reply short."""
 
     def __init__(self, began: float) -> None:
         self._cut_at = began + _SERVER_SECONDS
@@ -56,7 +57,10 @@ class Pace:
         self._judged_from = began + _SHARED_SECONDS
 
     def is_too_slow(self, left: int, now: float) -> bool:
-        """Judged by its quickest few seconds, as the server's garbage collection slows it for a while."""
+        """Whether the reply will not end in time.
+
+        Its quickest few seconds count, since the server's garbage collection slows it for a while.
+        """
         if (seconds := now - self._since) < _PACE_SECONDS:
             return False
         read, self._since, self._left = self._left - left, now, left
@@ -115,7 +119,7 @@ def _warn_of_large_items(resource: AnyKind, reader: ListReader) -> None:
 
 
 async def _cache_query(client: Client, resource: AnyKind) -> dict[str, str] | None:
-    """What asks the cache for a list that is no older than now. None if pages from etcd will do as well.
+    """Return the query for a cached list that is no older than now. None if pages will do as well.
 
     A cache learns the present version only from a change to its own kind, so a quiet one cannot show that
     it is up to date. Asking it then raises ApiError.
@@ -178,7 +182,7 @@ class _Listing:
         self._protobuf = protobuf
         self._resource = resource
         self._sink = sink
-        self.token = ""  # asks for the first page that the sink has not had
+        self.token = ""  # It asks for the first page that the sink has not had.
         self.version = ""
 
     async def read_on(self) -> ApiError | None:
@@ -219,8 +223,8 @@ class _Page:
 
     def __init__(self, resource: AnyKind) -> None:
         self._resource = resource
-        self._body = bytearray()  # In JSON.
-        self._encoded: deque[bytes] | None = None  # In protobuf.
+        self._body = bytearray()  # It holds a JSON page.
+        self._encoded: deque[bytes] | None = None  # It holds the items of a protobuf page.
         self._head: Raw | None = None
         self._error: ApiError | None = None
         self._head_read = anyio.Event()
@@ -286,7 +290,7 @@ class _Page:
 
 
 def _read_head(body: bytearray) -> Raw | None:
-    """Built-in kinds put the list's metadata before its items; custom resources put it after."""
+    """Return a list's metadata if it comes before the items, as it does for built-in kinds."""
     end = body.find(_ITEMS, 0, 8192)
     if end < 0:
         return None
@@ -298,7 +302,7 @@ def _read_head(body: bytearray) -> Raw | None:
 
 
 def split_items(body: bytearray) -> Iterator[Raw]:
-    """Decode a list's items one by one. Even 20 at once outlive young collections and set off full ones.
+    """Decode a list's items one by one. Even 20 at once would cause full garbage collections.
 
     The separator cannot occur in a string, where quotes are escaped. Where it occurs inside an item,
     the piece has open brackets and fails to parse, and the rest is decoded in one piece.

@@ -69,7 +69,7 @@ class OidcLogin:
             try:
                 await asyncio.shield(refresh)
             finally:
-                with anyio.CancelScope(shield=True):  # To stop halfway would lose the new refresh token.
+                with anyio.CancelScope(shield=True):  # Stopping halfway would lose the new refresh token.
                     await asyncio.gather(refresh, return_exceptions=True)
         return self._settings.id_token, _expiry(self._settings.id_token)
 
@@ -78,7 +78,7 @@ class OidcLogin:
         return not token or _expiry(token) <= time.time() + MARGIN_SECONDS
 
     def _take_newer_login(self) -> None:
-        """kubectl or another replica may have refreshed, and so spent the token that we hold."""
+        """Read the login again. kubectl or another replica may have spent the refresh token that we hold."""
         entries = read_document(self._file).get("users") or ()
         raw = next((entry.get("user") for entry in entries if entry["name"] == self._user), None)
         provider = User.read(raw or {}, f'user "{self._user}"').auth_provider
@@ -178,8 +178,11 @@ async def _call(
 
 
 def _save(file: Path, user: str, tokens: dict[str, str]) -> None:
-    """Edits the YAML's nodes: loading and dumping would unquote strings that Go then reads as numbers."""
-    # In place, as kubectl does, so that links, mounts, owner and mode stay.
+    """Write the tokens into the kubeconfig.
+
+    It edits the YAML's nodes, since loading and dumping would unquote strings that Go then reads as numbers.
+    """
+    # The file is rewritten in place, as by kubectl, so that links, mounts, owner and mode stay.
     with file.open("r+b") as stream:
         root, *others = YamlReader(decode(stream.read())).documents()
         entries = [each for each in _child(root, "users").value if _child(each, "name").value == user]

@@ -9,7 +9,7 @@ import anyio.lowlevel
 from reconciler.kube.errors import ApiError
 
 _FIRST_WAIT = 0.1
-_LONGEST_WAIT = 2.0  # short, because nothing is enforced until the next attempt succeeds
+_LONGEST_WAIT = 2.0  # It is short, because nothing is enforced until the next attempt succeeds.
 _LONGEST_RETRY_AFTER = 60.0
 _SLICE_SECONDS = 0.004
 _LONG_OVERRUN = 0.015
@@ -21,7 +21,7 @@ class TokenBucket:
     def __init__(self, per_second: float, burst: int) -> None:
         self._per_second = per_second
         self._burst = max(burst, 1)
-        self._tokens = float(self._burst)  # negative while callers wait
+        self._tokens = float(self._burst)  # It is negative while callers wait.
         self._counted_at = time.monotonic()
 
     async def take(self) -> None:

@@ -51,7 +51,7 @@ async def undo(client: Client, target: Target, may_undo: Callable[[UndoRecord], 
 async def _patch(
     client: Client, target: Target, operations: Callable[[Raw], Patch], only_if: Condition | None
 ) -> Raw | None:
-    """The object as it was before the patch; None if none was needed."""
+    """Patch an object, and return it as it was before. None if no patch was needed."""
     path = pod_path(target.namespace, target.name) if target.namespace else f"/api/v1/nodes/{target.name}"
     tries = 0
     while True:
@@ -69,7 +69,7 @@ async def _patch(
                 throttle=False,
             )
         except ApiError as error:
-            # A failed test is a 422 with no detail, like a denial by an admission policy. That names itself.
+            # A failed test is a 422 with no detail. An admission policy's denial is a 422 that names it.
             tries += 1
             if (
                 error.status not in (409, 422)

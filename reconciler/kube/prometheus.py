@@ -30,7 +30,7 @@ class Prometheus:
         self._client = client
         self._url = url.rstrip("/")
         self._secret = secret
-        self.warnings: list[str] = []  # Of the latest reply, such as that a part of the data is missing.
+        self.warnings: list[str] = []  # The latest reply gave these, for example when data is missing.
 
     async def __aenter__(self) -> Self:
         context = await anyio.to_thread.run_sync(_trusted_authorities)
@@ -63,13 +63,13 @@ class Prometheus:
             raise UsageError(f"Prometheus did not answer within {_TIMEOUT:.0f} s") from None
         except (aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError):
             raise UsageError("the Prometheus URL is not a valid http or https URL") from None
-        except aiohttp.ClientResponseError as error:  # its full text shows the URL, with any password
+        except aiohttp.ClientResponseError as error:  # Its full text shows the URL, with any password.
             raise UsageError(f"cannot reach Prometheus: {error.message}") from None
         except (aiohttp.ClientError, OSError, ValueError) as error:
             raise UsageError(f"cannot reach Prometheus: {error}") from None
 
     async def _token(self) -> str:
-        """Read for each query, so that a rotation needs no restart."""
+        """Read the token. Each query does so, so that a rotation needs no restart."""
         if self._secret is None:
             try:
                 return (credentials.SERVICE_ACCOUNT / "token").read_text().strip()

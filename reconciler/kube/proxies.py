@@ -20,7 +20,7 @@ def proxy_for(url: str) -> str | None:
 
 
 def checked_proxy(proxy: str, setting: str) -> str:
-    """The messages leave out the address, which may hold a password."""
+    """Return the proxy's URL if we can use it. Errors leave it out, since it may hold a password."""
     try:
         url = URL(proxy)
     except ValueError:

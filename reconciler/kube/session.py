@@ -17,7 +17,7 @@ from reconciler.kube.errors import ConnectError
 log = structlog.get_logger()
 
 _RETRY_SECONDS = 5.0
-_READ_BUFFER = 1 << 16  # also the most that is decompressed at once
+_READ_BUFFER = 1 << 16  # This is also the most that is decompressed at once.
 
 # asyncio gives each TLS connection a buffer of this size, by default 256 KiB. We can have 60 of them.
 asyncio.sslproto.SSLProtocol.max_size = _READ_BUFFER // 2
@@ -45,7 +45,7 @@ class Session:
         before_body: Callable[[], None] | None = None,
         **options: Any,
     ) -> aiohttp.ClientResponse:
-        """`before_body` runs just before the body is written, in each try. If it raises, none is."""
+        """Send a request. `before_body` runs just before each try's body, and can stop it by raising."""
         options["trace_request_ctx"] = before_body
         if time.monotonic() >= self._due:
             self._start_reload()
@@ -80,7 +80,7 @@ class Session:
         )
 
     def _start_reload(self) -> asyncio.Task[None]:
-        # A task of its own: a slow plugin must neither delay a request nor die with one that times out.
+        # It gets its own task, so a slow plugin neither delays a request nor ends when one times out.
         if self._reloading is None or self._reloading.done():
             self._reloading = asyncio.create_task(self._reload())
         return self._reloading
@@ -109,7 +109,7 @@ def _new_pool() -> aiohttp.ClientSession:
     hooks = aiohttp.TraceConfig()
     hooks.on_request_chunk_sent.append(_before_body)  # Despite its name, it runs before the write.
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0),  # no limit: a Lease renewal must never queue
+        connector=aiohttp.TCPConnector(limit=0),  # A Lease renewal must never queue.
         cookie_jar=aiohttp.DummyCookieJar(),
         read_bufsize=_READ_BUFFER,
         trace_configs=[hooks],

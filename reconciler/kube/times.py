@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 
 def micro_time(epoch: float) -> str:
-    """Leases and Events are refused without all six fractional digits."""
+    """Format a time with all six fractional digits, which Leases and Events require."""
     return datetime.fromtimestamp(epoch, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 

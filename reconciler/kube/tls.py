@@ -18,15 +18,15 @@ class KeyPair:
 
 @dataclass(frozen=True)
 class Tls:
-    """Whom to trust, and what to show."""
+    """The authorities that a client trusts, and its own certificate."""
 
-    authority: bytes | None = None  # PEM; None means the system's authorities
+    authority: bytes | None = None  # It is in PEM. None means the system's authorities.
     client: KeyPair | None = None
     verify: bool = True
 
     def context(self) -> ssl.SSLContext:
-        """Raises ValueError, naming the part that is unusable."""
-        # Not create_default_context: from Python 3.13 it refuses certificates that older clusters issued.
+        """Build the context. Raises ValueError, which names the part that is unusable."""
+        # From Python 3.13, create_default_context refuses certificates that older clusters issued.
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # An intermediate may be the authority.
         if not self.verify:
@@ -35,13 +35,13 @@ class Tls:
         elif self.authority is None:
             context.load_default_certs()
         else:
-            _trust(context, self.authority)
+            _load_authority(context, self.authority)
         if self.client:
-            _show(context, self.client)
+            _load_key_pair(context, self.client)
         return context
 
 
-def _trust(context: ssl.SSLContext, authority: bytes) -> None:
+def _load_authority(context: ssl.SSLContext, authority: bytes) -> None:
     try:
         # Only the comments of a bundle can be other than ASCII.
         context.load_verify_locations(cadata=authority.decode("ascii", errors="ignore"))
@@ -49,12 +49,12 @@ def _trust(context: ssl.SSLContext, authority: bytes) -> None:
         raise ValueError("the certificate authority is not a list of PEM certificates") from None
 
 
-def _show(context: ssl.SSLContext, client: KeyPair) -> None:
+def _load_key_pair(context: ssl.SSLContext, client: KeyPair) -> None:
     def refuse_to_prompt() -> str:
         raise ValueError("the client key is encrypted; give one that has no password")
 
     try:
-        with _as_file(client.certificate) as certificate, _as_file(client.key) as key:
+        with as_file(client.certificate) as certificate, as_file(client.key) as key:
             context.load_cert_chain(certificate, key, refuse_to_prompt)
     except ssl.SSLError as error:
         cause = f" ({error.reason})" if error.reason else ""
@@ -62,8 +62,8 @@ def _show(context: ssl.SSLContext, client: KeyPair) -> None:
 
 
 @contextmanager
-def _as_file(content: bytes) -> Iterator[str]:
-    """`ssl` takes keys only by path. This file is in no folder, and on Linux on no disk."""
+def as_file(content: bytes) -> Iterator[str]:
+    """Yield a path to the content, as `ssl` needs. The file is in no folder, and on Linux on no disk."""
     in_memory = hasattr(os, "memfd_create")
     with open(os.memfd_create("pem"), "w+b") if in_memory else tempfile.TemporaryFile() as file:
         file.write(content)

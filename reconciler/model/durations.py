@@ -11,7 +11,7 @@ _LONGEST = 2**63 / 1e9
 
 
 def parse_duration(text: str) -> float:
-    """Seconds in a duration such as `1h30m`."""
+    """Return the seconds in a duration such as `1h30m`."""
     if len(text) > 64 or not _WHOLE.fullmatch(text):
         raise ValueError(f"{text[:64]!r} is not a duration; write it like 90s, 5m or 1h30m")
     seconds = sum(float(number) * _UNITS[unit] for number, unit in _PART.findall(text))
@@ -21,7 +21,7 @@ def parse_duration(text: str) -> float:
 
 
 def show_duration(seconds: float) -> str:
-    """The two largest units, as in `3d4h` or `5m30s`."""
+    """Format a duration by its two largest units, as in `3d4h` or `5m30s`."""
     if seconds < 10:
         return f"{round(seconds, 2):g}s"
     days, rest = divmod(int(seconds), 86400)
@@ -32,7 +32,7 @@ def show_duration(seconds: float) -> str:
 
 @lru_cache(maxsize=1024)
 def parse_time(text: str) -> float:
-    """Seconds since the epoch. A time with no zone is refused, not guessed."""
+    """Return the seconds since the epoch. A time with no zone is refused, not guessed."""
     moment = datetime.fromisoformat(text)
     if moment.tzinfo is None:
         raise ValueError(f"{text!r} has no time zone; write it like 2030-01-31T12:00:00Z")

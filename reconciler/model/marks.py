@@ -1,4 +1,4 @@
-"""The annotations and labels that speak to a descheduler, and those that it writes."""
+"""The annotations and labels that a descheduler reads and writes."""
 
 from typing import NamedTuple
 
@@ -13,7 +13,8 @@ PAUSED_UNTIL = "reconciler.descheduler.io/paused-until"
 SURGE = "reconciler.descheduler.io/surge"
 MOVE = "reconciler.descheduler.io/move"  # The annotation that holds an UndoRecord.
 AVOID = "reconciler.descheduler.io/avoid"  # The key of our soft taint.
-RELEASED_FROM = "reconciler.descheduler.io/released-from"  # A released pod has this label in place of:
+# On a released pod, this label replaces TEMPLATE_HASH.
+RELEASED_FROM = "reconciler.descheduler.io/released-from"
 TEMPLATE_HASH = "pod-template-hash"
 MIRROR = "kubernetes.io/config.mirror"
 SOURCE = "kubernetes.io/config.source"
@@ -24,7 +25,7 @@ DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 AUTOSCALER_MARKS = SAFE_TO_EVICT, DO_NOT_DISRUPT
 # With the value "true", each keeps its autoscaler from removing a node. The first also covers its pods.
 KEEP_NODE_MARKS = (DO_NOT_DISRUPT, "cluster-autoscaler.kubernetes.io/scale-down-disabled")
-# Those that are read on pods. A pause is read on namespaces alone.
+# These are read on pods. A pause is read on namespaces alone.
 ANNOTATIONS = frozenset(
     [EVICT, PREFER_NO_EVICTION, REQUEST_EVICT_ONLY, EVICTION_IN_PROGRESS, WINDOW, PROFILE, SURGE, MOVE]
 ).union([MIRROR, SOURCE, DELETION_COST, INDEX_FAILURES], AUTOSCALER_MARKS)

@@ -9,7 +9,7 @@ from reconciler.model.marks import UndoRecord
 from reconciler.model.quantities import Resources
 from reconciler.model.selectors import EVERYTHING, Labels, Requirement, Selector, compare_integers
 
-# Each label that puts a volume in a zone or region, and its present spelling.
+# This maps each label that puts a volume in a zone or region to its present spelling.
 ZONE_LABELS = {
     "topology.kubernetes.io/zone": "topology.kubernetes.io/zone",
     "topology.kubernetes.io/region": "topology.kubernetes.io/region",
@@ -44,27 +44,27 @@ class Node(NamedTuple):
     allocatable: Resources
     opted_out: bool
     unreadable: str = ""  # Why it could not be understood. Such a node is never ready.
-    ready_since: float = 0.0  # Zero if it does not say.
+    ready_since: float = 0.0  # It is zero if the node does not say.
     keep_mark: str = ""  # The mark that keeps an autoscaler from removing it, if set.
     created: float = 0.0
     images: tuple[str, ...] = ()  # Sorted.
     packed_image_sizes: bytes = b""
     steered: bool = False  # It has our soft taint, which `taints` leaves out: that is never a violation.
-    move: UndoRecord | None = None  # Set if it has that taint, or only its annotation.
+    move: UndoRecord | None = None  # It is set if the node has that taint, or only its annotation.
 
     def image_size(self, image: str) -> int:
-        """Zero if the node does not have the image."""
+        """Return the image's size, or zero if the node does not have it."""
         place = bisect_left(self.images, image)
         found = self.images[place : place + 1] == (image,)
         return array("q", self.packed_image_sizes)[place] if found else 0
 
     def has_rules_of(self, other: "Node") -> bool:
-        """Whether the two differ only in what sways the scheduler's scores."""
+        """Whether the two differ only in what affects the scheduler's scores."""
         return self[:_RULE_FIELDS] == other[:_RULE_FIELDS]
 
 
 _RULE_FIELDS = Node._fields.index("images")
-# Stands for the node of an unscheduled pod.
+# This stands for the node of an unscheduled pod.
 NO_NODE = Node("", {}, (), cordoned=False, ready=False, allocatable={}, opted_out=False)
 
 

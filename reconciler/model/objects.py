@@ -76,7 +76,7 @@ class Claim(NamedTuple):
     storage_class: str
     volume: str
     one_node: bool = False  # It can be attached to only one node at a time.
-    one_pod: bool = False  # ReadWriteOncePod.
+    one_pod: bool = False  # Its access mode is ReadWriteOncePod.
     terminating: bool = False
     pod: str = ""  # The UID of the pod whose ephemeral volume it is.
 

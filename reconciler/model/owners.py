@@ -13,7 +13,7 @@ _WITH_REVISIONS = [each for each in SYSTEMS if each.revision_label]
 
 
 def kind_name(group: str, kind: str) -> str:
-    """The kind as keys and people name it. The group is added where the plain name means another kind."""
+    """Return a kind's name, with its group added where the plain name means another kind."""
     namesake = _PLAIN.get(kind)
     return f"{kind}.{group}" if namesake and namesake.group != group else kind
 

@@ -23,7 +23,7 @@ from reconciler.model.systems import System
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
-# In a node's load, beside real resources: what scoring adds for containers that request none.
+# A node's load has these keys for the amounts that scoring assumes of containers without requests.
 ASSUMED = {"cpu": "assumed cpu", "memory": "assumed memory"}
 
 
@@ -79,7 +79,7 @@ class HostPort(NamedTuple):
 class SchedulingSpec:
     """The part of a pod's spec that the scheduler reads."""
 
-    requests: Resources  # Includes one of `pods`; never a zero.
+    requests: Resources  # They include one of `pods`, and no amount is zero.
     requested_names: tuple[str, ...] = ()
     tolerations: Tolerations = ()
     choice: NodeChoice = ANY_NODE
@@ -88,13 +88,13 @@ class SchedulingSpec:
     anti_affinity: tuple[PodTerm, ...] = ()
     spread: tuple[Spread, ...] = ()
     ports: tuple[HostPort, ...] = ()
-    resource_claims: bool = False  # Its own, or one that the scheduler made for an extended resource.
+    resource_claims: bool = False  # A claim that the scheduler made for an extended resource counts too.
     other_scheduler: str = ""
     gated: bool = False
     preempts: bool = True
-    assumed: tuple[tuple[str, int], ...] = ()  # By the values of ASSUMED.
+    assumed: tuple[tuple[str, int], ...] = ()  # The keys are the values of ASSUMED.
     scored_requests: tuple[int, int] = (0, 0)  # The CPU and memory that NodeResourcesFit scores it by.
-    preferred_terms: tuple[tuple[int, PodTerm], ...] = ()  # With a negative weight for anti-affinity.
+    preferred_terms: tuple[tuple[int, PodTerm], ...] = ()  # Anti-affinity has a negative weight.
 
     @property
     def load(self) -> Resources:
@@ -103,12 +103,12 @@ class SchedulingSpec:
 
     @property
     def scored_terms(self) -> list[tuple[int, PodTerm]]:
-        """Its terms that sway where other pods land, with their weights. Required affinity weighs 1."""
+        """Its terms that affect where other pods land, with their weights. Required affinity weighs 1."""
         return [*self.preferred_terms, *((1, term) for term in self.affinity)]
 
 
 class Marks(NamedTuple):
-    """The annotations and labels that speak to a descheduler."""
+    """What a pod's annotations and labels tell a descheduler."""
 
     opted_out: bool = False
     autoscaler: str = ""  # The autoscaler's own do-not-evict mark, if set.
@@ -124,7 +124,7 @@ class Marks(NamedTuple):
     undisrupted_for: float = 0.0  # Seconds from its start, if Karpenter's mark gives a duration.
     index_failures: int = 0  # How often its index of an Indexed Job has failed before.
     surge: bool | None = None
-    released: UndoRecord | None = None  # Set while a move has taken it out of its ReplicaSet.
+    released: UndoRecord | None = None  # It is set while a move has taken the pod out of its ReplicaSet.
 
 
 NO_MARKS = Marks()
@@ -143,7 +143,7 @@ class Template:
     revision: str = ""
     priority: int | None = None
     priority_class: str = ""
-    qos: int = 0  # BestEffort, Burstable, Guaranteed.
+    qos: int = 0  # 0 is BestEffort, 1 is Burstable, and 2 is Guaranteed.
     images: tuple[str, ...] = ()
     claims: tuple[str, ...] = ()
     local_storage: bool = False
@@ -177,18 +177,18 @@ class Template:
         return (
             self.labels == other.labels
             and _TEMPLATE_FIELDS(self) == _TEMPLATE_FIELDS(other)
-            and _ask_the_same(self.needs, other.needs)
+            and _same_spec(self.needs, other.needs)
         )
 
     def sharing_with(self, sibling: "Template") -> "Template":
-        """An equal template, which takes less memory if the two were read a long time apart."""
+        """Return an equal template that reuses the equal parts of `sibling`, to save memory."""
         if self.owners is sibling.owners or self.owners != sibling.owners:
             return self
         labels = copy(self.labels)
         assert isinstance(labels, dict)
         labels.update({key: each for key, each in sibling.labels.items() if labels.get(key) == each})
         images = sibling.images if self.images == sibling.images else self.images
-        needs = sibling.needs if _ask_the_same(self.needs, sibling.needs) else self.needs
+        needs = sibling.needs if _same_spec(self.needs, sibling.needs) else self.needs
         return replace(self, labels=labels, needs=needs, owners=sibling.owners, images=images)
 
     def as_released(self) -> "Template":
@@ -201,8 +201,8 @@ _TEMPLATE_FIELDS = attrgetter(*(each.name for each in fields(Template) if each.n
 _NEEDS_FIELDS = attrgetter(*(each.name for each in fields(SchedulingSpec)))
 
 
-def _ask_the_same(one: SchedulingSpec, other: SchedulingSpec) -> bool:
-    """Equal rules are mostly one object, but not if they came in different encodings."""
+def _same_spec(one: SchedulingSpec, other: SchedulingSpec) -> bool:
+    """Whether two specs are equal. They are mostly one object then, but not if their encodings differed."""
     return one is other or _NEEDS_FIELDS(one) == _NEEDS_FIELDS(other)
 
 
@@ -234,7 +234,7 @@ class Status(NamedTuple):
     init: Containers = Containers()
     ephemeral: Containers = Containers()
     conditions: tuple[Condition, ...] = ()
-    nominated: str = ""  # For a pod with no node: the one that is being cleared for it.
+    nominated: str = ""  # This node is being cleared for the pod, which has none yet.
     job_tracked: bool = False  # It has the finalizer that its Job removes once it has counted its end.
 
     @property
@@ -244,11 +244,13 @@ class Status(NamedTuple):
 
     def reasons(self, init: bool, ephemeral: bool = False) -> set[str]:
         """The pod's own reason, and why its containers wait or ended."""
-        lists = [self.main, *[self.init] * init, *[self.ephemeral] * ephemeral]
+        lists = [self.main, self.init] if init else [self.main]
+        if ephemeral:
+            lists.append(self.ephemeral)
         return {self.reason, *(reason for each in lists for reason in each.waiting + each.terminated)} - {""}
 
     def exit_codes(self, init: bool) -> set[int]:
-        return {*self.main.exit_codes, *self.init.exit_codes * init}
+        return {*self.main.exit_codes, *self.init.exit_codes} if init else set(self.main.exit_codes)
 
 
 class Presence(Enum):
@@ -292,15 +294,15 @@ class Pod(NamedTuple):
 
     uid: str
     name: str
-    node: str  # Empty until it is bound.
+    node: str  # It is empty until the pod is bound.
     template: Template
     status: Status
     presence: Presence
-    times: bytes = b"I" + bytes(8)  # From `packed_times`.
+    times: bytes = b"I" + bytes(8)  # `packed_times` makes it.
 
     @property
     def created(self) -> float:
-        """Infinite if it is not known, so that the pod is never old."""
+        """When the pod was created. It is infinite if that is not known, so that the pod is never old."""
         return _unpacked(self.times)[0] or math.inf
 
     @property
@@ -332,8 +334,8 @@ class Pod(NamedTuple):
 class Booking(NamedTuple):
     """A share of a node that is kept for the replacement of a pod that we evict."""
 
-    uid: str  # Of the evicted pod.
-    node: str  # Empty if no node could be predicted.
+    uid: str  # This is the evicted pod's UID.
+    node: str  # It is empty if no node could be predicted.
     template: Template
     steered_off: str = ""  # The node that needs our soft taint until the replacement is bound.
 

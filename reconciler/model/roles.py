@@ -1,4 +1,4 @@
-"""A pod's place among other pods, as the signs of the known systems show it."""
+"""Reads a pod's gang, leadership and indirect owner from the labels and annotations of known systems."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -22,7 +22,7 @@ class Role(NamedTuple):
 
     owner: str = ""  # The key of an owner that controls it through other objects.
     gang: Gang | None = None
-    gang_size: int = 0  # Zero if the pod does not say.
+    gang_size: int = 0  # It is zero if the pod does not say.
     leads: bool = False
 
 
@@ -35,7 +35,7 @@ def _keys(system: System) -> Iterator[str]:
 
 
 _LEADERS = [parse_selector(each.leader) for each in SYSTEMS if each.leader]
-# The keys that `role_of` reads from labels and annotations alike.
+# `role_of` reads these keys from labels and annotations alike.
 SIGNS = frozenset(key for each in SYSTEMS for key in _keys(each))
 _ALL_KEYS = SIGNS.union(requirement.key for each in _LEADERS for requirement in each.requirements)
 

@@ -20,7 +20,7 @@ _SIGNS = {"=": "In", "==": "In", "in": "In", "!=": "NotIn", "notin": "NotIn", ">
 
 
 def compare_integers(left: str | None, operator: str, right: str) -> bool:
-    """`Gt` or `Lt`; false unless both sides are 64-bit integers."""
+    """Apply `Gt` or `Lt`. The result is false unless both sides are 64-bit integers."""
     if left is None or not _INTEGER.fullmatch(left) or not _INTEGER.fullmatch(right):
         return False
     if not all(-(2**63) <= int(each) < 2**63 for each in (left, right)):
@@ -80,12 +80,12 @@ NOTHING = Selector((Requirement("", "In"),))
 
 
 def selector_of(requirements: Iterable[Requirement]) -> Selector:
-    """Sorted, so that equal selectors compare equal however they were written."""
+    """Build a selector. It is sorted, so that equal selectors compare equal however they were written."""
     return Selector(tuple(sorted(set(requirements))))
 
 
 def requirement(key: str, operator: str, values: Iterable[str]) -> Requirement:
-    """Raises ValueError if the operator is unknown, or the values do not suit it."""
+    """Build a requirement. Raises ValueError if the operator is unknown, or the values do not suit it."""
     made = Requirement(key, operator, tuple(sorted(set(values))))
     if operator not in _OPERATORS:
         raise ValueError(f"unknown operator {operator!r}")
@@ -124,7 +124,7 @@ def _clauses(source: str) -> Iterator[str]:
 
 @lru_cache(maxsize=256)
 def parse_selector(source: str) -> Selector:
-    """A selector string such as `pool=spot,zone in (a,b),!gpu`."""
+    """Parse a selector string such as `pool=spot,zone in (a,b),!gpu`."""
     if not source.strip():
         return EVERYTHING
     if len(source) > 16384:

@@ -13,7 +13,7 @@ class JobRetries(NamedTuple):
     limit: int
     limit_per_index: int | None
     on_eviction: str  # The action of its podFailurePolicy: Ignore, Count, FailIndex or FailJob.
-    failed: int  # With those in `uncounted`.
+    failed: int  # This includes those in `uncounted`.
     uncounted: tuple[str, ...]  # The UIDs of the failed pods that its controller is counting just now.
 
 
@@ -22,8 +22,8 @@ class Workload(NamedTuple):
 
     key: str  # namespace/Kind/name
     size: int | None = None  # How many pods it wants now. None if it does not say.
-    requests: tuple[tuple[str, int], ...] = ()  # Of its pod template.
-    priority_class: str = ""  # Of its pod template.
+    requests: tuple[tuple[str, int], ...] = ()  # These come from its pod template.
+    priority_class: str = ""  # This comes from its pod template.
     rolling_out: bool = False  # Some of its pods may come from an earlier template.
     parallel: bool = False  # For a StatefulSet: it does not wait for one pod before it starts the next.
     first_ordinal: int = 0  # For a StatefulSet.
@@ -38,7 +38,7 @@ class Workload(NamedTuple):
 
 
 def workload_of(pod: Pod) -> str:
-    """A pod with no owner is a workload of its own."""
+    """Return the key of a pod's workload. A pod with no owner is a workload of its own."""
     return pod.template.workload or workload_key(pod.namespace, "Pod", pod.name)
 
 

@@ -77,7 +77,8 @@ def _with_resources(base: Policy, nodes: list[Node], file: str, warnings: list[s
         written = resource.get("metadata")
         metadata = written if isinstance(written, dict) else {}
         places.append(f"{file}:{line_of(node)}: {metadata.get('name') or f'resource {index + 1}'}")
-        resources.append({**resource, "metadata": {**metadata, "uid": str(index)}})  # Verdicts come by UID.
+        # Verdicts are keyed by UID.
+        resources.append({**resource, "metadata": {**metadata, "uid": str(index)}})
     policy, verdicts = merge_resources(base, resources)
     errors: list[str] = []
     for uid, verdict in verdicts.items():

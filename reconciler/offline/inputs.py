@@ -29,8 +29,8 @@ class Reading(NamedTuple):
 
     ledger: str | None
     events: list[Raw]
-    now: float  # By the server's clock.
-    namespace: str = "default"  # That of the kubeconfig's context.
+    now: float  # This is the API server's time.
+    namespace: str = "default"  # This is the namespace of the kubeconfig's context.
     moves: Sequence[PastMove] = ()
 
 
@@ -41,8 +41,8 @@ class Inputs(NamedTuple):
     """All that `plan` and `explain` look at."""
 
     plan_run: PlanRun  # It has not run yet.
-    ledger: Ledger | None  # The running controller's, if it could be read.
-    events: list[Raw]  # Ours, about pods with the name that was asked for.
+    ledger: Ledger | None  # This is the running controller's ledger, if it could be read.
+    events: list[Raw]  # These are our Events about the pods that were asked for.
     namespace: str = "default"
     moves: Sequence[PastMove] = ()
 
@@ -56,7 +56,7 @@ def load_inputs(
     guards: bool,
     lease_namespace: str,
 ) -> Inputs:
-    """`source` is a snapshot, or reads the cluster. Raises PolicyError, SnapshotError, or what it raises."""
+    """Load the policy, and the cluster from a snapshot or a function. Raises PolicyError, SnapshotError."""
     policy, warnings = policy_file if isinstance(policy_file, Loaded) else load_policy_file(policy_file)
     for warning in warnings:
         log.warning("Policy warning", warning=warning)
@@ -69,7 +69,7 @@ def load_inputs(
         snapshot.fill(store, observer)
     else:
         reading = source(store, policy, observer)
-    if observer.recording:  # Before anything is decided, so that a crash can be reported too.
+    if observer.recording:  # It is saved first, so that a crash in planning can be reported too.
         observer.recording.save(store, store.now(), reading.ledger)
     check_priority_classes(policy, store.priority_classes)
     policy, verdicts = merge_resources(policy, store.policies.values())

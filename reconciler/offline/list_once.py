@@ -99,7 +99,7 @@ def running_policy(connection: Connection, lease: tuple[str, str]) -> Loaded:
 
 
 async def _list(client: Client, intake: _ObservedIntake) -> dict[str, str]:
-    """The checks that a missing permission turns off, each with its remedy."""
+    """List one kind. Return the checks that a missing permission turns off, each with its remedy."""
     kind = intake.kind
     try:
         await list_into(client, kind, intake, as_json=intake.observer.recording is not None)
@@ -124,7 +124,7 @@ async def _ledger(client: Client, namespace: str, lease: str) -> str | None:
 
 
 async def _events(client: Client, namespace: str, name: str) -> list[Raw]:
-    """Those that a descheduler wrote. They outlive the pod, by an hour unless the cluster says otherwise."""
+    """Return the Events that a descheduler wrote about a pod. By default they outlive it by an hour."""
     if not (_NAME.fullmatch(namespace) and _NAME.fullmatch(name)):
         return []  # No pod has such a name, and it must not reach a path or a selector.
     selector = f"regarding.kind=Pod,regarding.name={name},reportingController={REPORTER}"

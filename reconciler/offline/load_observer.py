@@ -18,7 +18,7 @@ class LoadObserver:
         self._seen: Counter[AnyKind] = Counter()
 
     def begin(self, kind: AnyKind) -> None:
-        """A list starts, or starts over."""
+        """Note that the list of a kind starts, or starts over."""
         self._seen[kind] = 0
         self._progress(f"Loading {kind.name} objects")
         if self.recording:

@@ -54,7 +54,7 @@ class Header(_Part):
 
 
 def read_header(raw: object) -> Header:
-    """Raises ValueError."""
+    """Validate a header, or raise ValueError."""
     version = raw.get("version") if isinstance(raw, dict) else None
     if isinstance(version, int) and version > VERSION:
         raise ValueError(f"it has format {version}, and this release reads up to {VERSION}; upgrade")
@@ -89,7 +89,7 @@ class Recording:
         self._lines[kind].append(self._encode({"kind": kind.name, **trim(raw, kind.saved)}))
 
     def save(self, store: Store, now: float, ledger: str | None) -> None:
-        """One object a line, so that it can be read and searched before it is shared."""
+        """Write the file with one object a line, so that it can be read and searched before it is shared."""
         usage = {source: _saved_usage(each) for source, each in store.usage.items()}
         unavailable = sorted(name for name, kind in KINDS.items() if not kind.table(store).available)
         header = {"version": VERSION, "now": now, "unavailable": unavailable}

@@ -49,7 +49,7 @@ class Snapshot:
 
 
 def read_snapshot(path: Path) -> Snapshot:
-    """Raises SnapshotError."""
+    """Read a snapshot file, or raise SnapshotError."""
     try:
         documents = read_objects(path.read_bytes())
         headers = [read_header(each[KEY]) for each in documents if isinstance(each, dict) and KEY in each]
@@ -80,7 +80,7 @@ def _objects(documents: list[Any], kind: str = "") -> Iterator[dict[str, Any]]:
 
 
 def _items(listing: dict[str, Any]) -> list[Any]:
-    """Part of a list would pass for a smaller cluster, with fewer budgets and marks."""
+    """Return a list's items. A partial list is refused: it would look like a cluster with fewer budgets."""
     items, metadata = listing.get("items", "none") or [], listing.get("metadata")
     if not isinstance(items, list):
         raise ValueError("a List in it has no list of items")
@@ -108,7 +108,7 @@ def _named(raw: dict[str, Any]) -> dict[str, Any]:
 
 
 def _allow_for_gaps(store: Store, objects: list[dict[str, Any]], observer: LoadObserver) -> None:
-    """kubectl's output does not say which kinds were asked for."""
+    """Mark absent kinds as unavailable, since kubectl's output does not say which were asked for."""
     kinds = Counter(raw["kind"] for raw in objects)
     if not kinds["Pod"]:
         log.warning("The snapshot holds no pods")

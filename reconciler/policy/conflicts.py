@@ -13,7 +13,7 @@ from reconciler.strategies.node_affinity import NodeAffinityArgs
 
 
 def conflicts(spec: InstanceSpec, others: Sequence[InstanceSpec], settings: Settings) -> Iterator[str]:
-    """What is wrong with this instance, beside the others of its policy."""
+    """Yield an error for each way in which the rest of the policy would undo this instance."""
     if not isinstance(args := spec.args, ConsolidationArgs):
         return
     packs = any(each.scoring == ResourceScoring.MOST_ALLOCATED.value for each in settings.schedulers)
@@ -28,7 +28,11 @@ def conflicts(spec: InstanceSpec, others: Sequence[InstanceSpec], settings: Sett
         yield f"with targetThresholds.{name} at 0, no node could take a pod"
     for other in others:
         live = not (spec.profile.dry_run or other.profile.dry_run)
-        if live and isinstance(low := other.args, LowUtilizationArgs) and (why := _fight(args, low)):
+        if (
+            live
+            and isinstance(low := other.args, LowUtilizationArgs)
+            and (why := _overuse_after_packing(args, low))
+        ):
             yield (
                 f"it would fight LowNodeUtilization (profile {other.profile.name!r}) over the same nodes: "
                 f"{why}, and that one refills light nodes; remove one, give them nodeSelectors that "
@@ -36,8 +40,8 @@ def conflicts(spec: InstanceSpec, others: Sequence[InstanceSpec], settings: Sett
             )
 
 
-def doubts(spec: InstanceSpec, settings: Settings) -> Iterator[str]:
-    """Why this instance is likely to do less than its author expects."""
+def likely_mistakes(spec: InstanceSpec, settings: Settings) -> Iterator[str]:
+    """Yield a warning for each reason why this instance may do less than its author expects."""
     args, steers = spec.args, spec.profile.moves.steer
     default_packs = settings.scoring_of("") is ResourceScoring.MOST_ALLOCATED
     if isinstance(args, ConsolidationArgs | MakeRoomArgs) and not (steers or default_packs):
@@ -47,8 +51,8 @@ def doubts(spec: InstanceSpec, settings: Settings) -> Iterator[str]:
         yield "`requireDestination: false` has no effect, as the evictor's nodeFit requires one"
 
 
-def _fight(ours: ConsolidationArgs, low: LowUtilizationArgs) -> str | None:
-    """How a node that is packed can count as overused."""
+def _overuse_after_packing(ours: ConsolidationArgs, low: LowUtilizationArgs) -> str | None:
+    """Say how LowNodeUtilization could find a packed node overused. None if it cannot."""
     if _exclude_each_other(parse_selector(ours.node_selector), parse_selector(low.node_selector)):
         return None
     if low.use_deviation_thresholds or low.metrics_utilization:

@@ -89,7 +89,7 @@ def _column(name: str, field: str) -> Schema:
 
 
 def _spec() -> Schema:
-    """A structural schema cannot depend on `name`, so `args` has the keys of every plugin open to teams."""
+    """Return the schema of `spec`. It cannot depend on `name`, so `args` has every team plugin's keys."""
     arguments: Schema = {}
     for name, model in ARGS.items():
         if name not in STRATEGIES or not STRATEGIES[name].cluster_wide:

@@ -68,7 +68,7 @@ def _only_policy(parsed: Parsed, problems: Problems) -> Node:
 
 
 def _policy_count(node: Node) -> int:
-    """A document with no kind counts as one: it may be the rest of a policy, cut off by a stray `---`."""
+    """Count an object's policies. One with no kind counts, as a stray `---` may have cut a policy in two."""
     if (kind := kind_of(node)) == "ConfigMap":
         return len(list(_policies_in(node)))
     version = text_of(child(node, "apiVersion")) or ""

@@ -1,4 +1,4 @@
-"""How the mistakes in a policy are collected and worded."""
+"""Collects and formats the mistakes in a policy."""
 
 import re
 from dataclasses import dataclass, field
@@ -31,8 +31,9 @@ class Problems:
 
     source: str = ""
     lines: dict[Path, int] = field(default_factory=dict)
-    shared: set[Path] = field(default_factory=set)  # Where the anchors that aliases use are defined.
-    origins: dict[Path, Path] = field(default_factory=dict)  # Where a converted setting was written.
+    aliased: set[Path] = field(default_factory=set)  # These paths hold an anchor that an alias uses.
+    # It maps a converted path to the one in the file.
+    origins: dict[Path, Path] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     unknown_keys: int = 0
@@ -48,7 +49,7 @@ class Problems:
         self.warnings.append(self._word(path, text))
 
     def fatal(self, path: Path, text: str) -> PolicyError:
-        """An error to raise, for a problem that nothing can be read past."""
+        """Return the error to raise for a problem that stops the reading."""
         return PolicyError("\n".join([*self.errors, self._word(path, text)]))
 
     def raise_errors(self) -> None:

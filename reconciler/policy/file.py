@@ -8,7 +8,7 @@ from reconciler.policy.nodes import MAX_BYTES
 
 
 def read_policy_bytes(path: str | Path) -> bytes:
-    """At most one byte more than a policy may have, which is enough for loading to refuse it."""
+    """Read up to one byte more than a policy may have, so that loading can refuse a larger file."""
     try:
         with open(path, "rb") as file:
             return file.read(MAX_BYTES + 1)

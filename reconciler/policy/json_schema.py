@@ -22,7 +22,7 @@ class _Generator(GenerateJsonSchema):
         return {"anyOf": [*(each for each in choices if each != {"type": "null"}), {"type": "null"}]}
 
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
-        """Leaves the default out: it is in our units, such as seconds for a duration."""
+        """Leave the default out, since it is in our units, such as seconds for a duration."""
         return self.generate_inner(schema["schema"])
 
     def field_title_should_be_set(self, schema: Any) -> bool:
@@ -56,7 +56,7 @@ def policy_schema() -> dict[str, Any]:
         "items": {"enum": list(ARGS)},
     }
     document = definitions.pop("Document")
-    # Two leftovers of older formats that real files carry. They change nothing, and `check` warns of them.
+    # Real files carry these two keys of older formats. They change nothing, and `check` warns of them.
     definitions["Plugins"]["properties"]["evictor"] = {"deprecated": True}
     document["properties"]["strategies"] = {"type": "null", "deprecated": True}
     document["properties"] |= {"apiVersion": {"const": V1ALPHA2}, "kind": {"const": KIND}}

@@ -27,7 +27,7 @@ _HOLDERS = {
     "removeDuplicates", "podsHavingTooManyRestarts", "nodeResourceUtilizationThresholds",
 }  # fmt: skip
 _FLAGS = {"dryRun": "set it on a v1alpha2 profile, or pass --dry-run for the whole process"}
-# Words that people write for a key, and that are too far from it for a spelling check.
+# People write these words for a key, but they are too far from it for a spelling check.
 _SYNONYMS = {"trial": "dryRun", "suspend": "paused", "suspended": "paused", "pausedUntil": "paused"}
 _NEWER_SPELLINGS = {
     "params": "args",
@@ -101,7 +101,7 @@ def suggest(word: str, options: Iterable[str]) -> str:
 
 
 def known_key(word: str) -> str | None:
-    """The key that this is, letter case and punctuation aside."""
+    """Return the known key that equals this word, apart from letter case and punctuation."""
     return _known().get(_bare(word))
 
 
@@ -122,7 +122,7 @@ def restricts(key: str, value: Any) -> bool:
 
 
 def where_key_belongs(key: str, version: str) -> str:
-    """Where a known key should have been written."""
+    """Say where a known key should have been written."""
     if key in _FLAGS:
         return _FLAGS[key]
     if key in _homes(version):
@@ -144,7 +144,7 @@ def _home(key: str, version: str) -> str:
 
 
 def where_argument_belongs(key: str, strategy: str) -> str:
-    """How v1alpha2 writes a key of this strategy's v1alpha1 entry."""
+    """Say how v1alpha2 writes a key of this strategy's v1alpha1 entry."""
     takes = keys_of(ARGS[strategy])
     if key == "namespaces" and key not in takes:
         key = "evictableNamespaces"

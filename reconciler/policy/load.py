@@ -1,4 +1,4 @@
-"""From the bytes of a policy file to a policy, or to its v1alpha2 text."""
+"""Turns the bytes of a policy file into a policy, or into its v1alpha2 text."""
 
 from typing import Any, NamedTuple
 
@@ -21,7 +21,7 @@ class Loaded(NamedTuple):
 
 
 def load_policy(data: bytes, source: str) -> Loaded:
-    """Raises PolicyError. `source` is the file's name in messages."""
+    """Load a policy, or raise PolicyError. `source` is the file's name in messages."""
     return _load(data, source)[0]
 
 

@@ -1,4 +1,4 @@
-"""Whole parts of a v1alpha2 policy in the wrong place, whose single keys would each draw a misleading fix."""
+"""Reports whole sections that are in the wrong place, where a report on each key would mislead."""
 
 import json
 from typing import Any
@@ -45,7 +45,7 @@ def take_plugins_out_of_profiles(data: dict[str, Any], unknown: UnknownKeys) -> 
 
 
 def _is_plugin(entry: Any) -> bool:
-    """A real profile may be named after its strategy."""
+    """Whether an entry of `profiles` is really a plugin, and not just a profile named after one."""
     if not isinstance(entry, dict) or not isinstance(name := entry.get("name"), str) or name not in ARGS:
         return False
     return entry.keys() <= {"name", "id", "args", *keys_of(ARGS[name])}
@@ -70,7 +70,10 @@ def _enabling(names: list[str]) -> dict[str, Any]:
 def refuse_leftover_restrictions(
     strategies: Any, instances: list[InstanceSpec], unknown: UnknownKeys
 ) -> None:
-    """Helm merges old `strategies` values with a chart's default profile, which then runs unrestricted."""
+    """Refuse restrictions that are left under `strategies`.
+
+    Helm merges such old values with a chart's default profile, which would then run unrestricted.
+    """
     running = {instance.strategy.name: instance.profile.name for instance in instances}
     for name, entry in strategies.items() if isinstance(strategies, dict) else ():
         if name not in running or not isinstance(entry, dict):

@@ -35,7 +35,7 @@ class Parsed(NamedTuple):
 
 
 def parse(data: bytes, source: str) -> Parsed:
-    """Raises PolicyError. `source` is the file's name in messages."""
+    """Parse a file, or raise PolicyError. `source` is the file's name in messages."""
     if len(data) > MAX_BYTES:
         raise PolicyError(f"{source}: the file is larger than 1 MiB, the most that a policy can be")
     try:

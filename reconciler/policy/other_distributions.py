@@ -3,7 +3,7 @@
 KOORDINATOR_KIND = "DeschedulerConfiguration"
 
 _REAL_USAGE = "LowNodeUtilization with metricsUtilization balances by real usage"
-# Each plugin's distribution, and what to know before removing it.
+# This gives each plugin's distribution, and what to know before removing it.
 _PLUGINS = {
     "KubevirtMigrationAware": ("OpenShift", "nothing here replaces its wait between a VM's migrations"),
     "LoadAware": ("Volcano", _REAL_USAGE),
@@ -19,7 +19,7 @@ _PLUGINS = {
 
 
 def foreign_plugin(name: str) -> str | None:
-    """What to tell an author who names this plugin, if it is another distribution's."""
+    """Return the message for an author who names another distribution's plugin, or else None."""
     if name not in _PLUGINS:
         return None
     distribution, advice = _PLUGINS[name]

@@ -18,7 +18,7 @@ class InstanceSpec:
     profile: Profile
 
     def build(self, settings: Settings, placement: Placement) -> Strategy[Any]:
-        """The strategy, reading the view that the placement reads."""
+        """Create the strategy, on the same view of the cluster as `placement`."""
         return self.strategy(self.args, self.profile, settings, placement.cluster, placement)
 
 
@@ -34,7 +34,8 @@ class PrometheusProvider:
 class Policy:
     """A validated policy."""
 
-    instances: tuple[InstanceSpec, ...] = ()  # In the order of one pass: every `deschedule`, then `balance`.
+    # They are in the order of one pass: every `deschedule`, then every `balance`.
+    instances: tuple[InstanceSpec, ...] = ()
     profiles: tuple[Profile, ...] = ()
     settings: Settings = field(default_factory=Settings)
     grace_seconds: int | None = None

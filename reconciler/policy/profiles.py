@@ -97,7 +97,7 @@ def _read_args(entry: PluginConfig, path: Path, problems: Problems) -> Section |
 
 
 def _unknown_source(metrics: Any) -> str | None:
-    """Upstream starts with one, and runs its other strategies."""
+    """Return the metrics source if it is unknown. Upstream then still runs its other strategies."""
     if not isinstance(metrics, dict) or metrics.get("metricsServer"):
         return None
     source = metrics.get("source", "")

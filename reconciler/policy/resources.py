@@ -32,17 +32,17 @@ class Merged(NamedTuple):
     """The file's policy with the resources added, and the verdict on each resource."""
 
     policy: Policy
-    verdicts: dict[str, Acceptance]  # By UID. A resource that is being deleted has none: it is no mistake.
+    verdicts: dict[str, Acceptance]  # The key is the UID. A resource that is being deleted gets no verdict.
 
 
 def merge_resources(base: Policy, resources: Iterable[Mapping[str, Any]]) -> Merged:
-    """`base` is the file's policy. A refused resource adds nothing, and uses none of the quota."""
+    """Add the resources to the file's policy. A refused one adds nothing, and uses none of the quota."""
     # Profiles on trial bind too, or putting one on trial would let teams evict the pods that it protects.
     imposed = _distinct([DEFAULT_EVICTOR, *(each for profile in base.profiles for each in profile.evictors)])
     profiles, instances = list(base.profiles), list(base.instances)
     verdicts: dict[str, Acceptance] = {}
     accepted: Counter[str] = Counter()
-    for resource in sorted(resources, key=_seniority):
+    for resource in sorted(resources, key=_creation_order):
         if _metadata(resource, "deletionTimestamp"):
             continue
         namespace, name, uid = (_metadata(resource, key) for key in ("namespace", "name", "uid"))
@@ -65,13 +65,13 @@ def merge_resources(base: Policy, resources: Iterable[Mapping[str, Any]]) -> Mer
         instances += [InstanceSpec(rule.strategy, rule.id, rule.args, profile) for rule in spec.rules]
         running = ", ".join(dict.fromkeys(rule.strategy.name for rule in spec.rules)) or "no strategy"
         verdicts[uid] = Acceptance(
-            True, "Accepted", "\n".join([f"Runs {running}{profile.brakes}", *spec.warnings])
+            True, "Accepted", "\n".join([f"Runs {running}{profile.remark}", *spec.warnings])
         )
     return Merged(replace(base, instances=in_pass_order(instances), profiles=tuple(profiles)), verdicts)
 
 
 def _within(own: MoveSettings, outer: MoveSettings) -> MoveSettings:
-    """A team can shorten the timeout, but not lengthen it."""
+    """Merge a team's move settings with the file's. A team can shorten the timeout, but not lengthen it."""
     merged = own.over(outer)
     return merged.model_copy(update={"timeout": min(merged.timeout, outer.timeout)})
 
@@ -93,8 +93,8 @@ def _metadata(resource: Mapping[str, Any], key: str) -> str:
     return str(metadata.get(key) or "") if isinstance(metadata, dict) else ""
 
 
-def _seniority(resource: Mapping[str, Any]) -> list[str]:
-    """The API server writes every time in UTC and in one format, so they sort as text."""
+def _creation_order(resource: Mapping[str, Any]) -> list[str]:
+    """Return a key that puts the oldest first. The API server's times sort correctly as text."""
     return [_metadata(resource, key) for key in ("creationTimestamp", "namespace", "name")]
 
 

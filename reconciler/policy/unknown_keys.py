@@ -51,7 +51,7 @@ class UnknownKeys:
 
     def restrictions(self, value: Any, path: Path) -> Iterator[str]:
         """The restrictions inside a value that are lost with it. An alias keeps its anchor's in use."""
-        if path in self.problems.shared or path[-1] in _DESCRIPTIVE:
+        if path in self.problems.aliased or path[-1] in _DESCRIPTIVE:
             return
         if isinstance(value, list):
             for index, item in enumerate(value):
@@ -59,13 +59,13 @@ class UnknownKeys:
         elif isinstance(value, dict):
             for word, item in value.items():
                 key = known_key(word)
-                if key and restricts(key, item) and (*path, word) not in self.problems.shared:
+                if key and restricts(key, item) and (*path, word) not in self.problems.aliased:
                     yield key
                 else:
                     yield from self.restrictions(item, (*path, word))
 
     def _judge_readme_spelling(self, value: Any, path: Path) -> None:
-        """Upstream's README spells `preevictionfilter` this way, and upstream itself ignores it."""
+        """Report `preevictionfilter`, which upstream's README shows and upstream itself ignores."""
         lists = {key: names for key, names in value.items() if names} if isinstance(value, dict) else value
         if not lists or lists == {"enabled": [EVICTOR]}:
             return
@@ -86,7 +86,7 @@ class UnknownKeys:
         fix = self._fix(model, word, key)
         if self.refuse is Refuse.ALL:
             problems.error(path, f"unknown key; {fix}")
-        elif len(path) == 1 and path in problems.shared and not closest(word, keys_of(model)):
+        elif len(path) == 1 and path in problems.aliased and not closest(word, keys_of(model)):
             problems.warn(path, "unknown key, used only through its anchor")
         elif len(path) == 1 and word in STRATEGIES and self.version == V1ALPHA1:
             problems.warn(path, "it does not run; indent it under strategies")
@@ -101,7 +101,10 @@ class UnknownKeys:
             problems.warn(path, f"unknown key, ignored; {fix}" if key else "unknown key, ignored")
 
     def _is_all_rules(self, model: type[Section], key: str | None) -> bool:
-        """With a whole list of rules go the evictions that its restrictions would have narrowed."""
+        """Whether the key holds a whole list of strategies.
+
+        Ignoring it drops their evictions with their restrictions, which is safe.
+        """
         return (model, key) in [(Document, "profiles"), (Document, "strategies"), (OldDocument, "strategies")]
 
     def _fix(self, model: type[Section], word: str, key: str | None) -> str:

@@ -26,7 +26,7 @@ from reconciler.strategies.registry import STRATEGIES
 
 Data = dict[str, Any]
 
-# The block of `params` that holds a strategy's own arguments.
+# This names the block of `params` that holds each strategy's own arguments.
 _BLOCKS = {
     "LowNodeUtilization": "nodeResourceUtilizationThresholds",
     "HighNodeUtilization": "nodeResourceUtilizationThresholds",
@@ -82,7 +82,7 @@ def _enabled(strategies: Data, unknown: UnknownKeys) -> Iterator[tuple[str, str,
 
 
 class _Rewrite:
-    """One strategy's params, on their way to becoming a profile."""
+    """The conversion of one strategy's params into a profile."""
 
     def __init__(self, name: str, params: Path, config: Path, problems: Problems) -> None:
         self._name, self._params, self._report = name, params, problems
@@ -151,7 +151,7 @@ class _Rewrite:
         if key == "namespaces" and key not in self._takes:
             self._set("evictableNamespaces", value, key)
         elif key in _BLOCKS.values():
-            # Another strategy's block. A restriction in it that this one could apply was meant for it.
+            # In another strategy's block, a restriction that fits this strategy was meant for it.
             lost = (each for each in value if each in self._takes and each not in self._args)
             if meant := next((each for each in lost if restricts(each, value[each])), None):
                 fix = f"move it under params.{_BLOCKS[self._name]}"

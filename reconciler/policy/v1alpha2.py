@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from reconciler.model.selectors import parse_selector
-from reconciler.policy.conflicts import conflicts, doubts
+from reconciler.policy.conflicts import conflicts, likely_mistakes
 from reconciler.policy.errors import Problems
 from reconciler.policy.known_keys import suggest
 from reconciler.policy.misplaced import refuse_leftover_restrictions, take_plugins_out_of_profiles
@@ -19,7 +19,7 @@ from reconciler.strategies.low_utilization import LowUtilizationArgs
 
 
 def build(data: dict[str, Any], problems: Problems) -> Policy:
-    """Takes the unknown keys out of `data`."""
+    """Build the policy. This also removes the unknown keys from `data`."""
     unknown, leftover = UnknownKeys(problems, Refuse.RESTRICTIONS), data.get("strategies")
     take_plugins_out_of_profiles(data, unknown)
     known = unknown.prune(Document, data, ())
@@ -51,7 +51,7 @@ def build(data: dict[str, Any], problems: Problems) -> Policy:
     if not instances:
         problems.warn((), "no strategy is enabled, so this file evicts nothing")
     policy = Policy(
-        instances=in_pass_order(_told_apart(instances)),
+        instances=in_pass_order(_with_unique_ids(instances)),
         profiles=tuple(profiles),
         settings=Settings(
             pool=parse_selector(document.node_selector),
@@ -72,7 +72,7 @@ def build(data: dict[str, Any], problems: Problems) -> Policy:
     for instance, path in zip(instances, paths, strict=True):
         for text in conflicts(instance, instances, policy.settings):
             problems.error(path, f"{instance.strategy.name} cannot run: {text}")
-        for text in doubts(instance, policy.settings):
+        for text in likely_mistakes(instance, policy.settings):
             problems.warn(path, f"{instance.strategy.name}: {text}")
     return policy
 
@@ -81,8 +81,8 @@ def in_pass_order(instances: Iterable[InstanceSpec]) -> tuple[InstanceSpec, ...]
     return tuple(sorted(instances, key=lambda instance: instance.strategy.balancing))
 
 
-def _told_apart(instances: list[InstanceSpec]) -> list[InstanceSpec]:
-    """Profiles may share a name, but logs, metrics and the ledger must tell their instances apart.
+def _with_unique_ids(instances: list[InstanceSpec]) -> list[InstanceSpec]:
+    """Give instances unique ids, since logs, metrics and the ledger need them if profiles share a name.
 
     Live instances choose their ids first. A trial that took one would reset that instance's own limit.
     """

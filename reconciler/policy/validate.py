@@ -30,7 +30,7 @@ def validate(model: type[S], data: Any, path: Path, problems: Problems) -> S | N
         for problem in error.errors(include_url=False):
             problems.error((*path, *problem["loc"]), _explain(problem))
         return None
-    except Exception as error:  # From a validator of another package's strategy.
+    except Exception as error:  # A validator of another package's strategy may raise anything.
         problems.error(path, f"it cannot be checked: {type(error).__name__}: {' '.join(str(error).split())}")
         return None
 

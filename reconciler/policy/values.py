@@ -46,7 +46,7 @@ class _Reader:
     def value(self, node: Node, path: Path) -> Any:
         if node in self._unseen_anchors:
             self._unseen_anchors.remove(node)  # Later visits come through its aliases.
-            self._report.shared.add(path)
+            self._report.aliased.add(path)
         if (tag := node.tag.removeprefix(TAG_PREFIX)) not in _TAGS:
             raise self._report.fatal(path, f"the YAML tag {tag[:60]!a} is not supported; quote the value")
         if isinstance(node, ScalarNode):

@@ -49,7 +49,7 @@ def install(packages: Mapping[str, str]) -> Path:
 
     Several processes may call this at the same time.
     """
-    import fcntl  # Absent on Windows, where this module must still load to say so.
+    import fcntl  # Windows lacks it, and this module must still load there to report that.
 
     name = "_".join(f"{package}-{version}" for package, version in packages.items())
     prefix = cache_directory() / name

@@ -183,7 +183,7 @@ class Sandbox:
         ]
 
     def _start_controllers(self) -> None:
-        """They need no waiting for: each works through what it finds once it is up."""
+        """Start the scheduler and the controller manager. They catch up alone, so nothing waits."""
         common = (
             f"--kubeconfig={self.kubeconfig}",
             "--secure-port=0",

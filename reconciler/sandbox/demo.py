@@ -1,4 +1,4 @@
-"""The demo's story: taint and relabel nodes, move a lone replica, and empty nodes."""
+"""The demo's steps: taint and relabel nodes, move a lone replica, and empty nodes."""
 
 import os
 import signal
@@ -166,7 +166,7 @@ class _Demo:
         )
 
     def stay(self) -> None:
-        # A script that starts the demo in the background hands it SIGINT ignored.
+        # SIGINT is ignored by default if a script starts the demo in the background.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, signal.default_int_handler)
         with suppress(KeyboardInterrupt):

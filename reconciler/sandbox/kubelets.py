@@ -134,7 +134,7 @@ class Kubelets:
         return math.inf if ready else ready_at
 
     def _write(self, pod: Object, status: Object) -> None:
-        # With the UID, the server refuses the patch if a namesake has replaced the pod.
+        # With the UID, the server refuses the patch if another pod has taken this name.
         body = {"metadata": {"uid": pod["metadata"]["uid"]}, "status": status}
         self._api.patch(f"{path_of(pod)}/status", body, "strategic")
 

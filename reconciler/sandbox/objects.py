@@ -25,7 +25,7 @@ def items_of(listing: Object) -> list[Object]:
 
 
 def taint(text: str) -> Object:
-    """From kubectl's `key[=value][:effect]`. The effect defaults to NoSchedule."""
+    """Build a taint from kubectl's `key[=value][:effect]`. The effect defaults to NoSchedule."""
     pair, _, effect = text.partition(":")
     key, _, value = pair.partition("=")
     return {"key": key, "effect": effect or "NoSchedule"} | ({"value": value} if value else {})
@@ -74,7 +74,7 @@ def pod_template(
     memory: str | None = "64Mi",
     **spec: Any,
 ) -> Object:
-    """Other keywords are fields of the pod's spec, such as `nodeSelector`."""
+    """Build a pod template. Other keywords are fields of the pod's spec, such as `nodeSelector`."""
     requests = {name: amount for name, amount in (("cpu", cpu), ("memory", memory)) if amount}
     return {
         "metadata": {"labels": dict(labels or {}), "annotations": dict(annotations or {})},
@@ -93,7 +93,7 @@ def deployment(
     labels: Mapping[str, str] | None = None,
     **template: Any,
 ) -> Object:
-    """Its pods carry the label `app=NAME`. Other keywords go to `pod_template`."""
+    """Build a Deployment whose pods carry the label `app=NAME`. Other keywords go to `pod_template`."""
     return {
         "apiVersion": "apps/v1",
         "kind": "Deployment",

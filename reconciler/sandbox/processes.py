@@ -57,7 +57,7 @@ class ProcessGroup:
         return child
 
     def close(self) -> None:
-        # Returns when the reaper's output closes, which is after its clean-up.
+        # This returns when the reaper's output closes, which is after its clean-up.
         self._reaper.communicate()
         for child in self._children:
             child.kill()

@@ -14,7 +14,7 @@ from aiohttp.typedefs import Handler
 from reconciler.server.metrics import Metrics
 from reconciler.server.tls import CertificateError, TlsSettings, server_context
 
-# None when all is well, else the reason.
+# A check returns None when all is well, and otherwise the reason.
 Check = Callable[[], str | None]
 
 
@@ -27,7 +27,7 @@ class Serving:
     """The settings of the server for health and metrics."""
 
     address: str = "0.0.0.0"
-    port: int = 10258  # 0: serve nothing.
+    port: int = 10258  # With 0, nothing is served.
     metrics: bool = True
     share_port: bool = False
     tls: TlsSettings = field(default_factory=TlsSettings)

@@ -44,7 +44,7 @@ class Readings:
 
 
 class _EvictionCounts:
-    """The counts by label set. Nodes times namespaces has no bound, so sets expire and are capped."""
+    """The counts by label set. Pairs of node and namespace are unbounded, so sets expire and are capped."""
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
@@ -57,13 +57,13 @@ class _EvictionCounts:
         if now >= self._next_sweep:
             self._sweep(now)
         if labels not in self._counts and len(self._counts) >= MAX_EVICTION_SERIES:
-            # Still counted, without namespace and node, so that sums stay right.
+            # It is still counted, without namespace and node, so that sums stay right.
             labels = (*labels[:-2], "", "")
         self._counts[labels] = self._counts.get(labels, 0) + 1
         self._expires[labels] = now + IDLE_SECONDS
 
     def retire(self, first_label: str, *values: str) -> None:
-        """Let the sets go soon whose labels, from `first_label` on, have these values."""
+        """Make the sets expire soon whose labels, from `first_label` on, have these values."""
         start = _EVICTION_LABELS.index(first_label)
         span = slice(start, start + len(values))
         soon = self._clock() + GRACE_SECONDS
@@ -165,11 +165,11 @@ class Metrics:
             self._review_time.remove(strategy, profile)
 
     def observe(self, read: Callable[[], Readings]) -> None:
-        """`read` is called on the event loop, once a scrape."""
+        """Set the function that reads the state. It is called on the event loop, once a scrape."""
         self._read = read
 
     async def render(self) -> bytes:
-        """The text format. State is copied on the loop and formatted off it."""
+        """Return the metrics as text. They are copied on the event loop, and formatted in a thread."""
         scrape = _Scrape(self._registry, list(_state(self._read())), self._evictions.current())
         return await anyio.to_thread.run_sync(generate_latest, scrape)
 

@@ -17,7 +17,7 @@ from reconciler.engine.cooldown import Cooldown
 from reconciler.report.status import Status
 from reconciler.server.https import ServeError
 
-# Builds the page's data, with only the holds and past moves that contain a text, and with one node's pods.
+# It builds the page's data, with only the holds and past moves that contain a text, and one node's pods.
 Source = Callable[[str, str], Awaitable[Status]]
 
 ADDRESS = "127.0.0.1"
@@ -32,7 +32,7 @@ _FILES = {
     "/nodes.js": ("nodes.js", "text/javascript"),
     "/dom.js": ("dom.js", "text/javascript"),
 }
-# Any port, since `kubectl port-forward` may listen on another than ours.
+# Any port is allowed, since `kubectl port-forward` may listen on another than ours.
 _LOCAL_HOST = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:[0-9]{1,5})?", re.IGNORECASE)
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
@@ -46,7 +46,7 @@ _HEADERS = {
 
 @asynccontextmanager
 async def serve_status(port: int, source: Source) -> AsyncIterator[str]:
-    """Yields the page's address."""
+    """Serve the page, and yield its address."""
     app = web.Application(middlewares=[_only_local_names])
     app.on_response_prepare.append(_add_headers)
     for path, (name, kind) in _FILES.items():
@@ -75,7 +75,10 @@ def _listen(port: int) -> socket.socket:
 
 @web.middleware
 async def _only_local_names(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """A web site can point its own name at 127.0.0.1, and then read whatever answers there."""
+    """Refuse a request for a host name that is not local.
+
+    A web site could point its own name at 127.0.0.1, and then read the page.
+    """
     if not _LOCAL_HOST.fullmatch(request.headers.get("Host", "")):
         return web.Response(status=403, text="Open this page as localhost or 127.0.0.1.")
     return await handler(request)

@@ -1,18 +1,18 @@
 """The server's TLS: a generated certificate, or files that are read again when they change."""
 
-import os
 import ssl
 import subprocess
 import sys
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 import structlog
 
+from reconciler.kube.tls import as_file
+
 log = structlog.get_logger()
 
-# Go's names and OpenSSL's. None: TLS 1.3 suites, which are always on, and RC4 and 3DES, which never are.
+# This maps Go's names to OpenSSL's. TLS 1.3 suites are always on, and RC4 and 3DES never, so they have none.
 CIPHER_SUITES: dict[str, str | None] = {
     **{
         f"TLS_ECDHE_{key}_WITH_{go}": f"ECDHE-{key}-{openssl}"
@@ -56,7 +56,7 @@ class KeyPair:
 
     cert: Path
     key: Path
-    names: tuple[str, ...] = ()  # The hosts it is for. Empty: those in the certificate.
+    names: tuple[str, ...] = ()  # If this is empty, the names in the certificate count.
 
 
 @dataclass(frozen=True)
@@ -142,8 +142,8 @@ class _Files:
 
 
 def _names_in(pem: bytes) -> tuple[str, ...]:
-    """Raises ValueError."""
-    from cryptography import x509  # Large, and most installations have no certificate files.
+    """Return the host names in a certificate, or raise ValueError."""
+    from cryptography import x509  # It is large, and most installations have no certificate files.
 
     certificate = x509.load_pem_x509_certificate(pem)
     names = [str(name.value) for name in certificate.subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)]
@@ -156,20 +156,16 @@ def _names_in(pem: bytes) -> tuple[str, ...]:
 def _generated(settings: TlsSettings) -> ssl.SSLContext:
     # An RSA key is slow to make, but a list of suites written for upstream's generated key needs one.
     needs_rsa = any("_RSA_" in suite for suite in settings.cipher_suites) or settings.curve
-    # By its path, and with -P, so that nothing is imported from the working directory.
+    # It runs by its path and with -P, so that nothing is imported from the working directory.
     program = [sys.executable, "-P", str(Path(__file__).with_name("self_signed.py"))]
+    if needs_rsa:
+        program.append("rsa")
     try:
-        made = subprocess.run(
-            program + ["rsa"] * bool(needs_rsa), capture_output=True, check=True, timeout=120
-        )
+        made = subprocess.run(program, capture_output=True, check=True, timeout=120)
     except (OSError, subprocess.SubprocessError) as error:
         why = (getattr(error, "stderr", None) or b"").decode()[-300:] or error
         raise CertificateError(f"cannot generate a certificate: {why}") from None
     context = _bare_context(settings)
-    # The ssl module loads keys only by path, and the container has no writable disk.
-    in_memory = hasattr(os, "memfd_create")
-    with open(os.memfd_create("tls"), "wb") if in_memory else tempfile.NamedTemporaryFile() as file:
-        file.write(made.stdout)
-        file.flush()
-        context.load_cert_chain(f"/proc/self/fd/{file.fileno()}" if in_memory else file.name)
+    with as_file(made.stdout) as path:
+        context.load_cert_chain(path)
     return context

@@ -89,7 +89,7 @@ class GuardSettings(Section):
         return self.max_unavailable is not None or self.last_replica
 
     def all_off(self) -> "GuardSettings":
-        """Marks are not guards, so they stay."""
+        """Return these settings with every guard off. Marks are not guards, so they stay."""
         off = dict.fromkeys(["max_unavailable", "passing_taints", "backoff", "rate", "max_unready_nodes"])
         switches = dict.fromkeys(
             ["placement", "jobs", "gangs", "leaders", "last_replica", "replacement"], False

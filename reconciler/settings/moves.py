@@ -23,7 +23,7 @@ class ResourceScoring(StrEnum):
 
     LEAST_ALLOCATED = "LeastAllocated"
     MOST_ALLOCATED = "MostAllocated"
-    # MostAllocated with BalancedAllocation off. Where only CPU is requested, those two cancel out, so
+    # This is MostAllocated without BalancedAllocation. Where only CPU is requested, those two cancel out, so
     # profiles that are made for packing turn the second off. It is only ever assumed.
     PACKING = "packing"
 
@@ -47,7 +47,7 @@ class MoveSettings(Section):
         return {method for method in Method if getattr(self, method)}
 
     def over(self, outer: "MoveSettings") -> "MoveSettings":
-        """These settings, with those of `outer` where a key is left out."""
+        """Return these settings, with those of `outer` where a key is left out."""
         return outer.model_copy(update={name: getattr(self, name) for name in self.model_fields_set})
 
 

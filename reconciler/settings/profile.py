@@ -26,7 +26,7 @@ class Settings:
     workloads: WorkloadSettings = field(default_factory=WorkloadSettings)
 
     def scoring_of(self, scheduler: str) -> ResourceScoring | None:
-        """That of this scheduler ("" for the default); None if it is not listed."""
+        """Return the scoring of a scheduler ("" for the default one), or None if it is not listed."""
         listed = (each for each in self.schedulers if each.name == (scheduler or DEFAULT_SCHEDULER))
         return next((ResourceScoring(each.scoring) for each in listed), None)
 
@@ -38,12 +38,13 @@ class Profile:
     name: str
     evictors: tuple[EvictorArgs, ...]  # A pod must pass every one.
     windows: tuple[Window, ...] = ()
-    team: str | None = None  # For a policy resource: the only namespace that it may touch.
+    team: str | None = None  # A team's profile may touch only this namespace.
     paused: bool = False
     dry_run: bool = False  # It is on trial: it reports what it would do, apart from all other profiles.
-    moves: MoveSettings = field(default_factory=MoveSettings)  # With what it takes from the top level.
+    # These include what it inherits from the top level.
+    moves: MoveSettings = field(default_factory=MoveSettings)
 
     @property
-    def brakes(self) -> str:
+    def remark(self) -> str:
         """A remark such as " (paused)", for a profile that evicts nothing."""
-        return " (dry run)" * self.dry_run + " (paused)" * self.paused
+        return (" (dry run)" if self.dry_run else "") + (" (paused)" if self.paused else "")

@@ -64,7 +64,7 @@ class Window(Section):
         return name
 
     def opens(self, now: float) -> float:
-        """When it next opens; no later than `now` if it is open. Its length is elapsed time."""
+        """Return when it next opens, or a time up to `now` if it is open. Its length is elapsed time."""
         return _first_start(self.schedule, self.time_zone, math.floor((now - self.duration) / 60) * 60)
 
 
@@ -77,7 +77,7 @@ def _first_start(schedule: str, zone: str, after: int) -> float:
 
 
 def next_opening(windows: Iterable[Window], now: float) -> float | None:
-    """None if a window is open, or there are none."""
+    """Return when the first window opens. None if one is open, or there are none."""
     opening = min((window.opens(now) for window in windows), default=now)
     return opening if opening > now else None
 

@@ -35,7 +35,7 @@ _RULES = """
     preemptionPolicy=31 overhead=32:*bytes topologySpreadConstraints=33:*bytes schedulingGates=38:*Present
     resourceClaims=39:*Present resources=40:bytes"""
 _PARTS = {
-    # What is read of every pod.
+    # These fields are read of every pod.
     "Own": "metadata=1:OwnMetadata spec=2:OwnSpec status=3:OwnStatus",
     "OwnMetadata": """
         name=1 namespace=3 uid=5 resourceVersion=6 creationTimestamp=8:Time deletionTimestamp=9:Time
@@ -46,11 +46,11 @@ _PARTS = {
         workloadRef=42:WorkloadReference schedulingGroup=43:SchedulingGroup""",
     "OwnStatus": "conditions=2:*OwnCondition startTime=7:Time qosClass=9",
     "OwnCondition": "lastTransitionTime=4:Time",
-    # The key of its SchedulingSpec.
+    # These are the key of its SchedulingSpec.
     "NeedsKey": "spec=2:NeedsSpec",
     "NeedsSpec": f"containers=2:*NeedsContainer initContainers=20:*NeedsContainer {_RULES}",
     "NeedsContainer": "ports=6:*bytes resources=8:bytes restartPolicy=24",
-    # The same, with the resources that the status says its containers hold.
+    # These add the resources that the status says its containers hold.
     "HeldKey": "spec=2:HeldSpec status=3:HeldStatus",
     "HeldSpec": f"containers=2:*HeldContainer initContainers=20:*HeldContainer {_RULES}",
     "HeldContainer": "name=1 ports=6:*bytes resources=8:bytes restartPolicy=24",
@@ -59,7 +59,7 @@ _PARTS = {
     "Held": "name=1 allocatedResources=10:*bytes resources=11:Requests",
     "Requests": "requests=2:*bytes",
     "SpreadKeys": "matchLabelKeys=8:*string",
-    # The rest of the key of its Template. Volumes' names are left out, as the token's differs in each pod.
+    # These complete its Template's key. Volumes' names are left out, as the token's differs in each pod.
     "TemplateKey": "metadata=1:KeyMetadata spec=2:KeySpec status=3:KeyStatus",
     "KeyMetadata": "namespace=3 labels=11:*bytes ownerReferences=13:*bytes",
     "KeySpec": """
@@ -68,7 +68,7 @@ _PARTS = {
     "KeyVolume": "source=2:VolumeSource",
     "KeyContainer": "image=2",
     "KeyStatus": "qosClass=9",
-    # The key of its Status.
+    # These are the key of its Status.
     "StatusKey": "metadata=1:StateMetadata status=3:State",
     "StateMetadata": "finalizers=14:*string",
     "State": """
@@ -212,7 +212,7 @@ def _needs_key(data: bytes, metadata: Message) -> bytes:
 
 
 def _may_hold_other_resources(spec: Message, status: Message) -> bool:
-    """False if the status agrees with the spec, as it does except in a resize."""
+    """Whether the status may disagree with the spec, as it does only in a resize."""
     if spec.HasField("resources") or status.HasField("extendedResourceClaimStatus"):
         return True
     for containers, states in (

@@ -4,18 +4,18 @@ from collections.abc import Iterator
 from typing import Generic
 
 import structlog
+from google.protobuf.message import DecodeError
 
 from reconciler.cluster.store import Store
 from reconciler.cluster.table import K, R
 from reconciler.wire.kinds import Kind
-from reconciler.wire.protobuf.framing import DecodeError
 from reconciler.wire.values import MALFORMED, Raw, describe
 
 log = structlog.get_logger()
 
 
 class Intake(Generic[K, R]):
-    """The way into one table of the store.
+    """A writer of one kind's objects into its table of the store.
 
     A relist is applied in place, as ordinary changes, so it needs no second copy of the cluster.
     """

@@ -8,7 +8,7 @@ from typing import Any
 
 import orjson
 
-MAX_DEPTH = 128  # Far beyond any field that we read.
+MAX_DEPTH = 128  # This is far deeper than any field that we read.
 
 _STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 _TOKEN = re.compile(rb'(?P<fields>"fieldsV1"\s*:\s*\{)|%s|(?P<open>[\[{])|(?P<close>[\]}])|"' % _STRING)
@@ -17,7 +17,7 @@ _VALUE = re.compile(rb'(?!\Z)(?:[^"\]}]++|%s|"|[\]}](?!\s*[\[{]))*+.?' % _STRING
 
 
 def loads(body: bytes | bytearray) -> Any:
-    """Raises ValueError. One object's oddities do not make the rest of a list unreadable."""
+    """Decode JSON, or raise ValueError. One odd object does not make the rest of a list unreadable."""
     try:
         return orjson.loads(body)
     except orjson.JSONDecodeError:
@@ -52,5 +52,5 @@ def _simplified(body: bytes | bytearray) -> bytes:
                 parts += body[kept_from : token.end() - 1], stand_in
                 skipped_at = depth
         elif token.end() - token.start() == 1:
-            break  # A string that never ends.
+            break  # This string never ends.
     return bytes(body) if skipped_at else b"".join([*parts, body[kept_from:]])

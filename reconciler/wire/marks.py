@@ -1,4 +1,4 @@
-"""Reads the annotations and labels that speak to a descheduler."""
+"""Reads the annotations and labels that are meant for a descheduler."""
 
 import math
 
@@ -36,13 +36,13 @@ from reconciler.model.systems import SYSTEMS
 from reconciler.wire.values import MALFORMED, Raw, read_time, text
 
 _LEAVING = [each.leaving for each in SYSTEMS if each.leaving]
-POD_ANNOTATIONS = ANNOTATIONS.union(SIGNS, _LEAVING)  # All that are read on pods.
-# The labels that `read_marks` reads.
+POD_ANNOTATIONS = ANNOTATIONS.union(SIGNS, _LEAVING)  # No others are read on pods.
+# `read_marks` reads these labels.
 MARK_LABELS = frozenset([EVICT, SAFE_TO_EVICT, DO_NOT_DISRUPT, SURGE, RELEASED_FROM, *_LEAVING])
 
 
 def _values(metadata: Raw, key: str) -> list[str]:
-    # Without quotes too: a value quoted twice by a template still means what it says.
+    # Quotes are stripped too, since a template may have quoted the value twice.
     places = (metadata.get(place) or {} for place in ("annotations", "labels"))
     return [str(place[key]).strip(" \t\r\n\"'").lower() for place in places if key in place]
 
@@ -60,7 +60,7 @@ def keep_mark(metadata: Raw) -> str:
 
 
 def annotation(metadata: Raw, key: str) -> str | None:
-    """Cut one past the limit, so that its reader can tell that it was too long."""
+    """Return an annotation, cut one character past the limit, so that a reader can tell it was too long."""
     annotations = metadata.get("annotations") or {}
     return str(annotations[key])[: MAX_MARK_LENGTH + 1] if key in annotations else None
 

@@ -38,7 +38,7 @@ def is_our_taint(taint: Raw) -> bool:
 
 
 def read_node(raw: Raw) -> Node:
-    """Raises only if the node has no name."""
+    """Read a node. This raises only if it has no name."""
     name = name_of(raw)
     try:
         spec, status = raw.get("spec") or {}, raw.get("status") or {}
@@ -113,7 +113,7 @@ def read_pdb(raw: Raw) -> PodDisruptionBudget:
 
 
 def read_service(raw: Raw) -> Service | None:
-    """None for one with no selector."""
+    """Read a Service. Return None if it has no selector."""
     selector = selector_of(equalities((raw.get("spec") or {}).get("selector")))
     return Service(namespace_of(raw), name_of(raw), shared(selector)) if selector.requirements else None
 
@@ -154,7 +154,7 @@ def read_priority_class(raw: Raw) -> PriorityClass:
 
 
 def read_policy(raw: Raw) -> Raw:
-    """A DeschedulingPolicy stays as it is, but for its bulk. The policy package validates it."""
+    """Return a DeschedulingPolicy without the fields that we do not read. The policy package validates it."""
     bulk = ("managedFields", "annotations")
     kept = {**raw, "metadata": {key: value for key, value in raw["metadata"].items() if key not in bulk}}
     try:

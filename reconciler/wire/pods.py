@@ -66,7 +66,7 @@ templates: WeakValueDictionary[bytes, Template] = WeakValueDictionary()
 
 
 def read_pod(raw: Raw) -> Pod:
-    """Raises only if the pod has no name. One that cannot be understood still takes a slot."""
+    """Read a pod. This raises only if it has no name, since even an unreadable pod takes room."""
     metadata = raw["metadata"]
     uid, name = uid_of(raw), text(metadata["name"])
     presence = TERMINATING if metadata.get("deletionTimestamp") else STAYING
@@ -234,7 +234,7 @@ def held_resources(spec: Raw, status: Raw) -> tuple[dict[str, list[Raw]], list[s
 
 
 def _resized(spec: Raw, containers: list[Raw], status: Raw) -> dict[str, list[Raw]]:
-    """Wherever the status disagrees with the spec, the requests that the container or the pod may hold."""
+    """Return the requests that a container or the pod may hold, where status and spec disagree."""
     found = {}
     states = [*(status.get("containerStatuses") or ()), *(status.get("initContainerStatuses") or ())]
     if requests_of(spec) and status.get("resources") is not None:

@@ -17,7 +17,7 @@ from reconciler.model.quantities import add_to, from_thousandths, thousandths
 from reconciler.model.selectors import NOTHING, Labels, Requirement, selector_of
 from reconciler.wire.values import Raw, equalities, integer, read_expressions, read_selector, shared, text
 
-WHOLE_POD = "/"  # Stands for pod-level requests among the names of containers.
+WHOLE_POD = "/"  # This stands for pod-level requests among the names of containers.
 _SCORED_IF_MISSING = {"cpu": "100m", "memory": "200Mi"}
 
 
@@ -99,7 +99,7 @@ def template_requests(spec: Raw) -> dict[str, int]:
 
 
 def derived_qos(spec: Raw) -> int:
-    """For pods whose status does not state the class."""
+    """Work out the QoS class of a pod whose status does not state it."""
     sides = [
         [
             thousandths(((container.get("resources") or {}).get(side) or {}).get(name, 0))

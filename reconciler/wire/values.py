@@ -22,7 +22,7 @@ def _recent(value: object, item_type: object) -> object:
 
 
 def shared(value: T) -> T:
-    """An equal value that was seen lately, so that the two take the memory of one."""
+    """Return an equal value that was seen lately, so that the two take the memory of one."""
     # Named tuples of different types can be equal: an owner must not come back as a toleration.
     key: Any = value
     item_type: Any = type(key[0]) if type(key) is tuple and key else None
@@ -42,7 +42,7 @@ def text(value: object) -> str:
 
 
 def is_zero(value: object) -> bool:
-    """For a field that holds a number or a percentage."""
+    """Whether a field that holds a number or a percentage is zero."""
     return value is not None and int(str(value).removesuffix("%")) == 0
 
 
@@ -79,7 +79,7 @@ def namespaced_name(raw: Raw) -> tuple[str, str]:
 
 
 def uid_of(raw: Raw) -> str:
-    """Objects written by hand for a snapshot have no UID."""
+    """Return an object's UID, or a substitute: objects written by hand for a snapshot have none."""
     return text(raw["metadata"].get("uid") or f"{namespace_of(raw)}/{raw['metadata']['name']}")
 
 
@@ -115,7 +115,7 @@ def compact(labels: Labels) -> Labels:
 
 @lru_cache(maxsize=256)
 def _blank_labels(keys: tuple[str, ...]) -> dict[str, str]:
-    """CPython shares keys only among the attributes of one class's instances, and copies of those.
+    """Return a dict whose copies share its keys. CPython does that only for the attributes of a class.
 
     It leaves spare room for values in the first 30 instances.
     """

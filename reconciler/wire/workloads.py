@@ -21,10 +21,10 @@ from reconciler.wire.values import (
 
 DEFAULT_BACKOFF_LIMIT, NO_BACKOFF_LIMIT = 6, 2**31 - 1
 
-# What an evicted pod looks like once it has ended: its containers were ended by SIGTERM or SIGKILL.
+# This describes an evicted pod once it has ended: SIGTERM or SIGKILL has ended its containers.
 _EXIT_CODES = 143, 137
 _CONDITIONS = {("DisruptionTarget", "True"), ("Ready", "False"), ("ContainersReady", "False")}
-_ACTIONS = "Ignore", "Count", "FailIndex", "FailJob"  # From the mildest to the worst.
+_ACTIONS = "Ignore", "Count", "FailIndex", "FailJob"  # They go from the mildest to the worst.
 
 
 def key_of(system: System, raw: Raw) -> str:
@@ -47,7 +47,7 @@ def read_deployment(raw: Raw) -> Workload:
 
 
 def read_replica_set(raw: Raw) -> Workload | None:
-    """Most are one revision of a Deployment, which their pods' names already tell."""
+    """Read a ReplicaSet. Most are skipped, as their pods already tell which Deployment they belong to."""
     namespace = namespace_of(raw)
     if reference := controller_of(raw):
         controller = read_owner(namespace, reference)

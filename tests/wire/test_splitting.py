@@ -4,9 +4,10 @@ import random
 import tracemalloc
 
 import pytest
+from google.protobuf.message import DecodeError
 
 from reconciler.wire.event_splitter import EventSplitter, EventTooLarge
-from reconciler.wire.protobuf.framing import MAGIC, MAX_OBJECT_BYTES, DecodeError, ListReader
+from reconciler.wire.protobuf.framing import MAGIC, MAX_OBJECT_BYTES, ListReader
 from tests.support.protobuf import field, field_head
 
 CHUNK = b"x" * (1 << 16)

@@ -23,7 +23,10 @@ _SCALARS = {
 
 
 def compile_messages(messages: Mapping[str, str], strict: bool = True) -> dict[str, Message]:
-    """Text that is not UTF-8 raises DecodeError; without `strict`, it is given as bytes."""
+    """Make the message classes.
+
+    They raise DecodeError for text that is not UTF-8, or without `strict` give it as bytes.
+    """
     syntax = {"syntax": "editions", "edition": "EDITION_2023"} if strict else {"syntax": "proto2"}
     file = descriptor_pb2.FileDescriptorProto(name="kubernetes.proto", **syntax)
     for name, fields in messages.items():

@@ -7,8 +7,6 @@ from google.protobuf.message import DecodeError
 from reconciler.wire.protobuf.schema import MESSAGES
 from reconciler.wire.protobuf.view import View, view_of
 
-__all__ = ["MAGIC", "MAX_OBJECT_BYTES", "MEDIA_TYPE", "DecodeError", "ListReader", "read_event", "unwrapped"]
-
 MEDIA_TYPE = "application/vnd.kubernetes.protobuf"
 MAGIC = b"k8s\x00"
 _FIRST, _SECOND = 0x0A, 0x12  # The tags of fields 1 and 2, where each has a length.
@@ -26,7 +24,7 @@ def unwrapped(body: bytes) -> bytes:
 
 
 def read_event(frame: bytes) -> tuple[str, bytes]:
-    """Its type, and its object, still wrapped."""
+    """Return an event's type and its object, which is still wrapped."""
     event = MESSAGES["Event"].FromString(frame)
     return event.type, event.object.raw
 
@@ -43,7 +41,7 @@ class ListReader:
         self.too_large = 0
         self._buffer = bytearray()
         self._to_skip = 0  # These bytes of a field that is too large have yet to arrive.
-        self._left: int | None = None  # Of the list's bytes, once it has begun.
+        self._left: int | None = None  # This many of the list's bytes remain, once it has begun.
         self._has_prefix = False
 
     @property
@@ -55,7 +53,7 @@ class ListReader:
         return self._left or 0
 
     def feed(self, chunk: bytes) -> Iterator[bytes]:
-        """The items that this completes. One of over MAX_OBJECT_BYTES is counted in `too_large` instead."""
+        """Return the items that a chunk completes. One over MAX_OBJECT_BYTES only counts in `too_large`."""
         if self.is_complete:
             return
         buffer = self._buffer

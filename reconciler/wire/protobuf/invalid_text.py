@@ -1,4 +1,4 @@
-"""Mends text that is not UTF-8. The API server takes it from a protobuf client, and mends only its JSON."""
+"""Repairs text that is not UTF-8. The API server takes it from a protobuf client, and repairs only JSON."""
 
 from functools import cache
 
@@ -7,7 +7,7 @@ from reconciler.wire.protobuf.schema import DECLARED
 
 
 def with_valid_text(kind: str, data: bytes) -> bytes:
-    """Raises DecodeError if something else is wrong."""
+    """Decode a message, replacing invalid text. Raises DecodeError if something else is wrong."""
     message = _lenient()[kind].FromString(data)
     _mend(message)
     mended: bytes = message.SerializeToString()

@@ -15,7 +15,7 @@ from reconciler.wire.protobuf.invalid_text import with_valid_text
 from reconciler.wire.protobuf.schema import MESSAGES
 
 T = TypeVar("T")
-_Getter = Callable[[Message], Any]  # Gives None for a field that is not set.
+_Getter = Callable[[Message], Any]  # It gives None for a field that is not set.
 
 
 class Seconds(float):
@@ -97,7 +97,7 @@ def _getter(field: Any) -> _Getter:
 
 
 def view_of(kind: str, data: bytes) -> View:
-    """Raises DecodeError."""
+    """Decode a message and return its view, or raise DecodeError."""
     try:
         return View(MESSAGES[kind].FromString(data))
     except DecodeError:
