@@ -100,6 +100,7 @@ def test_an_unknown_value_is_a_warning(tmp_path):
     assert done.exit_code == 1 and "v:2: replicaz: the chart has no such value" in done.stderr
 
 
+@pytest.mark.external
 def test_the_charts_own_manifests_draw_no_warning(tmp_path):
     assert run(tmp_path, "--strict", "-", given=rendered("replicas: 2")).exit_code == 0
 

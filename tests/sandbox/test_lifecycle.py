@@ -89,6 +89,7 @@ def test_missing_extra_is_named(bare_machine):
         binaries.control_plane()
 
 
+@pytest.mark.external
 def test_missing_extra_is_named_when_the_programs_are_there(monkeypatch):
     monkeypatch.setitem(sys.modules, "trustme", None)
     with pytest.raises(SandboxError, match=r"descheduler-reconciler\[sandbox\]"), Sandbox():
