@@ -19,8 +19,8 @@ from reconciler.model.systems import JOB, REPLICA_SET
 from reconciler.model.workloads import Workload
 
 
-def likeness(pod: Pod) -> Hashable:
-    """All that decides where the pod fits, but for its labels."""
+def spec_key(pod: Pod) -> Hashable:
+    """The part of a template that most scheduling rules read. The pods of many Jobs can share it."""
     template = pod.template
     return template.needs, template.namespace, template.priority, template.claims, template.ephemeral_volumes
 
@@ -55,7 +55,7 @@ class PodTable(Table[str, Pod]):
         self.released = ReleasedPods(now)
         self.on_node: dict[str, dict[str, Pod]] = {}  # The node "" holds the unscheduled.
         self.by_template: PodGroups[Template] = PodGroups()
-        self.waiting: PodGroups[Hashable] = PodGroups()  # For the scheduler, by what they ask of a node.
+        self.waiting: PodGroups[Hashable] = PodGroups()  # The pods that wait for a node, by `spec_key`.
         self.nominated: Groups[str, str] = Groups()  # By node: the UIDs of the pods that wait for it.
         self.in_progress: Groups[str, str] = Groups()  # By namespace: the UIDs of those that have that mark.
         self._removals = self._turn = 0
@@ -108,9 +108,9 @@ class PodTable(Table[str, Pod]):
                     del self.on_node[old.node]
             self._count(old, -1)
         if old and waits(old):
-            self.waiting.remove(likeness(old), key)
+            self.waiting.remove(spec_key(old), key)
         if new and waits(new):
-            self.waiting.put(likeness(new), new, is_new=True)
+            self.waiting.put(spec_key(new), new, is_new=True)
         if not new:
             self._compact_in_turn()
         self.released.follow(old, new)

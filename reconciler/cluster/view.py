@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from types import MappingProxyType
 
@@ -11,7 +11,7 @@ from reconciler.cluster.draft import Draft
 from reconciler.cluster.indexes import SMALL
 from reconciler.cluster.nodes import NodeQueries
 from reconciler.cluster.overlay import Overlay
-from reconciler.cluster.pods import likeness, waits
+from reconciler.cluster.pods import spec_key, waits
 from reconciler.cluster.templates import Templates
 from reconciler.cluster.totals import Load, Replicas, RunningLoad
 from reconciler.model.nodes import NO_NODE, Node
@@ -123,21 +123,21 @@ class ClusterView:
         pods = (pod for template in templates for pod in self._store.pods.by_template[template])
         return (self._overlay.as_replica(pod) for pod in pods if not pod.status.finished)
 
-    def waiting(self) -> Iterator[tuple[Pod, int]]:
+    def waiting(self, differs: Callable[[Pod], bool]) -> Iterator[tuple[Pod, int]]:
         """The pods that wait for the scheduler and have no booking, each standing for a number like it.
 
-        Where many differ only in their labels, as those of Jobs do, one stands for them all, if its labels
-        keep it off no node.
+        Where many have one `spec_key`, as those of Jobs do, the first stands for them all, unless `differs`
+        says that more than this key decides where it fits.
         """
         store, overlay = self._store.pods, self._overlay
         apart = {*overlay.expected, *overlay.victims_on[""]}
-        gone = Counter(likeness(store[uid]) for uid in apart if uid in store and waits(store[uid]))
+        gone = Counter(spec_key(store[uid]) for uid in apart if uid in store and waits(store[uid]))
         for key in store.waiting:
             group = store.waiting[key]
             pods = (pod for pod in group if pod.uid not in apart)
             if not (first := next(pods, None)):
                 continue
-            if len(group) > SMALL and not self._is_placed_by_labels(first.template):
+            if len(group) > SMALL and not differs(first):
                 yield first, len(group) - gone[key]
             else:
                 yield from ((pod, 1) for pod in (first, *pods))
@@ -145,6 +145,10 @@ class ClusterView:
     @property
     def is_drafting(self) -> bool:
         return bool(self._overlay.drafting)
+
+    @property
+    def has_nominated_pods(self) -> bool:
+        return bool(self._store.pods.nominated)
 
     def nominated_to(self, node: str) -> list[Pod]:
         return [self._store.pods[uid] for uid in self._store.pods.nominated[node]]
@@ -280,11 +284,6 @@ class ClusterView:
     def prune(self) -> None:
         """Drop what was cached. It changes no answer."""
         self._loads.clear()
-
-    def _is_placed_by_labels(self, template: Template) -> bool:
-        needs = template.needs
-        has_rules = needs.affinity or any(each.hard for each in needs.spread)
-        return bool(has_rules or next(self.templates.terms_against(template), None))
 
     def _overlaid(self, pods: Iterable[Pod]) -> list[Pod]:
         victims = self._overlay.pods

@@ -19,7 +19,8 @@ from reconciler.guards.holds import Hold
 from reconciler.guards.replicas import has_stand_in, is_replicated
 from reconciler.guards.roles import gang_of
 from reconciler.model.pods import Pod, Template
-from reconciler.placement.fit import NodeRules, NodeWithRoom
+from reconciler.placement.filters.node_rules import NodeRules
+from reconciler.placement.fit import NodeWithRoom
 from reconciler.placement.room import Room
 from reconciler.placement.search import ANY_ROOM, NoFit
 

@@ -7,6 +7,7 @@ from itertools import count
 from reconciler.cluster.view import ClusterView
 from reconciler.cluster.wakeups import (
     Always,
+    AnyNamespaceChanged,
     AnyNodeChanged,
     ClaimChanged,
     PodsOnNodeChanged,
@@ -19,7 +20,7 @@ from reconciler.guards.context import GuardContext, Request
 from reconciler.guards.holds import Hold, Motive
 from reconciler.guards.replicas import is_wanted, ordinal_of, will_be_replaced
 from reconciler.model.pods import Pod, Template
-from reconciler.placement.volumes import ATTACHED_ELSEWHERE
+from reconciler.placement.filters.volumes import ATTACHED_ELSEWHERE, DisksAttach
 
 GUARD = "replacement"
 
@@ -140,15 +141,16 @@ def _priority_classes(cluster: ClusterView, pod: Pod) -> list[str]:
 def _shared_disk_hold(context: GuardContext, pod: Pod, motive: Motive) -> Hold | None:
     """The scheduler does not know that another pod keeps the disk on this node."""
     fit = context.placement.fit(context.replacement(pod))
-    kept = next(((claim, user) for claim, user in fit.volumes.kept_by if user.node == pod.node), None)
+    disks = DisksAttach(fit.incoming)
+    kept = next(((claim, user) for claim, user in disks.kept_by if user.node == pod.node), None)
     if not kept:
         return None
-    wakes = [*fit.volume_conditions()]
+    wakes = list(disks.wakes())
     if motive.is_explicit_wish:  # A restart does no harm if no other node would be picked.
         others = (node for node in context.cluster.nodes.values() if node.name != pod.node)
         if not (stray := next((node for node in others if fit.refusal(node) == ATTACHED_ELSEWHERE), None)):
             return None
-        wakes += [AnyNodeChanged(), PodsOnNodeChanged(stray.name), *fit.peer_conditions()]
+        wakes += [AnyNodeChanged(), AnyNamespaceChanged(), PodsOnNodeChanged(stray.name), *fit.all_wakes()]
     claim, user = kept
     keeper = user.name if isinstance(user, Pod) else "another pod's replacement"
     why = (

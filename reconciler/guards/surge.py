@@ -24,7 +24,7 @@ from reconciler.guards.roles import gang_of, leads
 from reconciler.model.marks import SURGE, TEMPLATE_HASH
 from reconciler.model.pods import Pod
 from reconciler.model.systems import REPLICA_SET
-from reconciler.placement.fit import NodeRules
+from reconciler.placement.filters.node_rules import NodeRules
 from reconciler.settings.moves import Method
 
 GUARD = "surge"

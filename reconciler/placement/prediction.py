@@ -7,16 +7,17 @@ from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
+from reconciler.cluster.totals import Load
 from reconciler.cluster.view import ClusterView
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
 from reconciler.model.quantities import Resources
 from reconciler.placement import scores
+from reconciler.placement.filters.volumes import ATTACHED_ELSEWHERE
 from reconciler.placement.room import Room
 from reconciler.placement.sampling import Samples
 from reconciler.placement.scores import WEIGHTS, OldPod, Scores
 from reconciler.placement.search import Placement
-from reconciler.placement.volumes import ATTACHED_ELSEWHERE
 from reconciler.settings.moves import ResourceScoring
 
 Harm = Callable[[Node], str | None]  # What is wrong with a landing on this node.
@@ -155,37 +156,39 @@ class Prediction:
         waits = self._pod.template.system.stable_names
         old = OldPod.RELEASED if self._overlap else OldPod.GONE if waits else OldPod.TERMINATING
         requests, rooms = self._pod.template.needs.requests, []
-        for settled in self._feasible:
-            room = Room.now(self._cluster, settled.node)
+        for settled, load in self._feasible:
+            room = settled if load.taken is settled.taken else Room(settled.node, load.taken)
             if waits and room.node.name == self._pod.node:
                 room = self._without_own(room)
-            if room.taken is settled.taken or not room.lacking(requests):
+            if room is settled or not room.lacking(requests):
                 rooms.append(room)
         return self._score(rooms, old, leaving=True)
 
     @cached_property
     def late(self) -> Scoring:
         """Once the leaving pods have gone."""
-        return self._score(self._feasible, OldPod.RELEASED if self._overlap else OldPod.GONE, leaving=False)
+        rooms = [settled for settled, _ in self._feasible]
+        return self._score(rooms, OldPod.RELEASED if self._overlap else OldPod.GONE, leaving=False)
 
     @cached_property
-    def _feasible(self) -> list[Room]:
-        """The settled room of each node that passes the filters."""
-        rooms = []
+    def _feasible(self) -> list[tuple[Room, Load]]:
+        """The settled room and the load of each node that passes the filters."""
+        feasible = []
         cluster, fit = self._cluster, self._placement.fit(self._pod, self._overlap)
         names = self._among or cluster.node_index.narrowed(self._pod.template.needs.choice)
         for node in (
             cluster.nodes.values() if names is None else map(cluster.nodes.__getitem__, sorted(names))
         ):
-            settled = Room.settled(cluster, node)
+            load = cluster.load(node.name)
+            settled = Room(node, load.settled)
             if node.name == self._pod.node and not self._overlap:
                 settled = self._without_own(settled)
             if (refusal := fit.refusal(node, settled)) == ATTACHED_ELSEWHERE:
                 self._unattachable.add(node.name)
             elif refusal:
                 continue
-            rooms.append(settled)
-        return rooms
+            feasible.append((settled, load))
+        return feasible
 
     def _samples(self, nodes: list[Node]) -> list[Samples]:
         """The early nodes are some of the late ones, so their number tells whether they are the same."""

@@ -61,10 +61,6 @@ class Room:
         return {name: amount for name, amount in missing if amount > 0}
 
 
-def too_little(resource: str) -> str:
-    return "too many pods" if resource == "pods" else f"too little {resource}"
-
-
 class RoomIndex:
     """The nodes of one view, in order of their free room."""
 

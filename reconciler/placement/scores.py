@@ -14,7 +14,7 @@ from reconciler.model.nodes import Node, Taint, preference_score, tolerates
 from reconciler.model.pods import ADMITTED, ASSUMED, Booking, Pod, PodTerm, SchedulingSpec, Template, Topology
 from reconciler.model.quantities import Resources
 from reconciler.model.selectors import Selector, selector_of
-from reconciler.placement.peers import widest
+from reconciler.placement.filters.pod_affinity import widest
 from reconciler.settings.moves import ResourceScoring
 
 TAINTS, NODE_AFFINITY, SPREAD, POD_AFFINITY = (

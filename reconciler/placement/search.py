@@ -9,19 +9,14 @@ from itertools import islice
 from typing import NamedTuple
 
 from reconciler.cluster.view import ClusterView
-from reconciler.cluster.wakeups import (
-    NodeChanged,
-    NominationChanged,
-    PodsOnNodeChanged,
-    UnscheduledPodsChanged,
-    WakeCondition,
-)
+from reconciler.cluster.wakeups import NodeChanged, PodsOnNodeChanged, UnscheduledPodsChanged, WakeCondition
 from reconciler.model.nodes import Node
 from reconciler.model.pods import STAYING, Pod, Status, Template
 from reconciler.model.selectors import Selector
-from reconciler.placement import peers, volumes
-from reconciler.placement.fit import NODE_AFFINITY, NOMINATED, Fit, NodeRules, NodeWithRoom
-from reconciler.placement.room import Room, RoomIndex, too_little
+from reconciler.placement.filters.node_rules import NODE_AFFINITY, NodeRules
+from reconciler.placement.filters.resources import too_little
+from reconciler.placement.fit import Fit, NodeWithRoom, cache_key, reads_whole_template
+from reconciler.placement.room import Room, RoomIndex
 from reconciler.placement.sampling import ALWAYS_SCORED, likely_orders
 
 MAX_CACHED_RULES = 32
@@ -105,10 +100,13 @@ class Placement:
     ) -> str | NoFit:
         """The best other node; among equals the roomiest. With `overlap`, the pod still runs meanwhile."""
         self._catch_up()
-        alike = pod.uid if overlap else self._likeness(pod, goal), goal, within
-        found = self._no_fits.get(alike) or self._search(pod, goal, within, overlap)
+        # Most searches find a node, and no failure is cached, so the key is only made when it is needed.
+        key = partial(self._search_key, pod, goal, within, overlap)
+        if self._no_fits and (no_fit := self._no_fits.get(key())):
+            return no_fit
+        found = self._search(pod, goal, within, overlap)
         if isinstance(found, NoFit):
-            self._no_fits[alike] = found
+            self._no_fits[key()] = found
         return found
 
     def search_with_own_node(self, pod: Pod) -> str | NoFit:
@@ -141,14 +139,16 @@ class Placement:
     def _forget(self, version: Hashable) -> None:
         self._version, self._no_fits, self._unscheduled = version, {}, None
 
-    def _likeness(self, pod: Pod, goal: Goal | None) -> Hashable:
+    def _search_key(
+        self, pod: Pod, goal: Goal | None, within: tuple[Selector, ...], overlap: bool
+    ) -> Hashable:
         """All that a search reads of a pod, so that one refusal can serve many replicas."""
+        if overlap:
+            return pod.uid, goal, within
         node = self.cluster.nodes.get(pod.node)
         # A pod's own node is barred to it alone, unless the goal bars that node to all.
         barred_to_all = node and goal and goal.score(node) is None
-        where = peers.position(self.cluster, pod, node) if node and barred_to_all else pod.node
-        mounts = pod.template.claims or pod.template.ephemeral_volumes  # Then it matters who else uses them.
-        return pod.template, pod.status.finished, pod.leaving, pod.uid if mounts else where
+        return cache_key(self.cluster, pod), None if barred_to_all else pod.node, goal, within
 
     def _search(
         self, pod: Pod, goal: Goal | None, within: tuple[Selector, ...], overlap: bool
@@ -224,7 +224,8 @@ class Placement:
             )
             first: dict[Template, Pod] = {}
             counts: Counter[Template] = Counter()
-            for pod, count in (*cluster.waiting(), *((each, 1) for each in booked)):
+            waiting = cluster.waiting(partial(reads_whole_template, cluster))
+            for pod, count in (*waiting, *((each, 1) for each in booked)):
                 first.setdefault(pod.template, pod)
                 counts[pod.template] += count
             self._unscheduled = [(Fit(cluster, pod, {}), each, counts[each]) for each, pod in first.items()]
@@ -243,11 +244,6 @@ def _avoided_last(nodes: Iterator[Node], avoided: Collection[str]) -> Iterator[N
 
 
 def _wakes(fit: Fit, refused: Collection[str]) -> Iterator[WakeCondition]:
-    if not peers.RULES.isdisjoint(refused):
-        yield from fit.peer_conditions()
-    if not volumes.RULES.isdisjoint(refused):
-        yield from fit.volume_conditions()
-    if NOMINATED in refused:
-        yield from (NominationChanged(), *fit.peer_conditions())
+    yield from fit.refusal_wakes()
     if KEPT_FOR_PENDING in refused:
         yield UnscheduledPodsChanged()

@@ -142,9 +142,8 @@ class Duplicates(GroupRule[NamespacedArgs]):
             )
             others = [node.name for node in islice(fitting, max(0, size - len(usable)))]
             usable.update(others)
-            fit = self.placement.fit(pod)
             # A first pod that repels these can only raise their share, so it need not wake the group.
-            review.wait_for(*fit.peer_conditions() * fit.peers.has_rules, *fit.volume_conditions())
+            review.wait_for(*self.placement.fit(pod).all_wakes())
             review.wait_for(*(PodsOnNodeChanged(name) for name in others))
             if len(usable) >= size:
                 break

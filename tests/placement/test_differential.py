@@ -8,7 +8,7 @@ from collections import Counter
 from reconciler.cluster.overlay import Overlay
 from reconciler.cluster.store import Store
 from reconciler.cluster.view import ClusterView
-from reconciler.placement import fit, peers, volumes
+from reconciler.placement.filters import node_rules, pod_affinity, topology_spread, volumes
 from reconciler.placement.search import OWN_NODE, NoFit, Placement
 from reconciler.sandbox import path_of
 from reconciler.wire.intake import Intake
@@ -24,12 +24,12 @@ RULES = {
         FITS,
         "cordoned",
         "untolerated taint",
-        fit.NODE_AFFINITY,
+        node_rules.NODE_AFFINITY,
         "host port in use",
     ),
     *(volumes.WRONG_ZONE, volumes.ONE_POD, volumes.ATTACHED_ELSEWHERE),
     *("too little cpu", "too little memory", "too little example.com/gpu", "too many pods"),
-    *peers.RULES,
+    *(pod_affinity.AFFINITY, pod_affinity.ANTI_AFFINITY, pod_affinity.REPELLED, topology_spread.SPREAD),
 }
 
 

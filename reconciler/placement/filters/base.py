@@ -1,0 +1,76 @@
+"""What every hard scheduling rule provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+
+from reconciler.cluster.view import ClusterView
+from reconciler.cluster.wakeups import WakeCondition
+from reconciler.model.nodes import Node
+from reconciler.model.pods import Pod, Template
+from reconciler.placement.room import Room
+
+
+@dataclass(slots=True)
+class Incoming:
+    """A pod whose replacement is to be placed, and the rules that it must pass."""
+
+    cluster: ClusterView
+    pod: Pod
+    overlap: bool  # True if the pod is released, and still runs when its replacement is scheduled.
+    rules: Sequence[type["Filter"]]
+    node_verdicts: dict[str, str]  # By node, the answers of its NodeRules. Pods with equal rules share them.
+
+    def filters(self) -> list["Filter"]:
+        return [rule(self) for rule in self.rules if rule.applies_to(self.cluster, self.pod)]
+
+
+class Filter(ABC):
+    """One hard rule, for one pod. It is valid until the view changes."""
+
+    def __init__(self, incoming: Incoming) -> None:
+        """Many filters are never asked, so a subclass does its costly work in a cached property."""
+        self.incoming, self.cluster, self.pod = incoming, incoming.cluster, incoming.pod
+
+    @staticmethod
+    def applies_to(cluster: ClusterView, pod: Pod) -> bool:
+        """False if the rule can refuse this pod no node. It then costs nothing for each node."""
+        return True
+
+    @staticmethod
+    @abstractmethod
+    def cache_key(cluster: ClusterView, pod: Pod) -> Hashable:
+        """All that the rule reads of the pod besides its template. `pod.uid` is always safe.
+
+        Replicas with equal keys share one failed search, so they must get the same answer on every node
+        but their own.
+        """
+
+    @staticmethod
+    def reads_whole_template(cluster: ClusterView, pod: Pod) -> bool:
+        """False if `spec_key` has all that it reads of the template, so that many Jobs are judged as one."""
+        return True
+
+    @abstractmethod
+    def refusal(self, node: Node, room: Room | None) -> str | None:
+        """Why the pod cannot land on the node. `room` is given if it is not the node's present room."""
+
+    @abstractmethod
+    def wakes(self) -> Iterable[WakeCondition]:
+        """The changes that can end a refusal. Every failed search also waits for `NodeWithRoom`."""
+
+    def refuses_beside(self, arrivals: list[Template], node: Node) -> bool:
+        """Whether the rule would refuse a node that it passes now, if these pods were there too."""
+        return False
+
+
+class SpecFilter(Filter):
+    """A rule that reads no more of a pod than `spec_key` has, unless it has a `cache_key` of its own."""
+
+    @staticmethod
+    def cache_key(cluster: ClusterView, pod: Pod) -> Hashable:
+        return None
+
+    @staticmethod
+    def reads_whole_template(cluster: ClusterView, pod: Pod) -> bool:
+        return False

@@ -1,0 +1,131 @@
+"""The rule of required pod affinity and anti-affinity, the pod's own and that of other pods against it."""
+
+from collections.abc import Hashable, Iterable
+from functools import cached_property
+
+from reconciler.cluster.view import ClusterView
+from reconciler.cluster.wakeups import AnyNamespaceChanged, AnyNodeChanged, PeersChanged, WakeCondition
+from reconciler.model.nodes import Node
+from reconciler.model.pods import Pod, PodTerm, Template
+from reconciler.model.selectors import EVERYTHING
+from reconciler.placement.filters.base import Filter, Incoming
+from reconciler.placement.room import Room
+
+AFFINITY = "pod affinity"
+ANTI_AFFINITY = "pod anti-affinity"
+REPELLED = "another pod's anti-affinity"
+
+
+def widest(term: PodTerm) -> PodTerm:
+    """The term as kube-scheduler 1.34 reads an incoming pod's: an all-negative namespaceSelector matches all.
+
+    We cannot tell which scheduler runs, so a destination must pass under both readings.
+    """
+    if term.namespace_selector is not None and term.namespace_selector.matches({}):
+        return term._replace(namespace_selector=EVERYTHING)
+    return term
+
+
+class PodAffinity(Filter):
+    """The node's domains must have the pods that this one requires, and none that it must stay apart from."""
+
+    def __init__(self, incoming: Incoming) -> None:
+        super().__init__(incoming)
+        self._namespaces = {self.pod.namespace}  # A pod that comes or goes in these can change the answer.
+
+    @staticmethod
+    def applies_to(cluster: ClusterView, pod: Pod) -> bool:
+        needs = pod.template.needs
+        return bool(
+            needs.affinity or needs.anti_affinity or any(cluster.templates.terms_against(pod.template))
+        )
+
+    @staticmethod
+    def cache_key(cluster: ClusterView, pod: Pod) -> Hashable:
+        """The domains in which its absence changes the answer for nodes other than its own."""
+        needs = pod.template.needs
+        if not (needs.affinity or needs.anti_affinity) or not (node := cluster.nodes.get(pod.node)):
+            return None
+        barred = [
+            (term.key, node.labels[term.key]) for term in needs.anti_affinity if term.key in node.labels
+        ]
+        return (
+            tuple(node.labels.get(term.key) for term in needs.affinity),
+            tuple(label for label in barred if len(cluster.node_index.with_label(*label)) > 1),
+        )
+
+    @staticmethod
+    def reads_whole_template(cluster: ClusterView, pod: Pod) -> bool:
+        """Its own anti-affinity does not depend on its labels."""
+        return bool(pod.template.needs.affinity or any(cluster.templates.terms_against(pod.template)))
+
+    def refusal(self, node: Node, room: Room | None) -> str | None:
+        labels, (required, barred) = node.labels, self._domains
+        for key, wanted in required:
+            if key not in labels or (wanted is not None and labels[key] not in wanted):
+                return AFFINITY
+        for key, domains, reason in barred:
+            if labels.get(key) in domains:
+                return reason
+        return None
+
+    def wakes(self) -> Iterable[WakeCondition]:
+        _ = self._domains  # Finding the domains collects the namespaces.
+        return AnyNodeChanged(), AnyNamespaceChanged(), *map(PeersChanged, self._namespaces)
+
+    def refuses_beside(self, arrivals: list[Template], node: Node) -> bool:
+        template, selects = self.pod.template, self.cluster.templates.selects
+        pairs = [(widest(term), other) for other in arrivals for term in template.needs.anti_affinity]
+        pairs += [(term, template) for other in arrivals for term in other.needs.anti_affinity]
+        return any(term.key in node.labels and selects(term, pod) for term, pod in pairs)
+
+    @cached_property
+    def _domains(self) -> tuple[list[tuple[str, set[str] | None]], list[tuple[str, set[str], str]]]:
+        """By topology key: the domains that it requires (None for any), and those that it is barred from."""
+        index, template, overlap = self.cluster.templates, self.pod.template, self.incoming.overlap
+        needs, released = template.needs, template.as_released() if overlap else None
+        required, barred = [], []
+        if needs.affinity:
+            for terms in {needs.affinity, tuple(map(widest, needs.affinity))}:
+                required += self._required(terms, released)
+        for term in map(widest, needs.anti_affinity):
+            with_own = released is not None and index.selects(term, released)
+            barred.append(
+                (term.key, self._domains_of(term.key, index.selected_by(term), with_own), ANTI_AFFINITY)
+            )
+        for term in index.terms_against(template):
+            carriers, is_own = index.by_anti_affinity[term], term in needs.anti_affinity
+            # If the pod's own copy of the term selects all its carriers, their domains are barred already.
+            if overlap or not (is_own and all(index.selects(term, each) for each in carriers)):
+                barred.append((term.key, self._domains_of(term.key, carriers, overlap and is_own), REPELLED))
+        return required, barred
+
+    def _required(
+        self, terms: tuple[PodTerm, ...], released: Template | None
+    ) -> list[tuple[str, set[str] | None]]:
+        """For each term's key, the domains with a pod that matches all the terms."""
+        index = self.cluster.templates
+
+        def attracts(template: Template) -> bool:
+            return all(index.selects(term, template) for term in terms)
+
+        self._namespaces.update(index.namespaces_of(terms[0]))
+        matching = list(filter(attracts, index.selected_by(terms[0])))
+        with_own = released is not None and attracts(released)
+        found = {term.key: self._domains_of(term.key, matching, with_own) for term in terms}
+        goes_first = not any(found.values()) and attracts(self.pod.template)
+        return [(key, None if goes_first else domains) for key, domains in found.items()]
+
+    def _domains_of(self, key: str, templates: Iterable[Template], with_own: bool) -> set[str]:
+        """The domains of these templates' other pods and bookings. `with_own` adds that of the pod itself."""
+        templates, nodes, uid = list(templates), self.cluster.nodes, self.pod.uid
+        self._namespaces.update(template.namespace for template in templates)
+        names = {
+            pod.node for pod in self.cluster.pods_of(templates) if pod.uid != uid and not pod.status.finished
+        }
+        names.update(each.node for each in self.cluster.bookings_of(templates) if each.uid != uid)
+        if with_own:
+            names.add(self.pod.node)
+        return {
+            value for name in names if name in nodes and (value := nodes[name].labels.get(key)) is not None
+        }

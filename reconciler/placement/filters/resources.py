@@ -1,0 +1,30 @@
+"""The rule that a node must have room for a pod's requests."""
+
+from collections.abc import Iterable
+
+from reconciler.cluster.wakeups import WakeCondition
+from reconciler.model.nodes import Node
+from reconciler.model.pods import Template
+from reconciler.placement.filters.base import SpecFilter
+from reconciler.placement.room import Room
+
+
+def too_little(resource: str) -> str:
+    return "too many pods" if resource == "pods" else f"too little {resource}"
+
+
+class EnoughRoom(SpecFilter):
+    """The node must have enough left of each resource that the pod requests."""
+
+    def refusal(self, node: Node, room: Room | None) -> str | None:
+        resource = (room or Room.now(self.cluster, node)).lacking(self.pod.template.needs.requests)
+        return too_little(resource) if resource else None
+
+    def wakes(self) -> Iterable[WakeCondition]:
+        return ()  # NodeWithRoom tries the requests on each node that gains room.
+
+    def refuses_beside(self, arrivals: list[Template], node: Node) -> bool:
+        room = Room.now(self.cluster, node)
+        for template in arrivals:
+            room = room.after_adding(template.needs.requests)
+        return self.refusal(node, room) is not None
