@@ -1,10 +1,11 @@
 """What a review can wait for. Every hold names at least one of these."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Self
+from functools import partial
+from typing import Any, TypeVar
 
 from reconciler.cluster.changes import (
     AvoidedNodesChanged,
@@ -25,32 +26,48 @@ from reconciler.cluster.changes import (
     WorkloadWatchChange,
 )
 from reconciler.model.nodes import Node
-from reconciler.model.owners import Owner
+from reconciler.model.pods import Booking, Pod
+
+C = TypeVar("C", bound=Change)
+K = TypeVar("K", bound=Hashable)
 
 _FREES_ROOM = {Field.POD_REMOVED, Field.POD_PHASE, Field.POD_REQUESTS, Field.BOOKING}
 _MOVES_PEERS = {*_FREES_ROOM, Field.POD_BOUND, Field.POD_LEAVING, Field.POD_LABELS, Field.POD_RULES}
 _CHANGES_ROLE = {Field.POD_OWNERS, Field.POD_LABELS, Field.POD_MARKS}
 _CHANGES_WORKLOAD = {*_CHANGES_ROLE, Field.POD_CREATED, Field.POD_REMOVED, Field.POD_READY, Field.POD_PHASE}
 _CHANGES_READY_NODES = {Field.NODE_ADDED, Field.NODE_REMOVED, Field.NODE_READY, Field.NODE_MARKS}
-_SWAY_THE_SCHEDULER = (
-    NodeChange,
-    NamespaceChange,
-    ServiceChange,
-    ClaimChange,
-    VolumeChange,
-    AvoidedNodesChanged,
-)
+_CHANGES_SCORES = NodeChange, NamespaceChange, ServiceChange, ClaimChange, VolumeChange, AvoidedNodesChanged
 
 
-class WakeOn(ABC):
-    """A condition that a change can meet. Each says itself which changes do, so none can lack a cause."""
+@dataclass(frozen=True, slots=True, eq=False)
+class WakeType:
+    """A type of change, and the keys of the conditions that such a change meets."""
 
-    __slots__ = ()
+    change_type: type[Change]
+    keys: Callable[[Any], Iterable[Hashable]]
 
-    @classmethod
-    @abstractmethod
-    def caused_by(cls, change: Change) -> Iterator[Self]:
-        """The conditions of this type that the change meets."""
+    def met_by(self, change: Change) -> Iterable["WakeOn"]:
+        return (
+            [WakeOn(self, key) for key in self.keys(change)] if isinstance(change, self.change_type) else ()
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class WakeOn:
+    """A condition that a change can meet, such as `NodeChanged("a")`."""
+
+    type: WakeType
+    key: Hashable
+
+
+def keyed(change_type: type[C], keys: Callable[[C], Iterable[K]]) -> Callable[[K], WakeOn]:
+    """Declare a condition that takes a key. A change meets it for each of its `keys`."""
+    return partial(WakeOn, WakeType(change_type, keys))
+
+
+def unkeyed(change_type: type[C], test: Callable[[C], object] = lambda change: True) -> Callable[[], WakeOn]:
+    """Declare a condition that takes no key. Each change that passes the test meets it."""
+    return partial(keyed(change_type, lambda change: [None] if test(change) else []), None)
 
 
 class NodePredicate(ABC):
@@ -82,280 +99,6 @@ Wake = WakeCondition | Until | Always
 Wakes = tuple[Wake, *tuple[Wake, ...]]  # At least one.
 
 
-@dataclass(frozen=True, slots=True)
-class AnyNodeChanged(WakeOn):
-    """A change to any node."""
-
-    @classmethod
-    def caused_by(cls, change: Change) -> Iterator[Self]:
-        if isinstance(change, NodeChange):
-            yield cls()
-
-
-@dataclass(frozen=True, slots=True)
-class ReadyNodesChanged(WakeOn):
-    """A change to how many nodes there are, or how many are ready."""
-
-    @classmethod
-    def caused_by(cls, change: Change) -> Iterator[Self]:
-        if isinstance(change, NodeChange) and not _CHANGES_READY_NODES.isdisjoint(change.fields):
-            yield cls()
-
-
-@dataclass(frozen=True, slots=True)
-class NodeChanged(WakeOn):
-    """A change to this node."""
-
-    name: str
-
-    @classmethod
-    def caused_by(cls, change: Change) -> Iterator[Self]:
-        if isinstance(change, NodeChange):
-            yield cls(change.latest.name)
-
-
-@dataclass(frozen=True, slots=True)
-class AnyNamespaceChanged(WakeOn):
-    """A change to any namespace."""
-
-    @classmethod
-    def caused_by(cls, change: Change) -> Iterator[Self]:
-        if isinstance(change, NamespaceChange):
-            yield cls()
-
-
-@dataclass(frozen=True, slots=True)
-class NamespaceChanged(WakeOn):
-    """A change to this namespace."""
-
-    name: str
-
-    @classmethod
-    def caused_by(cls, change: Change) -> Iterator[Self]:
-        if isinstance(change, NamespaceChange):
-            yield cls(change.latest.name)
-
-
-@dataclass(frozen=True, slots=True)
-class PriorityClassChanged(WakeOn):
-    """A change to any PriorityClass."""
-
-    @classmethod
-    def caused_by(cls, change: Change) -> Iterator[Self]:
-        if isinstance(change, PriorityClassChange):
-            yield cls()
-
-
-@dataclass(frozen=True, slots=True)
-class VolumeChanged(WakeOn):
-    """A change to any PersistentVolume."""
-
-    @classmethod
-    def caused_by(cls, change: Change) -> Iterator[Self]:
-        if isinstance(change, VolumeChange):
-            yield cls()
-
-
-@dataclass(frozen=True, slots=True)
-class ClaimChanged(WakeOn):
-    """A change to a claim in this namespace."""
-
-    namespace: str
-
-    @classmethod
-    def caused_by(cls, change: Change) -> Iterator[Self]:
-        if isinstance(change, ClaimChange):
-            yield cls(change.latest.namespace)
-
-
-@dataclass(frozen=True, slots=True)
-class ServiceChanged(WakeOn):
-    """A change to a Service in this namespace."""
-
-    namespace: str
-
-    @classmethod
-    def caused_by(cls, change: Change) -> Iterator[Self]:
-        if isinstance(change, ServiceChange):
-            yield cls(change.latest.namespace)
-
-
-@dataclass(frozen=True, slots=True)
-class ScoresChanged(WakeOn):
-    """Any change that can alter which node the scheduler picks for a pod."""
-
-    @classmethod
-    def caused_by(cls, change: Change) -> Iterator[Self]:
-        if _moved(change) or isinstance(change, _SWAY_THE_SCHEDULER):
-            yield cls()
-
-
-@dataclass(frozen=True, slots=True)
-class PdbChanged(WakeOn):
-    """A change to a budget in this namespace, or to what we count against one."""
-
-    namespace: str
-
-    @classmethod
-    def caused_by(cls, change: Change) -> Iterator[Self]:
-        if isinstance(change, PdbChange):
-            yield cls(change.latest.namespace)
-        elif isinstance(change, PdbReleased):
-            yield cls(change.namespace)
-
-
-@dataclass(frozen=True, slots=True)
-class PodChanged(WakeOn):
-    """A change to this pod."""
-
-    uid: str
-
-    @classmethod
-    def caused_by(cls, change: Change) -> Iterator[Self]:
-        if isinstance(change, PodChange):
-            yield cls(change.latest.uid)
-
-
-@dataclass(frozen=True, slots=True)
-class PeersChanged(WakeOn):
-    """A pod or booking of this namespace arriving, leaving, or changing what peers see of it."""
-
-    namespace: str
-
-    @classmethod
-    def caused_by(cls, change: Change) -> Iterator[Self]:
-        if moved := _moved(change):
-            yield cls(moved.latest.namespace)
-
-
-@dataclass(frozen=True, slots=True)
-class PodsOnNodeChanged(WakeOn):
-    """The same as PeersChanged, for the pods and bookings on this node."""
-
-    node: str
-
-    @classmethod
-    def caused_by(cls, change: Change) -> Iterator[Self]:
-        if moved := _moved(change):
-            yield from (cls(side.node) for side in (moved.old, moved.new) if side)
-
-
-@dataclass(frozen=True, slots=True)
-class PodsOfOwnerChanged(WakeOn):
-    """The same as PeersChanged, for the pods and bookings of this owner."""
-
-    owner: Owner
-
-    @classmethod
-    def caused_by(cls, change: Change) -> Iterator[Self]:
-        if moved := _moved(change):
-            yield from (cls(owner) for side in moved.sides for owner in side.template.owners)
-
-
-@dataclass(frozen=True, slots=True)
-class UnscheduledPodsChanged(WakeOn):
-    """A pod or booking with no node getting one, leaving or changing."""
-
-    @classmethod
-    def caused_by(cls, change: Change) -> Iterator[Self]:
-        if (moved := _moved(change)) and moved.old and not moved.old.node:
-            yield cls()
-
-
-@dataclass(frozen=True, slots=True)
-class NominationChanged(WakeOn):
-    """A change to a pod that is nominated to a node, or was."""
-
-    @classmethod
-    def caused_by(cls, change: Change) -> Iterator[Self]:
-        if isinstance(change, PodChange) and any(pod.nominated for pod in change.sides):
-            yield cls()
-
-
-@dataclass(frozen=True, slots=True)
-class WorkloadChanged(WakeOn):
-    """A change that may leave this workload with more pods, or fewer down."""
-
-    workload: str
-
-    @classmethod
-    def caused_by(cls, change: Change) -> Iterator[Self]:
-        if isinstance(change, ReplacementExcused):
-            yield cls(change.workload)
-        elif isinstance(change, WorkloadChange):
-            yield from map(cls, _workloads_of(change))
-        elif isinstance(change, PodChange) and _changes_workload(change):
-            yield from (cls(pod.template.workload) for pod in change.sides)
-
-
-@dataclass(frozen=True, slots=True)
-class GangChanged(WakeOn):
-    """The same as WorkloadChanged, for the members of this gang. A policy can make any label name one."""
-
-    namespace: str
-    keys: str
-    name: str
-
-    @classmethod
-    def caused_by(cls, change: Change) -> Iterator[Self]:
-        if isinstance(change, PodChange) and _changes_workload(change):
-            for pod in change.sides:
-                if gang := pod.template.role.gang:
-                    yield cls(gang.namespace, gang.keys, gang.name)
-                yield from (cls(pod.namespace, *label) for label in pod.template.labels.items())
-
-
-@dataclass(frozen=True, slots=True)
-class PodTemplateChanged(WakeOn):
-    """A change to what the replacements of this workload's pods will ask for."""
-
-    workload: str
-
-    @classmethod
-    def caused_by(cls, change: Change) -> Iterator[Self]:
-        if isinstance(change, WorkloadChange):
-            old, new = change.old, change.new
-            if not old or not new or old.requests != new.requests:
-                yield from map(cls, _workloads_of(change))
-
-
-@dataclass(frozen=True, slots=True)
-class WorkloadWatchChanged(WakeOn):
-    """The watch on any kind of owner breaking or recovering."""
-
-    @classmethod
-    def caused_by(cls, change: Change) -> Iterator[Self]:
-        if isinstance(change, WorkloadWatchChange):
-            yield cls()
-
-
-@dataclass(frozen=True, slots=True)
-class OwnerChanged(WakeOn):
-    """The same as WorkloadChanged, for the pods of this owner."""
-
-    owner: Owner
-
-    @classmethod
-    def caused_by(cls, change: Change) -> Iterator[Self]:
-        if isinstance(change, PodChange) and _changes_workload(change):
-            yield from (cls(owner) for pod in change.sides for owner in pod.template.owners)
-
-
-@dataclass(frozen=True, slots=True)
-class HeldOn(WakeOn):
-    """The wait of a scope that holds a pod on this node: for a change to that pod, or to the node's marks.
-
-    Only the router knows which pods a scope holds, so it matches the pods itself.
-    """
-
-    node: str
-
-    @classmethod
-    def caused_by(cls, change: Change) -> Iterator[Self]:
-        if isinstance(change, NodeChange) and Field.NODE_MARKS in change.fields:
-            yield cls(change.latest.name)
-
-
 def nodes_to_try(change: Change) -> list[str]:
     """The nodes that may match a NodePredicate after this change, though they did not before."""
     if isinstance(change, NodeChange):
@@ -371,12 +114,93 @@ def _moved(change: Change) -> PodChange | BookingChange | None:
     return None
 
 
-def _workloads_of(change: WorkloadChange) -> set[str]:
-    return {key for side in change.sides for key in (side.key, side.part_of, side.controller) if key}
+def _moved_sides(change: Change) -> Sequence[Pod | Booking]:
+    return moved.sides if (moved := _moved(change)) else ()
 
 
-def _changes_workload(change: PodChange) -> bool:
-    if not _CHANGES_WORKLOAD.isdisjoint(change.fields):
-        return True
+def _workload_sides(change: PodChange) -> Sequence[Pod]:
+    """The pod before and after, if the change may leave its workload with more pods, or fewer down."""
     # A ready pod that starts to leave cannot lift a hold, and a big workload has many waiters.
-    return Field.POD_LEAVING in change.fields and not (change.latest.leaving and change.latest.status.ready)
+    leaves_ready = change.latest.leaving and change.latest.status.ready
+    may_lift = Field.POD_LEAVING in change.fields and not leaves_ready
+    return change.sides if may_lift or not _CHANGES_WORKLOAD.isdisjoint(change.fields) else ()
+
+
+def _changed_workloads(change: Change) -> Iterable[str]:
+    if isinstance(change, PodChange):
+        return [pod.template.workload for pod in _workload_sides(change)]
+    if isinstance(change, WorkloadChange):
+        return {key for side in change.sides for key in (side.key, side.part_of, side.controller) if key}
+    return [change.workload] if isinstance(change, ReplacementExcused) else []
+
+
+def _workloads_with_new_requests(change: WorkloadChange) -> Iterable[str]:
+    is_same = change.old and change.new and change.old.requests == change.new.requests
+    return () if is_same else _changed_workloads(change)
+
+
+def _changed_gangs(change: PodChange) -> Iterator[tuple[str, str, str]]:
+    for pod in _workload_sides(change):
+        if gang := pod.template.role.gang:
+            yield gang.namespace, gang.keys, gang.name
+        for key, value in pod.template.labels.items():  # A policy can make any label name a gang.
+            yield pod.namespace, key, value
+
+
+def _budget_namespaces(change: Change) -> list[str]:
+    if isinstance(change, PdbChange):
+        return [change.latest.namespace]
+    return [change.namespace] if isinstance(change, PdbReleased) else []
+
+
+def _node_with_new_marks(change: NodeChange) -> list[str]:
+    return [change.latest.name] if Field.NODE_MARKS in change.fields else []
+
+
+def _had_no_node(change: Change) -> bool:
+    moved = _moved(change)
+    return bool(moved and moved.old and not moved.old.node)
+
+
+# These are met by any change to an object of their kind, or to the one that their key names.
+AnyNodeChanged = unkeyed(NodeChange)
+AnyNamespaceChanged = unkeyed(NamespaceChange)
+PriorityClassChanged = unkeyed(PriorityClassChange)
+VolumeChanged = unkeyed(VolumeChange)
+NodeChanged = keyed(NodeChange, lambda change: [change.latest.name])
+NamespaceChanged = keyed(NamespaceChange, lambda change: [change.latest.name])
+PodChanged = keyed(PodChange, lambda change: [change.latest.uid])
+
+# These take a namespace. PdbChanged is also met when one of our evictions stops counting against a budget.
+ClaimChanged = keyed(ClaimChange, lambda change: [change.latest.namespace])
+ServiceChanged = keyed(ServiceChange, lambda change: [change.latest.namespace])
+PdbChanged = keyed(Change, _budget_namespaces)
+
+# These are met when a pod or booking arrives, leaves, or changes what its peers see of it.
+PeersChanged = keyed(Change, lambda change: {pod.namespace for pod in _moved_sides(change)})
+PodsOnNodeChanged = keyed(Change, lambda change: [pod.node for pod in _moved_sides(change)])
+PodsOfOwnerChanged = keyed(
+    Change, lambda change: [owner for pod in _moved_sides(change) for owner in pod.template.owners]
+)
+UnscheduledPodsChanged = unkeyed(Change, _had_no_node)
+
+# These are met when a workload, owner or gang may have more pods than before, or fewer that are down.
+WorkloadChanged = keyed(Change, _changed_workloads)
+OwnerChanged = keyed(
+    PodChange, lambda change: [owner for pod in _workload_sides(change) for owner in pod.template.owners]
+)
+GangChanged = keyed(PodChange, _changed_gangs)
+
+# The number of nodes, or of ready nodes, has changed.
+ReadyNodesChanged = unkeyed(NodeChange, lambda change: not _CHANGES_READY_NODES.isdisjoint(change.fields))
+# The scheduler may now pick another node for some pod.
+ScoresChanged = unkeyed(Change, lambda change: _moved(change) or isinstance(change, _CHANGES_SCORES))
+# A pod that is nominated to a node, or was, has changed.
+NominationChanged = unkeyed(PodChange, lambda change: any(pod.nominated for pod in change.sides))
+# The replacements of this workload's pods will make other requests.
+PodTemplateChanged = keyed(WorkloadChange, _workloads_with_new_requests)
+# The watch on some kind of owner has broken or recovered.
+WorkloadWatchChanged = unkeyed(WorkloadWatchChange)
+# A scope that holds a pod on this node waits for a change to the node's marks. The router also uses this
+# condition to find the scope when the held pod changes.
+HeldOn = keyed(NodeChange, _node_with_new_marks)

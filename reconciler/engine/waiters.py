@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from reconciler.cluster.changes import Change
 from reconciler.cluster.indexes import Groups, count
-from reconciler.cluster.wakeups import NodePredicate, WakeCondition, WakeOn
+from reconciler.cluster.wakeups import NodePredicate, WakeCondition, WakeOn, WakeType
 from reconciler.disruption.instance import ScopeKey
 
 
@@ -13,7 +13,7 @@ class Waiters:
 
     def __init__(self) -> None:
         self._keys: Groups[WakeCondition, ScopeKey] = Groups()
-        self._types: dict[type[WakeOn], int] = {}  # How many waits there are of each type.
+        self._types: dict[WakeType, int] = {}  # How many waits there are of each type.
         # How many scopes wait for each predicate, by whether they are on trial.
         self.predicates: dict[bool, dict[NodePredicate, int]] = {False: {}, True: {}}
 
@@ -33,11 +33,11 @@ class Waiters:
 
     def woken_by(self, change: Change) -> Iterator[ScopeKey]:
         for condition_type in self._types:
-            for condition in condition_type.caused_by(change):
+            for condition in condition_type.met_by(change):
                 yield from self._keys[condition]
 
     def _count(self, condition: WakeCondition, key: ScopeKey, step: int) -> None:
         if isinstance(condition, WakeOn):
-            count(self._types, type(condition), step)
+            count(self._types, condition.type, step)
         else:
             count(self.predicates[key.instance.on_trial], condition, step)

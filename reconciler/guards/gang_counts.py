@@ -35,7 +35,7 @@ def other_gangs(context: GuardContext, gang: Gang) -> OtherGangs:
     whole, broken, lacking, workloads = counts.get(
         ("service", own), cluster.version, lambda: _service_of(context, own)
     )
-    wakes: list[Wake] = [GangChanged(each.namespace, each.keys, each.name) for each in {gang, *broken}]
+    wakes: list[Wake] = [GangChanged((each.namespace, each.keys, each.name)) for each in {gang, *broken}]
     wakes += map(WorkloadChanged, workloads)
     wakes += (Until(until) for each in workloads for until in cluster.awaited_pods(each).values())
     # We cannot tell which gang any other missing pod belongs to, so each is taken to break one more.

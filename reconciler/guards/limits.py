@@ -4,13 +4,11 @@ import heapq
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from reconciler.cluster.changes import Change
 from reconciler.cluster.indexes import Groups
-from reconciler.cluster.wakeups import (
-    WakeOn,
-)
+from reconciler.cluster.wakeups import keyed
 
 
 class LimitKey(NamedTuple):
@@ -53,16 +51,7 @@ class ChargeRefunded(Change):
     charge: Charge
 
 
-@dataclass(frozen=True, slots=True)
-class LimitFreed(WakeOn):
-    """A refund to this limit."""
-
-    key: LimitKey
-
-    @classmethod
-    def caused_by(cls, change: Change) -> Iterator[Self]:
-        if isinstance(change, ChargeRefunded):
-            yield from map(cls, change.charge.limit_keys())
+LimitFreed = keyed(ChargeRefunded, lambda change: change.charge.limit_keys())
 
 
 class Limits:

@@ -9,12 +9,13 @@ from reconciler.cluster.change_queue import ChangeQueue
 
 MISTAKES = """
 from reconciler.cluster.changes import Field, NodeChange, PodChange
-from reconciler.cluster.wakeups import OwnerChanged, Until, WakeOn, WorkloadChanged
+from reconciler.cluster.wakeups import OwnerChanged, Until, WakeOn, WorkloadChanged, keyed
 from reconciler.guards.holds import Hold
 from reconciler.strategies.base import on
 
 
-class NeverCaused(WakeOn): ...
+NeverCaused = keyed(NodeChange)  # wrong: it does not say which changes meet it
+keyed(NodeChange, lambda change: [change.latest.uid])  # wrong: a node has no such field
 
 
 def pods(change: PodChange) -> list[str]:
@@ -31,7 +32,9 @@ Hold("guard", "why", "lifted by")  # wrong
 Hold("guard", "why", "lifted by", ())  # wrong
 Hold("guard", "why", "lifted by", (("workload", "web"),))  # wrong
 Hold("guard", "why", "lifted by", (OwnerChanged("web"),))  # wrong: no change names an owner by a string
-Hold("guard", "why", "lifted by", (NeverCaused(),))  # wrong
+Hold("guard", "why", "lifted by", (WakeOn("web"),))  # wrong
+Hold("guard", "why", "lifted by", (WorkloadChanged,))  # wrong
+Hold("guard", "why", "lifted by", (WorkloadChanged(),))  # wrong
 on(nodes, Field.POD_LABELS)  # wrong
 """
 
