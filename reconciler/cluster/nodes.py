@@ -1,5 +1,6 @@
 """Nodes by name, label and topology domain."""
 
+import itertools
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
@@ -14,6 +15,7 @@ from reconciler.model.pods import Topology
 from reconciler.model.selectors import Selector
 
 MAX_DOMAIN_MAPS = 64
+_VERSIONS = itertools.count(1)  # A fork's nodes never have the version of the real ones.
 
 
 class Domains:
@@ -106,7 +108,7 @@ class NodeIndex(NodeQueries):
     """The index of nodes, with the means to keep it up to date."""
 
     def replace(self, name: str, old: Node | None, new: Node | None, now: float) -> None:
-        self.version += 1
+        self.version = next(_VERSIONS)
         for node, step in ((old, -1), (new, 1)):
             if node:
                 self.ready += step * node.ready
@@ -145,6 +147,13 @@ class NodeTable(Table[str, Node]):
         super().__init__(changes, NodeChange)
         self._room_log, self._now = room_log, now
         self.index = NodeIndex(self)
+
+    def forked(self) -> "NodeTable":
+        """A copy, whose changes nobody hears of."""
+        copy = NodeTable(ChangeQueue(), RoomLog(), self._now)
+        for name, node in self.items():
+            copy.put(name, node)
+        return copy
 
     def _reindex(self, key: str, old: Node | None, new: Node | None) -> None:
         self.index.replace(key, old, new, self._now())

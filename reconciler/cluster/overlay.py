@@ -5,20 +5,24 @@ from contextlib import contextmanager
 from enum import Enum, auto
 from functools import partial
 from itertools import count as counter
+from types import MappingProxyType
 
 from reconciler.cluster.changes import AvoidedNodesChanged, BookingChange, Change, PodChange
 from reconciler.cluster.indexes import Groups, count
+from reconciler.cluster.nodes import NodeTable
 from reconciler.cluster.store import Store
+from reconciler.model.nodes import Node
 from reconciler.model.pods import ADMITTED, STAYING, Booking, Pod, Template
 
 ARRIVALS_KEPT = 3600.0
+_VERSIONS = counter(1)  # No two overlays share a version, so a cache cannot take one for another.
 
 
 class Victim(Enum):
     """How far a pod's eviction has got, as far as the watches cannot show it."""
 
     LEAVING = auto()  # It breaks no rule any more, but still takes its room.
-    # The next two are only for dry runs and drafts.
+    # The next two are only for simulations.
     GONE = auto()  # It is out of sight, and its workload has one pod fewer.
     REPLACED = auto()  # It is out of sight, and its workload counts a ready pod in its place.
 
@@ -30,6 +34,8 @@ class Overlay:
         """Nobody is told of a `silent` overlay's changes."""
         self.store, self._silent = store, silent
         self.version = 0  # Equal versions mean equal contents, while the store's stays the same.
+        self.node_table = store.nodes  # A simulator that changes a node gets a copy.
+        self.nodes = MappingProxyType(self.node_table)
         self.pods: dict[str, Pod | None] = {}  # The victims, as views are to see them.
         self.victims_on: Groups[str, str] = Groups()
         self.leaving: dict[str, int] = {}  # By workload: victims that the store still counts as staying,
@@ -45,7 +51,6 @@ class Overlay:
         self.avoided: frozenset[str] = frozenset()  # The nodes that keep our soft taint between moves,
         self.avoided_by: dict[str, frozenset[str]] = {}  # and the same by the instance that asks for it.
         self._victims: dict[str, Victim] = {}
-        self._versions = counter(1)
         self._undo_log: list[Callable[[], None]] | None = None
 
     @property
@@ -76,10 +81,12 @@ class Overlay:
 
     def book(self, victim: Pod, node: str, steered: bool = False) -> None:
         """Keep room for the victim's replacement; on node "" if none could be predicted."""
-        self._set_booking(victim.uid, Booking(victim.uid, node, victim.template, victim.node * steered))
+        self.set_booking(
+            victim.uid, Booking(victim.uid, node, victim.template, victim.node if steered else "")
+        )
 
     def unbook(self, uid: str) -> None:
-        self._set_booking(uid, None)
+        self.set_booking(uid, None)
 
     def set_expected(self, uid: str, expected: bool) -> None:
         if expected != (uid in self.expected):
@@ -95,6 +102,14 @@ class Overlay:
         self._changed(partial(self.avoid, instance, before))
         self._publish(AvoidedNodesChanged(self))
 
+    def set_node(self, name: str, node: Node | None) -> None:
+        """Change a node, or with None remove it, in this overlay alone."""
+        if self.node_table is self.store.nodes:
+            self._use_nodes(self.store.nodes.forked())
+        before = self.nodes.get(name)
+        self.node_table.put(name, node)
+        self._changed(partial(self.set_node, name, before), name)
+
     @contextmanager
     def copied(self) -> Iterator["Overlay"]:
         """A silent overlay that starts with the same victims and bookings, and ends with the block."""
@@ -103,8 +118,10 @@ class Overlay:
             for uid, state in self._victims.items():
                 copy.set_victim(uid, state)
             for uid, booking in self.bookings.items():
-                copy._set_booking(uid, booking)
-            copy.avoided, copy.avoided_by = self.avoided, self.avoided_by
+                copy.set_booking(uid, booking)
+            copy.avoided, copy.avoided_by, copy.expected = self.avoided, self.avoided_by, set(self.expected)
+            if self.node_table is not self.store.nodes:
+                copy._use_nodes(self.node_table.forked())
             yield copy
         finally:
             self.store.pods.followers.discard(copy)
@@ -141,7 +158,7 @@ class Overlay:
         oldest = self.store.now() - ARRIVALS_KEPT
         self.arrived = {key: at for key, at in self.arrived.items() if at > oldest}
 
-    def _set_booking(self, uid: str, new: Booking | None) -> None:
+    def set_booking(self, uid: str, new: Booking | None) -> None:
         if (old := self.bookings.get(uid)) == new:
             return
         if new:
@@ -159,8 +176,12 @@ class Overlay:
             if new.steered_off:
                 self.steered.add(new.steered_off, uid)
         change = BookingChange(old, new, origin=self)
-        self._changed(partial(self._set_booking, uid, old), *(side.node for side in change.sides))
+        self._changed(partial(self.set_booking, uid, old), *(side.node for side in change.sides))
         self._publish(change)
+
+    def _use_nodes(self, table: NodeTable) -> None:
+        self._changed(partial(self._use_nodes, self.node_table))
+        self.node_table, self.nodes = table, MappingProxyType(table)
 
     def _publish(self, change: Change) -> None:
         if not self._silent:
@@ -187,13 +208,15 @@ class Overlay:
             return
         count(self.admitted, pod.template.workload, step)
         if state is Victim.REPLACED:
-            count(self.leaving_ready, pod.template.workload, -step * (not pod.status.ready))
+            if not pod.status.ready:
+                count(self.leaving_ready, pod.template.workload, -step)
         else:
             count(self.leaving, pod.template.workload, step)
-            count(self.leaving_ready, pod.template.workload, step * pod.status.ready)
+            if pod.status.ready:
+                count(self.leaving_ready, pod.template.workload, step)
 
     def _changed(self, undo: Callable[[], None], *nodes: str) -> None:
-        self.version = next(self._versions)
+        self.version = next(_VERSIONS)
         for node in filter(None, nodes):
             self.store.room_log.note(node)
         if self._undo_log is not None:

@@ -7,11 +7,11 @@ from contextlib import closing, contextmanager
 from types import MappingProxyType
 
 from reconciler.cluster.changes import Change
-from reconciler.cluster.draft import Draft
 from reconciler.cluster.indexes import SMALL
 from reconciler.cluster.nodes import NodeQueries
 from reconciler.cluster.overlay import Overlay
 from reconciler.cluster.pods import spec_key, waits
+from reconciler.cluster.simulator import Simulator
 from reconciler.cluster.templates import Templates
 from reconciler.cluster.totals import Load, Replicas, RunningLoad
 from reconciler.model.nodes import NO_NODE, Node
@@ -35,14 +35,20 @@ class ClusterView:
         self._overlay = overlay
         self._store = store = overlay.store
         self._loads: dict[str, tuple[int, Load]] = {}  # Of the nodes that the overlay touches.
-        self.nodes = MappingProxyType(store.nodes)
         self.namespaces = MappingProxyType(store.namespaces)
         self.claims = MappingProxyType(store.claims)
         self.volumes = MappingProxyType(store.volumes)
         self.priority_classes = MappingProxyType(store.priority_classes)
         self.usage = MappingProxyType(store.usage)
-        self.node_index: NodeQueries = store.nodes.index
         self.templates: Templates = store.templates
+
+    @property
+    def nodes(self) -> Mapping[str, Node]:
+        return self._overlay.nodes
+
+    @property
+    def node_index(self) -> NodeQueries:
+        return self._overlay.node_table.index
 
     @property
     def version(self) -> Hashable:
@@ -75,7 +81,7 @@ class ClusterView:
     @property
     def steered(self) -> set[str]:
         """The nodes that have our soft taint, or are about to."""
-        return {*self._store.nodes.index.steered, *self._overlay.steered, *self._overlay.avoided}
+        return {*self.node_index.steered, *self._overlay.steered, *self._overlay.avoided}
 
     @property
     def avoided(self) -> frozenset[str]:
@@ -87,15 +93,16 @@ class ClusterView:
         return self._overlay.bookings.values()
 
     @contextmanager
-    def draft(self) -> Iterator[Draft]:
-        with self._overlay.rolled_back(), closing(Draft(self._overlay)) as draft:
-            yield draft
+    def draft(self) -> Iterator[Simulator]:
+        """A simulator whose changes this very view shows, until the block ends."""
+        with self._overlay.rolled_back(), closing(Simulator(self._overlay)) as simulator:
+            yield simulator
 
     @contextmanager
-    def fork(self) -> Iterator[tuple["ClusterView", Draft]]:
-        """A view that follows the same watches, and the draft that changes it alone."""
-        with self._overlay.copied() as overlay, closing(Draft(overlay)) as draft:
-            yield ClusterView(overlay), draft
+    def fork(self) -> Iterator[tuple["ClusterView", Simulator]]:
+        """A view that follows the same watches, and the simulator that changes it alone."""
+        with self._overlay.copied() as overlay, closing(Simulator(overlay)) as simulator:
+            yield ClusterView(overlay), simulator
 
     def shows(self, change: Change) -> bool:
         return change.origin is None or change.origin is self._overlay

@@ -10,7 +10,13 @@ from reconciler.placement.search import Placement
 
 
 class Accounting:
-    """An overlay, its view, and the guards' memory. Profiles that share one see each other's evictions."""
+    """The account of one group of profiles' evictions. Profiles that share one see each other's.
+
+    `overlay` has the pods that are to leave and the room that is booked, and `cluster` and `placement` read
+    the cluster with those taken into account. `state` has what evictions have used of the limits, the rate
+    and the PDBs, and the back-offs that they have earned. `replacements` has the moves that are not over.
+    A Reservation enters one pod in all three, and the ledger saves the last two.
+    """
 
     def __init__(
         self,
@@ -30,6 +36,22 @@ class Accounting:
         self.replacements = ReplacementTracker(self.overlay, self.cluster, self.state, harm, observer)
         # A dry run that goes on must tell when a violation has really ended, so it also reads the bare store.
         self.real_placement = Placement(ClusterView(Overlay(store))) if dry_run and not one_pass else None
+
+    def is_charged(self, uid: str) -> bool:
+        """Whether an eviction of this pod has a place in the limits."""
+        return uid in self.state.quota.limits.charges
+
+    def is_victim(self, uid: str) -> bool:
+        return uid in self.overlay.pods
+
+    def awaits_landing(self, uid: str) -> bool:
+        """Whether this victim's replacement has yet to get a node. In a dry run none ever would."""
+        return not self.dry_run and uid in self.overlay.bookings
+
+    def forget_verdicts(self) -> None:
+        """Drop what the guards have cached, since the policy or our permissions have changed."""
+        self.state.bad_landings.clear()
+        self.state.counts.clear()
 
     def prune(self, now: float) -> None:
         """Drop what only time makes useless."""

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from enum import Enum, auto
 from functools import partial
 from typing import NamedTuple
 
@@ -14,11 +15,21 @@ from reconciler.disruption.instance import ScopeKey, StrategyInstance
 from reconciler.disruption.reservation import Reservation
 from reconciler.disruption.steps import STEPS
 from reconciler.guards.budgets import backoff_holds
-from reconciler.guards.chain import Standing
 from reconciler.guards.context import Request
-from reconciler.guards.holds import Hold, Motive, Proposal
+from reconciler.guards.holds import INVALID, Hold, Motive, Proposal
 from reconciler.guards.replacement import version_change
 from reconciler.model.pods import ADMITTED, Pod
+
+# This is never reported: the scope is reviewed again as soon as its turn comes.
+OUTRANKED = Hold("turn", "a pod on another node goes first", "its turn", (Always.STRATEGY_TRIGGER,))
+
+
+class Standing(Enum):
+    """A proposal's place among its instance's victims in all scopes."""
+
+    FIRST = auto()
+    OUTRANKED = auto()
+    BEHIND_OWN_SCOPE = auto()  # A better victim of the same scope is waiting already.
 
 
 class Refused(NamedTuple):
@@ -29,15 +40,15 @@ class Refused(NamedTuple):
 
 
 class Invalid(NamedTuple):
-    """A proposal that the strategy should not have made."""
+    """A proposal that the strategy should not have made, or a plan that the cluster has overtaken."""
 
-    pod: Pod
+    pod: Pod | None  # This is None for a plan whose premise has failed, which is nobody's mistake.
     why: str
     outdated: bool = False  # A review of the pod as it is now may do better.
 
     @property
     def hold(self) -> Hold:
-        return Hold("invalid", self.why, "a valid proposal", (Always.STRATEGY_TRIGGER,))
+        return Hold(INVALID, self.why, "a valid proposal", (Always.STRATEGY_TRIGGER,))
 
 
 def admit(
@@ -82,7 +93,7 @@ def admit_again(command: Command, now: float) -> str | None:
     for reservation in reversed(remaining):
         reservation.release()
     requests = [
-        Request(replace(each.proposal, foreseen=None), now, each.since)
+        Request(replace(each.proposal, simulated=None), now, each.since)
         for each in command.requests[-len(remaining) :]
     ]
     again = partial(admit, command.key, command.cause, requests, Standing.FIRST, now)
@@ -123,6 +134,8 @@ def decide(
             try:
                 if evictions:
                     supposed.enter_context(_supposing(owner, evictions[-1], now))
+                elif (premise := request.proposal.premise) and (why := premise(group)):
+                    return Invalid(None, why, outdated=True)
                 outcome = _validate(owner, request.pod) or _judge(
                     owner, request._replace(group=group), standing
                 )
@@ -136,9 +149,16 @@ def decide(
 
 def _judge(owner: StrategyInstance, request: Request, standing: Standing) -> Eviction | Refused:
     proposal, context = request.proposal, owner.guards.context
-    route = owner.guards.check(request, standing)
-    if isinstance(route, Hold):
+    if hold := next(owner.guards.holds(request), None):
+        return Refused(proposal, hold)
+    if standing is Standing.BEHIND_OWN_SCOPE:
+        return Refused(proposal, OUTRANKED)
+    # The search costs most, so it comes late. But a pod with nowhere to go must not wait for a
+    # turn, which would cost its scope one review for each such pod.
+    if isinstance(route := owner.guards.route(proposal, request.now), Hold):
         return Refused(proposal, route)
+    if standing is Standing.OUTRANKED:
+        return Refused(proposal, OUTRANKED)
     node = context.cluster.node(proposal.pod.node)
     assert node
     reason = proposal.reason

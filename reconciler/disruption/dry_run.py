@@ -1,10 +1,10 @@
-"""Reports commands without carrying them out, and pretends that they were."""
+"""Reports commands without carrying them out, and simulates them."""
 
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from reconciler.cluster.overlay import Victim
+from reconciler.cluster.simulator import Simulator
 from reconciler.cluster.wakeups import HeldOn, PeersChanged, PodChanged
 from reconciler.disruption.accounting import Accounting
 from reconciler.disruption.command import Command, CommandObserver
@@ -18,7 +18,7 @@ from reconciler.strategies.base import Review, Scope
 from reconciler.strategies.guarded import GuardedStrategy
 from reconciler.strategies.pod_rule import STATE_GAP
 
-MOVE_SECONDS = 1.0  # How long a pretended move takes, from its report until its replacement is ready.
+MOVE_SECONDS = 1.0  # A simulated move takes this long, from its report until its replacement is ready.
 
 
 class _Violation(Enum):
@@ -26,7 +26,7 @@ class _Violation(Enum):
 
     UNCHECKED = auto()
     REAL = auto()
-    PRETENDED = auto()  # It follows from other pretended moves.
+    SIMULATED = auto()  # It follows from other simulated moves.
 
 
 @dataclass(slots=True)
@@ -35,10 +35,10 @@ class _Move:
 
     reservation: Reservation
     exits: float
-    store_version: int  # When it was reported.
+    store_version: int  # The store had this version when the pod was reported.
     replaced: bool = False
     violation: _Violation = _Violation.UNCHECKED
-    ends: float | None = None  # Set while its real violation is absent.
+    ends: float | None = None  # This is set while its real violation is absent.
 
     def may_follow_from(self, other: "_Move") -> bool:
         """Whether the other move came first, and changed a node or a namespace that this one concerns."""
@@ -54,16 +54,16 @@ class DryRun:
     counts as replaced once some node would take it. So the evictions which waited for it are reported too.
     One pass never gets that far, which makes it equal to a plan.
 
-    The pretence ends when the real cluster stops showing the violation, or the pod becomes protected. A move
-    that only pretended moves called for ends with any that it may follow from. Since only a real change can
-    end one, a cluster at rest has no pod reported twice.
+    A pod stops counting as evicted when the real cluster stops showing the violation, or it becomes
+    protected. A move that only simulated moves called for ends with any that it may follow from. Since only
+    a real change can end one, a cluster at rest has no pod reported twice.
     """
 
     def __init__(self, accounting: Accounting, observer: CommandObserver) -> None:
         self._accounting, self._observer, self._store = accounting, observer, accounting.overlay.store
         self._moves: dict[ScopeKey, dict[str, _Move]] = {}
         self._real_violations = 0
-        self._pretended: dict[str, ScopeKey] = {}  # Where the moves with a pretended violation are, by UID.
+        self._simulated: dict[str, ScopeKey] = {}  # Where the moves with a simulated violation are, by UID.
 
     def start(self, command: Command) -> None:
         for reservation in command.reservations:
@@ -95,10 +95,10 @@ class DryRun:
             return ScopeKey(successors.get(key.instance, key.instance), key.scope)
 
         self._moves = {successor(key): moves for key, moves in self._moves.items()}
-        self._pretended = {uid: successor(key) for uid, key in self._pretended.items()}
+        self._simulated = {uid: successor(key) for uid, key in self._simulated.items()}
 
     def forget(self, instances: Container[StrategyInstance]) -> None:
-        """End the pretence for all that these instances have reported."""
+        """Stop counting as evicted all that these instances have reported."""
         self._end(
             [(key, uid) for key, moves in self._moves.items() if key.instance in instances for uid in moves]
         )
@@ -111,14 +111,15 @@ class DryRun:
         yield from real.review(key.scope, probe)
         moves, over = self._moves.get(key, {}), []
         for uid in probe.proposed.intersection(moves):
-            self._real_violations += moves[uid].violation is not _Violation.REAL
+            if moves[uid].violation is not _Violation.REAL:
+                self._real_violations += 1
             moves[uid].violation, moves[uid].ends = _Violation.REAL, None
-            self._pretended.pop(uid, None)
+            self._simulated.pop(uid, None)
         for uid, move in moves.items():
             pod = real.inner.cluster.pod(uid)
             if pod is None or pod.leaving or review.protected(pod):
                 over.append((key, uid))
-            elif uid in probe.proposed or move.violation is _Violation.PRETENDED:
+            elif uid in probe.proposed or move.violation is _Violation.SIMULATED:
                 continue
             elif move.violation is _Violation.REAL:
                 # A crash loop leaves its state for a moment at every retry.
@@ -131,14 +132,15 @@ class DryRun:
             elif not self._real_violations and move.store_version != self._store.version:
                 over.append((key, uid))  # It follows from nothing: its violation ended before this check.
             else:
-                move.violation, self._pretended[uid] = _Violation.PRETENDED, key
+                move.violation, self._simulated[uid] = _Violation.SIMULATED, key
         if over:
             self._end(over)
-            review.look_again(review.now)  # So that the scope stops waiting for those pods.
+            review.look_again(review.now)  # The next review stops waiting for those pods.
 
     def _complete(self, key: ScopeKey, review: Review) -> Iterator[None]:
-        """Pretend that each pod whose time is up has exited, and has been replaced if there is room."""
+        """Suppose that each pod whose time is up has exited, and has been replaced if there is room."""
         overlay = self._accounting.overlay
+        simulator = Simulator(overlay)
         for uid in list(self._moves.get(key, {})):
             if not (move := self._moves.get(key, {}).get(uid)) or move.replaced:
                 continue
@@ -148,12 +150,12 @@ class DryRun:
             pod, booking = move.reservation.eviction.pod, overlay.bookings.get(uid)
             pod = pod._replace(template=booking.template) if booking else pod
             with self._accounting.changes.batch():
-                overlay.set_victim(uid, Victim.GONE)
+                simulator.remove(pod)
                 landing = booking and (booking.node or self._landing(pod))
                 if not isinstance(landing, NoFit):
                     if landing:
-                        overlay.book(pod, landing)
-                    overlay.set_victim(uid, Victim.REPLACED)
+                        simulator.place(pod, landing)
+                    simulator.replace(pod)
                     move.reservation.release_replica()
                     move.replaced = True
             if isinstance(landing, NoFit):
@@ -167,13 +169,13 @@ class DryRun:
         return own.name if isinstance(found, NoFit) and own and not placement.fit(pod).refusal(own) else found
 
     def _end(self, ended: list[tuple[ScopeKey, str]]) -> None:
-        """Drop these moves, and those with a pretended violation that may follow from them."""
+        """Drop these moves, and those with a simulated violation that may follow from them."""
         with self._accounting.changes.batch():
             while ended:
                 dropped = [self._drop(key, uid) for key, uid in ended]
                 ended = [
                     (key, uid)
-                    for uid, key in self._pretended.items()
+                    for uid, key in self._simulated.items()
                     if not self._real_violations or any(map(self._moves[key][uid].may_follow_from, dropped))
                 ]
 
@@ -181,7 +183,8 @@ class DryRun:
         move = self._moves[key].pop(uid)
         if not self._moves[key]:
             del self._moves[key]
-        self._pretended.pop(uid, None)
-        self._real_violations -= move.violation is _Violation.REAL
+        self._simulated.pop(uid, None)
+        if move.violation is _Violation.REAL:
+            self._real_violations -= 1
         move.reservation.release(refund=False)
         return move

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+from weakref import WeakMethod
 
 from reconciler.disruption.accounting import Accounting
 from reconciler.guards.chain import GuardChain
@@ -14,6 +15,9 @@ from reconciler.policy.policy import InstanceSpec
 from reconciler.settings.profile import Settings
 from reconciler.strategies.base import Scope, Strategy
 from reconciler.strategies.guarded import GuardedStrategy
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 class StrategyInstance:
@@ -35,18 +39,26 @@ class StrategyInstance:
         self.cannot_act_reason: str | None = None
         self.retired = False
         self._on_error = on_error
-        self.configure(spec, settings)
+        self._build(spec, settings)
 
     def configure(self, spec: InstanceSpec, settings: Settings) -> None:
+        """Take on a pause, or an edit of the policy's top level. What the strategy has learned is kept."""
+        previous = self.strategy
+        self._build(spec, settings)
+        self.strategy.take_over(previous)
+
+    def _build(self, spec: InstanceSpec, settings: Settings) -> None:
         shared = self.accounting
+        # The collector never frees a cycle that it has frozen, so our parts refer to us only weakly.
+        switch_off, is_misplaced = _weak(self._switch_off, None), _weak(self._is_misplaced, False)
         self.spec = spec
         self.switched_off = False  # Its strategy has raised an exception.
-        self.strategy = GuardedStrategy(partial(spec.build, settings, shared.placement), self._switch_off)
+        self.strategy = GuardedStrategy(partial(spec.build, settings, shared.placement), switch_off)
         real = shared.real_placement
         self.real_strategy = (
-            GuardedStrategy(partial(spec.build, settings, real), self._switch_off) if real else None
+            GuardedStrategy(partial(spec.build, settings, real), switch_off) if real else None
         )
-        # Not the strategy's copy, which it could alter.
+        # The strategy has a selector of its own, which it could alter.
         self.selector = InstanceSelector(spec.args, spec.profile, settings)
         context = GuardContext(
             instance=self.full_name,
@@ -62,7 +74,7 @@ class StrategyInstance:
             assumed_scoring=spec.strategy.assumed_scoring,
             protections=[Protections(args, shared.cluster) for args in spec.profile.evictors],
             one_pass=shared.one_pass,
-            is_misplaced=self._is_misplaced,
+            is_misplaced=is_misplaced,
             strategy_modules=frozenset(
                 each.__module__ for each in spec.strategy.__mro__ if issubclass(each, Strategy)
             ),
@@ -78,6 +90,12 @@ class StrategyInstance:
             self._on_error(self, error)
         if hasattr(self, "strategy"):
             self.strategy.error = self.strategy.error or error
+
+
+def _weak(method: Callable[[T], R], otherwise: R) -> Callable[[T], R]:
+    """The method, without keeping its object alive. Once that has gone, it gives `otherwise`."""
+    reference = WeakMethod(method)
+    return lambda argument: alive(argument) if (alive := reference()) else otherwise
 
 
 class ScopeKey(NamedTuple):

@@ -21,15 +21,20 @@ class _ProbePlanning:
         self.steers, self.lasting_hold = planning.steers, planning.lasting_hold
         self.avoided_by_others = planning.avoided_by_others
 
-    def foresee(self, proposals: Sequence[Proposal], avoided: frozenset[str] = frozenset()) -> Steps[Verdict]:
+    def simulate(
+        self, proposals: Sequence[Proposal], avoided: frozenset[str] = frozenset()
+    ) -> Steps[Verdict]:
         yield
         return _NOTED
 
-    def try_out(self, proposals: Sequence[Proposal]) -> Steps[Hold | None]:
+    def simulate_together(self, proposals: Sequence[Proposal]) -> Steps[Hold | None]:
         yield
         # Which of them the guards let go is not known here, so each choice is noted, and the next asked for.
         self._proposed.update(each.pod.uid for each in proposals)
         return _NOTED.hold
+
+    def needs_last_check(self, proposal: Proposal) -> bool:
+        return False
 
     def start_hold(self, pods: Sequence[Pod], since: float) -> Hold | None:
         return _NOTED_FOR_ALL

@@ -52,13 +52,13 @@ class Engine:
         self.started = False
         self._router = Router(self.findings)
         self._foreign = ForeignEvictions(self.accounting) if options.background_evictions else None
-        self._full_reviews: dict[StrategyInstance, Cause] = {}  # Those whose scopes have yet to be queued.
+        self._full_reviews: dict[StrategyInstance, Cause] = {}  # Their scopes have yet to be queued.
         self._check_can_act_at = math.inf
         self._teams_to_check: dict[StrategyInstance, None] = {}
         # Each has its own cool-down, so that a trial's many waiters cannot delay a live one.
         self._predicates = [PredicateRounds(self.findings.waiters, trial, now) for trial in (False, True)]
         self._reviewing = False
-        self.made_first_request = False  # The last step made the first fresh request after a calm.
+        self.made_first_request = False  # The last step queued the first eviction after an idle period.
 
     def listen(self) -> None:
         """Follow the store's changes from here on. The first list needs no listener."""
@@ -74,7 +74,7 @@ class Engine:
             self.scheduler.reopen_ranked_queues(self.now())  # A limit or the rate may be higher now.
         self.policy = policy
         self._observer.policy_changed(policy)
-        # Retiring an instance ends its pretended moves. Those changes wait until it is out of the router.
+        # Retiring an instance ends its simulated moves. Those changes wait until it is out of the router.
         with self.store.changes.batch():
             changed, retired = self.instances.update(policy)
             self._router.set_instances(self.instances)
@@ -97,14 +97,14 @@ class Engine:
         """Become a standby. Ages start afresh, since nobody watches them meanwhile."""
         self.started = False
         self._forget(set(self.instances))
-        self.instances.end_pretence(set(self.instances))
+        self.instances.end_simulated_moves(set(self.instances))
         self.tracker.expire_decisions("this replica has stopped leading")
 
     def set_denied(self, methods: Set[Method]) -> None:
         """Turn off the methods that we lack the permission for, and turn the others back on."""
         if methods != (state := self.accounting.state).denied:
             state.denied = methods
-            state.bad_landings.clear()
+            self.accounting.forget_verdicts()
             if self.started:
                 self._review_all(self.instances, "permissions")
 
@@ -186,7 +186,7 @@ class Engine:
         while self.instances.just_switched_off:
             if (instance := self.instances.just_switched_off.pop()).switched_off:
                 self._forget({instance})
-                self.instances.end_pretence({instance})
+                self.instances.end_simulated_moves({instance})
                 self._check_can_act(instance)
 
     def prune(self) -> None:
@@ -251,7 +251,7 @@ class Engine:
             self._observer.held(held)
 
     def _handle(self, change: Change) -> None:
-        """Every change comes here, one at a time."""
+        """Take one change, and queue what it affects."""
         now = self.now()
         if change.origin is None and not self.options.dry_run:
             self.tracker.observe(change)
@@ -278,7 +278,7 @@ class Engine:
             self._review_again(change)
         most = 10_000 + 2 * len(self.instances) * (len(self.store.pods) + len(self.store.nodes))
         if len(self.scheduler.queue) > most and not self._reviewing:
-            # Mostly scopes that have come and gone while we could not act.
+            # These are mostly scopes that have come and gone while we could not act.
             self.scheduler.abandon(set(self.instances))
             self.scheduler.clear_queue()
             self._review_all(self.instances, "backlog")

@@ -120,7 +120,7 @@ def _conclude(opinion: Opinion, pod: Pod, forecast: Forecast | None, stop: Held 
     elif forecast and opinion.verdict == "fine" and occupies_node(pod):
         fate = "stays" if forecast.kind is ForecastKind.STAYS else "is to be emptied later"
         opinion.facts += f", and {fate}: {forecast.why}"
-    if pod.uid in opinion.instance.accounting.overlay.pods:
+    if opinion.instance.accounting.is_victim(pod.uid):
         return
     if opinion.verdict == "wanted":
         opinion.verdict = "fine"

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from reconciler.cluster.indexes import count
 from reconciler.cluster.wakeups import WakeCondition
 from reconciler.disruption.instance import ScopeKey, StrategyInstance
-from reconciler.engine.turns import Turn, Turns
 from reconciler.engine.waiters import Waiters
 from reconciler.guards.holds import Hold
 from reconciler.model.pods import Pod
@@ -25,9 +24,8 @@ class Held:
     hold: Hold
     trigger: str
     since: float
-    quiet: bool  # Expected, or one of many alike: not worth a line or an Event of its own.
-    turn: Turn | None = None  # Set if it waits for a budget that its siblings wait for too.
-    logged: tuple[str, ...] = ()  # The guards that have been reported for it.
+    quiet: bool  # It is expected, or one of many alike, and gets no log line or Event of its own.
+    logged: tuple[str, ...] = ()  # These guards have been logged for it.
     announced: tuple[str, ...] = ()
 
 
@@ -37,7 +35,7 @@ class Age:
 
     since: float
     gap: float = 0.0  # A break of up to this long does not end it.
-    paused_at: float | None = None  # When the present break began.
+    paused_at: float | None = None  # The present break began at this time.
 
 
 @dataclass(slots=True)
@@ -47,7 +45,7 @@ class Finding:
     holds: dict[str, Held] = field(default_factory=dict)
     ages: dict[Hashable, Age] = field(default_factory=dict)
     conditions: set[WakeCondition] = field(default_factory=set)
-    forecasts: dict[str, Forecast] = field(default_factory=dict)  # By subject.
+    forecasts: dict[str, Forecast] = field(default_factory=dict)  # The key is the subject.
 
 
 NOTHING_FOUND = Finding()
@@ -58,9 +56,8 @@ class Findings:
 
     def __init__(self) -> None:
         self.by_key: dict[ScopeKey, Finding] = {}
-        self.by_guard: dict[str, int] = {}  # How many pods each holds, outside trials.
+        self.by_guard: dict[str, int] = {}  # This counts the pods that each guard holds, outside trials.
         self.waiters = Waiters()
-        self.turns = Turns()
         self._unannounced: dict[tuple[ScopeKey, str], float] = {}
 
     def __iter__(self) -> Iterator[Held]:
@@ -81,17 +78,15 @@ class Findings:
             self.by_key[key] = new
         self.waiters.remove(old.conditions - new.conditions, key)
         for uid, held in old.holds.items():
-            count(self.by_guard, held.hold.guard, -live)
-            if held.turn:
-                self.turns.discard(held.turn, uid)
+            if live:
+                count(self.by_guard, held.hold.guard, -1)
             if uid not in new.holds:
                 self._unannounced.pop((key, uid), None)
         news = []
         for uid, held in new.holds.items():
             guard = held.hold.guard
-            count(self.by_guard, guard, live)
-            if held.turn:
-                self.turns.add(held.turn, uid, key)
+            if live:
+                count(self.by_guard, guard, 1)
             if before := old.holds.get(uid):
                 held.since, held.trigger = before.since, before.trigger
                 held.logged, held.announced = before.logged, before.announced

@@ -67,14 +67,13 @@ class Instances:
             self._all.append(instance)
         self._settings = settings
         for instance in changed:
-            instance.accounting.state.bad_landings.clear()
-            instance.accounting.state.counts.clear()
+            instance.accounting.forget_verdicts()
         self.accounting.state.backoffs.settings = settings.guards.backoff
         retired = set(before).difference(self._all)
         self._retire(retired)
         return changed, retired
 
-    def end_pretence(self, instances: Container[StrategyInstance]) -> None:
+    def end_simulated_moves(self, instances: Container[StrategyInstance]) -> None:
         for dry_run in self._dry_runs.values():
             dry_run.forget(instances)
 
@@ -94,7 +93,7 @@ class Instances:
         successors = {old: new for old in retired if (new := by_name.get((old.accounting, old.full_name)))}
         for dry_run in self._dry_runs.values():
             dry_run.hand_over(successors)
-        self.end_pretence(retired)
+        self.end_simulated_moves(retired)
         in_use = {each.accounting for each in self._all}
         for profile in [profile for profile, each in self._trials.items() if each not in in_use]:
             del self._dry_runs[self._trials.pop(profile)]

@@ -82,9 +82,7 @@ class PlanRun(Observer):
         for instance in engine.instances:
             for _ in run_instance(engine, instance, instance.strategy.scopes(), math.inf):
                 pass
-        stays = (
-            each for each in engine.findings if each.pod.uid not in each.instance.accounting.overlay.pods
-        )
+        stays = (each for each in engine.findings if not each.instance.accounting.is_victim(each.pod.uid))
         held = {(each.instance, each.pod.uid): each for each in stays}
         places = {instance: place for place, instance in enumerate(engine.instances)}
         in_order = sorted(

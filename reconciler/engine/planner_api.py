@@ -3,15 +3,16 @@
 from collections.abc import Callable, Collection, Sequence
 
 from reconciler.cluster.wakeups import AnyNodeChanged, NamespaceChanged, Until
-from reconciler.disruption.admission import Invalid, Refused, decide
+from reconciler.disruption.admission import Invalid, Refused, Standing, decide
 from reconciler.disruption.instance import StrategyInstance
 from reconciler.disruption.steps.steer import Steer
-from reconciler.guards import foresight
+from reconciler.guards import simulation
 from reconciler.guards.backoff import kind_of_move
-from reconciler.guards.chain import Standing
 from reconciler.guards.context import Request
-from reconciler.guards.holds import Hold, Motive, Proposal
+from reconciler.guards.holds import TAINTS_PENDING, Hold, Motive, Proposal
+from reconciler.guards.landing import recent_bad_landing
 from reconciler.guards.pause import pause_holds
+from reconciler.guards.victim_choice import passes_by_itself
 from reconciler.model.pods import Pod
 from reconciler.model.workloads import workload_of
 from reconciler.settings.moves import Method
@@ -41,16 +42,18 @@ class ScopePlanning:
         overlay = self._instance.accounting.overlay
         return overlay.avoided.difference(overlay.avoided_by.get(self._context.instance, ()))
 
-    def foresee(self, proposals: Sequence[Proposal], avoided: frozenset[str] = frozenset()) -> Steps[Verdict]:
+    def simulate(
+        self, proposals: Sequence[Proposal], avoided: frozenset[str] = frozenset()
+    ) -> Steps[Verdict]:
         tainted = avoided if self.steers else frozenset()
-        hold, routes = yield from foresight.foresee(self._guards, proposals, self._review.now, tainted)
+        hold, routes = yield from simulation.simulate(self._guards, proposals, self._review.now, tainted)
         destinations = tuple(each.destination for each in routes)
-        return Verdict(self._awaited(hold), destinations, any(each.narrow for each in routes))
+        return Verdict(self._awaited(hold), destinations, any(each.small_score_margin for each in routes))
 
-    def try_out(self, proposals: Sequence[Proposal]) -> Steps[Hold | None]:
-        routes, hold = yield from foresight.score_in_turn(self._context, proposals, self._review.now)
+    def simulate_together(self, proposals: Sequence[Proposal]) -> Steps[Hold | None]:
+        routes, hold = yield from simulation.score_in_turn(self._context, proposals, self._review.now)
         for proposal, found in zip(proposals, [*routes, hold], strict=False):
-            proposal.foreseen = found
+            proposal.simulated = found
         review = self._review
         requests = [Request(each, review.now, each.began or review.since(each.timed)) for each in proposals]
         outcome = decide(self._instance, requests, Standing.FIRST, self._review.now)
@@ -59,13 +62,20 @@ class ScopePlanning:
             return outcome.hold
         return self._awaited(outcome.hold) if isinstance(outcome, Refused) else None
 
+    def needs_last_check(self, proposal: Proposal) -> bool:
+        review = self._review
+        hold = next(self._guards.holds(Request(proposal, review.now, review.since(proposal.timed))), None)
+        if hold and not passes_by_itself(hold):
+            return False
+        return not recent_bad_landing(self._context, proposal.pod, review.now)
+
     def lasting_hold(self, pods: Sequence[Pod]) -> tuple[Pod, Hold] | None:
-        if found := foresight.lasting_hold(self._guards, pods, self._review.now):
+        if found := simulation.lasting_hold(self._guards, pods, self._review.now):
             self._await(found[1])
         return found
 
     def start_hold(self, pods: Sequence[Pod], since: float) -> Hold | None:
-        return self._awaited(next(foresight.start_holds(self._guards, pods, since, self._review.now), None))
+        return self._awaited(next(simulation.start_holds(self._guards, pods, since, self._review.now), None))
 
     def avoid(self, nodes: frozenset[str]) -> Hold | None:
         context, review, accounting = self._context, self._review, self._instance.accounting
@@ -73,7 +83,7 @@ class ScopePlanning:
             nodes = frozenset()
         accounting.overlay.avoid(context.instance, nodes)
         if nodes:
-            review.wait_for(NamespaceChanged(context.lease_namespace))  # For a pause.
+            review.wait_for(NamespaceChanged(context.lease_namespace))  # A pause is an annotation on it.
         if not nodes or accounting.dry_run:
             return None
         index, name = context.cluster.node_index, self._instance.name
@@ -81,15 +91,16 @@ class ScopePlanning:
         stale = ours.difference(context.cluster.avoided, accounting.overlay.steered)
         if behind := stale | (nodes - index.steered):
             why = f"our soft taint has yet to be put on or taken off {len(behind)} of the nodes"
-            return Hold("steer", why, "those nodes being patched", (AnyNodeChanged(),), True, transient=True)
+            return Hold(
+                TAINTS_PENDING, why, "those nodes being patched", (AnyNodeChanged(),), True, transient=True
+            )
         if review.now < (until := review.since(("tainted", nodes)) + Steer.lag):
             why = "the scheduler may not have seen our soft taints yet"
-            return Hold("steer", why, "time", (Until(until),), True, transient=True)
+            return Hold(TAINTS_PENDING, why, "time", (Until(until),), True, transient=True)
         return None
 
     def is_landing(self, victims: Collection[str]) -> bool:
-        accounting = self._instance.accounting
-        return not accounting.dry_run and any(uid in accounting.overlay.bookings for uid in victims)
+        return any(map(self._instance.accounting.awaits_landing, victims))
 
     def back_off(self, pod: Pod, moved_at: float, why: str) -> None:
         kind = kind_of_move(Motive.MISPLACED, self._instance.name)

@@ -1,4 +1,4 @@
-"""Where one strategy instance's scopes wait for the rate or a limit that they all share."""
+"""The one place where a strategy instance's victims on different nodes are put in order."""
 
 import math
 from typing import Any
@@ -18,10 +18,12 @@ class RankedWaitQueue:
 
     def __init__(self) -> None:
         self._ranks: KeyedHeap[Scope, Rank] = KeyedHeap()
-        self._causes: dict[Scope, Cause] = {}  # Has the same keys as `_ranks`.
-        self._deferred: set[Scope] = set()  # Those that only let a better victim go first.
-        self._in_review: dict[Scope, Rank] = {}  # Not in `_ranks`, but still ahead of worse victims.
-        self._opens = 0.0
+        self._causes: dict[Scope, Cause] = {}  # This has the same keys as `_ranks`.
+        self._deferred: set[Scope] = set()  # These only let a better victim go first.
+        self._in_review: dict[
+            Scope, Rank
+        ] = {}  # These are not in `_ranks`, but still go before worse victims.
+        self._opens = self._expected_until = 0.0
 
     @property
     def due(self) -> float:
@@ -31,10 +33,14 @@ class RankedWaitQueue:
     def has_better(self, rank: Rank) -> bool:
         return self._ranks.first(rank) < rank or any(other < rank for other in self._in_review.values())
 
+    def expect_until(self, due: float) -> None:
+        """Take note of a scope that is due then. A budget that opens wakes many, and any may rank first."""
+        self._expected_until = max(self._expected_until, due)
+
     def defer(self, scope: Scope, rank: Rank, cause: Cause, now: float) -> None:
         """Add a scope that nothing holds, but whose victim may be outranked."""
-        if not self._causes:  # Else the first in rank may need more of the budget than this one did.
-            self._opens = now
+        if not self._causes:  # Otherwise the first in rank may need more of the budget than this one did.
+            self._opens = max(now, self._expected_until)
         self._add(scope, rank, cause)
         self._deferred.add(scope)
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from reconciler.cluster.wakeups import Always, HeldOn, Until, WakeCondition
-from reconciler.disruption.admission import Invalid, Refused, admit
+from reconciler.disruption.admission import OUTRANKED, Invalid, Refused, Standing, admit
 from reconciler.disruption.command import Cause
 from reconciler.disruption.dry_run import DryRun
 from reconciler.disruption.instance import ScopeKey
@@ -16,20 +16,18 @@ from reconciler.engine.observer import Observer
 from reconciler.engine.planner_api import ScopePlanning
 from reconciler.engine.queue import Lane
 from reconciler.engine.ranked_queue import Rank, RankedWaitQueue
-from reconciler.engine.turns import turn_of
-from reconciler.engine.victim_choice import VictimChoice, wait_token
-from reconciler.guards import marks, pdbs, protections
-from reconciler.guards.chain import OUTRANKED, PROTECTION, Standing
+from reconciler.guards import marks, protections
+from reconciler.guards.chain import PROTECTION
 from reconciler.guards.context import Request
 from reconciler.guards.holds import Hold, Motive, Proposal
 from reconciler.guards.quota import source_cooldown_ends
+from reconciler.guards.victim_choice import VictimChoice, wait_token
 from reconciler.model.pods import Pod
 from reconciler.strategies.base import Verdict
 from reconciler.strategies.forecast import Forecast
 
 QUIET_GUARDS = (protections.GUARD, marks.GUARD)
-REREAD_AFTER = 1.0  # The wait before a strategy that proposed an outdated pod is asked again.
-TURN_WAIT = 0.1  # Long enough for a scope that has been woken to be reviewed.
+REREAD_AFTER = 1.0  # A strategy that proposed an outdated pod is asked again after this long.
 
 Runner = CommandTracker | DryRun
 
@@ -70,14 +68,14 @@ class ScopeReview:
         self.found = Finding()
         self.next_look = math.inf
         self.ranked_wait: RankedWait | None = None
-        self.again: tuple[Lane, Cause] | None = None  # Set if the scope was touched while it ran.
+        self.again: tuple[Lane, Cause] | None = None  # This is set if the scope was touched while it ran.
         self.seconds = 0.0
         self.is_slow = False  # Its last step was a long one.
         self._instance, self._runner, self._ranked = work.key.instance, runner, ranked
         self._waiters, self._observer = findings.waiters, observer
-        self._turns, self._choice = findings.turns, VictimChoice(self._instance.guards)
+        self._choice = VictimChoice(self._instance.guards)
         self._before = findings.of(work.key)
-        self._reported: set[tuple[Hashable, str]] = set()  # Imbalances, each with a guard that holds one.
+        self._reported: set[tuple[Hashable, str]] = set()  # Each is an imbalance and a guard that holds it.
         self.steps: Iterator[None] = (
             runner.review(self.key, self)
             if isinstance(runner, DryRun)
@@ -86,16 +84,13 @@ class ScopeReview:
 
     def propose(self, proposal: Proposal, *together: Proposal) -> Verdict:
         requests = [self._request(each) for each in (proposal, *together)]
-        standing = self._standing(proposal)
-        if standing is Standing.FIRST and self._turns.is_anothers(proposal, self.key, self.now):
-            standing = Standing.BEHIND_SIBLING
-        outcome = admit(self.key, self.work.cause, requests, standing, self.now)
+        outcome = admit(self.key, self.work.cause, requests, self._standing(proposal), self.now)
         if isinstance(outcome, Invalid):
             return Verdict(self._reject(outcome))
         if isinstance(outcome, Refused):
             hold = self._choice.widened(outcome.proposal, outcome.hold, self)
             for each in (proposal, *together):
-                self._keep(each, hold if each is outcome.proposal else _together_with(outcome), standing)
+                self._keep(each, hold if each is outcome.proposal else _together_with(outcome))
             return Verdict(hold)
         evictions = [reservation.eviction for reservation in outcome.reservations]
         for eviction in evictions:
@@ -142,9 +137,8 @@ class ScopeReview:
         for condition in conditions:
             if condition not in self.found.conditions:
                 self.found.conditions.add(condition)
-                self._waiters.add(
-                    condition, self.key
-                )  # At once, or a change between two steps would be lost.
+                # It is registered at once, or a change between two steps would be lost.
+                self._waiters.add(condition, self.key)
 
     def finish(self) -> Finding:
         """What the review found, with the ages that may have a break carried over."""
@@ -162,7 +156,7 @@ class ScopeReview:
         self.steps = iter(())  # The generator refers to us, and the collector may have frozen that cycle.
 
     def _request(self, proposal: Proposal) -> Request:
-        if not isinstance(proposal.motive, Motive):  # No move with another would ever be judged futile.
+        if not isinstance(proposal.motive, Motive):  # Such a move could never be judged futile.
             raise TypeError(f"the motive {proposal.motive!r} is not a Motive")
         self._observer.proposed(self._instance, proposal, self.now)
         since = self.now
@@ -171,11 +165,12 @@ class ScopeReview:
         return Request(proposal, self.now, since, choice=partial(self._choice.obstacle, review=self))
 
     def _standing(self, proposal: Proposal) -> Standing:
-        if None in (proposal.rank or ()):  # Here it stops only its strategy; in the queue it would stop all.
+        # Fail here, which switches off one strategy. In the shared heap it would crash the engine.
+        if None in (proposal.rank or ()):
             raise TypeError("a rank holds None, which cannot be ordered")
         # A fresh change is acted on at once; other work queues up by rank first.
         fresh = self.work.lane.is_fresh and not self._instance.strategy.victims_interact
-        if proposal.rank is None or fresh or self._charged(proposal.pod):
+        if proposal.rank is None or (fresh and not _can_starve(proposal)) or self._charged(proposal.pod):
             return Standing.FIRST
         if self.ranked_wait:
             return Standing.BEHIND_OWN_SCOPE
@@ -183,21 +178,20 @@ class ScopeReview:
         return Standing.FIRST if first else Standing.OUTRANKED
 
     def _charged(self, pod: Pod) -> bool:
-        """A pod whose request was lost still has its place in the limits, so it needs nobody's turn."""
-        return pod.uid in self._instance.accounting.state.quota.limits.charges
+        """Whether it still has its place in the limits, after a lost request, and so needs nobody's turn."""
+        return self._instance.accounting.is_charged(pod.uid)
 
     def _reject(self, invalid: Invalid) -> Hold:
-        self._observer.rejected(self._instance, invalid.pod, invalid.why)
+        if invalid.pod:
+            self._observer.rejected(self._instance, invalid.pod, invalid.why)
         if invalid.outdated:
             self.look_again(self.now + REREAD_AFTER)
         return invalid.hold
 
-    def _keep(self, proposal: Proposal, hold: Hold, standing: Standing) -> None:
+    def _keep(self, proposal: Proposal, hold: Hold) -> None:
         pod = proposal.pod
         self.wait_for(HeldOn(pod.node))
-        if hold is OUTRANKED and standing is Standing.BEHIND_SIBLING:
-            self.look_again(self.now + TURN_WAIT)
-        elif (hold is OUTRANKED or hold.shared_budget) and hold.until != math.inf and not self._charged(pod):
+        if (hold is OUTRANKED or hold.shared_budget) and hold.until != math.inf and not self._charged(pod):
             self.ranked_wait = self.ranked_wait or RankedWait(proposal.rank or (self.now,), hold)
         else:
             self._await(hold)
@@ -210,11 +204,7 @@ class ScopeReview:
             quiet = quiet or (proposal.imbalance, hold.guard) in self._reported
             self._reported.add((proposal.imbalance, hold.guard))
         trigger = self.work.cause.trigger
-        by_budget = hold.transient or hold.shared_budget or hold.guard == pdbs.GUARD
-        turn = turn_of(self._instance, proposal) if by_budget else None
-        self.found.holds[pod.uid] = Held(
-            pod, self._instance, proposal.reason, hold, trigger, self.now, quiet, turn
-        )
+        self.found.holds[pod.uid] = Held(pod, self._instance, proposal.reason, hold, trigger, self.now, quiet)
 
     def _await(self, hold: Hold) -> None:
         for wake in hold.wakes:
@@ -222,6 +212,11 @@ class ScopeReview:
                 self.look_again(wake.at)
             elif not isinstance(wake, Always):
                 self.wait_for(wake)
+
+
+def _can_starve(proposal: Proposal) -> bool:
+    """Whether a pod that is passed over may be so for ever. That is so for age, as replacements age too."""
+    return proposal.motive is Motive.AGE
 
 
 def _together_with(refused: Refused) -> Hold:

@@ -18,7 +18,7 @@ class _Route(NamedTuple):
 
     instance: StrategyInstance
     scopes: Callable[[Any], Iterable[Scope]]
-    known_scopes_only: bool  # It is there to end a dry run's pretence, not to find violations.
+    known_scopes_only: bool  # It is there to end a dry run's simulated moves, not to find violations.
 
 
 class Router:

@@ -6,17 +6,17 @@ from collections.abc import Collection, Container, Sequence
 from operator import attrgetter
 
 from reconciler.cluster.keyed_heap import KeyedHeap
+from reconciler.disruption.admission import OUTRANKED
 from reconciler.disruption.command import Cause
 from reconciler.disruption.instance import ScopeKey, StrategyInstance
 from reconciler.engine.cooldown import Cooldown
-from reconciler.engine.queue import Lane, WorkQueue
+from reconciler.engine.queue import DEBOUNCE, Lane, WorkQueue
 from reconciler.engine.ranked_queue import RankedWaitQueue
 from reconciler.engine.review import ScopeReview, Work
-from reconciler.guards.chain import OUTRANKED
 
 OVERDUE = 2.0  # Work that has waited this long gets every fourth step, whatever its lane.
-LONGEST_SUSPENSION = 30.0  # Well above any wait in a queue, or a long review might never end.
-# So that churn cannot make a costly balancing review run back to back.
+LONGEST_SUSPENSION = 30.0  # This is well above any wait in a queue, or a long review might never end.
+# This keeps churn from making a costly balancing review run back to back.
 BALANCE_COOLDOWN = Cooldown(factor=9, longest=30.0, free_up_to=0.02)
 # An eviction takes many turns of the event loop, and must not wait for a balancing step at each of them.
 LONG_STEP = 0.005  # After a balancing step of this many seconds,
@@ -75,6 +75,8 @@ class ReviewScheduler:
                 review.again = lane, cause
         else:
             self.queue.touch(key, lane, cause, now, self._cooldown_until.get(key, 0.0))
+            quiet_for, _ = DEBOUNCE[lane]
+            self.ranked[key.instance].expect_until(now + quiet_for)
 
     def fire_timers(self, now: float) -> None:
         for key, at in self._timers.pop_until(now):
@@ -203,7 +205,7 @@ class ReviewScheduler:
             return
         until = max(now if outdated else hold.until or now, self._cooldown_until.get(review.key, 0.0))
         for other in self.ranked[instance].wait(scope, rank, cause, until):
-            self.touch(ScopeKey(instance, other), Lane.BULK, cause, now)  # So that its hold is reported.
+            self.touch(ScopeKey(instance, other), Lane.BULK, cause, now)  # That review reports its hold.
 
     def _abandon(self, review: ScopeReview) -> None:
         del self.running[review.key]

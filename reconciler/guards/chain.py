@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
-from reconciler.cluster.wakeups import Always, NamespaceChanged, WakeCondition
+from reconciler.cluster.wakeups import NamespaceChanged, WakeCondition
 from reconciler.guards import budgets, quota, replacement, waits
 from reconciler.guards.availability import unready_nodes_holds
 from reconciler.guards.context import GuardContext, Request
@@ -45,7 +45,7 @@ class Guard(NamedTuple):
 
 
 def _strategy_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
-    """The strategy's own obstacle, or else that of the review's choice among victims."""
+    """The strategy's own obstacle, or else that of `victim_choice.py`."""
     if hold := request.proposal.obstacle or (request.choice and request.choice(request.proposal)):
         yield hold
 
@@ -80,18 +80,6 @@ GUARDS = (
 )
 _TAGGED = {tag: [each for each in GUARDS if tag in each.tags] for tag in Tag}
 
-# Never reported: the scope is reviewed again as soon as its turn comes.
-OUTRANKED = Hold("turn", "a pod on another node goes first", "its turn", (Always.STRATEGY_TRIGGER,))
-
-
-class Standing(Enum):
-    """A proposal's place among its instance's victims in all scopes."""
-
-    FIRST = auto()
-    OUTRANKED = auto()
-    BEHIND_OWN_SCOPE = auto()  # A better victim of the same scope is waiting already.
-    BEHIND_SIBLING = auto()  # A better victim that shares its budget is about to be reviewed.
-
 
 class GuardChain:
     """The guards of one strategy instance. They use nothing up: admission charges what a command uses.
@@ -101,17 +89,6 @@ class GuardChain:
 
     def __init__(self, context: GuardContext) -> None:
         self.context = context
-
-    def check(self, request: Request, standing: Standing) -> Route | Hold:
-        """The first hold, or else the pod's route."""
-        if hold := next(self.holds(request), None):
-            return hold
-        if standing is Standing.BEHIND_OWN_SCOPE:
-            return OUTRANKED
-        # The search costs most, so it comes late. But a pod with nowhere to go must not wait for a
-        # turn, which would cost its scope one review for each such pod.
-        found = self.route(request.proposal, request.now)
-        return found if standing is Standing.FIRST or isinstance(found, Hold) else OUTRANKED
 
     def holds(self, request: Request, tag: Tag | None = None) -> Iterator[Hold]:
         """The holds of the guards with this tag, or of all. The want of a destination is left to `route`."""

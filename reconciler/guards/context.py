@@ -58,7 +58,7 @@ class GuardContext:
     assumed_scoring: ResourceScoring  # Of a default scheduler that the policy does not list.
     protections: Sequence[Protections]  # One for each evictor of the profile.
     one_pass: bool
-    is_misplaced: Callable[[Pod], bool]  # Whether the strategy wants this pod off its node too.
+    is_misplaced: Callable[[Pod], bool]  # This tells whether the strategy wants another pod gone too.
     strategy_modules: frozenset[str]  # The modules that the strategy's own code is in.
 
     def fault_hold(self, error: Exception, now: float) -> Hold:

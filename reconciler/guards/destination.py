@@ -31,7 +31,7 @@ def find_route(
     replacement = context.replacement(proposal.pod)
     found = _find(context, proposal, replacement, need)
     if isinstance(found, Route) and found.destination and score and is_scored(context, proposal):
-        found = _foreseen(context, proposal, found) or judge_landing(
+        found = _simulated(context, proposal, found) or judge_landing(
             context, proposal, replacement, found.surge
         )
     if isinstance(found, Route) and (hold := stranded_member_hold(context, proposal.pod, found.destination)):
@@ -54,9 +54,9 @@ def unsurgeable_hold(need: SurgeNeed, obstacle: Obstacle) -> Hold:
     return Hold(guard, why, lifted_by, obstacle.wakes, transient=obstacle.transient)
 
 
-def _foreseen(context: GuardContext, proposal: Proposal, unscored: Route) -> Route | Hold | None:
+def _simulated(context: GuardContext, proposal: Proposal, unscored: Route) -> Route | Hold | None:
     """What scoring has just found, unless its node has since stopped taking the pod."""
-    if not isinstance(route := proposal.foreseen, Route):
+    if not isinstance(route := proposal.simulated, Route):
         return route
     node = context.cluster.nodes.get(route.destination or "")
     fit = context.placement.fit(context.replacement(proposal.pod), route.surge)

@@ -1,6 +1,6 @@
 """What a strategy proposes, and the refusal that it may get."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -9,18 +9,21 @@ from reconciler.cluster.wakeups import Until, Wake, Wakes
 from reconciler.model.pods import Pod
 from reconciler.placement.search import Goal
 
+INVALID = "invalid"  # This guard refuses a proposal that is mistaken or out of date.
+TAINTS_PENDING = "steer"  # This guard waits until the scheduler can see a planner's soft taints.
+
 
 class Hold(NamedTuple):
     """A reason why a pod may not go now, with what lifts it."""
 
     guard: str
     why: str
-    lifted_by: str  # In words.
-    wakes: Wakes  # When the pod is looked at again.
+    lifted_by: str  # This is in words.
+    wakes: Wakes  # These make the pod be looked at again.
     applies_to_all_pods: bool = False  # No other pod would fare better.
     shared_budget: bool = False  # It waits for a budget that all share, so waiters are woken one by one.
     transient: bool = False  # It ends by itself once its workload has recovered or settled.
-    rival: str = ""  # The node that the scheduler would pick, if that is what is wrong.
+    rival: str = ""  # The scheduler would pick this node, if that is what is wrong.
 
     @property
     def until(self) -> float | None:
@@ -34,12 +37,12 @@ class Hold(NamedTuple):
 class Route(NamedTuple):
     """How a pod that may go is to be moved."""
 
-    destination: str | None = None  # Where its replacement is predicted to land.
+    destination: str | None = None  # Its replacement is predicted to land here.
     steer: bool = False
     surge: bool = False
     scored: bool = False  # The destination is the scheduler's predicted pick, not just a node that fits.
-    narrow: bool = False  # Other pods that land first could make the scheduler pick a soft-tainted node.
-    unsurged: str = ""  # Why a last ready pod goes with no surge, though surging is on.
+    small_score_margin: bool = False  # Pods that land first could make a soft-tainted node win.
+    unsurged: str = ""  # This says why a last ready pod goes with no surge, though surging is on.
 
 
 class Motive(StrEnum):
@@ -56,6 +59,10 @@ class Motive(StrEnum):
         return self is Motive.FAILURE or self is Motive.AGE
 
 
+# Given the pods of a plan that have yet to go, this says why moving them would no longer serve its purpose.
+Premise = Callable[[Sequence[Pod]], str | None]
+
+
 @dataclass(slots=True)
 class Proposal:
     """A strategy's wish to evict one pod."""
@@ -63,20 +70,21 @@ class Proposal:
     pod: Pod
     reason: str
     motive: Motive
-    imbalance: Hashable | None = None  # What `for` times, if not this pod's own violation.
-    began: float | None = None  # When that began, if the cluster records it.
+    imbalance: Hashable | None = None  # `for` times this, if given, instead of the pod's own violation.
+    began: float | None = None  # That began at this time, if the cluster records it.
     goal: Goal | None = None
     must_fit: bool = False  # It needs a destination even with the guards off.
     calls_autoscaler: bool = False  # With no destination, its replacement is meant to stay Pending.
-    rank: tuple[Any, ...] | None = None  # Its place among the strategy's victims on all nodes.
-    domain: tuple[str, str] | None = None  # The label that it is moved off, if more than its node.
+    rank: tuple[Any, ...] | None = None  # This is its place among the strategy's victims on all nodes.
+    domain: tuple[str, str] | None = None  # It is moved off this label, and not only off its node.
     read_node: bool = False  # The verdict rests on the node's taints or labels.
-    wait: Hold | None = None  # A wait of the strategy's own, which one pass counts as served.
-    obstacle: Hold | None = None  # A hold of the strategy's own, which always applies.
-    # For an obstacle that is costly to find. It is asked only when nothing else holds the pod.
+    wait: Hold | None = None  # The strategy has this wait of its own, which one pass counts as served.
+    obstacle: Hold | None = None  # The strategy has this hold of its own, which always applies.
+    # This finds an obstacle that is costly to find. It is asked only when nothing else holds the pod.
     last_check: Callable[[], Hold | None] | None = None
-    # Its route as scored a moment ago, so that admitting several pods in one step need not score them all.
-    foreseen: Route | Hold | None = None
+    # A simulation has just found this, so admission need not score a whole group in one step.
+    simulated: Route | Hold | None = None
+    premise: Premise | None = None  # The cluster changes while a plan is made, so admission checks this.
     earliest: float = 0.0  # The objects show that the violation did not begin before this.
 
     @property

@@ -12,8 +12,8 @@ from reconciler.placement.sampling import sample_size
 from reconciler.settings.moves import Method
 
 GUARD = "placement"
-LEAST_CHANCE = 0.95  # Of a harmless landing, where the scheduler samples the nodes.
-SAFE_LEAD = 40  # Points. A few pods that land on a node lower its resource scores by less.
+LEAST_CHANCE = 0.95  # Where the scheduler samples the nodes, a harmless landing must be this likely.
+SAFE_LEAD = 40  # A few pods that land on a node lower its resource scores by fewer points than this.
 # Any pod that comes or goes can change the pick. So that scoring takes a bounded share of the time, a
 # hold stands for this many seconds a node before it is scored again.
 RESCORE_AFTER = 0.02
@@ -58,7 +58,7 @@ def judge_landing(context: GuardContext, proposal: Proposal, replacement: Pod, s
     way = context.settings.scoring_of(replacement.template.needs.other_scheduler) or context.assumed_scoring
     prediction = Prediction(context.placement, replacement, way, overlap=surge)
     if (plain := prediction.pick(harm)).chance >= LEAST_CHANCE:
-        return Route(plain.node, surge=surge, scored=True, narrow=plain.lead < SAFE_LEAD)
+        return Route(plain.node, surge=surge, scored=True, small_score_margin=plain.lead < SAFE_LEAD)
     steered = prediction.pick(harm, steer=True)
     enough, may_steer = steered.chance >= LEAST_CHANCE, context.uses(Method.STEER)
     if enough and may_steer:
@@ -68,7 +68,7 @@ def judge_landing(context: GuardContext, proposal: Proposal, replacement: Pod, s
     return Hold(
         GUARD,
         f"even with its node soft-tainted, {why}" if may_steer else why,
-        "a change in the nodes' scores" + ", or moves.steer" * enough,
+        "a change in the nodes' scores, or moves.steer" if enough else "a change in the nodes' scores",
         (ScoresChanged(), PodTemplateChanged(replacement.template.workload)),
         rival=pick.rival.node if pick.rival else "",
     )

@@ -55,9 +55,8 @@ def stranded_member_hold(context: GuardContext, pod: Pod, destination: str | Non
     if not gang or not gang.restarts_whole or not is_last_replica(context, pod):
         return None
     members = [each for each in other_members(context, gang, pod) if each.node and not each.leaving]
-    with cluster.draft() as draft:
-        draft.evict(pod)
-        draft.place(context.replacement(pod), destination or "")
+    with cluster.draft() as simulator:
+        simulator.move(context.replacement(pod), destination)
         for member in members:
             node, replacement = cluster.nodes.get(member.node), context.replacement(member)
             if node and not NodeRules.of(replacement.template.needs).refusal(node):
@@ -70,8 +69,7 @@ def stranded_member_hold(context: GuardContext, pod: Pod, destination: str | Non
                 )
                 hold = _hold(context, pod.template, why, (NodeChanged(member.node), *found.wakes))
                 return hold.woken_also_by(*(PodChanged(each.uid) for each in members))
-            draft.evict(member)
-            draft.place(replacement, found)
+            simulator.move(replacement, found)
     return None
 
 

@@ -5,6 +5,7 @@ This keeps the choice of nodes up to date. While one is being carried out, no ot
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from typing import Self
 
 from reconciler.cluster.changes import Change, Field, NodeField, PodChange, PodField
 from reconciler.cluster.wakeups import ScoresChanged
@@ -14,7 +15,8 @@ from reconciler.model.pods import Pod
 from reconciler.model.workloads import occupies_node
 from reconciler.placement.pending import is_unschedulable, nodes_if_emptied, unschedulable_pods
 from reconciler.placement.search import NoFit
-from reconciler.planners.drain import Drain, Progress
+from reconciler.planners.drain import Drain
+from reconciler.planners.drain_state import DrainState, FailedDrains
 from reconciler.planners.node_pool import ConsolidationArgs, NodePool, residents
 from reconciler.planners.packing import Choice, Packing
 from reconciler.strategies.base import Review, Steps, Strategy, Trigger, on
@@ -22,8 +24,8 @@ from reconciler.strategies.forecast import Forecast, ForecastKind
 from reconciler.strategies.utilization import POOL, changes_load, percentages, show, within
 
 LIGHT = {"cpu": 50.0, "memory": 50.0}  # Without `thresholds`, only nodes this light are reported as staying.
-# Seconds for which a choice is kept, so that searching takes a small share of the time.
-STANDS_PER_STEP = 0.01
+# A choice is kept this many seconds for each step of its search, so that searching takes little of the time.
+KEPT_PER_STEP = 0.01
 
 
 class ConsolidateNodes(Strategy[ConsolidationArgs]):
@@ -46,16 +48,16 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
 
     def review(self, scope: str, review: Review) -> Iterator[None]:
         pool = NodePool(self.cluster, self.selector, self.args, review.planning.avoided_by_others)
-        progress = self._progress
-        progress.unfinished = False
+        state = self._state
+        state.unfinished = False
         packing = Packing(self, pool, review)
         yield from self._choose(pool, packing, review)
-        yield from Drain(self, pool, progress, review).run(packing)
-        choice = progress.choice
-        if progress.under_way and not choice.order and not progress.begun:
-            progress.stop(review)
+        yield from Drain(self, pool, state, self._failed, review).run(packing)
+        choice = state.choice
+        if state.under_way and not choice.order and not state.begun:
+            state.stop(review)
         lasting = [name for name in choice.empty if self._stays_empty(pool.nodes[name], review)]
-        review.planning.avoid(progress.avoided if progress.under_way else frozenset(lasting))
+        review.planning.avoid(state.avoided if state.under_way else frozenset(lasting))
         for forecast in self._forecasts(pool):
             review.planning.report(forecast)
             yield
@@ -72,12 +74,12 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
         return f"its node is at {show(shares)}" + ("" if pool.selects(node) else ", over thresholds")
 
     def harm_of_landing(self, pod: Pod, source: str) -> str | None:
-        choice = self._progress.choice
+        choice = self._state.choice
         chosen = pod.node in choice.order or pod.node in choice.empty
         return f"landed on {pod.node}, which was to be emptied" if chosen else None
 
     def why_node_stays(self, name: str) -> Forecast | None:
-        return self._progress.choice.stays.get(name)
+        return self._state.choice.stays.get(name)
 
     def nodes_to_keep_avoided(self) -> frozenset[str]:
         moves = self.cluster.node_index.moves
@@ -90,47 +92,56 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
 
     @property
     def unfinished(self) -> bool:
-        return self._progress.unfinished
+        return self._state.unfinished
+
+    def take_over(self, previous: Self) -> None:
+        self._failed = previous._failed
 
     @cached_property
-    def _progress(self) -> Progress:
-        return Progress()
+    def _state(self) -> DrainState:
+        return DrainState()
+
+    @cached_property
+    def _failed(self) -> FailedDrains:
+        return FailedDrains()
 
     def _choose(self, pool: NodePool, packing: Packing, review: Review) -> Steps[None]:
         """Bring the choice up to date with the cluster."""
-        progress, cluster = self._progress, self.cluster
-        before, empty = progress.choice, []
-        if progress.under_way and review.planning.steers and not cluster.avoided.issuperset(before.order):
-            progress.stop(review)  # A pause or a lost Lease has taken our taints off.
+        state, cluster = self._state, self.cluster
+        before, empty = state.choice, []
+        if state.under_way and review.planning.steers and not cluster.avoided.issuperset(before.order):
+            state.stop(review)  # A pause or a lost Lease has taken our taints off.
         for name in sorted(pool.nodes, key=lambda name: (name not in cluster.avoided, name)):
             if all(pod.leaving or not occupies_node(pod) for pod in cluster.pods_on(name)):
                 empty.append(name)
             yield
         needed = empty.pop() if empty and pool.is_crowded(set(empty)) else None
         if waiting := (yield from self._pod_without_room(pool, review)):
-            progress.stop(review)
+            state.stop(review)
             choice = Choice()  # Even the empty nodes may be needed, for the pods that make room.
             for name in pool.nodes:
                 if pool.selects(pool.nodes[name]):
                     choice.keep(name, f"{waiting} waits for room in the pool")
-        elif progress.under_way or review.now < progress.stands_until:
+        elif state.under_way or review.now < state.next_search:
             rest = [name for name in before.order if name not in empty]
             choice = yield from packing.select(
-                empty, sorted(rest, key=lambda name: name not in progress.begun), False
+                empty, sorted(rest, key=lambda name: name not in state.begun), False
             )
             choice.stays = before.stays | choice.stays
             choice.untried, choice.first = before.untried, before.first
-            if not progress.under_way:
-                review.look_again(progress.stands_until)
+            if not state.under_way:
+                review.look_again(state.next_search)
         else:
-            resting = progress.resting(cluster, review)
-            choice = yield from packing.search(empty, resting | ({needed: _needed(needed)} if needed else {}))
-            progress.stands_until = review.now + max(
-                RESCORE_AFTER * len(cluster.nodes), STANDS_PER_STEP * packing.steps
+            left_alone = self._failed.left_alone(cluster, review)
+            choice = yield from packing.search(
+                empty, left_alone | ({needed: _needed(needed)} if needed else {})
+            )
+            state.next_search = review.now + max(
+                RESCORE_AFTER * len(cluster.nodes), KEPT_PER_STEP * packing.steps
             )
         if needed:
             choice.stays[needed] = _needed(needed)
-        progress.choice = choice
+        state.choice = choice
 
     def _pod_without_room(self, pool: NodePool, review: Review) -> Steps[Pod | None]:
         for pod in {pod.template: pod for pod in unschedulable_pods(self.cluster)[::-1]}.values():
@@ -150,7 +161,7 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
         return False
 
     def _forecasts(self, pool: NodePool) -> Iterator[Forecast]:
-        choice, begun = self._progress.choice, self._progress.begun
+        choice, begun = self._state.choice, self._state.begun
         for name, forecast in choice.stays.items():
             node = pool.nodes.get(name)
             if node and within(

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, Self
 
 import pydantic
 
 from reconciler.cluster.changes import Field, PodChange, PodField
 from reconciler.cluster.wakeups import PdbChanged, PodChanged, ScoresChanged
+from reconciler.guards.holds import INVALID
 from reconciler.guards.landing import RESCORE_AFTER
 from reconciler.model.durations import show_duration
 from reconciler.model.pods import Pod, Template
-from reconciler.model.quantities import add_to
 from reconciler.placement.pending import is_unschedulable, unschedulable_pods, unschedulable_since
 from reconciler.planners.room_search import MOST_WORK, RoomSearch
 from reconciler.settings.section import Count, Duration
@@ -19,14 +19,14 @@ from reconciler.strategies.base import NamespacedArgs, Review, Steps, Strategy, 
 from reconciler.strategies.forecast import Forecast, ForecastKind
 
 PENDING = "pending"
-MOST_PODS = 100  # Pending pods that one review looks at.
+MOST_PODS = 100  # One review looks at this many pending pods.
 
 
 class MakeRoomArgs(NamespacedArgs):
     """The arguments of MakeRoomForPendingPods."""
 
     max_moves: Annotated[Count, pydantic.Field(ge=1, le=20)] = 5
-    for_: Duration | None = pydantic.Field(120.0, alias="for")  # So that an autoscaler goes first.
+    for_: Duration | None = pydantic.Field(120.0, alias="for")  # An autoscaler gets to act first.
 
 
 class _Attempt(NamedTuple):
@@ -35,7 +35,7 @@ class _Attempt(NamedTuple):
     node: str
     victims: tuple[str, ...]
     at: float
-    others: frozenset[str]  # The pods that were waiting too. Room that one of them gets is not wasted.
+    others: frozenset[str]  # These pods were waiting too. Room that one of them gets is not wasted.
 
 
 class MakeRoom(Strategy[MakeRoomArgs]):
@@ -45,7 +45,7 @@ class MakeRoom(Strategy[MakeRoomArgs]):
     Args = MakeRoomArgs
     balancing = True
     cluster_wide = True
-    # Set when a review runs out of work: why its pods get no room, so that the next can go on from there.
+    # A review that reaches MOST_WORK leaves here why its pods get no room, and the next goes on from there.
     _hopeless: dict[Template, str] | None = None
 
     def triggers(self) -> list[Trigger]:
@@ -63,7 +63,7 @@ class MakeRoom(Strategy[MakeRoomArgs]):
             review.wait_for(ScoresChanged())
         search = RoomSearch(self, review, self.args.max_moves)
         hopeless, self._hopeless = self._hopeless or {}, None
-        if hopeless:  # What would help those is not awaited any more.
+        if hopeless:  # This review does not wait for what would help them, so it sets a timer.
             review.look_again(review.now + RESCORE_AFTER * len(self.cluster.nodes))
         for pod in pods:
             review.wait_for(PodChanged(pod.uid))
@@ -73,9 +73,12 @@ class MakeRoom(Strategy[MakeRoomArgs]):
     def facts(self, pod: Pod, review: Review) -> str:
         return "no unschedulable pod needs its room"
 
+    def take_over(self, previous: Self) -> None:
+        self._attempts = previous._attempts
+
     @cached_property
     def _attempts(self) -> dict[str, _Attempt]:
-        """By the pending pod's UID."""
+        """The latest attempt for each pending pod, by its UID."""
         return {}
 
     def _serve(
@@ -93,7 +96,7 @@ class MakeRoom(Strategy[MakeRoomArgs]):
             return no_room("the search for other pending pods comes first")
         yield
         if node := search.node_with_room(pod, attempt and attempt.node):
-            add_to(search.claimed.setdefault(node, {}), pod.template.needs.requests)
+            search.free.claim(node, pod)
             return Forecast(
                 ForecastKind.ROOM, f"it fits on {node} once the pods that are leaving have gone", node, pod
             )
@@ -105,22 +108,21 @@ class MakeRoom(Strategy[MakeRoomArgs]):
             return no_room(f"it has been unschedulable for under {show_duration(wait)}")
         if hold := review.planning.backoff_hold(pod):
             return no_room(hold.why)
-        found = yield from search.victims_for(pod)
+        found = yield from search.plan_for(pod)
         if isinstance(found, str):
             hopeless[pod.template] = found
             return no_room(found)
-        waits = (latest := self.cluster.pod(pod.uid)) and is_unschedulable(latest) and not latest.nominated
-        if not waits or search.node_with_room(pod, None) or not search.would_help(pod, found):
+        node, count = found[0].pod.node, len(found)
+        if (hold := review.propose(*found).hold) and hold.guard == INVALID:
             review.look_again(review.now)
             return no_room("the cluster changed during the search")
-        node, count = found[0].pod.node, len(found)
-        if hold := review.propose(*found).hold:
+        if hold:
             why = f"moving {count} off {node} would do, but {hold.why} ({hold.guard})"
             hopeless[pod.template] = why
             # A new budget may call for other victims.
             review.wait_for(*(PdbChanged(each.pod.namespace) for each in found))
             return no_room(why)
-        add_to(search.claimed.setdefault(node, {}), pod.template.needs.requests)
+        search.free.claim(node, pod)
         others = frozenset(each.uid for each in unschedulable_pods(self.cluster))
         self._attempts[pod.uid] = _Attempt(node, tuple(each.pod.uid for each in found), review.now, others)
         return Forecast(
@@ -131,7 +133,7 @@ class MakeRoom(Strategy[MakeRoomArgs]):
         )
 
     def _judge(self, pod: Pod, attempt: _Attempt, review: Review) -> None:
-        """The pod does not fit where room was made. Back off, unless it was never made, or is well used."""
+        """Back off for a pod that does not fit after all, unless its room was never made or is well used."""
         stayed = any((each := self.cluster.pod(uid)) and not each.leaving for uid in attempt.victims)
         used = any(each.uid in attempt.others for each in self.cluster.pods_on(attempt.node))
         if not stayed and not used:

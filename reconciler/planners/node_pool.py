@@ -1,12 +1,13 @@
 """The nodes that ConsolidateNodes works on: which may be emptied, and how much the rest can take."""
 
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Container, Sequence
 from typing import Annotated
 
 import pydantic
 
 from reconciler.cluster.view import ClusterView
+from reconciler.guards.holds import Premise
 from reconciler.guards.instance_selector import InstanceSelector
 from reconciler.model.marks import EVICT
 from reconciler.model.nodes import ZONE_LABELS, Node, Taint, blocking_taint
@@ -50,7 +51,7 @@ class ConsolidationArgs(NamespacedArgs):
 
     @property
     def fewest_nodes(self) -> int:
-        """Whoever writes a nodeSelector has said which nodes may go, so the default is lower then."""
+        """How many nodes stay. The default is lower with a nodeSelector, which says which may go."""
         return self.min_nodes or (1 if self.node_selector else 2)
 
 
@@ -71,7 +72,7 @@ class NodePool:
     ) -> None:
         """`without` has the nodes that another instance is emptying, which keep no floor."""
         self.cluster, self._selector, self.args, self.targets = cluster, selector, args, args.targets
-        self.resources = [*self.targets, *(["pods"] * ("pods" not in self.targets))]
+        self.resources = list(dict.fromkeys([*self.targets, "pods"]))
         self._waiting = {pod.template for pod in unschedulable_pods(cluster)}
         self.nodes = {
             name: node
@@ -82,16 +83,21 @@ class NodePool:
             and name not in without
         }
 
-    def is_outdated(self, source: str, pods: Iterable[Pod], destinations: Iterable[str | None]) -> bool:
-        """Whether something has happened since it was made that may keep `source` from being emptied."""
-        cluster = self.cluster
-        for name in filter(None, (source, *destinations)):
-            now, then = cluster.nodes.get(name), self.nodes.get(name)
-            if not now or (then and not now.has_rules_of(then)):
-                return True
-        if not {pod.uid for pod in residents(cluster, source)} <= {pod.uid for pod in pods}:
-            return True
-        return any(pod.template not in self._waiting for pod in unschedulable_pods(cluster))
+    def premise(self, source: str, pods: Sequence[Pod], destinations: Sequence[str | None]) -> Premise:
+        """What must stay as it is now for these moves to empty `source`."""
+
+        def objection(_: Sequence[Pod]) -> str | None:
+            for name in filter(None, (source, *destinations)):
+                now, then = self.cluster.nodes.get(name), self.nodes.get(name)
+                if not now or (then and not now.has_rules_of(then)):
+                    return f"{name} has changed"
+            if not {pod.uid for pod in residents(self.cluster, source)} <= {pod.uid for pod in pods}:
+                return f"{source} has gained a pod"
+            if any(pod.template not in self._waiting for pod in unschedulable_pods(self.cluster)):
+                return "a pod has begun to wait for room"
+            return None
+
+        return objection
 
     def selects(self, node: Node) -> bool:
         """Whether the policy's arguments name it as one to empty."""
@@ -150,7 +156,7 @@ class Selection:
         self._spare = [sum(column) for column in zip(*map(pool.spare, pool.nodes.values()), strict=True)]
 
     def floor_reason(self, node: Node) -> str | None:
-        """Only nodes that have no taint beyond this one's can stand in for it."""
+        """Why the pool needs this node. Only nodes with no taint beyond its own can stand in for it."""
         own, fewest = _hard_taints(node), self._pool.args.fewest_nodes
         alike = [zones for taints, zones in self._staying.items() if taints <= own]
         if sum(zones.total() for zones in alike) <= fewest:

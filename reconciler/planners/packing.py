@@ -1,7 +1,7 @@
 """Chooses the nodes to empty, all together, so that no pod lands on one that is emptied later.
 
 A choice takes the nodes in some order, for as long as the rest have room for their requests in total. It is
-then rehearsed pod by pod. The nodes that fail are left out of the next choice, and the best choice wins.
+then simulated pod by pod. The nodes that fail are left out of the next choice, and the best choice wins.
 """
 
 import random
@@ -16,20 +16,20 @@ from reconciler.cluster.wakeups import PodChanged, ScoresChanged
 from reconciler.model.durations import show_time
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
-from reconciler.placement.rehearsal import Rehearsal
 from reconciler.planners.node_pool import NodePool, Selection, residents
+from reconciler.planners.packing_simulation import PackingSimulation
 from reconciler.settings.moves import ResourceScoring
 from reconciler.strategies.base import Review, Steps, Strategy
 from reconciler.strategies.forecast import Forecast, ForecastKind
 
-MOST_STEPS = 8000  # Of rehearsals in one search: about one for each pod that is moved.
-MOST_CHOICES = 8  # For each order of the nodes.
+MOST_STEPS = 8000  # One search simulates about this many moves at most.
+MOST_CHOICES = 8  # This many choices are tried for each order of the nodes.
 # Which nodes stay decides where pods with soft rules can land. So while the best choice is smaller than the
-# totals allow, or narrow, shuffled orders are tried too, until either of these is reached.
+# totals allow, or has a small lead, shuffled orders are tried too, until either of these is reached.
 MOST_SHUFFLES, SHUFFLED_STEPS = 40, 7000
-ENOUGH_LEAD = 20  # Points. A choice whose landings all win by this much is unlikely to be upset by ties.
-STEPS_A_NODE = 0.2  # The cost of adding up one node for a choice.
-# The scheduler breaks ties at random, so between nodes the last pods of a choice are rehearsed again.
+ENOUGH_LEAD = 20  # A choice whose landings all win by this many points is unlikely to be upset by ties.
+STEPS_A_NODE = 0.2  # Adding up one node for a choice costs this much.
+# The scheduler breaks ties at random, so between nodes the last pods of a choice are simulated again.
 MOST_REORDERED, MOST_REORDERS = 100, 8
 
 
@@ -40,10 +40,9 @@ class Choice:
     empty: list[str] = field(default_factory=list)
     order: list[str] = field(default_factory=list)
     stays: dict[str, Forecast] = field(default_factory=dict)
-    untried: set[str] = field(default_factory=set)  # Those of `order` that no rehearsal has reached.
-    first: set[str] = field(default_factory=set)  # Workloads whose pods go early, as they fail to land later.
-
-    lead: float = ENOUGH_LEAD  # The least by which a landing beat a tainted node, up to what is enough.
+    untried: set[str] = field(default_factory=set)  # No simulation has reached these nodes of `order`.
+    first: set[str] = field(default_factory=set)  # These workloads go early, as they fail to land later.
+    lead: float = ENOUGH_LEAD  # Every landing beat the tainted nodes by at least this much.
 
     @property
     def merit(self) -> tuple[int, float]:
@@ -97,10 +96,10 @@ class Packing:
                 (choice.order if pods else choice.empty).append(name)
         return choice
 
-    def search(self, empty: list[str], resting: Mapping[str, Forecast]) -> Steps[Choice]:
-        """The best choice that was found. The nodes in `resting` stay."""
+    def search(self, empty: list[str], left_alone: Mapping[str, Forecast]) -> Steps[Choice]:
+        """The best choice that was found. The nodes in `left_alone` stay."""
         pool, measures = self._pool, {}
-        for name in sorted(pool.nodes.keys() - {*empty, *resting}):
+        for name in sorted(pool.nodes.keys() - {*empty, *left_alone}):
             yield
             if pool.selects(pool.nodes[name]):
                 sizes = [self._size(pod) for pod in residents(self._cluster, name)]
@@ -113,7 +112,7 @@ class Packing:
                 choice.stays |= failed
                 most = max(most, len(choice.order))
                 if best and {*choice.order} == {*best.order}:
-                    best.stays = choice.stays  # Its reasons do not count on the nodes that have failed since.
+                    best.stays = choice.stays  # The same nodes are chosen, so keep the newer explanations.
                 if best and ((len(choice.order), ENOUGH_LEAD) <= best.merit or self._steps_left <= 0):
                     break
                 choice.first, ranks = set(hard), {}  # What was hard to land in earlier choices goes early.
@@ -121,7 +120,7 @@ class Packing:
                     yield
                     ranks[name] = self._hardness(name, hard) if hard else 0, measures.get(name, (0, 0, 0))[2]
                 choice.order.sort(key=ranks.__getitem__, reverse=True)
-                failures = yield from self._rehearse_until_sound(choice)
+                failures = yield from self._simulate_until_sound(choice)
                 hard |= choice.first
                 failed |= {name: choice.stays[name] for name in failures}
                 tried = len(choice.order) - len(choice.untried)
@@ -136,7 +135,7 @@ class Packing:
             if attempt and best and (best.merit == (most, ENOUGH_LEAD) or self.steps > SHUFFLED_STEPS):
                 break
         assert best
-        best.stays |= resting
+        best.stays |= left_alone
         return best
 
     def reorder(self, choice: Choice) -> Steps[None]:
@@ -146,7 +145,7 @@ class Packing:
         chance, best, fewest = random.Random(0), choice, len(choice.order) + 1
         trial = Choice(choice.empty, list(choice.order), first=set(choice.first))
         for _ in range(MOST_REORDERS):
-            if len(failures := (yield from self._rehearse(trial))) < fewest:
+            if len(failures := (yield from self._simulate(trial))) < fewest:
                 best, fewest = trial, len(failures)
             if not failures:
                 break
@@ -160,18 +159,18 @@ class Packing:
 
     @property
     def steps(self) -> float:
-        """The work of its rehearsals so far."""
+        """The work of its simulations so far."""
         return MOST_STEPS - self._steps_left
 
-    def _rehearse_until_sound(self, choice: Choice) -> Steps[list[str]]:
-        """Takes the nodes that fail out of the choice, and returns them.
+    def _simulate_until_sound(self, choice: Choice) -> Steps[list[str]]:
+        """Take the nodes that fail out of the choice, and return them.
 
         A workload's first failure only moves its pods to the front, where the nodes that stay have most room
-        and score best. Any change alters where all the other pods land, so the rehearsal starts again.
+        and score best. Any change alters where all the other pods land, so the simulation starts again.
         """
         dropped: list[str] = []
         choice.untried = set(choice.order)
-        while choice.order and self._steps_left > 0 and (failures := (yield from self._rehearse(choice))):
+        while choice.order and self._steps_left > 0 and (failures := (yield from self._simulate(choice))):
             new = {pod.template.workload for pod, _ in failures.values()} - choice.first
             if new and self._steps_left > 0:
                 choice.first |= new
@@ -182,22 +181,26 @@ class Packing:
             dropped += failures
         return dropped
 
-    def _rehearse(self, choice: Choice) -> Steps[dict[str, tuple[Pod, str]]]:
-        """By node that cannot be emptied: the pod that fails, and why."""
+    def _simulate(self, choice: Choice) -> Steps[dict[str, tuple[Pod, str]]]:
+        """For each node that cannot be emptied, the pod that fails and why."""
         failures = {}
         self._review.wait_for(ScoresChanged())
-        with self._cluster.fork() as (cluster, draft):
+        with self._cluster.fork() as (cluster, simulator):
             steers = self._review.planning.steers
-            rehearsal = Rehearsal(cluster, draft, [*choice.empty, *choice.order], steers, self._harm)
+            simulation = PackingSimulation(
+                cluster, simulator, [*choice.empty, *choice.order], steers, self._harm
+            )
             for name in choice.order:
-                if rehearsal.steps >= self._steps_left:
+                if simulation.steps >= self._steps_left:
                     break
                 choice.untried.discard(name)
                 pods = map(self._strategy.replacement, self.pods_in_order(name, choice.first))
-                if failure := (yield from rehearsal.empty(name, [(pod, self._scoring(pod)) for pod in pods])):
+                if failure := (
+                    yield from simulation.empty(name, [(pod, self._scoring(pod)) for pod in pods])
+                ):
                     failures[name] = failure
-        self._steps_left -= rehearsal.steps
-        choice.lead = min(rehearsal.least_lead, ENOUGH_LEAD)
+        self._steps_left -= simulation.steps
+        choice.lead = min(simulation.least_lead, ENOUGH_LEAD)
         return failures
 
     def _hardness(self, node: str, workloads: set[str]) -> float:
@@ -249,7 +252,7 @@ class Packing:
         return max(requests.get(name, 0) / total for name, total in self._typical.items())
 
     def _capacity(self, node: Node) -> float:
-        """Rounded, as nodes of one type differ by a few pages of memory."""
+        """Its size in typical nodes. It is rounded, as nodes of one type differ by a few pages of memory."""
         return round(sum(node.allocatable.get(name, 0) / total for name, total in self._typical.items()), 1)
 
     @cached_property
@@ -263,6 +266,6 @@ def _orders(measures: Mapping[str, tuple[float, float, float]]) -> Iterator[list
     """Orders in which to choose nodes, small ones early, given each one's capacity, load and largest pod."""
     yield sorted(measures, key=lambda name: measures[name])
     yield sorted(measures, key=lambda name: (measures[name][0], measures[name][2], measures[name][1]))
-    chance = random.Random(0)  # Seeded, so that plans repeat.
+    chance = random.Random(0)  # The seed is fixed, so that plans repeat.
     for _ in range(MOST_SHUFFLES):
         yield sorted(measures, key=lambda name: measures[name][0] * chance.uniform(1, 3))

@@ -1,5 +1,8 @@
 """Finds the smallest set of pods whose moves would leave a node with room for a pending pod."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import accumulate, combinations, islice
 from typing import Any
 
@@ -9,42 +12,92 @@ from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
 from reconciler.model.quantities import Resources
 from reconciler.model.workloads import occupies_node
-from reconciler.placement.pending import nodes_if_emptied, unschedulable_since
+from reconciler.placement.pending import is_unschedulable, nodes_if_emptied, unschedulable_since
 from reconciler.placement.room import Room
 from reconciler.placement.search import Goal, NoFit
 from reconciler.strategies.base import Review, Steps, Strategy
 
-# The bounds on the search for one pending pod. A unit of work is a node or a set of pods that is looked at.
+# These bound the search for one pending pod. A unit of work is a node or a set of pods that is looked at.
 MOST_WORK = 200_000
-MOST_NODES = 200  # Whose pods are put to the guards.
-MOST_SETS = 2000  # Of one node, size and order.
-MOST_TRIES = 200  # Sets whose landings are predicted,
-MOST_TRIES_PER_NODE = 10  # and those of one node and size.
-MOVED_RESTS = 300.0  # A pod that was moved is not moved again for this long.
+MOST_NODES = 200  # The guards are asked about the pods of this many nodes.
+MOST_SETS = 2000  # This many sets are looked at for one node, size and order.
+MOST_TRIES = 200  # This many sets are simulated in all,
+MOST_TRIES_PER_NODE = 10  # and this many for one node and size.
+LEFT_ALONE_FOR = 300.0  # A pod that was moved is not moved again for this long.
+
+
+class FreeRoom:
+    """The room for pending pods once the leaving pods have gone, less what earlier ones have claimed."""
+
+    def __init__(self, strategy: Strategy[Any], claims: Mapping[str, tuple[Pod, ...]]) -> None:
+        self._strategy, self._cluster, self.claims = strategy, strategy.cluster, dict(claims)
+
+    def claim(self, node: str, pod: Pod) -> None:
+        self.claims[node] = *self.claims.get(node, ()), pod
+
+    def on(self, node: Node) -> Room:
+        room = Room.settled(self._cluster, node)
+        for pod in (*self.claims.get(node.name, ()), *self._cluster.nominated_to(node.name)):
+            room = room.after_adding(_requests(pod))
+        return room
+
+    def node_for(self, pod: Pod, preferred: str | None = None) -> str | None:
+        """A node that takes the pod with no more moves."""
+        fit, nodes = self._strategy.placement.fit(pod), self._cluster.nodes
+        first = [nodes[preferred]] if preferred and preferred in nodes else []
+        fitting = (node for node in (*first, *nodes.values()) if not fit.refusal(node, self.on(node)))
+        return next((node.name for node in fitting), None)
+
+    def fits_after(self, pod: Pod, moves: Sequence[Proposal]) -> bool:
+        """Whether it passes every filter after these moves. It may, for one, require a victim beside it."""
+        if not (node := self._cluster.nodes.get(moves[0].pod.node)):
+            return False
+        with self._cluster.draft() as simulator:
+            for each in moves:
+                if isinstance(each.simulated, Route) and each.simulated.destination:
+                    simulator.move(
+                        self._strategy.replacement(each.pod), each.simulated.destination, exited=True
+                    )
+                else:
+                    simulator.remove(each.pod)
+            return not self._strategy.placement.fit(pod).refusal(node, self.on(node))
+
+    def objection(self, pod: Pod, moves: Sequence[Proposal], victims: Sequence[Pod]) -> str | None:
+        """Why moving these, the victims that are left of a plan, would no longer get the pod running."""
+        latest = self._cluster.pod(pod.uid)
+        if not latest or not is_unschedulable(latest) or latest.nominated or self.node_for(pod):
+            return f"{pod} no longer needs the room"
+        if not self.fits_after(pod, moves[-len(victims) :]):
+            return f"{pod} would no longer fit"
+        return None
 
 
 class RoomSearch:
-    """One review's search. `claimed` has, by node, the requests of the pending pods that are to go there."""
+    """One review's search."""
 
     def __init__(self, strategy: Strategy[Any], review: Review, most_moves: int) -> None:
         self._strategy, self._review, self._most_moves = strategy, review, most_moves
         self._cluster, self._placement = strategy.cluster, strategy.placement
-        self.claimed: dict[str, dict[str, int]] = {}
+        self.free = free = FreeRoom(strategy, {})
         self._movable: dict[str, list[Pod]] = {}
         self._selected: dict[str, list[Pod]] = {}
         self.work, self._work_limit, self._tries_left, self._nodes_left = 0, 0, 0, 0
-        self._goal = Goal("kept for a pending pod", lambda node: None if node.name in self.claimed else 0)
+        self._goal = Goal("kept for a pending pod", lambda node: None if node.name in free.claims else 0)
 
     def node_with_room(self, pod: Pod, preferred: str | None) -> str | None:
-        """A node that takes the pod with no more moves."""
-        fit, nodes = self._placement.fit(pod), self._cluster.nodes
-        self.work += len(nodes)
-        first = [nodes[preferred]] if preferred and preferred in nodes else []
-        fitting = (node for node in (*first, *nodes.values()) if not fit.refusal(node, self._room(node)))
-        return next((node.name for node in fitting), None)
+        self.work += len(self._cluster.nodes)
+        return self.free.node_for(pod, preferred)
 
-    def victims_for(self, pod: Pod) -> Steps[list[Proposal] | str]:
+    def plan_for(self, pod: Pod) -> Steps[list[Proposal] | str]:
         """The fewest pods that may go, or else the fewest that a guard holds, or else why there are none."""
+        found = yield from self._victims_for(pod)
+        if isinstance(found, str):
+            return found
+        self.work += len(self._cluster.nodes)
+        premise = partial(FreeRoom(self._strategy, self.free.claims).objection, pod, found)
+        return [replace(each, premise=premise) for each in found]
+
+    def _victims_for(self, pod: Pod) -> Steps[list[Proposal] | str]:
         sources = filter(self._strategy.selector.is_source, self._cluster.nodes.values())
         if not (nodes := list(nodes_if_emptied(self._placement, pod, sources))):
             return "more than a lack of room keeps it off each node that may lose pods"
@@ -53,7 +106,7 @@ class RoomSearch:
         self.work += 4 * len(nodes)
         for node in nodes:
             yield
-            lack = self._room(node).shortfall(_requests(pod))
+            lack = self.free.on(node).shortfall(_requests(pod))
             if node.name not in self._selected:
                 self._selected[node.name] = list(filter(self._is_selected, self._cluster.pods_on(node.name)))
             count = _fewest_to_free(
@@ -71,9 +124,9 @@ class RoomSearch:
                 for victims in (yield from self._sets(pod, node, size)):
                     self.work += size * len(self._cluster.nodes)
                     proposals = [self._proposal(victim, pod) for victim in victims]
-                    hold = yield from self._review.planning.try_out(proposals)
+                    hold = yield from self._review.planning.simulate_together(proposals)
                     self._tries_left -= 1
-                    if self.would_help(pod, proposals):
+                    if self.free.fits_after(pod, proposals):
                         if not hold or hold.applies_to_all_pods:
                             return held if hold and held else proposals
                         held = held or proposals
@@ -81,19 +134,7 @@ class RoomSearch:
                         break
         bounded = self._is_spent or not self._nodes_left
         none = f"no {self._most_moves} or fewer pods that may move, and fit elsewhere, would leave it room"
-        return held or none + " among those tried" * bounded
-
-    def would_help(self, pod: Pod, proposals: list[Proposal]) -> bool:
-        """Whether it passes every filter after these moves. It may, for one, require a victim beside it."""
-        cluster = self._cluster
-        if not (node := cluster.nodes.get(proposals[0].pod.node)):
-            return False
-        with cluster.draft() as draft:
-            for each in proposals:
-                draft.remove(each.pod)
-                if isinstance(each.foreseen, Route) and each.foreseen.destination:
-                    draft.place(self._strategy.replacement(each.pod), each.foreseen.destination)
-            return not self._placement.fit(pod).refusal(node, self._room(node))
+        return held or (f"{none} among those tried" if bounded else none)
 
     @property
     def _is_spent(self) -> bool:
@@ -106,7 +147,7 @@ class RoomSearch:
             self._movable[node.name] = yield from self._find_movable(node)
         pods = (self._cluster.pod(each.uid) for each in self._movable.get(node.name, ()))
         candidates = [each for each in pods if each and self._may_give_way(each, pod)]
-        lack, found, seen = self._room(node).shortfall(_requests(pod)), list[tuple[Pod, ...]](), set()
+        lack, found, seen = self.free.on(node).shortfall(_requests(pod)), list[tuple[Pod, ...]](), set()
         if (count := _fewest_to_free(lack, candidates)) is None or count > size:
             return []
         # The preferred victims come first. Where that takes too long, the largest pods are sure to do.
@@ -130,7 +171,7 @@ class RoomSearch:
         strategy, review, found = self._strategy, self._review, []
         for pod in sorted(filter(self._is_selected, self._cluster.pods_on(node.name)), key=strategy.order):
             yield
-            if review.now < (until := self._cluster.last_arrival(pod) + MOVED_RESTS):
+            if review.now < (until := self._cluster.last_arrival(pod) + LEFT_ALONE_FOR):
                 review.look_again(until)
             elif not review.planning.lasting_hold([pod]):
                 landing = self._placement.search(strategy.replacement(pod))
@@ -152,14 +193,6 @@ class RoomSearch:
         return Proposal(
             victim, reason, Motive.BALANCE, imbalance=pending.uid, began=began, goal=self._goal, must_fit=True
         )
-
-    def _room(self, node: Node) -> Room:
-        """The node's settled room, less what the pending pods that are to go there will take."""
-        room = Room.settled(self._cluster, node)
-        for requests in (self.claimed.get(node.name), *map(_requests, self._cluster.nominated_to(node.name))):
-            if requests:
-                room = room.after_adding(requests)
-        return room
 
 
 def _priority(pod: Pod) -> int:

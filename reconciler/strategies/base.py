@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Generator, Hashable, Iterable, Iterator, Sequence
-from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 
 from reconciler.cluster.view import ClusterView
 from reconciler.cluster.wakeups import WakeCondition
@@ -24,16 +24,7 @@ __all__ = ["A", "CommonArgs", "NamespacedArgs", "Review", "Scope", "Strategy", "
 
 
 T = TypeVar("T")
-Steps = Generator[None, None, T]  # Work that a review runs with `yield from`, for its result.
-
-
-def run_to_end(steps: Steps[T]) -> T:
-    while True:
-        try:
-            next(steps)
-        except StopIteration as end:
-            result: T = end.value
-            return result
+Steps = Generator[None, None, T]  # A review runs such work with `yield from`, for its result.
 
 
 class Verdict(NamedTuple):
@@ -41,10 +32,10 @@ class Verdict(NamedTuple):
 
     hold: Hold | None
     destinations: tuple[str | None, ...] = ()
-    narrow: bool = False  # A landing that was foreseen depends on the order in which the pods are scheduled.
+    small_score_margin: bool = False  # A simulated landing depends on the order of scheduling.
 
 
-FAULTS = (Exception, SystemExit)  # What a strategy's own code may raise, to its own harm alone.
+FAULTS = (Exception, SystemExit)  # If a strategy raises one of these, only it is switched off.
 
 
 class Review(Protocol):
@@ -89,14 +80,19 @@ class Planning(Protocol):
     def avoided_by_others(self) -> frozenset[str]:
         """The nodes that other instances have passed to `avoid`, and this one has not."""
 
-    def foresee(self, proposals: Sequence[Proposal], avoided: frozenset[str] = frozenset()) -> Steps[Verdict]:
+    def simulate(
+        self, proposals: Sequence[Proposal], avoided: frozenset[str] = frozenset()
+    ) -> Steps[Verdict]:
         """Whether these pods could go one after another, limits aside, were `avoided` passed to `avoid`.
 
         With a transient hold, the destinations may be given too.
         """
 
-    def try_out(self, proposals: Sequence[Proposal]) -> Steps[Hold | None]:
+    def simulate_together(self, proposals: Sequence[Proposal]) -> Steps[Hold | None]:
         """The hold that proposing these pods together would meet. Each keeps the route that is found."""
+
+    def needs_last_check(self, proposal: Proposal) -> bool:
+        """Whether proposing it now would get as far as its `last_check`."""
 
     def lasting_hold(self, pods: Sequence[Pod]) -> tuple[Pod, Hold] | None:
         """One of these pods that cannot be moved for balance wherever it would land, and why."""
@@ -128,11 +124,11 @@ class Strategy(ABC, Generic[A]):
 
     name: ClassVar[str]
     Args: ClassVar[type[CommonArgs]]
-    balancing: ClassVar[bool] = False  # Enabled under `balance`, not `deschedule`.
-    cluster_wide: ClassVar[bool] = False  # Not for namespaced policies.
+    balancing: ClassVar[bool] = False  # It is enabled under `balance`, not `deschedule`.
+    cluster_wide: ClassVar[bool] = False  # Namespaced policies cannot use it.
     victims_interact: ClassVar[bool] = False  # One victim can spare another, so their order always matters.
-    motive: ClassVar[Motive | None] = None  # That of most proposals, if not balance or a broken rule.
-    assumed_scoring: ClassVar[ResourceScoring] = ResourceScoring.LEAST_ALLOCATED  # Unless the policy says.
+    motive: ClassVar[Motive | None] = None  # Most proposals have this, if not balance or a broken rule.
+    assumed_scoring: ClassVar[ResourceScoring] = ResourceScoring.LEAST_ALLOCATED  # A policy can override it.
 
     def __init__(
         self, args: A, profile: Profile, settings: Settings, cluster: ClusterView, placement: Placement
@@ -181,6 +177,10 @@ class Strategy(ABC, Generic[A]):
         """The nodes that have our soft taint, and that its next review is likely to pass to `avoid`."""
         return frozenset()
 
+    def take_over(self, previous: Self) -> None:
+        """Keep what the strategy had learned before an edit of the policy's top level replaced it by this."""
+        return None
+
     @property
     def unfinished(self) -> bool:
         """Whether its last review left moves half done, so that a single pass must review it again."""
@@ -213,7 +213,7 @@ class Strategy(ABC, Generic[A]):
         return self.selector.exclusion_reason(pod)
 
     def order(self, pod: Pod, *tie_breaks: object) -> tuple[Any, ...]:
-        """Victims go in ascending order of this. It is total, so that plans repeat."""
+        """The key by which victims are sorted. No two pods tie, so that plans repeat."""
         template = pod.template
         return (
             leads(self.settings, template),

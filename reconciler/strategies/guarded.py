@@ -22,6 +22,10 @@ class GuardedStrategy:
         self._on_error = on_error
         self.inner: Strategy[Any] = self.call(build, None)  # type: ignore[arg-type]
 
+    def take_over(self, previous: "GuardedStrategy") -> None:
+        if not previous.error:
+            self.call(lambda: self.inner.take_over(previous.inner), None)
+
     def triggers(self) -> list[Trigger]:
         listed = cache(self._listed)  # The router asks each function once, however many fields have changed.
         return self.call(

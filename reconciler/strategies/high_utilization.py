@@ -1,11 +1,11 @@
 """Empties underused nodes onto the others, so that an autoscaler can remove them."""
 
-from collections.abc import Iterator
-from functools import cache, partial
+from collections.abc import Sequence
+from functools import partial
 from typing import Literal
 
 from reconciler.cluster.wakeups import NodeChanged, PodsOnNodeChanged
-from reconciler.guards.holds import Hold, Proposal
+from reconciler.guards.holds import Hold
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
 from reconciler.model.quantities import Resources, add_to
@@ -13,15 +13,40 @@ from reconciler.model.workloads import occupies_node
 from reconciler.placement.room import Room
 from reconciler.placement.search import Goal
 from reconciler.settings.moves import ResourceScoring
-from reconciler.strategies.base import Review, run_to_end
+from reconciler.strategies.base import Review, Steps
 from reconciler.strategies.usage_sources import RequestedUsage
-from reconciler.strategies.utilization import NodeClassification, Utilization, UtilizationArgs, show, within
+from reconciler.strategies.utilization import (
+    NodeClassification,
+    Utilization,
+    UtilizationArgs,
+    Victims,
+    show,
+    within,
+)
 
 
 class HighUtilizationArgs(UtilizationArgs):
     """The arguments of HighNodeUtilization."""
 
     eviction_modes: list[Literal["OnlyThresholdingResources"]] = []
+
+
+class _Once:
+    """A search for a hold, which a review can run step by step before admission asks for its result."""
+
+    def __init__(self, search: Steps[Hold | None]) -> None:
+        self._search, self.is_done = search, False
+        self._hold: Hold | None = None
+
+    def steps(self) -> Steps[None]:
+        if not self.is_done:
+            self._hold = yield from self._search
+            self.is_done = True
+
+    def result(self) -> Hold | None:
+        for _ in self.steps():  # Only `explain` asks before the steps have been run.
+            pass
+        return self._hold
 
 
 class HighNodeUtilization(Utilization[HighUtilizationArgs]):
@@ -80,19 +105,29 @@ class HighNodeUtilization(Utilization[HighUtilizationArgs]):
             else None
         )
 
-    def victims_of(self, node: Node, classified: NodeClassification, review: Review) -> Iterator[Proposal]:
+    def victims_of(self, node: Node, classified: NodeClassification, review: Review) -> Victims:
         reason = (
             f"its node is at {show(classified.shares(node, classified.low))}, under {show(classified.low)}"
         )
         self._keep_room(classified, review)
-        obstacle = cache(partial(self._obstacle, node, classified, review))
+        obstacle = _Once(self._obstacle(node, classified, review))
+        premise = partial(self._objection, node, {pod.uid for pod in self.cluster.pods_on(node.name)})
         for pod in self.pods_in_order(node):
             if not self._underused(node, classified):
                 return
             proposal = self.proposal(pod, reason, classified)
-            proposal.last_check = obstacle if self.settings.guards.placement else None
             proposal.obstacle = self._unremovable(node)
+            if self.settings.guards.placement:
+                proposal.last_check, proposal.premise = obstacle.result, premise
+                if not obstacle.is_done and review.planning.needs_last_check(proposal):
+                    yield from obstacle.steps()
             yield proposal
+
+    def _objection(self, node: Node, known: set[str], victims: Sequence[Pod]) -> str | None:
+        if self.cluster.nodes.get(node.name) is not node:
+            return "its node has changed"
+        arrivals = (pod for pod in self.cluster.pods_on(node.name) if pod.uid not in known)
+        return "its node has gained a pod" if any(map(self._must_leave, arrivals)) else None
 
     def _unremovable(self, node: Node) -> Hold | None:
         guards = self.settings.guards
@@ -103,7 +138,7 @@ class HighNodeUtilization(Utilization[HighUtilizationArgs]):
             "placement" if guards.placement else "mark", why, "removing that mark", (NodeChanged(node.name),)
         )
 
-    def _obstacle(self, node: Node, classified: NodeClassification, review: Review) -> Hold | None:
+    def _obstacle(self, node: Node, classified: NodeClassification, review: Review) -> Steps[Hold | None]:
         """Why the node cannot be emptied."""
         wakes = NodeChanged(node.name), PodsOnNodeChanged(node.name)
         pods = sorted(filter(self._must_leave, self.cluster.pods_on(node.name)), key=self.order)
@@ -111,15 +146,15 @@ class HighNodeUtilization(Utilization[HighUtilizationArgs]):
             if left_out := self.exclusion_reason(pod):
                 why = f"its node cannot be emptied: {pod} stays, as {left_out}"
                 return Hold("placement", why, "that pod leaving", wakes)
-        hold, destinations, _ = run_to_end(
-            review.planning.foresee([self.proposal(pod, "", classified) for pod in pods])
+        hold, destinations, _ = yield from review.planning.simulate(
+            [self.proposal(pod, "", classified) for pod in pods]
         )
         classified.landings[node.name] = [
             (pod, to) for pod, to in zip(pods, destinations, strict=False) if to
         ]
         if not hold:
             return None
-        why = f"its node cannot be emptied{' yet' * hold.transient}: {hold.why}"
+        why = f"its node cannot be emptied{' yet' if hold.transient else ''}: {hold.why}"
         return Hold("placement", why, hold.lifted_by, (*wakes, *hold.wakes), transient=hold.transient)
 
     def _keep_room(self, classified: NodeClassification, review: Review) -> None:

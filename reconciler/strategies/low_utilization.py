@@ -158,7 +158,7 @@ class LowNodeUtilization(Utilization[LowUtilizationArgs]):
                 return True
             return classified.usage.measures(node) and classified.stays_within_target(size, node)
 
-        unmeasured = "without a sample, " * bool(self.args.metrics_utilization)
+        unmeasured = "without a sample, " if self.args.metrics_utilization else ""
         return Goal(
             f"{unmeasured}not underused, or it would pass its target",
             partial(classified.score, size),

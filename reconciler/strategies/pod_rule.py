@@ -59,7 +59,7 @@ class PodRule(Strategy[A]):
         return on(self.its_node, *sorted(pod_fields)) + on(self._that_node, *sorted(node_fields))
 
     def scopes(self) -> Iterable[str]:
-        unscheduled = [""] * self.selector.unscheduled
+        unscheduled = [""] if self.selector.unscheduled else []
         if self.selector.team is None:
             return sorted(filter(self._has_suspects, self.cluster.nodes)) + unscheduled
         pods = self.cluster.pods_of(self.cluster.templates.by_namespace[self.selector.team])
@@ -100,7 +100,7 @@ class PodRule(Strategy[A]):
         return (pod.node,) if node and self.node_may_violate(node) and self._eligible(pod) else ()
 
     def bridge_retries(self, pod: Pod, review: Review) -> None:
-        """Retries come at least every five minutes, so without this a `for` that long would never end."""
+        """Keep timing a violation across retries, which come every five minutes and would reset `for`."""
         if (self.args.for_ or 0) >= STATE_WAIT:
             review.since(pod.uid, STATE_GAP)
 

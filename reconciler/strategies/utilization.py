@@ -113,6 +113,7 @@ class NodeClassification:
         return all(used.get(name, 0) + size.get(name, 0) <= self.ceiling(node, name) for name in self.target)
 
 
+Victims = Iterator[Proposal | None]
 U = TypeVar("U", bound=UtilizationArgs)
 
 
@@ -130,8 +131,8 @@ class Utilization(Strategy[U]):
         """The destinations for a pod that uses this much."""
 
     @abstractmethod
-    def victims_of(self, node: Node, classified: NodeClassification, review: Review) -> Iterator[Proposal]:
-        """The next pod to try, for as long as the node should lose one."""
+    def victims_of(self, node: Node, classified: NodeClassification, review: Review) -> Victims:
+        """The next pod to try, for as long as the node should lose one. None lets the review be suspended."""
 
     def triggers(self) -> list[Trigger]:
         pods: list[PodField] = [Field.POD_BOUND, Field.POD_LEAVING, Field.POD_REMOVED]
@@ -154,17 +155,26 @@ class Utilization(Strategy[U]):
         classified = self.classify_nodes(review.now)
         if classified.idle_because:
             return
-        guarded = self.settings.guards.placement
-        if not guarded:
+        if not self.settings.guards.placement:
             for node in classified.destinations.values():
                 used = classified.usage.as_destination(node)
                 add_to(
                     classified.spare,
                     {name: classified.ceiling(node, name) - used.get(name, 0) for name in classified.tracked},
                 )
+        try:
+            yield from self._relieve_sources(classified, review)
+        finally:
+            classified.goals.clear()  # They refer back to it, and the collector may have frozen that cycle.
+
+    def _relieve_sources(self, classified: NodeClassification, review: Review) -> Iterator[None]:
+        guarded = self.settings.guards.placement
         for source in classified.sources:
             yield
             for proposal in self.victims_of(source, classified, review):
+                if proposal is None:
+                    yield
+                    continue
                 pod = proposal.pod
                 proposal.obstacle = proposal.obstacle or (
                     None if guarded else self._unwanted(pod, classified)

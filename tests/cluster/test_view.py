@@ -1,4 +1,6 @@
-"""Views, overlays and drafts."""
+"""Views, overlays and simulators."""
+
+from contextlib import contextmanager
 
 import pytest
 
@@ -74,12 +76,12 @@ def test_a_draft_leaves_no_trace_even_if_it_is_nested_or_raises(seed):
     before = state()
     with pytest.raises(ZeroDivisionError), cluster.draft() as outer:
         suppose(chaos, outer)
-        drafted = state()
-        assert drafted != before
+        supposed = state()
+        assert supposed != before
         with cluster.draft() as inner:
             suppose(chaos, inner)
             state()
-        assert state() == drafted
+        assert state() == supposed
         raise ZeroDivisionError
     assert (state(), told) == (before, [])
 
@@ -125,3 +127,33 @@ def test_a_view_cannot_be_written_to():
     cluster = ClusterView(Overlay(Simulation(node("a")).store))
     with pytest.raises(TypeError):
         del cluster.nodes["a"]
+
+
+@contextmanager
+def drafted(cluster):
+    with cluster.draft() as simulator:
+        yield cluster, simulator
+
+
+@pytest.mark.parametrize("begin", [drafted, ClusterView.fork])
+def test_a_simulator_adds_cordons_and_removes_nodes_and_the_cluster_stays_as_it_is(begin):
+    store = Simulation(*map(node, "ab"), *replicas("web", "a", "a", cpu="3")).store
+    first, second = store.pods.values()
+    cluster, told = ClusterView(Overlay(store)), []
+    real = Placement(cluster)
+    store.changes.handlers.append(told.append)
+    assert real.search(first) == "b"
+    with begin(cluster) as (fork, simulator):
+        placement = real if fork is cluster else Placement(fork)
+        simulator.cordon("b")
+        assert placement.search(first).why == "0/2 nodes: 1 cordoned, 1 its present node"
+        simulator.add_node(fork.nodes["a"]._replace(name="c"))
+        assert placement.search(first) == "c"
+        simulator.move(first, "c")
+        assert simulator.remove_node("a") == [second]
+        assert (sorted(fork.nodes), fork.pod(second.uid), fork.node_index.ready) == (["b", "c"], None, 2)
+        assert (simulator.remove_node("c"), [each.node for each in fork.bookings]) == ([], [""])
+        with pytest.raises(ValueError, match="already"):
+            simulator.add_node(fork.nodes["b"])
+    assert (real.search(first), list(cluster.pods_on("a")), told) == ("b", [first, second], [])
+    assert dict(cluster.nodes) == dict(store.nodes) and not store.nodes["b"].cordoned

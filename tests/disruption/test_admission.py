@@ -127,7 +127,7 @@ def test_if_one_is_held_none_goes_and_nothing_stays_reserved(guard):
     assert (sim.evicted, set(sim.held.values()), len(sim.journal.reviews)) == ([], {guard}, 1)
     assert f"only together with default/{last}" in hold_of(sim, first).why
     overlay, ledger = sim.engine.accounting.overlay, json.loads(written(sim))
-    assert (overlay.pods, overlay.bookings, ledger["charges"], ledger["moves"], ledger["rate"][0]) == (
+    assert (overlay.pods, overlay.bookings, ledger["charges"], ledger["moves"], ledger["rate"]["spent"]) == (
         {},
         {},
         [],

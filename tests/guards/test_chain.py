@@ -5,7 +5,7 @@ from structlog.testing import capture_logs
 
 from reconciler.disruption.replacements import ReplacementTracker
 from reconciler.disruption.reservation import Reservation
-from reconciler.guards import chain, foresight, max_unavailable
+from reconciler.guards import chain, max_unavailable, simulation
 from reconciler.guards.holds import Motive, Proposal
 from reconciler.placement.search import Goal
 from reconciler.sandbox.objects import node, node_affinity
@@ -106,7 +106,7 @@ def test_a_fault_of_ours_holds_one_pod_and_leaves_the_strategy_on(monkeypatch, h
 
 
 def test_so_does_one_while_a_planner_looks_ahead(monkeypatch):
-    failing(monkeypatch, foresight, "find_route")
+    failing(monkeypatch, simulation, "find_route")
     sim = scene(loner(on="a"), loner("fixed", "b", owner=None, cpu="5"))
     sim.strict = False
     sim.start(policy({"HighNodeUtilization": {"thresholds": {"cpu": 20}}}, guards={"settle": False}))

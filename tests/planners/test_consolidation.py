@@ -338,6 +338,13 @@ def test_a_pod_that_is_always_refused_costs_no_later_pod_its_place():
     assert sim.evicted == ["one"] and sim.writes.count("steer light") <= 6
 
 
+def test_an_edit_of_the_top_level_does_not_forget_a_failed_drain():
+    sim = Refusing(*pool().objects.values()).start(consolidating()).run(700)
+    refusals = len(sim.journal.failures)
+    sim.engine.set_policy(loaded(consolidating(maxNoOfPodsToEvictTotal=50)))
+    assert (len(sim.run(1800).journal.failures), sim.writes.count("steer light")) == (refusals, 1)
+
+
 @pytest.mark.parametrize(
     "event",
     [
@@ -423,5 +430,5 @@ def test_the_rest_of_a_drain_is_reordered_when_its_order_would_fail():
     sim = Replacing(*map(node, "abcxyz"), *fixed, *small, *large)
     sim.landings["largest"] = None
     [instance] = sim.start(consolidating()).run(5).engine.instances
-    instance.strategy.inner._progress.choice.order.reverse()
+    instance.strategy.inner._state.choice.order.reverse()
     assert change(sim, "Pod", "largest+", spec={"nodeName": "a"}).run(60).occupied == {"a", "b", "c"}

@@ -169,3 +169,26 @@ def test_nothing_moves_for_a_pod_that_stopped_needing_room_during_the_search(mon
         event(sim)
         assert sim.run(1).waiting == [], f"after {steps} steps"
     assert steps > 5
+
+
+@pytest.mark.parametrize(
+    ("meanwhile", "gone"),
+    [
+        (lambda sim: None, ["x", "y"]),
+        (lambda sim: sim.delete("Pod", "big"), ["x"]),
+        (lambda sim: sim.put(node("new", cpu="4")), ["x"]),
+        (lambda sim: sim.put(loner("thief", "a", owner=None, cpu="1")), ["x"]),
+    ],
+    ids=["nothing", "the pod is deleted", "a node joins", "the room is taken"],
+)
+def test_after_a_slow_first_victim_the_second_goes_only_if_that_still_helps(meanwhile, gone):
+    sim = fragmented()
+    sim.accepting = False
+    tracker = sim.start(making_room(**STEER)).engine.tracker
+    command = tracker.outbox.popleft()
+    sim.write(command, command.step)
+    sim.answer(sim.run().engine.tracker.outbox.popleft(), "evacuating")
+    meanwhile(sim.run(60))
+    sim.run().delete("Pod", "x")
+    sim.accepting = True
+    assert sim.run(1).journal.done == gone

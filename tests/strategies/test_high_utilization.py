@@ -1,15 +1,20 @@
 """HighNodeUtilization starts on a node only if that gets the node removed."""
 
+import itertools
+
 import pytest
 
+from reconciler.engine import engine
+from reconciler.guards import destination
 from reconciler.model.marks import EVICT, KEEP_NODE_MARKS, MIRROR
 from reconciler.sandbox.objects import HOSTNAME, node
 from reconciler.testing.objects import policy, spread
-from tests.guards.scene import arrive, change, hold_of, loner
-from tests.support.simulation import Simulation, budget, replicas, running
+from tests.guards.scene import arrive, change, hold_of, loner, loners
+from tests.support.simulation import Simulation, budget, loaded, replicas, running
 
 ARGS = {"thresholds": {"cpu": 40}, "evictableNamespaces": {"exclude": ["kept"]}}
 HIGH = policy({"HighNodeUtilization": ARGS}, guards={"settle": False})
+KEPT = {KEEP_NODE_MARKS[0]: "true"}
 ONE = {"cpu": "1"}
 
 
@@ -72,3 +77,54 @@ def test_a_listed_scheduler_has_balanced_allocation_which_cancels_packing_by_cpu
     sim = pool(loner("free", "idle"))
     listed = HIGH | {"schedulers": [{"name": "default-scheduler", "scoring": "MostAllocated"}]}
     assert (sim.plan(HIGH), sim.plan(listed)) == ((["free"], {}), ([], {"free": "placement"}))
+
+
+@pytest.fixture
+def predictions(monkeypatch):
+    """One entry for each prediction. Reviews are suspended at every `yield`."""
+    made, judge = [], destination.judge_landing
+    monkeypatch.setattr(destination, "judge_landing", lambda *args: made.append(args) or judge(*args))
+    monkeypatch.setattr(engine, "SLICE", -1)
+    return made
+
+
+def test_no_step_makes_more_than_one_prediction(predictions):
+    sim, most = pool(*loners(30, "idle", cpu="10m", memory="1Mi")), 0
+    step = sim.start(policy(), seconds=0).engine.step
+
+    def counted():
+        nonlocal most
+        before, result = len(predictions), step()
+        most = max(most, len(predictions) - before)
+        return result
+
+    sim.engine.step = counted
+    sim.engine.set_policy(loaded(HIGH))
+    assert (len(sim.run(60).evicted), most) == (30, 1)
+
+
+def test_a_node_is_not_simulated_while_all_its_pods_are_held_anyway(predictions):
+    sim = pool(*loners(3, "idle")).start(policy({"HighNodeUtilization": ARGS}))
+    assert (set(sim.held.values()), predictions) == ({"settle"}, [])
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        lambda sim: sim.put(loner("late", "idle", owner=None)),
+        lambda sim: sim.put(node("idle") | {"metadata": {"name": "idle", "annotations": KEPT}}),
+    ],
+    ids=["a bare pod arrives", "the node is marked"],
+)
+def test_no_pod_goes_for_what_changed_during_the_simulation(predictions, event):
+    for steps in itertools.count():
+        sim = pool(*loners(3, "idle")).start(policy(), seconds=0)
+        sim.engine.set_policy(loaded(HIGH))
+        for _ in range(steps):
+            if not sim.engine.step():
+                sim.now = max(sim.now, sim.engine.due)
+        if sim.waiting or sim.evicted:
+            break
+        event(sim)
+        assert sim.run(60).evicted == []
+    assert steps > 3

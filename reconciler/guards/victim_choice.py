@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from functools import partial
+from typing import Protocol
 
 from reconciler.cluster.wakeups import NodeChanged, PodsOnNodeChanged, WorkloadChanged
 from reconciler.guards import backoff, last_replica
@@ -10,9 +11,22 @@ from reconciler.guards.holds import Hold, Motive, Proposal
 from reconciler.guards.replicas import is_only_ready
 from reconciler.guards.surge import settling_hold
 from reconciler.model.pods import Pod
-from reconciler.strategies.base import Review
 
 LONGEST_WAIT = 600.0  # A workload that has not recovered by then may never, so others get their turn.
+
+
+class Timers(Protocol):
+    """The part of a review that times waits."""
+
+    now: float
+
+    def since(self, token: Hashable) -> float: ...
+
+    def look_again(self, at: float) -> None: ...
+
+
+def passes_by_itself(hold: Hold) -> bool:
+    return hold.transient or hold.guard == backoff.GUARD
 
 
 def wait_token(proposal: Proposal) -> Hashable:
@@ -25,9 +39,9 @@ class VictimChoice:
 
     def __init__(self, guards: GuardChain) -> None:
         self._guards, self._cluster = guards, guards.context.cluster
-        self._passed_over: dict[Hashable, tuple[Pod, Hold]] = {}  # By imbalance.
+        self._passed_over: dict[Hashable, tuple[Pod, Hold]] = {}  # The key is the imbalance.
 
-    def obstacle(self, proposal: Proposal, review: Review) -> Hold | None:
+    def obstacle(self, proposal: Proposal, review: Timers) -> Hold | None:
         """The hold on a workload's only ready pod, which waits for a surge and spares no replica."""
         passed, pod = self._passed_over.get(proposal.imbalance), proposal.pod
         if proposal.motive is not Motive.BALANCE:
@@ -44,12 +58,12 @@ class VictimChoice:
             (WorkloadChanged(pod.template.workload), *hold.wakes),
         )
 
-    def widened(self, proposal: Proposal, hold: Hold, review: Review) -> Hold:
+    def widened(self, proposal: Proposal, hold: Hold, review: Timers) -> Hold:
         """The proposal's hold, made to apply to the pods after it if it is worth waiting for."""
         guards, imbalance = self._guards, proposal.imbalance
         if imbalance is None or not guards.context.settings.guards.spares_lone_pods:
             return hold
-        if imbalance in self._passed_over or not (hold.transient or hold.guard == backoff.GUARD):
+        if imbalance in self._passed_over or not passes_by_itself(hold):
             return hold
         if not hold.transient and self._is_only_ready(proposal.pod):
             return hold
@@ -69,7 +83,7 @@ class VictimChoice:
     def _is_only_ready(self, pod: Pod) -> bool:
         return is_only_ready(self._cluster, self._guards.context.settings, pod)
 
-    def _waits_since(self, proposal: Proposal, review: Review) -> float:
+    def _waits_since(self, proposal: Proposal, review: Timers) -> float:
         workload = proposal.pod.template.workload
         if not self._guards.context.one_pass or self._guards.context.state.unreplaced[workload]:
             return review.since(wait_token(proposal))

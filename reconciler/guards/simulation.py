@@ -13,10 +13,10 @@ from reconciler.guards.waits import young_violation_holds
 from reconciler.guards.windows import window_holds
 from reconciler.model.pods import Pod
 
-SHORTEST_DRAIN = 30.0  # Seconds that a window must stay open for, beyond what the rate asks.
+SHORTEST_DRAIN = 30.0  # A window must stay open for this many seconds more than the rate needs.
 
 
-def foresee(
+def simulate(
     guards: GuardChain, proposals: Sequence[Proposal], now: float, avoided: frozenset[str]
 ) -> Generator[None, None, tuple[Hold | None, Sequence[Route]]]:
     """The hold on any one of them, a lasting one first; and their routes, unless a hold lasts.
@@ -58,13 +58,13 @@ def _route_after(
     earlier: Iterable[tuple[Proposal, Route]],
     avoided: frozenset[str] | None,
 ) -> Route | Hold:
-    need = surge_need(context, proposal.pod)  # Outside the draft, as each goes once the last is replaced.
-    with context.cluster.draft() as draft:
+    # Each pod goes once the last is replaced, so the earlier moves do not make it a last replica.
+    need = surge_need(context, proposal.pod)
+    with context.cluster.draft() as simulator:
         if avoided is not None:
-            draft.avoid(context.instance, avoided)
+            simulator.avoid(context.instance, avoided)
         for moved, route in earlier:
-            draft.evict(moved.pod)
-            draft.place(context.replacement(moved.pod), route.destination or "")
+            simulator.move(context.replacement(moved.pod), route.destination)
         return find_route(context, proposal, need)
 
 

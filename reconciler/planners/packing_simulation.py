@@ -1,11 +1,11 @@
-"""Plays through the emptying of many nodes, with the scheduler's scores, in a view of its own."""
+"""Simulates the emptying of many nodes, with the scheduler's scores, in a view of its own."""
 
 import math
 from bisect import bisect_left, insort
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice
 
-from reconciler.cluster.draft import Draft
+from reconciler.cluster.simulator import Simulator
 from reconciler.cluster.view import ClusterView
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
@@ -14,6 +14,7 @@ from reconciler.placement.room import Room
 from reconciler.placement.sampling import Samples
 from reconciler.placement.search import Placement
 from reconciler.settings.moves import ResourceScoring
+from reconciler.strategies.base import Steps
 
 # A pod is scored on this many of the nodes that stay, the likeliest first, and of those that are emptied.
 # So a step costs the same in any cluster, and is exact in a small one.
@@ -23,19 +24,19 @@ FILTERS_PER_STEP = 200  # Trying this many nodes' filters takes as long as scori
 # would otherwise fill past their targets.
 MOST_FULL = 6
 
-Replacement = tuple[Pod, ResourceScoring]  # With how its scheduler scores resources.
+Replacement = tuple[Pod, ResourceScoring]  # The second is how its scheduler scores resources.
 # What is wrong with a pod's landing on a node that stays, in this view.
 Harm = Callable[[ClusterView, Pod, Node], str | None]
 
 
-class Rehearsal:
+class PackingSimulation:
     """One order of moves. `steps` counts the work that it has taken."""
 
     def __init__(
-        self, cluster: ClusterView, draft: Draft, emptied: Sequence[str], steers: bool, harm: Harm
+        self, cluster: ClusterView, simulator: Simulator, emptied: Sequence[str], steers: bool, harm: Harm
     ) -> None:
-        """`cluster` and `draft` are a fork. `emptied` has the emptiest nodes first."""
-        self._cluster, self._draft, self._harm, self._steers = cluster, draft, harm, steers
+        """`cluster` and `simulator` are a fork. `emptied` has the emptiest nodes first."""
+        self._cluster, self._simulator, self._harm, self._steers = cluster, simulator, harm, steers
         self._placement = Placement(cluster)
         self._emptied, self._others = dict.fromkeys(emptied), cluster.avoided.difference(emptied)
         self._tainted = {*self._others, *(emptied if steers else ())}
@@ -43,9 +44,9 @@ class Rehearsal:
         self._by_share = sorted((share, name) for name, share in self._shares.items())
         self._moved: list[tuple[Pod, str]] = []
         self.steps = 0.0
-        self.least_lead = math.inf  # By which a pod's pick beat a node with our taint.
+        self.least_lead = math.inf  # No pod's pick has beaten a node with our taint by less than this.
 
-    def empty(self, name: str, pods: Sequence[Replacement]) -> Generator[None, None, tuple[Pod, str] | None]:
+    def empty(self, name: str, pods: Sequence[Replacement]) -> Steps[tuple[Pod, str] | None]:
         """Move a node's pods in this order. If one would do harm, keep the node, and say which and why."""
         full, least = set[str](), self.least_lead
         while failure := (yield from self._move_all(pods, full)):
@@ -63,9 +64,7 @@ class Rehearsal:
         self._moved, self._tainted = [], self._tainted - full
         return None
 
-    def _move_all(
-        self, pods: Sequence[Replacement], full: set[str]
-    ) -> Generator[None, None, tuple[Pod, str, str] | None]:
+    def _move_all(self, pods: Sequence[Replacement], full: set[str]) -> Steps[tuple[Pod, str, str] | None]:
         for pod, way in pods:
             yield
             if failure := self._move(pod, way, full):
@@ -95,8 +94,7 @@ class Rehearsal:
             cause = f", mostly for its {rival.plugin} score" if rival.plugin else ", in a tie"
             return where + cause, "" if rival.node in self._others else rival.node
         self.least_lead = min(self.least_lead, lead)
-        self._draft.remove(pod)
-        self._draft.place(pod, node)
+        self._simulator.move(pod, node, exited=True)
         self._moved.append((pod, node))
         self._reorder(node)
         return None
@@ -104,7 +102,7 @@ class Rehearsal:
     def _take_back(self) -> None:
         while self._moved:
             pod, node = self._moved.pop()
-            self._draft.keep(pod)
+            self._simulator.keep(pod)
             self._reorder(node)
 
     def _likeliest(self, pod: Pod, way: ResourceScoring) -> list[str]:

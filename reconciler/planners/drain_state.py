@@ -1,0 +1,97 @@
+"""What ConsolidateNodes remembers from one review to the next. A new leader starts without it."""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from reconciler.cluster.view import ClusterView
+from reconciler.model.pods import Pod
+from reconciler.planners.packing import Choice
+from reconciler.strategies.base import Review
+from reconciler.strategies.forecast import Forecast
+
+# A node whose drain has failed is left alone for this long, and twice as long after each failure by one pod.
+FIRST_WAIT, LONGEST_WAIT = 3600.0, 86400.0
+
+
+@dataclass
+class NodeDrain:
+    """The emptying of one node. It has begun once it has a victim."""
+
+    victims: set[str] = field(default_factory=set)  # These are the UIDs of its evicted pods.
+    moved_at: float = 0.0  # This is when the latest of them went.
+    full_nodes: set[str] = field(default_factory=set)  # These stay, and have our taint to keep its pods off.
+    one_at_a_time: bool = False  # If true, the latest victim's replacement must land before the next goes.
+
+
+@dataclass
+class DrainState:
+    """The chosen nodes, and how far emptying them has got.
+
+    State      Our taint is on   Event                                       Then
+    chosen     the empty nodes   `next_search` has come                      chosen afresh
+                                 the simulation of the first node succeeds   under way
+    under way  all of `avoided`  a node is empty, or has to stay             under way, without it
+                                 no node is left, or a hold applies to all   chosen afresh
+    """
+
+    choice: Choice = field(default_factory=Choice)
+    next_search: float = 0.0
+    under_way: bool = False
+    drains: dict[str, NodeDrain] = field(default_factory=dict)  # The key is the node's name.
+    reordered_at: int = 0  # This many nodes were left when their order was last checked.
+    unfinished: bool = False  # If true, the last review left a node half emptied.
+
+    @property
+    def begun(self) -> list[str]:
+        """The nodes that have lost a pod, and are not done."""
+        return [name for name, drain in self.drains.items() if drain.victims]
+
+    @property
+    def avoided(self) -> frozenset[str]:
+        """The nodes that have our soft taint while the choice is under way."""
+        full = (drain.full_nodes for drain in self.drains.values())
+        return frozenset().union(self.choice.empty, self.choice.order, *full)
+
+    def stop(self, review: Review) -> None:
+        """Take our taint off the nodes that are not empty. The next review searches afresh."""
+        if self.under_way:
+            self.under_way, self.next_search = False, 0.0
+            review.look_again(review.now)
+        for name in self.choice.order:
+            self.drains.pop(name, None)
+        self.unfinished = False
+
+
+class _Failure(NamedTuple):
+    """A node's latest drain that was given up."""
+
+    forecast: Forecast
+    wait: float
+    until: float
+
+
+class FailedDrains:
+    """The nodes whose drain was given up, each with the time for which it is left alone."""
+
+    def __init__(self) -> None:
+        self._by_node: dict[str, _Failure] = {}
+
+    def record(self, forecast: Forecast, now: float) -> None:
+        before = self._by_node.get(forecast.node)
+        wait = min(2 * before.wait, LONGEST_WAIT) if before else FIRST_WAIT
+        self._by_node[forecast.node] = _Failure(forecast, wait, now + wait)
+
+    def pod_at_fault(self, node: str) -> Pod | None:
+        return self._by_node[node].forecast.pod if node in self._by_node else None
+
+    def left_alone(self, cluster: ClusterView, review: Review) -> dict[str, Forecast]:
+        """The nodes whose wait is not over. It ends early if the pod at fault goes."""
+        self._by_node = {
+            name: each
+            for name, each in self._by_node.items()
+            if (cluster.pod(each.forecast.pod.uid) if each.forecast.pod else review.now < each.until)
+        }
+        waiting = {name: each for name, each in self._by_node.items() if review.now < each.until}
+        review.look_again(min((each.until for each in waiting.values()), default=math.inf))
+        return {name: each.forecast for name, each in waiting.items()}
