@@ -39,7 +39,7 @@ def history(
 
     WORKLOAD is a name like web, or has its kind, like deployment/web.
     """
-    is_guessed = namespace is None and bool(subject)
+    namespace_from_subject = namespace is None and bool(subject)
     if namespace is None:
         namespace, _, subject = subject.partition("/")
         try:
@@ -51,7 +51,7 @@ def history(
     result = anyio.run(_read, flags, since, Filter(0.0, namespace, subject, node.rpartition("/")[2]))
     if result["note"]:
         click.echo(printable(result["note"]), err=True)
-    if not result["moves"] and is_guessed and (not subject or is_known_kind(namespace)):
+    if not result["moves"] and namespace_from_subject and (not subject or is_known_kind(namespace)):
         hint = "for anything else, write NAMESPACE/WORKLOAD, -n NAMESPACE KIND/NAME, or --node NAME"
         click.echo(f"{namespace} was taken for a namespace; {hint}.", err=True)
     if output == "json":

@@ -47,4 +47,6 @@ def landing(move: Entry) -> str:
     """Where a past move's replacement is. A prediction is marked as one."""
     if move["landed"]:
         return str(move["landed"])
+    if move["outcome"] == "unknown":
+        return "unknown"
     return f"{move['predicted']} (predicted)" if move["predicted"] and move["outcome"] == "pending" else "-"

@@ -140,8 +140,8 @@ class HistorySync:
 
     async def _save_record(self) -> None:
         kept, accounting = self._history, self._engine.accounting
-        if self._pending.is_loaded or self._pending.failing:  # It may tell which pods are taken.
-            kept.find_landings(accounting.replacements, accounting.cluster, self._engine.now())
+        if self._pending.is_loaded or self._pending.failing:  # It may have outcomes that the record lacks.
+            kept.catch_up(accounting.replacements, accounting.cluster)
         if (state := (kept.version, self._policy_file.version)) != self._record.holds:
             stored = Stored(kept.moves(), self._policy_file.text_to_share)
             await self._record.write(await anyio.to_thread.run_sync(history.encode, stored), state)

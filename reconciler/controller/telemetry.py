@@ -21,6 +21,7 @@ from reconciler.model.marks import UndoRecord
 from reconciler.model.owners import kind_name, kind_of
 from reconciler.model.pods import Pod
 from reconciler.policy.policy import Policy
+from reconciler.report.history import LONGEST_TEXT, NOT_REPLACED
 from reconciler.server.metrics import Metrics
 from reconciler.server.tracing import Tracer
 from reconciler.settings.moves import DEFAULT_SCHEDULER
@@ -180,7 +181,7 @@ class Telemetry(Observer):
             self.history.put_back(pod, strategy, self._now())
 
     def landed(self, move: Move, replacement: Pod) -> None:
-        self.history.landed(move, replacement)
+        self.history.note(move, replacement=replacement.name, landed=move.landed)
         who = {
             "namespace": replacement.namespace,
             "pod": move.name,
@@ -203,12 +204,15 @@ class Telemetry(Observer):
                     fix="give its scoring, LeastAllocated or MostAllocated, under `schedulers` in the policy",
                 )
 
+    def replaced_late(self, move: Move) -> None:
+        self.history.note(move)
+
     def judged(self, move: Move, outcome: Outcome) -> None:
         self._metrics.move(move.strategy, outcome)
-        self.history.judged(move, outcome)
+        self.history.note(move, outcome=outcome.value, why=move.futile_because[:LONGEST_TEXT])
 
     def excused(self, move: Move) -> None:
-        self.history.excused(move)
+        self.history.note(move, outcome=NOT_REPLACED, why="its workload needed no replacement")
 
     def began_in_background(self, command: Command, step: Eviction) -> None:
         log.info("Evicting in the background", **_who(step.pod, command.owner), reason=step.reason)

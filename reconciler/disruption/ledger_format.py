@@ -88,6 +88,7 @@ class MoveRow:
     replacement: str
     landed: str
     overdue: bool
+    uncertain: bool = False
 
 
 @dataclass

@@ -9,7 +9,7 @@ from reconciler.model.pods import Pod
 
 
 class Outcome(StrEnum):
-    """What a move came to."""
+    """The result of a move."""
 
     HELPED = "helped"
     FUTILE = "futile"
@@ -33,17 +33,22 @@ class Move:
     replacement: str = ""  # Its UID, once it exists.
     landed: str = ""  # Its node, once it is bound.
     overdue: bool = False  # No replacement came in time.
+    uncertain: bool = False  # `replacement` is a new pod of its workload, but may have another cause.
     # The ledger keeps none of the rest.
     predicted: str = ""
     scored: bool = False  # `predicted` is the scheduler's predicted pick.
     harm: str = ""  # What is wrong with where the replacement landed.
     futile_because: str = ""
-    guessed: bool = False  # Nobody saw its replacement come, so a new pod of its workload was taken for it.
     surging: bool = False  # Its pod has yet to be evicted, and may be put back. It is not judged until then.
 
     @property
     def kind(self) -> str:
         return kind_of_move(self.motive, self.strategy)
+
+    @property
+    def new_pod(self) -> str:
+        """The words for its replacement in a message."""
+        return "a pod that may be its replacement" if self.uncertain else "its replacement"
 
 
 class MoveObserver:
@@ -51,6 +56,9 @@ class MoveObserver:
 
     def landed(self, move: Move, replacement: Pod) -> None:
         """The replacement has been bound to a node."""
+
+    def replaced_late(self, move: Move) -> None:
+        """An overdue replacement has been created. It is not followed any further."""
 
     def judged(self, move: Move, outcome: Outcome) -> None:
         """The move has helped, or was futile. One that seemed to help can still prove futile."""

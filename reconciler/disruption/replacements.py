@@ -15,7 +15,7 @@ from reconciler.model.pods import STAYING, TERMINATING, Pod
 REPLACEMENT_TIMEOUT = 120.0
 RECOUNT_AFTER = 5.0  # An owner that has its declared size, and starts no pod for this long, will start none.
 
-# What the move's strategy finds wrong with a replacement that has just bound.
+# It returns what the move's strategy finds wrong with a replacement that has just bound.
 LandingCheck = Callable[[Move, Pod], str | None]
 
 
@@ -39,6 +39,7 @@ class ReplacementTracker:
 
     Where a workload's size is not known, a waiting or overdue move counts as a pod down. A move is also
     dropped if its replacement is deleted. A surge is only paired and landed here, until it is `confirmed`.
+    The guards act on every pairing, but the landing of an `uncertain` one is not reported.
     """
 
     def __init__(
@@ -52,7 +53,7 @@ class ReplacementTracker:
         self._overlay, self._cluster, self._harm, self._observer = overlay, cluster, harm, observer
         self._backoffs, self._unreplaced, self._overdue = state.backoffs, state.unreplaced, state.overdue
         self._moves: dict[str, list[Move]] = {}  # By workload.
-        self._excused: set[Move] = set()  # Their workload seems to have been scaled down.
+        self._excused: set[Move] = set()  # The workloads of these seem to have been scaled down.
         self._recounts: dict[str, float] = {}  # By workload: when to compare its pods with its declared size.
         self.next_deadline = math.inf
 
@@ -93,48 +94,56 @@ class ReplacementTracker:
 
     def restore(self, moves: list[Move], now: float) -> None:
         """Take over another process's moves, and catch up with what happened since it wrote them."""
-        known, cluster = {move.uid for move in self}, self._cluster
-        fresh = list({move.uid: move for move in moves if move.uid not in known}.values())
-        for move in fresh:
+        known = {move.uid for move in self}
+        restored: dict[str, list[Move]] = {}  # By workload.
+        for move in sorted(moves, key=lambda move: move.at):
+            victim = self._cluster.pod(move.uid)
+            never_sent = victim and not victim.leaving
+            if move.uid in known or never_sent:
+                continue
             ahead = max(0.0, move.at - now)  # The writer's clock ran ahead of ours.
             move.at, move.deadline = move.at - ahead, max(0.0, move.deadline - ahead)
+            known.add(move.uid)
+            restored.setdefault(move.workload, []).append(move)
             self.add(move)
-        for workload in {move.workload for move in fresh}:
-            taken = {uid for move in self._moves[workload] for uid in (move.uid, move.replacement)}
-            siblings = cluster.pods_of(cluster.templates.by_workload[workload])
-            pods = sorted((pod for pod in siblings if pod.uid not in taken), key=lambda pod: pod.created)
-            for move in sorted((m for m in fresh if m.workload == workload), key=lambda move: -move.at):
-                victim = cluster.pod(move.uid)
-                if victim and not victim.leaving:
-                    self.discard(move)  # It was written down, but never sent.
-                    continue
-                newest = next((pod for pod in reversed(pods) if _may_replace(pod, move)), None)
-                if not move.replacement and newest and newest.created >= math.floor(move.at):
-                    move.guessed = True
-                    self._pair(move, newest)
-                    pods.remove(newest)
-                replacement = cluster.pod(move.replacement)
-                if victim and not move.replacement:
+        for workload, of_workload in restored.items():
+            self._catch_up(workload, of_workload, now)
+
+    def _catch_up(self, workload: str, moves: list[Move], now: float) -> None:
+        cluster, unpaired = self._cluster, [move for move in moves if not move.replacement]
+        taken = {uid for move in self._moves[workload] for uid in (move.uid, move.replacement)}
+        siblings = cluster.pods_of(cluster.templates.by_workload[workload]) if unpaired else ()
+        for pod in sorted((pod for pod in siblings if pod.uid not in taken), key=lambda pod: pod.created):
+            earlier = (move for move in unpaired if math.floor(move.at) <= pod.created)
+            candidates = [move for move in earlier if _may_replace(pod, move)]
+            self._pair(pod, candidates, min(now, pod.created), watched=False)
+        for move in moves:
+            if not move.replacement:
+                if victim := cluster.pod(move.uid):
                     self._overlay.book(victim, "")
-                if move.replacement and (move.overdue or not replacement):
-                    self.discard(move)
-                elif replacement and replacement.node and not move.landed:
-                    self._land(move, replacement, min(now, replacement.created))
-                elif move.landed:
-                    self._note_arrival(move, move.at)
+            elif move.overdue or not (replacement := cluster.pod(move.replacement)):
+                self.discard(move)
+            elif move.landed:
+                self._note_arrival(move, move.at)
+            elif replacement.node:
+                self._land(move, replacement, min(now, replacement.created))
 
     def follow(self, change: PodChange, now: float) -> None:
         """Take note of a change that the watch has reported."""
         old, new, pod = change.old, change.new, change.latest
-        if pod.template.workload not in self._moves:
+        if not (moves := self._moves.get(pod.template.workload)):
             return
         if old is None and not pod.leaving:
-            self._created(pod, now)
+            candidates = [move for move in moves if move.overdue or _may_replace(pod, move)]
+            self._pair(pod, candidates, now, watched=True)
         if Field.POD_BOUND in change.fields:
             self._bound(pod, now)
-        stayed = old and old.presence is STAYING and self._overlay not in change.victim_in
-        if stayed and (new is None or new.presence is TERMINATING):
-            self._deleted_by_another(pod)
+        if old and old.presence is STAYING and (new is None or new.presence is TERMINATING):
+            if self._overlay in change.victim_in:
+                # Requests can overtake each other, and pods are replaced in the order in which they leave.
+                moves.sort(key=lambda move: move.uid == pod.uid)
+            else:
+                self._deleted_by_another(pod)
         if new is None:
             self._removed(pod, now)
         self.recount(pod.template.workload, now)
@@ -152,11 +161,11 @@ class ReplacementTracker:
             if move.motive is not proposal.motive or not move.landed or move.surging or now >= move.deadline:
                 continue
             if move.motive is Motive.FAILURE and move.replacement == pod.uid and move.instance == instance:
-                self._futile(move, "its replacement failed in the same way", now)
+                self._futile(move, f"{move.new_pod} failed in the same way", now)
                 return
             # Replicas are alike, so moving a sibling off the same node undoes the move as well.
             if move.motive is Motive.BALANCE and move.landed == pod.node:
-                self._futile(move, f"its replacement is not wanted on {pod.node} either, by {strategy}", now)
+                self._futile(move, f"{move.new_pod} is not wanted on {pod.node} either, by {strategy}", now)
                 return
 
     def expire(self, now: float) -> None:
@@ -174,8 +183,8 @@ class ReplacementTracker:
                 self._backoffs.reset(move.workload, move.kind, (move.source, move.strategy), move.at)
                 self.discard(move)
             elif move.replacement:
-                self._futile(move, "its replacement was not scheduled", now)
-            elif self._cluster.pod(move.uid) or self._waits_its_turn(move):  # As a StatefulSet does.
+                self._futile(move, f"{move.new_pod} was not scheduled", now)
+            elif self._cluster.pod(move.uid) or self._waits_its_turn(move):
                 move.deadline = now + REPLACEMENT_TIMEOUT
             elif self._cluster.replicas(move.workload) and move not in self._excused:
                 move.deadline = now + REPLACEMENT_TIMEOUT
@@ -184,7 +193,7 @@ class ReplacementTracker:
                 self._overlay.unbook(move.uid)
             else:
                 self._excuse(move)
-        # At most one scan a second, however many moves are open.
+        # We scan at most once a second, however many moves are open.
         deadlines = [*(move.deadline for move in self), *self._recounts.values()]
         self.next_deadline = max(now + 1, min(deadlines, default=math.inf))
 
@@ -196,15 +205,23 @@ class ReplacementTracker:
         self._overlay.store.changes.publish(ReplacementExcused(move.workload, timed_out=True))
 
     def _unneeded(self, workload: str) -> list[Move]:
-        """The moves that wait for more replacements than the owner lacks."""
+        """The moves that wait for more replacements than the owner lacks, newest first."""
+        lacking = self._pods_lacking(workload)
+        return [] if lacking is None else self._awaiting_replacement(workload)[::-1][lacking:]
+
+    def _pods_lacking(self, workload: str) -> int | None:
+        """How many pods the workload is short of its declared size, if that is known."""
         size = self._cluster.size_of_parts(workload) or self._cluster.declared_size(workload)
         if size is None:
-            return []
+            return None
         replicas = self._cluster.replicas(workload)
-        lacking = max(0, size - (replicas.staying + replicas.admitted if replicas else 0))
-        moves = [move for move in self._moves.get(workload, []) if not move.surging]
-        return [move for move in moves[::-1] if not move.replacement and not self._is_running(move.uid)][
-            lacking:
+        return max(0, size - (replicas.staying + replicas.admitted if replicas else 0))
+
+    def _awaiting_replacement(self, workload: str) -> list[Move]:
+        """The moves whose victim has left, and that have no replacement yet."""
+        moves = self._moves.get(workload, ())
+        return [
+            move for move in moves if not (move.surging or move.replacement or self._is_running(move.uid))
         ]
 
     def _waits_its_turn(self, move: Move) -> bool:
@@ -229,32 +246,39 @@ class ReplacementTracker:
             waiting = [move for move in moves if not move.replacement and move not in self._excused]
             self._excused.update(waiting[-1:])
 
-    def _created(self, pod: Pod, now: float) -> None:
-        moves = self._moves.get(pod.template.workload, ())
-        waiting = [
-            move for move in moves if not move.replacement and (move.overdue or _may_replace(pod, move))
-        ]
-        if not waiting:
+    def _pair(self, pod: Pod, candidates: list[Move], created_at: float, watched: bool) -> None:
+        """Take a new pod for the replacement of the first candidate that has none.
+
+        `watched` says that this process saw the pod's creation while it followed the candidates.
+        """
+        if not (waiting := [move for move in candidates if not move.replacement]):
             return
         # An overdue move comes last, or it would take the replacement of every move after it. One whose
         # victim has yet to leave comes late, since its request may still be refused.
         move = min(
             waiting, key=lambda move: (move.name != pod.name, move.overdue, self._is_running(move.uid))
         )
+        move.replacement = pod.uid
+        move.uncertain = not watched or self._may_have_another_cause(pod, move)
+        self._unreplaced.discard(move.workload, move.uid)
         if move.overdue:
+            self._observer.replaced_late(move)
             self.discard(move)
         else:
-            self._pair(move, pod)
-            self._overlay.set_expected(pod.uid, True)
-            self._extend(move, now + REPLACEMENT_TIMEOUT)
+            self._overlay.set_expected(pod.uid, watched)  # A move that we took over may have no booking.
+            self._extend(move, created_at + REPLACEMENT_TIMEOUT)
+
+    def _may_have_another_cause(self, pod: Pod, move: Move) -> bool:
+        """Whether the new pod could as well come from a scale-up, or from a deletion that was not ours."""
+        if pod.template.system.stable_names:
+            return pod.name != move.name
+        if self._is_running(move.uid):
+            return True
+        return self._pods_lacking(move.workload) not in (None, len(self._awaiting_replacement(move.workload)))
 
     def _is_running(self, uid: str) -> bool:
         pod = self._overlay.store.pods.get(uid)
         return pod is not None and pod.presence is STAYING
-
-    def _pair(self, move: Move, replacement: Pod) -> None:
-        move.replacement = replacement.uid
-        self._unreplaced.discard(move.workload, move.uid)
 
     def _bound(self, pod: Pod, now: float) -> None:
         for move in self._moves.get(pod.template.workload, ()):
@@ -274,8 +298,11 @@ class ReplacementTracker:
         self._note_arrival(move, now)
         self._overlay.set_expected(pod.uid, False)
         self._overlay.unbook(move.uid)
+        if pod.template.system.per_node and pod.node != move.source:
+            move.uncertain = True  # A DaemonSet replaces a pod on its own node.
         move.harm = self._went_wrong(move, pod) or ""
-        self._observer.landed(move, pod)
+        if not move.uncertain:
+            self._observer.landed(move, pod)
         if not move.surging:
             self._judge_landing(move, now)
 
@@ -300,12 +327,12 @@ class ReplacementTracker:
         if move.motive.is_explicit_wish:
             return None
         if pod.node == move.source:
-            return f"its replacement returned to {pod.node}"
+            return f"{move.new_pod} returned to {pod.node}"
         node = self._cluster.nodes.get(pod.node)
         if move.domain and node and node.labels.get(move.domain[0]) == move.domain[1]:
-            return f"its replacement returned to {'='.join(move.domain)}"
+            return f"{move.new_pod} returned to {'='.join(move.domain)}"
         harm = self._harm(move, pod) if node else None
-        return harm and f"its replacement {harm}"
+        return harm and f"{move.new_pod} {harm}"
 
     def _futile(self, move: Move, why: str, now: float) -> None:
         self.back_off(move, why, now)

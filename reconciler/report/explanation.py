@@ -24,7 +24,7 @@ from reconciler.report.fields import (
     instance_fields,
     pause_fields,
 )
-from reconciler.report.history import PastMove
+from reconciler.report.history import UNKNOWN, PastMove
 from reconciler.wire.values import Raw
 
 
@@ -181,27 +181,34 @@ def _from_record(
         elif move.outcome == "undone":
             what = f"its move off {move.node} was undone: {move.why}"
         else:
-            what = f"evicted {how}" + (f"; its replacement landed on {move.landed}" if move.landed else "")
+            what = f"evicted {how}{_landing(move.landed, is_unknown=move.outcome == UNKNOWN)}"
         yield {"at": show_time(move.at), "source": "record", "what": what}
 
 
 def _from_events(events: list[Raw], pod: Pod | None) -> Iterator[HistoryEntry]:
     for event in events:
-        earlier = pod is not None and event["regarding"].get("uid") not in (None, pod.uid)
-        what = f"{event.get('reason')}: {event.get('note')}" + (" (an earlier pod of this name)" * earlier)
+        what = f"{event.get('reason')}: {event.get('note')}"
+        if pod and event["regarding"].get("uid") not in (None, pod.uid):
+            what += " (an earlier pod of this name)"
         yield {"at": event["metadata"]["creationTimestamp"], "source": "event", "what": what}
 
 
 def _from_moves(moves: Iterable[Move], namespace: str, name: str, pod: Pod | None) -> Iterator[HistoryEntry]:
     for move in moves:
         evicted = f"evicted{f' from {move.source}' if move.source else ''} by {move.instance}"
-        if pod and move.replacement == pod.uid:
+        if pod and move.replacement == pod.uid and not move.uncertain:
             what = f"it replaces {move.name}, {evicted}"
         elif move.name == name and move.workload.startswith(f"{namespace}/"):
-            what = evicted + (f"; its replacement landed on {move.landed}" if move.landed else "")
+            what = evicted + _landing("" if move.uncertain else move.landed, is_unknown=move.uncertain)
         else:
             continue
         yield {"at": show_time(move.at), "source": "ledger", "what": what}
+
+
+def _landing(node: str, is_unknown: bool) -> str:
+    if node:
+        return f"; its replacement landed on {node}"
+    return "; where its replacement landed is unknown" if is_unknown else ""
 
 
 def _not_found(store: Store, neighbours: list[Pod], namespace: str, name: str) -> str:

@@ -18,10 +18,10 @@ VERSION = 1
 MOST_MOVES = 2500
 MOST_BYTES = 900_000  # A ConfigMap holds 1 MiB.
 LONGEST_TEXT = 300
-FOLLOWED_FOR = 900.0  # A replacement that has no node by then is not looked for any more.
+PENDING_FOR = 900.0  # A move that has no outcome after this long is shown as unknown.
 _MOST_UNPACKED = 16 << 20
 
-NOT_REPLACED = "not replaced"
+NOT_REPLACED, UNKNOWN = "not replaced", "unknown"
 
 
 class HistoryError(Exception):
@@ -51,7 +51,7 @@ class PastMove(NamedTuple):
     why: str = ""  # For the outcome.
 
     def over(self, older: "PastMove") -> "PastMove":
-        """This, with what only the other knows."""
+        """This move, with its empty fields taken from `older`."""
         return PastMove._make(own or other for own, other in zip(self, older, strict=True))
 
 
@@ -153,7 +153,7 @@ def move_reports(moves: Iterable[PastMove], wanted: Filter, now: float) -> list[
 
 
 def move_report(move: PastMove, now: float) -> MoveReport:
-    is_open = now < move.at + FOLLOWED_FOR and bool(move.trigger)
+    is_open = now < move.at + PENDING_FOR and bool(move.trigger)
     return {
         "at": show_time(move.at),
         "namespace": move.namespace,
@@ -169,7 +169,7 @@ def move_report(move: PastMove, now: float) -> MoveReport:
         "predicted": move.predicted or None,
         "replacement": move.replacement or None,
         "landed": move.landed or None,
-        "outcome": move.outcome or ("pending" if is_open else "unknown"),
+        "outcome": move.outcome or ("pending" if is_open else UNKNOWN),
         "why": move.why or None,
     }
 

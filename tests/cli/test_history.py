@@ -1,4 +1,4 @@
-"""The record of past moves: its format, its bound, and the pairing of late replacements."""
+"""The record of past moves: its format, its bound, and what it takes for known."""
 
 import gzip
 import json
@@ -8,10 +8,15 @@ from dataclasses import replace
 import pytest
 import yaml
 
+from reconciler.cli.history import move_rows
 from reconciler.controller.history import History
 from reconciler.controller.policy_file import PolicyFile
+from reconciler.controller.telemetry import Telemetry
+from reconciler.disruption import ledger
+from reconciler.engine.plan import PlanRun
 from reconciler.model.durations import show_time
 from reconciler.policy.load import load_policy
+from reconciler.report.explanation import explanation_report
 from reconciler.report.history import (
     MOST_BYTES,
     MOST_MOVES,
@@ -21,10 +26,14 @@ from reconciler.report.history import (
     Stored,
     decode,
     encode,
+    move_reports,
 )
 from reconciler.sandbox.objects import node
-from reconciler.testing.objects import policy
-from tests.support.simulation import START, Simulation, replicas
+from reconciler.server.metrics import Metrics
+from reconciler.server.tracing import Tracer
+from reconciler.testing.objects import policy, replica_set
+from tests.guards.scene import arrive, change, scene, written
+from tests.support.simulation import START, Simulation, loaded, replicas
 
 TAINTS = "RemovePodsViolatingNodeTaints"
 
@@ -66,14 +75,165 @@ def test_what_cannot_be_read_is_left_out():
             decode(data)
 
 
-def test_moves_that_nothing_follows_get_a_new_pod_each():
-    sim = Simulation(*map(node, "abc"), *replicas("web", "a")).start(policy())
-    history, cluster = History(), sim.engine.accounting.cluster
-    history.merge(PastMove(uid, START, workload="default/ReplicaSet/web") for uid in "xyz")
-    for place, each in enumerate(replicas("web", "a", "b", "c", age=-1)[1:]):
-        sim.put(each)
-        history.find_landings([], cluster, START + place)
-    assert [each.landed for each in history.moves()] == ["b", "c", ""]
+class Leader:
+    """One process on the simulated cluster. It may take over an earlier one's ledger and record."""
+
+    def __init__(self, sim, ledger_text=None, record=()):
+        self.sim, telemetry = sim, Telemetry(Metrics(), Tracer(), None, sim.store)
+        for event in ("evicted", "landed", "replaced_late", "judged", "excused"):
+            setattr(sim.journal, event, getattr(telemetry, event))
+        self.history = telemetry.history
+        sim.start(policy())
+        if ledger_text:
+            ledger.restore(sim.engine.accounting, ledger.read(ledger_text), sim.now)
+        self.history.merge(record)
+        sim.engine.set_policy(loaded(policy(TAINTS, guards={"maxUnavailable": "100%"})))
+        sim.run()
+
+    def kill(self):
+        """Returns what it has stored."""
+        self.sim.engine.stop()
+        self.sim.store.changes.handlers.clear()
+        return written(self.sim), self.history.moves()
+
+    def rows(self):
+        accounting = self.sim.engine.accounting
+        self.history.catch_up(accounting.replacements, accounting.cluster)
+        reports = move_reports(self.history.moves(), Filter(), self.sim.now)
+        return sorted((each["pod"], each["replacement"], each["landed"], each["outcome"]) for each in reports)
+
+
+def web(*nodes):
+    return scene(replica_set("web", len(nodes)), *replicas("web", *nodes))
+
+
+def create(sim, name, on=None):
+    """A new pod of `web`, as the watch shows it: first with no node."""
+    arrive(sim, name, None, ready=False, status={"phase": "Pending"})
+    return change(sim, "Pod", name, spec={"nodeName": on}) if on else sim
+
+
+UNKNOWN = [("web-0", None, None, "unknown")]
+
+
+def test_two_victims_of_one_workload_are_paired_in_the_order_in_which_they_left():
+    sim = web("bad", "worse", "a")
+    sim.accepting = False
+    leader = Leader(sim)
+    commands = list(sim.engine.tracker.outbox)
+    first, second = sim.waiting
+    for command in commands:
+        sim.answer(command, "accepted")
+    sim.delete("Pod", second)
+    sim.delete("Pod", first)
+    create(create(sim, "one", "a"), "two", "b")
+    assert leader.rows() == sorted([(second, "one", "a", "helped"), (first, "two", "b", "helped")])
+
+
+@pytest.mark.parametrize("cause", ["scale-up", "deletion"])
+def test_a_new_pod_that_may_have_another_cause_is_not_recorded(cause):
+    leader = Leader(sim := web("bad", "a", "a"))
+    if cause == "scale-up":
+        change(sim, "ReplicaSet", "web", spec={"replicas": 4})
+    else:
+        sim.delete("Pod", "web-2")
+    create(create(sim, "one", "a"), "two", "b")
+    assert leader.rows() == UNKNOWN
+
+
+def test_a_pod_that_is_created_before_the_victim_leaves_is_not_recorded():
+    sim = scene(*replicas("web", "bad", "a"))
+    sim.accepting = False
+    leader = Leader(sim)
+    create(sim, "scaled-up", "b").answer(sim.engine.tracker.outbox.popleft(), "accepted")
+    sim.delete("Pod", "web-0")
+    create(sim, "real", "a")
+    assert leader.rows() == UNKNOWN
+
+
+def test_a_daemonsets_pod_on_another_node_is_not_reported_as_a_landing():
+    [victim, other] = replicas("agent", "bad", "b")
+    for each in victim, other:
+        each["metadata"]["ownerReferences"][0]["kind"] = "DaemonSet"
+    victim["spec"]["tolerations"] = [{"operator": "Exists"}]
+    sim, landings = scene(victim), []
+    sim.journal.landed = lambda move, pod: landings.append(pod.node)
+    sim.start(policy({"PodLifeTime": {"maxPodLifeTimeSeconds": 60}}, evictor={"evictDaemonSetPods": True}))
+    sim.put(other | {"spec": other["spec"] | {"nodeName": None}})
+    sim.put(other)
+    [move] = sim.engine.accounting.replacements
+    assert (move.name, move.landed, landings) == ("agent-0", "b", [])
+
+
+@pytest.mark.parametrize("late", ["creation", "binding"])
+def test_a_landing_that_comes_after_the_timeout_is_recorded(late):
+    leader = Leader(sim := web("bad", "a"))
+    if late == "creation":
+        create(sim.run(1000), "new", "b")
+    else:
+        change(create(sim, "new").run(1000), "Pod", "new", spec={"nodeName": "b"})
+    assert leader.rows() == [("web-0", "new", "b", "futile")]
+
+
+@pytest.mark.parametrize("node", ["b", "bad"])
+def test_a_replacement_that_no_leader_saw_come_is_unknown_but_the_guards_act_on_it(node):
+    stored = Leader(sim := web("bad", "a")).kill()
+    create(sim, "new", node)
+    leader = Leader(sim, *stored)
+    assert leader.rows() == UNKNOWN
+    assert not sim.engine.accounting.state.unreplaced["default/ReplicaSet/web"]
+    holds = [held.hold.why.rpartition(", ")[2] for held in sim.engine.findings]
+    assert holds == (["a pod that may be its replacement returned to bad"] if node == "bad" else [])
+    assert Leader(sim.run(130), *leader.kill()).rows() == UNKNOWN
+
+
+def test_a_guess_stays_one_through_a_second_failover():
+    stored = Leader(sim := web("bad", "a")).kill()
+    ledger_text, _ = Leader(create(sim, "new"), *stored).kill()
+    leader = Leader(sim, ledger_text, stored[1])
+    change(sim, "Pod", "new", spec={"nodeName": "b"})
+    assert leader.rows() == UNKNOWN
+
+
+@pytest.mark.parametrize("created_under", ["first", "second"])
+def test_a_replacement_that_either_leader_saw_come_is_recorded(created_under):
+    first = Leader(sim := web("bad", "a"))
+    if created_under == "first":
+        create(sim, "new")
+        stored = first.kill()
+        second = Leader(change(sim, "Pod", "new", spec={"nodeName": "b"}), *stored)
+    else:
+        second = Leader(sim, *first.kill())
+        assert second.rows() == [("web-0", None, None, "pending")]
+        create(sim, "new", "b")
+    assert second.rows() == [("web-0", "new", "b", "helped")]
+
+
+@pytest.mark.parametrize(("behind", "outcome"), [("ledger", "helped"), ("record", "unknown")])
+def test_a_landing_survives_if_either_the_ledger_or_the_record_has_it(behind, outcome):
+    first = Leader(sim := web("bad", "a"))
+    old_ledger, old_record = written(sim), first.history.moves()
+    create(create(sim, "new", "b"), "later", "a")
+    new_ledger, new_record = first.kill()
+    second = Leader(sim, *((old_ledger, new_record) if behind == "ledger" else (new_ledger, old_record)))
+    second.rows()
+    sim.run(310)
+    assert second.rows() == [("web-0", "new", "b", outcome)]
+
+
+def test_a_move_that_the_ledger_lacks_is_unknown_at_once():
+    _, record = Leader(sim := web("bad", "a")).kill()
+    assert Leader(sim, None, record).rows() == UNKNOWN
+
+
+def test_history_and_explain_say_that_a_landing_is_unknown():
+    past = PastMove(
+        "1", START, "default", "web-0", node="a", strategy=TAINTS, predicted="b", outcome="unknown"
+    )
+    assert move_rows(move_reports([past], Filter(), START))[1][3] == "unknown"
+    plan_run = PlanRun(scene().store, loaded(policy(TAINTS)), True)
+    [entry] = explanation_report(plan_run, None, [], "default", "web-0", 300, [past])["history"]
+    assert entry["what"] == f"evicted from a by {TAINTS}; where its replacement landed is unknown"
 
 
 def decided():
@@ -122,42 +282,6 @@ def test_an_eviction_with_no_reply_is_adopted_only_on_a_sign_of_its_effect(fate,
     assert not history.pending([], START)
 
 
-@pytest.mark.parametrize("read_first", [True, False])
-@pytest.mark.parametrize(("stored", "delay", "landed"), [("", 5, "c"), ("", 500, ""), ("b", 5, "b")])
-def test_a_later_pod_is_not_taken_for_the_replacement(stored, delay, landed, read_first):
-    [move] = decided().engine.accounting.replacements
-    later = Simulation(*map(node, "abc"), replicas("web", "a", "b", "c", age=-delay)[2], now=START + 600)
-    accounting, history = later.start(policy(TAINTS)).engine.accounting, History()
-    later.journal.landed, later.journal.judged = history.landed, history.judged
-    record = [
-        PastMove(
-            "old", START, workload=move.workload, replacement=stored, replacement_uid=stored, landed=stored
-        )
-    ]
-    history.merge(record * read_first)
-    accounting.replacements.restore([replace(move, uid="old")], later.now)
-    history.merge(record)
-    for followed in list(accounting.replacements), []:
-        history.find_landings(followed, accounting.cluster, later.now)
-    assert [(each.landed, each.outcome) for each in history.moves()] == [(landed, "helped" * (landed == "c"))]
-
-
-def test_a_ledger_that_is_behind_the_record_takes_no_other_moves_replacement():
-    [move] = decided().engine.accounting.replacements
-    first, second = replicas("web", "b")[0], replicas("web", "b", "c", age=-2)[1]
-    later = Simulation(*map(node, "abc"), first, second, now=START + 20).start(policy(TAINTS))
-    accounting, history = later.engine.accounting, History()
-    later.journal.landed, later.journal.judged = history.landed, history.judged
-    accounting.replacements.restore([replace(move, uid="x")], later.now)
-    uid = first["metadata"]["uid"]
-    landed = PastMove(
-        "x", START, workload=move.workload, replacement="web-0", replacement_uid=uid, landed="b"
-    )
-    history.merge([landed, PastMove("y", START + 2, workload=move.workload)])
-    history.find_landings(accounting.replacements, accounting.cluster, later.now)
-    assert [each.landed for each in history.moves()] == ["b", "c"]
-
-
 def test_a_pod_that_an_earlier_leader_released_is_recorded_when_it_is_put_back():
     [command], history = decided().engine.tracker.outbox, History()
     surge = replace(command.eviction, route=command.eviction.route._replace(surge=True))
@@ -185,15 +309,10 @@ def test_a_workloads_names(asked, found):
 
 
 def test_after_a_scale_down_a_later_pod_is_no_replacement():
-    sim = Simulation(*map(node, "ab"), *replicas("web", "a")).start(policy(TAINTS))
-    history = History()
-    sim.journal.excused = history.excused
-    sim.taint("a", "drain")
-    [move] = sim.run().engine.accounting.replacements
-    history.merge([PastMove(move.uid, move.at, workload=move.workload)])
-    sim.run(130).put(replicas("web", "a", "b", age=-130)[1])
-    history.find_landings([], sim.engine.accounting.cluster, START + 131)
-    assert [(each.outcome, each.landed) for each in history.moves()] == [("not replaced", "")]
+    leader = Leader(sim := web("bad", "a"))
+    change(sim, "ReplicaSet", "web", spec={"replicas": 1}).run(10)
+    create(change(sim, "ReplicaSet", "web", spec={"replicas": 2}), "new", "b")
+    assert leader.rows() == [("web-0", None, None, "not replaced")]
 
 
 @pytest.mark.parametrize("write", [json.dumps, lambda rules: f"# secret\n{yaml.safe_dump(rules)}"])

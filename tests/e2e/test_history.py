@@ -51,15 +51,24 @@ def test_fifty_evictions_and_two_failovers(cluster, controller):
     cluster.taint("older", "drain")
     cluster.recorder.wait(50, timeout=60)
 
-    def all_landed():
+    def all_judged():
         found = moves(cluster)
-        return len(found) == 50 and all(each["replacement"] for each in found) and found
+        return (
+            len(found) == 50
+            and all(each["outcome"] != "pending" or each["landed"] for each in found)
+            and found
+        )
 
-    found = wait_until(all_landed, "every landing", interval=0.3)
+    found = wait_until(all_judged, "every outcome", interval=0.3)
     assert {each["pod"] for each in found} == {each["metadata"]["name"] for each in victims}
     real = {each["metadata"]["name"]: each["spec"]["nodeName"] for each in cluster.pods()}
-    assert {each["replacement"]: each["landed"] for each in found} == real
-    assert all(each["replacement"].rsplit("-", 1)[0] == each["pod"].rsplit("-", 1)[0] for each in found)
+    # A move's landing may be unknown only if it was under way at a change of leader.
+    landed = [each for each in found if each["landed"]]
+    assert all(each["outcome"] == "unknown" for each in found if not each["landed"])
+    assert all(each["landed"] for each in (*found[:5], *found[30:]))
+    assert len({each["replacement"] for each in landed}) == len(landed)
+    assert all(real[each["replacement"]] == each["landed"] for each in landed)
+    assert all(each["replacement"].rsplit("-", 1)[0] == each["pod"].rsplit("-", 1)[0] for each in landed)
     assert {each["reason"] for each in found} == {"it does not tolerate the taint drain:NoSchedule"}
 
     asked = (
