@@ -83,7 +83,7 @@ def move_rows(moves: Sequence[Entry]) -> list[Row]:
 
 
 async def _read(flags: Mapping[str, Any], since: float | None, wanted: Filter) -> HistoryReport:
-    # Imported here, so that listing the commands loads no HTTP client.
+    # These are imported here, so that listing the commands loads no HTTP client.
     from reconciler.cli.errors import plain_errors
     from reconciler.cli.options import connection_from
     from reconciler.kube.client import connect

@@ -1,4 +1,4 @@
-"""Drives the engine: decides while it may, and knows why when it may not."""
+"""Builds the parts of a running controller, and steps the engine while it may act."""
 
 import time
 
@@ -39,7 +39,7 @@ from reconciler.server.tracing import Tracer
 log = structlog.get_logger()
 
 STUCK_AFTER = 60.0
-BLIND_FOR_LONG = 5.0
+UNSYNCED_FOR_LONG = 5.0  # Moves are called off once the watches have been broken for this long.
 # Reviews rest this long for the first request, which would else wait for one at each turn of the loop.
 FIRST_REQUEST_TAKES = 0.015
 FINISH_WITHIN, UNDO_WITHIN = 15.0, 5.0
@@ -122,7 +122,7 @@ class Controller:
         return "the decision loop is stuck" if stuck else None
 
     async def load(self, tasks: TaskGroup) -> None:
-        """Start the tasks that every mode needs, and return once the store is whole."""
+        """Start the tasks that every mode needs, and return once the watches have synced."""
         tasks.start_soon(self._loop_monitor.run)
         self.informers.start(tasks)
         while self.informers.unsynced_reason:
@@ -145,7 +145,7 @@ class Controller:
 
     async def run(self, tasks: TaskGroup) -> None:
         in_charge = self.leadership.in_charge
-        # Only now, so that a replica which is still loading never takes the Lease from a warm one.
+        # The election starts after loading, so that a loading replica never takes the Lease from a ready one.
         if self.leadership.elector:
             tasks.start_soon(self.leadership.elector.run)
         tasks.start_soon(self.policies.file.follow, self.store, self.wakeup.set)
@@ -202,7 +202,7 @@ class Controller:
         self.pause_log.update()
         if not (why := self.informers.unsynced_reason):
             self._synced_at = time.monotonic()
-        elif time.monotonic() > self._synced_at + BLIND_FOR_LONG:
+        elif time.monotonic() > self._synced_at + UNSYNCED_FOR_LONG:
             self.engine.tracker.expire_decisions(why)
 
     def _apply_policy(self) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 SLOW_COLLECTION = 0.015
-# Fewer young collections than with Python's (700, 10, 10), and a full one before its heap is large.
+# Against Python's (700, 10, 10), these give fewer young collections, and a full one while the heap is small.
 THRESHOLDS = 2000, 4, 4
 
 
@@ -26,7 +26,7 @@ def short_collections() -> Iterator[None]:
             gc.freeze()
 
     before = gc.get_threshold()
-    gc.freeze()  # Modules and classes.
+    gc.freeze()  # This leaves out the modules and classes.
     gc.set_threshold(*THRESHOLDS)
     gc.callbacks.append(on_collection)
     try:

@@ -19,11 +19,11 @@ from reconciler.report.history import LONGEST_TEXT, MOST_MOVES, NOT_REPLACED, UN
 
 MOST_PENDING = 200  # It bounds the evictions that have a reply, and again those that have none.
 NO_REPLY = "no reply yet"
-AT_ONCE = 2.0  # A ReplicaSet replaces an evicted pod within about this time.
+REPLACED_WITHIN = 2.0  # A ReplicaSet replaces an evicted pod within about this time.
 
 
 class History:
-    """The latest moves. News of one can come in any order, and from an earlier leader."""
+    """The latest moves. Their fields can arrive in any order, and from an earlier leader."""
 
     def __init__(self) -> None:
         self.version = 0
@@ -79,7 +79,7 @@ class History:
         return unsaved + [_of_eviction(each, each.eviction, now)._replace(why=NO_REPLY) for each in sent]
 
     def adopt(self, pending: Iterable[PastMove], store: Store, cluster: ClusterView) -> None:
-        """Add what a leader that died had pending. An eviction with no reply needs a sign of its effect."""
+        """Add a killed leader's pending moves. One with no reply is added only if it has had its effect."""
         for move in sorted(pending, key=lambda move: move.why == NO_REPLY):
             if known := self._moves.get(move.uid):
                 if move.why != NO_REPLY:
@@ -113,12 +113,14 @@ class History:
             return pod.leaving and any(
                 each.reason == "EvictionByEvictionAPI" for each in pod.status.conditions
             )
-        start = move.at - AT_ONCE
+        start = move.at - REPLACED_WITHIN
         others = [
             each for each in self._moves.values() if each.workload == move.workload and each.at >= start
         ]
         siblings = cluster.pods_of(cluster.templates.by_workload[move.workload])
-        return sum(math.floor(start) <= pod.created <= move.at + AT_ONCE for pod in siblings) > len(others)
+        return sum(math.floor(start) <= pod.created <= move.at + REPLACED_WITHIN for pod in siblings) > len(
+            others
+        )
 
     def _add(self, move: PastMove) -> None:
         self._put(move)

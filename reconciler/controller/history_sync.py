@@ -17,6 +17,7 @@ from reconciler.engine.engine import Engine
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
 from reconciler.kube.ledger import HistoryStore, LedgerConflict, LedgerForbidden, rules_needed
+from reconciler.kube.refusals import Refusals
 from reconciler.report import history
 from reconciler.report.history import PastMove, Stored
 
@@ -26,27 +27,27 @@ SAVE_EVERY = 0.5
 # etcd keeps every version until it compacts, so a large record is written less often.
 BYTES_A_SECOND = 120_000
 ASK_AGAIN_AFTER = 30.0
-REFUSALS_BELIEVED = 6  # An API server that is starting forbids everything until it has read its roles.
 
 
-class _Part:
-    """One of the two ConfigMaps, and how writing it goes."""
+class _ConfigMap:
+    """One of the history's two ConfigMaps, with the state of our writes to it."""
 
     def __init__(self, store: HistoryStore, merge: Callable[[list[PastMove]], None]) -> None:
         self._store, self._merge = store, merge
         self.is_loaded = self.failing = self.forbidden = False
-        self.holds: object = None  # What was last written, in any form that can be compared.
-        self.bytes_sent = self._refusals = 0
+        self.written: object = None  # It is what was last written, in any form that can be compared.
+        self.bytes_sent = 0
+        self._refusals = Refusals(has_answer=True)  # Nothing waits for us, so we doubt the first too.
         self._lock = anyio.Lock()
 
-    async def write(self, data: bytes, holds: object) -> None:
-        self.holds = None  # A write that fails may have been applied.
+    async def write(self, data: bytes, state: object) -> None:
+        self.written = None  # A write that fails may have been applied.
         self.bytes_sent += len(data)
         await self._store.save(base64.b64encode(data).decode())
-        self.holds = holds
+        self.written = state
 
     async def attempt(self, save: Callable[[], Awaitable[None]]) -> None:
-        """Call it, after merging what another has written. A failure is noted, and not raised."""
+        """Call `save`, after merging what another leader has written. A failure is noted, and not raised."""
         async with self._lock:
             try:
                 try:
@@ -57,20 +58,20 @@ class _Part:
                     await self._load()
                     await save()
             except LedgerForbidden:
-                self._refusals, self.failing = self._refusals + 1, True
-                self.forbidden = self._refusals >= REFUSALS_BELIEVED
+                self.forbidden, self.failing = self._refusals.refused(), True
             except (ApiError, LedgerConflict) as error:
                 if not self.failing:
                     log.warning("Cannot write the history", error=str(error))
                 self.failing = True
             else:
-                self.forbidden, self.failing, self._refusals = False, False, 0
+                self.forbidden = self.failing = False
+                self._refusals.allowed()
 
     async def _load(self) -> None:
         if self.is_loaded:
             return
         text = await self._store.load()
-        self.is_loaded, self.holds = True, None
+        self.is_loaded, self.written = True, None
         try:
             self._merge(history.decode(base64.b64decode(text)).moves if text else [])
         except history.HistoryError as error:
@@ -92,8 +93,8 @@ class HistorySync:
         self._history, self._engine, self._policy_file = kept, engine, policy_file
         record, pending = f"{lease}-history", f"{lease}-history-pending"
         self.needs = rules_needed("history", namespace, record, pending)
-        self._record = _Part(HistoryStore(client, namespace, record), kept.merge)
-        self._pending = _Part(
+        self._record = _ConfigMap(HistoryStore(client, namespace, record), kept.merge)
+        self._pending = _ConfigMap(
             HistoryStore(client, namespace, pending),
             lambda moves: kept.adopt(moves, engine.store, engine.accounting.cluster),
         )
@@ -124,30 +125,29 @@ class HistorySync:
         await self._record.attempt(self._save_record)
         if self._record.is_loaded:
             await self._pending.attempt(self._save_pending)
-            await self._record.attempt(self._save_record)  # With what the pending one has added, if anything.
+            await self._record.attempt(self._save_record)  # The pending one may have added moves.
 
     async def _keep_pending(self, in_charge: Callable[[], bool]) -> None:
-        part = self._pending
         while True:
             await self.evicting.wait()
             if in_charge() and not self._record.is_loaded and not self._record.failing:
                 await self._record.attempt(self._save_record)
             # Only the record tells which of an earlier leader's pending moves are missing.
             if in_charge() and self._record.is_loaded:
-                await part.attempt(self._save_pending)
-                if part.failing:
-                    await anyio.sleep(ASK_AGAIN_AFTER if part.forbidden else SAVE_EVERY)
+                await self._pending.attempt(self._save_pending)
+                if self._pending.failing:
+                    await anyio.sleep(ASK_AGAIN_AFTER if self._pending.forbidden else SAVE_EVERY)
 
     async def _save_record(self) -> None:
         kept, accounting = self._history, self._engine.accounting
         if self._pending.is_loaded or self._pending.failing:  # It may have outcomes that the record lacks.
             kept.catch_up(accounting.replacements, accounting.cluster)
-        if (state := (kept.version, self._policy_file.version)) != self._record.holds:
+        if (state := (kept.version, self._policy_file.version)) != self._record.written:
             stored = Stored(kept.moves(), self._policy_file.text_to_share)
             await self._record.write(await anyio.to_thread.run_sync(history.encode, stored), state)
             kept.saved(stored.moves)
 
     async def _save_pending(self) -> None:
         moves = self._history.pending(self._engine.tracker.evicting(), self._engine.now())
-        if (state := {(move.uid, move.why) for move in moves}) != self._pending.holds:
+        if (state := {(move.uid, move.why) for move in moves}) != self._pending.written:
             await self._pending.write(history.encode(Stored(moves, None)), state)

@@ -11,7 +11,7 @@ log = structlog.get_logger()
 
 
 class Leadership:
-    """The right to decide. It takes the Lease, if there is an election, and a ledger read in that term."""
+    """The right to decide. It needs the Lease, if there is an election, and a ledger read in that term."""
 
     def __init__(self, elector: Elector | None, ledger_sync: LedgerSync | None) -> None:
         self.elector, self._ledger_sync = elector, ledger_sync

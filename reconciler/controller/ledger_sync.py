@@ -1,6 +1,5 @@
 """Reads the ledger on taking charge, and writes it as the guards' state changes."""
 
-import math
 from collections.abc import Callable
 
 import anyio
@@ -11,12 +10,12 @@ from reconciler.disruption import ledger
 from reconciler.engine.engine import Engine
 from reconciler.kube.errors import ApiError
 from reconciler.kube.ledger import LedgerConflict, LedgerForbidden, LedgerStore
+from reconciler.kube.refusals import Refusals
 
 log = structlog.get_logger()
 
 SAVE_EVERY = 0.5
 ASK_AGAIN_AFTER = 30.0
-DOUBT_FOR = 3.0  # An API server that is starting forbids everything until it has read its roles.
 
 
 class LedgerSync:
@@ -29,24 +28,23 @@ class LedgerSync:
         self._saved = self._encode()
         self._lock = anyio.Lock()
         self._failing = False
-        self._was_readable = False
-        self._refused_since = math.inf
+        self._refusals = Refusals()
 
     async def probe(self) -> None:
-        """So that a standby learns of a missing permission before the day that it leads."""
-        if self._was_readable or self.forbidden or self._lock.locked():
+        """Try to read the ledger, so that a standby warns of a missing permission before it leads."""
+        if self._refusals.has_answer or self._lock.locked():
             return
         async with self._lock:
             try:
                 await self._store.load()
-                self._was_readable = True
+                self._refusals.allowed()
             except LedgerForbidden as error:
                 self._do_without(error)
             except ApiError:
-                pass  # `load` will say, if it lasts.
+                pass  # If the fault lasts, `load` reports it.
 
     async def load(self) -> None:
-        """Raises ApiError: to start without a ledger that may exist would reset the limits."""
+        """Merge the stored ledger. Raises ApiError, since starting without it would reset the limits."""
         async with self._lock:
             try:
                 await self._load()
@@ -74,10 +72,11 @@ class LedgerSync:
             except ApiError as error:
                 if not self._failing:
                     log.warning("Cannot write the ledger", error=str(error))
-                self._failing, self._refused_since = True, math.inf
+                self._failing = True
+                self._refusals.interrupted()
                 return str(error)
             self._saved, self.forbidden, self._failing = text, None, False
-            self._refused_since = math.inf
+            self._refusals.allowed()
             return None
 
     async def run(self, in_charge: Callable[[], bool]) -> None:
@@ -89,7 +88,7 @@ class LedgerSync:
     async def _load(self) -> None:
         engine = self._engine
         text = await self._store.load()
-        self._was_readable, self._refused_since = True, math.inf
+        self._refusals.allowed()
         if text is None:
             log.warning("There is no ledger yet", effect="no earlier limits or back-offs are known")
             return
@@ -107,10 +106,8 @@ class LedgerSync:
         return ledger.encode(engine.accounting, engine.now(), usage)
 
     def _do_without(self, error: LedgerForbidden) -> bool:
-        """False while a refusal is too new to be believed."""
-        now = self._engine.now()
-        self._refused_since = min(self._refused_since, now)
-        if self._was_readable and not self.forbidden and now < self._refused_since + DOUBT_FOR:
+        """Go on without a ledger, unless the refusal is too new to count. Returns whether we do."""
+        if not (self.forbidden or self._refusals.refused()):
             return False
-        self.forbidden, self._ask_again_at = str(error), now + ASK_AGAIN_AFTER
+        self.forbidden, self._ask_again_at = str(error), self._engine.now() + ASK_AGAIN_AFTER
         return True

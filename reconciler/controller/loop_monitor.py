@@ -20,7 +20,7 @@ class LoopMonitor:
 
     @property
     def responsive(self) -> bool:
-        """False just after a freeze: timers are due at once, but the watches have a backlog to read."""
+        """Whether the loop has kept running. After a freeze, the watches first need to read their backlog."""
         return self._caught_up_at <= time.monotonic() < self._ran_at + FROZEN_AFTER
 
     async def run(self) -> None:

@@ -12,11 +12,11 @@ log = structlog.get_logger()
 
 
 class PauseLog:
-    """The pauses that the log has told of."""
+    """The pauses that have been logged."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._told: dict[tuple[str, str], Hold] = {}  # By source and profile.
+        self._logged: dict[tuple[str, str], Hold] = {}  # By source and profile.
         self._annotation: Pause | None = None
 
     def update(self) -> None:
@@ -27,21 +27,21 @@ class PauseLog:
             (each.source, each.profile.name if each.profile else ""): each.hold for each in engine.pauses()
         }
         for (source, profile), hold in holds.items():
-            if hold != self._told.get((source, profile)):
+            if hold != self._logged.get((source, profile)):
                 unreadable = source == "annotation" and annotation and annotation.unreadable_until is not None
-                fields = hold_fields(hold)
                 write = log.warning if unreadable else log.info
+                until = hold_fields(hold)["until"]
                 write(
                     "Paused",
                     source=source,
                     profile=profile,
                     why=hold.why,
                     liftedBy=hold.lifted_by,
-                    until=fields["until"],
+                    until=until,
                 )
-        for source, profile in self._told.keys() - holds.keys():
+        for source, profile in self._logged.keys() - holds.keys():
             log.info("Resumed", source=source, profile=profile)
         if annotation and annotation != self._annotation and ("annotation", "") not in holds:
             why = f"its end is {show_time(max(0, annotation.until or 0))}, which has passed"
             log.warning("Ignoring the pause annotation", why=why, reason=annotation.reason)
-        self._told, self._annotation = holds, annotation
+        self._logged, self._annotation = holds, annotation

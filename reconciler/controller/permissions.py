@@ -1,14 +1,12 @@
 """Whether we may make the writes that the policy's moves ask for."""
 
-import anyio
-
 from reconciler.engine.engine import Engine
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
+from reconciler.kube.refusals import Refusals
 from reconciler.settings.moves import Method
 
 ASK_EVERY = 30.0
-DOUBT_FOR = 3.0  # An API server that is starting forbids everything until it has read its roles.
 
 RESOURCES = {Method.STEER: "nodes", Method.SURGE: "pods"}
 
@@ -28,6 +26,7 @@ class Permissions:
         self._client, self._engine = client, engine
         self._ask_at: dict[Method, float] = {}
         self._denied: set[Method] = set()
+        self._refusals = {method: Refusals() for method in Method}
 
     def checks_off(self) -> dict[str, str]:
         return {
@@ -48,16 +47,19 @@ class Permissions:
         self._engine.set_denied(frozenset(self._denied))
 
     async def _ask(self, method: Method) -> None:
-        was_allowed = method in self._ask_at and method not in self._denied
         self._ask_at[method] = self._engine.now() + ASK_EVERY
         try:
             allowed = await self._is_allowed(method)
-            if was_allowed and not allowed:
-                await anyio.sleep(DOUBT_FOR)
-                allowed = await self._is_allowed(method)
         except ApiError:
+            self._refusals[method].interrupted()
             return
-        (self._denied.discard if allowed else self._denied.add)(method)
+        if allowed:
+            self._refusals[method].allowed()
+            self._denied.discard(method)
+        elif self._refusals[method].refused():
+            self._denied.add(method)
+        else:
+            self._ask_at[method] = 0.0  # The next update asks again.
 
     async def _is_allowed(self, method: Method) -> bool:
         for verb in ("patch", "get"):

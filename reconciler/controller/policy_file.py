@@ -26,9 +26,9 @@ class PolicyFile:
     """The last good policy of a file."""
 
     def __init__(self, path: Path) -> None:
-        """Raises PolicyError: at start there is no last good policy to fall back on."""
+        """Load the file. Raises PolicyError, since at start there is no good policy to fall back on."""
         self.path = path
-        self.version = 0  # Goes up with each policy that is loaded.
+        self.version = 0  # It goes up with each policy that is loaded.
         self.error: str | None = None  # Why the file, as it is now, is refused.
         self._data = read_policy_bytes(path)
         self.policy, warnings = load_policy(self._data, str(path))

@@ -74,7 +74,8 @@ class PolicySource:
                             client, raw, verdict.accepted, verdict.reason, verdict.message, now()
                         )
                 except ApiError as error:
-                    if problem != (problem := error.reason or str(error.status)):
+                    last_problem, problem = problem, error.reason or str(error.status)
+                    if problem != last_problem:
                         log.warning("Cannot write a policy's status", error=str(error))
                     break
 

@@ -46,7 +46,7 @@ class QueryHistory:
         self._readings = {} if readings is None else readings
 
     def usage(self, shares: Mapping[str, tuple[float, float]], asked: float) -> Usage:
-        """Take on a reply: for each node, a time and a share. `asked` is when the query was sent."""
+        """Turn a reply, with a time and a share by node, into samples. `asked` is when it was requested."""
         samples = {}
         for node, (at, share) in shares.items():
             last = self._readings.get(node) or Reading(share, asked)

@@ -199,7 +199,7 @@ async def node_rows(store: Store, findings: Findings) -> list[NodeRow]:
 
 
 @dataclass(slots=True)
-class _Alike:
+class _HoldGroup:
     """One workload's pods that one guard keeps from one instance."""
 
     first: Held
@@ -209,9 +209,9 @@ class _Alike:
 
 async def hold_rows(findings: Findings, search: str) -> HoldRows:
     """The largest groups of holds. Protections and marks are expected, so they come last."""
-    groups: dict[object, _Alike] = {}
+    groups: dict[object, _HoldGroup] = {}
     time_slice, words = TimeSlice(), search.lower().split()
-    # Copies, since reviews go on at each checkpoint.
+    # We walk copies, since reviews go on at each checkpoint.
     for finding in list(findings.by_key.values()):
         for held in list(finding.holds.values()):
             if time_slice.over:
@@ -222,11 +222,11 @@ async def hold_rows(findings: Findings, search: str) -> HoldRows:
                 if not all(word in text for word in words):
                     continue
             key = held.instance, guard, pod.template.workload or pod.uid
-            group = groups.get(key) or groups.setdefault(key, _Alike(held))
+            group = groups.get(key) or groups.setdefault(key, _HoldGroup(held))
             group.count += 1
             if len(group.names) < NAMES_A_ROW:
                 group.names.append(pod.name)
-    shown: list[_Alike] = []
+    shown: list[_HoldGroup] = []
     waiting = list(groups.values())
     for start in range(0, len(waiting), 2000):
         shown = heapq.nsmallest(MOST_HOLD_ROWS, shown + waiting[start : start + 2000], key=_importance)
@@ -234,12 +234,12 @@ async def hold_rows(findings: Findings, search: str) -> HoldRows:
     return {"groups": len(groups), "rows": list(map(_hold_row, shown))}
 
 
-def _importance(group: _Alike) -> tuple[object, ...]:
+def _importance(group: _HoldGroup) -> tuple[object, ...]:
     held = group.first
     return held.hold.guard in QUIET_GUARDS, -group.count, held.pod.namespace, held.pod.name
 
 
-def _hold_row(group: _Alike) -> HoldRow:
+def _hold_row(group: _HoldGroup) -> HoldRow:
     held = group.first
     return {
         "workload": workload_of(held.pod),

@@ -65,8 +65,8 @@ class Telemetry(Observer):
         self._verbose = log.is_enabled_for(logging.DEBUG)
         self._policy = Policy()
         self._present: set[tuple[str, str, str]] = set()
-        self._has_erred: set[StrategyInstance] = set()
-        # Kept apart, so that a busy trial cannot push the real evictions off the status page.
+        self._warned_of_proposal: set[StrategyInstance] = set()
+        # These two are kept apart, so that a busy trial cannot push the real evictions off the status page.
         self._recent: deque[dict[str, Any]] = deque(maxlen=RECENT)
         self._recent_on_trial: deque[dict[str, Any]] = deque(maxlen=RECENT)
 
@@ -84,9 +84,9 @@ class Telemetry(Observer):
                 self._metrics.move(name, outcome, 0)
 
     def rejected(self, instance: StrategyInstance, pod: Pod, why: str) -> None:
-        write = log.debug if instance in self._has_erred else log.warning
+        write = log.debug if instance in self._warned_of_proposal else log.warning
         write("Ignoring a strategy's invalid proposal", **_who(pod, instance), why=why)
-        self._has_erred.add(instance)
+        self._warned_of_proposal.add(instance)
 
     def reviewed(self, instance: StrategyInstance, trigger: str, seconds: float) -> None:
         self._metrics.review(instance.name, instance.profile, instance.id, seconds)
@@ -152,7 +152,7 @@ class Telemetry(Observer):
         self._tracer.span("eviction", seconds, fields)
         if not in_background:
             self._emit(pod, "Normal", instance.name, f"{self._note(pod, instance)}: {step.reason}")
-        self._tell_owner(pod, f"{instance.full_name} evicted {pod.name} from {pod.node}: {step.reason}")
+        self._owner_event(pod, f"{instance.full_name} evicted {pod.name} from {pod.node}: {step.reason}")
 
     def wrote(self, command: Command, write: Write) -> None:
         log.info(
@@ -163,7 +163,7 @@ class Telemetry(Observer):
         log.info("Calling off a move", **_who(step.pod, command.owner), why=why)
         self.history.called_off(command, step, why, self._now())
         note = f"{command.owner.full_name} will not move {step.pod.name} off {step.pod.node} now: {why}"
-        self._tell_owner(step.pod, note, "MoveUndone")
+        self._owner_event(step.pod, note, "MoveUndone")
         if not step.route.surge:  # A surge is counted when its pod is put back, by whichever leader.
             self._metrics.move(command.owner.name, Outcome.UNDONE)
 
@@ -238,7 +238,7 @@ class Telemetry(Observer):
         log.error("Strategy switched off", **who, exc_info=error)
 
     def retired(self, instance: StrategyInstance) -> None:
-        self._has_erred.discard(instance)
+        self._warned_of_proposal.discard(instance)
         # An instance whose arguments changed keeps its series.
         if (instance.name, instance.profile, instance.id) not in self._present:
             self._metrics.forget_instance(instance.name, instance.profile, instance.id)
@@ -247,7 +247,7 @@ class Telemetry(Observer):
         self._metrics.eviction(result, instance.name, instance.profile, instance.id, pod.namespace, pod.node)
 
     def _note(self, pod: Pod, instance: StrategyInstance) -> str:
-        """Upstream's words, and the instance where the strategy's name does not settle which."""
+        """An Event's text in upstream's words. It names the instance if the strategy's name is ambiguous."""
         note = f"pod eviction from {pod.node} node by sigs.k8s.io/descheduler"
         live = (each for each in self._policy.instances if not each.profile.dry_run)
         namesakes = sum(each.strategy is instance.spec.strategy for each in live)
@@ -258,8 +258,8 @@ class Telemetry(Observer):
         if self._policy.failure_events:
             self._emit(pod, "Warning", "EvictionFailed", f"{self._note(pod, instance)} failed: {why}")
 
-    def _tell_owner(self, pod: Pod, note: str, reason: str = "PodEvicted") -> None:
-        """`kubectl describe` finds Events by UID. Where a Deployment's is unknown, its ReplicaSet gets it."""
+    def _owner_event(self, pod: Pod, note: str, reason: str = "PodEvicted") -> None:
+        """Write an Event on the pod's owner. If a Deployment's UID is unknown, its ReplicaSet gets it."""
         if not self._events or not pod.template.owners:
             return
         owner = pod.template.owners[0]

@@ -25,7 +25,7 @@ from reconciler.strategies.usage_sources import STALE_AFTER
 log = structlog.get_logger()
 
 POLL_SECONDS = 15.0
-ONE_LIST_UP_TO = 5000  # Pods. Beyond that, only the namespaces on overused nodes are listed.
+ONE_LIST_UP_TO = 5000  # With more pods, only the namespaces on overused nodes are listed.
 
 
 class UsagePoller:
@@ -35,7 +35,7 @@ class UsagePoller:
         self._client, self._store, self._now = client, store, now
         self._placement = Placement(ClusterView(Overlay(store)))
         self._problems: dict[str, str] = {}
-        self._errors: set[str] = set()  # Of strategies, as far as they are logged.
+        self._errors: set[str] = set()  # These are the strategies' exceptions that we have logged.
         self._warnings: dict[str, list[str]] = {}  # By query: those of its latest reply.
         self.memory = UsageMemory()
         self.unmeasured: set[str] = set()
@@ -96,7 +96,7 @@ class UsagePoller:
                 if {"cpu", "memory"} <= raw.usage.keys():
                     nodes[name] = Sample(raw.at, read_resources(raw.usage), raw.at - raw.window)
             except (TypeError, ValueError):
-                continue  # Reported with the nodes that have no sample.
+                continue  # It is reported with the nodes that have no sample.
         busy = {name for each in strategies for name in each.nodes_to_measure(Usage(nodes, {}), self._now())}
         wanted = {(pod.namespace, pod.name) for name in busy for pod in self._placement.cluster.pods_on(name)}
         namespaces: set[str | None] = {namespace for namespace, _ in wanted}
@@ -107,7 +107,7 @@ class UsagePoller:
                     if key in wanted:
                         pods[key] = sum_resources(containers)
                 except (TypeError, ValueError):
-                    continue  # The pod is held, for want of a sample.
+                    continue  # The pod is held, since it has no sample.
             await anyio.lowlevel.checkpoint()
         return Usage(nodes, pods)
 

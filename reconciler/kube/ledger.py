@@ -40,7 +40,7 @@ class LedgerStore:
         self._maps = f"/api/v1/namespaces/{namespace}/configmaps"
         self._writer = str(uuid.uuid4())
         self._known: Raw | None = None
-        self._in_doubt = False  # a write of ours may have landed without our hearing of it
+        self._in_doubt = False  # A write of ours may have been applied, though we got no reply.
         self._lock = anyio.Lock()
 
     async def load(self) -> str | None:
@@ -70,7 +70,7 @@ class LedgerStore:
             self._section: {**known.get(self._section, {}), self._key: text},
         }
         method, path = ("PUT", f"{self._maps}/{self._name}") if self._known else ("POST", self._maps)
-        was_in_doubt, self._in_doubt = self._in_doubt, True  # set first, as we may be cancelled
+        was_in_doubt, self._in_doubt = self._in_doubt, True  # The request may be cancelled.
         try:
             self._known = await self._request(method, path, body)
         except ApiError as error:
@@ -83,7 +83,7 @@ class LedgerStore:
         self._in_doubt = False
 
     async def _catch_up(self) -> None:
-        """Build on what is there now, if it is gone, ours, or changed only around the ledger."""
+        """Read the ConfigMap again after a conflict. Raises LedgerConflict if another has written its text."""
         current = await self._read()
         ours = self._in_doubt and self._content(current)[0] == self._writer
         if current and not ours and self._content(current) != self._content(self._known):

@@ -1,4 +1,4 @@
-"""Keep a sink in step with one kind, and say honestly whether it is."""
+"""Keeps a sink in step with one kind, and reports whether it is."""
 
 import enum
 import math
@@ -15,25 +15,23 @@ from reconciler.kube.client import Client, Stream, decode, decoding
 from reconciler.kube.errors import ApiError, ConnectError, error_from_reply
 from reconciler.kube.listing import Sink, end_list, list_cache_into, list_into
 from reconciler.kube.pacing import RetryDelay, TimeSlice
+from reconciler.kube.refusals import Refusals
 from reconciler.wire.event_splitter import EventSplitter, EventTooLarge
 from reconciler.wire.kinds import AnyKind
 from reconciler.wire.protobuf.framing import MAX_OBJECT_BYTES, read_event, unwrapped
 from reconciler.wire.protobuf.view import view_of
 from reconciler.wire.values import Raw, metadata_of, version_in
 
-__all__ = ["Sink", "Watch", "WatchState", "list_into"]
-
 log = structlog.get_logger()
 
 _WATCH_SECONDS = 25
-_PROMPT_SECONDS = 1.0  # a routine reconnect that takes longer leaves us blind
+_PROMPT_SECONDS = 1.0  # If a routine reconnect takes longer, the watch counts as broken.
 _ANSWER_SECONDS = 10.0
-_OVERDUE_SECONDS = 3.0  # past the server's own timeout, the connection counts as half-open
+_OVERDUE_SECONDS = 3.0  # This long past the server's own timeout, the connection counts as half-open.
 _QUIET_SECONDS = 0.1
 _QUIET_SECONDS_AFTER_FAILURE = 0.3
 _STABLE_SECONDS = 2.0
 _UNAVAILABLE_SECONDS = 3.0
-_DOUBT_SECONDS = 3.0  # a server that is starting answers 403 and 404 until it has read its roles and CRDs
 
 
 class WatchState(enum.StrEnum):
@@ -42,7 +40,7 @@ class WatchState(enum.StrEnum):
     LOADING = "loading"
     SYNCED = "synced"
     BROKEN = "broken"
-    UNAVAILABLE = "unavailable"  # an optional kind that is forbidden or absent
+    UNAVAILABLE = "unavailable"  # The kind is optional, and is forbidden or absent.
 
 
 class Watch:
@@ -69,11 +67,11 @@ class Watch:
         self._on_state = on_state
         self._on_restart = on_restart
         self._seconds = watch_seconds or _default_seconds()
-        self._backoff = RetryDelay()
-        self._version = ""  # of the last event handled; empty when a list is needed
-        self._verb = "list"  # of the request under way
+        self._retry_delay = RetryDelay()
+        self._version = ""  # It is that of the last event handled, or empty when a list is needed.
+        self._verb = "list"  # It is that of the request under way.
         self._synced_at: float | None = None
-        self._refused_since = math.inf
+        self._refusals = Refusals()
         self._last_status = 0
         self._has_listed = False
 
@@ -86,7 +84,7 @@ class Watch:
 
     async def _follow(self) -> None:
         if self.state is WatchState.UNAVAILABLE:
-            # With leave to list but not to watch, each retry would otherwise fill and empty the sink.
+            # With permission to list but not to watch, each retry would otherwise fill and empty the sink.
             version = await self._server_version()
             self._verb = "watch"
             query = {"watch": "true", "resourceVersion": version, "timeoutSeconds": "1"}
@@ -166,9 +164,9 @@ class Watch:
                 await time_slice.checkpoint()
 
     async def _read_backlog(self, stream: Stream) -> bytes:
-        """Nothing marks the end of a replay. A busy kind reaches the present version; another goes quiet."""
+        """Read the next chunk, and count the watch as synced if none comes: nothing marks a replay's end."""
         quiet = _QUIET_SECONDS if self._synced_at is None else _QUIET_SECONDS_AFTER_FAILURE
-        # In steps, so that one stall of our own event loop cannot pass for the server's silence.
+        # We wait in steps, so that one stall of our own event loop cannot pass for the server's silence.
         for _ in range(4):
             with anyio.move_on_after(quiet / 4):
                 return await stream.read()
@@ -206,19 +204,17 @@ class Watch:
         refused = error.status in (403, 404)
         if refused and not resource.optional and self._synced_at is None:
             raise ConnectError(problem)
-        now = time.monotonic()
-        self._refused_since = min(self._refused_since, now) if error.status == self._last_status else now
+        if error.status != self._last_status:
+            self._refusals.interrupted()
         self._last_status = error.status
-        starting = self._synced_at is None and self.state is not WatchState.UNAVAILABLE
-        believed = starting or now - self._refused_since >= _DOUBT_SECONDS
-        if refused and resource.optional and believed:
+        if refused and resource.optional and self._refusals.refused():
             await self._do_without(problem, forbidden)
         if self.state is WatchState.UNAVAILABLE:
             await anyio.sleep(max(_UNAVAILABLE_SECONDS, min(error.retry_after or 0, 60)))
             return
 
-        if self.state is WatchState.SYNCED and now - (self._synced_at or 0) > _STABLE_SECONDS:
-            self._backoff.reset()
+        if self.state is WatchState.SYNCED and time.monotonic() - (self._synced_at or 0) > _STABLE_SECONDS:
+            self._retry_delay.reset()
         # Resuming would bring an unreadable event again, and skipping it could lose a change.
         unreadable_event = error.reason == "BadReply" and self._verb == "watch"
         if unreadable_event or error.status == 410 or "ResourceVersionTooLarge" in error.causes:
@@ -227,7 +223,7 @@ class Watch:
             log.warning("Watch interrupted", resource=resource.plural, problem=problem)
         self._set(WatchState.BROKEN, problem, forbidden)
         self._on_restart(_restart_reason(error))
-        await self._backoff.wait(error)
+        await self._retry_delay.wait(error)
 
     async def _do_without(self, problem: str, forbidden: bool) -> None:
         if self.state is not WatchState.UNAVAILABLE:
@@ -240,7 +236,8 @@ class Watch:
         if (state, problem) == (self.state, self.problem):
             return
         if state is WatchState.SYNCED:
-            self._synced_at, self._refused_since = time.monotonic(), math.inf
+            self._synced_at = time.monotonic()
+            self._refusals.allowed()
             if self.state is WatchState.BROKEN:
                 log.info("Watch resumed", resource=self.resource.plural)
         self.state, self.problem, self.forbidden = state, problem, forbidden

@@ -25,7 +25,7 @@ class NoRecord(Exception):
 
 
 async def read_record(client: Client, namespace: str, lease: str) -> Stored:
-    """Raises NoRecord."""
+    """The controller's stored history. Raises NoRecord."""
     name = f"the ConfigMap {namespace}/{lease}-history"
     try:
         if text := await HistoryStore(client, namespace, f"{lease}-history").load():
@@ -41,7 +41,7 @@ async def read_record(client: Client, namespace: str, lease: str) -> Stored:
 
 
 async def read_history(client: Client, lease: tuple[str, str], wanted: Filter, now: float) -> HistoryReport:
-    """Raises ConnectError."""
+    """The wanted moves, from the record or else from Events. Raises ConnectError."""
     try:
         moves = (await read_record(client, *lease)).moves
     except NoRecord as why:
@@ -68,7 +68,7 @@ async def _events(client: Client, namespace: str) -> list[Raw]:
 
 
 def _from_events(events: list[Raw]) -> Iterator[PastMove]:
-    """Each eviction has an Event on the pod, and one on its owner."""
+    """The evictions that Events show. Each has one on the pod, and one on its owner."""
     owners = {}
     for event in events:
         about, found = event.get("regarding", {}), _OF_OWNER.match(event.get("note", ""))

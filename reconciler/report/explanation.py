@@ -93,7 +93,7 @@ def explanation_report(
     interval: float,
     past: Sequence[PastMove] = (),
 ) -> ExplanationReport | PodHistory:
-    """`interval` is the running controller's. Raises UnknownPod."""
+    """Explain one pod. `interval` is the running controller's. Raises UnknownPod."""
     engine, cluster = plan_run.engine, plan_run.engine.accounting.cluster
     neighbours = list(cluster.pods_of(cluster.templates.by_namespace[namespace]))
     pod = next((each for each in neighbours if each.name == name), None)

@@ -57,7 +57,7 @@ class GroupReport(TypedDict):
 def workload_report(
     plan_run: PlanRun, running: Limits | None, past: Sequence[PastMove], namespace: str, subject: str
 ) -> GroupReport:
-    """`subject` is KIND/NAME or NAME. Raises UnknownPod."""
+    """Explain a workload's pods. `subject` is KIND/NAME or NAME. Raises UnknownPod."""
     store, cluster = plan_run.engine.store, plan_run.engine.accounting.cluster
     by_key: dict[str, list[Pod]] = {}
     for pod in cluster.pods_of(cluster.templates.by_namespace[namespace]):
@@ -84,7 +84,7 @@ def workload_report(
 def node_report(
     plan_run: PlanRun, running: Limits | None, past: Sequence[PastMove], name: str
 ) -> GroupReport:
-    """Raises UnknownPod."""
+    """Explain a node and its pods. Raises UnknownPod."""
     engine, cluster = plan_run.engine, plan_run.engine.accounting.cluster
     if not (node := cluster.nodes.get(name)):
         raise UnknownPod(f"there is no node {name}.{_hint(name, cluster.nodes)}")

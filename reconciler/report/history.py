@@ -63,7 +63,7 @@ class Stored(NamedTuple):
 
 
 def encode(stored: Stored) -> bytes:
-    """The oldest moves are left out if it does not fit. With real names, it is a quarter of the limit."""
+    """The record's bytes, without the oldest moves if it is too large. It is usually a quarter of that."""
     moves, policy = stored.moves[-MOST_MOVES:], stored.policy
     if policy and len(policy) > MOST_BYTES // 10:
         policy = None

@@ -61,7 +61,7 @@ class NodeShift(TypedDict):
 
 
 class NodeForecast(InstanceFields):
-    """A node that would be freed, in this pass or a later one; or a light node that stays."""
+    """A node that would be freed, in this pass or a later one; or an underused node that stays."""
 
     name: str
     state: str  # One of "empty", "emptying", "planned" and "stays".
@@ -187,7 +187,7 @@ def _loads(cluster: ClusterView) -> dict[str, Shares]:
 
 
 def _load(cluster: ClusterView, node: str) -> Shares:
-    """Once the leaving pods have gone and their replacements have landed."""
+    """The node's load once the leaving pods have gone and their replacements have landed."""
     load = cluster.load(node)
     used = {each: load.staying.get(each, 0) + load.booked.get(each, 0) for each in RESOURCES}
     return percentages(used, cluster.nodes[node].allocatable, RESOURCES)

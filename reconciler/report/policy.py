@@ -1,5 +1,4 @@
-"""The policy in force, as lines to read. It comes from the loaded policy, never from the file's text,
-whose comments and URLs may hold credentials."""
+"""Describes the loaded policy. It never quotes the file, whose comments and URLs may hold credentials."""
 
 import re
 

@@ -5,7 +5,8 @@ import pytest
 from reconciler.cluster.store import Store
 from reconciler.kube import listing
 from reconciler.kube.errors import ApiError
-from reconciler.kube.watch import Watch, WatchState, list_into
+from reconciler.kube.listing import list_into
+from reconciler.kube.watch import Watch, WatchState
 from reconciler.testing.objects import pod
 from reconciler.wire.intake import Intake
 from reconciler.wire.kinds import PODS

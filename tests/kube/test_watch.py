@@ -9,7 +9,8 @@ import pytest
 
 from reconciler.kube import listing
 from reconciler.kube.errors import ConnectError
-from reconciler.kube.watch import Watch, WatchState, list_into
+from reconciler.kube.listing import list_into
+from reconciler.kube.watch import Watch, WatchState
 from reconciler.sandbox.objects import node
 from reconciler.testing import objects
 from reconciler.wire.kinds import NODES, PDBS, PODS, POLICIES
