@@ -83,7 +83,7 @@ class LedgerStore:
         self._in_doubt = False
 
     async def _catch_up(self) -> None:
-        """Read the ConfigMap again after a conflict. Raises LedgerConflict if another has written its text."""
+        """Read the ConfigMap again. Raises LedgerConflict if someone else has written its text."""
         current = await self._read()
         ours = self._in_doubt and self._content(current)[0] == self._writer
         if current and not ours and self._content(current) != self._content(self._known):

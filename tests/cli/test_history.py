@@ -33,7 +33,7 @@ from reconciler.server.metrics import Metrics
 from reconciler.server.tracing import Tracer
 from reconciler.testing.objects import policy, replica_set
 from tests.guards.scene import arrive, change, scene, written
-from tests.support.simulation import START, Simulation, loaded, replicas
+from tests.support.simulation import START, Simulation, deployed, loaded, replica, replicas
 
 TAINTS = "RemovePodsViolatingNodeTaints"
 
@@ -78,7 +78,7 @@ def test_what_cannot_be_read_is_left_out():
 class Leader:
     """One process on the simulated cluster. It may take over an earlier one's ledger and record."""
 
-    def __init__(self, sim, ledger_text=None, record=()):
+    def __init__(self, sim, ledger_text=None, record=(), **settings):
         self.sim, telemetry = sim, Telemetry(Metrics(), Tracer(), None, sim.store)
         for event in ("evicted", "landed", "replaced_late", "judged", "excused"):
             setattr(sim.journal, event, getattr(telemetry, event))
@@ -87,7 +87,7 @@ class Leader:
         if ledger_text:
             ledger.restore(sim.engine.accounting, ledger.read(ledger_text), sim.now)
         self.history.merge(record)
-        sim.engine.set_policy(loaded(policy(TAINTS, guards={"maxUnavailable": "100%"})))
+        sim.engine.set_policy(loaded(policy(TAINTS, guards={"maxUnavailable": "100%"}, **settings)))
         sim.run()
 
     def kill(self):
@@ -128,6 +128,14 @@ def test_two_victims_of_one_workload_are_paired_in_the_order_in_which_they_left(
     sim.delete("Pod", first)
     create(create(sim, "one", "a"), "two", "b")
     assert leader.rows() == sorted([(second, "one", "a", "helped"), (first, "two", "b", "helped")])
+
+
+def test_a_surges_landing_is_recorded_though_it_comes_before_the_eviction():
+    leader = Leader(sim := scene(*deployed("web", "bad")), moves={"surge": True})
+    assert (sim.writes, leader.rows()) == (["surge web-0"], [])
+    sim.put(replica("new", "b", age=0))
+    sim.run()
+    assert leader.rows() == [("web-0", "new", "b", "helped")]
 
 
 @pytest.mark.parametrize("cause", ["scale-up", "deletion"])
