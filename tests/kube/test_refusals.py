@@ -2,9 +2,12 @@
 
 from types import SimpleNamespace
 
+import anyio
 import pytest
 
+from reconciler.controller.permissions import ASK_EVERY, Permissions
 from reconciler.kube import refusals
+from tests.guards.scene import enforcing
 
 
 @pytest.mark.parametrize(
@@ -28,3 +31,20 @@ def test_after_the_first_answer_only_three_seconds_of_refusals_in_a_row_count(mo
         else:
             row.interrupted()
     assert found == counts
+
+
+@pytest.mark.parametrize(("answers", "off"), [("NY", "10"), ("YNNY", "0000"), ("YNNNN", "00001")])
+def test_a_method_that_was_allowed_is_turned_off_only_by_a_lasting_denial(monkeypatch, answers, off):
+    sim, found = enforcing(moves={"steer": True}), ""
+
+    async def request(*_, **__):
+        return {"status": {"allowed": answer == "Y"}}
+
+    permissions = Permissions(SimpleNamespace(request=request), sim.engine)
+    for second, answer in enumerate(answers):
+        monkeypatch.setattr(refusals, "time", SimpleNamespace(monotonic=lambda at=second: at))
+        anyio.run(permissions.update)
+        found += str(len(permissions.checks_off()))
+        is_in_doubt = answer == "N" and not permissions.checks_off()
+        sim.run(1 if is_in_doubt else ASK_EVERY)
+    assert found == off
