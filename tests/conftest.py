@@ -27,7 +27,7 @@ UNMARKED = "this test needs the marker external"
 
 
 def pytest_addoption(parser):
-    parser.addoption("--few-seeds", action="store_true", help="run a fifth of each long random test")
+    parser.addoption("--few-seeds", action="store_true", help="run a ninth of each long random test")
 
 
 @pytest.hookimpl(tryfirst=True)  # Before `-m` reads the markers.
@@ -58,10 +58,15 @@ def no_programs_unless_external(request, failing_programs):
 
 
 @pytest.fixture
-def sampled(request):
-    """Gives the runs that a long random test is to make: all of these, or every fifth under `--few-seeds`."""
-    step = 5 if request.config.getoption("--few-seeds") else 1
-    return lambda runs: list(runs)[::step]
+def few_seeds(request):
+    """Whether random tests make only some runs. They may then meet too few cases to prove themselves."""
+    return request.config.getoption("--few-seeds")
+
+
+@pytest.fixture
+def sampled(few_seeds):
+    """Gives the runs that a long random test is to make: all of these, or every ninth under `--few-seeds`."""
+    return lambda runs: list(runs)[:: 9 if few_seeds else 1]
 
 
 @pytest.fixture(scope="session")

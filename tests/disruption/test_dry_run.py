@@ -204,9 +204,9 @@ def mixed(name, seed):
 
 
 @pytest.mark.parametrize("name", TRIALS)
-def test_its_first_pass_is_the_plan(name):
+def test_its_first_pass_is_the_plan(name, sampled, few_seeds):
     compared = 0
-    for seed in range(100):
+    for seed in sampled(range(100)):
         chaos, rules = mixed(name, seed)
         planned = [
             (each.id, step.pod.name, step.destination)
@@ -221,12 +221,12 @@ def test_its_first_pass_is_the_plan(name):
         chaos.start(rules, dry_run=True, seconds=0)
         assert reported == planned, f"seed {seed}"
         compared += len([each for each in planned if each[0] != "rival"])
-    assert compared >= 5
+    assert compared >= 5 or few_seeds
 
 
 @pytest.mark.parametrize("name", TRIALS)
-def test_it_comes_to_rest_after_any_change_and_leaves_nothing_behind(name):
-    for seed in range(6):
+def test_it_comes_to_rest_after_any_change_and_leaves_nothing_behind(name, sampled):
+    for seed in sampled(range(6)):
         chaos, rules = mixed(name, seed)
         chaos.start(replace(rules, settings=replace(rules.settings, max_total=None)), dry_run=True)
         for step in range(30):

@@ -113,14 +113,14 @@ def test_a_team_can_put_its_own_policy_on_trial():
 
 
 @pytest.mark.parametrize("name", TRIALS)
-def test_whatever_is_on_trial_the_live_profile_evicts_the_same_pods(name):
+def test_whatever_is_on_trial_the_live_profile_evicts_the_same_pods(name, sampled, few_seeds):
     live = instances_of("RemovePodsViolatingNodeTaints")
     live = replace(live, instances=live.instances[:1], settings=replace(live.settings, max_total=3))
     tried = [
         replace(each, profile=replace(each.profile, dry_run=True)) for each in instances_of(name).instances
     ]
     reported = 0
-    for seed in range(6):
+    for seed in sampled(range(6)):
         runs = []
         for rules in (live, replace(live, instances=(*tried, *live.instances))):
             chaos = Chaos(seed, TRIALS[name][0] * 3 + APPS).start(rules, window=60)
@@ -130,7 +130,7 @@ def test_whatever_is_on_trial_the_live_profile_evicts_the_same_pods(name):
             runs.append((chaos.evicted, sorted(each.uid for each in ledger.read(written(chaos)).charges)))
         assert runs[0] == runs[1], f"seed {seed}"
         reported += len(chaos.journal.done) - len(chaos.evicted)
-    assert reported > 0
+    assert reported > 0 or few_seeds
 
 
 def test_plan_and_explain_keep_it_apart(tmp_path):

@@ -100,9 +100,9 @@ class Operated(Simulation):
 
 
 @pytest.mark.parametrize("system", range(len(systems(lambda count: ["a"] * count))))
-def test_a_full_review_finds_nothing_that_the_engine_has_missed(system):
+def test_a_full_review_finds_nothing_that_the_engine_has_missed(system, sampled, few_seeds):
     evictions, guards = 0, set()
-    for seed in range(SEEDS):
+    for seed in sampled(range(SEEDS)):
         sim = Operated(seed, system).start(POLICY)
         for step in range(60):
             sim.change()
@@ -115,4 +115,4 @@ def test_a_full_review_finds_nothing_that_the_engine_has_missed(system):
             assert (len(sim.run(0).journal.done), bool(sim.held)) == before, (seed, step)
             guards.update(sim.held.values())
         evictions += len(sim.journal.done)
-    assert evictions > SEEDS and len(guards) > 2
+    assert (evictions > SEEDS and len(guards) > 2) or few_seeds

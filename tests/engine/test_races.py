@@ -168,8 +168,8 @@ def test_an_overdue_ranked_queue_does_not_overtake_the_suspended_review_that_has
     assert sim.run(30).evicted == ["p0-0", "p1-0", "p2-0", "p3-0"]
 
 
-def test_victim_order_holds_across_nodes_wherever_reviews_pause():
-    for seed in range(500):
+def test_victim_order_holds_across_nodes_wherever_reviews_pause(sampled):
+    for seed in sampled(range(500)):
         chance = random.Random(seed)
         priorities, limit = chance.sample(range(100), 6), chance.randint(2, 5)
         homes = {value: chance.choice("ab") for value in priorities}

@@ -391,16 +391,15 @@ def test_an_owner_can_be_excluded_by_its_own_kind_or_that_of_the_real_owner(obje
 
 
 @pytest.mark.parametrize("name", STRATEGIES)
-def test_every_strategy_takes_exclude_owner_kinds(name):
-    def evictions(kinds):
-        rules, count = instances_of(name), 0
+def test_every_strategy_takes_exclude_owner_kinds(name, sampled):
+    def evicts(kinds, seeds):
+        rules = instances_of(name)
         specs = [
             replace(each, args=each.args.model_copy(update={"exclude_owner_kinds": kinds}))
             for each in rules.instances
         ]
-        for seed in range(16):
-            chaos = Chaos(seed, TRIALS[name][0])
-            count += len(chaos.start(replace(rules, instances=tuple(specs))).run(400).evicted)
-        return count
+        rules = replace(rules, instances=tuple(specs))
+        return any(Chaos(seed, TRIALS[name][0]).start(rules).run(400).evicted for seed in seeds)
 
-    assert (evictions(["Job"]) > 0, evictions(["ReplicaSet"])) == (True, 0)
+    assert evicts(["Job"], range(16))
+    assert not evicts(["ReplicaSet"], sampled(range(16)))
