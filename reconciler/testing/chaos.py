@@ -19,7 +19,7 @@ NODES = [f"n{number}" for number in range(5)]
 NAMESPACES = ["default", "other"]
 APPS = ["plain", "picky", "fond", "shy", "zonal", "spread", "hostly"]
 OPT_OUT = {"descheduler.alpha.kubernetes.io/evict": "false"}
-UNREAD = Field.CLAIM, Field.VOLUME, Field.PRIORITY_CLASS, Field.POLICY  # By any strategy's rule.
+UNREAD = Field.CLAIM, Field.VOLUME, Field.PRIORITY_CLASS, Field.POLICY  # No strategy's rule reads these.
 FIELDS = [field for field in Field if field not in UNREAD]
 
 
@@ -139,7 +139,7 @@ class Chaos(Simulation):
             self.put(running(objects.pod(name, node, **rules), START - self.now + pick([0, 500, 5000, 5000])))
 
     def most_room(self) -> int:
-        """In millicores, on any one untainted node."""
+        """The most free millicores that any one untainted node has."""
         room = {name: node.allocatable["cpu"] for name, node in self.store.nodes.items() if not node.taints}
         for pod in self.store.pods.values():
             if pod.node in room:
@@ -153,7 +153,7 @@ class Chaos(Simulation):
             self.delete("Pod", name or self.pick(names))
 
     def admit_or_take_back(self) -> None:
-        """As when another instance's eviction is admitted, and later refused."""
+        """Mark a pod as another instance's victim, or take that back as a refusal would."""
         if self.admitted:
             self.engine.accounting.overlay.set_victim(self.admitted, None)
             self.admitted = None
@@ -162,7 +162,7 @@ class Chaos(Simulation):
             self.engine.accounting.overlay.set_victim(self.admitted, Victim.LEAVING)
 
     def book_or_unbook(self) -> None:
-        """As when a victim has exited, and its replacement is awaited or given up."""
+        """Book room for the replacement of a victim that has exited, or give that room up."""
         overlay, uid = self.engine.accounting.overlay, self.pick(["exited-1", "exited-2", "exited-3"])
         if self.booked.pop(uid, None):
             overlay.unbook(uid)
@@ -252,7 +252,7 @@ class Chaos(Simulation):
             self.put(objects.replica_set(app, self.pick([0, 1, 4]), cpu=self.pick(["400m", "2500m"])))
 
     def miss_events(self) -> None:
-        """Things happen unseen, and a relist finds them."""
+        """Make changes that the watches miss, and then relist."""
         intakes, self.intakes = self.intakes, Simulation().intakes
         for _ in range(3):
             self.change(

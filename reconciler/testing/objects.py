@@ -58,7 +58,7 @@ def replica_set(name: str, replicas: int = 1, **keywords: Any) -> Object:
 
 
 def pdb(app: str, *, name: str | None = None, namespace: str = "default", **spec: Any) -> Object:
-    """Covers the pods labelled `app=APP`: `pdb("web", minAvailable=2)`."""
+    """A PodDisruptionBudget for the pods labelled `app=APP`: `pdb("web", minAvailable=2)`."""
     return {
         "apiVersion": "policy/v1",
         "kind": "PodDisruptionBudget",
@@ -88,7 +88,7 @@ def spread(app: str, key: str = ZONE, max_skew: int = 1, when: str = "DoNotSched
 
 
 def profile(*strategies: Named, name: str = "default", evictor: Object | None = None) -> Object:
-    """Each strategy is a name, or a dict of names to args. `evictor` is DefaultEvictor's args."""
+    """A profile. Each strategy is a name, or a dict of names to args. `evictor` is DefaultEvictor's args."""
     args: Object = {}
     for strategy in strategies:
         args |= {strategy: {}} if isinstance(strategy, str) else strategy

@@ -51,10 +51,13 @@ def check_triggers(
 def disagreements(
     chaos: Chaos, rules: Policy, steps: int, favoured: Field | None = None, running: Policy | None = None
 ) -> Iterator[tuple[set[Hashable], set[Hashable]]]:
-    """After each step, what a fresh review finds, and how the engine differs. It may run other rules."""
+    """Yield what a fresh review finds after each step, and how the engine's findings differ from that.
+
+    The engine runs the policy `running`, if that is given.
+    """
 
     def holding_all(each: Policy) -> Policy:
-        """A limit of none holds every violation, so that each can be compared."""
+        """The policy with a limit of zero, which holds every violation so that each can be compared."""
         return replace(each, settings=replace(each.settings, max_per_namespace=0))
 
     chaos.start(holding_all(running or rules))
