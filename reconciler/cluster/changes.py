@@ -25,8 +25,8 @@ class Field(StrEnum):
     """A part of an object that can change. The values are the triggers that logs show."""
 
     POD_CREATED = "pod created"
-    POD_BOUND = "pod bound"  # Also when it is first seen, if it has a node by then.
-    POD_LEAVING = "pod leaving"  # Also when a refused eviction takes that back.
+    POD_BOUND = "pod bound"  # A pod that has a node when it is first seen has this too.
+    POD_LEAVING = "pod leaving"  # A refused eviction that takes this back has it too.
     POD_REMOVED = "pod removed"
     POD_LABELS = "pod labels"
     POD_MARKS = "pod marks"
@@ -75,7 +75,7 @@ NodeField = Literal[
 class Change:
     """Something that has happened, and that may start a review or lift a hold."""
 
-    origin: object = None  # The overlay in which it happened. None if it is true for every view.
+    origin: object = None  # It happened in this overlay, or with None in every view.
 
     @property
     def trigger(self) -> str:
@@ -86,7 +86,7 @@ class Change:
 class RecordChange(Change, Generic[R]):
     """One record before and after; None where it did not exist."""
 
-    field: ClassVar[Field]  # For a kind whose fields are not told apart.
+    field: ClassVar[Field]  # A kind whose fields are not told apart sets this.
 
     def __init__(self, old: R | None, new: R | None, origin: object = None) -> None:
         self.old, self.new, self.origin = old, new, origin
@@ -108,7 +108,7 @@ class RecordChange(Change, Generic[R]):
 class PodChange(RecordChange[Pod]):
     """A change to a pod, from its watch or because its eviction was admitted or undone."""
 
-    victim_in: Collection[object] = ()  # The overlays in which it was a victim when the watch reported this.
+    victim_in: Collection[object] = ()  # It was a victim in these overlays when the watch reported this.
 
     def _compare(self) -> Iterable[Field]:
         return _pod_fields(self.old, self.new)

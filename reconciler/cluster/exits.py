@@ -8,7 +8,7 @@ from reconciler.cluster.workloads import WorkloadTable
 from reconciler.model.pods import TERMINATING, Pod
 from reconciler.model.workloads import Workload
 
-COUNTED_WITHIN = 10.0  # A pod that its Job let go of this long ago, and has not counted, was no failure.
+COUNTED_WITHIN = 10.0  # A pod that lost its finalizer this long ago, and is not counted, was no failure.
 RECREATED_WITHIN = 300.0  # A member that is not back this long after its deletion was scaled away.
 RECREATED_AFTER_DISRUPTION_WITHIN = 3600.0  # One that was evicted or preempted is awaited for longer.
 
@@ -27,8 +27,8 @@ class JobFailures:
 
     def __init__(self, jobs: WorkloadTable, pods: Container[str], now: Callable[[], float]) -> None:
         self._jobs, self._pods, self._now = jobs, pods, now
-        self._lacking: dict[str, dict[str, float]] = {}  # By Job and UID: until when it counts.
-        self._counted: set[str] = set()  # Of the pods that still exist.
+        self._lacking: dict[str, dict[str, float]] = {}  # By Job and UID, it has when a pod stops counting.
+        self._counted: set[str] = set()  # These pods still exist, and their Jobs have counted them.
 
     def lacking(self, job: str) -> list[float]:
         """For each such pod, the time at which it stops counting unless the Job has counted it."""
@@ -83,7 +83,7 @@ class LostMembers:
         self._lost: dict[str, dict[str, Loss]] = {}  # By workload and name.
 
     def awaited(self, workload: str) -> Mapping[str, Loss]:
-        """By name, those that are still expected back."""
+        """The lost pods, by name, that are still expected back."""
         return {name: each for name, each in self._lost.get(workload, {}).items() if each.until > self._now()}
 
     def follow_pod(self, old: Pod | None, new: Pod | None) -> None:

@@ -9,7 +9,7 @@ from reconciler.model.selectors import Labels, Selector
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V", bound=Hashable)
-_Slot = tuple[str | None, tuple[str, str] | None]  # A namespace and a label; None for any.
+_Slot = tuple[str | None, tuple[str, str] | None]  # It is a namespace and a label. None matches any.
 
 SMALL = 12  # Most groups have no more members, and are kept in a tuple, a third the size of a dict.
 
@@ -20,7 +20,7 @@ class GroupsView(Generic[K, V]):
     __slots__ = ("_groups",)
 
     def __init__(self) -> None:
-        self._groups: dict[K, tuple[V, ...] | dict[V, None]] = {}
+        self._groups: dict[K, tuple[V, ...] | dict[Any, Any]] = {}
 
     def __getitem__(self, key: K) -> Collection[V]:
         return self._groups.get(key, ())
@@ -58,30 +58,25 @@ class Groups(GroupsView[K, V]):
         else:
             self._groups[key] = tuple(each for each in group if each != value)
 
+    def move(self, value: V, old: K | None, new: K | None) -> None:
+        """Take the value from one key's group to another's. An empty key has no group."""
+        if old:
+            self.discard(old, value)
+        if new:
+            self.add(new, value)
+
     def compact(self) -> None:
         compact(self._groups)
 
 
-class PodGroups(Generic[K]):
+class PodGroups(GroupsView[K, Pod]):
     """A map from keys to pods, in which a pod's new record takes the place of its old one."""
 
-    __slots__ = ("_groups",)
-
-    def __init__(self) -> None:
-        self._groups: dict[K, tuple[Pod, ...] | dict[str, Pod]] = {}
+    __slots__ = ()
 
     def __getitem__(self, key: K) -> Collection[Pod]:
         group = self._groups.get(key, ())
         return group.values() if isinstance(group, dict) else group
-
-    def __contains__(self, key: K) -> bool:
-        return key in self._groups
-
-    def __iter__(self) -> Iterator[K]:
-        return iter(self._groups)
-
-    def __len__(self) -> int:
-        return len(self._groups)
 
     def put(self, key: K, pod: Pod, is_new: bool) -> None:
         group = self._groups.get(key, ())
@@ -112,7 +107,7 @@ class SelectorIndex(Generic[V]):
         self._rules: Groups[_Slot, V] = Groups()
 
     def add(self, namespaces: Iterable[str | None], selector: Selector, rule: V) -> None:
-        """A namespace of None stands for all. The rule goes under whichever of its labels has the fewest."""
+        """File the rule under its label that has the fewest rules. A namespace of None stands for all."""
         for namespace in namespaces:
             for slot in min(
                 _slots(namespace, selector), key=lambda slots: sum(len(self._rules[each]) for each in slots)

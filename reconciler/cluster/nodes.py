@@ -48,13 +48,13 @@ class NodeQueries:
 
     def __init__(self, by_name: Mapping[str, Node]) -> None:
         self._by_name = by_name
-        self.version = 0  # Goes up whenever a node changes.
+        self.version = 0  # It goes up whenever a node changes.
         self.ready = 0
         self.unreadable = 0
-        self.image_holders: dict[str, int] = {}  # By image: how many nodes have it.
-        self.steered: set[str] = set()  # The nodes that have our soft taint,
-        self.moves: dict[str, UndoRecord] = {}  # and those that have it or its annotation.
-        self._by_label: dict[str, Groups[str, str]] = {}  # Only keys that were asked for.
+        self.image_holders: dict[str, int] = {}  # It counts the nodes that have each image.
+        self.steered: set[str] = set()  # These nodes have our soft taint.
+        self.moves: dict[str, UndoRecord] = {}  # These have that taint or its annotation.
+        self._by_label: dict[str, Groups[str, str]] = {}  # It has only the keys that were asked for.
         self._domains: OrderedDict[tuple[Topology, Selector | None], Domains] = OrderedDict()
         self._tainted_at: dict[str, dict[Taint, float]] = {}
 
@@ -73,9 +73,9 @@ class NodeQueries:
 
     def narrowed(self, choice: NodeChoice) -> Collection[str] | None:
         """A superset of the nodes that match, or None if the index cannot tell."""
-        if (found := self._anchored(NodeTerm(choice.selector))) is not None or choice.terms is None:
+        if (found := self._narrowed_by(NodeTerm(choice.selector))) is not None or choice.terms is None:
             return found
-        parts = [part for term in choice.terms if (part := self._anchored(term)) is not None]
+        parts = [part for term in choice.terms if (part := self._narrowed_by(term)) is not None]
         return _union(parts) if len(parts) == len(choice.terms) else None
 
     def matching(self, choice: NodeChoice) -> Iterator[Node]:
@@ -94,7 +94,7 @@ class NodeQueries:
         domains.refresh(self._by_name)
         return domains
 
-    def _anchored(self, term: NodeTerm) -> Collection[str] | None:
+    def _narrowed_by(self, term: NodeTerm) -> Collection[str] | None:
         for each in term.names:
             if each.operator == "In":
                 return [name for name in each.values if name in self._by_name]
@@ -111,8 +111,8 @@ class NodeIndex(NodeQueries):
         self.version = next(_VERSIONS)
         for node, step in ((old, -1), (new, 1)):
             if node:
-                self.ready += step * node.ready
-                self.unreadable += step * bool(node.unreadable)
+                self.ready += step if node.ready else 0
+                self.unreadable += step if node.unreadable else 0
                 for key, by_value in self._by_label.items():
                     if key in node.labels:
                         (by_value.add if step > 0 else by_value.discard)(node.labels[key], name)
@@ -120,7 +120,7 @@ class NodeIndex(NodeQueries):
         for domains in self._domains.values():
             domains.stale.add(name)
             if new is None:
-                domains.refresh(self._by_name)  # Or the names of departed nodes would pile up.
+                domains.refresh(self._by_name)  # Otherwise removed nodes would stay in `stale`.
         seen = self._tainted_at.pop(name, {})
         if new and new.taints:
             self._tainted_at[name] = {taint: seen.get(taint, now) for taint in new.taints}

@@ -57,7 +57,7 @@ class PodTable(Table[str, Pod]):
         self.by_template: PodGroups[Template] = PodGroups()
         self.waiting: PodGroups[Hashable] = PodGroups()  # The pods that wait for a node, by `spec_key`.
         self.nominated: Groups[str, str] = Groups()  # By node: the UIDs of the pods that wait for it.
-        self.in_progress: Groups[str, str] = Groups()  # By namespace: the UIDs of those that have that mark.
+        self.in_progress: Groups[str, str] = Groups()  # By namespace: UIDs that operators are removing.
         self._removals = self._turn = 0
         self.loads: dict[str, RunningLoad] = {}
         self.workloads: dict[str, RunningReplicas] = {}
@@ -78,7 +78,7 @@ class PodTable(Table[str, Pod]):
         super().put(new.uid if new else key, new)
 
     def follow_owner(self, key: str, record: Workload | None) -> None:
-        """Take on a change to an owner's record."""
+        """Update the pods and counts that depend on an owner's record."""
         namespace, kind, name = key.split("/", 2)
         if kind == JOB.kind and record:
             self.job_failures.follow_job(record)
@@ -90,7 +90,7 @@ class PodTable(Table[str, Pod]):
                         super().put(pod.uid, pod._replace(template=named))
 
     def _reindex(self, key: str, old: Pod | None, new: Pod | None) -> None:
-        # The new record goes in first, so that what the two share is never torn down.
+        # The new record goes in first, so that the entries that the two share are never removed.
         if new:
             if new.template not in self.by_template:
                 self._templates.retain(new.template)
@@ -114,10 +114,7 @@ class PodTable(Table[str, Pod]):
         if not new:
             self._compact_in_turn()
         self.released.follow(old, new)
-        if old and old.nominated:
-            self.nominated.discard(old.nominated, key)
-        if new and new.nominated:
-            self.nominated.add(new.nominated, key)
+        self.nominated.move(key, old.nominated if old else None, new.nominated if new else None)
         if old and old.template.marks.in_progress:
             self.in_progress.discard(old.namespace, key)
         if new and new.template.marks.in_progress:
@@ -139,7 +136,7 @@ class PodTable(Table[str, Pod]):
         return self.workloads[workload].newest if workload in self.workloads else 0.0
 
     def _compact_in_turn(self) -> None:
-        """Now and then shrink one of the large indexes, which turnover would make an eighth of our memory."""
+        """Now and then, shrink one large index. Otherwise their unused slots grow to an eighth of memory."""
         self._removals += 1
         if self._removals < max(100, len(self) // 128):
             return

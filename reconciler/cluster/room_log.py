@@ -10,7 +10,7 @@ class RoomLog:
     def __init__(self) -> None:
         self.latest = 0
         self._stamps: dict[str, int] = {}
-        self._forgotten = 0  # The newest stamp that `prune` has dropped.
+        self._forgotten = 0  # This is the newest stamp that `prune` has dropped.
 
     def note(self, node: str) -> None:
         self.latest += 1

@@ -14,12 +14,12 @@ class Table(dict[K, R]):
     """The records of one kind, by key. Only `put` may change it."""
 
     def __init__(self, changes: ChangeQueue, change_type: type[RecordChange[R]]) -> None:
-        self.version = 0  # Goes up with each change.
-        self.available = True  # False for a kind that is forbidden or absent.
+        self.version = 0  # It goes up with each change.
+        self.available = True  # It is False for a kind that is forbidden or absent.
         self._changes, self._change_type = changes, change_type
 
     def put(self, key: K, new: R | None) -> None:
-        """Store the record, or with None remove it. The change is published once the indexes are whole."""
+        """Store the record, or with None remove it. The change is published once the indexes have it."""
         if (old := self.get(key)) == new:
             return
         if new is None:
@@ -31,8 +31,8 @@ class Table(dict[K, R]):
         self._publish(old, new)
 
     def set_available(self, available: bool) -> None:
-        self.version += available != self.available
-        self.available = available
+        if available != self.available:
+            self.available, self.version = available, self.version + 1
 
     def _reindex(self, key: K, old: R | None, new: R | None) -> None:
         pass

@@ -1,7 +1,8 @@
 """Pods' templates by what they hold: namespace, labels, owner, and the rules that they carry."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from itertools import chain, islice
+from typing import Any, TypeVar
 
 from reconciler.cluster.indexes import SMALL, Groups, GroupsView, SelectorIndex, count
 from reconciler.model.objects import Namespace
@@ -11,9 +12,29 @@ from reconciler.model.roles import Gang
 from reconciler.model.selectors import Labels, Selector
 from reconciler.model.systems import REPLICA_SET
 
+R = TypeVar("R", bound=PodTerm | Spread)
+
 
 def is_of_replica_set(template: Template) -> bool:
     return template.controller is not None and template.controller.system is REPLICA_SET
+
+
+class _Carriers(Groups[R, Template]):
+    """The templates that carry each rule. It keeps `selectors` filled with the rules that some carry."""
+
+    def __init__(self, selectors: SelectorIndex[R]) -> None:
+        super().__init__()
+        self._selectors = selectors
+
+    def add(self, key: R, value: Template) -> None:
+        if key not in self:
+            self._selectors.add(_namespaces(key), key.selector, key)
+        super().add(key, value)
+
+    def discard(self, key: R, value: Template) -> None:
+        super().discard(key, value)
+        if key not in self:
+            self._selectors.discard(_namespaces(key), key.selector, key)
 
 
 class Templates:
@@ -36,7 +57,7 @@ class Templates:
 
     def __init__(self, namespaces: Mapping[str, Namespace]) -> None:
         self._namespaces = namespaces
-        # Only the label keys that some selector has asked for: namespace, key, value.
+        # This goes by namespace, label key and value. It has only the keys that a selector has asked for.
         self._by_label: dict[str, dict[str, Groups[str, Template]]] = {}
         self._repellers: SelectorIndex[PodTerm] = SelectorIndex()
         self._scoring: SelectorIndex[PodTerm] = SelectorIndex()
@@ -102,23 +123,23 @@ class TemplateIndex(Templates):
 
     def __init__(self, namespaces: Mapping[str, Namespace]) -> None:
         super().__init__(namespaces)
-        self._more_users: dict[Template, int] = {}  # Beyond the first.
+        self._more_users: dict[Template, int] = {}  # It does not count a template's first user.
         self.by_namespace: Groups[str, Template] = Groups()
         self.by_owner: Groups[Owner, Template] = Groups()
         self.by_workload: Groups[str, Template] = Groups()
         self.by_gang: Groups[Gang, Template] = Groups()
         self.by_replica_set: Groups[str, Template] = Groups()
         self.by_claim: Groups[tuple[str, str], Template] = Groups()
-        self.by_anti_affinity: Groups[PodTerm, Template] = Groups()
-        self.by_scored_term: Groups[PodTerm, Template] = Groups()
-        self.by_spread: Groups[Spread, Template] = Groups()
+        self.by_anti_affinity: Groups[PodTerm, Template] = _Carriers(self._repellers)
+        self.by_scored_term: Groups[PodTerm, Template] = _Carriers(self._scoring)
+        self.by_spread: Groups[Spread, Template] = _Carriers(self._spreads)
         self.spreads_over: Groups[Topology, Spread] = Groups()
         self.selecting_namespaces: Groups[str, Template] = Groups()
 
     def shared(self, template: Template) -> Template:
         """An equal template that is in use, or else one that has the same strings as its owner's others."""
         known = self.by_owner[template.owners[0]] if template.owners else ()
-        for each in islice(known, SMALL):  # Where an owner has many, they are each pod's own.
+        for each in islice(known, SMALL):  # If an owner has many templates, no two of its pods share one.
             if each.equals(template):
                 return each
         sibling = next(iter(known), None)
@@ -127,14 +148,23 @@ class TemplateIndex(Templates):
     def retain(self, template: Template) -> None:
         if template in self.by_namespace[template.namespace]:
             count(self._more_users, template, 1)
-        else:
-            self._enter(template)
+            return
+        for groups, key in self._entries(template):
+            groups.add(key, template)
+        for spread in template.needs.spread:
+            self.spreads_over.add(spread.topology, spread)
 
     def release(self, template: Template) -> None:
         if template in self._more_users:
             count(self._more_users, template, -1)
-        else:
-            self._leave(template)
+            return
+        for groups, key in self._entries(template):
+            groups.discard(key, template)
+        for spread in template.needs.spread:
+            if spread not in self.by_spread:
+                self.spreads_over.discard(spread.topology, spread)
+        if template.namespace not in self.by_namespace:
+            self._by_label.pop(template.namespace, None)
 
     def prune(self) -> None:
         """Stop indexing the label keys that no pod of the namespace has."""
@@ -147,69 +177,35 @@ class TemplateIndex(Templates):
             for by_value in by_key.values():
                 by_value.compact()
 
-    def _enter(self, template: Template) -> None:
-        self.by_namespace.add(template.namespace, template)
-        for key, by_value in self._by_label.get(template.namespace, {}).items():
+    def _entries(self, template: Template) -> Iterator[tuple[Groups[Any, Template], Hashable]]:
+        """Each index that lists the template, with its key there."""
+        needs, namespace = template.needs, template.namespace
+        yield self.by_namespace, namespace
+        for key, by_value in self._by_label.get(namespace, {}).items():
             if key in template.labels:
-                by_value.add(template.labels[key], template)
+                yield by_value, template.labels[key]
         for owner in template.owners:
-            self.by_owner.add(owner, template)
+            yield self.by_owner, owner
         if template.workload:
-            self.by_workload.add(template.workload, template)
+            yield self.by_workload, template.workload
         if template.role.gang:
-            self.by_gang.add(template.role.gang, template)
+            yield self.by_gang, template.role.gang
         if is_of_replica_set(template):
-            self.by_replica_set.add(template.owners[0].name, template)
+            yield self.by_replica_set, template.owners[0].name
         for claim in template.claims:
-            self.by_claim.add((template.namespace, claim), template)
-        needs = template.needs
+            yield self.by_claim, (namespace, claim)
         for term in needs.anti_affinity:
-            if term not in self.by_anti_affinity:
-                self._repellers.add(_reach(term), term.selector, term)
-            self.by_anti_affinity.add(term, template)
+            yield self.by_anti_affinity, term
         for _, term in needs.scored_terms:
-            if term not in self.by_scored_term:
-                self._scoring.add(_reach(term), term.selector, term)
-            self.by_scored_term.add(term, template)
+            yield self.by_scored_term, term
         for spread in needs.spread:
-            if spread not in self.by_spread:
-                self._spreads.add([spread.namespace], spread.selector, spread)
-                self.spreads_over.add(spread.topology, spread)
-            self.by_spread.add(spread, template)
+            yield self.by_spread, spread
         for term in (*needs.anti_affinity, *needs.affinity, *(term for _, term in needs.preferred_terms)):
             if term.namespace_selector is not None:
-                self.selecting_namespaces.add(template.namespace, template)
-
-    def _leave(self, template: Template) -> None:
-        self.by_namespace.discard(template.namespace, template)
-        self.selecting_namespaces.discard(template.namespace, template)
-        for key, by_value in self._by_label.get(template.namespace, {}).items():
-            by_value.discard(template.labels.get(key, ""), template)
-        if template.namespace not in self.by_namespace:
-            self._by_label.pop(template.namespace, None)
-        for owner in template.owners:
-            self.by_owner.discard(owner, template)
-        self.by_workload.discard(template.workload, template)
-        if template.role.gang:
-            self.by_gang.discard(template.role.gang, template)
-        if is_of_replica_set(template):
-            self.by_replica_set.discard(template.owners[0].name, template)
-        for claim in template.claims:
-            self.by_claim.discard((template.namespace, claim), template)
-        for term in template.needs.anti_affinity:
-            self.by_anti_affinity.discard(term, template)
-            if term not in self.by_anti_affinity:
-                self._repellers.discard(_reach(term), term.selector, term)
-        for _, term in template.needs.scored_terms:
-            self.by_scored_term.discard(term, template)
-            if term not in self.by_scored_term:
-                self._scoring.discard(_reach(term), term.selector, term)
-        for spread in template.needs.spread:
-            self.by_spread.discard(spread, template)
-            if spread not in self.by_spread:
-                self._spreads.discard([spread.namespace], spread.selector, spread)
-                self.spreads_over.discard(spread.topology, spread)
+                yield self.selecting_namespaces, namespace
 
 
-def _reach(term: PodTerm) -> Iterable[str | None]:
-    return term.namespaces if term.namespace_selector is None else [None]
+def _namespaces(rule: PodTerm | Spread) -> Iterable[str | None]:
+    if isinstance(rule, Spread):
+        return [rule.namespace]
+    return rule.namespaces if rule.namespace_selector is None else [None]

@@ -18,13 +18,13 @@ class Load:
         self._taken: dict[str, int] = {}
         self._staying: dict[str, int] = {}
         self._booked: dict[str, int] = {}
-        self.taken: Resources = self._taken  # Everything: what finding room goes by.
-        self.staying: Resources = self._staying  # What finding violations goes by.
+        self.taken: Resources = self._taken  # The search for room goes by this, which has everything.
+        self.staying: Resources = self._staying  # Strategies find violations by this.
         self.booked: Resources = self._booked
 
     @property
     def settled(self) -> Resources:
-        """Once the leaving pods have gone, and the booked ones have come."""
+        """The load once the leaving pods have gone, and the booked ones have come."""
         if self.taken.get("pods", 0) == self.staying.get("pods", 0) + self.booked.get("pods", 0):
             return self.taken
         total = dict(self.staying)
@@ -57,13 +57,13 @@ class RunningLoad(Load):
 class Replicas(NamedTuple):
     """The counts of a workload's unfinished pods."""
 
-    total: int  # Leaving pods too.
+    total: int  # It includes leaving pods.
     staying: int
-    ready: int  # Of those that stay.
-    revisions: Set[str]  # Of its pods, leaving pods too.
-    newest: float  # When its youngest pod was created.
-    admitted: int  # Our victims that the watch does not show leaving yet,
-    admitted_ready: int  # and those of them that are ready and not replaced.
+    ready: int  # It counts only pods that stay.
+    revisions: Set[str]  # It includes those of leaving pods.
+    newest: float  # Its youngest pod was created at this time.
+    admitted: int  # It counts our victims that the watch does not show leaving yet.
+    admitted_ready: int  # It counts those of them that are ready and not replaced.
 
 
 @dataclass(slots=True)
@@ -74,7 +74,7 @@ class RunningReplicas:
     staying: int = 0
     ready: int = 0
     newest: float = 0.0
-    # Most have one revision, and a dict for each would take 5 MiB in a large cluster.
+    # Most workloads have one revision, and a dict for each would take 5 MiB in a large cluster.
     _revisions: str | dict[str, int] = ""
 
     @property
@@ -94,4 +94,4 @@ class RunningReplicas:
             self.newest = pod.created
         if pod.presence is STAYING:
             self.staying += step
-            self.ready += step * pod.status.ready
+            self.ready += step if pod.status.ready else 0

@@ -20,7 +20,7 @@ class WorkloadTable(Table[str, Workload]):
     def __init__(self, changes: ChangeQueue, on_put: Callable[[str, Workload | None], None]) -> None:
         super().__init__(changes, WorkloadChange)
         self._on_put = on_put
-        self.behind = False  # It is loading or broken, but not forbidden.
+        self.behind = False  # True while its watch is loading or broken, but not forbidden.
         self.parts: Groups[str, str] = Groups()  # By workload: the keys of the owners that are part of it.
         self.by_controller: Groups[str, str] = Groups()
 
@@ -31,7 +31,7 @@ class WorkloadTable(Table[str, Workload]):
 
     def put(self, key: str, new: Workload | None) -> None:
         with self._changes.batch():
-            super().put(new.key if new else key, new)  # So that the table and the record share one string.
+            super().put(new.key if new else key, new)  # The table and the record then share a string.
 
     def set_available(self, available: bool) -> None:
         if available != self.available:
@@ -39,14 +39,8 @@ class WorkloadTable(Table[str, Workload]):
             self._changes.publish(WorkloadWatchChange())
 
     def _reindex(self, key: str, old: Workload | None, new: Workload | None) -> None:
-        if old and old.part_of:
-            self.parts.discard(old.part_of, key)
-        if new and new.part_of:
-            self.parts.add(new.part_of, key)
-        if old and old.controller:
-            self.by_controller.discard(old.controller, key)
-        if new and new.controller:
-            self.by_controller.add(new.controller, key)
+        self.parts.move(key, old.part_of if old else None, new.part_of if new else None)
+        self.by_controller.move(key, old.controller if old else None, new.controller if new else None)
         self._on_put(key, new)
 
 
@@ -69,7 +63,7 @@ class Workloads:
         return table.get(key) if table else None
 
     def size(self, key: str) -> int | None:
-        """How many pods the owner wants, if its watch is in step."""
+        """How many pods the owner wants, if its watch is working."""
         record = self.last_seen(key)
         return record.size if record and self.tables[kind_of(key)].available else None
 

@@ -15,14 +15,14 @@ def retry_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
 
 def backoff_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
     pod, backoffs = request.pod, context.state.backoffs
-    if pod.status.finished:  # Clearing it away replaces nothing, so that cannot be futile.
+    if pod.status.finished:  # Evicting it replaces nothing, so that cannot be futile.
         return
     if hold := backoffs.hold(pod.template.workload, pod.node, request.motive, context.strategy, request.now):
         yield hold
 
 
 def pdb_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
-    """A budget that never allows an eviction does not hold a pod that can be surged."""
+    """The hold of the pod's budget. One that never allows an eviction lets a pod be surged."""
     if not (hold := context.state.pdbs.hold(request.pod, request.group)):
         return
     if not (need := surge_need(context, request.pod)) or not need.for_budget:

@@ -22,7 +22,7 @@ class Faults:
         self.logged: dict[tuple[str, int], str] = {}  # By file and line: the exception, in words.
 
     def hold(self, error: Exception, strategy_modules: Container[str], now: float) -> Hold:
-        """Raises the error again if it came from a function that the strategy handed over."""
+        """The hold for this error. An error from the strategy's own code is raised again."""
         frames = list(traceback.walk_tb(error.__traceback__))
         if any(frame.f_globals.get("__name__") in strategy_modules for frame, _ in frames):
             raise error

@@ -13,7 +13,7 @@ from reconciler.model.roles import Gang
 class OtherGangs(NamedTuple):
     """The state of a service's gangs, as one of them sees the others."""
 
-    total: int  # With the one gang.
+    total: int  # It includes the one gang.
     ready: int
     down: int
     why_down: str
@@ -25,7 +25,7 @@ class _Service(NamedTuple):
 
     whole: Set[Gang]  # Every member is there and ready, and is to stay.
     broken: Set[Gang]
-    lacking: int  # The members that are not there, by the sizes that the gangs state.
+    lacking: int  # This many members are missing, by the sizes that the gangs state.
     workloads: Set[str]
 
 
@@ -47,7 +47,7 @@ def other_gangs(context: GuardContext, gang: Gang) -> OtherGangs:
         why_down = f"the gang {down[0][:128]} is not fully ready{more}"
     return OtherGangs(
         total=len(whole) + len(broken),
-        ready=max(0, len(whole) - (gang in whole) - missing),
+        ready=max(0, len(whole) - (1 if gang in whole else 0) - missing),
         down=len(down) + missing,
         why_down=why_down,
         wakes=(WorkloadWatchChanged(), *wakes),

@@ -39,7 +39,7 @@ def other_members(context: GuardContext, gang: Gang, pod: Pod) -> Iterator[Pod]:
 
 
 def _member_hold(context: GuardContext, members: Iterable[Pod], victim: Pod, now: float) -> Hold | None:
-    """The hold that forbids a member's deletion. Its operator would not ask."""
+    """The first hold on another member. Their operator would delete them without asking."""
     own_budgets = context.cluster.pdbs_of(victim.template)
     for member in members:
         opt_outs = marks.opt_out_holds(context, member, now)

@@ -6,7 +6,7 @@ from reconciler.guards.holds import Hold, Proposal, Route
 from reconciler.guards.state import BadLanding
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
-from reconciler.placement.peers import dependants
+from reconciler.placement.filters.pod_affinity import dependants
 from reconciler.placement.prediction import AVOIDED, Pick, Prediction
 from reconciler.placement.sampling import sample_size
 from reconciler.settings.moves import Method

@@ -45,7 +45,7 @@ def _follows(context: GuardContext, pod: Pod, leader: Pod) -> bool:
 
 
 def _has_yet_to_go(context: GuardContext, follower: Pod, request: Request) -> bool:
-    """An admitted eviction can still be refused, but one pass and a group do not come back for the leader."""
+    # An admitted eviction can still be refused. But one pass and a group would not retry the leader later.
     if follower.presence is ADMITTED:
         return not context.one_pass and all(each.uid != follower.uid for each in request.group)
     return follower.presence is STAYING and not follower.status.finished and context.is_misplaced(follower)

@@ -58,14 +58,14 @@ class Limits:
     """The evictions in the sliding window. All are counted, so a limit added later sees those before it."""
 
     def __init__(self, window: float) -> None:
-        self.window = window  # Infinite for one pass.
+        self.window = window  # It is infinite for one pass.
         self.charges: dict[str, Charge] = {}
         self.forgotten_until = 0.0  # The ledger had no room for charges up to this time.
         self._by_key: Groups[LimitKey, str] = Groups()
         self._ageing: list[tuple[float, str]] = []
 
     def charge(self, charge: Charge) -> None:
-        """A second try for one pod takes the place of the first."""
+        """Count an eviction. A second try for one pod takes the place of the first."""
         self.refund(charge.uid)
         self.charges[charge.uid] = charge
         for key in charge.limit_keys():
@@ -91,12 +91,12 @@ class Limits:
                 self.refund(uid)
 
     def frees_at(self, key: LimitKey, limit: int, now: float, retry_of: str = "") -> float | None:
-        """None if the key's evictions are under the limit; else the earliest time that they can be."""
+        """The earliest time at which the key's evictions can be under the limit; None if they are now."""
         self.expire(now)
         if now < (complete := self.forgotten_until + self.window) and self.forgotten_until:
             return complete
         uids = self._by_key[key]
-        if len(uids) - (retry_of in uids) < limit:
+        if len(uids) - (1 if retry_of in uids else 0) < limit:
             return None
         # Charges are kept in order of admission, and end in nearly that order.
         oldest = min((self.charges[uid].at for uid, _ in zip(uids, range(128), strict=False)), default=now)
@@ -104,15 +104,15 @@ class Limits:
 
 
 class Bucket:
-    """A token bucket. It is kept as a debt, so that it is right under whatever rate the policy has next."""
+    """A token bucket. It counts the tokens spent, so that it stays right when the policy's rate changes."""
 
     def __init__(self) -> None:
         self.spent = 0.0
         self.at = 0.0
-        self.last_taken = 0.0, 0.0  # Both figures at the latest use: all that the ledger needs.
+        self.last_taken = 0.0, 0.0  # The ledger stores this: `spent` and `at` after the latest use.
 
     def refills_at(self, per_second: float, burst: float, now: float) -> float | None:
-        """None if there is a token."""
+        """When the next token comes, or None if there is one now."""
         self.spent = min(burst, max(0.0, self.spent - max(0.0, now - self.at) * per_second))
         self.at = now
         missing = self.spent + 1 - burst

@@ -34,7 +34,7 @@ def mark_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
     elif namespace.terminating:
         yield Hold("namespace", "its namespace is being deleted", "nothing", (changes,))
     yield from opt_out_holds(context, pod, request.now)
-    if marks.profile is not None and not _names(marks.profile.strip(), context.profile):
+    if marks.profile is not None and not _is_name_of(marks.profile.strip(), context.profile):
         yield Hold(
             GUARD, f"it is left to the profile {marks.profile[:100]!r}", f"changing {PROFILE}", _ITS_POD
         )
@@ -65,5 +65,5 @@ def _autoscaler_holds(pod: Pod, node: Node | None, now: float) -> Iterator[Hold]
         )
 
 
-def _names(name: str, profile: Profile) -> bool:
+def _is_name_of(name: str, profile: Profile) -> bool:
     return profile.name == name or (profile.team is not None and profile.name == f"{profile.team}/{name}")

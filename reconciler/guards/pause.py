@@ -13,14 +13,14 @@ from reconciler.model.objects import Pause
 from reconciler.settings.profile import Profile, Settings
 
 GUARD = "paused"
-LONGEST_SHOWN = 256  # Characters of an annotation's text.
+LONGEST_SHOWN = 256  # An annotation's text is cut to this many characters.
 
 
 class PauseInForce(NamedTuple):
     """A pause, where it was asked for, and the hold that it puts on pods."""
 
     source: Literal["annotation", "policy", "profile"]
-    profile: Profile | None  # None if it covers them all.
+    profile: Profile | None  # It is None if the pause covers every profile.
     hold: Hold
 
 

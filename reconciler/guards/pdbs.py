@@ -22,7 +22,7 @@ class PdbTracker:
         self._charged: dict[str, tuple[NamespacedName, str]] = {}  # By UID: the budget, and the pod's name.
 
     def hold(self, pod: Pod, group: Sequence[Pod] = ()) -> Hold | None:
-        """`group` has all the pods that are to go together."""
+        """The hold of the pod's budget, if it has one. `group` has all the pods that are to go together."""
         pdbs = self._consulted(pod)
         if not pdbs:
             return None
@@ -31,7 +31,7 @@ class PdbTracker:
         if len(pdbs) > 1:
             why = f"more than one PodDisruptionBudget covers it: {', '.join(sorted(b.name for b in pdbs))}"
             lifted_by = "selectors that do not overlap"
-        elif self._goes_free(pod, pdb):
+        elif self._needs_no_budget(pod, pdb):
             return None
         elif not pdb.current:
             why = f"the status of {name} is behind its spec"
@@ -57,16 +57,16 @@ class PdbTracker:
     def is_open_for(self, pod: Pod) -> bool:
         """Whether its budget's status allows the eviction of a pod that is charged already."""
         pdbs = self._consulted(pod)
-        return all(self._goes_free(pod, pdb) or (pdb.current and pdb.allowed > 0) for pdb in pdbs)
+        return all(self._needs_no_budget(pod, pdb) or (pdb.current and pdb.allowed > 0) for pdb in pdbs)
 
     def charge(self, pod: Pod) -> None:
         for pdb in self._consulted(pod)[:1]:
-            if not self._goes_free(pod, pdb):
+            if not self._needs_no_budget(pod, pdb):
                 self._not_in_status.add(pdb.key, pod.uid)
                 self._charged[pod.uid] = pdb.key, pod.name
 
     def release(self, uid: str) -> bool:
-        """True if the pod was counted against a budget."""
+        """Stop counting the pod against its budget, and return whether it was counted."""
         if uid not in self._charged:
             return False
         key, _ = self._charged.pop(uid)
@@ -90,13 +90,13 @@ class PdbTracker:
 
     def _using(self, pdb: PodDisruptionBudget, pods: Sequence[Pod]) -> int:
         """How many of these pods' evictions would count against the budget."""
-        return sum(pdb in self._consulted(pod) and not self._goes_free(pod, pdb) for pod in pods)
+        return sum(pdb in self._consulted(pod) and not self._needs_no_budget(pod, pdb) for pod in pods)
 
     def _consulted(self, pod: Pod) -> list[PodDisruptionBudget]:
         if pod.status.finished or pod.status.phase == "Pending" or pod.template.marks.request_only:
             return []
         return self._cluster.pdbs_of(pod.template)
 
-    def _goes_free(self, pod: Pod, pdb: PodDisruptionBudget) -> bool:
+    def _needs_no_budget(self, pod: Pod, pdb: PodDisruptionBudget) -> bool:
         healthy = pdb.healthy - len(self._not_in_status[pdb.key])
         return not pod.status.ready and (pdb.always_allow_unready or healthy >= pdb.desired > 0)

@@ -53,8 +53,8 @@ class Protections:
 
     def holds(self, pod: Pod, now: float, forced: bool) -> Iterator[Hold]:
         if not forced:
-            yield from self._of_kind(pod)
-            yield from self._of_choice(pod, now)
+            yield from self._holds_by_kind(pod)
+            yield from self._holds_by_setting(pod, now)
         if (wanted := self._args.namespace_label_selector) and wanted.selector.requirements:
             namespace = self._cluster.namespaces.get(pod.namespace)
             if not namespace or not wanted.selector.matches(namespace.labels):
@@ -69,7 +69,7 @@ class Protections:
         if self._args.priority_threshold.name:
             yield PriorityClassChanged()
 
-    def _of_kind(self, pod: Pod) -> Iterator[Hold]:
+    def _holds_by_kind(self, pod: Pod) -> Iterator[Hold]:
         template, on = pod.template, self._on
         if template.marks.static:
             yield _STATIC
@@ -94,7 +94,7 @@ class Protections:
         if "PodsWithResourceClaims" in on and template.needs.resource_claims:
             yield _opted_in("it has resource claims", "PodsWithResourceClaims", Always.POLICY_CHANGE)
 
-    def _of_choice(self, pod: Pod, now: float) -> Iterator[Hold]:
+    def _holds_by_setting(self, pod: Pod, now: float) -> Iterator[Hold]:
         template, args = pod.template, self._args
         if template.marks.prefers_to_stay and args.no_eviction_policy == "Mandatory":
             yield _hold(

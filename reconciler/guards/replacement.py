@@ -55,7 +55,7 @@ def version_change(context: GuardContext, pod: Pod) -> str:
 
 
 def order_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
-    """The holds that come from a StatefulSet starting its pods in order. One that is unseen is taken to."""
+    """The holds that come from a StatefulSet starting its pods in order. An unseen one is assumed to."""
     cluster, pod, workload = context.cluster, request.pod, request.pod.template.workload
     if not context.settings.guards.replacement or not pod.template.system.ordered or pod.status.finished:
         return
@@ -72,7 +72,7 @@ def order_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
 
 
 def _awaits_a_victim(context: GuardContext, pod: Pod) -> bool:
-    """A higher pod whose replacement is overdue does not count, as it may have been scaled away."""
+    """Whether another pod awaits its replacement. A higher one that is overdue may be scaled away."""
     overdue, ordinal = context.state.overdue, ordinal_of(pod.name) or 0
     return any(
         uid != pod.uid and (uid not in overdue or (ordinal_of(overdue[uid]) or 0) < ordinal)
@@ -129,7 +129,7 @@ def start_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
 
 
 def _priority_classes(cluster: ClusterView, pod: Pod) -> list[str]:
-    """Those that its replacement may name."""
+    """The PriorityClasses that the pod's replacement may name."""
     own, owner = pod.template.priority_class, cluster.owner_of(pod.template)
     if not owner or (owner.rolling_out and pod.template.system.revision_label):
         return [own]  # The pod's own ReplicaSet makes the replacement.
@@ -139,7 +139,7 @@ def _priority_classes(cluster: ClusterView, pod: Pod) -> list[str]:
 
 
 def _shared_disk_hold(context: GuardContext, pod: Pod, motive: Motive) -> Hold | None:
-    """The scheduler does not know that another pod keeps the disk on this node."""
+    """The hold on a pod whose disk another pod keeps on this node, which the scheduler does not know."""
     fit = context.placement.fit(context.replacement(pod))
     disks = DisksAttach(fit.incoming)
     kept = next(((claim, user) for claim, user in disks.kept_by if user.node == pod.node), None)

@@ -10,7 +10,7 @@ from reconciler.settings.profile import Settings
 
 
 def will_be_replaced(cluster: ClusterView, pod: Pod) -> bool:
-    """False for a pod that is bare or has finished, or that its DaemonSet would not start again."""
+    """Whether the pod has a workload and has not finished, and any DaemonSet would start it again."""
     template = pod.template
     if not template.workload or pod.status.finished:
         return False
@@ -22,7 +22,7 @@ def will_be_replaced(cluster: ClusterView, pod: Pod) -> bool:
 
 
 def expects_replacement(context: GuardContext, pod: Pod) -> bool:
-    """Whether we wait for one. With `replacement` off, any owner is trusted to make it."""
+    """Whether we wait for a replacement. With `replacement` off, any owner is trusted to make it."""
     is_promised = pod.template.controlled or not context.settings.guards.replacement
     return is_promised and will_be_replaced(context.cluster, pod)
 
@@ -35,7 +35,7 @@ def is_replicated(cluster: ClusterView, template: Template) -> bool:
 
 
 def is_wanted(cluster: ClusterView, pod: Pod) -> bool:
-    """False for a DaemonSet's pod on a node that it has lost, and a StatefulSet's that is scaled away."""
+    """Whether its owner wants the pod: a DaemonSet on that node, or a StatefulSet at that ordinal."""
     if not pod.template.system.stable_names:
         return will_be_replaced(cluster, pod)
     owner, ordinal = cluster.owner_of(pod.template), ordinal_of(pod.name)

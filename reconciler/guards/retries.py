@@ -19,7 +19,7 @@ class _Failure(NamedTuple):
     guard: str
     why: str
     until: float
-    earlier: int  # How many tries failed before it.
+    earlier: int  # This many tries failed before it.
 
 
 class Retries:

@@ -50,7 +50,7 @@ class SurgeNeed(NamedTuple):
 
 
 def surge_need(context: GuardContext, pod: Pod) -> SurgeNeed | None:
-    """None if surging is off, or the pod has no use for it."""
+    """Why the pod needs a surge; None if it needs none, or surging is off."""
     cluster, template = context.cluster, pod.template
     if not context.uses(Method.SURGE) or not pod.status.ready or pod.status.finished:
         return None

@@ -14,7 +14,7 @@ def strategy_wait_holds(context: GuardContext, request: Request) -> Iterator[Hol
 
 
 def young_violation_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
-    """A team can lengthen the wait, but not shorten it."""
+    """The hold until a violation has lasted long enough. A team can lengthen the wait, but not shorten it."""
     now, since = request.now, _recorded_start(context, request) if context.one_pass else request.since
     default = context.settings.guards.settle if context.balancing else 0.0
     guard, wait, chosen = "settle", default, context.args.for_
@@ -28,7 +28,7 @@ def young_violation_holds(context: GuardContext, request: Request) -> Iterator[H
 def _recorded_start(context: GuardContext, request: Request) -> float:
     """The earliest start that the objects allow. One pass has not watched, so it can go by nothing else."""
     proposal, created = request.proposal, request.pod.created
-    # An imbalance can be older than the pod that is to mend it.
+    # An imbalance can be older than the pod that is to fix it.
     if context.balancing or proposal.imbalance is not None or created > request.now:
         return proposal.began or proposal.earliest
     return proposal.began or max(proposal.earliest, created)

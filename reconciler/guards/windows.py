@@ -2,12 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from reconciler.cluster.wakeups import (
-    Always,
-    NamespaceChanged,
-    Until,
-    Wake,
-)
+from reconciler.cluster.wakeups import Always, NamespaceChanged, Until, Wake
 from reconciler.guards.context import GuardContext, Request
 from reconciler.guards.holds import Hold
 from reconciler.model.durations import show_time
@@ -19,7 +14,7 @@ BAD_WINDOW = "unreadableWindow"
 
 
 def window_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
-    """Every level that has windows must have one open."""
+    """A hold for each of the policy, profile, namespace and pod that has windows, and none open."""
     pod, now = request.pod, request.now
     yield from _shut("the policy", context.settings.windows, now, Always.POLICY_CHANGE)
     yield from _shut("the profile", context.profile.windows, now, Always.POLICY_CHANGE)

@@ -1,4 +1,4 @@
-"""The pods that the scheduler has turned away, and the nodes on which room is all that they lack."""
+"""The pods that the scheduler has found unschedulable, and the nodes on which room is all that they lack."""
 
 from collections.abc import Iterable, Iterator
 
@@ -16,7 +16,7 @@ def is_unschedulable(pod: Pod) -> bool:
 
 
 def unschedulable_pods(cluster: ClusterView) -> list[Pod]:
-    """In the scheduler's order: the highest priority first, then the oldest."""
+    """Those pods in the scheduler's order: the highest priority first, then the oldest."""
     pods = filter(is_unschedulable, cluster.pods_on(""))
     return sorted(pods, key=lambda pod: (-(pod.template.priority or 0), pod.created, pod.namespace, pod.name))
 

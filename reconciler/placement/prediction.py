@@ -20,8 +20,8 @@ from reconciler.placement.scores import WEIGHTS, OldPod, Scores
 from reconciler.placement.search import Placement
 from reconciler.settings.moves import ResourceScoring
 
-Harm = Callable[[Node], str | None]  # What is wrong with a landing on this node.
-AVOIDED = "to be emptied, or full"  # The harm of a node that keeps our soft taint between moves.
+Harm = Callable[[Node], str | None]  # It says what is wrong with a landing on a node.
+AVOIDED = "to be emptied, or full"  # This is the harm of a node that keeps our soft taint between moves.
 
 
 class Rival(NamedTuple):
@@ -30,23 +30,23 @@ class Rival(NamedTuple):
     node: str
     harm: str
     score: int
-    runner_up: str  # Empty if no harmless node passes the filters.
+    runner_up: str  # It is empty if no harmless node passes the filters.
     runner_up_score: int
-    plugin: str  # The one that favours it most; empty in a tie.
+    plugin: str  # This plugin favours the node most. It is empty in a tie.
 
 
 class Pick(NamedTuple):
     """The scheduler's likely choice."""
 
-    chance: float  # Of a harmless landing. It is 0 or 1 unless the scheduler samples.
-    node: str  # The likeliest harmless node, if there is one.
+    chance: float  # The chance of a harmless landing is 0 or 1, unless the scheduler samples.
+    node: str  # This is the likeliest harmless node, if there is one.
     rival: Rival | None
-    lead: float = math.inf  # The points by which that node beats the best one that has our soft taint.
+    lead: float = math.inf  # That node beats the best one with our soft taint by this many points.
 
 
 @dataclass
 class Scoring:
-    """The scores of the nodes that pass the filters, at one moment. Those for taints are left open."""
+    """The scores of the nodes that pass the filters, at one moment. `pick` adds those for taints."""
 
     pod: Pod
     nodes: list[Node]
@@ -62,7 +62,7 @@ class Scoring:
         return totals
 
     def pick(self, harm: Harm, steered: Container[str], orders: list[Samples]) -> Pick:
-        """`steered` names the nodes that have our soft taint. A tie with a harmful node counts as lost."""
+        """The likely choice if the `steered` nodes have our soft taint. A harmful node wins a tie."""
         taints, weight = scores.taints(self.pod.template.needs, self.nodes, steered), WEIGHTS[scores.TAINTS]
         totals = [total + weight * score for total, score in zip(self._subtotals, taints, strict=True)]
         ranked = sorted(range(len(totals)), key=totals.__getitem__, reverse=True)
@@ -133,7 +133,7 @@ class Prediction:
         self._resource_scores: dict[str, tuple[Resources, tuple[int, int]]] = {}
 
     def pick(self, harm: Harm, steer: bool = False) -> Pick:
-        """With `steer`, the pod's node has our soft taint."""
+        """The likely choice. With `steer`, the pod's node has our soft taint."""
         source = self._cluster.avoided | {self._pod.node} if steer else self._cluster.avoided
         others = self._cluster.steered - {self._pod.node}
         known: dict[str, str | None] = {}
@@ -152,7 +152,7 @@ class Prediction:
 
     @cached_property
     def early(self) -> Scoring:
-        """While the leaving pods are still there. A StatefulSet waits until its own has gone."""
+        """The scores while the leaving pods are still there. A StatefulSet waits until its own has gone."""
         waits = self._pod.template.system.stable_names
         old = OldPod.RELEASED if self._overlap else OldPod.GONE if waits else OldPod.TERMINATING
         requests, rooms = self._pod.template.needs.requests, []
@@ -166,7 +166,7 @@ class Prediction:
 
     @cached_property
     def late(self) -> Scoring:
-        """Once the leaving pods have gone."""
+        """The scores once the leaving pods have gone."""
         rooms = [settled for settled, _ in self._feasible]
         return self._score(rooms, OldPod.RELEASED if self._overlap else OldPod.GONE, leaving=False)
 
@@ -191,7 +191,7 @@ class Prediction:
         return feasible
 
     def _samples(self, nodes: list[Node]) -> list[Samples]:
-        """The early nodes are some of the late ones, so their number tells whether they are the same."""
+        """The samples of these nodes. The early nodes are among the late ones, so their number is the key."""
         if len(nodes) not in self._known_samples:
             names, orders = {node.name for node in nodes}, self._placement.scheduler_orders()
             self._known_samples[len(nodes)] = [Samples(order, names) for order in orders]
@@ -211,7 +211,7 @@ class Prediction:
                 entry = known[node.name] = taken, score(node, taken)
             pairs.append(entry[1])
         constraints = list(scores.soft_constraints(cluster, pod, old, leaving))
-        if self._spread[0] != (inputs := (len(nodes), constraints)):  # Mostly the same, early and late.
+        if self._spread[0] != (inputs := (len(nodes), constraints)):  # Early and late mostly agree.
             self._spread = inputs, scores.spread(cluster, pod, constraints, nodes)
         by_plugin = {
             scores.NODE_AFFINITY: scores.node_affinity(needs, nodes),

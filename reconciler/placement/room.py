@@ -67,7 +67,7 @@ class RoomIndex:
     def __init__(self, cluster: ClusterView) -> None:
         self._cluster = cluster
         self._read_until = 0
-        # Per resource: (minus the free amount, node) in order, and each node's entry in that list.
+        # Each resource has a sorted list of (minus the free amount, node), and each node's entry in it.
         self._sorted: dict[str, list[tuple[int, str]]] = {}
         self._entries: dict[str, dict[str, tuple[int, str]]] = {}
 

@@ -15,12 +15,12 @@ _ZONE = "topology.kubernetes.io/region", "topology.kubernetes.io/zone"
 
 
 def sample_size(nodes: int) -> int:
-    """How many feasible nodes it scores, with the default percentageOfNodesToScore."""
+    """How many feasible nodes the scheduler scores, with the default percentageOfNodesToScore."""
     return max(ALWAYS_SCORED, nodes * max(5, 50 - nodes // 125) // 100)
 
 
 def likely_orders(nodes: Collection[Node]) -> list[list[str]]:
-    """It lists the nodes by name when it starts, and adds later ones as they come. These are the extremes."""
+    """The two extremes of its order. It lists the nodes by name at its start, and appends later ones."""
     by_name = sorted(nodes, key=lambda node: node.name)
     orders = [_interleaved(by_name), _interleaved(sorted(by_name, key=lambda node: node.created))]
     return orders[:1] if orders[0] == orders[1] else orders

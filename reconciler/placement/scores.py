@@ -32,7 +32,7 @@ _OUR_TAINT = Taint(AVOID, "", "PreferNoSchedule")
 _SMALL_IMAGE, _LARGE_IMAGE = 23 << 20, 1000 << 20
 
 Scores = list[int]
-Constraint = tuple[Topology, int, list[Pod | Booking]]  # With its maxSkew, and the pods that it counts.
+Constraint = tuple[Topology, int, list[Pod | Booking]]  # It has the maxSkew, and the counted pods.
 
 
 class OldPod(Enum):
@@ -44,19 +44,20 @@ class OldPod(Enum):
 
 
 def taints(needs: SchedulingSpec, nodes: Sequence[Node], steered: Container[str]) -> Scores:
-    """`steered` names the nodes that have our soft taint."""
+    """The scores of TaintToleration. `steered` names the nodes that have our soft taint."""
     ours = not tolerates(needs.tolerations, _OUR_TAINT)
-    raw = [int(ours and node.name in steered) for node in nodes]
+    raw = [1 if ours and node.name in steered else 0 for node in nodes]
     for place, node in enumerate(nodes):
         for taint in node.taints:
-            raw[place] += taint.effect == "PreferNoSchedule" and not tolerates(needs.tolerations, taint)
-    return [100 - score for score in _of_highest(raw)]
+            if taint.effect == "PreferNoSchedule" and not tolerates(needs.tolerations, taint):
+                raw[place] += 1
+    return [100 - score for score in _normalized(raw)]
 
 
 def node_affinity(needs: SchedulingSpec, nodes: Sequence[Node]) -> Scores:
     if not needs.preferences:
         return [0] * len(nodes)
-    return _of_highest([preference_score(needs.preferences, node) for node in nodes])
+    return _normalized([preference_score(needs.preferences, node) for node in nodes])
 
 
 def resources(needs: SchedulingSpec, way: ResourceScoring) -> Callable[[Node, Resources], tuple[int, int]]:
@@ -69,7 +70,7 @@ def resources(needs: SchedulingSpec, way: ResourceScoring) -> Callable[[Node, Re
     ]
 
     def score(node: Node, taken: Resources) -> tuple[int, int]:
-        """It runs for every node of each prediction, so it avoids calls and lists."""
+        # This runs for every node of each prediction, so it avoids calls and lists.
         fits, count, gap = 0, 0, 0.0
         for name, assumed_name, scored, amount in parts:
             if total := node.allocatable.get(name):
@@ -80,7 +81,7 @@ def resources(needs: SchedulingSpec, way: ResourceScoring) -> Callable[[Node, Re
                 share = (requested + amount) / total
                 count, gap = count + 1, (share if share < 1 else 1.0) - gap
         balance = 0 if not balances else int((1 - abs(gap / 2)) * 100) if count == 2 else 100
-        return count and fits // count, balance
+        return fits // count if count else 0, balance
 
     return score
 
@@ -129,7 +130,7 @@ def spread(cluster: ClusterView, pod: Pod, constraints: list[Constraint], nodes:
 
 
 def pod_affinity(cluster: ClusterView, pod: Pod, old: OldPod, leaving: bool, nodes: Sequence[Node]) -> Scores:
-    """With `leaving`, the other pods that are on their way out still count."""
+    """The scores of InterPodAffinity. With `leaving`, the other pods that are leaving still count."""
     credits: dict[str, Counter[str]] = {}
 
     def credit(term: PodTerm, weight: int, templates: Iterable[Template], with_own: bool) -> None:
@@ -138,7 +139,8 @@ def pod_affinity(cluster: ClusterView, pod: Pod, old: OldPod, leaving: bool, nod
         for peer in cluster.pods_of(templates):
             if peer.uid != pod.uid and (leaving or not peer.leaving) and not peer.status.finished:
                 names.append(peer.node)
-        names += [pod.node] * with_own
+        if with_own:
+            names.append(pod.node)
         for node in filter(None, map(cluster.nodes.get, names)):
             if term.key in node.labels:
                 credits.setdefault(term.key, Counter())[node.labels[term.key]] += weight
@@ -164,7 +166,7 @@ def pod_affinity(cluster: ClusterView, pod: Pod, old: OldPod, leaving: bool, nod
     return [int(100 * ((each - least) / span)) for each in raw] if span else [0] * len(nodes)
 
 
-def _of_highest(raw: list[int]) -> Scores:
+def _normalized(raw: list[int]) -> Scores:
     most = max(raw, default=0)
     return [100 * each // most for each in raw] if most else raw
 

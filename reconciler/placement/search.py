@@ -29,11 +29,11 @@ KEPT_FOR_PENDING = "room kept for unscheduled pods"
 class Goal:
     """The nodes that would make a move worth it. Pods that would score a node differently need two."""
 
-    otherwise: str  # What is wrong with a node that has no score.
+    otherwise: str  # It says what is wrong with a node that has no score.
     score: Callable[[Node], float | None]
     best: float = 0  # No score is higher, so the search may stop there.
     nodes: Collection[str] | None = None  # Only these can have a score.
-    # Whether a landing on a node with no score would at least not recreate the problem there.
+    # This tells whether a landing on a node with no score would at least not recreate the problem there.
     harmless: Callable[[Node], bool] = lambda node: False
 
 
@@ -48,7 +48,7 @@ class NoFit(NamedTuple):
 
 
 def summarize(refused: Mapping[str, int], nodes: int, fitting: int = 0) -> str:
-    """As the scheduler puts it: `0/40 nodes: 37 too little memory, 3 cordoned`."""
+    """The refusals in the scheduler's words: `0/40 nodes: 37 too little memory, 3 cordoned`."""
     rules = sorted((pair for pair in refused.items() if pair[1]), key=lambda pair: (-pair[1], pair[0]))
     return (
         f"{fitting}/{nodes} nodes" + (": " if rules else "") + ", ".join(f"{n} {rule}" for rule, n in rules)
@@ -61,10 +61,10 @@ class Placement:
     def __init__(self, cluster: ClusterView) -> None:
         self.cluster = cluster
         self.room = RoomIndex(cluster)
-        # What each node says to one set of rules, for one version of the nodes.
+        # This caches each node's answer to one set of NodeRules, for one version of the nodes.
         self._verdicts = lru_cache(MAX_CACHED_RULES)(lambda rules, version: dict[str, str]())
-        self._orders: tuple[int, list[list[str]]] = -1, []  # With the version of the nodes.
-        # These two hold for one version of the view.
+        self._orders: tuple[int, list[list[str]]] = -1, []  # It starts with the nodes' version.
+        # The next two caches are valid for this version of the view.
         self._version: Hashable = None
         self._no_fits: dict[Hashable, NoFit] = {}
         self._unscheduled: list[tuple[Fit, Template, int]] | None = None
@@ -126,7 +126,7 @@ class Placement:
         return NoFit(why, (NodeChanged(own.name), *wakes))
 
     def prune(self) -> None:
-        """Let go of the pods and goals that the caches keep alive."""
+        """Empty the caches, which keep pods and goals alive."""
         self.room.refresh()
         self._verdicts.cache_clear()
         self._orders = -1, []
@@ -191,9 +191,9 @@ class Placement:
             refused[rule] += len(nodes) - len(known)
             names = iter(sorted(known, key=position))
         else:
-            own_is_short = pod.node in nodes and bisect_left(order, position(pod.node)) >= enough
-            refused[OWN_NODE] += own_is_short
-            refused[too_little(resource)] += len(nodes) - enough - own_is_short
+            refused[too_little(resource)] += len(nodes) - enough
+            if pod.node in nodes and bisect_left(order, position(pod.node)) >= enough:
+                refused.update({OWN_NODE: 1, too_little(resource): -1})
             names = (name for _, name in islice(order, enough))
         for name in names:
             if name == pod.node:
@@ -216,6 +216,7 @@ class Placement:
         return room.lacking(pod.template.needs.requests) is not None
 
     def _waiting(self) -> list[tuple[Fit, Template, int]]:
+        """The pods that wait for the scheduler. Those of one template are judged as one, and counted."""
         if self._unscheduled is None:
             cluster = self.cluster
             # A booking with no node takes whatever room appears.
@@ -233,7 +234,7 @@ class Placement:
 
 
 def _avoided_last(nodes: Iterator[Node], avoided: Collection[str]) -> Iterator[Node]:
-    """The scheduler, too, takes a node with our soft taint only as a last resort."""
+    """The nodes with our soft taint moved to the end, since the scheduler also takes them last."""
     later = []
     for node in nodes:
         if node.name in avoided:

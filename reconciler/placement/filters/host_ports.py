@@ -1,9 +1,6 @@
 """The rule that two pods on a node cannot take the same host port."""
 
-from collections.abc import Iterable
-
 from reconciler.cluster.view import ClusterView
-from reconciler.cluster.wakeups import WakeCondition
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Booking, Pod, Template
 from reconciler.placement.filters.base import SpecFilter
@@ -23,7 +20,7 @@ class HostPorts(SpecFilter):
         others = [each.template for each in present if self.incoming.overlap or each.uid != self.pod.uid]
         return "host port in use" if self.refuses_beside(others, node) else None
 
-    def wakes(self) -> Iterable[WakeCondition]:
+    def wakes(self) -> tuple[()]:
         return ()  # A pod that gives up a port also frees room, which NodeWithRoom waits for.
 
     def refuses_beside(self, arrivals: list[Template], node: Node) -> bool:

@@ -1,9 +1,7 @@
 """The rules that depend on the node alone: its readiness, cordon, taints and labels."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
-from reconciler.cluster.wakeups import WakeCondition
 from reconciler.model.nodes import Node, NodeChoice, Taint, Tolerations, blocking_taint, tolerates
 from reconciler.model.pods import SchedulingSpec
 from reconciler.placement.filters.base import SpecFilter
@@ -43,5 +41,5 @@ class NodeAdmits(SpecFilter):
             verdict = verdicts[node.name] = NodeRules.of(self.pod.template.needs).refusal(node)
         return verdict
 
-    def wakes(self) -> Iterable[WakeCondition]:
+    def wakes(self) -> tuple[()]:
         return ()  # NodeWithRoom tries these rules on each node that changes.

@@ -1,6 +1,6 @@
 """The rule of required pod affinity and anti-affinity, the pod's own and that of other pods against it."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Container, Hashable, Iterable, Iterator
 from functools import cached_property
 
 from reconciler.cluster.view import ClusterView
@@ -129,3 +129,24 @@ class PodAffinity(Filter):
         return {
             value for name in names if name in nodes and (value := nodes[name].labels.get(key)) is not None
         }
+
+
+def dependants(cluster: ClusterView, pod: Pod) -> Iterator[tuple[str, str, Pod]]:
+    """The domains, as label and value, in which the pod is the only partner that a staying pod requires."""
+    index, home = cluster.templates, cluster.nodes.get(pod.node)
+    for term in index.terms_scoring(pod.template):
+        carriers = [each for each in index.by_scored_term[term] if term in each.needs.affinity]
+        if not carriers or not home or (value := home.labels.get(term.key)) is None:
+            continue
+        near = cluster.node_index.with_label(term.key, value)
+        partners, needy = (
+            [each for each in cluster.pods_of(templates) if _stays_beside(cluster, each, pod, near)]
+            for templates in (index.selected_by(term), carriers)
+        )
+        if needy and not partners:
+            yield term.key, value, needy[0]
+
+
+def _stays_beside(cluster: ClusterView, other: Pod, pod: Pod, near: Container[str]) -> bool:
+    going = other.leaving or other.status.finished or other.node in cluster.avoided
+    return other.node in near and other.uid != pod.uid and not going

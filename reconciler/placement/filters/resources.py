@@ -1,8 +1,5 @@
 """The rule that a node must have room for a pod's requests."""
 
-from collections.abc import Iterable
-
-from reconciler.cluster.wakeups import WakeCondition
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Template
 from reconciler.placement.filters.base import SpecFilter
@@ -20,7 +17,7 @@ class EnoughRoom(SpecFilter):
         resource = (room or Room.now(self.cluster, node)).lacking(self.pod.template.needs.requests)
         return too_little(resource) if resource else None
 
-    def wakes(self) -> Iterable[WakeCondition]:
+    def wakes(self) -> tuple[()]:
         return ()  # NodeWithRoom tries the requests on each node that gains room.
 
     def refuses_beside(self, arrivals: list[Template], node: Node) -> bool:
