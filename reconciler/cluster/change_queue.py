@@ -27,27 +27,12 @@ class ChangeQueue:
     @contextmanager
     def batch(self) -> Iterator[None]:
         """Handle the block's changes when it ends, so that no handler sees it half done."""
-        with self._paused():
-            yield
-        self._drain()
-
-    @contextmanager
-    def discarded(self) -> Iterator[None]:
-        """Never handle the block's changes. The block must leave everything as it found it."""
-        waiting, self._waiting = self._waiting, deque()
-        try:
-            with self._paused():
-                yield
-        finally:
-            self._waiting = waiting
-
-    @contextmanager
-    def _paused(self) -> Iterator[None]:
         busy, self._busy = self._busy, True
         try:
             yield
         finally:
             self._busy = busy
+        self._drain()
 
     def _drain(self) -> None:
         if self._busy:

@@ -69,7 +69,7 @@ class Overlay:
         self._changed(partial(self.set_victim, uid, before), pod.node)
         new = self.pods.get(uid, pod)
         if (old or new) and (change := PodChange(old, new, origin=self)).fields:
-            self._publish(change)
+            self.publish(change)
 
     def as_replica(self, pod: Pod) -> Pod:
         """The pod as its workload counts it. Unlike `pods`, this keeps a victim that is out of sight."""
@@ -100,7 +100,7 @@ class Overlay:
         self.avoided_by = {name: each for name, each in (self.avoided_by | {instance: nodes}).items() if each}
         self.avoided = frozenset().union(*self.avoided_by.values())
         self._changed(partial(self.avoid, instance, before))
-        self._publish(AvoidedNodesChanged(self))
+        self.publish(AvoidedNodesChanged(self))
 
     def set_node(self, name: str, node: Node | None) -> None:
         """Change a node, or with None remove it, in this overlay alone."""
@@ -133,14 +133,13 @@ class Overlay:
         """Undo the block's changes when it ends. Nobody is told of them."""
         outer, version = self._undo_log, self.version
         log = self._undo_log = []
-        with self.store.changes.discarded():
-            try:
-                yield
-            finally:
-                self._undo_log = None
-                for undo in reversed(log):
-                    undo()
-                self._undo_log, self.version = outer, version
+        try:
+            yield
+        finally:
+            self._undo_log = []  # The undoing is not published either.
+            for undo in reversed(log):
+                undo()
+            self._undo_log, self.version = outer, version
 
     def follow(self, old: Pod, new: Pod | None) -> bool:
         """Take on what the watch reports of a pod. True if it is one of our victims."""
@@ -177,14 +176,15 @@ class Overlay:
                 self.steered.add(new.steered_off, uid)
         change = BookingChange(old, new, origin=self)
         self._changed(partial(self.set_booking, uid, old), *(side.node for side in change.sides))
-        self._publish(change)
+        self.publish(change)
 
     def _use_nodes(self, table: NodeTable) -> None:
         self._changed(partial(self._use_nodes, self.node_table))
         self.node_table, self.nodes = table, MappingProxyType(table)
 
-    def _publish(self, change: Change) -> None:
-        if not self._silent:
+    def publish(self, change: Change) -> None:
+        """Tell the store's handlers of a change, unless it is only supposed."""
+        if not self._silent and not self.drafting:
             self.store.changes.publish(change)
 
     def _index(self, pod: Pod, state: Victim) -> None:

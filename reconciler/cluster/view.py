@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from types import MappingProxyType
+from typing import Any, TypeVar
 
 from reconciler.cluster.changes import Change
 from reconciler.cluster.indexes import SMALL
@@ -21,6 +22,8 @@ from reconciler.model.pods import Booking, Pod, Spread, Template
 from reconciler.model.systems import DEPLOYMENT, JOB, STATEFUL_SET
 from reconciler.model.workloads import Workload
 
+T = TypeVar("T")
+
 _NO_LOAD = Load()
 _NO_PODS: Mapping[str, Pod] = {}
 
@@ -35,6 +38,7 @@ class ClusterView:
         self._overlay = overlay
         self._store = store = overlay.store
         self._loads: dict[str, tuple[int, Load]] = {}  # Of the nodes that the overlay touches.
+        self._answers: dict[Hashable, tuple[Hashable, Any]] = {}
         self.namespaces = MappingProxyType(store.namespaces)
         self.claims = MappingProxyType(store.claims)
         self.volumes = MappingProxyType(store.volumes)
@@ -288,8 +292,17 @@ class ClusterView:
         """When a balancing move last brought it or a sibling to its node; zero if none has in an hour."""
         return self._overlay.arrived.get((pod.template.workload, pod.node), 0.0)
 
+    def cached(self, question: Hashable, work_out: Callable[[], T], basis: Hashable = None) -> T:
+        """The last answer to a costly question, while `basis`, or else the whole view, is the same."""
+        basis = self.version if basis is None else basis
+        if question not in self._answers or self._answers[question][0] != basis:
+            self._answers[question] = basis, work_out()
+        answer: T = self._answers[question][1]
+        return answer
+
     def prune(self) -> None:
-        """Drop what was cached. It changes no answer."""
+        """Drop what was cached."""
+        self._answers.clear()
         self._loads.clear()
 
     def _overlaid(self, pods: Iterable[Pod]) -> list[Pod]:

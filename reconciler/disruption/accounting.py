@@ -51,13 +51,12 @@ class Accounting:
     def forget_verdicts(self) -> None:
         """Drop what the guards have cached, since the policy or our permissions have changed."""
         self.state.bad_landings.clear()
-        self.state.counts.clear()
+        self.cluster.prune()
 
     def prune(self, now: float) -> None:
         """Drop what only time makes useless."""
         self.state.quota.limits.expire(now)
         self.state.backoffs.expire(now)
-        self.state.counts.clear()
         self.state.bad_landings = {
             key: each for key, each in self.state.bad_landings.items() if now < each.until
         }
@@ -69,3 +68,4 @@ class Accounting:
             for placement in (self.placement, self.real_placement):
                 placement.room.clear()
             self.real_placement.prune()
+            self.real_placement.cluster.prune()

@@ -64,7 +64,7 @@ class Reservation:
 
     def release_pdb(self) -> None:
         if self._accounting.state.pdbs.release(self.eviction.pod.uid):
-            self._accounting.changes.publish(
+            self._accounting.overlay.publish(
                 PdbReleased(self.eviction.pod.namespace, self._accounting.overlay)
             )
 
@@ -73,7 +73,7 @@ class Reservation:
         self.release_pdb()
         if self.move:
             self._accounting.replacements.discard(self.move)
-            self._accounting.changes.publish(ReplacementExcused(self.move.workload, self._accounting.overlay))
+            self._accounting.overlay.publish(ReplacementExcused(self.move.workload, self._accounting.overlay))
             self.move = None
 
     def release(self, refund: bool = True) -> None:
@@ -88,7 +88,7 @@ class Reservation:
                 quota.team_rate.take(-1)
             if self._earlier:
                 quota.limits.charge(self._earlier)
-            self._accounting.changes.publish(ChargeRefunded(charge))
+            self._accounting.overlay.publish(ChargeRefunded(charge))
         self.release_replica()
         self._accounting.overlay.unbook(uid)
         self._accounting.overlay.set_victim(uid, None)

@@ -18,7 +18,7 @@ from reconciler.guards.last_replica import (
     stranded_member_hold,
 )
 from reconciler.guards.replicas import will_be_replaced
-from reconciler.guards.surge import Obstacle, SurgeNeed, preemption_obstacle
+from reconciler.guards.surge import SurgeNeed, obstacle, preemption_obstacle
 from reconciler.model.pods import Pod
 from reconciler.model.selectors import Selector, parse_selector
 from reconciler.placement.search import ANY_ROOM, NoFit
@@ -43,15 +43,15 @@ def find_route(
     return found
 
 
-def unsurgeable_hold(need: SurgeNeed, obstacle: Obstacle) -> Hold:
+def unsurgeable_hold(need: SurgeNeed, cause: Hold) -> Hold:
     guard, what = (
         (pdbs.GUARD, "its PodDisruptionBudget never allows an eviction")
         if need.for_budget
         else (last_replica.GUARD, "it is its workload's last ready pod")
     )
     lifted_by = f"a change to that, or {'a looser budget' if need.for_budget else 'a second ready replica'}"
-    why = f"{what}, and it cannot be surged: {obstacle.why}"
-    return Hold(guard, why, lifted_by, obstacle.wakes, transient=obstacle.transient)
+    why = f"{what}, and it cannot be surged: {cause.why}"
+    return Hold(guard, why, lifted_by, cause.wakes, transient=cause.transient)
 
 
 def _simulated(context: GuardContext, proposal: Proposal, unscored: Route) -> Route | Hold | None:
@@ -69,7 +69,7 @@ def _find(context: GuardContext, proposal: Proposal, pod: Pod, need: SurgeNeed |
     if not need:
         return _plain(context, proposal, pod)
     found = need.obstacle or _surged(context, proposal, pod)
-    if not isinstance(found, Obstacle):
+    if not isinstance(found, Hold):
         return found
     waits_for_room = found.transient and not need.obstacle
     if need.for_budget or proposal.motive is Motive.BALANCE or waits_for_room:
@@ -81,20 +81,20 @@ def _find(context: GuardContext, proposal: Proposal, pod: Pod, need: SurgeNeed |
     return plain._replace(why=f"{plain.why}; it cannot be surged: {found.why}").woken_also_by(*found.wakes)
 
 
-def _surged(context: GuardContext, proposal: Proposal, pod: Pod) -> Route | Obstacle:
+def _surged(context: GuardContext, proposal: Proposal, pod: Pod) -> Route | Hold:
     found = _search(context, proposal, pod, wants_any=True, overlap=True)
     if not isinstance(found, NoFit):
         return Route(found, surge=True)
-    no_room = Obstacle(f"no node has room while it still runs ({found.why})", found.wakes)
+    no_room = obstacle(f"no node has room while it still runs ({found.why})", found.wakes)
     must_fit = proposal.must_fit and not proposal.calls_autoscaler
     if proposal.motive is Motive.BALANCE or must_fit or _node_fit(context):
         return no_room
     if not isinstance(context.placement.search_with_own_node(pod), NoFit):
         return no_room  # Only the pod itself is in the way, so no autoscaler is needed.
-    if obstacle := preemption_obstacle(context.cluster, pod):
-        return obstacle.woken_also_by(*found.wakes)
+    if cause := preemption_obstacle(context.cluster, pod):
+        return cause.woken_also_by(*found.wakes)
     if hold := booked_room_hold(context, pod):
-        return Obstacle(hold.why, hold.wakes, transient=True)
+        return obstacle(hold.why, hold.wakes, transient=True)
     return Route(surge=True)
 
 

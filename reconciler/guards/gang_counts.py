@@ -30,11 +30,9 @@ class _Service(NamedTuple):
 
 
 def other_gangs(context: GuardContext, gang: Gang) -> OtherGangs:
-    cluster, counts = context.cluster, context.state.counts
-    own = counts.get(("workloads", gang), cluster.version, lambda: _workloads_of(context, [gang]))
-    whole, broken, lacking, workloads = counts.get(
-        ("service", own), cluster.version, lambda: _service_of(context, own)
-    )
+    cluster = context.cluster
+    own = cluster.cached(("workloads", gang), lambda: _workloads_of(context, [gang]))
+    whole, broken, lacking, workloads = cluster.cached(("service", own), lambda: _service_of(context, own))
     wakes: list[Wake] = [GangChanged((each.namespace, each.keys, each.name)) for each in {gang, *broken}]
     wakes += map(WorkloadChanged, workloads)
     wakes += (Until(until) for each in workloads for until in cluster.awaited_pods(each).values())

@@ -59,7 +59,7 @@ def pod_counts(context: GuardContext, pod: Pod) -> Iterator[PodCount]:
         if sets := cluster.sibling_sets(template):
             yield _count_of_sets(cluster, sets)
     if is_split:
-        part = context.state.counts.get(("part", template), cluster.version, lambda: _part(cluster, template))
+        part = cluster.cached(("part", template), lambda: _part(cluster, template))
         if not pdbs or part.shares_budget:
             # The pods that the workload lacks may all be of this part.
             size = part.staying + max(0, size - replicas.staying)
@@ -90,7 +90,7 @@ def ended_member(context: GuardContext, template: Template) -> str:
         pods = cluster.replicas_of(cluster.templates.by_workload[workload])
         return next((pod.name for pod in pods if pod.presence is TERMINATING), "")
 
-    name = context.state.counts.get(("terminating", workload), cluster.version, terminating)
+    name = cluster.cached(("terminating", workload), terminating)
     return name or min(cluster.awaited_pods(workload), default="")
 
 
@@ -125,6 +125,6 @@ def _ready_but_unwanted(context: GuardContext, workload: str, replicas: Replicas
         return [pod.uid for pod in pods if not is_wanted(cluster, pod)]
 
     basis = cluster.node_index.version, cluster.workload(workload), replicas.total, replicas.newest
-    uids = context.state.counts.get(("unwanted", workload), basis, find)
+    uids = cluster.cached(("unwanted", workload), find, basis)
     unwanted = (pod for pod in map(cluster.pod, uids) if pod and not pod.status.finished)
     return sum(pod.status.ready and not pod.leaving and not is_wanted(cluster, pod) for pod in unwanted)

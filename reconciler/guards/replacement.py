@@ -86,7 +86,7 @@ def _lower_pod_down(context: GuardContext, pod: Pod) -> str:
     if ordinal is None:
         return ""
     question = "lowest down", template.owners[0]
-    lowest = context.state.counts.get(question, cluster.version, lambda: _lowest_down(cluster, template))
+    lowest = cluster.cached(question, lambda: _lowest_down(cluster, template))
     gone = (ordinal_of(name) for name in cluster.awaited_pods(template.workload))
     if not cluster.owner_of(template):
         lowest = min([lowest, *(each for each in gone if each is not None)])

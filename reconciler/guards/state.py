@@ -8,7 +8,6 @@ from typing import NamedTuple
 from reconciler.cluster.indexes import Groups
 from reconciler.cluster.view import ClusterView
 from reconciler.guards.backoff import Backoffs
-from reconciler.guards.count_cache import CountCache
 from reconciler.guards.faults import Faults
 from reconciler.guards.holds import Hold
 from reconciler.guards.limits import Bucket, Limits
@@ -46,7 +45,6 @@ class GuardState:
         self.retries = Retries(one_pass)
         self.unreplaced: Groups[str, str] = Groups()  # By workload: victims that nothing has replaced yet.
         self.overdue: dict[str, str] = {}  # By UID: the names of those whose replacement is late.
-        self.counts = CountCache()
         self.bad_landings: dict[tuple[str, str], BadLanding] = {}  # By instance and UID.
         self.faults = Faults()
         self.denied: Set[Method] = frozenset()  # The methods that we lack the permission for.

@@ -12,7 +12,6 @@ from reconciler.cluster.wakeups import (
     PodsOnNodeChanged,
     ServiceChanged,
     Until,
-    Wake,
     Wakes,
     WorkloadChanged,
     WorkloadWatchChanged,
@@ -30,23 +29,16 @@ from reconciler.settings.moves import Method
 GUARD = "surge"
 
 
-class Obstacle(NamedTuple):
+def obstacle(why: str, wakes: Wakes, transient: bool = False) -> Hold:
     """A reason why a pod cannot be surged, and what could change that."""
-
-    why: str
-    wakes: Wakes
-    transient: bool = False
-
-    def woken_also_by(self, *wakes: Wake) -> "Obstacle":
-        first, *rest = *self.wakes, *wakes
-        return self._replace(wakes=(first, *rest))
+    return Hold(GUARD, why, "a change to that", wakes, transient=transient)
 
 
 class SurgeNeed(NamedTuple):
     """A pod that a plain eviction would take down with its workload, or could never move."""
 
     for_budget: bool  # Its PodDisruptionBudget never allows an eviction. Otherwise it is the last ready pod.
-    obstacle: Obstacle | None
+    obstacle: Hold | None
 
 
 def surge_need(context: GuardContext, pod: Pod) -> SurgeNeed | None:
@@ -68,9 +60,9 @@ def surge_need(context: GuardContext, pod: Pod) -> SurgeNeed | None:
         ClaimChanged(pod.namespace),
     )
     if why := never_surged(context, pod):
-        return SurgeNeed(for_budget, Obstacle(why, wakes))
+        return SurgeNeed(for_budget, obstacle(why, wakes))
     if why := _unsettled(cluster, pod):
-        return SurgeNeed(for_budget, Obstacle(why, wakes, transient=True))
+        return SurgeNeed(for_budget, obstacle(why, wakes, transient=True))
     return SurgeNeed(for_budget, None)
 
 
@@ -110,7 +102,7 @@ def settling_hold(context: GuardContext, pod: Pod, since: Callable[[], float], n
     return Hold(GUARD, why, "its Deployment settling, or moves.timeout", wakes, transient=True)
 
 
-def preemption_obstacle(cluster: ClusterView, replacement: Pod) -> Obstacle | None:
+def preemption_obstacle(cluster: ClusterView, replacement: Pod) -> Hold | None:
     """A pod that a replacement with no room might push off its node."""
     needs, priority = replacement.template.needs, replacement.template.priority or 0
     if not needs.preempts:
@@ -120,7 +112,7 @@ def preemption_obstacle(cluster: ClusterView, replacement: Pod) -> Obstacle | No
     for pod in cluster.pods_of(each for each in templates if (each.priority or 0) < priority):
         if not pod.status.finished and (node := cluster.nodes.get(pod.node)) and not rules.refusal(node):
             wakes = PodsOnNodeChanged(node.name), NodeChanged(node.name)
-            return Obstacle(f"its replacement has no room, and might preempt {pod}", wakes)
+            return obstacle(f"its replacement has no room, and might preempt {pod}", wakes)
     return None
 
 

@@ -147,7 +147,9 @@ class PodLifeTime(PodRule[LifetimeArgs]):
             Field.POD_OWNERS: args.owner_kinds.include or args.owner_kinds.exclude,
         }
         own = on(self.its_node, *(field for field, read in reads.items() if read))
-        return super().triggers() + own + on(self._unscheduled, Field.POD_BOUND) * self.selector.unscheduled
+        if self.selector.unscheduled:
+            own += on(self._unscheduled, Field.POD_BOUND)
+        return super().triggers() + own
 
     def violation(self, pod: Pod, node: Node, review: Review) -> Proposal | None:
         if self._spared(pod) or self.selector.node_exclusion_reason(pod, node):
@@ -187,7 +189,7 @@ class PodLifeTime(PodRule[LifetimeArgs]):
         return super().its_node(change) if not all(map(self._spared, change.sides)) else ()
 
     def deadline(self, pod: Pod) -> float | None:
-        """Ages are whole seconds, and must be strictly over the lifetime."""
+        """When its age, in whole seconds, is strictly over its lifetime."""
         args = self.args
         if args.max_pod_life_time_seconds is None:
             return None

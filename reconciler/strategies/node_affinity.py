@@ -1,7 +1,6 @@
 """Evicts pods whose node no longer meets their node affinity, or meets it less well than another."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import pydantic
@@ -112,17 +111,9 @@ class NodeAffinity(PodRule[NodeAffinityArgs]):
             return False
         return not choice.matches(node)
 
-    @cached_property
-    def _answers(self) -> dict[tuple[BetterNode, int], Node | None]:
-        return {}
-
     def _better_node(self, wanted: BetterNode, own: Node) -> Node | None:
         index = self.cluster.node_index
-        if (key := (wanted, index.version)) not in self._answers:
-            if len(self._answers) > 1024:
-                self._answers.clear()
-            # A higher score needs a term that the pod's own node misses.
-            missed = (NodeChoice(terms=(term,)) for _, term in wanted.preferences if not term.matches(own))
-            candidates = (node for choice in missed for node in index.matching(choice))
-            self._answers[key] = next(filter(wanted.matches, candidates), None)
-        return self._answers[key]
+        # A higher score needs a term that the pod's own node misses.
+        missed = (NodeChoice(terms=(term,)) for _, term in wanted.preferences if not term.matches(own))
+        better = (node for choice in missed for node in index.matching(choice) if wanted.matches(node))
+        return self.cluster.cached(wanted, lambda: next(better, None), index.version)

@@ -2,8 +2,7 @@
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator
-from functools import cached_property
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, ClassVar, Literal
 
 import pydantic
@@ -60,7 +59,7 @@ class PeerRule(PodRule[A]):
         return [
             *super().triggers(),
             *on(self._around_pod, *peer),
-            *on(self._around_booking, Field.BOOKING) * self._reads_scored_terms,
+            *(on(self._around_booking, Field.BOOKING) if self._reads_scored_terms else ()),
             *on(self._around_node, *node),
             *on(self._across_namespaces, Field.NAMESPACE),
         ]
@@ -75,7 +74,7 @@ class PeerRule(PodRule[A]):
         return required or self._missed_preference(pod, node, review)
 
     def rank(self, pod: Pod) -> tuple[Any, ...]:
-        """Broken rules come before preferences."""
+        """Its place among the victims. Broken rules come before preferences."""
         return (PREFERRED in self.types and not self.violates_on_arrival(pod), *self.order(pod))
 
     def harm_of_landing(self, pod: Pod, source: str) -> str | None:
@@ -116,7 +115,7 @@ class PeerRule(PodRule[A]):
         return (pod for pod in cluster.pods_of(templates) if pod.node in names)
 
     def wait_for_peers(self, terms: Iterable[PodTerm], review: Review) -> None:
-        """The triggers cover a pod's own domains. This covers the others."""
+        """Wait for peers in other domains than the pod's own, which the triggers do not cover."""
         namespaces = {name for term in terms for name in self.cluster.templates.namespaces_of(term)}
         review.wait_for(AnyNodeChanged(), *map(PeersChanged, sorted(namespaces)))
 
@@ -192,39 +191,25 @@ class PeerRule(PodRule[A]):
 
     def _peers(self, term: PodTerm) -> Counter[str]:
         """By domain, the pods that the term selects once the moves under way have ended."""
-        cluster, known = self.cluster, self._cache(self._peer_counts, self.cluster.version)
-        if term not in known:
+        cluster = self.cluster
+
+        def count() -> Counter[str]:
             templates = list(cluster.templates.selected_by(term))
-            names = [
-                pod.node for pod in cluster.pods_of(templates) if not (pod.leaving or pod.status.finished)
-            ]
-            names += [each.node for each in cluster.bookings_of(templates)]
+            pods = (pod for pod in cluster.pods_of(templates) if not (pod.leaving or pod.status.finished))
+            names = [*(pod.node for pod in pods), *(each.node for each in cluster.bookings_of(templates))]
             nodes = filter(None, map(cluster.nodes.get, names))
-            known[term] = Counter(node.labels[term.key] for node in nodes if term.key in node.labels)
-        counts: Counter[str] = known[term]
-        return counts
+            return Counter(node.labels[term.key] for node in nodes if term.key in node.labels)
+
+        return cluster.cached(("peers", term), count)
 
     def _unlike_nodes(self, keys: tuple[str, ...]) -> list[Node]:
         """One ready node for each combination of these labels' values."""
-        known = self._cache(self._samples, self.cluster.node_index.version)
-        if keys not in known:
+
+        def find() -> list[Node]:
             ready = (node for node in self.cluster.nodes.values() if node.ready)
-            known[keys] = list({tuple(map(node.labels.get, keys)): node for node in ready}.values())
-        nodes: list[Node] = known[keys]
-        return nodes
+            return list({tuple(map(node.labels.get, keys)): node for node in ready}.values())
 
-    @cached_property
-    def _peer_counts(self) -> dict[Hashable, dict[Any, Any]]:
-        return {}
-
-    @cached_property
-    def _samples(self) -> dict[Hashable, dict[Any, Any]]:
-        return {}
-
-    def _cache(self, by_version: dict[Hashable, dict[Any, Any]], version: Hashable) -> dict[Any, Any]:
-        if version not in by_version:
-            by_version.clear()
-        return by_version.setdefault(version, {})
+        return self.cluster.cached(("unlike nodes", keys), find, self.cluster.node_index.version)
 
     def _carriers(self, term: PodTerm) -> Iterator[Template]:
         index = self.cluster.templates

@@ -55,13 +55,12 @@ class TooManyRestarts(PodRule[RestartsArgs]):
         return f"it has restarted {self._restarts(pod)} times; the threshold is {threshold}"
 
     def _restarts(self, pod: Pod) -> int:
-        return pod.status.main.restarts + pod.status.init.restarts * self.args.including_init_containers
+        of_init = pod.status.init.restarts if self.args.including_init_containers else 0
+        return pod.status.main.restarts + of_init
 
     def _in_state(self, pod: Pod) -> bool:
         status = pod.status
-        states = (
-            status.phase,
-            *status.main.waiting,
-            *status.init.waiting * self.args.including_init_containers,
-        )
+        states = [status.phase, *status.main.waiting]
+        if self.args.including_init_containers:
+            states += status.init.waiting
         return not self.args.states or any(state in states for state in self.args.states)

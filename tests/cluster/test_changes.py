@@ -60,8 +60,6 @@ def test_a_batch_is_handled_when_it_ends():
     queue.handlers.append(seen.append)
     with queue.batch():
         queue.publish("first")
-        with queue.discarded():
-            queue.publish("supposed")
         with queue.batch():
             queue.publish("second")
         assert seen == []
