@@ -35,4 +35,4 @@ def test_the_table_of_layers_is_the_one_that_is_enforced_and_has_every_package()
 def test_every_file_that_the_page_names_exists():
     named = re.findall(r"\b(?:\w+/)+\w+\.py", PAGE)
     assert len(named) > 10
-    assert [name for name in named if not (SOURCE / name).exists()] == []
+    assert [name for name in named if not (SOURCE / name).exists() and not (ROOT / name).exists()] == []

@@ -13,6 +13,7 @@ from reconciler.disruption.eviction import Eviction
 from reconciler.disruption.instance import StrategyInstance
 from reconciler.disruption.moves import Move, Outcome
 from reconciler.disruption.steps.base import Target, Write
+from reconciler.disruption.steps.surge import Surge
 from reconciler.engine.findings import Held
 from reconciler.engine.observer import Observer
 from reconciler.guards.windows import BAD_WINDOW
@@ -172,7 +173,7 @@ class Telemetry(Observer):
             {"namespace": target.namespace, "pod": target.name} if target.namespace else {"node": target.name}
         )
         log.info(target.kind.log_undone, **where, strategy=record.strategy)
-        if not target.kind.is_costly:
+        if target.kind is not Surge:
             return
         # Anyone who can edit the pod can write its record.
         strategy = record.strategy if record.strategy in STRATEGIES else ""

@@ -8,12 +8,14 @@ from enum import Enum, auto
 from functools import partial
 from typing import NamedTuple
 
+from reconciler.cluster.changes import Field, PodChange
 from reconciler.cluster.wakeups import Always
 from reconciler.disruption.command import Cause, Command
 from reconciler.disruption.eviction import Eviction
 from reconciler.disruption.instance import ScopeKey, StrategyInstance
 from reconciler.disruption.reservation import Reservation
-from reconciler.disruption.steps import STEPS
+from reconciler.disruption.steps import STEPS, WRITES
+from reconciler.disruption.steps.base import Step
 from reconciler.guards.budgets import backoff_holds
 from reconciler.guards.context import Request
 from reconciler.guards.holds import INVALID, Hold, Motive, Proposal
@@ -71,7 +73,7 @@ def admit(
                     return Refused(request.proposal, hold)
             for reservation in reservations:
                 reservation.take(now)
-            steps = deque(
+            steps = deque[Step](
                 step(each) for each in reservations for step in STEPS if step.name in each.eviction.steps
             )
     except Exception as error:
@@ -113,7 +115,9 @@ def still_stands(owner: StrategyInstance, eviction: Eviction, peers_changed: boo
     pod, node = cluster.pod(was.uid), cluster.node(was.node)
     if pod is None or pod.presence is not ADMITTED or node is None or not node.has_rules_of(eviction.node):
         return False
-    if (pod.node, pod.template, pod.status) != (was.node, was.template, was.status):
+    if (pod.node, pod.status) != (was.node, was.status):
+        return False
+    if pod.template != was.template and not _has_only_gained_our_labels(was, pod):
         return False
     if not owner.guards.still_allows(Request.about(pod, eviction.motive, now), eviction.route):
         return False
@@ -121,6 +125,12 @@ def still_stands(owner: StrategyInstance, eviction: Eviction, peers_changed: boo
     if peers_changed and owner.strategy.victims_interact and eviction.motive is Motive.MISPLACED:
         return bool(owner.strategy.violates_on_arrival(pod))
     return True
+
+
+def _has_only_gained_our_labels(was: Pod, pod: Pod) -> bool:
+    gained = {key for key, _ in pod.template.labels.items() ^ was.template.labels.items()}
+    only_labels = set(PodChange(was, pod).fields) == {Field.POD_LEAVING, Field.POD_LABELS}
+    return only_labels and gained <= {each.label for each in WRITES}
 
 
 def decide(

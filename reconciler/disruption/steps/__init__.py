@@ -1,11 +1,11 @@
 """The steps of a move, in the order in which those that a pod needs are taken."""
 
-from reconciler.disruption.steps.base import Step, Write
+from reconciler.disruption.steps.base import Write
 from reconciler.disruption.steps.evict import Evict
 from reconciler.disruption.steps.steer import Steer
 from reconciler.disruption.steps.surge import Surge
 
-STEPS: list[type[Step]] = [
+STEPS: list[type[Write] | type[Evict]] = [
     Steer,
     Surge,
     Evict,
