@@ -9,7 +9,6 @@ from functools import cache
 import pytest
 
 from reconciler.engine.plan import PlanRun
-from reconciler.strategies.forecast import ForecastKind
 from reconciler.strategies.registry import STRATEGIES
 from reconciler.testing import triggers
 from reconciler.testing.chaos import APPS, FIELDS, Chaos
@@ -160,11 +159,12 @@ def test_no_hold_sleeps_through_what_lifts_it(name, sampled, few_seeds):
         both = instances_of(name)
         one = replace(both, instances=(both.instances[seed % len(both.instances)],))
         chaos = Chaos(seed, TRIALS[name][0] * 3 + APPS).start(one)
+        [instance] = chaos.engine.instances
         for step in range(40):
             chaos.change()
             chaos.run(6)
             settle(chaos)
-            if any(each.kind is ForecastKind.EMPTYING for _, each in chaos.engine.findings.forecasts()):
+            if name == "ConsolidateNodes" and instance.strategy.inner._state.begun:
                 continue  # The next node waits for this one, which a fresh plan does not know of.
             plan_run = PlanRun(chaos.store, one)
             overlay, ours = plan_run.engine.accounting.overlay, chaos.engine.accounting.overlay
