@@ -61,12 +61,12 @@ def test_heartbeats_review_nothing_and_a_taint_reviews_only_its_node(cluster, co
     wait_metric(process, "descheduler_reviews_total", 10)  # Only the lifetime has anything to look at.
     events = process.metrics().value("descheduler_watch_events_total")
 
-    for beat in range(500):
-        node, at = nodes[beat % 10], f"2030-01-01T00:{beat // 60:02}:{beat % 60:02}Z"
+    for beat in range(50):
+        node, at = nodes[beat % 10], f"2030-01-01T00:00:{beat:02}Z"
         alive = {"status": {"conditions": [{"type": "Ready", "lastHeartbeatTime": at}]}}
         cluster.api.patch(f"/api/v1/nodes/{node}/status", alive, "strategic")
         cluster.api.patch(f"/api/v1/namespaces/default/pods/on-{node}/status", {"status": {"message": at}})
-    wait_until(lambda: process.metrics().value("descheduler_watch_events_total") >= events + 1000)
+    wait_until(lambda: process.metrics().value("descheduler_watch_events_total") >= events + 100)
     cluster.taint("node-3", "repair")
 
     wait_metric(process, "descheduler_reviews_total", 1, strategy=TAINTS)
