@@ -32,15 +32,13 @@ def clean_up(dry_run: bool, installation: str | None, **flags: Any) -> None:
 
 async def _clean_up(flags: Mapping[str, Any], installation: str | None, dry_run: bool) -> list[bool]:
     # These are imported here, so that listing the commands loads no HTTP client.
-    from reconciler.cli.errors import plain_errors
     from reconciler.cli.options import connection_from
     from reconciler.kube.clean_up import clean_up
     from reconciler.kube.client import connect
 
     results = []
-    with plain_errors():
-        async with connect(connection_from(flags)) as client:
-            async for sentence, succeeded in clean_up(client, installation, dry_run):
-                click.echo(printable(sentence), err=not succeeded)
-                results.append(succeeded)
+    async with connect(connection_from(flags)) as client:
+        async for sentence, succeeded in clean_up(client, installation, dry_run):
+            click.echo(printable(sentence), err=not succeeded)
+            results.append(succeeded)
     return results

@@ -3,13 +3,14 @@
 import ipaddress
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
 from reconciler.model.durations import parse_duration
+from reconciler.model.errors import UserError
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -23,10 +24,16 @@ _BOOLS = dict.fromkeys(("1", "t", "T", "true", "TRUE", "True"), True) | dict.fro
 
 
 class GoCommand(click.Command):
-    """A command that reads its arguments as Go's pflag does."""
+    """A command that reads its arguments as Go's pflag does, and shows a UserError as a message."""
 
     def get_help_option_names(self, ctx: click.Context) -> list[str]:
         return ["-h", "--help"]
+
+    def invoke(self, ctx: click.Context) -> None:
+        try:
+            super().invoke(ctx)
+        except* UserError as group:
+            raise click.ClickException("\n".join(dict.fromkeys(_messages(group)))) from None
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         options = {
@@ -58,6 +65,14 @@ class GoCommand(click.Command):
             else:
                 switches[option.opts[0]] = True
         return super().parse_args(ctx, [name for name, on in switches.items() if on] + rest + words)
+
+
+def _messages(error: BaseException) -> Iterator[str]:
+    if isinstance(error, BaseExceptionGroup):
+        for inner in error.exceptions:
+            yield from _messages(inner)
+    else:
+        yield str(error)
 
 
 def _duration(text: str) -> float:

@@ -18,8 +18,8 @@ from reconciler.cli.flags import (
 )
 from reconciler.cli.phrases import Entry, instance_name, landing
 from reconciler.cli.terminal import Page, Row, Styled, counted, print_json, printable
-from reconciler.report.fields import is_known_kind
-from reconciler.report.history import Filter, HistoryReport
+from reconciler.report.fields import Json, is_known_kind
+from reconciler.report.history import Filter
 
 _STYLES = {"helped": "green", "futile": "red", "undone": "yellow"}
 
@@ -82,17 +82,15 @@ def move_rows(moves: Sequence[Entry]) -> list[Row]:
     return rows
 
 
-async def _read(flags: Mapping[str, Any], since: float | None, wanted: Filter) -> HistoryReport:
+async def _read(flags: Mapping[str, Any], since: float | None, wanted: Filter) -> Json:
     # These are imported here, so that listing the commands loads no HTTP client.
-    from reconciler.cli.errors import plain_errors
     from reconciler.cli.options import connection_from
     from reconciler.kube.client import connect
     from reconciler.offline.past_moves import read_history
 
     lease = flags["leader_elect_resource_namespace"], flags["leader_elect_resource_name"]
-    with plain_errors():
-        async with connect(connection_from(flags)) as client:
-            now = client.server_now() or time.time()
-            return await read_history(
-                client, lease, wanted._replace(since=0.0 if since is None else now - since), now
-            )
+    async with connect(connection_from(flags)) as client:
+        now = client.server_now() or time.time()
+        return await read_history(
+            client, lease, wanted._replace(since=0.0 if since is None else now - since), now
+        )

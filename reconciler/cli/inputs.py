@@ -12,11 +12,8 @@ from reconciler.cli.progress import Progress
 from reconciler.cli.terminal import counted, printable
 from reconciler.cluster.store import Store
 from reconciler.model.durations import parse_time
-from reconciler.offline.errors import SnapshotError
 from reconciler.offline.inputs import Inputs, Reading, load_inputs
-from reconciler.offline.load_observer import LoadObserver
-from reconciler.offline.saved_snapshot import Recording
-from reconciler.policy.errors import PolicyError
+from reconciler.offline.saved_snapshot import Recording, SnapshotError
 from reconciler.policy.load import Loaded
 from reconciler.policy.policy import Policy
 
@@ -72,14 +69,12 @@ def inputs_from(
         raise click.UsageError("--snapshot needs --policy-config-file.")
     lease = flags["leader_elect_resource_namespace"], flags["leader_elect_resource_name"]
 
-    def read_cluster(store: Store, policy: Policy, observer: LoadObserver) -> Reading:
+    def read_cluster(store: Store, policy: Policy, recording: Recording | None) -> Reading:
         # These are imported here, so that planning from a snapshot loads no HTTP client.
-        from reconciler.cli.errors import plain_errors
         from reconciler.cli.options import connection_from
         from reconciler.offline.list_once import list_once
 
-        with plain_errors():
-            return list_once(connection_from(flags), lease, events_of, store, policy, observer)
+        return list_once(connection_from(flags), lease, events_of, progress, store, policy, recording)
 
     configure_logs(flags)
     progress("Reading the snapshot" if flags["snapshot"] else "Connecting")
@@ -87,13 +82,11 @@ def inputs_from(
         inputs = load_inputs(
             flags["policy_config_file"] or _running_policy(flags, lease),
             flags["snapshot"] or read_cluster,
-            LoadObserver(progress, Recording(save_to) if save_to else None),
+            Recording(save_to) if save_to else None,
             at=flags["now"],
             guards=not flags["no_guards"],
             lease_namespace=flags["leader_elect_resource_namespace"],
         )
-    except PolicyError as error:
-        raise click.ClickException(str(error)) from None
     except SnapshotError as error:
         raise click.ClickException(printable(str(error))) from None
     store = inputs.plan_run.engine.store
@@ -102,9 +95,7 @@ def inputs_from(
 
 
 def _running_policy(flags: Mapping[str, Any], lease: tuple[str, str]) -> Loaded:
-    from reconciler.cli.errors import plain_errors
     from reconciler.cli.options import connection_from
     from reconciler.offline.list_once import running_policy
 
-    with plain_errors():
-        return running_policy(connection_from(flags), lease)
+    return running_policy(connection_from(flags), lease)

@@ -68,44 +68,42 @@ async def _set_pause(
 ) -> tuple[Pause | None, Pause | None]:
     """Write or remove the pause. Return the one that was in force, and the one that is now."""
     # These are imported here, so that listing the commands loads no HTTP client.
-    from reconciler.cli.errors import plain_errors
     from reconciler.cli.options import connection_from
     from reconciler.kube.client import connect
     from reconciler.kube.errors import ApiError
     from reconciler.kube.pause import READ_VALID_FOR, fetch_pause, set_pause, shows_controller
 
     namespace, lease = _namespace(flags), flags["leader_elect_resource_name"]
-    with plain_errors():
-        async with connect(connection_from(flags)) as client:
-            is_other = namespace != flags["leader_elect_resource_namespace"]
-            if is_other and not await shows_controller(client, namespace, lease):
-                # With kubectl's habits, `-n shop` is easily meant for the pods of shop.
-                raise click.ClickException(
-                    f"nothing was {'paused' if reason else 'resumed'}: "
-                    f"the namespace {namespace} shows no Lease or ledger of {lease}. "
-                    "-n names the controller's namespace, and a pause covers all pods; "
-                    "--leader-elect-resource-namespace names it without this check. "
-                    f'To spare one namespace, annotate it with {EVICT}: "false"'
-                )
-            now = client.server_now() or time.time()  # The controller goes by the server's clock too.
-            after = None if reason is None else Pause(reason, seconds and math.ceil(now + seconds))
-            try:
-                before = await set_pause(client, namespace, after)
-            except ApiError as error:
-                doubt = "; the change may or may not have been made" if error.maybe_applied else ""
-                raise click.ClickException(
-                    printable(f"cannot annotate the namespace {namespace}: {error}{doubt}")
-                ) from None
-            if await shows_controller(client, namespace, lease) is False:
-                click.echo(
-                    f"Warning: the namespace {namespace} has no Lease or ledger of {lease}. If the "
-                    "controller has another --leader-elect-resource-namespace, pass the same here. Without "
-                    "election and under upstream's role, it is normal to have neither.",
-                    err=True,
-                )
-            if after:
-                await anyio.sleep(READ_VALID_FOR + ARRIVAL_SECONDS)
-                with suppress(ApiError):  # The pause was written, whatever becomes of this read.
-                    if await fetch_pause(client, namespace) is None:
-                        raise click.ClickException("someone else has ended the pause, so evictions go on")
+    async with connect(connection_from(flags)) as client:
+        is_other = namespace != flags["leader_elect_resource_namespace"]
+        if is_other and not await shows_controller(client, namespace, lease):
+            # With kubectl's habits, `-n shop` is easily meant for the pods of shop.
+            raise click.ClickException(
+                f"nothing was {'paused' if reason else 'resumed'}: "
+                f"the namespace {namespace} shows no Lease or ledger of {lease}. "
+                "-n names the controller's namespace, and a pause covers all pods; "
+                "--leader-elect-resource-namespace names it without this check. "
+                f'To spare one namespace, annotate it with {EVICT}: "false"'
+            )
+        now = client.server_now() or time.time()  # The controller goes by the server's clock too.
+        after = None if reason is None else Pause(reason, seconds and math.ceil(now + seconds))
+        try:
+            before = await set_pause(client, namespace, after)
+        except ApiError as error:
+            doubt = "; the change may or may not have been made" if error.maybe_applied else ""
+            raise click.ClickException(
+                printable(f"cannot annotate the namespace {namespace}: {error}{doubt}")
+            ) from None
+        if await shows_controller(client, namespace, lease) is False:
+            click.echo(
+                f"Warning: the namespace {namespace} has no Lease or ledger of {lease}. If the "
+                "controller has another --leader-elect-resource-namespace, pass the same here. Without "
+                "election and under upstream's role, it is normal to have neither.",
+                err=True,
+            )
+        if after:
+            await anyio.sleep(READ_VALID_FOR + ARRIVAL_SECONDS)
+            with suppress(ApiError):  # The pause was written, whatever becomes of this read.
+                if await fetch_pause(client, namespace) is None:
+                    raise click.ClickException("someone else has ended the pause, so evictions go on")
     return (before if before and before.in_force(now) else None), after

@@ -25,15 +25,13 @@ def descheduler(**flags: Any) -> None:
 
 def _start(flags: dict[str, Any], upstream_defaults: bool) -> None:
     _import_structlog_alone()
-    from reconciler.cli.errors import plain_errors
     from reconciler.cli.logs import configure_logs
     from reconciler.cli.options import run_options_from
     from reconciler.controller.process import run_controller
 
     options = run_options_from(flags, upstream_defaults=upstream_defaults)
     configure_logs(flags)
-    with plain_errors():
-        run_controller(options)
+    run_controller(options)
 
 
 def _import_structlog_alone() -> None:

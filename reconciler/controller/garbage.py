@@ -2,16 +2,13 @@
 
 import gc
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 SLOW_COLLECTION = 0.015
 # Against Python's (700, 10, 10), these give fewer young collections, and a full one while the heap is small.
 THRESHOLDS = 2000, 4, 4
 
 
-@contextmanager
-def short_collections() -> Iterator[None]:
+def shorten_collections() -> None:
     """Leave the survivors of a slow collection out of later ones, which would otherwise walk every pod.
 
     Records hold no cycles, so reference counts still free them.
@@ -25,12 +22,6 @@ def short_collections() -> Iterator[None]:
         elif info["generation"] == 2 and time.perf_counter() - began > SLOW_COLLECTION:
             gc.freeze()
 
-    before = gc.get_threshold()
     gc.freeze()  # This leaves out the modules and classes.
     gc.set_threshold(*THRESHOLDS)
     gc.callbacks.append(on_collection)
-    try:
-        yield
-    finally:
-        gc.callbacks.remove(on_collection)
-        gc.set_threshold(*before)

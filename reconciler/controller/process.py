@@ -9,7 +9,7 @@ import structlog
 
 from reconciler import __version__
 from reconciler.controller.controller import Controller
-from reconciler.controller.garbage import short_collections
+from reconciler.controller.garbage import shorten_collections
 from reconciler.controller.once import run_once
 from reconciler.controller.options import RunOptions
 from reconciler.controller.policy_file import PolicyFile
@@ -23,7 +23,8 @@ log = structlog.get_logger()
 
 
 def run_controller(options: RunOptions) -> None:
-    with tracing(options.tracing) as tracer, short_collections():
+    with tracing(options.tracing) as tracer:
+        shorten_collections()
         anyio.run(_run, options, tracer)
 
 

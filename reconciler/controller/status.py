@@ -18,20 +18,9 @@ from reconciler.engine.review import QUIET_GUARDS
 from reconciler.kube.pacing import TimeSlice
 from reconciler.model.pods import Pod
 from reconciler.model.workloads import workload_of
-from reconciler.report.fields import RESOURCES, hold_fields, instance_fields, pause_fields
-from reconciler.report.history import MoveReport, PastMove, move_report
+from reconciler.report.fields import RESOURCES, Json, hold_fields, instance_fields, pause_fields
+from reconciler.report.history import PastMove, move_report
 from reconciler.report.policy import describe_args, describe_settings, without_credentials
-from reconciler.report.status import (
-    HoldRow,
-    HoldRows,
-    InstanceRow,
-    MoveRow,
-    NodeRow,
-    PodHold,
-    PodRow,
-    PolicyStatus,
-    Status,
-)
 from reconciler.server.status import serve_status
 from reconciler.strategies.utilization import percentages
 
@@ -44,13 +33,13 @@ NAMES_A_ROW = 3
 
 @asynccontextmanager
 async def status_page(port: int, controller: Controller) -> AsyncIterator[None]:
-    """Raises ServeError if the port is taken."""
+    """Raises UserError if the port is taken."""
     async with serve_status(port, partial(_status, controller)) as url:
         log.info("Status page", url=url)
         yield
 
 
-async def _status(controller: Controller, search: str, node: str) -> Status:
+async def _status(controller: Controller, search: str, node: str) -> Json:
     engine, elector = controller.engine, controller.leadership.elector
     return {
         "version": __version__,
@@ -75,11 +64,11 @@ async def _status(controller: Controller, search: str, node: str) -> Status:
     }
 
 
-async def _policy(controller: Controller) -> PolicyStatus:
+async def _policy(controller: Controller) -> Json:
     policies, engine, time_slice = controller.policies, controller.engine, TimeSlice()
     errors = [f"{policies.file.error}\nThe last good policy stays in force."] if policies.file.error else []
     errors += [f"{name}: {why}" for name, why in policies.refused().items()]
-    rows: list[InstanceRow] = []
+    rows: list[Json] = []
     for each in list(engine.instances):
         rows.append(
             {
@@ -100,8 +89,8 @@ async def _policy(controller: Controller) -> PolicyStatus:
     }
 
 
-def move_rows(engine: Engine) -> list[MoveRow]:
-    rows: list[MoveRow] = []
+def move_rows(engine: Engine) -> list[Json]:
+    rows: list[Json] = []
     sending: set[str] = set()
     for command, doing in islice(engine.tracker.under_way(), MOST_MOVE_ROWS):
         step, fields = command.eviction, instance_fields(command.owner)
@@ -139,7 +128,7 @@ def move_rows(engine: Engine) -> list[MoveRow]:
     return rows
 
 
-def history_rows(moves: list[PastMove], search: str, now: float) -> list[MoveReport]:
+def history_rows(moves: list[PastMove], search: str, now: float) -> list[Json]:
     def matches(move: PastMove) -> bool:
         text = (
             f"{move.namespace}/{move.pod} {move.workload} {move.node} {move.landed} {move.strategy}".lower()
@@ -149,9 +138,9 @@ def history_rows(moves: list[PastMove], search: str, now: float) -> list[MoveRep
     return [move_report(each, now) for each in islice(filter(matches, reversed(moves)), MOST_MOVE_ROWS)]
 
 
-def pod_rows(engine: Engine, node: str) -> list[PodRow]:
+def pod_rows(engine: Engine, node: str) -> list[Json]:
     pods = sorted(engine.accounting.cluster.pods_on(node), key=str) if node else []
-    holds: dict[str, list[PodHold]] = {pod.uid: [] for pod in pods}
+    holds: dict[str, list[Json]] = {pod.uid: [] for pod in pods}
     for held in engine.findings if pods else ():
         if held.pod.uid in holds:
             holds[held.pod.uid].append({**instance_fields(held.instance), **hold_fields(held.hold)})
@@ -164,8 +153,10 @@ def _state(pod: Pod) -> str:
     return "" if pod.status.ready else "not ready" if pod.status.phase == "Running" else pod.status.phase
 
 
-async def node_rows(store: Store, findings: Findings) -> list[NodeRow]:
-    rows, time_slice = [], TimeSlice()
+async def node_rows(store: Store, findings: Findings) -> list[tuple[str | int, ...]]:
+    """Name, zone, state, taints; percent of cpu, memory and pods; the number of pods, and of those held."""
+    rows: list[tuple[str | int, ...]] = []
+    time_slice = TimeSlice()
     held: dict[str, set[str]] = {}
     for finding in list(findings.by_key.values()):
         for uid, each in finding.holds.items():
@@ -207,7 +198,7 @@ class _HoldGroup:
     names: list[str] = field(default_factory=list)
 
 
-async def hold_rows(findings: Findings, search: str) -> HoldRows:
+async def hold_rows(findings: Findings, search: str) -> Json:
     """The largest groups of holds. Protections and marks are expected, so they come last."""
     groups: dict[object, _HoldGroup] = {}
     time_slice, words = TimeSlice(), search.lower().split()
@@ -239,7 +230,7 @@ def _importance(group: _HoldGroup) -> tuple[object, ...]:
     return held.hold.guard in QUIET_GUARDS, -group.count, held.pod.namespace, held.pod.name
 
 
-def _hold_row(group: _HoldGroup) -> HoldRow:
+def _hold_row(group: _HoldGroup) -> Json:
     held = group.first
     return {
         "workload": workload_of(held.pod),

@@ -9,7 +9,6 @@ import structlog
 from reconciler.cluster.overlay import Overlay
 from reconciler.cluster.store import Store
 from reconciler.cluster.view import ClusterView
-from reconciler.controller.query_history import QueryHistory
 from reconciler.controller.usage_memory import UsageMemory
 from reconciler.controller.wakeup import Wakeup
 from reconciler.kube.client import Client
@@ -18,7 +17,8 @@ from reconciler.kube.usage import UsageError, node_usage, pod_usage
 from reconciler.model.objects import Sample, Usage
 from reconciler.model.quantities import Resources, read_resources, sum_resources
 from reconciler.placement.search import Placement
-from reconciler.policy.policy import Policy, PrometheusProvider
+from reconciler.policy import schema
+from reconciler.policy.policy import Policy
 from reconciler.strategies.guarded import GuardedStrategy
 from reconciler.strategies.usage_sources import STALE_AFTER
 
@@ -76,17 +76,19 @@ class UsagePoller:
             self._errors = {*list(self._errors)[:20], repr(error)}
             log.warning("Reading no usage for a strategy that has raised", error=repr(error))
 
-    async def _query(self, provider: PrometheusProvider | None, query: str) -> Usage:
+    async def _query(self, provider: schema.Prometheus | None, query: str) -> Usage:
         if not provider:
             raise UsageError("the policy has no Prometheus provider")
         asked = self._now()
-        async with Prometheus(self._client, provider.url, provider.secret) as prometheus:
+        named = provider.auth_token.secret_reference if provider.auth_token else None
+        secret = (named.namespace, named.name) if named else None
+        async with Prometheus(self._client, provider.url, secret) as prometheus:
             shares = await prometheus.query(query)
         if prometheus.warnings and prometheus.warnings != self._warnings.get(query):
             log.warning("Prometheus warns of the query's result", query=query, warnings=prometheus.warnings)
         self._warnings[query] = prometheus.warnings
-        return QueryHistory(query, self.memory.readings(query)).usage(
-            {node: each for node, each in shares.items() if node in self._store.nodes}, asked
+        return self.memory.usage(
+            query, {node: each for node, each in shares.items() if node in self._store.nodes}, asked
         )
 
     async def _samples(self, strategies: list[GuardedStrategy]) -> Usage:

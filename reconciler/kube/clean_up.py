@@ -5,11 +5,9 @@ from collections.abc import AsyncIterator
 from reconciler.disruption.steps import WRITES
 from reconciler.disruption.steps.base import Target
 from reconciler.kube import patches
-from reconciler.kube.client import Client, Raw
+from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
 from reconciler.model.marks import UndoRecord
-
-_PAGE = 200
 
 
 async def clean_up(client: Client, only_of: str | None, dry_run: bool) -> AsyncIterator[tuple[str, bool]]:
@@ -25,7 +23,7 @@ async def clean_up(client: Client, only_of: str | None, dry_run: bool) -> AsyncI
         verb, past = kind.undo_words
         query = {"labelSelector": kind.label} if kind.label else {}
         try:
-            async for raw in _list(client, f"/api/v1/{kind.resource}", query):
+            async for raw in client.list_all(f"/api/v1/{kind.resource}", query):
                 target = Target(kind, raw["metadata"]["name"], raw["metadata"].get("namespace", ""))
                 if not target.undo_patch(raw, may_undo):
                     continue
@@ -38,15 +36,3 @@ async def clean_up(client: Client, only_of: str | None, dry_run: bool) -> AsyncI
                     yield f"Cannot {verb} the {target}: {error}", False
         except ApiError as error:
             yield f"Cannot list {kind.resource}: {error}", False
-
-
-async def _list(client: Client, path: str, query: dict[str, str]) -> AsyncIterator[Raw]:
-    token = ""
-    while True:
-        page = await client.request(
-            "GET", path, query={**query, "limit": _PAGE, "continue": token}, timeout=60
-        )
-        for item in page.get("items") or ():
-            yield item
-        if not (token := page["metadata"].get("continue") or ""):
-            return

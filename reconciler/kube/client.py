@@ -106,6 +106,18 @@ class Client:
                 raise Withdrawn from None
             raise
 
+    async def list_all(self, path: str, query: Mapping[str, str]) -> AsyncIterator[Raw]:
+        """Yield every object of a list, a page at a time. Raises ApiError."""
+        token = ""
+        while True:
+            page = await self.request(
+                "GET", path, query={**query, "limit": 500, "continue": token}, timeout=60
+            )
+            for item in page.get("items") or ():
+                yield item
+            if not (token := page["metadata"].get("continue")):
+                return
+
     @asynccontextmanager
     async def stream(
         self, path: str, query: Query, *, answer_within: float, timeout: float, protobuf: bool = False

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 import orjson
 from google.protobuf.message import DecodeError
 
+from reconciler.model.errors import UserError
 from reconciler.wire.protobuf.framing import MAGIC, unwrapped
 from reconciler.wire.protobuf.view import view_of
 from reconciler.wire.values import MALFORMED
 
 
-class ConnectError(Exception):
+class ConnectError(UserError):
     """The program cannot work with this cluster. The message says why, and holds no credential."""
 
 

@@ -1,7 +1,7 @@
 """Checks a file that holds a policy: the controller's, Helm values, manifests, or teams' resources."""
 
 import re
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple
 
 from yaml import Node
 
@@ -12,6 +12,7 @@ from reconciler.policy.load import load_document
 from reconciler.policy.nodes import kind_of, parse
 from reconciler.policy.policy import Policy
 from reconciler.policy.resources import merge_resources
+from reconciler.report.fields import Json
 from reconciler.wire.documents import DocumentError, line_of, value_of
 
 
@@ -22,15 +23,6 @@ class Checked(NamedTuple):
     policy: Policy | None  # None if there are errors.
     errors: list[str]
     warnings: list[str]
-
-
-class Problem(TypedDict):
-    """An error or a warning, in the JSON form of `check`."""
-
-    file: str
-    line: int | None
-    severity: str
-    message: str
 
 
 def check_file(data: bytes, file: str) -> Checked:
@@ -49,8 +41,8 @@ def check_file(data: bytes, file: str) -> Checked:
     return Checked(file, policy, [], problems.warnings)
 
 
-def problems_of(checked: Checked) -> list[Problem]:
-    found: list[Problem] = []
+def problems_of(checked: Checked) -> list[Json]:
+    found: list[Json] = []
     for severity, texts in ("error", checked.errors), ("warning", checked.warnings):
         for text in texts:
             place = re.match(rf"{re.escape(checked.file)}(?::(\d+))?(?:: )?", text)

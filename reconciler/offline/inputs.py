@@ -11,8 +11,8 @@ from reconciler.cluster.store import Store
 from reconciler.disruption import ledger
 from reconciler.disruption.ledger_format import Ledger
 from reconciler.engine.plan import PlanRun
-from reconciler.offline.load_observer import LoadObserver
-from reconciler.offline.snapshot import read_snapshot
+from reconciler.offline.saved_snapshot import Recording
+from reconciler.offline.snapshot import fill, read_snapshot
 from reconciler.policy.file import load_policy_file
 from reconciler.policy.load import Loaded
 from reconciler.policy.policy import Policy
@@ -34,7 +34,7 @@ class Reading(NamedTuple):
     moves: Sequence[PastMove] = ()
 
 
-LiveCluster = Callable[[Store, Policy, LoadObserver], Reading]
+LiveCluster = Callable[[Store, Policy, Recording | None], Reading]
 
 
 class Inputs(NamedTuple):
@@ -50,7 +50,7 @@ class Inputs(NamedTuple):
 def load_inputs(
     policy_file: Path | Loaded,
     source: Path | LiveCluster,
-    observer: LoadObserver,
+    recording: Recording | None,
     *,
     at: float | None,
     guards: bool,
@@ -63,14 +63,14 @@ def load_inputs(
     reading = Reading(None, [], time.time())
     store = Store(lambda: reading.now if at is None else at)
     if isinstance(source, Path):
-        snapshot = read_snapshot(source)
-        if snapshot.header:
-            reading = Reading(snapshot.header.ledger, [], snapshot.header.now)
-        snapshot.fill(store, observer)
+        objects, header = read_snapshot(source)
+        if header:
+            reading = Reading(header.ledger, [], header.now)
+        fill(store, objects, header, recording)
     else:
-        reading = source(store, policy, observer)
-    if observer.recording:  # It is saved first, so that a crash in planning can be reported too.
-        observer.recording.save(store, store.now(), reading.ledger)
+        reading = source(store, policy, recording)
+    if recording:  # It is saved first, so that a crash in planning can be reported too.
+        recording.save(store, store.now(), reading.ledger)
     check_priority_classes(policy, store.priority_classes)
     policy, verdicts = merge_resources(policy, store.policies.values())
     for verdict in verdicts.values():

@@ -17,8 +17,8 @@ from reconciler.kube.events import REPORTER
 from reconciler.kube.ledger import LedgerForbidden, LedgerStore
 from reconciler.kube.listing import list_into
 from reconciler.offline.inputs import Reading
-from reconciler.offline.load_observer import LoadObserver
 from reconciler.offline.past_moves import NoRecord, read_record
+from reconciler.offline.saved_snapshot import Recording
 from reconciler.policy.errors import PolicyError
 from reconciler.policy.load import Loaded, load_policy
 from reconciler.policy.policy import Policy
@@ -28,32 +28,42 @@ from reconciler.wire.values import Raw
 
 log = structlog.get_logger()
 
+TELL_EVERY = 250
 _NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
 
 
 class _ObservedIntake(Intake[Hashable, object]):
-    """An intake that shows each object to an observer too."""
+    """An intake that shows its progress, and may record each object."""
 
-    def __init__(self, store: Store, kind: AnyKind, observer: LoadObserver) -> None:
+    def __init__(
+        self, store: Store, kind: AnyKind, progress: Callable[[str], None], recording: Recording | None
+    ) -> None:
         super().__init__(store, kind)
-        self.observer = observer
+        self._progress, self.recording = progress, recording
 
     def begin_list(self) -> None:
-        self.observer.begin(self.kind)
+        self.events = 0
+        if self.recording:
+            self.recording.restart(self.kind)
+        self._progress(f"Loading {self.kind.name} objects")
         super().begin_list()
 
     def put(self, raw: Raw) -> None:
-        self.observer.saw(self.kind, raw)
+        if self.recording:
+            self.recording.add(self.kind, raw)
         super().put(raw)
+        if self.events % TELL_EVERY == 0:
+            self._progress(f"Loading {self.kind.name} objects: {self.events:,}")
 
 
 def list_once(
     connection: Connection,
     lease: tuple[str, str],
     events_of: Callable[[str], Iterable[tuple[str, str]]] | None,
+    progress: Callable[[str], None],
     store: Store,
     policy: Policy,
-    observer: LoadObserver,
+    recording: Recording | None,
 ) -> Reading:
     """Fill the store. `events_of` gives the pods whose past is wanted, from the context's namespace."""
 
@@ -63,7 +73,7 @@ def list_once(
             clock.follow(client.server_now())
             off: dict[str, str] = {}
             for kind in KINDS.values():
-                off |= await _list(client, _ObservedIntake(store, kind, observer))
+                off |= await _list(client, _ObservedIntake(store, kind, progress, recording))
             if off:
                 log.warning("Some checks are off for lack of permission", checks=off)
             ledger, poller = await _ledger(client, *lease), UsagePoller(client, store, clock.now)
@@ -102,7 +112,7 @@ async def _list(client: Client, intake: _ObservedIntake) -> dict[str, str]:
     """List one kind. Return the checks that a missing permission turns off, each with its remedy."""
     kind = intake.kind
     try:
-        await list_into(client, kind, intake, as_json=intake.observer.recording is not None)
+        await list_into(client, kind, intake, as_json=intake.recording is not None)
     except ApiError as error:
         problem = f"cannot list {kind.plural}: {error}"
         if error.status == 403:

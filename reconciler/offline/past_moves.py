@@ -11,7 +11,8 @@ from reconciler.kube.ledger import HistoryStore, LedgerForbidden
 from reconciler.model.durations import parse_time
 from reconciler.model.owners import workload_key
 from reconciler.report import history
-from reconciler.report.history import Filter, HistoryReport, PastMove, Stored, move_reports
+from reconciler.report.fields import Json
+from reconciler.report.history import Filter, PastMove, Stored, move_reports
 from reconciler.wire.values import Raw
 
 _OF_POD = re.compile(
@@ -40,7 +41,7 @@ async def read_record(client: Client, namespace: str, lease: str) -> Stored:
     )
 
 
-async def read_history(client: Client, lease: tuple[str, str], wanted: Filter, now: float) -> HistoryReport:
+async def read_history(client: Client, lease: tuple[str, str], wanted: Filter, now: float) -> Json:
     """The wanted moves, from the record or else from Events. Raises ConnectError."""
     try:
         moves = (await read_record(client, *lease)).moves
@@ -57,14 +58,8 @@ async def read_history(client: Client, lease: tuple[str, str], wanted: Filter, n
 
 async def _events(client: Client, namespace: str) -> list[Raw]:
     path = "/apis/events.k8s.io/v1" + (f"/namespaces/{namespace}" if namespace else "") + "/events"
-    query = {"fieldSelector": f"reportingController={REPORTER},type=Normal", "limit": "500"}
-    events: list[Raw] = []
-    while True:
-        page = await client.request("GET", path, query=query, timeout=60)
-        events += page["items"] or ()
-        if not (token := page["metadata"].get("continue")):
-            return events
-        query["continue"] = token
+    query = {"fieldSelector": f"reportingController={REPORTER},type=Normal"}
+    return [event async for event in client.list_all(path, query)]
 
 
 def _from_events(events: list[Raw]) -> Iterator[PastMove]:

@@ -9,7 +9,6 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from reconciler.cluster.store import Store
 from reconciler.model.objects import Sample, Usage
-from reconciler.offline.errors import SnapshotError
 from reconciler.wire.fields import trim
 from reconciler.wire.kinds import KINDS, AnyKind
 
@@ -17,6 +16,10 @@ KEY = "reconcilerSnapshot"
 VERSION = 1
 
 _Time = Annotated[float, Field(ge=0, le=2.6e11)]
+
+
+class SnapshotError(Exception):
+    """A snapshot that cannot be read or written. Its text is the whole message."""
 
 
 class _Part(BaseModel):

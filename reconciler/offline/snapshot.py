@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +12,7 @@ from reconciler.model.durations import parse_time
 from reconciler.model.objects import Sample, Usage
 from reconciler.model.quantities import read_resources, sum_resources
 from reconciler.model.systems import JOB
-from reconciler.offline.errors import SnapshotError
-from reconciler.offline.load_observer import LoadObserver
-from reconciler.offline.saved_snapshot import KEY, Header, read_header
+from reconciler.offline.saved_snapshot import KEY, Header, Recording, SnapshotError, read_header
 from reconciler.wire.documents import read_objects
 from reconciler.wire.intake import Intake
 from reconciler.wire.kinds import CLAIMS, KINDS, NAMESPACES, VOLUMES, WORKLOADS
@@ -29,27 +26,23 @@ HOW = "make one with: kubectl get nodes,pods,namespaces,pdb,svc,pvc,pv,pc,deploy
 _SPELLINGS = {kind.lower() + ending: kind for kind in KINDS for ending in ("", "s")}
 
 
-@dataclass
-class Snapshot:
-    """The contents of a snapshot file."""
-
-    objects: list[dict[str, Any]]
-    header: Header | None  # Only `--save-snapshot` writes one.
-
-    def fill(self, store: Store, observer: LoadObserver) -> None:
-        intakes = {name: Intake(store, kind) for name, kind in KINDS.items()}
-        for raw in self.objects:
-            if intake := intakes.get(raw["kind"]):
-                observer.saw(intake.kind, raw)
-                intake.put(raw)
-        if self.header:
-            self.header.apply(store)
-        else:
-            _allow_for_gaps(store, self.objects, observer)
+def fill(
+    store: Store, objects: list[dict[str, Any]], header: Header | None, recording: Recording | None
+) -> None:
+    intakes = {name: Intake(store, kind) for name, kind in KINDS.items()}
+    for raw in objects:
+        if intake := intakes.get(raw["kind"]):
+            if recording:
+                recording.add(intake.kind, raw)
+            intake.put(raw)
+    if header:
+        header.apply(store)
+    else:
+        _allow_for_gaps(store, objects, recording)
 
 
-def read_snapshot(path: Path) -> Snapshot:
-    """Read a snapshot file, or raise SnapshotError."""
+def read_snapshot(path: Path) -> tuple[list[dict[str, Any]], Header | None]:
+    """Return the objects, and the header if `--save-snapshot` wrote it. Raises SnapshotError."""
     try:
         documents = read_objects(path.read_bytes())
         headers = [read_header(each[KEY]) for each in documents if isinstance(each, dict) and KEY in each]
@@ -58,7 +51,7 @@ def read_snapshot(path: Path) -> Snapshot:
         objects = list(_objects(documents))
         if not headers and not any(raw["kind"] == "Node" for raw in objects):
             raise ValueError(f"it holds no nodes; {HOW}")
-        return Snapshot(objects, headers[0] if headers else None)
+        return objects, headers[0] if headers else None
     except OSError as error:
         problem = str(error.strerror)
     except (ValueError, RecursionError) as error:
@@ -107,7 +100,7 @@ def _named(raw: dict[str, Any]) -> dict[str, Any]:
     return raw
 
 
-def _allow_for_gaps(store: Store, objects: list[dict[str, Any]], observer: LoadObserver) -> None:
+def _allow_for_gaps(store: Store, objects: list[dict[str, Any]], recording: Recording | None) -> None:
     """Mark absent kinds as unavailable, since kubectl's output does not say which were asked for."""
     kinds = Counter(raw["kind"] for raw in objects)
     if not kinds["Pod"]:
@@ -128,7 +121,8 @@ def _allow_for_gaps(store: Store, objects: list[dict[str, Any]], observer: LoadO
         log.warning("The snapshot lacks namespaces, so their marks are not checked", namespaces=missing[:10])
         for name in missing:
             raw = {"metadata": {"name": name, "labels": {"kubernetes.io/metadata.name": name}}}
-            observer.saw(NAMESPACES, raw)
+            if recording:
+                recording.add(NAMESPACES, raw)
             store.namespaces.put(name, read_namespace(raw))
     if kinds["NodeMetrics"]:
         store.usage.put("", _usage(objects))

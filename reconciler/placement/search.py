@@ -63,7 +63,6 @@ class Placement:
         self.room = RoomIndex(cluster)
         # This caches each node's answer to one set of NodeRules, for one version of the nodes.
         self._verdicts = lru_cache(MAX_CACHED_RULES)(lambda rules, version: dict[str, str]())
-        self._orders: tuple[int, list[list[str]]] = -1, []  # It starts with the nodes' version.
         # The next two caches are valid for this version of the view.
         self._version: Hashable = None
         self._no_fits: dict[Hashable, NoFit] = {}
@@ -75,13 +74,12 @@ class Placement:
 
     def scheduler_orders(self) -> list[list[str]]:
         """The orders in which the scheduler may go through the nodes."""
-        if self._orders[0] != (version := self.cluster.node_index.version):
-            nodes = self.cluster.nodes
-            self._orders = (
-                version,
-                likely_orders(nodes.values()) if len(nodes) > ALWAYS_SCORED else [list(nodes)],
-            )
-        return self._orders[1]
+        nodes = self.cluster.nodes
+        if len(nodes) <= ALWAYS_SCORED:
+            return [list(nodes)]
+        return self.cluster.cached(
+            "orders", lambda: likely_orders(nodes.values()), self.cluster.node_index.version
+        )
 
     def refusals(self, pod: Pod) -> dict[str, str | None]:
         """Every node's verdict; None where the pod's replacement could land."""
@@ -129,7 +127,6 @@ class Placement:
         """Empty the caches, which keep pods and goals alive."""
         self.room.refresh()
         self._verdicts.cache_clear()
-        self._orders = -1, []
         self._forget(None)
 
     def _catch_up(self) -> None:

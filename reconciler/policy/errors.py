@@ -3,12 +3,14 @@
 import re
 from dataclasses import dataclass, field
 
+from reconciler.model.errors import UserError
+
 Path = tuple[str | int, ...]
 
 MAX_PROBLEMS = 20
 
 
-class PolicyError(Exception):
+class PolicyError(UserError):
     """A policy that cannot be used. Its text is the whole message, one problem a line."""
 
 

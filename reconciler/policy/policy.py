@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from reconciler.placement.search import Placement
+from reconciler.policy.schema import Prometheus
 from reconciler.settings.profile import Profile, Settings
 from reconciler.strategies.base import CommonArgs, Strategy
 
@@ -23,14 +24,6 @@ class InstanceSpec:
 
 
 @dataclass(frozen=True)
-class PrometheusProvider:
-    """The address of a Prometheus, and the Secret with its token."""
-
-    url: str
-    secret: tuple[str, str] | None  # Namespace and name.
-
-
-@dataclass(frozen=True)
 class Policy:
     """A validated policy."""
 
@@ -40,4 +33,4 @@ class Policy:
     settings: Settings = field(default_factory=Settings)
     grace_seconds: int | None = None
     failure_events: bool = False
-    prometheus: PrometheusProvider | None = None
+    prometheus: Prometheus | None = None

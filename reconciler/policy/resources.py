@@ -55,11 +55,11 @@ def merge_resources(base: Policy, resources: Iterable[Mapping[str, Any]]) -> Mer
         profile = Profile(
             f"{namespace}/{name}",
             (imposed[0], *own, *imposed[1:]),
-            spec.windows,
+            tuple(spec.profile.windows),
             namespace,
-            spec.paused,
-            spec.dry_run,
-            _within(spec.moves, base.settings.moves),
+            spec.profile.paused,
+            spec.profile.dry_run,
+            _within(spec.profile.moves, base.settings.moves),
         )
         profiles.append(profile)
         instances += [InstanceSpec(rule.strategy, rule.id, rule.args, profile) for rule in spec.rules]

@@ -13,8 +13,6 @@ from reconciler.policy.schema import Document, OldDocument, ProfileSpec
 from reconciler.policy.unknown_keys import Refuse, UnknownKeys
 from reconciler.policy.validate import validate
 from reconciler.settings.evictor import EvictorArgs
-from reconciler.settings.moves import MoveSettings
-from reconciler.settings.windows import Window
 from reconciler.strategies.node_taints import DRAIN_TAINTS, NodeTaintsArgs
 from reconciler.strategies.registry import STRATEGIES
 
@@ -31,10 +29,7 @@ class TeamSpec(NamedTuple):
 
     evictor: EvictorArgs
     rules: tuple[EnabledStrategy, ...]
-    windows: tuple[Window, ...]
-    paused: bool
-    dry_run: bool
-    moves: MoveSettings
+    profile: ProfileSpec
     warnings: tuple[str, ...]
 
 
@@ -103,15 +98,7 @@ def _parse(data: Any, invalid: Problems, forbidden: Problems) -> TeamSpec | None
     for method in sorted(spec.moves.methods):
         forbidden.error((*_SPEC, "moves", method.value), "only the policy file can turn it on; remove it")
     evictor, rules = read_profile(spec, _SPEC, invalid)
-    return TeamSpec(
-        evictor,
-        tuple(rules),
-        tuple(spec.windows),
-        spec.paused,
-        spec.dry_run,
-        spec.moves,
-        tuple(invalid.warnings),
-    )
+    return TeamSpec(evictor, tuple(rules), spec, tuple(invalid.warnings))
 
 
 def _check_evictor(evictor: EvictorArgs, forbidden: Problems) -> None:

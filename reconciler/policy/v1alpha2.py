@@ -9,7 +9,7 @@ from reconciler.policy.conflicts import conflicts, likely_mistakes
 from reconciler.policy.errors import Problems
 from reconciler.policy.known_keys import suggest
 from reconciler.policy.misplaced import refuse_leftover_restrictions, take_plugins_out_of_profiles
-from reconciler.policy.policy import InstanceSpec, Policy, PrometheusProvider
+from reconciler.policy.policy import InstanceSpec, Policy
 from reconciler.policy.profiles import EnabledStrategy, read_profile
 from reconciler.policy.schema import METRICS_SOURCES, Document, MetricsProvider
 from reconciler.policy.unknown_keys import Refuse, UnknownKeys
@@ -67,7 +67,7 @@ def build(data: dict[str, Any], problems: Problems) -> Policy:
         ),
         grace_seconds=document.grace_period_seconds,
         failure_events=document.eviction_failure_event_notification,
-        prometheus=_prometheus(providers.get("Prometheus")),
+        prometheus=providers["Prometheus"].prometheus if "Prometheus" in providers else None,
     )
     for instance, path in zip(instances, paths, strict=True):
         for text in conflicts(instance, instances, policy.settings):
@@ -111,13 +111,6 @@ def _providers(document: Document, problems: Problems) -> dict[str, MetricsProvi
             problems.error(("metricsCollector",), "it repeats the KubernetesMetrics provider; remove it")
         providers["KubernetesMetrics"] = MetricsProvider(source="KubernetesMetrics")
     return providers
-
-
-def _prometheus(provider: MetricsProvider | None) -> PrometheusProvider | None:
-    if not provider or not (server := provider.prometheus):
-        return None
-    secret = server.auth_token.secret_reference if server.auth_token else None
-    return PrometheusProvider(server.url, (secret.namespace, secret.name) if secret else None)
 
 
 def _has_its_metrics(

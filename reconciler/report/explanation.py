@@ -3,85 +3,25 @@
 import difflib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal, TypedDict
 
 from reconciler.cluster.store import Store
 from reconciler.disruption.ledger import restore_limits
 from reconciler.disruption.ledger_format import Ledger
 from reconciler.disruption.moves import Move
-from reconciler.engine.explain import InstanceVerdict, Opinion, PodVerdict, explain
+from reconciler.engine.explain import Opinion, explain
 from reconciler.engine.plan import PlanRun
 from reconciler.guards.limits import Limits
 from reconciler.model.durations import show_time
 from reconciler.model.pods import Pod
 from reconciler.model.workloads import workload_of
 from reconciler.placement.search import summarize
-from reconciler.report.fields import (
-    HoldFields,
-    InstanceFields,
-    PauseFields,
-    hold_fields,
-    instance_fields,
-    pause_fields,
-)
+from reconciler.report.fields import Json, hold_fields, instance_fields, pause_fields
 from reconciler.report.history import UNKNOWN, PastMove
 from reconciler.wire.values import Raw
 
 
 class UnknownPod(Exception):
     """A pod that neither exists nor has a history. Its text is the whole message."""
-
-
-class HistoryEntry(TypedDict):
-    """Something that the controller has said or done about the pod."""
-
-    at: str
-    source: Literal["event", "ledger", "record"]
-    what: str
-
-
-class OpinionReport(InstanceFields):
-    """One instance's verdict on the pod."""
-
-    verdict: InstanceVerdict
-    facts: str
-    holds: list[HoldFields]
-    waits: list[HoldFields]
-    destination: str | None
-    steps: list[str]
-    deadline: str | None
-    obstacle: str | None
-
-
-class NodesReport(TypedDict):
-    """Where the pod's replacement would fit."""
-
-    summary: str
-    fitting: list[str]
-    refused: dict[str, list[str]]  # Node names, by the first rule that refuses them.
-
-
-class PodHistory(TypedDict):
-    """All that can be said of a pod that is gone."""
-
-    verdict: PodVerdict | Literal["gone"]
-    namespace: str
-    name: str
-    now: str
-    history: list[HistoryEntry]
-
-
-class ExplanationReport(PodHistory):
-    """Why a pod would be evicted, or why not."""
-
-    node: str
-    workload: str
-    phase: str
-    ready: bool
-    ledger: bool
-    paused: list[PauseFields]  # Those that cover an instance which selects the pod, or all instances.
-    strategies: list[OpinionReport]
-    nodes: NodesReport
 
 
 def explanation_report(
@@ -92,7 +32,7 @@ def explanation_report(
     name: str,
     interval: float,
     past: Sequence[PastMove] = (),
-) -> ExplanationReport | PodHistory:
+) -> Json:
     """Explain one pod. `interval` is the running controller's. Raises UnknownPod."""
     engine, cluster = plan_run.engine, plan_run.engine.accounting.cluster
     neighbours = list(cluster.pods_of(cluster.templates.by_namespace[namespace]))
@@ -105,16 +45,20 @@ def explanation_report(
         ),
     ]
     history.sort(key=lambda entry: entry["at"])
-    gone = PodHistory(
-        verdict="gone", namespace=namespace, name=name, now=show_time(engine.now()), history=history
-    )
+    gone = {
+        "verdict": "gone",
+        "namespace": namespace,
+        "name": name,
+        "now": show_time(engine.now()),
+        "history": history,
+    }
     if pod is None:
         if not history:
             raise UnknownPod(_not_found(engine.store, neighbours, namespace, name))
         return gone
     found = explain(plan_run, pod, used_limits(ledger, interval, engine.now()))
     selecting = [each.instance.spec.profile for each in found.opinions if each.verdict != "skipped"]
-    report: ExplanationReport = {
+    report: Json = {
         **gone,
         "verdict": found.verdict,
         "node": pod.node,
@@ -137,7 +81,7 @@ def used_limits(ledger: Ledger | None, interval: float, now: float) -> Limits | 
     return running
 
 
-def opinion_report(opinion: Opinion) -> OpinionReport:
+def opinion_report(opinion: Opinion) -> Json:
     return {
         **instance_fields(opinion.instance),
         "verdict": opinion.verdict,
@@ -151,7 +95,7 @@ def opinion_report(opinion: Opinion) -> OpinionReport:
     }
 
 
-def _nodes(refusals: dict[str, str | None]) -> NodesReport:
+def _nodes(refusals: dict[str, str | None]) -> Json:
     counts = Counter(rule for rule in refusals.values() if rule)
     refused: dict[str, list[str]] = {
         rule: [] for rule in sorted(counts, key=lambda rule: (-counts[rule], rule))
@@ -169,9 +113,7 @@ def _is_about(event: Raw, namespace: str, name: str) -> bool:
     )
 
 
-def _from_record(
-    past: Iterable[PastMove], namespace: str, name: str, pod: Pod | None
-) -> Iterator[HistoryEntry]:
+def _from_record(past: Iterable[PastMove], namespace: str, name: str, pod: Pod | None) -> Iterator[Json]:
     for move in past:
         how = f"from {move.node} by {move.strategy}" + (f": {move.reason}" if move.reason else "")
         if pod and move.replacement_uid == pod.uid:
@@ -185,7 +127,7 @@ def _from_record(
         yield {"at": show_time(move.at), "source": "record", "what": what}
 
 
-def _from_events(events: list[Raw], pod: Pod | None) -> Iterator[HistoryEntry]:
+def _from_events(events: list[Raw], pod: Pod | None) -> Iterator[Json]:
     for event in events:
         what = f"{event.get('reason')}: {event.get('note')}"
         if pod and event["regarding"].get("uid") not in (None, pod.uid):
@@ -193,7 +135,7 @@ def _from_events(events: list[Raw], pod: Pod | None) -> Iterator[HistoryEntry]:
         yield {"at": event["metadata"]["creationTimestamp"], "source": "event", "what": what}
 
 
-def _from_moves(moves: Iterable[Move], namespace: str, name: str, pod: Pod | None) -> Iterator[HistoryEntry]:
+def _from_moves(moves: Iterable[Move], namespace: str, name: str, pod: Pod | None) -> Iterator[Json]:
     for move in moves:
         evicted = f"evicted{f' from {move.source}' if move.source else ''} by {move.instance}"
         if pod and move.replacement == pod.uid and not move.uncertain:

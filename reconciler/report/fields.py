@@ -2,7 +2,7 @@
 
 import math
 import re
-from typing import TypedDict
+from typing import Any
 
 from reconciler.disruption.instance import StrategyInstance
 from reconciler.guards.holds import Hold
@@ -10,6 +10,8 @@ from reconciler.guards.pause import PauseInForce
 from reconciler.model.durations import show_time
 from reconciler.model.owners import KNOWN_KINDS, kind_of
 from reconciler.model.systems import JOB
+
+Json = dict[str, Any]
 
 RESOURCES = ("cpu", "memory", "pods")
 SHORT_NAMES = {
@@ -27,32 +29,7 @@ SHORT_NAMES = {
 }
 
 
-class InstanceFields(TypedDict):
-    """The names of a strategy instance."""
-
-    profile: str
-    strategy: str
-    id: str
-    dryRun: bool  # Its profile is on trial.
-
-
-class HoldFields(TypedDict):
-    """A hold."""
-
-    heldBy: str
-    why: str
-    liftedBy: str
-    until: str | None
-
-
-class PauseFields(HoldFields):
-    """A pause that is in force."""
-
-    source: str
-    profile: str | None  # None if it covers them all.
-
-
-def instance_fields(instance: StrategyInstance) -> InstanceFields:
+def instance_fields(instance: StrategyInstance) -> Json:
     return {
         "profile": instance.profile,
         "strategy": instance.name,
@@ -61,12 +38,12 @@ def instance_fields(instance: StrategyInstance) -> InstanceFields:
     }
 
 
-def hold_fields(hold: Hold) -> HoldFields:
+def hold_fields(hold: Hold) -> Json:
     until = show_time(hold.until) if hold.until and hold.until != math.inf else None
     return {"heldBy": hold.guard, "why": hold.why, "liftedBy": hold.lifted_by, "until": until}
 
 
-def pause_fields(pause: PauseInForce) -> PauseFields:
+def pause_fields(pause: PauseInForce) -> Json:
     return {
         "source": pause.source,
         "profile": pause.profile.name if pause.profile else None,

@@ -2,61 +2,24 @@
 
 import difflib
 from collections.abc import Iterable, Sequence
-from typing import Literal, NotRequired, TypedDict
+from typing import Literal
 
-from reconciler.engine.explain import PodVerdict, explain_each
+from reconciler.engine.explain import explain_each
 from reconciler.engine.plan import PlanRun
 from reconciler.guards.limits import Limits
 from reconciler.model.durations import show_time
 from reconciler.model.owners import workload_key
 from reconciler.model.pods import Pod
 from reconciler.model.workloads import occupies_node, workload_of
-from reconciler.report.explanation import OpinionReport, UnknownPod, did_you_mean, opinion_report
-from reconciler.report.fields import PauseFields, names_kind, names_workload, pause_fields
-from reconciler.report.history import Filter, MoveReport, PastMove, move_reports
-from reconciler.report.plan import NodeForecast, Shares, node_forecast, rounded_load
-
-
-class MemberReport(TypedDict):
-    """One pod of the workload, or on the node."""
-
-    namespace: str
-    name: str
-    node: str
-    workload: str
-    verdict: PodVerdict
-    occupiesNode: bool  # It must be gone before its node counts as empty.
-    strategies: list[OpinionReport]
-
-
-class NodeState(TypedDict):
-    """A node, and what one pass would make of it."""
-
-    ready: bool
-    cordoned: bool
-    taints: list[str]
-    before: Shares
-    after: Shares
-    outlooks: list[NodeForecast]
-    weighedBy: list[str]  # The policy's strategies that look at how full nodes are.
-
-
-class GroupReport(TypedDict):
-    """Why the pods of a workload or a node would be evicted, or why not."""
-
-    kind: Literal["workload", "node"]
-    name: str
-    now: str
-    ledger: bool
-    paused: list[PauseFields]
-    pods: list[MemberReport]
-    moves: list[MoveReport]
-    node: NotRequired[NodeState]
+from reconciler.report.explanation import UnknownPod, did_you_mean, opinion_report
+from reconciler.report.fields import Json, names_kind, names_workload, pause_fields
+from reconciler.report.history import Filter, PastMove, move_reports
+from reconciler.report.plan import node_forecast, rounded_load
 
 
 def workload_report(
     plan_run: PlanRun, running: Limits | None, past: Sequence[PastMove], namespace: str, subject: str
-) -> GroupReport:
+) -> Json:
     """Explain a workload's pods. `subject` is KIND/NAME or NAME. Raises UnknownPod."""
     store, cluster = plan_run.engine.store, plan_run.engine.accounting.cluster
     by_key: dict[str, list[Pod]] = {}
@@ -81,9 +44,7 @@ def workload_report(
     return _report("workload", key, plan_run, pods, running, moves)
 
 
-def node_report(
-    plan_run: PlanRun, running: Limits | None, past: Sequence[PastMove], name: str
-) -> GroupReport:
+def node_report(plan_run: PlanRun, running: Limits | None, past: Sequence[PastMove], name: str) -> Json:
     """Explain a node and its pods. Raises UnknownPod."""
     engine, cluster = plan_run.engine, plan_run.engine.accounting.cluster
     if not (node := cluster.nodes.get(name)):
@@ -116,7 +77,7 @@ def _report(
     pods: list[Pod],
     running: Limits | None,
     moves: list[PastMove],
-) -> GroupReport:
+) -> Json:
     engine = plan_run.engine
     return {
         "kind": kind,

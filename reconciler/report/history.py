@@ -6,13 +6,13 @@ It is stored as gzipped JSON: `version`, `moves` (oldest first), and the control
 import gzip
 import zlib
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import Any, NamedTuple
 
 import orjson
 
 from reconciler.model.durations import show_time
 from reconciler.model.owners import system_of, workload_key
-from reconciler.report.fields import names_workload
+from reconciler.report.fields import Json, names_workload
 
 VERSION = 1
 MOST_MOVES = 2500
@@ -96,35 +96,6 @@ def _read(row: Any) -> PastMove | None:
     return PastMove(**{**texts, "at": at}) if texts.get("uid") else None  # type: ignore[arg-type]
 
 
-class MoveReport(TypedDict):
-    """A past move, as `history` and the status page show it."""
-
-    at: str
-    namespace: str
-    pod: str
-    workload: str | None
-    node: str
-    profile: str | None
-    strategy: str
-    id: str
-    reason: str | None
-    trigger: str | None
-    steps: list[str]
-    predicted: str | None
-    replacement: str | None
-    landed: str | None
-    outcome: str  # One of "helped", "futile", "undone", "not replaced", "pending" and "unknown".
-    why: str | None
-
-
-class HistoryReport(TypedDict):
-    """The result of `history`."""
-
-    source: Literal["record", "events"]
-    note: str | None  # What is missing, and why.
-    moves: list[MoveReport]
-
-
 class Filter(NamedTuple):
     """The moves that are asked for."""
 
@@ -148,11 +119,11 @@ class Filter(NamedTuple):
         return any(names_workload(self.workload, key) for key in owners)
 
 
-def move_reports(moves: Iterable[PastMove], wanted: Filter, now: float) -> list[MoveReport]:
+def move_reports(moves: Iterable[PastMove], wanted: Filter, now: float) -> list[Json]:
     return [move_report(each, now) for each in sorted(filter(wanted.admits, moves), key=lambda each: each.at)]
 
 
-def move_report(move: PastMove, now: float) -> MoveReport:
+def move_report(move: PastMove, now: float) -> Json:
     is_open = now < move.at + PENDING_FOR and bool(move.trigger)
     return {
         "at": show_time(move.at),

@@ -1,7 +1,6 @@
 """The result of `plan`. Its JSON form is released: fields can be added, but not changed."""
 
 from collections.abc import Collection
-from typing import TypedDict
 
 from reconciler.cluster.view import ClusterView
 from reconciler.disruption.instance import StrategyInstance
@@ -10,97 +9,18 @@ from reconciler.engine.plan import PlanRun
 from reconciler.model.durations import show_time
 from reconciler.model.pods import Pod
 from reconciler.model.workloads import workload_of
-from reconciler.report.fields import (
-    RESOURCES,
-    HoldFields,
-    InstanceFields,
-    PauseFields,
-    hold_fields,
-    instance_fields,
-    pause_fields,
-)
+from reconciler.report.fields import RESOURCES, Json, hold_fields, instance_fields, pause_fields
 from reconciler.strategies.forecast import FREED, Forecast, ForecastKind
 from reconciler.strategies.utilization import percentages
 
 Shares = dict[str, float]  # The percentage requested of each of RESOURCES.
 
 
-class Wanted(InstanceFields):
-    """A pod that an instance wants gone."""
-
-    namespace: str
-    name: str
-    node: str
-    workload: str
-    reason: str
-
-
-class Eviction(Wanted):
-    """A pod that the pass would evict."""
-
-    destination: str | None
-    steps: list[str]  # In order, of "steer", "surge" and "evict".
-
-
-class HeldPod(Wanted, HoldFields):
-    """A pod that the pass would hold."""
-
-
-class Obstacle(InstanceFields):
-    """An instance that cannot act."""
-
-    why: str
-
-
-class NodeShift(TypedDict):
-    """A node whose load the pass would change."""
-
-    name: str
-    before: Shares
-    after: Shares
-
-
-class NodeForecast(InstanceFields):
-    """A node that would be freed, in this pass or a later one; or an underused node that stays."""
-
-    name: str
-    state: str  # One of "empty", "emptying", "planned" and "stays".
-    cpu: float  # Allocatable cores.
-    memory: int  # Allocatable bytes.
-    pinnedBy: str | None  # As namespace/name.
-    why: str
-
-
-class PendingPod(InstanceFields):
-    """An unschedulable pod, and the node on which it would get room."""
-
-    namespace: str
-    name: str
-    node: str | None
-    why: str
-
-
-class PlanReport(TypedDict):
-    """What one pass would do."""
-
-    evictions: list[Eviction]
-    trials: list[Eviction]  # What profiles on trial would report.
-    held: list[HeldPod]
-    paused: list[PauseFields]
-    obstacles: list[Obstacle]
-    nodes: list[NodeShift]
-    freed: list[NodeForecast]
-    staying: list[NodeForecast]
-    pending: list[PendingPod]
-    reviewed: dict[str, int]
-    now: str
-
-
-def plan_report(plan_run: PlanRun) -> PlanReport:
+def plan_report(plan_run: PlanRun) -> Json:
     engine = plan_run.engine
     before = _loads(engine.accounting.cluster)
     plan = plan_run.run()
-    evictions: list[Eviction] = [
+    evictions: list[Json] = [
         {
             **_wanted(eviction.pod, instance, eviction.reason),
             "destination": eviction.destination,
@@ -143,7 +63,7 @@ def plan_report(plan_run: PlanRun) -> PlanReport:
     }
 
 
-def in_namespace(plan: PlanReport, namespace: str) -> PlanReport:
+def in_namespace(plan: Json, namespace: str) -> Json:
     return {
         **plan,
         "evictions": [each for each in plan["evictions"] if each["namespace"] == namespace],
@@ -153,12 +73,12 @@ def in_namespace(plan: PlanReport, namespace: str) -> PlanReport:
     }
 
 
-def _node_forecasts(engine: Engine, kinds: Collection[ForecastKind]) -> list[NodeForecast]:
+def _node_forecasts(engine: Engine, kinds: Collection[ForecastKind]) -> list[Json]:
     found = engine.findings.forecasts()
     return [node_forecast(engine, instance, each) for instance, each in found if each.kind in kinds]
 
 
-def node_forecast(engine: Engine, instance: StrategyInstance, forecast: Forecast) -> NodeForecast:
+def node_forecast(engine: Engine, instance: StrategyInstance, forecast: Forecast) -> Json:
     allocatable = engine.store.nodes[forecast.node].allocatable
     return {
         **instance_fields(instance),
@@ -171,7 +91,7 @@ def node_forecast(engine: Engine, instance: StrategyInstance, forecast: Forecast
     }
 
 
-def _wanted(pod: Pod, instance: StrategyInstance, reason: str) -> Wanted:
+def _wanted(pod: Pod, instance: StrategyInstance, reason: str) -> Json:
     return {
         "namespace": pod.namespace,
         "name": pod.name,

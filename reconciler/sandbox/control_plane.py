@@ -154,7 +154,6 @@ class Sandbox:
         tokens = self.directory / "tokens.csv"
         tokens.write_text(f"{self.token},admin,admin,system:masters\n")
         certificate, key = self.authority.issue("apiserver")
-        proxy_certificate, proxy_key = self.authority.issue("aggregator")
         _, signing_key = self.authority.issue("service-accounts")
         self._apiserver_command = [
             f"--etcd-servers={self.etcd_url}",
@@ -172,13 +171,6 @@ class Sandbox:
             "--service-cluster-ip-range=10.0.0.0/24",
             # Each of these waits for a controller that does not run here.
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection",
-            # An APIService can reach a local server through an ExternalName Service for localhost.
-            f"--proxy-client-cert-file={proxy_certificate}",
-            f"--proxy-client-key-file={proxy_key}",
-            f"--requestheader-client-ca-file={self.ca_file}",
-            "--requestheader-allowed-names=aggregator",
-            "--requestheader-username-headers=X-Remote-User",
-            "--requestheader-group-headers=X-Remote-Group",
             *self._apiserver_args,
         ]
 

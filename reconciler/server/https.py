@@ -11,15 +11,12 @@ import anyio
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from reconciler.model.errors import UserError
 from reconciler.server.metrics import Metrics
-from reconciler.server.tls import CertificateError, TlsSettings, server_context
+from reconciler.server.tls import TlsSettings, server_context
 
 # A check returns None when all is well, and otherwise the reason.
 Check = Callable[[], str | None]
-
-
-class ServeError(Exception):
-    """The server cannot start. The message is for the user."""
 
 
 @dataclass(frozen=True)
@@ -40,8 +37,8 @@ async def serve(serving: Serving, metrics: Metrics, alive: Check, ready: Check) 
         return
     try:
         context = server_context(serving.tls)
-    except CertificateError as error:
-        raise ServeError(f"cannot serve HTTPS: {error}") from None
+    except UserError as error:
+        raise UserError(f"cannot serve HTTPS: {error}") from None
 
     app = web.Application()
     for path in ("/healthz", "/healthz/Descheduler", "/livez"):
@@ -75,7 +72,7 @@ def _listen(serving: Serving) -> socket.socket:
             reuse_port=serving.share_port,
         )
     except OSError as error:
-        raise ServeError(
+        raise UserError(
             f"cannot listen on {serving.address} port {serving.port}: {os.strerror(error.errno or 0)}. "
             "Change --bind-address or --secure-port; --secure-port=0 serves nothing."
         ) from None

@@ -14,11 +14,11 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from reconciler.engine.cooldown import Cooldown
-from reconciler.report.status import Status
-from reconciler.server.https import ServeError
+from reconciler.model.errors import UserError
+from reconciler.report.fields import Json
 
 # It builds the page's data, with only the holds and past moves that contain a text, and one node's pods.
-Source = Callable[[str, str], Awaitable[Status]]
+Source = Callable[[str, str], Awaitable[Json]]
 
 ADDRESS = "127.0.0.1"
 FRESH_FOR = 0.5
@@ -67,7 +67,7 @@ def _listen(port: int) -> socket.socket:
     try:
         return socket.create_server((ADDRESS, port))
     except OSError as error:
-        raise ServeError(
+        raise UserError(
             f"cannot serve the status page on {ADDRESS} port {port}: {os.strerror(error.errno or 0)}. "
             "Change --status-port; 0 turns the page off."
         ) from None

@@ -9,6 +9,7 @@ from pathlib import Path
 import structlog
 
 from reconciler.kube.tls import as_file
+from reconciler.model.errors import UserError
 
 log = structlog.get_logger()
 
@@ -44,10 +45,6 @@ CIPHER_SUITES: dict[str, str | None] = {
 
 # Python can restrict a server to one curve but not to several, so the first allowed of these is used.
 CURVES = {23: "prime256v1", 29: "X25519", 24: "secp384r1", 25: "secp521r1"}
-
-
-class CertificateError(Exception):
-    """A certificate or key that cannot be served."""
 
 
 @dataclass(frozen=True)
@@ -113,7 +110,7 @@ class _Files:
             self._seen = stamp
             try:
                 self._context, self.names = self._load()
-            except CertificateError as error:
+            except UserError as error:
                 log.warning("Keeping the previous certificate", why=str(error))
         return self._context
 
@@ -134,11 +131,11 @@ class _Files:
             context.load_cert_chain(cert, key, password="")
             return context, self._pair.names or names
         except ssl.SSLError:
-            raise CertificateError(f"{key} is not the unencrypted PEM key of {cert}") from None
+            raise UserError(f"{key} is not the unencrypted PEM key of {cert}") from None
         except OSError as error:
-            raise CertificateError(f"cannot read {error.filename or cert}: {error.strerror}") from None
+            raise UserError(f"cannot read {error.filename or cert}: {error.strerror}") from None
         except ValueError:
-            raise CertificateError(f"{cert} is not a PEM certificate") from None
+            raise UserError(f"{cert} is not a PEM certificate") from None
 
 
 def _names_in(pem: bytes) -> tuple[str, ...]:
@@ -164,7 +161,7 @@ def _generated(settings: TlsSettings) -> ssl.SSLContext:
         made = subprocess.run(program, capture_output=True, check=True, timeout=120)
     except (OSError, subprocess.SubprocessError) as error:
         why = (getattr(error, "stderr", None) or b"").decode()[-300:] or error
-        raise CertificateError(f"cannot generate a certificate: {why}") from None
+        raise UserError(f"cannot generate a certificate: {why}") from None
     context = _bare_context(settings)
     with as_file(made.stdout) as path:
         context.load_cert_chain(path)

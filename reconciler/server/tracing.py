@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 import structlog
 
 from reconciler import __version__
+from reconciler.model.errors import UserError
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import TracerProvider
@@ -21,10 +22,6 @@ log = structlog.get_logger()
 
 # A dead collector may delay the exit by this long.
 _FLUSH_SECONDS = 2
-
-
-class TraceError(Exception):
-    """A failure to set up traces. The message is for the user."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +33,7 @@ class TraceSettings:
     service_name: str = "descheduler"
     service_namespace: str | None = None
     sample_rate: float = 1.0
-    optional: bool = False  # Run without traces instead of raising TraceError.
+    optional: bool = False  # Run without traces instead of raising UserError.
 
 
 class Tracer:
@@ -59,7 +56,7 @@ def tracing(settings: TraceSettings) -> Iterator[Tracer]:
     if settings.endpoint:
         try:
             provider = _provider(settings.endpoint, settings)
-        except TraceError as error:
+        except UserError as error:
             if not settings.optional:
                 raise
             log.warning("Running without traces", why=str(error))
@@ -80,7 +77,7 @@ def _check_endpoint(endpoint: str) -> None:
     except ValueError:
         usable = False
     if not usable:
-        raise TraceError("--otel-collector-endpoint must be HOST:PORT")
+        raise UserError("--otel-collector-endpoint must be HOST:PORT")
 
 
 def _read_ca(path: Path) -> bytes:
@@ -88,9 +85,9 @@ def _read_ca(path: Path) -> bytes:
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(path)
         return path.read_bytes()
     except ssl.SSLError:
-        raise TraceError(f"--otel-transport-ca-cert: {path} is not a PEM certificate") from None
+        raise UserError(f"--otel-transport-ca-cert: {path} is not a PEM certificate") from None
     except OSError as error:
-        raise TraceError(f"--otel-transport-ca-cert: cannot read {path}: {error.strerror}") from None
+        raise UserError(f"--otel-transport-ca-cert: cannot read {path}: {error.strerror}") from None
 
 
 def _provider(endpoint: str, settings: TraceSettings) -> "TracerProvider":

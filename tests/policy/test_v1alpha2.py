@@ -1,6 +1,5 @@
 import pytest
 
-from reconciler.policy.policy import PrometheusProvider
 from reconciler.settings.evictor import EvictorArgs
 from tests.policy.policies import CLEAN, HOUR, WINDOW, entry, load, profile, refusal, running, v2
 
@@ -43,7 +42,8 @@ def test_top_level_settings_reach_the_policy():
     assert (settings.max_per_node, settings.max_per_namespace, settings.max_total) == (0, 2, 3)
     assert (str(settings.pool), settings.guards.rate, settings.guards.settle) == ("pool=spot", None, 60)
     assert (policy.grace_seconds, policy.failure_events) == (4, True)
-    assert policy.prometheus == PrometheusProvider("http://p", ("monitoring", "token"))
+    assert policy.prometheus.url == "http://p"
+    assert dict(policy.prometheus.auth_token.secret_reference) == {"namespace": "monitoring", "name": "token"}
     assert (len(settings.windows), len(only.windows), only.evictors[0].min_pod_age) == (1, 2, 5400)
     assert warnings == []
 

@@ -10,7 +10,8 @@ from anyio.from_thread import start_blocking_portal
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import BestAvailableEncryption
 
-from reconciler.server.https import ServeError, Serving, serve
+from reconciler.model.errors import UserError
+from reconciler.server.https import Serving, serve
 from reconciler.server.metrics import Metrics
 from reconciler.server.tls import CIPHER_SUITES, KeyPair, TlsSettings
 from tests.server.certificates import write_pair
@@ -73,7 +74,7 @@ def test_metrics_can_be_turned_off():
 
 def test_port_zero_sets_nothing_up(tmp_path):
     missing = TlsSettings(KeyPair(tmp_path / "no.crt", tmp_path / "no.key"))
-    with pytest.raises(ServeError), running(tls=missing):
+    with pytest.raises(UserError), running(tls=missing):
         pass
     with running(port=0, tls=missing):
         pass
@@ -87,7 +88,7 @@ def test_generated_certificate_needs_no_disk(monkeypatch, tmp_path):
 
 def test_busy_port_is_an_error_unless_shared_and_is_free_afterwards():
     with running(share_port=True) as port:
-        with pytest.raises(ServeError, match=f"port {port}: Address already in use"), running(port=port):
+        with pytest.raises(UserError, match=f"port {port}: Address already in use"), running(port=port):
             pass
         with running(port=port, share_port=True):
             assert get(port, "/healthz")[0] == 200
@@ -125,7 +126,7 @@ def test_bad_certificate_names_the_file(tmp_path):
         (KeyPair(one.cert, two.key), "two.key is not the unencrypted PEM key of"),
         (write_pair(tmp_path, "locked", BestAvailableEncryption(b"x")), "locked.key is not the unencrypted"),
     ):
-        with pytest.raises(ServeError, match=says), running(tls=TlsSettings(pair)):
+        with pytest.raises(UserError, match=says), running(tls=TlsSettings(pair)):
             pass
 
 

@@ -20,12 +20,12 @@ from reconciler.controller.status import (
     node_rows,
     pod_rows,
 )
+from reconciler.model.errors import UserError
 from reconciler.model.marks import PAUSED
 from reconciler.report.history import PastMove
 from reconciler.report.policy import describe_settings, without_credentials
 from reconciler.sandbox import free_port
 from reconciler.sandbox.objects import deployment, node
-from reconciler.server.https import ServeError
 from reconciler.server.status import serve_status
 from reconciler.testing.objects import pod, policy, profile
 from tests.support.simulation import START, Simulation, loaded, replicas
@@ -274,7 +274,7 @@ def test_it_is_read_only_and_answers_to_local_names_alone(servers):
 
 
 def test_a_taken_port_names_the_flag(servers):
-    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(ServeError, match="--status-port"):
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(UserError, match="--status-port"):
         servers.serve(None, taken.getsockname()[1])
 
 

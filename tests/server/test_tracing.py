@@ -9,7 +9,8 @@ import pytest
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 from structlog.testing import capture_logs
 
-from reconciler.server.tracing import TraceError, TraceSettings, tracing
+from reconciler.model.errors import UserError
+from reconciler.server.tracing import TraceSettings, tracing
 from tests.server.certificates import write_pair
 
 
@@ -72,7 +73,7 @@ def test_bad_settings_are_an_error_or_a_warning(tmp_path):
         (TraceSettings("127.0.0.1:1", tmp_path / "gone"), "No such file"),
         (TraceSettings("127.0.0.1:1", tmp_path / "junk"), "not a PEM certificate"),
     ):
-        with pytest.raises(TraceError, match=says), tracing(settings):
+        with pytest.raises(UserError, match=says), tracing(settings):
             pass
         with capture_logs() as logs, tracing(replace(settings, optional=True)) as tracer:
             tracer.span("evict", 0, {})

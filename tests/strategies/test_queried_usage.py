@@ -1,8 +1,10 @@
 """LowNodeUtilization on a Prometheus query, whose replies do not say how old their data is."""
 
+from functools import partial
+
 import pytest
 
-from reconciler.controller.query_history import QueryHistory, lookback
+from reconciler.controller.usage_memory import UsageMemory, lookback
 from reconciler.sandbox.objects import node
 from reconciler.testing.objects import policy
 from tests.guards.scene import loners
@@ -18,13 +20,16 @@ POLICY = policy(
 
 
 def test_node_is_relieved_again_only_on_a_value_that_has_changed_since_the_last_exit():
-    sim, history = Simulation(node("hot"), node("cold"), *loners(9, "hot")), QueryHistory("busy")
+    sim, history = (
+        Simulation(node("hot"), node("cold"), *loners(9, "hot")),
+        partial(UsageMemory().usage, "busy"),
+    )
     sim.start(POLICY, window=10)
 
     def evictions_after(*shares):
         for share in shares:
             reply = {"cold": (sim.now, 0.0)} | ({"hot": (sim.now, share)} if share else {})
-            sim.store.usage.put("busy", history.usage(reply, sim.now))
+            sim.store.usage.put("busy", history(reply, sim.now))
             sim.run(15)
         return len(sim.evicted)
 
@@ -36,12 +41,15 @@ def test_node_is_relieved_again_only_on_a_value_that_has_changed_since_the_last_
 
 
 def test_rate_that_drifts_after_its_last_sample_costs_one_pod():
-    sim, history = Simulation(node("hot"), node("cold"), *loners(9, "hot")), QueryHistory("rate(busy[5m])")
+    sim, history = (
+        Simulation(node("hot"), node("cold"), *loners(9, "hot")),
+        partial(UsageMemory().usage, "rate(busy[5m])"),
+    )
     sim.start(POLICY, window=10)
     counts = []
     for poll in range(23):
         reply = {"cold": (sim.now, 0.0), "hot": (sim.now, 0.7 + poll / 100)}
-        sim.store.usage.put("busy", history.usage(reply, sim.now))
+        sim.store.usage.put("busy", history(reply, sim.now))
         counts.append(len(sim.run(15).evicted))
     assert counts == [1] * 22 + [2]  # After five minutes, only a live series still has a value.
 

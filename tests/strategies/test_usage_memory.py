@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from reconciler.controller.query_history import QueryHistory
 from reconciler.controller.usage_memory import UsageMemory
 from reconciler.disruption import ledger
 from reconciler.disruption.ledger_format import UsageRow
@@ -39,9 +38,8 @@ class Processes:
             self.memory.restore(known.usage, sim.now)
         sim.run()
         if share is not None:
-            history = QueryHistory(self.query, self.memory.readings(self.query))
             reply = {"cold": (sim.now, 0.0), "hot": (sim.now, share)}
-            sim.store.usage.put(self.query, history.usage(reply, sim.now))
+            sim.store.usage.put(self.query, self.memory.usage(self.query, reply, sim.now))
         victims = sim.run().waiting
         for name in victims:
             sim.answer(sim.engine.tracker.outbox.popleft(), "accepted")
