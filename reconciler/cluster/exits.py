@@ -80,7 +80,7 @@ class LostMembers:
     def __init__(self, newest: Callable[[str], float], now: Callable[[], float]) -> None:
         """`newest` gives the time at which a workload's youngest pod was created."""
         self._newest, self._now = newest, now
-        self._lost: dict[str, dict[str, Loss]] = {}  # By workload and name.
+        self._lost: dict[str, dict[str, Loss]] = {}  # The keys are the workload and then the name.
 
     def awaited(self, workload: str) -> Mapping[str, Loss]:
         """The lost pods, by name, that are still expected back."""

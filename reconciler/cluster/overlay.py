@@ -36,20 +36,24 @@ class Overlay:
         self.version = 0  # Equal versions mean equal contents, while the store's stays the same.
         self.node_table = store.nodes  # A simulator that changes a node gets a copy.
         self.nodes = MappingProxyType(self.node_table)
-        self.pods: dict[str, Pod | None] = {}  # The victims, as views are to see them.
+        self.pods: dict[str, Pod | None] = {}  # These are the victims, as views are to see them.
         self.victims_on: Groups[str, str] = Groups()
-        self.leaving: dict[str, int] = {}  # By workload: victims that the store still counts as staying,
-        self.leaving_ready: dict[str, int] = {}  # and by how many its count of ready pods is too high.
-        self.admitted: dict[str, int] = {}  # As `leaving`, with those that count as replaced.
-        self.bookings: dict[str, Booking] = {}  # By the UID of the victim.
+        # For each workload, this counts the victims that the store shows as staying.
+        self.leaving: dict[str, int] = {}
+        # The store counts this many ready pods too many for each workload.
+        self.leaving_ready: dict[str, int] = {}
+        self.admitted: dict[str, int] = {}  # This is `leaving`, plus the victims that count as replaced.
+        self.bookings: dict[str, Booking] = {}  # The key is the victim's UID.
         self.bookings_on: Groups[str, str] = Groups()
         self.bookings_of: Groups[Template, str] = Groups()
-        self.steered: Groups[str, str] = Groups()  # By node: the bookings that need our soft taint on it.
-        self.expected: set[str] = set()  # Unbound replacements, which their bookings stand for.
-        self.vacated: dict[str, float] = {}  # By node: when a victim last exited.
-        self.arrived: dict[tuple[str, str], float] = {}  # By workload and node: when a balancing move landed.
-        self.avoided: frozenset[str] = frozenset()  # The nodes that keep our soft taint between moves,
-        self.avoided_by: dict[str, frozenset[str]] = {}  # and the same by the instance that asks for it.
+        self.steered: Groups[str, str] = Groups()  # For each node, these bookings need our soft taint on it.
+        self.expected: set[str] = set()  # These replacements are not bound yet, and bookings stand for them.
+        self.vacated: dict[str, float] = {}  # For each node, this is when a victim last exited.
+        # This is when a balancing move last brought each workload to each node.
+        self.arrived: dict[tuple[str, str], float] = {}
+        self.avoided: frozenset[str] = frozenset()  # These nodes keep our soft taint between moves.
+        # This has the same nodes, under the instance that asks for them.
+        self.avoided_by: dict[str, frozenset[str]] = {}
         self._victims: dict[str, Victim] = {}
         self._undo_log: list[Callable[[], None]] | None = None
 

@@ -56,8 +56,10 @@ class PodTable(Table[str, Pod]):
         self.on_node: dict[str, dict[str, Pod]] = {}  # The node "" holds the unscheduled.
         self.by_template: PodGroups[Template] = PodGroups()
         self.waiting: PodGroups[Hashable] = PodGroups()  # The pods that wait for a node, by `spec_key`.
-        self.nominated: Groups[str, str] = Groups()  # By node: the UIDs of the pods that wait for it.
-        self.in_progress: Groups[str, str] = Groups()  # By namespace: UIDs that operators are removing.
+        # For each node, these are the UIDs of the pods that wait for it.
+        self.nominated: Groups[str, str] = Groups()
+        # For each namespace, operators are removing these UIDs.
+        self.in_progress: Groups[str, str] = Groups()
         self._removals = self._turn = 0
         self.loads: dict[str, RunningLoad] = {}
         self.workloads: dict[str, RunningReplicas] = {}

@@ -78,7 +78,7 @@ class Store:
         self.volumes: Table[str, Volume] = Table(changes, VolumeChange)
         self.priority_classes: Table[str, PriorityClass] = Table(changes, PriorityClassChange)
         self.policies: Table[str, Mapping[str, Any]] = Table(changes, PolicyChange)
-        # By Prometheus query; "" for metrics-server.
+        # The key is a Prometheus query, or "" for metrics-server.
         self.usage: Table[str, Usage] = Table(changes, UsageChange)
         self._tables = [each for each in vars(self).values() if isinstance(each, Table)]
         self._tables += self.workloads.tables.values()

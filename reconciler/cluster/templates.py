@@ -46,14 +46,15 @@ class Templates:
     by_namespace: GroupsView[str, Template]
     by_owner: GroupsView[Owner, Template]
     by_workload: GroupsView[str, Template]
-    by_gang: GroupsView[Gang, Template]  # Only the gangs of the known systems.
-    by_replica_set: GroupsView[str, Template]  # By its name, in any namespace.
+    by_gang: GroupsView[Gang, Template]  # This has only the gangs of the known systems.
+    by_replica_set: GroupsView[str, Template]  # The key is its name, in any namespace.
     by_claim: GroupsView[tuple[str, str], Template]
     by_anti_affinity: GroupsView[PodTerm, Template]
     by_scored_term: GroupsView[PodTerm, Template]
     by_spread: GroupsView[Spread, Template]
     spreads_over: GroupsView[Topology, Spread]
-    selecting_namespaces: GroupsView[str, Template]  # By namespace: those with a term that selects by label.
+    # For each namespace, these have a term that selects namespaces by label.
+    selecting_namespaces: GroupsView[str, Template]
 
     def __init__(self, namespaces: Mapping[str, Namespace]) -> None:
         self._namespaces = namespaces

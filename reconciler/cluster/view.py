@@ -37,7 +37,7 @@ class ClusterView:
     def __init__(self, overlay: Overlay) -> None:
         self._overlay = overlay
         self._store = store = overlay.store
-        self._loads: dict[str, tuple[int, Load]] = {}  # Of the nodes that the overlay touches.
+        self._loads: dict[str, tuple[int, Load]] = {}  # This has only the nodes that the overlay touches.
         self._answers: dict[Hashable, tuple[Hashable, Any]] = {}
         self.namespaces = MappingProxyType(store.namespaces)
         self.claims = MappingProxyType(store.claims)

@@ -21,7 +21,8 @@ class WorkloadTable(Table[str, Workload]):
         super().__init__(changes, WorkloadChange)
         self._on_put = on_put
         self.behind = False  # True while its watch is loading or broken, but not forbidden.
-        self.parts: Groups[str, str] = Groups()  # By workload: the keys of the owners that are part of it.
+        # For each workload, these are the keys of the owners that are part of it.
+        self.parts: Groups[str, str] = Groups()
         self.by_controller: Groups[str, str] = Groups()
 
     def set_behind(self, behind: bool) -> None:

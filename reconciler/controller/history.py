@@ -27,7 +27,7 @@ class History:
 
     def __init__(self) -> None:
         self.version = 0
-        self._moves: dict[str, PastMove] = {}  # By the pod's UID.
+        self._moves: dict[str, PastMove] = {}  # The key is the pod's UID.
         self._early: dict[str, PastMove] = {}  # Landings of pods that are not known to be evicted yet.
         self._unsaved: deque[str] = deque(maxlen=MOST_PENDING)  # The evictions that the record lacks.
         self._called_off: deque[str] = deque(maxlen=MOST_MOVES)  # Released pods, until they are put back.

@@ -16,7 +16,7 @@ class PauseLog:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._logged: dict[tuple[str, str], Hold] = {}  # By source and profile.
+        self._logged: dict[tuple[str, str], Hold] = {}  # The key is the source and the profile.
         self._annotation: Pause | None = None
 
     def update(self) -> None:

@@ -29,7 +29,7 @@ class PolicyFile:
         """Load the file. Raises PolicyError, since at start there is no good policy to fall back on."""
         self.path = path
         self.version = 0  # It goes up with each policy that is loaded.
-        self.error: str | None = None  # Why the file, as it is now, is refused.
+        self.error: str | None = None  # This says why the file, as it is now, is refused.
         self._data = read_policy_bytes(path)
         self.policy, warnings = load_policy(self._data, str(path))
         self._loaded(warnings)

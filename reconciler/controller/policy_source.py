@@ -24,7 +24,7 @@ class PolicySource:
 
     def __init__(self, file: PolicyFile, store: Store) -> None:
         self.file, self._resources = file, store.policies
-        self.verdicts: dict[str, Acceptance] = {}  # By the resource's UID.
+        self.verdicts: dict[str, Acceptance] = {}  # The key is the resource's UID.
         self._merged_versions: tuple[int, int] | None = None
         self._last: tuple[object, Policy] | None = None
         self._statuses = Wakeup()

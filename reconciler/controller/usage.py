@@ -36,7 +36,7 @@ class UsagePoller:
         self._placement = Placement(ClusterView(Overlay(store)))
         self._problems: dict[str, str] = {}
         self._errors: set[str] = set()  # These are the strategies' exceptions that we have logged.
-        self._warnings: dict[str, list[str]] = {}  # By query: those of its latest reply.
+        self._warnings: dict[str, list[str]] = {}  # For each query, these come from its latest reply.
         self.memory = UsageMemory()
         self.unmeasured: set[str] = set()
         self.wakeup = Wakeup()

@@ -37,15 +37,16 @@ class Reading(NamedTuple):
     """A node's latest value."""
 
     share: float
-    asked: float  # When we last got it.
-    changed_after: float = 0.0  # When we last got another. It is zero if we know of no other.
+    asked: float  # We last got it at this time.
+    changed_after: float = 0.0  # We last got another value then, or it is zero if we never did.
 
 
 class UsageMemory:
     """The latest reading of each node by each query, and the ledger's rows that hold them."""
 
     def __init__(self) -> None:
-        self._readings: dict[str, dict[str, Reading]] = {}  # By the query's digest, and by node.
+        # The keys are the query's digest and then the node.
+        self._readings: dict[str, dict[str, Reading]] = {}
 
     def readings(self, query: str) -> dict[str, Reading]:
         return self._readings.setdefault(_digest(query), {})

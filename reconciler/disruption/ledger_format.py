@@ -23,7 +23,7 @@ _FORMAT_1 = {
     "usage": "node exited victims readings",
 }
 
-Time = Annotated[float, Field(ge=0, allow_inf_nan=False)]  # Seconds since the epoch.
+Time = Annotated[float, Field(ge=0, allow_inf_nan=False)]  # This counts seconds since the epoch.
 
 
 class LedgerError(Exception):

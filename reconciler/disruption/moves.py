@@ -28,16 +28,16 @@ class Move:
     motive: Motive
     at: float
     source: str
-    domain: tuple[str, str] | None  # The label that it was moved off, if more than its node.
+    domain: tuple[str, str] | None  # It was moved off this label, and not only off its node.
     deadline: float
-    replacement: str = ""  # Its UID, once it exists.
-    landed: str = ""  # Its node, once it is bound.
+    replacement: str = ""  # This is its UID, once it exists.
+    landed: str = ""  # This is the replacement's node, once it is bound.
     overdue: bool = False  # No replacement came in time.
     uncertain: bool = False  # `replacement` is a new pod of its workload, but may have another cause.
     # The ledger keeps none of the rest.
     predicted: str = ""
     scored: bool = False  # `predicted` is the scheduler's predicted pick.
-    harm: str = ""  # What is wrong with where the replacement landed.
+    harm: str = ""  # This says what is wrong with where the replacement landed.
     futile_because: str = ""
     surging: bool = False  # Its pod has yet to be evicted, and may be put back. It is not judged until then.
 

@@ -52,9 +52,9 @@ class ReplacementTracker:
     ) -> None:
         self._overlay, self._cluster, self._harm, self._observer = overlay, cluster, harm, observer
         self._backoffs, self._unreplaced, self._overdue = state.backoffs, state.unreplaced, state.overdue
-        self._moves: dict[str, list[Move]] = {}  # By workload.
+        self._moves: dict[str, list[Move]] = {}  # The key is the workload.
         self._excused: set[Move] = set()  # The workloads of these seem to have been scaled down.
-        self._recounts: dict[str, float] = {}  # By workload: when to compare its pods with its declared size.
+        self._recounts: dict[str, float] = {}  # Each workload is compared with its declared size then.
         self.next_deadline = math.inf
 
     def __iter__(self) -> Iterator[Move]:
@@ -95,7 +95,7 @@ class ReplacementTracker:
     def restore(self, moves: list[Move], now: float) -> None:
         """Take over another process's moves, and catch up with what happened since it wrote them."""
         known = {move.uid for move in self}
-        restored: dict[str, list[Move]] = {}  # By workload.
+        restored: dict[str, list[Move]] = {}  # The key is the workload.
         for move in sorted(moves, key=lambda move: move.at):
             victim = self._cluster.pod(move.uid)
             never_sent = victim and not victim.leaving

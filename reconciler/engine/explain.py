@@ -38,7 +38,7 @@ class Opinion:
     facts: str
     # If held, the first is the one that `plan` shows. If fine, these would hold it were it wanted.
     holds: list[Hold] = field(default_factory=list)
-    later: list[Hold] = field(default_factory=list)  # What a running controller would wait for besides.
+    later: list[Hold] = field(default_factory=list)  # A running controller would also wait for these.
     destination: str | None = None
     steps: tuple[str, ...] = ()
     deadline: float | None = None
@@ -50,7 +50,7 @@ class Explanation:
 
     pod: Pod
     opinions: list[Opinion]
-    refusals: dict[str, str | None]  # By node, before any move; None where its replacement could land.
+    refusals: dict[str, str | None]  # A node has None if the replacement could land there before any move.
 
     @property
     def verdict(self) -> PodVerdict:

@@ -36,7 +36,7 @@ class Instances:
         self._all: list[StrategyInstance] = []
         self._settings, self._on_work = Settings(), on_work
         self.just_switched_off: list[StrategyInstance] = []  # Their findings and work have yet to be dropped.
-        self._trials: dict[tuple[str | None, str], Accounting] = {}  # By the profile's team and name.
+        self._trials: dict[tuple[str | None, str], Accounting] = {}  # The key is the profile's team and name.
         self._dry_runs: dict[Accounting, DryRun] = {}
         self.accounting = self._new_accounting(options.dry_run)
         self.tracker = CommandTracker(self.accounting, now, observer, on_work)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 class EngineOptions:
     """The settings of an engine that no policy can change."""
 
-    window: float = math.inf  # The length of the limits' sliding window.
+    window: float = math.inf  # This is the length of the limits' sliding window.
     one_pass: bool = False  # Every wait counts as served, nothing is tried twice, and limits are per pass.
     dry_run: bool = False
     background_evictions: bool = False

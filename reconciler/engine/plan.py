@@ -36,7 +36,7 @@ class Planned(NamedTuple):
 class Plan:
     """What one pass would evict, in order, and what it would hold."""
 
-    evictions: list[Planned]  # Those of profiles on trial too.
+    evictions: list[Planned]  # This includes those of profiles on trial.
     held: list[Held]
 
 

@@ -14,7 +14,7 @@ MAX_CHECKS = 100_000  # Beyond this many, waking every waiter stalls less than a
 # In a full cluster, one freed slot wakes many scopes, and all but the first find it taken. So the more
 # scopes a round wakes, the longer the next round waits.
 COOLDOWN = Cooldown(factor=10, longest=30.0)
-REVIEW_SECONDS = 0.002  # What the cool-down counts for each scope that was woken.
+REVIEW_SECONDS = 0.002  # The cool-down counts this for each scope that was woken.
 
 
 class PredicateRounds:

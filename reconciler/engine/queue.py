@@ -16,19 +16,19 @@ K = TypeVar("K", bound=Hashable)
 class Lane(IntEnum):
     """A class of work. The lower, the more urgent."""
 
-    FRESH = 0  # Enforcement that a change has just asked for.
-    BULK = 1  # Enforcement from a full review, a timer or a lifted hold.
-    TEAM_FRESH = 2  # The same two for teams' policies, whose cost the administrator does not control.
+    FRESH = 0  # A change has just asked for this enforcement.
+    BULK = 1  # This enforcement comes from a full review, a timer or a lifted hold.
+    TEAM_FRESH = 2  # Teams' policies come later, since the administrator does not control their cost.
     TEAM_BULK = 3
     BALANCE = 4
-    TRIAL = 5  # All work of profiles on trial.
+    TRIAL = 5  # All work of profiles on trial comes last.
 
     @property
     def is_fresh(self) -> bool:
         return self is Lane.FRESH or self is Lane.TEAM_FRESH
 
 
-# How long a key must be quiet, and the ceiling on that wait from its first touch.
+# A key must be quiet for the first time, but waits no longer than the second after its first touch.
 DEBOUNCE = {
     Lane.FRESH: (0.003, 0.05),
     Lane.BULK: (0.01, 0.1),
@@ -53,7 +53,7 @@ class WorkQueue(Generic[K]):
 
     def __init__(self, owner: Callable[[K], Hashable] = lambda key: None) -> None:
         self._owner = owner
-        self._touched_at = self._burst_began = -math.inf  # Of the fresh lane.
+        self._touched_at = self._burst_began = -math.inf  # Both are about the fresh lane.
         self._by_owner: dict[tuple[Hashable, Lane], int] = {}
         self._waiting: dict[K, _Waiting] = {}
         self._lanes: dict[Lane, KeyedHeap[K, float]] = {lane: KeyedHeap() for lane in Lane}

@@ -10,7 +10,7 @@ from reconciler.engine.findings import Findings
 from reconciler.strategies.base import Scope
 
 _OF_PODS = {*get_args(PodField), Field.BOOKING}
-_Key = tuple[Field, str | None]  # A field and a team.
+_Key = tuple[Field, str | None]  # A route is found by its field and its team.
 
 
 class _Route(NamedTuple):

@@ -39,10 +39,10 @@ class ReviewScheduler:
 
     def __init__(self, cooldowns: bool) -> None:
         self.queue: WorkQueue[ScopeKey] = WorkQueue(_INSTANCE)
-        self.running: dict[ScopeKey, ScopeReview] = {}  # Begun and not finished; all but one are suspended.
+        self.running: dict[ScopeKey, ScopeReview] = {}  # These have begun, and all but one are suspended.
         self.ranked: defaultdict[StrategyInstance, RankedWaitQueue] = defaultdict(RankedWaitQueue)
         self._timers: KeyedHeap[ScopeKey, float] = KeyedHeap()
-        self._with_ranked_waits: list[StrategyInstance] = []  # Those whose ranked queue may not be empty.
+        self._with_ranked_waits: list[StrategyInstance] = []  # Their ranked queue may not be empty.
         self._cooldowns = cooldowns
         self._cooldown_until: dict[ScopeKey, float] = {}
         self._steps = 0

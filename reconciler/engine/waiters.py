@@ -13,8 +13,8 @@ class Waiters:
 
     def __init__(self) -> None:
         self._keys: Groups[WakeCondition, ScopeKey] = Groups()
-        self._types: dict[WakeType, int] = {}  # How many waits there are of each type.
-        # How many scopes wait for each predicate, by whether they are on trial.
+        self._types: dict[WakeType, int] = {}  # This counts the waits of each type.
+        # This counts the scopes that wait for each predicate, with those on trial apart.
         self.predicates: dict[bool, dict[NodePredicate, int]] = {False: {}, True: {}}
 
     def __getitem__(self, condition: WakeCondition) -> Collection[ScopeKey]:

@@ -32,8 +32,9 @@ class Backoffs:
 
     def __init__(self) -> None:
         self.settings: BackoffSettings | None = None
-        self.workloads: dict[tuple[str, str], BackoffEntry] = {}  # By workload and kind of move.
-        self.nodes: dict[tuple[str, str], BackoffEntry] = {}  # By node and strategy.
+        # The key is the workload and the kind of move.
+        self.workloads: dict[tuple[str, str], BackoffEntry] = {}
+        self.nodes: dict[tuple[str, str], BackoffEntry] = {}  # The key is the node and the strategy.
         # By node and strategy, this has the workload and the time of the first futile move.
         self._first_futile: dict[tuple[str, str], tuple[str, float]] = {}
 

@@ -23,9 +23,9 @@ class Request(NamedTuple):
 
     proposal: Proposal
     now: float
-    since: float = 0.0  # When the violation was first seen.
-    group: Sequence[Pod] = ()  # All the pods that are to go together. It may be empty for one pod.
-    choice: Callable[[Proposal], Hold | None] | None = None  # The review's choice among its victims.
+    since: float = 0.0  # The violation was first seen at this time.
+    group: Sequence[Pod] = ()  # These pods are to go together. It may be empty for one pod.
+    choice: Callable[[Proposal], Hold | None] | None = None  # This is the review's choice among its victims.
 
     @classmethod
     def about(cls, pod: Pod, motive: Motive, now: float) -> "Request":
@@ -45,7 +45,7 @@ class Request(NamedTuple):
 class GuardContext:
     """One strategy instance as the guards see it, and the state in which they judge its proposals."""
 
-    instance: str  # Stable across restarts: the ledger stores it.
+    instance: str  # The ledger stores this, so it stays the same across restarts.
     strategy: str
     balancing: bool
     args: CommonArgs
@@ -55,11 +55,11 @@ class GuardContext:
     cluster: ClusterView
     placement: Placement
     state: GuardState
-    assumed_scoring: ResourceScoring  # Of a default scheduler that the policy does not list.
-    protections: Sequence[Protections]  # One for each evictor of the profile.
+    assumed_scoring: ResourceScoring  # This applies if the policy does not list the default scheduler.
+    protections: Sequence[Protections]  # There is one for each evictor of the profile.
     one_pass: bool
     is_misplaced: Callable[[Pod], bool]  # This tells whether the strategy wants another pod gone too.
-    strategy_modules: frozenset[str]  # The modules that the strategy's own code is in.
+    strategy_modules: frozenset[str]  # The strategy's own code is in these modules.
 
     def fault_hold(self, error: Exception, now: float) -> Hold:
         """The hold on a pod whose judging raised this. The strategy's own errors are raised again."""

@@ -19,7 +19,7 @@ class Faults:
     """The exceptions that judging pods has raised. Each line of code that raises is logged once."""
 
     def __init__(self) -> None:
-        self.logged: dict[tuple[str, int], str] = {}  # By file and line: the exception, in words.
+        self.logged: dict[tuple[str, int], str] = {}  # The key is the file and line that raised.
 
     def hold(self, error: Exception, strategy_modules: Container[str], now: float) -> Hold:
         """The hold for this error. An error from the strategy's own code is raised again."""

@@ -18,8 +18,10 @@ class PdbTracker:
 
     def __init__(self, cluster: ClusterView) -> None:
         self._cluster = cluster
-        self._not_in_status: Groups[NamespacedName, str] = Groups()  # By budget: the UIDs of our victims.
-        self._charged: dict[str, tuple[NamespacedName, str]] = {}  # By UID: the budget, and the pod's name.
+        # For each budget, these are the UIDs of our victims.
+        self._not_in_status: Groups[NamespacedName, str] = Groups()
+        # Each UID has its budget and the pod's name.
+        self._charged: dict[str, tuple[NamespacedName, str]] = {}
 
     def hold(self, pod: Pod, group: Sequence[Pod] = ()) -> Hold | None:
         """The hold of the pod's budget, if it has one. `group` has all the pods that are to go together."""

@@ -29,7 +29,7 @@ class BadLanding(NamedTuple):
     """A hold that came from scoring, and until when it stands without being scored again."""
 
     hold: Hold
-    version: Hashable  # Of the view.
+    version: Hashable  # The view had this version.
     until: float
 
 
@@ -43,8 +43,10 @@ class GuardState:
         self.pdbs = PdbTracker(cluster)
         self.backoffs = Backoffs()
         self.retries = Retries(one_pass)
-        self.unreplaced: Groups[str, str] = Groups()  # By workload: victims that nothing has replaced yet.
-        self.overdue: dict[str, str] = {}  # By UID: the names of those whose replacement is late.
-        self.bad_landings: dict[tuple[str, str], BadLanding] = {}  # By instance and UID.
+        # For each workload, nothing has replaced these victims yet.
+        self.unreplaced: Groups[str, str] = Groups()
+        # This has the UID and name of each victim whose replacement is late.
+        self.overdue: dict[str, str] = {}
+        self.bad_landings: dict[tuple[str, str], BadLanding] = {}  # The key is the instance and the UID.
         self.faults = Faults()
-        self.denied: Set[Method] = frozenset()  # The methods that we lack the permission for.
+        self.denied: Set[Method] = frozenset()  # We lack the permission for these.

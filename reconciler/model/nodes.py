@@ -43,7 +43,7 @@ class Node(NamedTuple):
     ready: bool
     allocatable: Resources
     opted_out: bool
-    unreadable: str = ""  # Why it could not be understood. Such a node is never ready.
+    unreadable: str = ""  # This says why it could not be understood. Such a node is never ready.
     ready_since: float = 0.0  # It is zero if the node does not say.
     keep_mark: str = ""  # The mark that keeps an autoscaler from removing it, if set.
     created: float = 0.0

@@ -42,7 +42,7 @@ class PodDisruptionBudget(NamedTuple):
     desired: int
     always_allow_unready: bool
     disrupted: frozenset[str]
-    expected: int = 0  # How many pods it covers when none is missing.
+    expected: int = 0  # It covers this many pods when none is missing.
     forbids: bool = False  # It says maxUnavailable: 0, which may mean "never move".
 
     @property

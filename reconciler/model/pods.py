@@ -42,7 +42,7 @@ class Topology(NamedTuple):
     key: str
     required_keys: tuple[str, ...]
     choice: NodeChoice
-    tolerations: Tolerations | None  # None when taints are ignored.
+    tolerations: Tolerations | None  # This is None when taints are ignored.
 
     def domain_of(self, node: Node) -> str | None:
         if not all(key in node.labels for key in self.required_keys) or not self.choice.matches(node):
@@ -121,8 +121,8 @@ class Marks(NamedTuple):
     request_only: bool = False
     in_progress: bool = False  # Its operator is already moving or restarting it.
     deletion_cost: int = 0
-    undisrupted_for: float = 0.0  # Seconds from its start, if Karpenter's mark gives a duration.
-    index_failures: int = 0  # How often its index of an Indexed Job has failed before.
+    undisrupted_for: float = 0.0  # Karpenter's mark can protect it for this many seconds from its start.
+    index_failures: int = 0  # Its index of an Indexed Job has failed this often before.
     surge: bool | None = None
     released: UndoRecord | None = None  # It is set while a move has taken the pod out of its ReplicaSet.
 
@@ -147,7 +147,7 @@ class Template:
     images: tuple[str, ...] = ()
     claims: tuple[str, ...] = ()
     local_storage: bool = False
-    unreadable: str = ""  # Why it could not be understood. Such a pod is never evicted.
+    unreadable: str = ""  # This says why it could not be understood. Such a pod is never evicted.
     ephemeral_volumes: tuple[str, ...] = ()  # Each has a claim that comes and goes with the pod.
     init_images: tuple[str, ...] = ()
     controlled: bool = False  # Its first owner is its controller.

@@ -21,7 +21,7 @@ class Workload(NamedTuple):
     """An owner of pods, reduced to what its pods cannot tell."""
 
     key: str  # namespace/Kind/name
-    size: int | None = None  # How many pods it wants now. None if it does not say.
+    size: int | None = None  # It wants this many pods now, or it is None if it does not say.
     requests: tuple[tuple[str, int], ...] = ()  # These come from its pod template.
     priority_class: str = ""  # This comes from its pod template.
     rolling_out: bool = False  # Some of its pods may come from an earlier template.
@@ -32,7 +32,7 @@ class Workload(NamedTuple):
     part_of: str = ""  # The key of the workload that its pods belong to, if that is another.
     retries: JobRetries | None = None
     allows_surge: bool = False  # For a Deployment: its strategy lets an old and a new pod run side by side.
-    min_ready: int = 0  # Seconds for which a pod must be ready before it is available.
+    min_ready: int = 0  # A pod must be ready for this many seconds before it is available.
     uid: str = ""
     controller: str = ""  # For a StatefulSet: the key of the object that controls it.
 

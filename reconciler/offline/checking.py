@@ -20,7 +20,7 @@ class Checked(NamedTuple):
     """The verdict on one file. Each error and warning starts with the file's name."""
 
     file: str
-    policy: Policy | None  # None if there are errors.
+    policy: Policy | None  # This is None if there are errors.
     errors: list[str]
     warnings: list[str]
 

@@ -150,7 +150,8 @@ class Selection:
 
     def __init__(self, pool: NodePool) -> None:
         self._pool = pool
-        self._staying: defaultdict[frozenset[Taint], Counter[str]] = defaultdict(Counter)  # By zone.
+        # This counts them in each zone.
+        self._staying: defaultdict[frozenset[Taint], Counter[str]] = defaultdict(Counter)
         for node in pool.nodes.values():
             self._staying[_hard_taints(node)][_zone(node)] += 1
         self._spare = [sum(column) for column in zip(*map(pool.spare, pool.nodes.values()), strict=True)]

@@ -25,7 +25,7 @@ FILTERS_PER_STEP = 200  # Trying this many nodes' filters takes as long as scori
 MOST_FULL = 6
 
 Replacement = tuple[Pod, ResourceScoring]  # The second is how its scheduler scores resources.
-# What is wrong with a pod's landing on a node that stays, in this view.
+# This says what is wrong with a pod's landing on a node that stays, in this view.
 Harm = Callable[[ClusterView, Pod, Node], str | None]
 
 

@@ -102,7 +102,8 @@ class Duplicates(GroupRule[NamespacedArgs]):
         if targets < 2:
             return
         share = math.ceil(size / targets)
-        queues: dict[str, deque[tuple[int, Pod]]] = {}  # By node: the pods that may go, each with its rank.
+        # Each node has its pods that may go, with their ranks.
+        queues: dict[str, deque[tuple[int, Pod]]] = {}
         for rank, pod in enumerate(filter(self.may_move, crowded)):
             queues.setdefault(pod.node, deque()).append((rank, pod))
         fullest = sorted((-on_node[name], queue[0][0], name) for name, queue in queues.items())

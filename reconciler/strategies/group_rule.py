@@ -15,7 +15,7 @@ class Candidate(NamedTuple):
     """A proposal, and for a large group the way to go on from it."""
 
     proposal: Proposal
-    # Told the destination once the move is admitted. The later candidates then allow for that move.
+    # This is told the destination once the move is admitted. The later candidates then allow for that move.
     follow: Callable[[str], None] | None = None
 
 

@@ -24,8 +24,8 @@ STATE_GAP = 60.0
 class PodRule(Strategy[A]):
     """A strategy that judges each pod by itself, one node at a time."""
 
-    pod_fields: ClassVar[tuple[PodField, ...]] = ()  # What `violation` reads of a pod,
-    node_fields: ClassVar[tuple[NodeField, ...]] = ()  # and of its node.
+    pod_fields: ClassVar[tuple[PodField, ...]] = ()  # `violation` reads these fields of a pod.
+    node_fields: ClassVar[tuple[NodeField, ...]] = ()  # It reads these of the pod's node.
 
     @abstractmethod
     def violation(self, pod: Pod, node: Node, review: Review) -> Proposal | None: ...

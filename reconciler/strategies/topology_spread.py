@@ -104,7 +104,8 @@ class TopologySpread(GroupRule[SpreadArgs]):
         if not (tally := self._tally(scope)):
             return
         key, is_large = scope.topology.key, tally.filled.total() > group_rule.LARGE
-        queues: dict[str, deque[tuple[tuple[object, ...], Pod]]] = {}  # By domain: who may go, with the rank.
+        # Each domain has its pods that may go, with their ranks.
+        queues: dict[str, deque[tuple[tuple[object, ...], Pod]]] = {}
         for domain, size in tally.running.items():
             if size - tally.floor > scope.max_skew:
                 ranked = ((self._rank(pod, scope), pod) for pod in filter(self.may_move, tally.pods[domain]))

@@ -83,16 +83,17 @@ class NodeClassification:
 
     usage: RequestedUsage
     low: Percentages
-    target: Percentages  # How full a destination may get.
+    target: Percentages  # A destination may get this full.
     sources: list[Node]
     destinations: dict[str, Node]
     idle_because: str = ""
-    spare: dict[str, int] = field(default_factory=dict)  # What all destinations together can take.
+    spare: dict[str, int] = field(default_factory=dict)  # All destinations together can take this much.
     tolerated: dict[Tolerations, bool] = field(default_factory=dict)
-    goals: dict[tuple[tuple[str, int], ...], Goal] = field(default_factory=dict)  # By a pod's size.
-    # By source that is being emptied: the pods that have yet to go, each with its destination.
+    goals: dict[tuple[tuple[str, int], ...], Goal] = field(default_factory=dict)  # The key is a pod's size.
+    # For each source that is being emptied, these pods have yet to go, each to its destination.
     landings: dict[str, list[tuple[Pod, str]]] = field(default_factory=dict)
-    kept: dict[str, dict[str, int]] = field(default_factory=dict)  # By destination: room for such pods.
+    # Each destination keeps this room for such pods.
+    kept: dict[str, dict[str, int]] = field(default_factory=dict)
 
     @property
     def tracked(self) -> set[str]:

@@ -53,7 +53,7 @@ class Chaos(Simulation):
         self.random, self.apps = random.Random(seed), apps
         self.pick: Callable[[Sequence[Any]], Any] = self.random.choice
         self.admitted: str | None = None
-        # By the UID of a made-up victim: that pod, and the node that is booked for it.
+        # Each made-up victim's UID has that pod, and the node that is booked for it.
         self.booked: dict[str, tuple[Pod, str]] = {}
         for name in NODES[:4]:
             self.put(self.some_node(name))

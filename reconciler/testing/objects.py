@@ -9,7 +9,7 @@ from reconciler.model.pods import PREFERRED, REQUIRED
 from reconciler.sandbox.objects import HOSTNAME, ZONE, Object, deployment, pod_template
 from reconciler.strategies.registry import STRATEGIES
 
-START = 1_900_000_000.0  # When a simulation's clock starts.
+START = 1_900_000_000.0  # A simulation's clock starts here.
 Labels = Mapping[str, str] | None
 Named = str | Mapping[str, Mapping[str, Any]]
 

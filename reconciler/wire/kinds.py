@@ -29,12 +29,14 @@ class Kind(Generic[K, R]):
     version: str = "v1"
     key: Callable[[Raw], K]
     identity: tuple[str, ...] = ("name",)  # A watch event must have these fields in its metadata.
-    read: Callable[[Raw], R | None]  # None for an object that is not worth keeping.
+    read: Callable[[Raw], R | None]  # It gives None for an object that is not worth keeping.
     table: Callable[[Store], Table[K, R]]
     saved: fields.Fields
-    off_without: str = ""  # What is turned off if the kind cannot be read. Empty if we cannot do without it.
-    unreadable: Callable[[R], str] = lambda record: ""  # Why `read` could understand only part of it.
-    # What is stored if `read` fails. By default nothing, for kinds whose absence already holds pods.
+    # This is turned off if the kind cannot be read. It is empty if we cannot do without the kind.
+    off_without: str = ""
+    # This says why `read` could understand only part of it.
+    unreadable: Callable[[R], str] = lambda record: ""
+    # This is stored if `read` fails. The default, nothing, suits kinds whose absence already holds pods.
     stand_in: Callable[[K], R | None] = lambda key: None
     inferable: bool = False  # Pods tell enough of it, so evictions go on while its watch is broken.
 

@@ -19,7 +19,7 @@ class Incoming:
     pod: Pod
     overlap: bool  # True if the pod is released, and still runs when its replacement is scheduled.
     rules: Sequence[type["Filter"]]
-    node_verdicts: dict[str, str]  # By node, the answers of its NodeRules. Pods with equal rules share them.
+    node_verdicts: dict[str, str]  # Pods with equal NodeRules share these answers for each node.
 
     def filters(self) -> list["Filter"]:
         return [rule(self) for rule in self.rules if rule.applies_to(self.cluster, self.pod)]
