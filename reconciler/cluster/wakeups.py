@@ -191,6 +191,8 @@ OwnerChanged = keyed(
 )
 GangChanged = keyed(PodChange, _changed_gangs)
 
+# Some instance keeps our soft taint on other nodes than before.
+AvoidedChanged = unkeyed(AvoidedNodesChanged)
 # The number of nodes, or of ready nodes, has changed.
 ReadyNodesChanged = unkeyed(NodeChange, lambda change: not _CHANGES_READY_NODES.isdisjoint(change.fields))
 # The scheduler may now pick another node for some pod.

@@ -10,7 +10,7 @@ from reconciler.cluster.store import Store
 from reconciler.controller.history import History
 from reconciler.disruption.command import Command
 from reconciler.disruption.eviction import Eviction
-from reconciler.disruption.instance import StrategyInstance
+from reconciler.disruption.instance import ScopeKey, StrategyInstance
 from reconciler.disruption.moves import Move, Outcome
 from reconciler.disruption.steps.base import Target, Write
 from reconciler.disruption.steps.surge import Surge
@@ -89,7 +89,8 @@ class Telemetry(Observer):
         write("Ignoring a strategy's invalid proposal", **_who(pod, instance), why=why)
         self._warned_of_proposal.add(instance)
 
-    def reviewed(self, instance: StrategyInstance, trigger: str, seconds: float) -> None:
+    def reviewed(self, key: ScopeKey, trigger: str, seconds: float) -> None:
+        instance = key.instance
         self._metrics.review(instance.name, instance.profile, instance.id, seconds)
         attributes = {
             "strategy": instance.name,

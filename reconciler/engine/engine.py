@@ -246,7 +246,7 @@ class Engine:
         now = self.now()
         news = self.findings.replace(review.key, review.finish(), now)
         self.scheduler.finish(review, now)
-        self._observer.reviewed(review.key.instance, review.work.cause.trigger, review.seconds)
+        self._observer.reviewed(review.key, review.work.cause.trigger, review.seconds)
         for held in news:
             self._observer.held(held)
 

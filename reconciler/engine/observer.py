@@ -1,7 +1,7 @@
 """What the engine tells the outside."""
 
 from reconciler.disruption.command import CommandObserver
-from reconciler.disruption.instance import StrategyInstance
+from reconciler.disruption.instance import ScopeKey, StrategyInstance
 from reconciler.engine.findings import Held
 from reconciler.guards.holds import Proposal
 from reconciler.model.pods import Pod
@@ -36,5 +36,5 @@ class Observer(CommandObserver):
     def expects(self, instance: StrategyInstance, forecast: Forecast) -> None:
         """A node or a pending pod has a kind of forecast that it did not have before."""
 
-    def reviewed(self, instance: StrategyInstance, trigger: str, seconds: float) -> None:
+    def reviewed(self, key: ScopeKey, trigger: str, seconds: float) -> None:
         """A review of one scope has ended."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 
-from reconciler.cluster.wakeups import AnyNodeChanged, NamespaceChanged, Until
+from reconciler.cluster.wakeups import AnyNodeChanged, AvoidedChanged, NamespaceChanged, Until
 from reconciler.disruption.admission import Invalid, Refused, Standing, decide
 from reconciler.disruption.instance import StrategyInstance
 from reconciler.disruption.steps.steer import Steer
@@ -40,7 +40,9 @@ class ScopePlanning:
     @property
     def avoided_by_others(self) -> frozenset[str]:
         overlay = self._instance.accounting.overlay
-        return overlay.avoided.difference(overlay.avoided_by.get(self._context.instance, ()))
+        if others := overlay.avoided.difference(overlay.avoided_by.get(self._context.instance, ())):
+            self._review.wait_for(AvoidedChanged())
+        return others
 
     def simulate(
         self, proposals: Sequence[Proposal], avoided: frozenset[str] = frozenset()

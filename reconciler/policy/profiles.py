@@ -8,7 +8,7 @@ from reconciler.policy.known_keys import closest, suggest
 from reconciler.policy.lint import lint
 from reconciler.policy.other_distributions import foreign_plugin
 from reconciler.policy.schema import ARGS, EVICTOR, METRICS_SOURCES, PluginConfig, PluginSet, ProfileSpec
-from reconciler.policy.unknown_keys import Refuse, UnknownKeys
+from reconciler.policy.unknown_keys import UnknownKeys
 from reconciler.policy.validate import validate
 from reconciler.settings.evictor import EvictorArgs
 from reconciler.settings.section import Section
@@ -83,7 +83,7 @@ def _read_args(entry: PluginConfig, path: Path, problems: Problems) -> Section |
     model = ARGS[entry.name]
     data = {key: value for key, value in entry.args.items() if key not in ("apiVersion", "kind")}
     before = len(problems.errors)
-    data = UnknownKeys(problems, Refuse.ALL).prune(model, data, path)
+    data = UnknownKeys(problems, refuse_all=True).prune(model, data, path)
     if len(problems.errors) > before:
         return None  # A misspelt key would be reported again, as missing.
     if (source := _unknown_source(data.get("metricsUtilization"))) is not None:

@@ -10,7 +10,7 @@ from reconciler.policy.errors import Path, PolicyError, Problems
 from reconciler.policy.known_keys import keys_of
 from reconciler.policy.profiles import EnabledStrategy, read_profile
 from reconciler.policy.schema import Document, OldDocument, ProfileSpec
-from reconciler.policy.unknown_keys import Refuse, UnknownKeys
+from reconciler.policy.unknown_keys import UnknownKeys
 from reconciler.policy.validate import validate
 from reconciler.settings.evictor import EvictorArgs
 from reconciler.strategies.node_taints import DRAIN_TAINTS, NodeTaintsArgs
@@ -84,7 +84,7 @@ def _parse(data: Any, invalid: Problems, forbidden: Problems) -> TeamSpec | None
     if invalid.errors or forbidden.errors:
         return None
     spec = validate(
-        ProfileSpec, UnknownKeys(invalid, Refuse.ALL).prune(ProfileSpec, data, _SPEC), _SPEC, invalid
+        ProfileSpec, UnknownKeys(invalid, refuse_all=True).prune(ProfileSpec, data, _SPEC), _SPEC, invalid
     )
     if not spec:
         return None

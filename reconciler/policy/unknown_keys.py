@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from enum import Enum, auto
 from typing import Any
 
 from reconciler.policy.errors import Path, Problems
@@ -18,19 +17,12 @@ MAX_UNKNOWN_KEYS = 200
 _DESCRIPTIVE = {"metadata", "secretReference"}
 
 
-class Refuse(Enum):
-    """The unknown keys that are errors. The others draw a warning."""
-
-    ALL = auto()
-    RESTRICTIONS = auto()
-
-
 @dataclass(frozen=True)
 class UnknownKeys:
     """A filter that takes unknown keys out of a policy, and reports each."""
 
     problems: Problems
-    refuse: Refuse
+    refuse_all: bool = False  # Otherwise only restrictions are errors, and the others draw a warning.
     version: str = V1ALPHA2
 
     def prune(self, model: type[Section], data: Any, path: Path) -> Any:
@@ -72,7 +64,7 @@ class UnknownKeys:
         enabled = lists.pop("enabled", []) if isinstance(lists, dict) else None
         if isinstance(enabled, list) and lists in ({}, {"disabled": [EVICTOR]}):
             foreign = next(filter(None, (foreign_plugin(str(name)) for name in enabled)), None)
-            report = self.problems.error if self.refuse is Refuse.ALL else self.problems.warn
+            report = self.problems.error if self.refuse_all else self.problems.warn
             report(path, foreign or f"{EVICTOR} always runs here, and nothing else can; remove it")
         else:
             self._judge(Plugins, "preEvictionFilter", value, path)
@@ -84,7 +76,7 @@ class UnknownKeys:
             raise problems.fatal(path, f"there are over {MAX_UNKNOWN_KEYS} unknown keys; is this a policy?")
         key = meaning(word, model)
         fix = self._fix(model, word, key)
-        if self.refuse is Refuse.ALL:
+        if self.refuse_all:
             problems.error(path, f"unknown key; {fix}")
         elif len(path) == 1 and path in problems.aliased and not closest(word, keys_of(model)):
             problems.warn(path, "unknown key, used only through its anchor")

@@ -19,7 +19,7 @@ from reconciler.policy.schema import (
     OldStrategy,
     TopLevel,
 )
-from reconciler.policy.unknown_keys import Refuse, UnknownKeys
+from reconciler.policy.unknown_keys import UnknownKeys
 from reconciler.policy.validate import validate
 from reconciler.policy.values import REPEAT
 from reconciler.strategies.registry import STRATEGIES
@@ -39,7 +39,7 @@ _THRESHOLDS = {"thresholdPriority": "value", "thresholdPriorityClassName": "name
 
 
 def upgrade(data: Data, problems: Problems) -> Data:
-    unknown = UnknownKeys(problems, Refuse.RESTRICTIONS, V1ALPHA1)
+    unknown = UnknownKeys(problems, version=V1ALPHA1)
     data = unknown.prune(OldDocument, data, ())
     document = validate(OldDocument, data, (), problems)
     if document and document.max_no_of_pods_to_evict_per_node == 0:

@@ -12,7 +12,7 @@ from reconciler.policy.misplaced import refuse_leftover_restrictions, take_plugi
 from reconciler.policy.policy import InstanceSpec, Policy
 from reconciler.policy.profiles import EnabledStrategy, read_profile
 from reconciler.policy.schema import METRICS_SOURCES, Document, MetricsProvider
-from reconciler.policy.unknown_keys import Refuse, UnknownKeys
+from reconciler.policy.unknown_keys import UnknownKeys
 from reconciler.policy.validate import validate
 from reconciler.settings.profile import Profile, Settings
 from reconciler.strategies.low_utilization import LowUtilizationArgs
@@ -20,7 +20,7 @@ from reconciler.strategies.low_utilization import LowUtilizationArgs
 
 def build(data: dict[str, Any], problems: Problems) -> Policy:
     """Build the policy. This also removes the unknown keys from `data`."""
-    unknown, leftover = UnknownKeys(problems, Refuse.RESTRICTIONS), data.get("strategies")
+    unknown, leftover = UnknownKeys(problems), data.get("strategies")
     take_plugins_out_of_profiles(data, unknown)
     known = unknown.prune(Document, data, ())
     data.clear()

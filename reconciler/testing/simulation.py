@@ -3,7 +3,6 @@
 import copy
 import json
 import math
-from collections.abc import Callable
 from functools import reduce
 from itertools import count
 from typing import Any, Self, cast
@@ -12,21 +11,16 @@ from reconciler.cluster.store import Store
 from reconciler.controller.executor import report_reply
 from reconciler.disruption.command import Command
 from reconciler.disruption.eviction import Eviction
-from reconciler.disruption.instance import StrategyInstance
 from reconciler.disruption.leftovers import AVOIDED_FOR, GRACE, Leftovers
-from reconciler.disruption.moves import Move, Outcome
 from reconciler.disruption.steps.base import Target, Write
 from reconciler.disruption.steps.json_patch import Patch
 from reconciler.disruption.steps.steer import Steer
 from reconciler.engine.engine import Engine
-from reconciler.engine.findings import Held
 from reconciler.engine.observer import Observer
 from reconciler.engine.options import EngineOptions
 from reconciler.engine.plan import PlanRun
-from reconciler.engine.review import ScopeReview, Work
 from reconciler.kube.evictions import Reply, ReplyKind
 from reconciler.model.marks import UndoRecord
-from reconciler.model.pods import Pod
 from reconciler.policy.load import load_policy
 from reconciler.policy.policy import Policy
 from reconciler.sandbox.objects import Object, taint
@@ -43,63 +37,6 @@ def loaded(policy: Object) -> Policy:
     return load_policy(json.dumps(policy).encode(), "policy").policy
 
 
-class Journal(Observer):
-    """All that the engine has reported, in order."""
-
-    def __init__(self) -> None:
-        self.reviews: list[tuple[str, Any]] = []
-        self.holds: list[tuple[str, str]] = []
-        self.rejections: list[tuple[str, str]] = []
-        self.obstacles: list[str | None] = []
-        self.done: list[str] = []
-        self.failures: list[str] = []
-        self.gone: list[str] = []
-        self.call_offs: list[str] = []
-        self.outcomes: list[str] = []
-        self.errors: list[Exception] = []
-
-    def switched_off(self, instance: StrategyInstance, error: Exception) -> None:
-        self.errors.append(error)
-
-    def held(self, held: Held) -> None:
-        self.holds.append((held.pod.name, held.hold.guard))
-
-    def evicted(self, command: Command, eviction: Eviction, in_background: bool = False) -> None:
-        self.done.append(eviction.pod.name)
-
-    def called_off(self, command: Command, eviction: Eviction, why: str) -> None:
-        self.call_offs.append(why)
-
-    def judged(self, move: Move, outcome: Outcome) -> None:
-        self.outcomes.append(str(outcome))
-
-    def already_gone(self, command: Command, eviction: Eviction) -> None:
-        self.gone.append(eviction.pod.name)
-
-    def failed(self, command: Command, eviction: Eviction, why: str) -> None:
-        self.failures.append(eviction.pod.name)
-
-    def rejected(self, instance: StrategyInstance, pod: Pod, why: str) -> None:
-        self.rejections.append((pod.name, why))
-
-    def cannot_act(self, instance: StrategyInstance, why: str | None) -> None:
-        self.obstacles.append(why)
-
-
-class Watched(Engine):
-    """An engine that notes each review in the journal."""
-
-    def __init__(
-        self, store: Store, now: Callable[[], float], journal: Journal, options: EngineOptions
-    ) -> None:
-        super().__init__(store, now, journal, options)
-        self.journal = journal
-
-    def begin(self, work: Work) -> ScopeReview:
-        self.journal.reviews.append((work.key.instance.name, work.key.scope))
-        return super().begin(work)
-
-
 class Simulation:
     """A cluster of plain objects, with the controller's engine at work on it.
 
@@ -113,7 +50,7 @@ class Simulation:
         self.objects: dict[tuple[str, str], Object] = {}
         self.store = Store(lambda: self.now)
         self.intakes = {kind.name: Intake(self.store, kind) for kind in KINDS.values()}
-        self.journal = Journal()
+        self.observer = Observer()
         self.accepting = self.strict = True
         self.evicted_at: dict[str, float] = {}
         self.writes: list[str] = []
@@ -125,8 +62,8 @@ class Simulation:
     ) -> Self:
         """Start a controller with this policy, and let it run."""
         self.store.changes.handlers.clear()  # An earlier engine's process has ended.
-        self.engine = Watched(
-            self.store, lambda: self.now, self.journal, EngineOptions(window=window, **options)
+        self.engine = Engine(
+            self.store, lambda: self.now, self.observer, EngineOptions(window=window, **options)
         )
         self.engine.set_policy(loaded(policy) if isinstance(policy, dict) else policy)
         self.engine.listen()

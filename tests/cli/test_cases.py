@@ -6,11 +6,11 @@ import pytest
 
 from reconciler.cluster.changes import Field
 from reconciler.model.durations import show_time
-from reconciler.testing.chaos import Chaos
 from reconciler.testing.objects import policy
 from tests.engine.test_incremental import TRIALS, moves_for
 from tests.support.cases import case_files, case_flags
 from tests.support.commands import json_of
+from tests.support.simulation import Chaos
 
 TAINTS = "RemovePodsViolatingNodeTaints"
 WHO = ("profile", "strategy", "id")

@@ -6,9 +6,8 @@ import pytest
 
 from reconciler.model.durations import show_time
 from reconciler.sandbox.objects import deployment, node
-from reconciler.testing.objects import anti_affinity, pod, policy
+from reconciler.testing.objects import START, anti_affinity, budget, pod, policy, replicas, running
 from tests.support.commands import input_flags, invoke, json_of, policy_flag, text_of
-from tests.support.simulation import START, budget, replicas, running
 from tests.support.wait import wait_until
 
 TAINTS = "RemovePodsViolatingNodeTaints"

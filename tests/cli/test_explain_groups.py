@@ -3,9 +3,9 @@
 import pytest
 
 from reconciler.sandbox.objects import node
-from reconciler.testing.objects import namespace, policy
+from reconciler.testing.objects import namespace, policy, replicas
 from tests.support.commands import input_flags, invoke, json_of, text_of
-from tests.support.simulation import deployed, replicas
+from tests.support.simulation import deployed
 
 TAINTS = "RemovePodsViolatingNodeTaints"
 LOCAL = [{"name": "tmp", "emptyDir": {}}]

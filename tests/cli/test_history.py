@@ -31,9 +31,10 @@ from reconciler.report.history import (
 from reconciler.sandbox.objects import node
 from reconciler.server.metrics import Metrics
 from reconciler.server.tracing import Tracer
-from reconciler.testing.objects import policy, replica_set
+from reconciler.testing.objects import START, policy, replica_set, replicas
+from reconciler.testing.simulation import loaded
 from tests.guards.scene import arrive, change, scene, written
-from tests.support.simulation import START, Simulation, deployed, loaded, replica, replicas
+from tests.support.simulation import Simulation, deployed, replica
 
 TAINTS = "RemovePodsViolatingNodeTaints"
 

@@ -15,9 +15,8 @@ import pytest
 from reconciler.cli import terminal
 from reconciler.cli.main import reconciler
 from reconciler.sandbox.objects import node
-from reconciler.testing.objects import policy
+from reconciler.testing.objects import policy, replicas
 from tests.support.commands import input_flags, invoke, json_of, text_of
-from tests.support.simulation import replicas
 
 TAINTS = "RemovePodsViolatingNodeTaints"
 HOSTILE = "[red]x[/red] [/] :smile: \x1b]0;title\x07 \x9b2J \u202e \nforged"

@@ -9,13 +9,12 @@ from reconciler.cluster.store import Store
 from reconciler.model.durations import show_time
 from reconciler.sandbox.binaries import EXAMPLE
 from reconciler.sandbox.objects import node
-from reconciler.testing.objects import anti_affinity, namespace, policy, spread
+from reconciler.testing.objects import START, anti_affinity, budget, namespace, policy, replicas, spread
 from reconciler.wire.fields import WHOLE
 from reconciler.wire.intake import Intake
 from reconciler.wire.kinds import KINDS, WORKLOADS
 from tests.policy.test_files import LAUGHS
 from tests.support.commands import input_flags, invoke, json_of, policy_flag
-from tests.support.simulation import START, budget, replicas
 
 TAINTS = "RemovePodsViolatingNodeTaints"
 SECRET = "hunter2"

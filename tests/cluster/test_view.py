@@ -8,9 +8,9 @@ from reconciler.cluster.overlay import Overlay, Victim
 from reconciler.cluster.view import ClusterView
 from reconciler.placement.search import NoFit, Placement
 from reconciler.sandbox.objects import node
-from reconciler.testing.chaos import NODES, Chaos
-from reconciler.testing.objects import anti_affinity, policy
-from tests.support.simulation import Simulation, replicas
+from reconciler.testing.chaos import NODES
+from reconciler.testing.objects import anti_affinity, policy, replicas
+from tests.support.simulation import Chaos, Simulation
 
 
 def everything(cluster):

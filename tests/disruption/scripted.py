@@ -6,7 +6,7 @@ from reconciler.cluster.changes import Field
 from reconciler.guards.holds import Motive, Proposal
 from reconciler.strategies.base import NamespacedArgs, Strategy, on
 from reconciler.testing.objects import policy
-from tests.support.simulation import loaded
+from reconciler.testing.simulation import loaded
 
 TAINTS = "RemovePodsViolatingNodeTaints"
 

@@ -11,9 +11,9 @@ from reconciler.model.marks import EVICT
 from reconciler.sandbox.objects import node
 from reconciler.strategies.base import NamespacedArgs
 from reconciler.strategies.pod_rule import PodRule
+from reconciler.testing.objects import budget, replicas
 from tests.disruption.scripted import proposals, running, scripted, together
 from tests.guards.scene import hold_of, loner, loners, scene, written
-from tests.support.simulation import budget, replicas
 
 
 def each_alone(strategy, review):

@@ -14,12 +14,13 @@ from reconciler.planners.consolidation import ConsolidateNodes
 from reconciler.policy.v1alpha2 import in_pass_order
 from reconciler.sandbox.objects import node
 from reconciler.settings.guards import GuardSettings
-from reconciler.testing.chaos import APPS, FIELDS, Chaos
-from reconciler.testing.objects import anti_affinity, policy, spread
+from reconciler.testing.chaos import APPS, FIELDS
+from reconciler.testing.objects import anti_affinity, budget, policy, replicas, running, spread
+from reconciler.testing.simulation import loaded
 from tests.engine.test_incremental import TRIALS, instances_of
 from tests.guards.scene import TAINTS, arrive, loner, loners, scene
 from tests.support.memory import reachable
-from tests.support.simulation import Simulation, budget, loaded, replicas, running
+from tests.support.simulation import Chaos, Simulation
 
 OLD = {"PodLifeTime": {"maxPodLifeTimeSeconds": 60}}
 SPREAD = "RemovePodsViolatingTopologySpreadConstraint"

@@ -5,10 +5,11 @@ import pytest
 from reconciler.model.marks import EVICT, PAUSED, TEMPLATE_HASH
 from reconciler.sandbox.objects import node
 from reconciler.strategies.node_taints import NodeTaints
-from reconciler.testing.objects import namespace, policy
+from reconciler.testing.objects import START, namespace, policy
+from reconciler.testing.simulation import loaded
 from tests.guards.scene import TAINTS, change, enforcing, hold_of, scene, terminate
 from tests.support.objects import service
-from tests.support.simulation import START, deployed, loaded, replica, shut_budget
+from tests.support.simulation import deployed, replica, shut_budget
 
 ON = {"surge": True}
 PUT_BACK = ["surge web-0", "undo web-0"]

@@ -7,10 +7,9 @@ import pytest
 from reconciler.model.durations import show_time
 from reconciler.model.marks import EVICT, REQUEST_EVICT_ONLY
 from reconciler.sandbox.objects import node
-from reconciler.testing.objects import namespace, policy
+from reconciler.testing.objects import budget, namespace, policy, replicas
 from tests.disruption.scripted import proposals, scripted, together
 from tests.guards.scene import TAINTS, arrive, loner, loners, scene, written
-from tests.support.simulation import budget, replicas
 
 
 def unanswered(rules, *objs, **options):

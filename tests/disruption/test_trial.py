@@ -7,13 +7,14 @@ import pytest
 from reconciler.disruption import ledger
 from reconciler.policy.resources import merge_resources
 from reconciler.sandbox.objects import node
-from reconciler.testing.chaos import APPS, Chaos
-from reconciler.testing.objects import policy, profile
+from reconciler.testing.chaos import APPS
+from reconciler.testing.objects import budget, policy, profile, replicas
+from reconciler.testing.simulation import loaded
 from tests.engine.test_incremental import TRIALS, instances_of
 from tests.guards.scene import TAINTS, loner, loners, scene, written
 from tests.policy import policies
 from tests.support.commands import input_flags, json_of, text_of
-from tests.support.simulation import Simulation, budget, loaded, replicas
+from tests.support.simulation import Chaos, Simulation
 
 OLD = {"PodLifeTime": {"maxPodLifeTimeSeconds": 60}}
 

@@ -3,11 +3,10 @@
 import pytest
 
 from reconciler.sandbox.objects import deployment, node
-from reconciler.testing.objects import pod
+from reconciler.testing.objects import pod, replicas, running
 from tests.e2e import soak_judge
 from tests.support.objects import daemonset, job, statefulset
 from tests.support.operators import lws_pod
-from tests.support.simulation import replicas, running
 
 
 def history(owner, *nodes, evict, taints=("a",), pods=None):

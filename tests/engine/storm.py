@@ -6,11 +6,12 @@ from functools import partial
 from reconciler.cluster.changes import Field
 from reconciler.disruption import ledger
 from reconciler.disruption.steps.base import Write
+from reconciler.engine.engine import Engine
 from reconciler.engine.options import EngineOptions
 from reconciler.model.durations import show_time
-from reconciler.testing.chaos import NODES, Chaos
-from reconciler.testing.simulation import Watched
+from reconciler.testing.chaos import NODES
 from tests.engine.replica_sets import ReplicaSets, is_deployed, is_ready, is_released
+from tests.support.simulation import Chaos
 
 WINDOW = 60
 GOING = "deletionTimestamp"
@@ -25,7 +26,7 @@ ANSWERS = ["accepted"] * 4 + [
 ]
 
 
-class Hesitant(Watched):
+class Hesitant(Engine):
     """An engine that suspends each review at every `yield`."""
 
     def advance(self, review, seconds, **_):

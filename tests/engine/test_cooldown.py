@@ -8,8 +8,9 @@ from reconciler.engine.cooldown import Cooldown
 from reconciler.sandbox.objects import node
 from reconciler.strategies.duplicates import Duplicates
 from reconciler.testing.objects import policy
+from reconciler.testing.simulation import loaded
 from tests.guards.scene import TAINTS, loner, loners, scene
-from tests.support.simulation import Simulation, loaded
+from tests.support.simulation import Simulation
 
 LOW = {"LowNodeUtilization": {"thresholds": {"cpu": 20}, "targetThresholds": {"cpu": 50}}}
 

@@ -23,7 +23,9 @@ from reconciler.sandbox.objects import taint
 from reconciler.strategies import group_rule
 from reconciler.strategies.base import Strategy
 from reconciler.testing import objects
-from reconciler.testing.chaos import Chaos, rules_of
+from reconciler.testing.chaos import rules_of
+from reconciler.testing.objects import budget, replicas, running
+from reconciler.testing.simulation import loaded
 from reconciler.wire.intake import Intake
 from reconciler.wire.kinds import PODS
 from tests.benchmarks import templates
@@ -32,7 +34,7 @@ from tests.benchmarks.world import COMPONENT, NAME, SLOTS, World, node_name, pol
 from tests.engine.test_incremental import TRIALS, instances_of
 from tests.support.memory import reachable, shared_parts
 from tests.support.protobuf import encoded
-from tests.support.simulation import Simulation, budget, loaded, replica, replicas, running
+from tests.support.simulation import Chaos, Simulation, replica
 
 TAINTS = "RemovePodsViolatingNodeTaints"
 

@@ -11,10 +11,11 @@ import pytest
 from reconciler.engine.plan import PlanRun
 from reconciler.strategies.registry import STRATEGIES
 from reconciler.testing import triggers
-from reconciler.testing.chaos import APPS, FIELDS, Chaos
+from reconciler.testing.chaos import APPS, FIELDS
 from reconciler.testing.objects import policy
+from reconciler.testing.simulation import loaded
 from reconciler.testing.triggers import NARROW, NO_WAITS, settle
-from tests.support.simulation import loaded
+from tests.support.simulation import Chaos
 
 LOW = {"thresholds": {"cpu": 25}, "targetThresholds": {"cpu": 45}}
 BOTH = ["requiredDuringSchedulingIgnoredDuringExecution", "preferredDuringSchedulingIgnoredDuringExecution"]

@@ -8,11 +8,11 @@ import pytest
 from reconciler.model.durations import show_time
 from reconciler.model.marks import EVICT, EVICTION_IN_PROGRESS
 from reconciler.sandbox.objects import node
-from reconciler.testing.objects import pod, policy
+from reconciler.testing.objects import START, budget, pod, policy, replicas, running
 from tests.guards.scene import DUPLICATES, TAINTS
 from tests.support.objects import service, statefulset
 from tests.support.operators import leader_worker_set, ray_cluster, rollout_marks, rollout_pods
-from tests.support.simulation import START, Simulation, budget, replicas, running
+from tests.support.simulation import Simulation
 
 SEEDS = int(os.environ.get("STORM_SEEDS", "12"))
 NODES, RUN = ["a", "b", "c", "d"], "example.com/run"

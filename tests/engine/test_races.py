@@ -13,8 +13,9 @@ from reconciler.engine.review import Work
 from reconciler.model.objects import Sample, Usage
 from reconciler.model.selectors import parse_selector
 from reconciler.sandbox import objects
-from reconciler.testing.objects import anti_affinity, policy
-from tests.support.simulation import Simulation, loaded, replicas
+from reconciler.testing.objects import anti_affinity, policy, replicas
+from reconciler.testing.simulation import loaded
+from tests.support.simulation import Simulation
 
 TAINTS = "RemovePodsViolatingNodeTaints"
 GUARDS = {"maxUnavailable": False, "settle": "0s"}

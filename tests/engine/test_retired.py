@@ -5,10 +5,10 @@ import weakref
 
 import pytest
 
-from reconciler.testing.chaos import Chaos
 from reconciler.testing.objects import policy
+from reconciler.testing.simulation import loaded
 from tests.engine.test_incremental import TRIALS, instances_of
-from tests.support.simulation import loaded
+from tests.support.simulation import Chaos
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ from reconciler.model.durations import show_time
 from reconciler.sandbox import objects
 from reconciler.strategies.registry import STRATEGIES
 from reconciler.testing import objects as testing_objects
-from reconciler.testing.objects import policy
-from tests.support.simulation import Simulation, replicas
+from reconciler.testing.objects import policy, replicas
+from tests.support.simulation import Simulation
 
 TAINTS, SPREAD = "RemovePodsViolatingNodeTaints", "RemovePodsViolatingTopologySpreadConstraint"
 EVERYTHING = policy(

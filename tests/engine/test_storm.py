@@ -35,8 +35,6 @@ SEEDS = int(os.environ.get("STORM_SEEDS", "12"))  # Raise it for a longer hunt.
 LEFTOVERS = Pod, Node, Template, Command, Reservation, Move, Charge, Finding, ScopeKey, WakeOn, NodePredicate
 # This matches the names of nodes, pods, UIDs and workloads.
 NAMES = re.compile(r"[np][0-9]+(/[0-9]+)?|\w+/(ReplicaSet|Deployment)/[\w-]+")
-# Strategies keep these between reviews. Two hold one version of the cluster, and one has a size limit.
-BOUNDED_CACHES = "_peer_counts", "_samples", "_answers"
 TIMEOUT = 15
 MOVES = {"steer": True, "surge": True, "timeout": f"{TIMEOUT}s"}
 SETTINGS = [
@@ -145,9 +143,7 @@ def check_nothing_is_left(storm):
     # The pods in these would keep entries in the store's weak dictionaries.
     storm.sent.clear()
     storm.taken.clear()
-    states = [vars(each.strategy.inner) for each in storm.engine.instances]
-    caches = [state[name] for state in states for name in BOUNDED_CACHES if name in state]
-    alive = list(reachable(storm.engine, stop_at=[storm, storm.journal, *caches]))
+    alive = list(reachable(storm.engine, stop_at=[storm, storm.journal]))
     assert {type(each).__name__ for each in alive if isinstance(each, LEFTOVERS)} == set()
     assert {each for each in alive if isinstance(each, str) and NAMES.fullmatch(each)} == set()
 

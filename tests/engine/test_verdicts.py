@@ -3,11 +3,11 @@
 import pytest
 
 from reconciler.strategies.registry import STRATEGIES
-from reconciler.testing.chaos import Chaos
 from reconciler.testing.objects import policy
 from reconciler.testing.triggers import NO_WAITS, settle
 from tests.engine.oracle import Oracle
 from tests.engine.test_incremental import BOTH, LOW, TRIALS
+from tests.support.simulation import Chaos
 
 RULES = {
     "RemovePodsViolatingNodeTaints": ({}, Oracle.taints),

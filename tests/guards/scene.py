@@ -3,8 +3,8 @@
 from reconciler.disruption import ledger
 from reconciler.model.durations import show_time
 from reconciler.sandbox.objects import node
-from reconciler.testing.objects import pod, policy
-from tests.support.simulation import START, Simulation, running
+from reconciler.testing.objects import START, pod, policy, running
+from tests.support.simulation import Simulation
 
 TAINTS = "RemovePodsViolatingNodeTaints"
 DUPLICATES = "RemoveDuplicates"

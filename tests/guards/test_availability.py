@@ -4,9 +4,9 @@ import pytest
 
 from reconciler.model.marks import REQUEST_EVICT_ONLY
 from reconciler.sandbox.objects import node
-from reconciler.testing.objects import namespace, policy
+from reconciler.testing.objects import budget, namespace, policy, replicas, running
 from tests.guards.scene import TAINTS, arrive, enforcing, guards_holding, hold_of, loner, scene
-from tests.support.simulation import Simulation, budget, replicas, running
+from tests.support.simulation import Simulation
 
 ALWAYS = {"unhealthyPodEvictionPolicy": "AlwaysAllow"}
 

@@ -5,7 +5,8 @@ from itertools import pairwise
 import pytest
 
 from reconciler.sandbox.objects import node
-from reconciler.testing.objects import policy, spread
+from reconciler.testing.objects import START, policy, replicas, running, spread
+from reconciler.testing.simulation import loaded
 from tests.guards.scene import (
     DUPLICATES,
     TAINTS,
@@ -19,7 +20,7 @@ from tests.guards.scene import (
     seconds,
     written,
 )
-from tests.support.simulation import START, Simulation, loaded, replicas, running
+from tests.support.simulation import Simulation
 
 CRASHING = {"containerStatuses": [{"name": "app", "restartCount": 9}]}
 

@@ -9,12 +9,12 @@ from reconciler.guards import chain, max_unavailable, simulation
 from reconciler.guards.holds import Motive, Proposal
 from reconciler.placement.search import Goal
 from reconciler.sandbox.objects import node, node_affinity
-from reconciler.testing.objects import policy
+from reconciler.testing.objects import budget, policy, replicas
 from tests.disruption.scripted import scripted, together
 from tests.guards.scene import TAINTS, change, hold_of, loner, loners, scene
 from tests.support.objects import preferring
 from tests.support.operators import leader_worker_set
-from tests.support.simulation import Simulation, budget, deployed, replicas
+from tests.support.simulation import Simulation, deployed
 
 
 @pytest.mark.parametrize("other", ["a-first", "z-last"])

@@ -3,10 +3,9 @@
 import pytest
 
 from reconciler.sandbox.objects import deployment, node
-from reconciler.testing.objects import policy, replica_set
+from reconciler.testing.objects import policy, replica_set, replicas
 from tests.guards.scene import TAINTS, arrive, change, enforcing, hold_of, scene, terminate
 from tests.support.objects import daemonset, statefulset
-from tests.support.simulation import replicas
 
 LIFETIME = {"PodLifeTime": {"maxPodLifeTimeSeconds": 60}}
 DAEMONS = {"evictDaemonSetPods": True}

@@ -4,11 +4,11 @@ import pytest
 
 from reconciler.model.marks import EVICT, WINDOW
 from reconciler.sandbox.objects import node
-from reconciler.testing.objects import policy
+from reconciler.testing.objects import budget, policy, replicas, running
 from tests.guards.scene import DUPLICATES, TAINTS, change, enforcing, hold_of, scene, terminate
 from tests.support.objects import statefulset
 from tests.support.operators import leader_worker_set, lws_pod, ray_cluster, ray_pod
-from tests.support.simulation import budget, deployed, replicas, running
+from tests.support.simulation import deployed
 
 BALANCE = policy(DUPLICATES, guards={"settle": False})
 RUN = "example.com/run"

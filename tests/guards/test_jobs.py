@@ -3,10 +3,10 @@
 import pytest
 
 from reconciler.model.marks import INDEX_FAILURES
-from reconciler.testing.objects import policy
+from reconciler.testing.objects import policy, replicas
 from tests.guards.scene import DUPLICATES, TAINTS, change, hold_of, scene, terminate
 from tests.support.objects import job
-from tests.support.simulation import Simulation, replicas
+from tests.support.simulation import Simulation
 
 GUARDS = {"maxUnavailable": False, "settle": False}
 DISRUPTED = {"onPodConditions": [{"type": "DisruptionTarget"}]}

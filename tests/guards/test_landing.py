@@ -4,10 +4,10 @@ import pytest
 
 from reconciler.placement.sampling import Samples, sample_size
 from reconciler.sandbox.objects import node
-from reconciler.testing.objects import policy
+from reconciler.testing.objects import policy, replicas
 from tests.guards.scene import DUPLICATES, TAINTS, arrive, hold_of, loner, scene
 from tests.support.objects import preferring
-from tests.support.simulation import Simulation, replicas
+from tests.support.simulation import Simulation
 
 SHUNNED, QUICK = "shunned:PreferNoSchedule", {"settle": False}
 DRAWN = {"affinity": preferring("a")}

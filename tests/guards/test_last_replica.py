@@ -3,10 +3,9 @@
 import pytest
 
 from reconciler.sandbox.objects import node
-from reconciler.testing.objects import policy, replica_set
+from reconciler.testing.objects import policy, replica_set, replicas
 from tests.guards.scene import TAINTS, arrive, change, enforcing, hold_of, loner, scene
 from tests.support.objects import job
-from tests.support.simulation import replicas
 
 WIDE = {"cpu": "20"}
 

@@ -4,10 +4,9 @@ import pytest
 
 from reconciler.model.marks import EVICT
 from reconciler.sandbox.objects import node
-from reconciler.testing.objects import policy
+from reconciler.testing.objects import policy, replicas, running
 from tests.guards.scene import DUPLICATES, TAINTS, change, enforcing, hold_of, scene, terminate
 from tests.support.operators import ray_cluster
-from tests.support.simulation import replicas, running
 
 UNHURRIED = {"settle": False, "maxUnavailable": False}
 CRUNCHY = "postgres-operator.crunchydata.com"

@@ -11,7 +11,7 @@ from reconciler.guards.backoff import BackoffEntry
 from reconciler.guards.holds import Motive
 from reconciler.guards.limits import TOTAL, Charge
 from reconciler.strategies.registry import STRATEGIES
-from reconciler.testing.objects import policy
+from reconciler.testing.objects import START, policy, replicas
 from tests.guards.scene import (
     TAINTS,
     arrive,
@@ -24,7 +24,6 @@ from tests.guards.scene import (
     seconds,
     written,
 )
-from tests.support.simulation import START, replicas
 
 # Never edit this text: every later release must still open it. START is 1900000000.
 VERSION_1 = """{

@@ -5,9 +5,10 @@ import random
 import pytest
 
 from reconciler.sandbox.objects import node
-from reconciler.testing.objects import namespace, policy
+from reconciler.testing.objects import START, namespace, policy
+from reconciler.testing.simulation import loaded
 from tests.guards.scene import TAINTS, enforcing, guards_holding, loner, loners, run_to, scene, seconds
-from tests.support.simulation import START, Simulation, loaded
+from tests.support.simulation import Simulation
 
 
 def test_each_eviction_leaves_the_window_at_its_own_time():

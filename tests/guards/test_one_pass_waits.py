@@ -4,9 +4,9 @@ import pytest
 
 from reconciler.model.durations import show_time
 from reconciler.sandbox.objects import node
-from reconciler.testing.objects import pod, policy
+from reconciler.testing.objects import START, pod, policy, replicas, running
 from tests.guards.scene import DUPLICATES, TAINTS, scene
-from tests.support.simulation import START, replica, replicas, running
+from tests.support.simulation import replica
 
 PASSING = "node.cilium.io/agent-not-ready"
 

@@ -9,13 +9,12 @@ from reconciler.model.durations import show_time
 from reconciler.model.marks import EVICT, EVICTION_IN_PROGRESS, REQUEST_EVICT_ONLY
 from reconciler.sandbox.objects import node
 from reconciler.strategies.registry import STRATEGIES
-from reconciler.testing.chaos import Chaos
-from reconciler.testing.objects import policy
+from reconciler.testing.objects import START, budget, policy, replicas
 from tests.engine.test_incremental import TRIALS, instances_of
 from tests.guards.scene import DUPLICATES, TAINTS, arrive, change, enforcing, hold_of, loner, scene, terminate
 from tests.support.objects import service, statefulset
 from tests.support.operators import leader_worker_set, rollout_marks, rollout_pods
-from tests.support.simulation import START, Simulation, budget, deployed, replicas
+from tests.support.simulation import Chaos, Simulation, deployed
 
 CUSTOM = "Database.example.com"
 LIFETIME = {"PodLifeTime": {"maxPodLifeTimeSeconds": 60}}

@@ -8,13 +8,13 @@ from reconciler.model.durations import show_time
 from reconciler.model.marks import PAUSED, PAUSED_UNTIL
 from reconciler.policy.resources import merge_resources
 from reconciler.sandbox.objects import node
-from reconciler.testing.objects import namespace, policy, profile
+from reconciler.testing.objects import START, namespace, policy, profile, replicas
+from reconciler.testing.simulation import loaded
 from reconciler.wire.fields import NAMESPACE, trim
 from tests.engine.storm import Hesitant
 from tests.guards.scene import DUPLICATES, TAINTS, enforcing, hold_of, loner, loners, scene, seconds
 from tests.policy import policies
 from tests.support.commands import input_flags, invoke, json_of, text_of
-from tests.support.simulation import START, loaded, replicas
 
 
 def pause(reason="incident 7", until=None, name="kube-system"):

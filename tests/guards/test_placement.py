@@ -11,9 +11,9 @@ from reconciler.engine.review import Work
 from reconciler.model.pods import REQUIRED
 from reconciler.placement.search import Placement
 from reconciler.sandbox.objects import HOSTNAME, node
-from reconciler.testing.objects import anti_affinity, namespace, pod, policy
+from reconciler.testing.objects import anti_affinity, namespace, pod, policy, replicas, running
 from tests.guards.scene import enforcing, guards_holding, hold_of, loner, loners
-from tests.support.simulation import Simulation, replicas, running
+from tests.support.simulation import Simulation
 
 PREFERS_SSD = {
     "nodeAffinity": {

@@ -3,9 +3,8 @@
 import pytest
 
 from reconciler.model.marks import EVICT, MIRROR, PREFER_NO_EVICTION, PROFILE
-from reconciler.testing.objects import namespace, policy, profile
+from reconciler.testing.objects import budget, namespace, policy, profile, replicas, running
 from tests.guards.scene import TAINTS, arrive, enforcing, hold_of, loner, scene, seconds
-from tests.support.simulation import budget, replicas, running
 
 SCRATCH = {"volumes": [{"name": "tmp", "emptyDir": {}}]}
 CLAIM = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}

@@ -3,9 +3,8 @@
 import pytest
 
 from reconciler.sandbox.objects import HOSTNAME, deployment
-from reconciler.testing.objects import policy, replica_set
+from reconciler.testing.objects import policy, replica_set, replicas
 from tests.guards.scene import DUPLICATES, TAINTS, change, enforcing, hold_of, loner, scene
-from tests.support.simulation import replicas
 
 LIFETIME = {"PodLifeTime": {"maxPodLifeTimeSeconds": 60}}
 MOUNT = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}

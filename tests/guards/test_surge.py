@@ -5,10 +5,11 @@ import pytest
 from reconciler.engine.plan import PlanRun
 from reconciler.model.marks import REQUEST_EVICT_ONLY, SURGE, TEMPLATE_HASH
 from reconciler.sandbox.objects import HOSTNAME, node
-from reconciler.testing.objects import anti_affinity, pdb, policy, replica_set, spread
+from reconciler.testing.objects import anti_affinity, budget, pdb, policy, replica_set, replicas, spread
+from reconciler.testing.simulation import loaded
 from tests.guards.scene import TAINTS, change, enforcing, hold_of, loner, scene
 from tests.support.objects import job, service, statefulset
-from tests.support.simulation import Simulation, budget, deployed, loaded, replica, replicas, shut_budget
+from tests.support.simulation import Simulation, deployed, replica, shut_budget
 
 ON = {"surge": True}
 LOW = {"LowNodeUtilization": {"thresholds": {"cpu": 20}, "targetThresholds": {"cpu": 50}}}

@@ -4,9 +4,9 @@ import pytest
 
 from reconciler.model.durations import show_time
 from reconciler.sandbox.objects import node
-from reconciler.testing.objects import policy
+from reconciler.testing.objects import START, policy, replicas, running
 from tests.guards.scene import DUPLICATES, TAINTS, arrive, guards_holding, loner, run_to, scene, seconds
-from tests.support.simulation import START, Simulation, replicas, running
+from tests.support.simulation import Simulation
 
 PRESSURE = "node.kubernetes.io/disk-pressure"
 

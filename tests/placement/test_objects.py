@@ -4,10 +4,10 @@ import pytest
 
 from reconciler.model.nodes import Taint, Toleration
 from reconciler.sandbox.objects import HOSTNAME, node
-from reconciler.testing.objects import anti_affinity, pod, policy, replica_set, spread
+from reconciler.testing.objects import anti_affinity, pod, policy, replica_set, replicas, spread
 from reconciler.wire.pods import read_pod
 from tests.guards.scene import DUPLICATES, TAINTS, change, enforcing, hold_of, loner, scene
-from tests.support.simulation import Simulation, replicas
+from tests.support.simulation import Simulation
 
 NODE_FIT = {"nodeFit": True}
 WEB = {"labels": {"app": "web"}}

@@ -10,8 +10,8 @@ from reconciler.model.objects import Sample, Usage
 from reconciler.placement.fit import Fit
 from reconciler.placement.search import Goal, NoFit, Placement
 from reconciler.sandbox.objects import HOSTNAME, ZONE, node
-from reconciler.testing.objects import anti_affinity, policy, spread
-from tests.support.simulation import Simulation, replicas
+from reconciler.testing.objects import anti_affinity, policy, replicas, spread
+from tests.support.simulation import Simulation
 
 LOW = {"thresholds": {"cpu": 20}, "targetThresholds": {"cpu": 50}}
 RULES = {

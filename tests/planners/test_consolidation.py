@@ -10,12 +10,22 @@ from reconciler.model.marks import EVICT, KEEP_NODE_MARKS, MIRROR
 from reconciler.model.pods import REQUIRED
 from reconciler.policy.errors import PolicyError
 from reconciler.sandbox.objects import HOSTNAME, ZONE, node
-from reconciler.testing.objects import anti_affinity, namespace, pod, policy, profile, unschedulable
+from reconciler.testing.objects import (
+    anti_affinity,
+    budget,
+    namespace,
+    pod,
+    policy,
+    profile,
+    replicas,
+    running,
+    unschedulable,
+)
+from reconciler.testing.simulation import loaded
 from tests.guards.scene import change, loner
 from tests.policy.policies import load
 from tests.support import jobs
 from tests.support.replacing import Replacing
-from tests.support.simulation import budget, loaded, replicas, running
 
 STEER = {"moves": {"steer": True}}
 LOW = {"thresholds": {"cpu": 20}, "targetThresholds": {"cpu": 50}}

@@ -8,10 +8,10 @@ import pytest
 from reconciler.engine import engine
 from reconciler.model.marks import EVICT
 from reconciler.sandbox.objects import node
-from reconciler.testing.objects import beside, pod, policy, unschedulable
+from reconciler.testing.objects import START, beside, budget, pod, policy, unschedulable
+from reconciler.testing.simulation import loaded
 from tests.guards.scene import change, loner
 from tests.support.replacing import Replacing
-from tests.support.simulation import START, budget, loaded
 
 
 def making_room(args=None, **top_level):

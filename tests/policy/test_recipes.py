@@ -13,12 +13,12 @@ from reconciler.model.marks import PROFILE
 from reconciler.policy.policy import Policy
 from reconciler.policy.resources import merge_resources
 from reconciler.sandbox.objects import node, node_affinity
-from reconciler.testing.objects import namespace, pod, policy, unschedulable
+from reconciler.testing.objects import START, namespace, pod, policy, replicas, running, unschedulable
 from tests.policy.policies import load
 from tests.policy.policies import running as instances
 from tests.support import jobs
 from tests.support.replacing import Replacing
-from tests.support.simulation import START, Simulation, deployed, replicas, running
+from tests.support.simulation import Simulation, deployed
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]

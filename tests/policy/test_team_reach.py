@@ -10,9 +10,10 @@ import pytest
 from reconciler.model.marks import EVICT, EVICTION_IN_PROGRESS, PROFILE, REQUEST_EVICT_ONLY, WINDOW
 from reconciler.policy.resources import merge_resources
 from reconciler.sandbox.objects import node, node_affinity
-from reconciler.testing.objects import anti_affinity, namespace, pod, spread
+from reconciler.testing.objects import START, anti_affinity, budget, namespace, pod, replicas, running, spread
+from reconciler.testing.simulation import loaded
 from tests.policy.policies import entry, profile, resource, v2
-from tests.support.simulation import START, Simulation, budget, loaded, replicas, running
+from tests.support.simulation import Simulation
 
 TAINTS = "RemovePodsViolatingNodeTaints"
 SPREAD = "RemovePodsViolatingTopologySpreadConstraint"

@@ -27,8 +27,9 @@ from reconciler.report.policy import describe_settings, without_credentials
 from reconciler.sandbox import free_port
 from reconciler.sandbox.objects import deployment, node
 from reconciler.server.status import serve_status
-from reconciler.testing.objects import pod, policy, profile
-from tests.support.simulation import START, Simulation, loaded, replicas
+from reconciler.testing.objects import START, pod, policy, profile, replicas
+from reconciler.testing.simulation import loaded
+from tests.support.simulation import Simulation
 
 TAINTS = "RemovePodsViolatingNodeTaints"
 HOSTILE = '<img src=x onerror="window.hacked=1"></td><script>window.hacked=1</script>'

@@ -8,9 +8,10 @@ from reconciler.engine import engine
 from reconciler.guards import destination
 from reconciler.model.marks import EVICT, KEEP_NODE_MARKS, MIRROR
 from reconciler.sandbox.objects import HOSTNAME, node
-from reconciler.testing.objects import policy, spread
+from reconciler.testing.objects import budget, policy, replicas, running, spread
+from reconciler.testing.simulation import loaded
 from tests.guards.scene import arrive, change, hold_of, loner, loners
-from tests.support.simulation import Simulation, budget, loaded, replicas, running
+from tests.support.simulation import Simulation
 
 ARGS = {"thresholds": {"cpu": 40}, "evictableNamespaces": {"exclude": ["kept"]}}
 HIGH = policy({"HighNodeUtilization": ARGS}, guards={"settle": False})

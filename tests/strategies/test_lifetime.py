@@ -9,8 +9,9 @@ import pytest
 from reconciler.sandbox.objects import node
 from reconciler.strategies.lifetime import extension
 from reconciler.testing import objects
+from reconciler.testing.objects import START, budget, replicas, running
 from reconciler.wire.pods import read_pod
-from tests.support.simulation import START, Simulation, budget, replicas, running
+from tests.support.simulation import Simulation
 
 _random = random.Random(5)
 UIDS = [str(uuid.UUID(int=_random.getrandbits(128))) for _ in range(20_000)]

@@ -12,8 +12,9 @@ from reconciler import Field, Motive, NamespacedArgs, PodRule, Proposal
 from reconciler.cluster.store import Store
 from reconciler.controller.usage import UsagePoller
 from reconciler.strategies import registry
-from reconciler.testing import Simulation, check_triggers, node, policy, replicas
+from reconciler.testing import check_triggers, node, policy, replicas
 from reconciler.testing.simulation import loaded
+from tests.support.simulation import Simulation
 
 TAINTS = "RemovePodsViolatingNodeTaints"
 

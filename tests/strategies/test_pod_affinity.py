@@ -4,10 +4,9 @@ import pytest
 
 from reconciler.model.pods import PREFERRED, REQUIRED
 from reconciler.sandbox.objects import HOSTNAME, ZONE, node, node_affinity
-from reconciler.testing.objects import beside, policy, preferably_apart
+from reconciler.testing.objects import beside, policy, preferably_apart, replicas
 from tests.guards.scene import change, loner, terminate
 from tests.support.replacing import Replacing
-from tests.support.simulation import replicas
 
 AFFINITY, ANTI_AFFINITY = "RemovePodsViolatingInterPodAffinity", "RemovePodsViolatingInterPodAntiAffinity"
 AT_ONCE = policy({AFFINITY: {"for": "0s"}})

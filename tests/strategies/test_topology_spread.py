@@ -3,9 +3,9 @@
 import pytest
 
 from reconciler.sandbox.objects import node
-from reconciler.testing.objects import pod, policy, spread
+from reconciler.testing.objects import pod, policy, replicas, running, spread
 from tests.guards.scene import arrive
-from tests.support.simulation import Simulation, replicas, running
+from tests.support.simulation import Simulation
 
 SPREAD, TAINTS = "RemovePodsViolatingTopologySpreadConstraint", "RemovePodsViolatingNodeTaints"
 RULE = {"topologySpreadConstraints": [spread("web")]}

@@ -8,10 +8,10 @@ from reconciler.controller.usage_memory import UsageMemory
 from reconciler.disruption import ledger
 from reconciler.disruption.ledger_format import UsageRow
 from reconciler.sandbox.objects import node
-from reconciler.testing.objects import policy
+from reconciler.testing.objects import START, policy
 from tests.guards.scene import change, loners, terminate
 from tests.strategies.test_queried_usage import ARGS, SOURCE
-from tests.support.simulation import START, Simulation
+from tests.support.simulation import Simulation
 
 
 class Processes:

@@ -3,9 +3,9 @@
 import pytest
 
 from reconciler.sandbox.objects import node
-from reconciler.testing.objects import policy, replica_set
+from reconciler.testing.objects import budget, policy, replica_set, replicas
 from tests.guards.scene import arrive, hold_of, loner
-from tests.support.simulation import Simulation, budget, replicas
+from tests.support.simulation import Simulation
 
 ARGS = {"thresholds": {"cpu": 40}, "targetThresholds": {"cpu": 50}}
 LOW = policy({"LowNodeUtilization": ARGS}, guards={"settle": False})

@@ -6,8 +6,8 @@ import pytest
 
 from reconciler.model.pods import PREFERRED, REQUIRED
 from reconciler.sandbox import objects
-from reconciler.testing.objects import pod, policy, spread
-from tests.support.simulation import Simulation, replicas, running
+from reconciler.testing.objects import pod, policy, replicas, running, spread
+from tests.support.simulation import Simulation
 
 COST = "controller.kubernetes.io/pod-deletion-cost"
 POLICY = {"RemovePodsViolatingNodeTaints": {"preferLabelSelector": {"matchLabels": {"env": "test"}}}}

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from reconciler.cli.main import reconciler
 from reconciler.model.durations import show_time
 from reconciler.testing import objects
-from tests.support.simulation import START
+from reconciler.testing.objects import START
 
 
 @contextmanager

@@ -1,8 +1,7 @@
 """The pods of other systems, with the labels and owners that those systems give them."""
 
-from reconciler.testing.objects import pod
+from reconciler.testing.objects import pod, running
 from tests.support.objects import statefulset
-from tests.support.simulation import running
 
 LWS = "leaderworkerset.sigs.k8s.io"
 

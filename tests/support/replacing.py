@@ -1,6 +1,7 @@
 """A simulation in which evicted pods are replaced."""
 
-from tests.support.simulation import START, Simulation, running
+from reconciler.testing.objects import START, running
+from tests.support.simulation import Simulation
 
 
 class Replacing(Simulation):

@@ -1,24 +1,24 @@
-"""The simulated cluster, with builders that only our own tests need."""
+"""The simulated cluster, with a journal and builders that only our own tests need."""
 
 from reconciler.model.marks import TEMPLATE_HASH
 from reconciler.sandbox import objects
-from reconciler.testing.objects import START, budget, pod, replicas, running
-from reconciler.testing.simulation import INSTALLATION, SETTLE, Journal, Simulation, loaded
+from reconciler.testing import chaos, simulation
+from reconciler.testing.objects import budget, pod, running
+from tests.support.journal import Journal
 
-__all__ = [
-    "INSTALLATION",
-    "SETTLE",
-    "START",
-    "Journal",
-    "Simulation",
-    "budget",
-    "deployed",
-    "loaded",
-    "replica",
-    "replicas",
-    "running",
-    "shut_budget",
-]
+
+class _Journaled:
+    def __init__(self, *args, **keywords):
+        super().__init__(*args, **keywords)
+        self.journal = self.observer = Journal()
+
+
+class Simulation(_Journaled, simulation.Simulation):
+    """A simulation with a `journal`."""
+
+
+class Chaos(_Journaled, chaos.Chaos):
+    """Random changes, with a `journal`."""
 
 
 def deployed(app, *nodes, strategy=None, **template):

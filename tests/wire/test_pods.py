@@ -6,9 +6,10 @@ import pytest
 
 from reconciler.sandbox.objects import node
 from reconciler.testing import objects
+from reconciler.testing.objects import replicas, running
 from reconciler.wire.pods import read_pod
 from tests.support.memory import shared_parts
-from tests.support.simulation import Simulation, replicas, running
+from tests.support.simulation import Simulation
 
 
 def container(cpu, **fields):
