@@ -94,10 +94,9 @@ def admit_again(command: Command, now: float) -> str | None:
         return "the decision no longer stands"
     for reservation in reversed(remaining):
         reservation.release()
-    requests = [
-        Request(replace(each.proposal, simulated=None), now, each.since)
-        for each in command.requests[-len(remaining) :]
-    ]
+    first, *later = (each._replace(now=now, choice=None) for each in command.requests[-len(remaining) :])
+    # Only the pod whose turn it is gets scored afresh, since scoring them all would block the event loop.
+    requests = [first._replace(proposal=replace(first.proposal, simulated=None)), *later]
     again = partial(admit, command.key, command.cause, requests, Standing.FIRST, now)
     outcome = command.owner.strategy.call(again, None)  # A proposal can hold functions of the strategy's.
     if not isinstance(outcome, Command):

@@ -238,6 +238,8 @@ class ReplacementTracker:
     def _deleted_by_another(self, pod: Pod) -> None:
         """Excuse one replacement from coming. A plain deletion is the only sign of a scale-down."""
         moves = self._moves.get(pod.template.workload, ())
+        for move in moves:
+            move.uncertain |= not move.replacement and not pod.template.system.stable_names
         if not (
             pod.status.is_disrupted
             or pod.status.finished
@@ -259,7 +261,7 @@ class ReplacementTracker:
             waiting, key=lambda move: (move.name != pod.name, move.overdue, self._is_running(move.uid))
         )
         move.replacement = pod.uid
-        move.uncertain = not watched or self._may_have_another_cause(pod, move)
+        move.uncertain |= not watched or self._may_have_another_cause(pod, move)
         self._unreplaced.discard(move.workload, move.uid)
         if move.overdue:
             self._observer.replaced_late(move)
@@ -273,8 +275,9 @@ class ReplacementTracker:
         if pod.template.system.stable_names:
             return pod.name != move.name
         if self._is_running(move.uid):
-            return True
-        return self._pods_lacking(move.workload) not in (None, len(self._awaiting_replacement(move.workload)))
+            return not pod.template.system.migrates  # A migration's target starts before its source ends.
+        lacking, ours = self._pods_lacking(move.workload), len(self._awaiting_replacement(move.workload))
+        return len(self._cluster.awaited_pods(move.workload)) > ours if lacking is None else lacking != ours
 
     def _is_running(self, uid: str) -> bool:
         pod = self._overlay.store.pods.get(uid)

@@ -21,6 +21,7 @@ PDB_SHOWS_WITHIN = 5.0  # After this long, a budget's status is taken to include
 # Waiting commands are looked at this soon after any change, and this often for what only time changes.
 CHECK_AFTER, CHECK_EVERY = 0.02, 1.0
 RESEND_AFTER = 0.1  # A request that was withdrawn is looked at again after this long.
+LONGEST_RETRY_AFTER = 10.0  # A group that is told to wait for longer is undone.
 MOST_TRIES = 5  # A command that has begun is undone after this many tries for one pod.
 
 
@@ -46,10 +47,12 @@ class _Run:
     problem: str = ""  # This is reported if the state times out.
     outdated: str = ""  # This says why the decision no longer stands, whatever the cluster shows.
     has_evicted: bool = False
+    is_delayed: bool = False  # A request has had to be tried again since the first pod went.
     # The rest is about the pod whose turn it is.
     write: Write | None = None  # This is the latest that was made for it.
     not_before: float = 0.0
     tries: int = 0
+    needs_admission: bool = False
 
     @property
     def costly_write(self) -> Write | None:
@@ -86,8 +89,8 @@ class CommandTracker:
     BACKGROUND  the pod is removed or succeeds          next pod    kept
                 it fails, it is called off, or timeout  undone      kept
 
-    A step whose turn comes more than FRESH_FOR after the admission is cancelled. But once a group has lost
-    a pod, the others are admitted again instead, so that it runs to its end if the guards still allow that.
+    A step whose turn comes more than FRESH_FOR after the admission is cancelled. But a group that has lost a
+    pod and has a premise goes on: after any delay, its other pods are admitted again before each one goes.
 
     Undoing calls off all remaining steps, and the later pods are always refunded. Except after `cancelled`,
     the present pod is then held for a while. The scope is reviewed again. Undoing writes nothing: see
@@ -193,8 +196,10 @@ class CommandTracker:
         self._next_pod(command)
 
     def cancelled(self, command: Command) -> None:
-        if self._runs[command].costly_write or self._must_be_admitted_again(command):
+        if self._runs[command].costly_write:
             self._wait(command, RESEND_AFTER)
+        elif self._can_be_admitted_again(command) and self._now() >= command.decided_at + FRESH_FOR:
+            self.postponed(command, "its turn came too late")
         else:
             self.undo(command, "the decision no longer stands")
 
@@ -274,18 +279,21 @@ class CommandTracker:
             return "its strategy is switched off"
         return "the policy has changed" if command.owner.retired else ""
 
-    def _must_be_admitted_again(self, command: Command) -> bool:
-        run = self._runs[command]
-        return run.has_evicted and not run.costly_write and self._now() >= command.decided_at + FRESH_FOR
+    def _can_be_admitted_again(self, command: Command) -> bool:
+        """Whether it has lost a pod, and has a premise by which to tell that it should go on."""
+        return self._runs[command].has_evicted and command.requests[0].proposal.premise is not None
 
     def _next_pod(self, command: Command) -> None:
         if not command.steps:
             del self._runs[command]
             return
         run = self._runs[command]
-        run.write, run.tries = None, 0
+        run.write, run.tries, run.needs_admission = None, 0, run.is_delayed
         self._by_pod[command.eviction.pod.uid] = command
-        self._send(command)
+        if run.needs_admission:
+            self._wait(command, 0.0)
+        else:
+            self._send(command)
 
     def _send(self, command: Command) -> None:
         self._runs[command].state = State.DECIDED
@@ -303,8 +311,11 @@ class CommandTracker:
     def _not_done(self, command: Command, guard: str, why: str, retry_after: float | None = None) -> None:
         run = self._runs[command]
         run.tries += 1
-        if run.has_begun and run.tries < MOST_TRIES:
-            self._wait(command, 0.25 * 2**run.tries)
+        wait = max(0.25 * 2**run.tries, 0.0 if run.costly_write else retry_after or 0.0)
+        if run.has_begun and run.tries < MOST_TRIES and wait <= LONGEST_RETRY_AFTER:
+            if not run.costly_write and self._can_be_admitted_again(command):
+                run.is_delayed = run.needs_admission = True
+            self._wait(command, wait)
         elif write := run.costly_write:
             self._abort(command, write, Abort(f"its eviction was refused: {why}"))
         else:
@@ -330,22 +341,19 @@ class CommandTracker:
             self._abort(command, run.write, progress)
         elif now < run.not_before:
             self._check_at = min(self._check_at, run.not_before)
-        elif progress is None and self._must_be_admitted_again(command):
+        elif run.needs_admission:
             self._admit_again(command, run, now)
         elif progress is None:
             self._send(command)
 
     def _admit_again(self, command: Command, run: _Run, now: float) -> None:
-        run.tries += 1
         with self._accounting.changes.batch():
-            if (
-                why := "its requests keep taking too long"
-                if run.tries > MOST_TRIES
-                else admit_again(command, now)
-            ):
+            if why := admit_again(command, now):
                 self.undo(command, why)
             else:
-                run.write, run.foreign_pod_changes = None, self._foreign_pod_changes
+                run.needs_admission, run.foreign_pod_changes = False, self._foreign_pod_changes
+                if run.write and run.write.name not in command.eviction.steps:
+                    run.write = None
                 self._send(command)
 
     def _is_running(self, command: Command) -> bool:

@@ -201,6 +201,11 @@ class ReviewScheduler:
         if instance not in self._with_ranked_waits:
             self._with_ranked_waits.append(instance)
         if hold is OUTRANKED:
+            lane = lane_of(instance, Lane.BULK)
+            is_early = review.work.lane.is_fresh and not instance.strategy.victims_interact
+            if is_early and self.queue.has_keys_of(instance, lane):
+                # Further changes can put off the scopes that were woken before it, but by no more than this.
+                self.ranked[instance].expect_until(now + DEBOUNCE[lane][1])
             self.ranked[instance].defer(scope, rank, cause, now)
             return
         until = max(now if outdated else hold.until or now, self._cooldown_until.get(review.key, 0.0))

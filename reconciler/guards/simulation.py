@@ -1,8 +1,9 @@
 """Tells whether several pods could all go, before the first of them does."""
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import replace
 
-from reconciler.cluster.wakeups import PodChanged
+from reconciler.cluster.wakeups import PodChanged, Until
 from reconciler.guards.chain import CONSENT, FORESEE, GuardChain
 from reconciler.guards.context import GuardContext, Request
 from reconciler.guards.destination import find_route, unjudgeable_hold, unsurgeable_hold
@@ -23,14 +24,41 @@ def simulate(
 
     It yields before each pod is scored. The nodes in `avoided` are taken to have our soft taint.
     """
-    context, transient = guards.context, None
-    for proposal in proposals:
-        for hold in guards.holds(Request(proposal, now), FORESEE):
-            if not hold.transient:
-                return _naming(proposal.pod, hold), ()
-            transient = transient or _naming(proposal.pod, hold)
+    context, version = guards.context, guards.context.cluster.version
+    if (hold := _first_hold(guards, proposals, now)) and not hold.transient:
+        return hold, ()
     routes, lasting = yield from score_in_turn(context, proposals, now, avoided)
-    return (_naming(proposals[len(routes)].pod, lasting), ()) if lasting else (transient, routes)
+    if lasting:
+        return _naming(proposals[len(routes)].pod, lasting), ()
+    if context.cluster.version != version:  # The cluster has changed while we were suspended.
+        hold = _first_hold(guards, proposals, now) or _lost_room(context, proposals, routes, now)
+    return hold, () if hold and not hold.transient else routes
+
+
+def _first_hold(guards: GuardChain, proposals: Sequence[Proposal], now: float) -> Hold | None:
+    """A lasting hold on one of these pods as it is now, or else a transient one."""
+    transient = None
+    for proposal in proposals:
+        pod = guards.context.cluster.pod(proposal.pod.uid) or proposal.pod
+        for hold in guards.holds(Request(replace(proposal, pod=pod), now), FORESEE):
+            if not hold.transient:
+                return _naming(pod, hold)
+            transient = transient or _naming(pod, hold)
+    return transient
+
+
+def _lost_room(
+    context: GuardContext, proposals: Sequence[Proposal], routes: Sequence[Route], now: float
+) -> Hold | None:
+    with context.cluster.draft() as simulator:
+        for proposal, route in zip(proposals, routes, strict=True):
+            replacement, name = context.replacement(proposal.pod), route.destination
+            node = context.cluster.nodes.get(name or "")
+            if name and (not node or context.placement.fit(replacement, route.surge).refusal(node)):
+                why = f"{name} has just stopped taking {proposal.pod}"
+                return Hold("placement", why, "the next review", (Until(now),), transient=True)
+            simulator.move(replacement, name)
+    return None
 
 
 def score_in_turn(

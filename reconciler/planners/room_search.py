@@ -37,7 +37,9 @@ class FreeRoom:
 
     def on(self, node: Node) -> Room:
         room = Room.settled(self._cluster, node)
-        for pod in (*self.claims.get(node.name, ()), *self._cluster.nominated_to(node.name)):
+        claimants = (self._cluster.pod(each.uid) for each in self.claims.get(node.name, ()))
+        waiting = (each for each in claimants if each and not each.node)
+        for pod in (*waiting, *self._cluster.nominated_to(node.name)):
             room = room.after_adding(_requests(pod))
         return room
 

@@ -44,7 +44,8 @@ class Tally:
         unplaced = 0
         for pod in cluster.counted_by(spread):
             if not pod.node:
-                unplaced += not cluster.is_expected(pod.uid) and not pod.template.needs.gated
+                if not cluster.is_expected(pod.uid) and not pod.template.needs.gated:
+                    unplaced += 1
             elif (domain := domains.of_node.get(pod.node)) is None:
                 self.elsewhere.append(pod)
             else:

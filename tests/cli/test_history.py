@@ -150,6 +150,30 @@ def test_a_new_pod_that_may_have_another_cause_is_not_recorded(cause):
     assert leader.rows() == UNKNOWN
 
 
+@pytest.mark.parametrize(
+    ("owner_kind", "deleted_first"), [("ReplicaSet", False), ("Cluster", False), ("Cluster", True)]
+)
+def test_nor_after_a_siblings_deletion_where_the_owners_size_is_not_known(owner_kind, deleted_first):
+    sim = scene(*replicas("web", "bad", "a", "a", owner_kind=owner_kind))
+    if deleted_first:
+        sim.delete("Pod", "web-2")
+    leader = Leader(sim)
+    if not deleted_first:
+        sim.delete("Pod", "web-2")
+    arrive(sim, "one", "a", owner_kind=owner_kind)
+    assert leader.rows() == UNKNOWN
+
+
+def test_a_live_migrations_landing_is_recorded_though_its_target_starts_first():
+    kind = {"owner_kind": "VirtualMachineInstance"}
+    sim = scene(*replicas("web", "bad", **kind))
+    sim.accepting = False
+    leader = Leader(sim)
+    sim.answer(sim.engine.tracker.outbox.popleft(), "evacuating")
+    arrive(sim, "target", "b", **kind).delete("Pod", "web-0")
+    assert leader.rows() == [("web-0", "target", "b", "helped")]
+
+
 def test_a_pod_that_is_created_before_the_victim_leaves_is_not_recorded():
     sim = scene(*replicas("web", "bad", "a"))
     sim.accepting = False

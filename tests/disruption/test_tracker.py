@@ -1,6 +1,8 @@
 """The rows of the tracker's state table, for commands of one step and of several."""
 
 import json
+from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -59,10 +61,10 @@ def test_a_step_that_fails_calls_off_the_later_ones_and_keeps_the_earlier(reply,
     assert (sim.journal.done, sim.waiting) == (["bad-0"], [])
 
 
-def once_together(strategy, review):
+def once_together(strategy, review, premise=lambda pods: None):
     """Proposes the group only while it is whole, so that no later review can finish it."""
     if len(wanted := proposals(strategy)) == 3:
-        review.propose(*wanted)
+        review.propose(*(replace(each, premise=premise) for each in wanted))
 
 
 def test_a_refusal_of_the_first_pod_calls_off_the_whole_group():
@@ -80,7 +82,31 @@ def test_a_group_that_has_lost_a_pod_tries_a_refused_one_again(reply):
     assert sim.run(1).journal.done == ["bad-0", "bad-1", "bad-2"]
 
 
-def test_but_not_for_ever():
+@pytest.mark.parametrize(("retry_after", "done"), [(8, 3), (30, 1)])
+def test_it_waits_as_long_as_the_server_says_or_gives_up(retry_after, done):
+    sim, command = unanswered(scripted(once_together), *loners(3))
+    sim.answer(command, "accepted")
+    sim.engine.tracker.refused(sim.engine.tracker.outbox.popleft(), "too many", retry_after=retry_after)
+    sim.accepting = True
+    assert (len(sim.run(7).journal.done), len(sim.run(60).journal.done)) == (1, done)
+
+
+def test_a_retry_is_not_sent_once_the_premise_has_failed():
+    objections = []
+    script = partial(once_together, premise=lambda pods: next(iter(objections), None))
+    sim, command = unanswered(scripted(script), *loners(3))
+    sim.answer(command, "accepted")
+    sim.answer(sim.engine.tracker.outbox.popleft(), "budget")
+    objections.append("nothing needs the room")
+    sim.accepting = True
+    assert (sim.run(30).journal.done, reserved(sim)) == (["bad-0"], [["bad-0"]] * 4)
+
+
+def test_a_late_group_with_no_premise_is_dropped_as_its_reason_may_be_gone():
+    assert slow_first_pod(partial(once_together, premise=None)).run(30).journal.done == ["bad-0"]
+
+
+def test_a_refused_pod_is_not_tried_for_ever():
     sim, command = unanswered(scripted(once_together), *loners(3))
     sim.answer(command, "accepted")
     for _ in range(200):
@@ -91,9 +117,9 @@ def test_but_not_for_ever():
     assert reserved(sim) == [["bad-0"]] * 4
 
 
-def slow_first_pod(*others, **settings):
+def slow_first_pod(script=once_together, **settings):
     """A group of three, whose first pod has just gone after a migration of a minute."""
-    sim, command = unanswered(scripted(once_together, **settings), *loners(3, cpu="2"), *others)
+    sim, command = unanswered(scripted(script, **settings), *loners(3, cpu="2"))
     sim.answer(command, "evacuating")
     sim.run(60).delete("Pod", "bad-0")
     sim.accepting = True

@@ -8,7 +8,7 @@ import pytest
 from reconciler.engine import engine
 from reconciler.model.marks import EVICT
 from reconciler.sandbox.objects import node
-from reconciler.testing.objects import START, beside, budget, pod, policy, unschedulable
+from reconciler.testing.objects import START, beside, budget, pod, policy, running, unschedulable
 from reconciler.testing.simulation import loaded
 from tests.guards.scene import change, loner
 from tests.support.replacing import Replacing
@@ -192,3 +192,16 @@ def test_after_a_slow_first_victim_the_second_goes_only_if_that_still_helps(mean
     sim.run().delete("Pod", "x")
     sim.accepting = True
     assert sim.run(1).journal.done == gone
+
+
+def test_a_pending_pod_that_has_bound_meanwhile_is_not_counted_twice():
+    sim = fragmented(unschedulable(pod("little", cpu="500m"), START - 7200))
+    sim.put(loner("fixed-a", "a", cpu="1", owner=None) | {"metadata": sim.get("Pod", "fixed-a")["metadata"]})
+    sim.accepting = False
+    [command] = sim.start(making_room(**STEER)).engine.tracker.outbox
+    premise, victims = command.requests[0].proposal.premise, [each.pod for each in command.requests]
+    sim.engine.tracker.undo(sim.engine.tracker.outbox.popleft())
+    bound = sim.get("Pod", "little")
+    bound["spec"]["nodeName"] = "a"
+    sim.put(running(bound))
+    assert premise(victims) is None

@@ -89,6 +89,10 @@ def predictions(monkeypatch):
     return made
 
 
+def opted_out(pod):
+    return pod["metadata"] | {"annotations": {EVICT: "false"}}
+
+
 def test_no_step_makes_more_than_one_prediction(predictions):
     sim, most = pool(*loners(30, "idle", cpu="10m", memory="1Mi")), 0
     step = sim.start(policy(), seconds=0).engine.step
@@ -114,12 +118,16 @@ def test_a_node_is_not_simulated_while_all_its_pods_are_held_anyway(predictions)
     [
         lambda sim: sim.put(loner("late", "idle", owner=None)),
         lambda sim: sim.put(node("idle") | {"metadata": {"name": "idle", "annotations": KEPT}}),
+        lambda sim: sim.put(sim.get("Pod", "last") | {"metadata": opted_out(sim.get("Pod", "last"))}),
+        lambda sim: sim.put(budget("last", 0)),
+        lambda sim: sim.put(loner("thief", "busy", cpu="2", owner=None)),
     ],
-    ids=["a bare pod arrives", "the node is marked"],
+    ids=["a bare pod arrives", "the node is marked", "a pod opts out", "a budget shuts", "the room is taken"],
 )
 def test_no_pod_goes_for_what_changed_during_the_simulation(predictions, event):
     for steps in itertools.count():
-        sim = pool(*loners(3, "idle")).start(policy(), seconds=0)
+        last = loner("last", "idle", labels={"app": "last"}, **ONE)
+        sim = pool(*loners(2, "idle", **ONE), last).start(policy(), seconds=0)
         sim.engine.set_policy(loaded(HIGH))
         for _ in range(steps):
             if not sim.engine.step():

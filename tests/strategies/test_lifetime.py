@@ -131,3 +131,14 @@ def test_a_gated_or_nominated_pod_is_held_until_that_ends(part, key, value):
     assert (sim.start(rules).run(600).evicted, sim.held) == ([], {"queued": "scheduling"})
     sim.put(plain)
     assert sim.run().evicted == ["queued"]
+
+
+@pytest.mark.parametrize(("first", "second"), ["ab", "ba"])
+def test_nor_is_the_oldest_passed_over_when_a_second_change_puts_off_its_review(first, second):
+    old, young, *new = replicas("web", first, second, "c", "c")
+    pods = running(old, age=9000), running(young, age=1000), *(running(each, age=0) for each in new)
+    sim = Simulation(*map(node, "abc"), *pods, budget("web", 0))
+    sim.start(objects.policy({"PodLifeTime": {"maxPodLifeTimeSeconds": 900}}))
+    sim.put(budget("web", 1), running(objects.pod("stranger", second), age=0))
+    sim.run(0.005).put(budget("web", 1, healthy=10))
+    assert sim.run().evicted == ["web-0"]
