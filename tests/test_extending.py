@@ -84,6 +84,11 @@ sim.taint("bad")
 assert (sim.run(9).writes, sim.evicted) == (["announce web-0", "undo web-0"], [])
 sim.taint("bad", "broken")
 assert sim.run(3).evicted == ["web-0"]
+
+from tests.support.simulation import deployed, replica
+sim = Simulation(bad, node("good"), *deployed("web", "bad")).start(TAINTS | {"moves": {"surge": True}}).run(9)
+sim.put(replica("new", "good", age=0))
+assert (sim.run().writes, sim.evicted) == (["announce web-0", "surge web-0"], ["web-0"])
 """
 
 TRY_OWNER = """
@@ -92,13 +97,15 @@ member["metadata"]["ownerReferences"][0] |= {"apiVersion": "example.com/v1", "ki
 assert Simulation(bad, node("good"), member).start(TAINTS).held == {"run-0": "jobs"}
 """
 
-PRELUDE = """
+PRELUDE = f"""
+import sys
+sys.path.append({str(ROOT)!r})
 from reconciler.testing import Simulation, node, policy, replicas
 bad, TAINTS = node("bad", taints=["broken"]), policy("RemovePodsViolatingNodeTaints")
 """
 ROWS = {
     "A hard scheduling rule": (RULE, "New", TRY_RULE),
-    "A guard": (GUARD, "Guard(New, {RECHECK})", TRY_GUARD),
+    "A guard": (GUARD, "Guard(New, {RECHECK, CONSENT})", TRY_GUARD),
     "A step of a move": (STEP, "New", TRY_STEP),
     "An owner kind": (None, 'System("example.com", "Experiment", runs_once=True)', TRY_OWNER),
 }

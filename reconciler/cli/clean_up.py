@@ -25,7 +25,8 @@ def clean_up(dry_run: bool, installation: str | None, **flags: Any) -> None:
         raise click.UsageError("--installation must be like kube-system/descheduler.")
     results = anyio.run(_clean_up, flags, installation, dry_run)
     if not results:
-        write("No node has our taint, and no pod is released.")
+        whose = f" by {installation}" if installation else ""
+        write(f"No node has our taint, and no pod is released{whose}.")
     if not all(results):
         raise click.ClickException("not everything could be undone; mend the cause and run it again")
 

@@ -1,20 +1,12 @@
 """What has changed, by kind and field. An event that changes none of these fields wakes nothing."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, ClassVar, Generic, Literal, TypeVar, cast
+from typing import Generic, Literal, TypeVar, cast
 
 from reconciler.model.nodes import Node
-from reconciler.model.objects import (
-    Claim,
-    Namespace,
-    PodDisruptionBudget,
-    PriorityClass,
-    Service,
-    Usage,
-    Volume,
-)
+from reconciler.model.objects import Namespace, PodDisruptionBudget, Usage
 from reconciler.model.pods import Booking, Pod, SchedulingSpec, Status
 from reconciler.model.workloads import Workload
 
@@ -86,7 +78,7 @@ class Change:
 class RecordChange(Change, Generic[R]):
     """One record before and after; None where it did not exist."""
 
-    field: ClassVar[Field]  # A kind whose fields are not told apart sets this.
+    field: Field  # A kind whose fields are not told apart sets this.
 
     def __init__(self, old: R | None, new: R | None, origin: object = None) -> None:
         self.old, self.new, self.origin = old, new, origin
@@ -121,6 +113,14 @@ class NodeChange(RecordChange[Node]):
         return _node_fields(self.old, self.new)
 
 
+class KindChange(RecordChange[R]):
+    """A change to a record of any kind that needs no class of its own. Its field names the kind."""
+
+    def __init__(self, field: Field, old: R | None, new: R | None) -> None:
+        self.field = field
+        super().__init__(old, new)
+
+
 class BookingChange(RecordChange[Booking]):
     """A booking being made, moved or given up."""
 
@@ -139,30 +139,6 @@ class PdbChange(RecordChange[PodDisruptionBudget]):
     field = Field.BUDGET
 
 
-class ServiceChange(RecordChange[Service]):
-    """A change to what a Service selects."""
-
-    field = Field.SERVICE
-
-
-class ClaimChange(RecordChange[Claim]):
-    """A change to a PersistentVolumeClaim."""
-
-    field = Field.CLAIM
-
-
-class VolumeChange(RecordChange[Volume]):
-    """A change to a PersistentVolume."""
-
-    field = Field.VOLUME
-
-
-class PriorityClassChange(RecordChange[PriorityClass]):
-    """A change to a PriorityClass."""
-
-    field = Field.PRIORITY_CLASS
-
-
 class WorkloadChange(RecordChange[Workload]):
     """A change to what an owner of pods declares."""
 
@@ -171,12 +147,6 @@ class WorkloadChange(RecordChange[Workload]):
 
 class WorkloadWatchChange(Change):
     """The watch on one kind of owner breaking or recovering."""
-
-
-class PolicyChange(RecordChange[Mapping[str, Any]]):
-    """A change to a DeschedulingPolicy."""
-
-    field = Field.POLICY
 
 
 class UsageChange(RecordChange[Usage]):

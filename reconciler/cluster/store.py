@@ -4,17 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from reconciler.cluster.change_queue import ChangeQueue
-from reconciler.cluster.changes import (
-    ClaimChange,
-    NamespaceChange,
-    PdbChange,
-    PolicyChange,
-    PriorityClassChange,
-    RecordChange,
-    ServiceChange,
-    UsageChange,
-    VolumeChange,
-)
+from reconciler.cluster.changes import Field, NamespaceChange, PdbChange, RecordChange, UsageChange
 from reconciler.cluster.indexes import SelectorIndex
 from reconciler.cluster.nodes import NodeTable
 from reconciler.cluster.pods import PodTable
@@ -42,7 +32,7 @@ S = TypeVar("S", bound=PodDisruptionBudget | Service)
 class SelectorTable(Table[NamespacedName, S]):
     """The objects of a kind that selects pods, by namespace and name, with an index of their selectors."""
 
-    def __init__(self, changes: ChangeQueue, change_type: type[RecordChange[S]]) -> None:
+    def __init__(self, changes: ChangeQueue, change_type: type[RecordChange[S]] | Field) -> None:
         super().__init__(changes, change_type)
         self._index: SelectorIndex[NamespacedName] = SelectorIndex()
 
@@ -73,11 +63,11 @@ class Store:
         self.pods: PodTable = PodTable(changes, self.templates, self.room_log, self.workloads, now)
         self.nodes = NodeTable(changes, self.room_log, now)
         self.pdbs = SelectorTable[PodDisruptionBudget](changes, PdbChange)
-        self.services = SelectorTable[Service](changes, ServiceChange)
-        self.claims: Table[NamespacedName, Claim] = Table(changes, ClaimChange)
-        self.volumes: Table[str, Volume] = Table(changes, VolumeChange)
-        self.priority_classes: Table[str, PriorityClass] = Table(changes, PriorityClassChange)
-        self.policies: Table[str, Mapping[str, Any]] = Table(changes, PolicyChange)
+        self.services = SelectorTable[Service](changes, Field.SERVICE)
+        self.claims: Table[NamespacedName, Claim] = Table(changes, Field.CLAIM)
+        self.volumes: Table[str, Volume] = Table(changes, Field.VOLUME)
+        self.priority_classes: Table[str, PriorityClass] = Table(changes, Field.PRIORITY_CLASS)
+        self.policies: Table[str, Mapping[str, Any]] = Table(changes, Field.POLICY)
         # The key is a Prometheus query, or "" for metrics-server.
         self.usage: Table[str, Usage] = Table(changes, UsageChange)
         self._tables = [each for each in vars(self).values() if isinstance(each, Table)]

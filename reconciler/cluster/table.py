@@ -1,10 +1,11 @@
 """The records of one kind, as the watches last reported them."""
 
 from collections.abc import Hashable
+from functools import partial
 from typing import TypeVar
 
 from reconciler.cluster.change_queue import ChangeQueue
-from reconciler.cluster.changes import RecordChange
+from reconciler.cluster.changes import Field, KindChange, RecordChange
 
 K = TypeVar("K", bound=Hashable)
 R = TypeVar("R")
@@ -13,10 +14,13 @@ R = TypeVar("R")
 class Table(dict[K, R]):
     """The records of one kind, by key. Only `put` may change it."""
 
-    def __init__(self, changes: ChangeQueue, change_type: type[RecordChange[R]]) -> None:
+    def __init__(self, changes: ChangeQueue, change_type: type[RecordChange[R]] | Field) -> None:
         self.version = 0  # It goes up with each change.
         self.available = True  # It is False for a kind that is forbidden or absent.
-        self._changes, self._change_type = changes, change_type
+        self._changes = changes
+        self._change_type = (
+            partial(KindChange, change_type) if isinstance(change_type, Field) else change_type
+        )
 
     def put(self, key: K, new: R | None) -> None:
         """Store the record, or with None remove it. The change is published once the indexes have it."""

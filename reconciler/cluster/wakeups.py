@@ -11,17 +11,14 @@ from reconciler.cluster.changes import (
     AvoidedNodesChanged,
     BookingChange,
     Change,
-    ClaimChange,
     Field,
+    KindChange,
     NamespaceChange,
     NodeChange,
     PdbChange,
     PdbReleased,
     PodChange,
-    PriorityClassChange,
     ReplacementExcused,
-    ServiceChange,
-    VolumeChange,
     WorkloadChange,
     WorkloadWatchChange,
 )
@@ -36,7 +33,7 @@ _MOVES_PEERS = {*_FREES_ROOM, Field.POD_BOUND, Field.POD_LEAVING, Field.POD_LABE
 _CHANGES_ROLE = {Field.POD_OWNERS, Field.POD_LABELS, Field.POD_MARKS}
 _CHANGES_WORKLOAD = {*_CHANGES_ROLE, Field.POD_CREATED, Field.POD_REMOVED, Field.POD_READY, Field.POD_PHASE}
 _CHANGES_READY_NODES = {Field.NODE_ADDED, Field.NODE_REMOVED, Field.NODE_READY, Field.NODE_MARKS}
-_CHANGES_SCORES = NodeChange, NamespaceChange, ServiceChange, ClaimChange, VolumeChange, AvoidedNodesChanged
+_CHANGES_SCORES = NodeChange, NamespaceChange, KindChange, AvoidedNodesChanged
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -147,6 +144,10 @@ def _changed_gangs(change: PodChange) -> Iterator[tuple[str, str, str]]:
             yield pod.namespace, key, value
 
 
+def _namespace_if(kind: Field, change: KindChange[Any]) -> list[str]:
+    return [change.latest.namespace] if change.field is kind else []
+
+
 def _budget_namespaces(change: Change) -> list[str]:
     if isinstance(change, PdbChange):
         return [change.latest.namespace]
@@ -165,15 +166,15 @@ def _had_no_node(change: Change) -> bool:
 # These are met by any change to an object of their kind, or to the one that their key names.
 AnyNodeChanged = unkeyed(NodeChange)
 AnyNamespaceChanged = unkeyed(NamespaceChange)
-PriorityClassChanged = unkeyed(PriorityClassChange)
-VolumeChanged = unkeyed(VolumeChange)
+PriorityClassChanged = unkeyed(KindChange, lambda change: change.field is Field.PRIORITY_CLASS)
+VolumeChanged = unkeyed(KindChange, lambda change: change.field is Field.VOLUME)
 NodeChanged = keyed(NodeChange, lambda change: [change.latest.name])
 NamespaceChanged = keyed(NamespaceChange, lambda change: [change.latest.name])
 PodChanged = keyed(PodChange, lambda change: [change.latest.uid])
 
 # These take a namespace. PdbChanged is also met when one of our evictions stops counting against a budget.
-ClaimChanged = keyed(ClaimChange, lambda change: [change.latest.namespace])
-ServiceChanged = keyed(ServiceChange, lambda change: [change.latest.namespace])
+ClaimChanged = keyed(KindChange, partial(_namespace_if, Field.CLAIM))
+ServiceChanged = keyed(KindChange, partial(_namespace_if, Field.SERVICE))
 PdbChanged = keyed(Change, _budget_namespaces)
 
 # These are met when a pod or booking arrives, leaves, or changes what its peers see of it.

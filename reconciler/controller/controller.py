@@ -13,7 +13,6 @@ from reconciler.controller.informers import Informers
 from reconciler.controller.leadership import Leadership
 from reconciler.controller.ledger_sync import LedgerSync
 from reconciler.controller.loop_monitor import LoopMonitor
-from reconciler.controller.maintenance import Maintenance
 from reconciler.controller.move_writer import MoveWriter
 from reconciler.controller.options import RunOptions
 from reconciler.controller.pause_check import PauseCheck
@@ -38,6 +37,8 @@ from reconciler.server.tracing import Tracer
 
 log = structlog.get_logger()
 
+HOLD_EVENTS_A_SECOND = 10
+PRUNE_EVERY = 30
 STUCK_AFTER = 60.0
 UNSYNCED_FOR_LONG = 5.0  # Moves are called off once the watches have been broken for this long.
 # Reviews rest this long for the first request, which would else wait for one at each turn of the loop.
@@ -95,15 +96,9 @@ class Controller:
             )
         elector = Elector(client, options.lease, self.wakeup.set) if options.elect else None
         self.leadership = Leadership(elector, self._ledger_sync)
-        self.maintenance = Maintenance(
-            self.engine,
-            self.informers,
-            self._ledger_sync,
-            self._history_sync,
-            self.permissions,
-            self.telemetry,
-            metrics,
-        )
+        self._checks_off: set[str] = set()
+        self._nodes: set[str] = set()
+        self._namespaces: set[str] = set()
         self.pause_log = PauseLog(self.engine)
         self._loop_monitor = LoopMonitor(metrics.loop_lag)
         self._loaded = self._stopping = False
@@ -150,7 +145,7 @@ class Controller:
             tasks.start_soon(self.leadership.elector.run)
         tasks.start_soon(self.policies.file.follow, self.store, self.wakeup.set)
         tasks.start_soon(self.usage.run, lambda: self.engine.policy, in_charge)
-        tasks.start_soon(self.maintenance.run, lambda: self.clock.follow(self._client.server_now()))
+        tasks.start_soon(self._maintain)
         if not self.options.engine.dry_run:
             tasks.start_soon(self.policies.write_statuses, self._client, self.clock.now, in_charge)
         while True:
@@ -227,7 +222,7 @@ class Controller:
             self.engine.stop()
             log.warning("Lost leadership")
         if not self.informers.unsynced_reason and await self.leadership.take_charge():
-            self.maintenance.warn_of_checks_off()
+            self.warn_of_checks_off()
             if elector := self.leadership.elector:
                 log.info("Became leader", identity=elector.identity)
             self.engine.start("became leader" if elector else "start")
@@ -247,3 +242,41 @@ class Controller:
                 self._decided_at = time.monotonic()
         if steps:
             self.metrics.loop(time.monotonic() - began)
+
+    async def _maintain(self) -> None:
+        """Warn of missing permissions, announce lasting holds, and prune caches and series."""
+        while True:
+            for _ in range(PRUNE_EVERY):
+                await anyio.sleep(1)
+                self.clock.follow(self._client.server_now())
+                if self._ledger_sync:
+                    await self._ledger_sync.probe()
+                if self.permissions:
+                    await self.permissions.update()
+                self.warn_of_checks_off()
+                for held in self.engine.findings.take_lasting(self.engine.now(), HOLD_EVENTS_A_SECOND):
+                    self.telemetry.lasting(held)
+            self._prune()
+
+    def checks_off(self) -> dict[str, str]:
+        return self.informers.checks_off() | (self.permissions.checks_off() if self.permissions else {})
+
+    def warn_of_checks_off(self) -> None:
+        off = self.checks_off()
+        if no_ledger := self._ledger_sync and self._ledger_sync.forbidden:
+            off["limits and back-offs that survive a restart"] = no_ledger
+        # The ledger is tried first, and by a standby too. One warning then covers both.
+        if (history := self._history_sync) and (history.forbidden or (no_ledger and not history.works)):
+            off["a history that outlasts Events"] = history.needs
+        if new := {check: remedy for check, remedy in off.items() if check not in self._checks_off}:
+            log.warning("Some checks are off for lack of permission", checks=new)
+        self._checks_off = set(off)
+
+    def _prune(self) -> None:
+        store = self.engine.store
+        self.engine.prune()
+        for name in self._nodes - store.nodes.keys():
+            self.metrics.forget_node(name)
+        for name in self._namespaces - store.namespaces.keys():
+            self.metrics.forget_namespace(name)
+        self._nodes, self._namespaces = set(store.nodes), set(store.namespaces)

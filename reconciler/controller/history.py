@@ -113,14 +113,12 @@ class History:
             return pod.leaving and any(
                 each.reason == "EvictionByEvictionAPI" for each in pod.status.conditions
             )
-        start = move.at - REPLACED_WITHIN
-        others = [
-            each for each in self._moves.values() if each.workload == move.workload and each.at >= start
-        ]
+        start, end = move.at - REPLACED_WITHIN, math.floor(move.at + REPLACED_WITHIN) + 1
+        # An eviction is recorded at its reply, which can come just after its replacement's creation.
+        others = [each for each in self._moves.values() if start <= each.at < end + 0.5]
         siblings = cluster.pods_of(cluster.templates.by_workload[move.workload])
-        return sum(math.floor(start) <= pod.created <= move.at + REPLACED_WITHIN for pod in siblings) > len(
-            others
-        )
+        created = sum(math.floor(start) <= pod.created < end for pod in siblings)
+        return created > sum(each.workload == move.workload for each in others)
 
     def _add(self, move: PastMove) -> None:
         self._put(move)

@@ -28,7 +28,7 @@ async def run_once(controller: Controller) -> None:
             pass
     if not controller.leadership.in_charge():
         raise ConnectError("the ledger could not be read")
-    controller.maintenance.warn_of_checks_off()
+    controller.warn_of_checks_off()
     await controller.usage.poll(engine.policy)
     engine.check_can_act()
     given_back: list[Change] = []

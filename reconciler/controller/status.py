@@ -50,7 +50,7 @@ async def _status(controller: Controller, search: str, node: str) -> Json:
         "blind": controller.informers.unsynced_reason
         and without_credentials(controller.informers.unsynced_reason),
         "paused": list(map(pause_fields, engine.pauses())),
-        "checksOff": controller.maintenance.checks_off(),
+        "checksOff": controller.checks_off(),
         "pods": len(controller.store.pods),
         "queue": len(engine.scheduler.queue),
         "heldBy": dict(engine.findings.by_guard),

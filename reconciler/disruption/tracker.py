@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import Enum
 
+import structlog
+
 from reconciler.cluster.changes import Change, PdbChange, PodChange, WorkloadChange
 from reconciler.cluster.keyed_heap import KeyedHeap
 from reconciler.disruption.accounting import Accounting
@@ -15,6 +17,8 @@ from reconciler.disruption.reservation import Reservation
 from reconciler.disruption.steps.base import Abort, Target, Write
 from reconciler.guards import pdbs
 from reconciler.model.pods import STAYING, TERMINATING, Pod
+
+log = structlog.get_logger()
 
 FRESH_FOR = 5.0  # A decision that could not be sent by then is made again.
 PDB_SHOWS_WITHIN = 5.0  # After this long, a budget's status is taken to include an accepted eviction.
@@ -47,7 +51,7 @@ class _Run:
     problem: str = ""  # This is reported if the state times out.
     outdated: str = ""  # This says why the decision no longer stands, whatever the cluster shows.
     has_evicted: bool = False
-    is_delayed: bool = False  # A request has had to be tried again since the first pod went.
+    is_delayed: bool = False  # The group has waited for a surge, or has had to try a request again.
     # The rest is about the pod whose turn it is.
     write: Write | None = None  # This is the latest that was made for it.
     not_before: float = 0.0
@@ -186,6 +190,7 @@ class CommandTracker:
     def accepted(self, command: Command) -> None:
         run, now = self._runs[command], self._now()
         run.has_evicted = True
+        run.is_delayed |= run.costly_write is not None and self._can_be_admitted_again(command)
         reservation = self._end_turn(command)
         reservation.settle(now)
         self._retries.forget(reservation.eviction.pod.uid)
@@ -196,9 +201,10 @@ class CommandTracker:
         self._next_pod(command)
 
     def cancelled(self, command: Command) -> None:
-        if self._runs[command].costly_write:
+        run, is_late = self._runs[command], self._now() >= command.decided_at + FRESH_FOR
+        if run.costly_write:
             self._wait(command, RESEND_AFTER)
-        elif self._can_be_admitted_again(command) and self._now() >= command.decided_at + FRESH_FOR:
+        elif is_late and (run.write or self._can_be_admitted_again(command)):
             self.postponed(command, "its turn came too late")
         else:
             self.undo(command, "the decision no longer stands")
@@ -229,6 +235,10 @@ class CommandTracker:
         keep_charge = keep_charge or run.costly_write is not None
         if run.write:
             self._observer.called_off(command, command.eviction, why)
+        elif run.has_evicted:
+            log.info(
+                "Leaving the rest of a group", pods=[str(each.eviction.pod) for each in reservations], why=why
+            )
         with self._accounting.changes.batch():
             present = self._end_turn(command)
             command.steps.clear()

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Iterable, Set
 
-from reconciler.cluster.changes import Change, NodeChange, PodChange, PolicyChange, RecordChange
+from reconciler.cluster.changes import Change, Field, NodeChange, PodChange, RecordChange
 from reconciler.cluster.store import Store
 from reconciler.disruption.background import ForeignEvictions
 from reconciler.disruption.command import Cause, CommandUndone
@@ -259,7 +259,7 @@ class Engine:
             self._foreign.observe(change.latest.uid, self.policy.settings.max_total, now)
         if self.started:
             self._route(change, now)
-        if self.started or isinstance(change, PolicyChange):  # A standby need not wake for each pod.
+        if self.started or change.trigger == Field.POLICY:  # A standby need not wake for each pod.
             self._on_work()
 
     def _route(self, change: Change, now: float) -> None:

@@ -28,7 +28,7 @@ class Tag(Enum):
 
     PROTECTION = auto()  # A strategy asks whether a pod can be touched at all.
     CONSENT = auto()  # We ask whether anything may go now, before a drain and all through a surge.
-    RECHECK = auto()  # A request is about to be sent. The pod is leaving by then, and counts as down.
+    RECHECK = auto()  # A request is about to be sent, for a pod that is not released. It counts as down.
     FORESEE = auto()  # A planner asks about a pod whose turn will come later.
     BUDGET = auto()  # We ask whose turn it is among the pods that wait for one budget.
     WAIT = auto()  # `explain` asks what gives a violation time to pass by itself.

@@ -315,6 +315,16 @@ def test_an_eviction_with_no_reply_is_adopted_only_on_a_sign_of_its_effect(fate,
     assert not history.pending([], START)
 
 
+def test_nor_is_it_lost_because_the_next_leader_has_evicted_a_sibling_since():
+    sim, history = decided(), History()
+    [unanswered] = History().pending(sim.engine.tracker.evicting(), START)
+    sim.delete("Pod", "web-0")
+    sim.put(replicas("web", "a", "b", "c", age=0)[2])
+    history.merge([unanswered._replace(uid="later", pod="web-1", at=START + 5, why="")])
+    history.adopt([unanswered], sim.engine.store, sim.engine.accounting.cluster)
+    assert [each.pod for each in history.moves()] == ["web-0", "web-1"]
+
+
 def test_a_pod_that_an_earlier_leader_released_is_recorded_when_it_is_put_back():
     [command], history = decided().engine.tracker.outbox, History()
     surge = replace(command.eviction, route=command.eviction.route._replace(surge=True))

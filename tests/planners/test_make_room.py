@@ -12,6 +12,7 @@ from reconciler.testing.objects import START, beside, budget, pod, policy, runni
 from reconciler.testing.simulation import loaded
 from tests.guards.scene import change, loner
 from tests.support.replacing import Replacing
+from tests.support.simulation import deployed, replica
 
 
 def making_room(args=None, **top_level):
@@ -205,3 +206,16 @@ def test_a_pending_pod_that_has_bound_meanwhile_is_not_counted_twice():
     bound["spec"]["nodeName"] = "a"
     sim.put(running(bound))
     assert premise(victims) is None
+
+
+@pytest.mark.parametrize("still_pending", [True, False])
+def test_after_a_quick_surge_the_second_goes_only_if_the_pod_still_waits(still_pending):
+    nodes = node("a", cpu="4"), node("b", cpu="2"), node("c", cpu="2")
+    apps = (each for app in "xy" for each in deployed(app, "a", cpu="1500m"))
+    sim = Replacing(*nodes, *apps, unschedulable(pod("big", cpu="3500m")))
+    sim.after_eviction = lambda eviction, old: None
+    [(command, _)] = sim.start(making_room(moves={"steer": True, "surge": True})).engine.tracker.under_way()
+    if not still_pending:
+        sim.delete("Pod", "big")
+    sim.put(replica("new", command.eviction.destination, app="x", cpu="1500m", age=0))
+    assert (sim.run().evicted, "surge y-0" in sim.writes) == (["x-0"], still_pending)

@@ -10,4 +10,5 @@ STEPS: list[type[Write] | type[Evict]] = [
     Surge,
     Evict,
 ]
+assert STEPS[-2:] == [Surge, Evict], "nothing may come between a pod's release and its eviction, or after"
 WRITES = [each for each in STEPS if issubclass(each, Write)]

@@ -94,7 +94,7 @@ class Surge(Write):
         owner, was = self._owner, self.eviction.pod
         relabelled = {key for key, _ in pod.template.labels.items() ^ was.template.labels.items()}
         remarked = pod.template.marks._replace(released=None) != was.template.marks
-        if remarked or relabelled != {TEMPLATE_HASH, RELEASED_FROM}:
+        if remarked or relabelled - {each.label for each in Write.__subclasses__()} != {TEMPLATE_HASH}:
             return Abort("its labels or marks have changed")
         if hold := next(owner.guards.holds(Request.about(was, self.eviction.motive, now), CONSENT), None):
             return Abort(f"{hold.guard} holds it now: {hold.why}", futile=not hold.applies_to_all_pods)
