@@ -6,7 +6,9 @@ import builtins
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, suppress
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
 import aiohttp
@@ -80,16 +82,20 @@ class Client:
         response = self._send("GET", path, query, None, _JSON, _preload_content=False)
         if not response.ok:
             raise error_from_reply(response.status, {}, self._call(response.read))
-        return Watch(self._events(response), stop=lambda: self._portal.call(response.close))
+        lines: SimpleQueue[bytes] = SimpleQueue()
 
-    def _events(self, response: aiohttp.ClientResponse) -> Iterator[tuple[str, Object]]:
-        """Decode a watch's events. The library's own decoder fails on deeply nested managed fields."""
-        with suppress(ConnectionError):
-            while (line := self._call(response.content.readline)).endswith(b"\n"):
-                event = json.loads(line)
-                if event["type"] == "ERROR":
-                    return  # The server ends the watch, as when its version is too old.
-                yield event["type"], event["object"]
+        async def read_lines() -> None:
+            """Read ahead of the caller, since a call into the portal for each event would delay it."""
+            with suppress(aiohttp.ClientError, TimeoutError):
+                while (line := await response.content.readline()).endswith(b"\n"):
+                    lines.put(line)
+
+        self._portal.start_task_soon(read_lines).add_done_callback(lambda _: lines.put(b""))
+        # The library's own decoder fails on deeply nested managed fields. An error ends the watch.
+        events = takewhile(lambda event: event["type"] != "ERROR", map(json.loads, iter(lines.get, b"")))
+        return Watch(
+            ((each["type"], each["object"]) for each in events), lambda: self._portal.call(response.close)
+        )
 
     def _send(
         self, method: str, path: str, query: Object, body: object, content_type: str, **options: Any

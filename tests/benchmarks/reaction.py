@@ -1,9 +1,13 @@
 """From a node's update to its pod's deletion, in a small cluster with everything running and no proxy."""
 
+import json
 import random
+import ssl
 import statistics
 import time
 from contextlib import closing
+from http.client import HTTPSConnection
+from urllib.parse import urlsplit
 
 from reconciler.sandbox import Sandbox, objects
 from reconciler.testing.objects import pod
@@ -13,8 +17,8 @@ from tests.support.cluster import Cluster
 
 TRIALS = 14
 CHANGES = {
-    "taint": lambda cluster, node: cluster.taint(node, "maintenance"),
-    "label": lambda cluster, node: cluster.label(node, {"disk": "hdd"}),
+    "taint": {"spec": {"taints": [objects.taint("maintenance")]}},
+    "label": {"metadata": {"labels": {"disk": "hdd"}}},
 }
 
 
@@ -27,16 +31,32 @@ def measure(peer):
         cluster.taint("first", "maintenance")
         with Subject(sandbox, peer, policy(), BACK_TO_BACK if peer else EVERY_5_MINUTES) as subject:
             _evicted_at(cluster, subject, "first")
-            result, chance = {}, random.Random(0)
+            result, chance, patch = {}, random.Random(0), _node_patcher(sandbox)
             for name, change in CHANGES.items():
                 times = []
                 for trial in range(TRIALS):
                     time.sleep(0.2 + 0.2 * chance.random())
                     sent = time.monotonic()
-                    change(cluster, f"{name}-{trial}")
+                    patch(f"{name}-{trial}", change)
                     times.append((_evicted_at(cluster, subject, f"{name}-{trial}") - sent) * 1000)
                 result |= {f"{name}_median_ms": statistics.median(times), f"{name}_worst_ms": max(times)}
             return result | {"peak_memory_mib": subject.memory_mib(peak=True)}
+
+
+def _node_patcher(sandbox):
+    """It uses one open connection, since the time that the sandbox's client takes would count as ours."""
+    tls = ssl.create_default_context(cafile=sandbox.ca_file)
+    connection = HTTPSConnection(urlsplit(sandbox.url).netloc, context=tls)
+    connection.connect()
+    headers = {"Authorization": f"Bearer {sandbox.token}", "Content-Type": "application/merge-patch+json"}
+
+    def patch(node, body):
+        connection.request("PATCH", f"/api/v1/nodes/{node}", json.dumps(body).encode(), headers)
+        response = connection.getresponse()
+        assert response.status == 200, response.read()
+        response.read()
+
+    return patch
 
 
 def _evicted_at(cluster, subject, name):
