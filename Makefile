@@ -13,7 +13,7 @@ test: $(VENV)/.dev
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
 
 test-fast: $(VENV)/.dev
-	$(BIN)/pytest -n auto --maxprocesses $(WORKERS) --dist worksteal -m "not external" --few-seeds $(ARGS)
+	$(BIN)/pytest -n auto --maxprocesses $(WORKERS) --dist worksteal -m "not external and not slow" --few-seeds $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check reconciler tests

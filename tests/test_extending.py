@@ -112,6 +112,7 @@ ROWS = {
 
 
 @pytest.mark.parametrize("row", ROWS)
+@pytest.mark.slow
 def test_it_takes_one_file_and_one_line(tmp_path, row):
     source, line, trial = ROWS[row]
     new, listing = re.search(rf"\| {row} \|(.*?)\|(.*?)\|", TABLE).groups()

@@ -37,6 +37,7 @@ def cases():
 
 
 @pytest.mark.parametrize("guards", [[], ["--no-guards"]], ids=["guarded", "unguarded"])
+@pytest.mark.slow
 def test_explain_and_a_saved_snapshot_agree_with_plan(tmp_path, guards, sampled):
     saved, verdicts = tmp_path / "saved.json", set()
     for name, case in sampled(cases()):

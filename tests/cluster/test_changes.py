@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from reconciler.cluster.change_queue import ChangeQueue
 
 MISTAKES = """
@@ -39,6 +41,7 @@ on(nodes, Field.POD_LABELS)  # wrong
 """
 
 
+@pytest.mark.slow
 def test_mypy_finds_what_could_never_wake(tmp_path):
     file = tmp_path / "mistakes.py"
     file.write_text(MISTAKES)

@@ -54,6 +54,7 @@ def examined(monkeypatch):
     return nodes
 
 
+@pytest.mark.slow
 def test_bytes_a_pod():
     """What dropping the store frees, so that the readers' bounded caches do not count."""
     pods = sorted((each for each in World(100).everything() if each["kind"] == "Pod"), key=PODS.key)
@@ -75,6 +76,7 @@ def test_bytes_a_pod():
 
 
 @pytest.mark.parametrize("size", [100, 200])
+@pytest.mark.slow
 def test_emptying_a_node_costs_the_same_in_any_cluster(size, examined):
     sim = at_rest(size, evictor={"nodeFit": True})
     sim.taint(node_name(0), "drain")
@@ -106,6 +108,7 @@ def entries(root):
     return sum(1 + (len(each) if isinstance(each, dict | set | list) else 0) for each in reachable(root))
 
 
+@pytest.mark.slow
 def test_turnover_leaves_nothing_behind():
     sim = Simulation(sandbox_objects.node("a"), sandbox_objects.node("b")).start(turnover_policy())
     sizes, guards = [], set()

@@ -97,6 +97,7 @@ def test_enforcement_goes_ahead_of_balancing(sim):
     assert balancing == sorted(balancing) and len(set(balancing)) == 2
 
 
+@pytest.mark.slow
 def test_the_queue_is_bounded_when_events_outrun_decisions(sim):
     longest = 0
     for number in range(14_000):

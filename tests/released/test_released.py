@@ -153,6 +153,7 @@ def test_its_sample_strategy_runs(release, tmp_path):
     assert {each["reason"] for each in plan["evictions"]} == {"it runs web"}
 
 
+@pytest.mark.slow
 def test_its_sample_strategys_tests_pass(tmp_path):
     (installed := tmp_path / "banned_images-1.0.dist-info").mkdir()
     (installed / "METADATA").write_text("Name: banned-images\nVersion: 1.0\n")

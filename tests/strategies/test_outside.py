@@ -33,6 +33,7 @@ class Usurper(SecondImage):
     name = TAINTS
 
 
+@pytest.mark.slow
 def test_the_trigger_check_can_fail_in_both_ways():
     class Deaf(SecondImage):
         pod_fields = ()
