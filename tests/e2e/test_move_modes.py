@@ -104,7 +104,8 @@ def test_clean_up(proxy, cluster, abandoned):
     nothing = 0, ["No node has our taint, and no pod is released."]
     pod, node = f"the pod default/{abandoned}.", "our taint from the node a."
     assert clean_up("--dry-run") == (0, [f"Would put back {pod}", f"Would remove {node}"])
-    assert clean_up("--installation=other/descheduler") == nothing
+    of_other = "No node has our taint, and no pod is released by other/descheduler."
+    assert clean_up("--installation=other/descheduler") == (0, [of_other])
     assert written(cluster) == ["a", abandoned]
 
     with proxy.fail(403, method="PATCH", resource="pods"):
