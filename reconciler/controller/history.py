@@ -35,14 +35,14 @@ class History:
     def moves(self) -> list[PastMove]:
         return sorted(self._moves.values(), key=lambda move: move.at)
 
-    def evicted(self, command: Command, step: Eviction, now: float) -> None:
-        self._unsaved.append(step.pod.uid)
-        self._add(_of_eviction(command, step, now))
+    def evicted(self, command: Command, eviction: Eviction, now: float) -> None:
+        self._unsaved.append(eviction.pod.uid)
+        self._add(_of_eviction(command, eviction, now))
 
-    def called_off(self, command: Command, step: Eviction, why: str, now: float) -> None:
-        move, steps = _of_step(command, step, now), " ".join(step.steps).removesuffix(f" {Evict.name}")
+    def called_off(self, command: Command, eviction: Eviction, why: str, now: float) -> None:
+        move, steps = _row(command, eviction, now), " ".join(eviction.steps).removesuffix(f" {Evict.name}")
         self._early.pop(move.uid, None)
-        if step.route.surge:
+        if eviction.route.surge:
             self._called_off.append(move.uid)
         # It gets a key of its own, since the pod stays and may be moved again.
         self._put(
@@ -142,13 +142,13 @@ class History:
             self._moves = {each.uid: each for each in self.moves()[-MOST_MOVES:]}
 
 
-def _of_eviction(command: Command, step: Eviction, now: float) -> PastMove:
-    replaced = expects_replacement(command.owner.guards.context, step.pod)
-    return _of_step(command, step, now)._replace(outcome="" if replaced else NOT_REPLACED)
+def _of_eviction(command: Command, eviction: Eviction, now: float) -> PastMove:
+    replaced = expects_replacement(command.owner.guards.context, eviction.pod)
+    return _row(command, eviction, now)._replace(outcome="" if replaced else NOT_REPLACED)
 
 
-def _of_step(command: Command, step: Eviction, now: float) -> PastMove:
-    pod, owner = step.pod, command.owner
+def _row(command: Command, eviction: Eviction, now: float) -> PastMove:
+    pod, owner = eviction.pod, command.owner
     return PastMove(
         uid=pod.uid,
         at=round(now, 3),
@@ -159,8 +159,8 @@ def _of_step(command: Command, step: Eviction, now: float) -> PastMove:
         profile=owner.profile,
         strategy=owner.name,
         id=owner.id,
-        reason=step.reason[:LONGEST_TEXT],
+        reason=eviction.reason[:LONGEST_TEXT],
         trigger=str(command.cause.trigger),
-        steps=" ".join(step.steps),
-        predicted=step.destination or "",
+        steps=" ".join(eviction.steps),
+        predicted=eviction.destination or "",
     )

@@ -93,14 +93,14 @@ def move_rows(engine: Engine) -> list[Json]:
     rows: list[Json] = []
     sending: set[str] = set()
     for command, doing in islice(engine.tracker.under_way(), MOST_MOVE_ROWS):
-        step, fields = command.eviction, instance_fields(command.owner)
+        eviction, fields = command.eviction, instance_fields(command.owner)
         sending.update(each.eviction.pod.uid for each in command.reservations)
-        where = step.destination or ""
+        where = eviction.destination or ""
         rows.append(
             {
                 **fields,
-                "pod": str(step.pod),
-                "node": step.pod.node,
+                "pod": str(eviction.pod),
+                "node": eviction.pod.node,
                 "predicted": where,
                 "since": command.decided_at,
                 "step": doing,

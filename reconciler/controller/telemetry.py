@@ -130,15 +130,15 @@ class Telemetry(Observer):
         )
         self._emit(held.pod, kind, reason, f"{note} Lifted by {hold.lifted_by}.", action="Held")
 
-    def evicted(self, command: Command, step: Eviction, in_background: bool = False) -> None:
-        pod, instance, now = step.pod, command.owner, self._now()
+    def evicted(self, command: Command, eviction: Eviction, in_background: bool = False) -> None:
+        pod, instance, now = eviction.pod, command.owner, self._now()
         seconds = max(0.0, now - command.cause.at)
         fields = {
             **_who(pod, instance),
-            "reason": step.reason,
+            "reason": eviction.reason,
             "trigger": str(command.cause.trigger),
-            "destination": step.destination or "",
-            "steps": list(step.steps),
+            "destination": eviction.destination or "",
+            "steps": list(eviction.steps),
             "reactionMs": round(seconds * 1000, 1),
         }
         log.info("Would evict pod" if instance.accounting.dry_run else "Evicted pod", **fields)
@@ -148,25 +148,27 @@ class Telemetry(Observer):
             return
         self._recent.append({**fields, "at": now})
         if not instance.accounting.dry_run:
-            self.history.evicted(command, step, now)
+            self.history.evicted(command, eviction, now)
         self._count("success", pod, instance)
         self._metrics.reaction(instance.name, seconds)
         self._tracer.span("eviction", seconds, fields)
         if not in_background:
-            self._emit(pod, "Normal", instance.name, f"{self._note(pod, instance)}: {step.reason}")
-        self._owner_event(pod, f"{instance.full_name} evicted {pod.name} from {pod.node}: {step.reason}")
+            self._emit(pod, "Normal", instance.name, f"{self._note(pod, instance)}: {eviction.reason}")
+        self._owner_event(pod, f"{instance.full_name} evicted {pod.name} from {pod.node}: {eviction.reason}")
 
     def wrote(self, command: Command, write: Write) -> None:
         log.info(
             write.log_written, **_who(command.eviction.pod, command.owner), reason=command.eviction.reason
         )
 
-    def called_off(self, command: Command, step: Eviction, why: str) -> None:
-        log.info("Calling off a move", **_who(step.pod, command.owner), why=why)
-        self.history.called_off(command, step, why, self._now())
-        note = f"{command.owner.full_name} will not move {step.pod.name} off {step.pod.node} now: {why}"
-        self._owner_event(step.pod, note, "MoveUndone")
-        if not step.route.surge:  # A surge is counted when its pod is put back, by whichever leader.
+    def called_off(self, command: Command, eviction: Eviction, why: str) -> None:
+        log.info("Calling off a move", **_who(eviction.pod, command.owner), why=why)
+        self.history.called_off(command, eviction, why, self._now())
+        note = (
+            f"{command.owner.full_name} will not move {eviction.pod.name} off {eviction.pod.node} now: {why}"
+        )
+        self._owner_event(eviction.pod, note, "MoveUndone")
+        if not eviction.route.surge:  # A surge is counted when its pod is put back, by whichever leader.
             self._metrics.move(command.owner.name, Outcome.UNDONE)
 
     def undone(self, target: Target, record: UndoRecord) -> None:
@@ -216,17 +218,17 @@ class Telemetry(Observer):
     def excused(self, move: Move) -> None:
         self.history.note(move, outcome=NOT_REPLACED, why="its workload needed no replacement")
 
-    def began_in_background(self, command: Command, step: Eviction) -> None:
-        log.info("Evicting in the background", **_who(step.pod, command.owner), reason=step.reason)
-        self._count("background", step.pod, command.owner)
+    def began_in_background(self, command: Command, eviction: Eviction) -> None:
+        log.info("Evicting in the background", **_who(eviction.pod, command.owner), reason=eviction.reason)
+        self._count("background", eviction.pod, command.owner)
 
-    def already_gone(self, command: Command, step: Eviction) -> None:
-        log.info("Pod was already gone", **_who(step.pod, command.owner))
+    def already_gone(self, command: Command, eviction: Eviction) -> None:
+        log.info("Pod was already gone", **_who(eviction.pod, command.owner))
 
-    def failed(self, command: Command, step: Eviction, why: str) -> None:
-        log.warning("Eviction failed", **_who(step.pod, command.owner), error=why)
-        self._count("error", step.pod, command.owner)
-        self._failure_event(step.pod, command.owner, why)
+    def failed(self, command: Command, eviction: Eviction, why: str) -> None:
+        log.warning("Eviction failed", **_who(eviction.pod, command.owner), error=why)
+        self._count("error", eviction.pod, command.owner)
+        self._failure_event(eviction.pod, command.owner, why)
 
     def cannot_act(self, instance: StrategyInstance, why: str | None) -> None:
         who = {"profile": instance.profile, "strategy": instance.name, "id": instance.id}

@@ -20,9 +20,8 @@ class RankedWaitQueue:
         self._ranks: KeyedHeap[Scope, Rank] = KeyedHeap()
         self._causes: dict[Scope, Cause] = {}  # This has the same keys as `_ranks`.
         self._deferred: set[Scope] = set()  # These only let a better victim go first.
-        self._in_review: dict[
-            Scope, Rank
-        ] = {}  # These are not in `_ranks`, but still go before worse victims.
+        # These are not in `_ranks`, but still go before worse victims.
+        self._in_review: dict[Scope, Rank] = {}
         self._opens = self._expected_until = 0.0
 
     @property
