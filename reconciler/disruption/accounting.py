@@ -60,6 +60,7 @@ class Accounting:
         self.state.bad_landings = {
             key: each for key, each in self.state.bad_landings.items() if now < each.until
         }
+        self.replacements.prune(now)
         self.overlay.prune()
         self.cluster.prune()
         self.placement.prune()

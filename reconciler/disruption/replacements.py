@@ -55,6 +55,8 @@ class ReplacementTracker:
         self._moves: dict[str, list[Move]] = {}  # The key is the workload.
         self._excused: set[Move] = set()  # The workloads of these seem to have been scaled down.
         self._recounts: dict[str, float] = {}  # Each workload is compared with its declared size then.
+        # This has when each workload of unknown size last lost a pod that was no victim of ours.
+        self._other_losses: dict[str, float] = {}
         self.next_deadline = math.inf
 
     def __iter__(self) -> Iterator[Move]:
@@ -131,6 +133,9 @@ class ReplacementTracker:
     def follow(self, change: PodChange, now: float) -> None:
         """Take note of a change that the watch has reported."""
         old, new, pod = change.old, change.new, change.latest
+        has_ended = new is None or new.presence is TERMINATING or new.status.finished
+        if old and has_ended and self._is_other_loss(old, change):
+            self._other_losses[old.template.workload] = now
         if not (moves := self._moves.get(pod.template.workload)):
             return
         if old is None and not pod.leaving:
@@ -147,6 +152,13 @@ class ReplacementTracker:
         if new is None:
             self._removed(pod, now)
         self.recount(pod.template.workload, now)
+
+    def prune(self, now: float) -> None:
+        self._other_losses = {key: at for key, at in self._other_losses.items() if now < at + RECOUNT_AFTER}
+
+    def _is_other_loss(self, old: Pod, change: PodChange) -> bool:
+        ran = old.presence is STAYING and not old.status.finished and self._overlay not in change.victim_in
+        return ran and self._cluster.declared_size(old.template.workload) is None
 
     def recount(self, workload: str, now: float) -> None:
         """Take note that the workload's declared size, or its number of pods, may have changed."""
@@ -261,7 +273,7 @@ class ReplacementTracker:
             waiting, key=lambda move: (move.name != pod.name, move.overdue, self._is_running(move.uid))
         )
         move.replacement = pod.uid
-        move.uncertain |= not watched or self._may_have_another_cause(pod, move)
+        move.uncertain |= not watched or self._may_have_another_cause(pod, move, created_at)
         self._unreplaced.discard(move.workload, move.uid)
         if move.overdue:
             self._observer.replaced_late(move)
@@ -270,12 +282,14 @@ class ReplacementTracker:
             self._overlay.set_expected(pod.uid, watched)  # A move that we took over may have no booking.
             self._extend(move, created_at + REPLACEMENT_TIMEOUT)
 
-    def _may_have_another_cause(self, pod: Pod, move: Move) -> bool:
+    def _may_have_another_cause(self, pod: Pod, move: Move, now: float) -> bool:
         """Whether the new pod could as well come from a scale-up, or from a deletion that was not ours."""
         if pod.template.system.stable_names:
             return pod.name != move.name
         if self._is_running(move.uid):
             return not pod.template.system.migrates  # A migration's target starts before its source ends.
+        if now < self._other_losses.get(move.workload, -math.inf) + RECOUNT_AFTER:
+            return True
         lacking, ours = self._pods_lacking(move.workload), len(self._awaiting_replacement(move.workload))
         return len(self._cluster.awaited_pods(move.workload)) > ours if lacking is None else lacking != ours
 

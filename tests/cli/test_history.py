@@ -150,6 +150,15 @@ def test_a_new_pod_that_may_have_another_cause_is_not_recorded(cause):
     assert leader.rows() == UNKNOWN
 
 
+@pytest.mark.parametrize(("wait", "rows"), [(0, UNKNOWN), (60, [("web-0", "one", "a", "helped")])])
+def test_nor_if_a_sibling_was_deleted_just_before_the_eviction(wait, rows):
+    leader = Leader(sim := scene(node("c"), *replicas("web", "c", "a", "a")))
+    sim.delete("Pod", "web-2")
+    sim.run(wait).taint("c", "broken")
+    arrive(sim.run(), "one", "a")
+    assert leader.rows() == rows
+
+
 @pytest.mark.parametrize(
     ("owner_kind", "deleted_first"), [("ReplicaSet", False), ("Cluster", False), ("Cluster", True)]
 )
