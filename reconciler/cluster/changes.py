@@ -50,6 +50,7 @@ class Field(StrEnum):
     WORKLOAD = "workload"
     USAGE = "usage sample"
     POLICY = "policy"
+    VERSION = "Kubernetes version"
     BOOKING = "booking"
 
 

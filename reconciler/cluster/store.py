@@ -70,6 +70,8 @@ class Store:
         self.policies: Table[str, Mapping[str, Any]] = Table(changes, Field.POLICY)
         # The key is a Prometheus query, or "" for metrics-server.
         self.usage: Table[str, Usage] = Table(changes, UsageChange)
+        # This has the minor version of Kubernetes under the key "", once that is known.
+        self.kubernetes_minor: Table[str, int] = Table(changes, Field.VERSION)
         self._tables = [each for each in vars(self).values() if isinstance(each, Table)]
         self._tables += self.workloads.tables.values()
 

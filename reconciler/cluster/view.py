@@ -20,6 +20,7 @@ from reconciler.model.objects import PodDisruptionBudget, Service
 from reconciler.model.owners import Owner
 from reconciler.model.pods import Booking, Pod, Spread, Template
 from reconciler.model.systems import DEPLOYMENT, JOB, STATEFUL_SET
+from reconciler.model.versions import ASSUMED_MINOR, SINCE, Feature
 from reconciler.model.workloads import Workload
 
 T = TypeVar("T")
@@ -58,6 +59,10 @@ class ClusterView:
     def version(self) -> Hashable:
         """A value that stays equal for as long as everything in the view does."""
         return self._store.version, self._overlay.version
+
+    def has(self, feature: Feature) -> bool:
+        """Whether the cluster's version of Kubernetes has the feature."""
+        return self._store.kubernetes_minor.get("", ASSUMED_MINOR) >= SINCE[feature]
 
     @property
     def knows_volumes(self) -> bool:

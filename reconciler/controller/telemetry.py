@@ -25,7 +25,7 @@ from reconciler.policy.policy import Policy
 from reconciler.report.history import LONGEST_TEXT, NOT_REPLACED
 from reconciler.server.metrics import Metrics
 from reconciler.server.tracing import Tracer
-from reconciler.settings.moves import DEFAULT_SCHEDULER
+from reconciler.settings.schedulers import DEFAULT_SCHEDULER
 from reconciler.strategies.forecast import Forecast, ForecastKind
 from reconciler.strategies.registry import STRATEGIES
 

@@ -71,7 +71,7 @@ class StrategyInstance:
             cluster=shared.cluster,
             placement=shared.placement,
             state=shared.state,
-            assumed_scoring=spec.strategy.assumed_scoring,
+            assumed_scheduler=spec.strategy.assumed_scheduler,
             protections=[Protections(args, shared.cluster) for args in spec.profile.evictors],
             one_pass=shared.one_pass,
             is_misplaced=is_misplaced,

@@ -9,9 +9,10 @@ from reconciler.guards.holds import Hold, Motive, Proposal
 from reconciler.guards.protections import Protections
 from reconciler.guards.state import GuardState
 from reconciler.model.pods import Pod
+from reconciler.model.schedulers import SchedulerProfile
 from reconciler.placement.search import Placement
 from reconciler.settings.args import CommonArgs
-from reconciler.settings.moves import Method, ResourceScoring
+from reconciler.settings.moves import Method
 from reconciler.settings.profile import Profile, Settings
 
 
@@ -55,7 +56,7 @@ class GuardContext:
     cluster: ClusterView
     placement: Placement
     state: GuardState
-    assumed_scoring: ResourceScoring  # This applies if the policy does not list the default scheduler.
+    assumed_scheduler: SchedulerProfile  # This applies if the policy does not list the default scheduler.
     protections: Sequence[Protections]  # There is one for each evictor of the profile.
     one_pass: bool
     is_misplaced: Callable[[Pod], bool]  # This tells whether the strategy wants another pod gone too.

@@ -159,7 +159,7 @@ def unjudgeable_hold(context: GuardContext, pod: Pod) -> Hold | None:
     needs = pod.template.needs
     if needs.resource_claims:
         what, lifted_by = "it has resource claims", "guards.placement: false"
-    elif needs.other_scheduler and not context.settings.scoring_of(needs.other_scheduler):
+    elif needs.other_scheduler and not context.settings.scheduler(needs.other_scheduler):
         what = f"{needs.other_scheduler} schedules it"
         lifted_by = "listing that under schedulers, or guards.placement: false"
     else:

@@ -55,8 +55,10 @@ def judge_landing(context: GuardContext, proposal: Proposal, replacement: Pod, s
                 return f"away from {other}, which requires it"
         return goal.otherwise if goal and goal.score(node) is None and not goal.harmless(node) else None
 
-    way = context.settings.scoring_of(replacement.template.needs.other_scheduler) or context.assumed_scoring
-    prediction = Prediction(context.placement, replacement, way, overlap=surge)
+    scheduler = (
+        context.settings.scheduler(replacement.template.needs.other_scheduler) or context.assumed_scheduler
+    )
+    prediction = Prediction(context.placement, replacement, scheduler, overlap=surge)
     if (plain := prediction.pick(harm)).chance >= LEAST_CHANCE:
         return Route(plain.node, surge=surge, scored=True, small_score_margin=plain.lead < SAFE_LEAD)
     steered = prediction.pick(harm, steer=True)

@@ -150,6 +150,7 @@ class Template:
     unreadable: str = ""  # This says why it could not be understood. Such a pod is never evicted.
     ephemeral_volumes: tuple[str, ...] = ()  # Each has a claim that comes and goes with the pod.
     init_images: tuple[str, ...] = ()
+    volume_images: tuple[str, ...] = ()
     controlled: bool = False  # Its first owner is its controller.
     restarts: bool = True  # Its restartPolicy is Always.
     role: Role = NO_ROLE

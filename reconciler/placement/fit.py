@@ -7,29 +7,9 @@ from reconciler.cluster.view import ClusterView
 from reconciler.cluster.wakeups import NodePredicate, WakeCondition
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod, SchedulingSpec
-from reconciler.placement.filters import (
-    host_ports,
-    node_rules,
-    nominated,
-    pod_affinity,
-    resources,
-    topology_spread,
-    volumes,
-)
-from reconciler.placement.filters.base import Filter, Incoming
+from reconciler.placement.filters import FILTERS, node_rules
+from reconciler.placement.filters.base import Doubt, Filter, Incoming
 from reconciler.placement.room import Room
-
-# The hard rules. The first that refuses a node gives the reason.
-FILTERS: list[type[Filter]] = [
-    node_rules.NodeAdmits,
-    resources.EnoughRoom,
-    host_ports.HostPorts,
-    nominated.NominatedPods,
-    volumes.UsableVolumes,
-    topology_spread.TopologySpread,
-    pod_affinity.PodAffinity,
-    volumes.DisksAttach,  # This stays last, so that its refusal means that the scheduler may pick the node.
-]
 
 
 def cache_key(cluster: ClusterView, pod: Pod) -> Hashable:
@@ -54,14 +34,24 @@ class Fit:
         self._refusing: set[Filter] = set()
 
     def refusal(self, node: Node, room: Room | None = None) -> str | None:
-        """Why the pod cannot land on the node. `room` stands in for the room that the node has now."""
+        """Why the pod cannot land on the node. `room` stands in for the room that the node has now.
+
+        The reason is a Doubt only if no rule refuses the node for certain.
+        """
         if reason := self.incoming.node_verdicts.get(node.name):  # This saves a call for each tainted node.
             return reason
+        doubt = None
         for each in self._filters:
             if reason := each.refusal(node, room):
                 self._refusing.add(each)
-                return reason
-        return None
+                if not isinstance(reason, Doubt):
+                    return reason
+                doubt = doubt or reason
+        return doubt
+
+    def unjudgeable(self) -> str | None:
+        """What keeps some rule from judging the pod on any node."""
+        return next(filter(None, (each.unjudgeable() for each in self._filters)), None)
 
     def refusal_wakes(self) -> list[WakeCondition]:
         """The wake conditions of the filters that have refused a node so far."""

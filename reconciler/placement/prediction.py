@@ -12,13 +12,13 @@ from reconciler.cluster.view import ClusterView
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
 from reconciler.model.quantities import Resources
+from reconciler.model.schedulers import SchedulerProfile
 from reconciler.placement import scores
-from reconciler.placement.filters.volumes import ATTACHED_ELSEWHERE
+from reconciler.placement.filters.base import Doubt
 from reconciler.placement.room import Room
 from reconciler.placement.sampling import Samples
 from reconciler.placement.scores import WEIGHTS, OldPod, Scores
 from reconciler.placement.search import Placement
-from reconciler.settings.moves import ResourceScoring
 
 Harm = Callable[[Node], str | None]  # It says what is wrong with a landing on a node.
 AVOIDED = "to be emptied, or full"  # This is the harm of a node that keeps our soft taint between moves.
@@ -119,15 +119,15 @@ class Prediction:
         self,
         placement: Placement,
         pod: Pod,
-        way: ResourceScoring,
+        scheduler: SchedulerProfile,
         overlap: bool = False,
         among: Collection[str] | None = None,
     ) -> None:
         """With `overlap`, the pod is released instead of evicted. `among` leaves out all other nodes."""
         self._among = among
-        self._placement, self._pod, self._way, self._overlap = placement, pod, way, overlap
+        self._placement, self._pod, self._scheduler, self._overlap = placement, pod, scheduler, overlap
         self._cluster: ClusterView = placement.cluster
-        self._unattachable: set[str] = set()
+        self._doubts: dict[str, Doubt] = {}
         self._known_samples: dict[int, list[Samples]] = {}
         self._spread: tuple[object, Scores] = None, []
         self._resource_scores: dict[str, tuple[Resources, tuple[int, int]]] = {}
@@ -140,7 +140,7 @@ class Prediction:
 
         def judged(node: Node) -> str | None:
             if node.name not in known:
-                known[node.name] = ATTACHED_ELSEWHERE if node.name in self._unattachable else harm(node)
+                known[node.name] = self._doubts.get(node.name) or harm(node)
             return known[node.name]
 
         early = self.early.pick(judged, source | others, self._samples(self.early.nodes))
@@ -183,8 +183,8 @@ class Prediction:
             settled = Room(node, load.settled)
             if node.name == self._pod.node and not self._overlap:
                 settled = self._without_own(settled)
-            if (refusal := fit.refusal(node, settled)) == ATTACHED_ELSEWHERE:
-                self._unattachable.add(node.name)
+            if isinstance(refusal := fit.refusal(node, settled), Doubt):
+                self._doubts[node.name] = refusal
             elif refusal:
                 continue
             feasible.append((settled, load))
@@ -204,7 +204,7 @@ class Prediction:
     def _score(self, rooms: list[Room], old: OldPod, leaving: bool) -> Scoring:
         cluster, pod, needs = self._cluster, self._pod, self._pod.template.needs
         nodes, known, pairs = [room.node for room in rooms], self._resource_scores, []
-        score = scores.resources(needs, self._way)
+        score = scores.resources(needs, self._scheduler)
         for room in rooms:
             node, taken = room.node, room.taken
             if not (entry := known.get(node.name)) or entry[0] is not taken:

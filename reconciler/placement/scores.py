@@ -13,9 +13,9 @@ from reconciler.model.marks import AVOID
 from reconciler.model.nodes import Node, Taint, preference_score, tolerates
 from reconciler.model.pods import ADMITTED, ASSUMED, Booking, Pod, PodTerm, SchedulingSpec, Template, Topology
 from reconciler.model.quantities import Resources
+from reconciler.model.schedulers import SchedulerProfile
 from reconciler.model.selectors import Selector, selector_of
 from reconciler.placement.filters.pod_affinity import widest
-from reconciler.settings.moves import ResourceScoring
 
 TAINTS, NODE_AFFINITY, SPREAD, POD_AFFINITY = (
     "TaintToleration",
@@ -60,10 +60,12 @@ def node_affinity(needs: SchedulingSpec, nodes: Sequence[Node]) -> Scores:
     return _normalized([preference_score(needs.preferences, node) for node in nodes])
 
 
-def resources(needs: SchedulingSpec, way: ResourceScoring) -> Callable[[Node, Resources], tuple[int, int]]:
+def resources(
+    needs: SchedulingSpec, scheduler: SchedulerProfile
+) -> Callable[[Node, Resources], tuple[int, int]]:
     """The function from a node and its load to its scores from NodeResourcesFit and BalancedAllocation."""
-    own, packs = needs.requests, way is not ResourceScoring.LEAST_ALLOCATED
-    balances = way is not ResourceScoring.PACKING and ("cpu" in own or "memory" in own)
+    own, packs = needs.requests, scheduler.packs
+    balances = BALANCE in scheduler.weights and ("cpu" in own or "memory" in own)
     parts = [
         (name, assumed_name, scored, own.get(name, 0))
         for (name, assumed_name), scored in zip(ASSUMED.items(), needs.scored_requests, strict=True)

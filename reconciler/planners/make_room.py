@@ -146,7 +146,7 @@ class MakeRoom(Strategy[MakeRoomArgs]):
             return f"the scheduler is already clearing {pod.nominated} for it"
         if pod.template.unreadable or needs.resource_claims:
             return f"where it fits cannot be judged: {pod.template.unreadable or 'it has resource claims'}"
-        if needs.other_scheduler and not self.settings.scoring_of(needs.other_scheduler):
+        if needs.other_scheduler and not self.settings.scheduler(needs.other_scheduler):
             return f"where it fits cannot be judged: {needs.other_scheduler} schedules it"
         return None
 

@@ -16,9 +16,9 @@ from reconciler.cluster.wakeups import PodChanged, ScoresChanged
 from reconciler.model.durations import show_time
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
+from reconciler.model.schedulers import SchedulerProfile
 from reconciler.planners.node_pool import NodePool, Selection, residents
 from reconciler.planners.packing_simulation import PackingSimulation
-from reconciler.settings.moves import ResourceScoring
 from reconciler.strategies.base import Review, Steps, Strategy
 from reconciler.strategies.forecast import Forecast, ForecastKind
 
@@ -211,9 +211,9 @@ class Packing:
     def _has_pod_of(self, node: str, workloads: set[str]) -> bool:
         return any(pod.template.workload in workloads for pod in residents(self._cluster, node))
 
-    def _scoring(self, pod: Pod) -> ResourceScoring:
+    def _scoring(self, pod: Pod) -> SchedulerProfile:
         strategy = self._strategy
-        return strategy.settings.scoring_of(pod.template.needs.other_scheduler) or strategy.assumed_scoring
+        return strategy.settings.scheduler(pod.template.needs.other_scheduler) or strategy.assumed_scheduler
 
     def _harm(self, cluster: ClusterView, pod: Pod, node: Node) -> str | None:
         return (

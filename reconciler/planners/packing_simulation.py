@@ -9,11 +9,11 @@ from reconciler.cluster.simulator import Simulator
 from reconciler.cluster.view import ClusterView
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
+from reconciler.model.schedulers import SchedulerProfile
 from reconciler.placement.prediction import AVOIDED, Prediction
 from reconciler.placement.room import Room
 from reconciler.placement.sampling import Samples
 from reconciler.placement.search import Placement
-from reconciler.settings.moves import ResourceScoring
 from reconciler.strategies.base import Steps
 
 # A pod is scored on this many of the nodes that stay, the likeliest first, and of those that are emptied.
@@ -24,7 +24,7 @@ FILTERS_PER_STEP = 200  # Trying this many nodes' filters takes as long as scori
 # would otherwise fill past their targets.
 MOST_FULL = 6
 
-Replacement = tuple[Pod, ResourceScoring]  # The second is how its scheduler scores resources.
+Replacement = tuple[Pod, SchedulerProfile]  # The second is the profile of its scheduler.
 # This says what is wrong with a pod's landing on a node that stays, in this view.
 Harm = Callable[[ClusterView, Pod, Node], str | None]
 
@@ -65,17 +65,17 @@ class PackingSimulation:
         return None
 
     def _move_all(self, pods: Sequence[Replacement], full: set[str]) -> Steps[tuple[Pod, str, str] | None]:
-        for pod, way in pods:
+        for pod, scheduler in pods:
             yield
-            if failure := self._move(pod, way, full):
+            if failure := self._move(pod, scheduler, full):
                 return pod, *failure
         return None
 
-    def _move(self, pod: Pod, way: ResourceScoring, full: set[str]) -> tuple[str, str] | None:
+    def _move(self, pod: Pod, scheduler: SchedulerProfile, full: set[str]) -> tuple[str, str] | None:
         """Move a pod to the scheduler's pick, or say why that would do harm, and on which node."""
         self.steps += 1
         rivals = [pod.node, *islice(self._emptied, EMPTIED_SCORED)]
-        among = {name for name in (*rivals, *self._likeliest(pod, way)) if name in self._cluster.nodes}
+        among = {name for name in (*rivals, *self._likeliest(pod, scheduler)) if name in self._cluster.nodes}
         if not among:
             return "has lost its node", ""
 
@@ -83,7 +83,7 @@ class PackingSimulation:
             avoided = node.name in self._emptied or node.name in self._others or node.name in full
             return AVOIDED if avoided else self._harm(self._cluster, pod, node)
 
-        scoring = Prediction(self._placement, pod, way, among=among).late
+        scoring = Prediction(self._placement, pod, scheduler, among=among).late
         samples = Samples(sorted(among), {each.name for each in scoring.nodes})
         chance, node, rival, lead = scoring.pick(harm, self._tainted, [samples])
         if not node:
@@ -105,10 +105,10 @@ class PackingSimulation:
             self._simulator.keep(pod)
             self._reorder(node)
 
-    def _likeliest(self, pod: Pod, way: ResourceScoring) -> list[str]:
+    def _likeliest(self, pod: Pod, scheduler: SchedulerProfile) -> list[str]:
         fit, nodes, found = self._placement.fit(pod), self._cluster.nodes, []
         allowed = self._cluster.node_index.narrowed(pod.template.needs.choice)
-        spreads = way is ResourceScoring.LEAST_ALLOCATED
+        spreads = not scheduler.packs
         for _, name in self._by_share if spreads else reversed(self._by_share):
             self.steps += 1 / FILTERS_PER_STEP
             if (allowed is None or name in allowed) and name in nodes and not fit.refusal(nodes[name]):

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
+from reconciler.model.schedulers import DEFAULT_PROFILE
 from reconciler.model.selectors import Selector, parse_selector
 from reconciler.planners.make_room import MakeRoomArgs
 from reconciler.planners.node_pool import DEFAULT_TARGETS, ConsolidationArgs
 from reconciler.policy.policy import InstanceSpec
-from reconciler.settings.moves import ResourceScoring
 from reconciler.settings.profile import Settings
 from reconciler.strategies.low_utilization import LowUtilizationArgs
 from reconciler.strategies.node_affinity import NodeAffinityArgs
@@ -16,7 +16,7 @@ def conflicts(spec: InstanceSpec, others: Sequence[InstanceSpec], settings: Sett
     """Yield an error for each way in which the rest of the policy would undo this instance."""
     if not isinstance(args := spec.args, ConsolidationArgs):
         return
-    packs = any(each.scoring == ResourceScoring.MOST_ALLOCATED.value for each in settings.schedulers)
+    packs = any(each.model.packs for each in settings.schedulers)
     if not (spec.profile.moves.steer or packs):
         yield (
             "the default scheduler would put pods back on the emptiest nodes; set `moves: {steer: true}`, "
@@ -43,7 +43,7 @@ def conflicts(spec: InstanceSpec, others: Sequence[InstanceSpec], settings: Sett
 def likely_mistakes(spec: InstanceSpec, settings: Settings) -> Iterator[str]:
     """Yield a warning for each reason why this instance may do less than its author expects."""
     args, steers = spec.args, spec.profile.moves.steer
-    default_packs = settings.scoring_of("") is ResourceScoring.MOST_ALLOCATED
+    default_packs = (settings.scheduler("") or DEFAULT_PROFILE).packs
     if isinstance(args, ConsolidationArgs | MakeRoomArgs) and not (steers or default_packs):
         yield "the default scheduler would put most pods back, so they are held; set `moves: {steer: true}`"
     fits = any(each.node_fit for each in spec.profile.evictors)

@@ -8,7 +8,8 @@ from pydantic import Field, field_validator, model_validator
 
 from reconciler.settings.evictor import EvictorArgs
 from reconciler.settings.guards import GuardSettings
-from reconciler.settings.moves import MoveSettings, Scheduler
+from reconciler.settings.moves import MoveSettings
+from reconciler.settings.schedulers import Scheduler
 from reconciler.settings.section import (
     Count,
     Duration,

@@ -1,13 +1,11 @@
-"""The `moves` and `schedulers` sections of a policy."""
+"""The `moves` section of a policy."""
 
 from enum import StrEnum
-from typing import Literal
 
-from pydantic import Field, field_validator
+from pydantic import field_validator
 
 from reconciler.settings.section import Duration, Section
 
-DEFAULT_SCHEDULER = "default-scheduler"
 LONGEST_TIMEOUT = 24 * 3600.0
 
 
@@ -16,16 +14,6 @@ class Method(StrEnum):
 
     STEER = "steer"
     SURGE = "surge"
-
-
-class ResourceScoring(StrEnum):
-    """How a scheduler scores a node's CPU and memory."""
-
-    LEAST_ALLOCATED = "LeastAllocated"
-    MOST_ALLOCATED = "MostAllocated"
-    # This is MostAllocated without BalancedAllocation. Where only CPU is requested, those two cancel out, so
-    # profiles that are made for packing turn the second off. It is only ever assumed.
-    PACKING = "packing"
 
 
 class MoveSettings(Section):
@@ -49,10 +37,3 @@ class MoveSettings(Section):
     def over(self, outer: "MoveSettings") -> "MoveSettings":
         """Return these settings, with those of `outer` where a key is left out."""
         return outer.model_copy(update={name: getattr(self, name) for name in self.model_fields_set})
-
-
-class Scheduler(Section):
-    """One entry of `schedulers`: a scheduler with the default plugins, and how it scores resources."""
-
-    name: str = Field(min_length=1)
-    scoring: Literal["LeastAllocated", "MostAllocated"]

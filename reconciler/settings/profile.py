@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, field
 
+from reconciler.model.schedulers import SchedulerProfile
 from reconciler.model.selectors import EVERYTHING, Selector
 from reconciler.settings.evictor import EvictorArgs
 from reconciler.settings.guards import GuardSettings
-from reconciler.settings.moves import DEFAULT_SCHEDULER, MoveSettings, ResourceScoring, Scheduler
+from reconciler.settings.moves import MoveSettings
+from reconciler.settings.schedulers import DEFAULT_SCHEDULER, Scheduler
 from reconciler.settings.windows import Window
 from reconciler.settings.workloads import WorkloadSettings
 
@@ -25,10 +27,10 @@ class Settings:
     schedulers: tuple[Scheduler, ...] = ()
     workloads: WorkloadSettings = field(default_factory=WorkloadSettings)
 
-    def scoring_of(self, scheduler: str) -> ResourceScoring | None:
-        """Return the scoring of a scheduler ("" for the default one), or None if it is not listed."""
+    def scheduler(self, scheduler: str) -> SchedulerProfile | None:
+        """Return the profile of a scheduler ("" for the default one), or None if it is not listed."""
         listed = (each for each in self.schedulers if each.name == (scheduler or DEFAULT_SCHEDULER))
-        return next((ResourceScoring(each.scoring) for each in listed), None)
+        return next((each.model for each in listed), None)
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,10 @@ from reconciler.guards.replicas import has_stand_in
 from reconciler.guards.roles import leads
 from reconciler.model.objects import Usage
 from reconciler.model.pods import STAYING, Pod
+from reconciler.model.schedulers import DEFAULT_PROFILE, SchedulerProfile
 from reconciler.model.selectors import EVERYTHING
 from reconciler.placement.search import Placement
 from reconciler.settings.args import CommonArgs, NamespacedArgs
-from reconciler.settings.moves import ResourceScoring
 from reconciler.settings.profile import Profile, Settings
 from reconciler.strategies.forecast import Forecast
 from reconciler.strategies.triggers import Scope, Trigger, on
@@ -128,7 +128,7 @@ class Strategy(ABC, Generic[A]):
     cluster_wide: ClassVar[bool] = False  # Namespaced policies cannot use it.
     victims_interact: ClassVar[bool] = False  # One victim can spare another, so their order always matters.
     motive: ClassVar[Motive | None] = None  # Most proposals have this, if not balance or a broken rule.
-    assumed_scoring: ClassVar[ResourceScoring] = ResourceScoring.LEAST_ALLOCATED  # A policy can override it.
+    assumed_scheduler: ClassVar[SchedulerProfile] = DEFAULT_PROFILE  # A policy can override it.
 
     def __init__(
         self, args: A, profile: Profile, settings: Settings, cluster: ClusterView, placement: Placement

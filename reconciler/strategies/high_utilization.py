@@ -9,10 +9,10 @@ from reconciler.guards.holds import Hold
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
 from reconciler.model.quantities import Resources, add_to
+from reconciler.model.schedulers import PACKING_PROFILE
 from reconciler.model.workloads import occupies_node
 from reconciler.placement.room import Room
 from reconciler.placement.search import Goal
-from reconciler.settings.moves import ResourceScoring
 from reconciler.strategies.base import Review, Steps
 from reconciler.strategies.usage_sources import RequestedUsage
 from reconciler.strategies.utilization import (
@@ -54,7 +54,7 @@ class HighNodeUtilization(Utilization[HighUtilizationArgs]):
 
     name = "HighNodeUtilization"
     Args = HighUtilizationArgs
-    assumed_scoring = ResourceScoring.PACKING
+    assumed_scheduler = PACKING_PROFILE
 
     def exclusion_reason(self, pod: Pod) -> str | None:
         if self._left_out_by_mode(pod):

@@ -9,11 +9,11 @@ import pytest
 
 from reconciler.cluster.overlay import Overlay
 from reconciler.cluster.view import ClusterView
+from reconciler.model.schedulers import SchedulerProfile, ScoringStrategy
 from reconciler.placement import scores
 from reconciler.placement.prediction import Prediction
 from reconciler.placement.search import Placement
 from reconciler.sandbox import path_of
-from reconciler.settings.moves import ResourceScoring
 from reconciler.testing.objects import released
 from reconciler.wire.intake import Intake
 from reconciler.wire.kinds import PODS
@@ -56,7 +56,9 @@ def our_scores(store, raw, strategy, overlap):
     """Weighted, by plugin and node, for the replacement of this pod."""
     Intake(store, PODS).put(raw)
     cluster, pod = ClusterView(Overlay(store)), store.pods[raw["metadata"]["uid"]]
-    scoring = Prediction(Placement(cluster), pod, ResourceScoring(strategy), overlap).early
+    scoring = Prediction(
+        Placement(cluster), pod, SchedulerProfile(strategy=ScoringStrategy(strategy)), overlap
+    ).early
     steered = {node.name for node in store.nodes.values() if node.steered}
     columns = scoring.by_plugin | {scores.TAINTS: scores.taints(pod.template.needs, scoring.nodes, steered)}
     return {

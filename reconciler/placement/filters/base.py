@@ -11,6 +11,16 @@ from reconciler.model.pods import Pod, Template
 from reconciler.placement.room import Room
 
 
+class Doubt(str):
+    """A refusal that the scheduler may not share. The node is no destination, yet a pod may land on it."""
+
+    __slots__ = ()
+
+
+def cannot_be_judged(why: str) -> Doubt:
+    return Doubt(f"cannot be judged: {why}")
+
+
 @dataclass(slots=True)
 class Incoming:
     """A pod whose replacement is to be placed, and the rules that it must pass."""
@@ -50,6 +60,10 @@ class Filter(ABC):
     def reads_whole_template(cluster: ClusterView, pod: Pod) -> bool:
         """False if `spec_key` has all that it reads of the template, so that many Jobs are judged as one."""
         return True
+
+    def unjudgeable(self) -> str | None:
+        """What keeps the rule from judging the pod on any node. `refusal` must then give a Doubt for each."""
+        return None
 
     @abstractmethod
     def refusal(self, node: Node, room: Room | None) -> str | None:

@@ -8,14 +8,14 @@ from reconciler.cluster.wakeups import ClaimChanged, PeersChanged, VolumeChanged
 from reconciler.model.nodes import ZONE_LABELS, Node
 from reconciler.model.objects import Claim, Volume
 from reconciler.model.pods import Booking, Pod
-from reconciler.placement.filters.base import Incoming, SpecFilter
+from reconciler.placement.filters.base import Doubt, Incoming, SpecFilter
 from reconciler.placement.room import Room
 
 WRONG_ZONE = "wrong zone for its volume"
 UNKNOWN = "its volume is not known"
 DELETED = "its claim is being deleted"
 ONE_POD = "its ReadWriteOncePod claim is in use"
-ATTACHED_ELSEWHERE = "its ReadWriteOnce disk is kept on another node"
+ATTACHED_ELSEWHERE = Doubt("its ReadWriteOnce disk is kept on another node")
 
 
 class ClaimFilter(SpecFilter):
