@@ -83,6 +83,13 @@ def cluster(sandbox):
 
 
 @pytest.fixture
+def needs_devices(sandbox):
+    """Skips the test on a control plane that does not serve resource.k8s.io/v1."""
+    if sandbox.minor < 34:
+        pytest.skip("resource.k8s.io/v1 needs Kubernetes 1.34")
+
+
+@pytest.fixture
 def proxy(sandbox):
     """Name it before `controller`, so that it outlives the controllers behind it."""
     with Proxy(sandbox) as proxy:

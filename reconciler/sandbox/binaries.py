@@ -13,6 +13,7 @@ from reconciler.sandbox.errors import EXTRA, SandboxError
 PROGRAMS = ("etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager")
 # etcd's version decides whether streaming lists work, so it is pinned too.
 PACKAGES = {"kubernetes-server": "1.34.3", "etcd": "3.4.16"}
+VERSION_VARIABLE = "RECONCILER_SANDBOX_KUBERNETES"  # It names another version of kubernetes-server.
 PLATFORMS = {("Linux", "x86_64"), ("Linux", "aarch64"), ("Darwin", "arm64")}
 EXAMPLE = Path(__file__).parent / "example"
 
@@ -24,9 +25,12 @@ _WITHOUT_SANDBOX = (
 
 
 def control_plane() -> dict[str, Path]:
-    """Each program's path: from KUBEBUILDER_ASSETS, else PATH, else the cache."""
-    assets = os.environ.get("KUBEBUILDER_ASSETS")
-    search = os.pathsep.join(filter(None, [assets, os.environ.get("PATH")]))
+    """Each program's path: from KUBEBUILDER_ASSETS, else PATH, else the cache.
+
+    PATH is passed over if a version is asked for, since its programs may have any.
+    """
+    assets, version = os.environ.get("KUBEBUILDER_ASSETS"), os.environ.get(VERSION_VARIABLE)
+    search = os.pathsep.join(filter(None, [assets, None if version else os.environ.get("PATH")]))
     found = {name: Path(path) for name in PROGRAMS if (path := shutil.which(name, path=search))}
     if len(found) == len(PROGRAMS):
         return found
@@ -34,7 +38,7 @@ def control_plane() -> dict[str, Path]:
     if (system, machine) not in PLATFORMS:
         raise SandboxError(f"No control-plane binaries exist for {system} on {machine}.\n{_WITHOUT_SANDBOX}")
     try:
-        directory = install(PACKAGES)
+        directory = install(PACKAGES | ({"kubernetes-server": version} if version else {}))
     except SandboxError as error:
         raise SandboxError(f"{error}\n{_WITHOUT_SANDBOX}") from error
     return {name: directory / name for name in PROGRAMS}

@@ -20,7 +20,10 @@ from reconciler.sandbox.errors import SandboxError
 from reconciler.sandbox.kubelets import Kubelets
 from reconciler.sandbox.processes import ProcessGroup, free_port, tail
 
-CONTROLLERS = ("deployment", "replicaset", "statefulset", "daemonset", "job", "disruption", "resourcequota")
+CONTROLLERS = (
+    *("deployment", "replicaset", "statefulset", "daemonset", "job"),
+    *("disruption", "resourcequota", "resourceclaim-controller"),
+)
 
 
 class Sandbox:
@@ -79,6 +82,11 @@ class Sandbox:
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
+
+    @property
+    def minor(self) -> int:
+        """The minor version of Kubernetes that the API server has."""
+        return int(self.api.get("/version")["minor"].rstrip("+"))
 
     def spawn(
         self, command: Sequence[str | Path], log: Path, env: Mapping[str, str] | None = None

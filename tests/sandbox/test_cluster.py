@@ -8,7 +8,7 @@ from reconciler.sandbox.client import Client
 from reconciler.sandbox.objects import deployment, is_ready
 from reconciler.testing.objects import pdb, pod
 from tests.support.cluster import SWEPT, Cluster
-from tests.support.objects import job, kubelet, statefulset
+from tests.support.objects import GPU_CLAIM, job, kubelet, one_gpu_on, statefulset
 from tests.support.wait import wait_until
 
 
@@ -84,6 +84,22 @@ def test_job_completes(cluster):
     cluster.add_nodes(1)
     created = cluster.create(job("once", annotations=kubelet(succeed=True)))
     wait_until(lambda: cluster.api.get(path_of(created))["status"].get("succeeded") == 1)
+
+
+def test_a_pod_with_a_claim_template_runs_and_its_replacement_gets_the_freed_device(
+    cluster, sandbox, needs_devices
+):
+    earlier = Cluster(sandbox)
+    earlier.add_nodes("plain", "gpu")
+    earlier.create(*one_gpu_on("gpu"))
+    [first] = earlier.deploy(deployment("model", resourceClaims=GPU_CLAIM))
+    evict(cluster, first["metadata"]["name"])
+    [second] = earlier.wait_ready("model", 1)
+    assert [each["spec"]["nodeName"] for each in (first, second)] == ["gpu", "gpu"]
+    assert first["status"]["resourceClaimStatuses"] != second["status"]["resourceClaimStatuses"]
+
+    earlier.reset()  # An allocated claim has a finalizer.
+    assert cluster.api.list("/apis/resource.k8s.io/v1/resourceclaims") == []
 
 
 def test_service_account_has_no_rights_of_its_own(cluster, sandbox):

@@ -48,3 +48,25 @@ def preferring(value, key=HOSTNAME):
         "preference": {"matchExpressions": [{"key": key, "operator": "In", "values": [value]}]},
     }
     return {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [term]}}
+
+
+GPU_CLAIM = [{"name": "gpu", "resourceClaimTemplateName": "gpu"}]
+
+
+def one_gpu_on(*nodes):
+    """A device on each node, its class, and the template that a pod with `resourceClaims=GPU_CLAIM` uses."""
+
+    def obj(kind, spec, **metadata):
+        return {"apiVersion": "resource.k8s.io/v1", "kind": kind, "metadata": metadata, "spec": spec}
+
+    def slice_of(node):
+        pool = {"name": node, "generation": 1, "resourceSliceCount": 1}
+        spec = {"driver": "gpu.example.com", "nodeName": node, "pool": pool, "devices": [{"name": "gpu-0"}]}
+        return obj("ResourceSlice", spec, name=node)
+
+    claim = {"devices": {"requests": [{"name": "gpu", "exactly": {"deviceClassName": "gpu"}}]}}
+    return [
+        obj("DeviceClass", {}, name="gpu"),
+        obj("ResourceClaimTemplate", {"spec": claim}, name="gpu", namespace="default"),
+        *map(slice_of, nodes),
+    ]
