@@ -9,6 +9,7 @@ from reconciler.cluster.indexes import SelectorIndex
 from reconciler.cluster.nodes import NodeTable
 from reconciler.cluster.pods import PodTable
 from reconciler.cluster.room_log import RoomLog
+from reconciler.cluster.storage import AttachmentTable, VolumeTable
 from reconciler.cluster.table import Table
 from reconciler.cluster.templates import TemplateIndex
 from reconciler.cluster.workloads import Workloads
@@ -19,9 +20,9 @@ from reconciler.model.objects import (
     PriorityClass,
     Service,
     Usage,
-    Volume,
 )
 from reconciler.model.pods import Template
+from reconciler.model.storage import CsiDriver, CsiNode, StorageClass
 
 NamespacedName = tuple[str, str]
 
@@ -65,7 +66,11 @@ class Store:
         self.pdbs = SelectorTable[PodDisruptionBudget](changes, PdbChange)
         self.services = SelectorTable[Service](changes, Field.SERVICE)
         self.claims: Table[NamespacedName, Claim] = Table(changes, Field.CLAIM)
-        self.volumes: Table[str, Volume] = Table(changes, Field.VOLUME)
+        self.volumes = VolumeTable(changes)
+        self.attachments = AttachmentTable(changes)
+        self.storage_classes: Table[str, StorageClass] = Table(changes, Field.STORAGE_CLASS)
+        self.csi_nodes: Table[str, CsiNode] = Table(changes, Field.CSI_NODE)
+        self.csi_drivers: Table[str, CsiDriver] = Table(changes, Field.CSI_DRIVER)
         self.priority_classes: Table[str, PriorityClass] = Table(changes, Field.PRIORITY_CLASS)
         self.policies: Table[str, Mapping[str, Any]] = Table(changes, Field.POLICY)
         # The key is a Prometheus query, or "" for metrics-server.

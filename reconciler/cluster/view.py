@@ -16,9 +16,10 @@ from reconciler.cluster.simulator import Simulator
 from reconciler.cluster.templates import Templates
 from reconciler.cluster.totals import Load, Replicas, RunningLoad
 from reconciler.model.nodes import NO_NODE, Node
-from reconciler.model.objects import PodDisruptionBudget, Service
+from reconciler.model.objects import PodDisruptionBudget, Service, Volume
 from reconciler.model.owners import Owner
 from reconciler.model.pods import Booking, Pod, Spread, Template
+from reconciler.model.storage import Attachment
 from reconciler.model.systems import DEPLOYMENT, JOB, STATEFUL_SET
 from reconciler.model.versions import ASSUMED_MINOR, SINCE, Feature
 from reconciler.model.workloads import Workload
@@ -43,6 +44,9 @@ class ClusterView:
         self.namespaces = MappingProxyType(store.namespaces)
         self.claims = MappingProxyType(store.claims)
         self.volumes = MappingProxyType(store.volumes)
+        self.storage_classes = MappingProxyType(store.storage_classes)
+        self.csi_nodes = MappingProxyType(store.csi_nodes)
+        self.csi_drivers = MappingProxyType(store.csi_drivers)
         self.priority_classes = MappingProxyType(store.priority_classes)
         self.usage = MappingProxyType(store.usage)
         self.templates: Templates = store.templates
@@ -67,6 +71,29 @@ class ClusterView:
     @property
     def knows_volumes(self) -> bool:
         return self._store.claims.available and self._store.volumes.available
+
+    @property
+    def knows_storage_classes(self) -> bool:
+        return self._store.storage_classes.available
+
+    @property
+    def knows_csi_nodes(self) -> bool:
+        return self._store.csi_nodes.available
+
+    @property
+    def knows_csi_drivers(self) -> bool:
+        return self._store.csi_drivers.available
+
+    @property
+    def knows_attachments(self) -> bool:
+        return self._store.attachments.available
+
+    def attachments_on(self, node: str) -> list[Attachment]:
+        return self._store.attachments.on_node(node)
+
+    def volumes_offered_in(self, storage_class: str) -> list[Volume]:
+        """The volumes of the class that no claim is bound to yet."""
+        return self._store.volumes.offered_in(storage_class)
 
     @property
     def knows_selectors(self) -> bool:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from reconciler.model.nodes import NodeTerm
 from reconciler.model.quantities import Resources
 from reconciler.model.selectors import Labels, Requirement, Selector
+from reconciler.model.storage import Disk
 
 
 class Pause(NamedTuple):
@@ -79,6 +80,9 @@ class Claim(NamedTuple):
     one_pod: bool = False  # Its access mode is ReadWriteOncePod.
     terminating: bool = False
     pod: str = ""  # The UID of the pod whose ephemeral volume it is.
+    pending: bool = False  # It names a volume, but is not bound to it yet.
+    lost: bool = False  # Its volume has gone, or belongs to another claim.
+    selected_node: str = ""  # It is not bound yet, and its volume is being made for this node.
 
 
 class Volume(NamedTuple):
@@ -88,6 +92,8 @@ class Volume(NamedTuple):
     terms: tuple[NodeTerm, ...] | None
     zones: tuple[Requirement, ...]
     many_nodes: bool = False  # It can be attached to several nodes, whatever its claim asks for.
+    disk: Disk | None = None
+    offered_in: str = ""  # This is its StorageClass, for as long as no claim is bound to it.
 
 
 class PriorityClass(NamedTuple):

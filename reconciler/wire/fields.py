@@ -1,21 +1,24 @@
 """The fields that decisions read, by kind. A saved snapshot holds these and nothing else.
 
 A dict names the keys to keep, a list of one shape applies it to each item, and WHOLE keeps a value
-as it is. A field that a reader in this package starts to read must be added here; a test checks that.
+as it is. DIGEST keeps a digest of a text that may be private, and is only compared with others. A field that
+a reader in this package starts to read must be added here; a test checks that.
 """
 
 from collections.abc import Mapping
+from hashlib import blake2b
 from typing import Any
 
 from reconciler.model import marks
 from reconciler.model.nodes import ZONE_LABELS
 from reconciler.wire.marks import POD_ANNOTATIONS
-from reconciler.wire.objects import read_policy
+from reconciler.wire.objects import BETA_CLASS, BIND_COMPLETED, SELECTED_NODE, read_policy
 from reconciler.wire.pods import SCHEDULING_FIELDS
+from reconciler.wire.storage import DEFAULT_CLASS_MARKS, MIGRATED
 
 Fields = dict[str, Any]
 
-WHOLE = object()
+WHOLE, DIGEST = object(), object()
 
 
 def _whole(*keys: str) -> Fields:
@@ -25,6 +28,7 @@ def _whole(*keys: str) -> Fields:
 _NAMED = _whole("name", "namespace")
 _MARKED = _NAMED | _whole("labels") | {"annotations": _whole(*marks.ANNOTATIONS)}
 _OWNED = {"ownerReferences": [_whole("apiVersion", "kind", "name", "uid", "controller")]}
+_MIGRATED_DISKS = {field: {name: DIGEST} for field, name, _, _ in MIGRATED}
 _CONTAINER = _whole("name", "image", "restartPolicy") | {
     "resources": _whole("requests", "limits"),
     "ports": [_whole("containerPort", "hostPort", "hostIP", "protocol")],
@@ -83,12 +87,28 @@ PDB = {
 }
 SERVICE = {"metadata": _NAMED, "spec": _whole("selector")}
 CLAIM = {
-    "metadata": _NAMED | _whole("deletionTimestamp") | _OWNED,
+    "metadata": _NAMED
+    | _whole("deletionTimestamp")
+    | _OWNED
+    | {"annotations": _whole(BETA_CLASS, BIND_COMPLETED, SELECTED_NODE)},
     "spec": _whole("storageClassName", "volumeName", "accessModes"),
+    "status": _whole("phase"),
 }
 VOLUME = {
-    "metadata": _NAMED | {"labels": _whole(*ZONE_LABELS)},
-    "spec": _whole("nodeAffinity", "accessModes"),
+    "metadata": _NAMED | {"labels": _whole(*ZONE_LABELS), "annotations": _whole(BETA_CLASS)},
+    "spec": _whole("nodeAffinity", "accessModes", "storageClassName")
+    | _MIGRATED_DISKS
+    | {"csi": {"driver": WHOLE, "volumeHandle": DIGEST}},
+    "status": _whole("phase"),
+}
+CSI_NODE = {"metadata": _NAMED, "spec": {"drivers": [{"name": WHOLE, "allocatable": _whole("count")}]}}
+CSI_DRIVER = {"metadata": _NAMED, "spec": _whole("storageCapacity", "preventPodSchedulingIfMissing")}
+ATTACHMENT = {
+    "metadata": _NAMED,
+    "spec": _whole("attacher", "nodeName") | {"source": _whole("persistentVolumeName")},
+}
+STORAGE_CLASS = _whole("provisioner", "volumeBindingMode", "allowedTopologies") | {
+    "metadata": _NAMED | _whole("creationTimestamp") | {"annotations": _whole(*DEFAULT_CLASS_MARKS)}
 }
 PRIORITY_CLASS = {"metadata": _NAMED, "value": WHOLE}
 _TEMPLATE_CONTAINER = _whole("name", "restartPolicy") | {"resources": _whole("requests", "limits")}
@@ -126,6 +146,8 @@ def trim(raw: Mapping[str, Any], fields: Fields) -> dict[str, Any]:
 def _keep(value: Any, shape: Any) -> Any:
     if shape is WHOLE or not value:
         return value
+    if shape is DIGEST and isinstance(value, str):
+        return blake2b(value.encode(errors="replace"), digest_size=8).hexdigest()
     if isinstance(shape, dict) and isinstance(value, dict):
         return {key: _keep(each, shape[key]) for key, each in value.items() if key in shape}
     if isinstance(shape, list) and isinstance(value, list):

@@ -10,9 +10,10 @@ from reconciler.cluster.table import K, R, Table
 from reconciler.model.objects import Namespace, Pause, PodDisruptionBudget
 from reconciler.model.pods import Pod
 from reconciler.model.selectors import EVERYTHING
+from reconciler.model.storage import CsiDriver, CsiNode
 from reconciler.model.systems import DAEMON_SET, DEPLOYMENT, JOB, REPLICA_SET, STATEFUL_SET, System
 from reconciler.model.workloads import Workload
-from reconciler.wire import encoded_pods, fields, objects, workloads
+from reconciler.wire import encoded_pods, fields, objects, storage, workloads
 from reconciler.wire.pods import read_pod
 from reconciler.wire.protobuf.schema import MESSAGES
 from reconciler.wire.protobuf.view import view_of
@@ -142,6 +143,48 @@ VOLUMES = Kind(
     saved=fields.VOLUME,
     off_without="volume zones in placement",
 )
+CSI_NODES = Kind(
+    name="CSINode",
+    plural="csinodes",
+    group="storage.k8s.io",
+    key=name_of,
+    read=storage.read_csi_node,
+    table=lambda store: store.csi_nodes,
+    saved=fields.CSI_NODE,
+    off_without="nodes' attach limits (pods with CSI volumes have no destination)",
+    stand_in=lambda name: CsiNode(name, (), unreadable=True),
+)
+CSI_DRIVERS = Kind(
+    name="CSIDriver",
+    plural="csidrivers",
+    group="storage.k8s.io",
+    key=name_of,
+    read=storage.read_csi_driver,
+    table=lambda store: store.csi_drivers,
+    saved=fields.CSI_DRIVER,
+    off_without="what CSI drivers ask of the scheduler (pods that need a new volume have no destination)",
+    stand_in=lambda name: CsiDriver(name, tracks_capacity=True, must_be_on_node=True),
+)
+ATTACHMENTS = Kind(
+    name="VolumeAttachment",
+    plural="volumeattachments",
+    group="storage.k8s.io",
+    key=storage.attachment_key,
+    read=storage.read_attachment,
+    table=lambda store: store.attachments,
+    saved=fields.ATTACHMENT,
+    off_without="counting attached disks (a node with an attach limit is no destination for more)",
+)
+STORAGE_CLASSES = Kind(
+    name="StorageClass",
+    plural="storageclasses",
+    group="storage.k8s.io",
+    key=name_of,
+    read=storage.read_storage_class,
+    table=lambda store: store.storage_classes,
+    saved=fields.STORAGE_CLASS,
+    off_without="where new volumes can be made (a pod that needs one stays in its zone)",
+)
 PRIORITY_CLASSES = Kind(
     name="PriorityClass",
     plural="priorityclasses",
@@ -193,4 +236,5 @@ WORKLOADS = [
 
 _ALL: list[AnyKind] = [PODS, NODES, NAMESPACES, PDBS, SERVICES, CLAIMS, VOLUMES, PRIORITY_CLASSES, POLICIES]
 _ALL += WORKLOADS
+_ALL += [CSI_NODES, CSI_DRIVERS, ATTACHMENTS, STORAGE_CLASSES]
 KINDS = {kind.name: kind for kind in _ALL}

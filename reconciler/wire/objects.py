@@ -12,6 +12,7 @@ from reconciler.model.quantities import read_resources
 from reconciler.model.selectors import Requirement, selector_of
 from reconciler.wire import marks
 from reconciler.wire.scheduling import read_terms
+from reconciler.wire.storage import read_disk
 from reconciler.wire.values import (
     MALFORMED,
     Raw,
@@ -30,6 +31,9 @@ from reconciler.wire.values import (
     text,
 )
 
+BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
+SELECTED_NODE = "volume.kubernetes.io/selected-node"
+BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
 _MANY_NODES = {"ReadWriteMany", "ReadOnlyMany"}
 
 
@@ -121,16 +125,27 @@ def read_service(raw: Raw) -> Service | None:
 def read_claim(raw: Raw) -> Claim:
     spec = raw.get("spec") or {}
     modes, owner = spec.get("accessModes") or (), controller_of(raw)
+    annotations, phase = raw["metadata"].get("annotations") or {}, (raw.get("status") or {}).get("phase")
+    volume = sys.intern(spec.get("volumeName") or "")
     return Claim(
         namespace_of(raw),
         name_of(raw),
-        shared(text(spec.get("storageClassName") or "")),
-        text(spec.get("volumeName") or ""),
+        _storage_class(raw),
+        volume,
         one_node=bool(modes) and _MANY_NODES.isdisjoint(modes),
         one_pod="ReadWriteOncePod" in modes,
         terminating=bool(raw["metadata"].get("deletionTimestamp")),
         pod=text(owner.get("uid") or "") if owner and owner["kind"] == "Pod" else "",
+        pending=bool(volume) and phase == "Pending" and BIND_COMPLETED not in annotations,
+        lost=phase == "Lost",
+        selected_node="" if volume else sys.intern(annotations.get(SELECTED_NODE) or ""),
     )
+
+
+def _storage_class(raw: Raw) -> str:
+    """The class of a claim or a volume. Old ones name it in an annotation."""
+    name = (raw.get("spec") or {}).get("storageClassName")
+    return shared(text(name or (raw["metadata"].get("annotations") or {}).get(BETA_CLASS) or ""))
 
 
 def read_volume(raw: Raw) -> Volume:
@@ -146,7 +161,9 @@ def read_volume(raw: Raw) -> Volume:
         if key in ZONE_LABELS
     )
     many_nodes = not _MANY_NODES.isdisjoint(spec.get("accessModes") or ())
-    return Volume(name_of(raw), shared(terms), shared(zones), many_nodes)
+    is_taken = (raw.get("status") or {}).get("phase") in ("Bound", "Released", "Failed")
+    offered_in = "" if is_taken else _storage_class(raw)
+    return Volume(name_of(raw), shared(terms), shared(zones), many_nodes, read_disk(spec), offered_in)
 
 
 def read_priority_class(raw: Raw) -> PriorityClass:

@@ -10,11 +10,12 @@ from reconciler.model.durations import show_time
 from reconciler.sandbox.binaries import EXAMPLE
 from reconciler.sandbox.objects import node
 from reconciler.testing.objects import START, anti_affinity, budget, namespace, policy, replicas, spread
-from reconciler.wire.fields import WHOLE
+from reconciler.wire.fields import DIGEST, WHOLE
 from reconciler.wire.intake import Intake
 from reconciler.wire.kinds import KINDS, WORKLOADS
 from tests.policy.test_files import LAUGHS
 from tests.support.commands import input_flags, invoke, json_of, policy_flag
+from tests.support.storage import attachment, csi_driver, csi_node, storage_class
 
 TAINTS = "RemovePodsViolatingNodeTaints"
 SECRET = "hunter2"
@@ -76,6 +77,11 @@ def every_kind():
     others = [
         {"kind": "PersistentVolumeClaim", "metadata": {"name": "data"}, "spec": {"volumeName": "disk"}},
         {"kind": "PersistentVolume", "metadata": {"name": "disk"}, "spec": {"csi": {"volumeHandle": SECRET}}},
+        {"kind": "PersistentVolume", "metadata": {"name": "old"}, "spec": {"azureDisk": {"diskURI": SECRET}}},
+        csi_node("a", {"disk.example.com": 1}),
+        csi_driver("disk.example.com"),
+        attachment("disk", "a"),
+        storage_class("fast", zones=["east"], parameters={"key": SECRET}),
         {"kind": "PriorityClass", "metadata": {"name": "high"}, "value": 5, "description": SECRET},
         {
             "kind": "Service",
@@ -148,7 +154,7 @@ class Spy(dict):
 
 
 def spy_on(value, shape, path, lost):
-    if shape in (None, WHOLE):
+    if shape in (None, WHOLE, DIGEST):
         return value
     if isinstance(shape, list):
         return [spy_on(each, shape[0], path, lost) for each in value]

@@ -77,6 +77,8 @@ def _fill(message, value):
         value = {"type": 1, "strVal": value} if isinstance(value, str) else {"intVal": value}
     elif kind == "Volume":
         value = {"name": value["name"], "source": value}
+    elif kind == "VolumeSpec":
+        value = value | {"source": value}
     fields = message.DESCRIPTOR.fields_by_name
     for name, each in value.items():
         if each is None or name not in fields:

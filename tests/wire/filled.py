@@ -22,6 +22,7 @@ TEXTS = {
     "finalizers": ["batch.kubernetes.io/job-tracking", "other"],
     "matchLabelKeys": ["key", "other"],
     "accessModes": ["ReadWriteOnce", "ReadWriteMany"],
+    "volumeBindingMode": ["WaitForFirstConsumer", "Immediate"],
     "action": ["Ignore", "FailJob"],
     "failedIndexes": ["1-2", "4"],
     "podManagementPolicy": ["Parallel", "OrderedReady"],
@@ -65,6 +66,9 @@ def _filled(message, choice):
             found[field.name] = [
                 {"name": f"{name}-{choice}".lower(), name: each} for name, each in sources.items()
             ]
+            continue
+        if kind == "PersistentVolumeSource":
+            found |= _filled(field.message_type, choice)
             continue
         if kind:
             value = _filled(field.message_type, choice)

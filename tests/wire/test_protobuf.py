@@ -11,9 +11,8 @@ import pytest
 from reconciler.kube.client import Connection, connect
 from reconciler.kube.listing import list_into
 from reconciler.sandbox import Sandbox
-from reconciler.wire import fields
 from reconciler.wire.kinds import KINDS, PODS
-from reconciler.wire.protobuf.schema import MESSAGES
+from reconciler.wire.protobuf.schema import INLINE, MESSAGES
 from reconciler.wire.protobuf.view import View
 from reconciler.wire.values import MALFORMED
 from tests.benchmarks.world import World
@@ -121,10 +120,9 @@ def test_the_schema_has_every_field_that_a_snapshot_keeps(saved):
     def missing(shape, messages, path):
         if isinstance(shape, list):
             yield from missing(shape[0], messages, path)
-        elif shape is not fields.WHOLE and not any(
-            each.name.endswith(("Entry", "Json")) for each in messages
-        ):
-            messages = [*messages, *[MESSAGES["VolumeSource"].DESCRIPTOR] * (path[-1] == "volumes")]
+        elif isinstance(shape, dict) and not any(each.name.endswith(("Entry", "Json")) for each in messages):
+            inner = [field.message_type for each in messages for field in each.fields if field.message_type]
+            messages = [*messages, *(each for each in inner if each.name in INLINE)]
             for key, inner in shape.items():
                 found = [each.fields_by_name[key] for each in messages if key in each.fields_by_name]
                 if not found:

@@ -49,7 +49,7 @@ _PODS = {
     "Container": "name=1 image=2 ports=6:*Port resources=8:Resources restartPolicy=24",
     "Port": "hostPort=2:int containerPort=3:int protocol=4 hostIP=5",
     "Resources": "limits=1:*QuantityEntry requests=2:*QuantityEntry",
-    "Volume": "name=1 source=2:VolumeSource",  # JSON has the source's fields in the volume itself.
+    "Volume": "name=1 source=2:VolumeSource",
     "VolumeSource": """
         hostPath=1:Present emptyDir=2:Present persistentVolumeClaim=10:ClaimSource ephemeral=29:Present""",
     "ClaimSource": "claimName=1",
@@ -96,12 +96,36 @@ _OBJECTS = {
         desiredHealthy=5:int expectedPods=6:int""",
     "Service": "metadata=1:Metadata spec=2:ServiceSpec",
     "ServiceSpec": "selector=2:*TextEntry",
-    "PersistentVolumeClaim": "metadata=1:Metadata spec=2:ClaimSpec",
+    "PersistentVolumeClaim": "metadata=1:Metadata spec=2:ClaimSpec status=3:Phase",
+    "Phase": "phase=1",
     "ClaimSpec": "accessModes=1:*string volumeName=3 storageClassName=5",
-    "PersistentVolume": "metadata=1:Metadata spec=2:VolumeSpec",
-    "VolumeSpec": "accessModes=3:*string nodeAffinity=9:VolumeAffinity",
+    "PersistentVolume": "metadata=1:Metadata spec=2:VolumeSpec status=3:Phase",
+    "VolumeSpec": """
+        source=2:PersistentVolumeSource accessModes=3:*string storageClassName=6
+        nodeAffinity=9:VolumeAffinity""",
     "VolumeAffinity": "required=1:NodeSelector",
     "PriorityClass": "metadata=1:Metadata value=2:int",
+}
+_STORAGE = {
+    "PersistentVolumeSource": """
+        gcePersistentDisk=1:GceDisk awsElasticBlockStore=2:DiskId cinder=8:DiskId azureDisk=16:AzureDisk
+        portworxVolume=18:DiskId csi=22:CsiDisk""",
+    "GceDisk": "pdName=1",
+    "DiskId": "volumeID=1",
+    "AzureDisk": "diskURI=2",
+    "CsiDisk": "driver=1 volumeHandle=2",
+    "CSINode": "metadata=1:Metadata spec=2:CsiNodeSpec",
+    "CsiNodeSpec": "drivers=1:*NodeDriver",
+    "NodeDriver": "name=1 allocatable=4:AttachLimit",
+    "AttachLimit": "count=1:int",
+    "CSIDriver": "metadata=1:Metadata spec=2:CsiDriverSpec",
+    "CsiDriverSpec": "storageCapacity=4:bool preventPodSchedulingIfMissing=11:bool",
+    "VolumeAttachment": "metadata=1:Metadata spec=2:AttachmentSpec",
+    "AttachmentSpec": "attacher=1 source=2:AttachmentSource nodeName=3",
+    "AttachmentSource": "persistentVolumeName=1",
+    "StorageClass": "metadata=1:Metadata provisioner=2 volumeBindingMode=7 allowedTopologies=8:*TopologyTerm",
+    "TopologyTerm": "matchLabelExpressions=1:*TopologyLabel",
+    "TopologyLabel": "key=1 values=2:*string",
 }
 _WORKLOADS = {
     "Template": "metadata=1:TemplateMetadata spec=2:TemplateSpec",
@@ -142,5 +166,7 @@ _WORKLOADS = {
     "Uncounted": "failed=2:*string",
 }
 
-DECLARED = _VALUES | _ENVELOPES | _PODS | _OBJECTS | _WORKLOADS
+# JSON has the fields of these messages in the message that holds them.
+INLINE = "VolumeSource", "PersistentVolumeSource"
+DECLARED = _VALUES | _ENVELOPES | _PODS | _OBJECTS | _STORAGE | _WORKLOADS
 MESSAGES = compile_messages(DECLARED)

@@ -4,7 +4,7 @@ Nothing is copied: a field is fetched from the message when it is asked for.
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache, lru_cache, wraps
+from functools import cache, lru_cache, partial, wraps
 from typing import Any, TypeVar
 
 from google.protobuf.message import DecodeError
@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from reconciler.wire.json import loads
 from reconciler.wire.protobuf.compiler import Message
 from reconciler.wire.protobuf.invalid_text import with_valid_text
-from reconciler.wire.protobuf.schema import MESSAGES
+from reconciler.wire.protobuf.schema import INLINE, MESSAGES
 
 T = TypeVar("T")
 _Getter = Callable[[Message], Any]  # It gives None for a field that is not set.
@@ -40,7 +40,7 @@ class View(Mapping[str, Any]):
         return value
 
     def __iter__(self) -> Iterator[str]:
-        return (field.name for field, _ in self.message.ListFields() if self.get(field.name) is not None)
+        return (name for name in self._getters if self.get(name) is not None)
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
@@ -82,7 +82,18 @@ _MAPS: dict[str, _Getter] = {
 
 @cache
 def _getters(descriptor: Any) -> dict[str, _Getter]:
-    return {field.name: _getter(field) for field in descriptor.fields}
+    getters: dict[str, _Getter] = {}
+    for field in descriptor.fields:
+        if field.message_type and field.message_type.name in INLINE:
+            inner = _getters(field.message_type)
+            getters |= {name: partial(_get_inline, field.name, get) for name, get in inner.items()}
+        else:
+            getters[field.name] = _getter(field)
+    return getters
+
+
+def _get_inline(holder: str, get: _Getter, message: Message) -> Any:
+    return get(getattr(message, holder))
 
 
 def _getter(field: Any) -> _Getter:
