@@ -14,6 +14,12 @@ POD_AFFINITY = "InterPodAffinity"
 RESOURCES = "NodeResourcesFit"
 BALANCE = "NodeResourcesBalancedAllocation"
 IMAGES = "ImageLocality"
+VOLUME_BINDING = "VolumeBinding"
+VOLUME_ZONE = "VolumeZone"
+VOLUME_RESTRICTIONS = "VolumeRestrictions"
+ATTACH_LIMITS = "NodeVolumeLimits"
+DEVICES = "DynamicResources"
+DECLARED_FEATURES = "NodeDeclaredFeatures"
 DEFAULT_WEIGHTS = {
     TAINTS: 3,
     NODE_AFFINITY: 2,
@@ -60,7 +66,8 @@ class SchedulerProfile:
     added_preferences: Preferences = ()
     percentage_scored: int = 0  # With zero, the share depends on the number of nodes.
     disabled_filters: frozenset[str] = frozenset()
-    unmodelled: tuple[str, ...] = ()  # If it asks for any of these, its pods cannot be judged.
+    # If it asks for any of these, its pods cannot be judged. Each is worded to follow "the profile".
+    unmodelled: tuple[str, ...] = ()
 
     @property
     def packs(self) -> bool:

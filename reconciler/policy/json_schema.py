@@ -1,5 +1,6 @@
 """Generates the JSON Schema of a v1alpha2 policy from the models. It knows less than `check` does."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import BaseModel
@@ -8,6 +9,7 @@ from pydantic_core import core_schema
 
 from reconciler.policy.document import KIND
 from reconciler.policy.schema import ARGS, V1ALPHA2, Document
+from reconciler.settings.scheduler_args import PLUGIN_ARGS
 
 
 class _Generator(GenerateJsonSchema):
@@ -30,7 +32,7 @@ class _Generator(GenerateJsonSchema):
 
 
 def policy_schema() -> dict[str, Any]:
-    models: list[type[BaseModel]] = [Document, *ARGS.values()]
+    models: list[type[BaseModel]] = [Document, *ARGS.values(), *PLUGIN_ARGS.values()]
     references, found = models_json_schema(
         [(each, "validation") for each in models], schema_generator=_Generator
     )
@@ -40,17 +42,23 @@ def policy_schema() -> dict[str, Any]:
         made: dict[str, Any] = definitions[references[model, "validation"]["$ref"].rpartition("/")[2]]
         return made
 
+    def args_by_name(models: Mapping[str, type[BaseModel]]) -> list[dict[str, Any]]:
+        return [
+            {
+                "if": {"properties": {"name": {"const": name}}, "required": ["name"]},
+                "then": {
+                    "properties": {"args": {"anyOf": [references[model, "validation"], {"type": "null"}]}}
+                },
+            }
+            for name, model in models.items()
+        ]
+
     for model in ARGS.values():  # Upstream lets arguments name their own type.
         definition(model)["properties"] |= {key: {"type": "string"} for key in ("apiVersion", "kind")}
     entry = definitions["PluginConfig"]
     entry["properties"]["name"] = {"enum": list(ARGS)}
-    entry["allOf"] = [
-        {
-            "if": {"properties": {"name": {"const": name}}, "required": ["name"]},
-            "then": {"properties": {"args": {"anyOf": [references[model, "validation"], {"type": "null"}]}}},
-        }
-        for name, model in ARGS.items()
-    ]
+    entry["allOf"] = args_by_name(ARGS)
+    definitions["SchedulerPluginConfig"]["allOf"] = args_by_name(PLUGIN_ARGS)
     definitions["PluginSet"]["properties"]["enabled"] = {
         "type": ["array", "null"],
         "items": {"enum": list(ARGS)},

@@ -8,6 +8,7 @@ from typing import Any, get_args
 from pydantic.alias_generators import to_camel
 
 from reconciler.policy.schema import ARGS, EVICTOR, V1ALPHA1, V1ALPHA2, Document, OldDocument, OldStrategy
+from reconciler.settings.schedulers import KubeSchedulerProfile
 from reconciler.settings.section import Section
 
 # Losing one of these evicts no pod that keeping it would spare. Every other key counts as a
@@ -54,6 +55,8 @@ def keys_of(model: type[Section]) -> dict[str, type[Section] | None]:
 def _section_in(annotation: Any) -> type[Section] | None:
     if parts := get_args(annotation):
         return next(filter(None, map(_section_in, parts)), None)
+    if annotation is KubeSchedulerProfile:  # Its keys are the scheduler's, and it checks them itself.
+        return None
     return annotation if isinstance(annotation, type) and issubclass(annotation, Section) else None
 
 
@@ -85,7 +88,8 @@ def _bare(word: str) -> str:
 @cache
 def _known() -> dict[str, str]:
     # A stray `namespace` is far likelier a slip for `namespaces` than a piece of a Secret's address.
-    keys = {*_homes(V1ALPHA1), *_homes(V1ALPHA2), *_FLAGS} - {"namespace"}
+    # Likewise, a stray `profile` stands for `profiles`.
+    keys = {*_homes(V1ALPHA1), *_homes(V1ALPHA2), *_FLAGS} - {"namespace", "profile"}
     return {_bare(key): key for key in sorted(keys)}
 
 

@@ -8,6 +8,7 @@ from reconciler.policy.errors import Path, Problems
 from reconciler.policy.known_keys import closest, keys_of, known_key, meaning, restricts, where_key_belongs
 from reconciler.policy.other_distributions import foreign_plugin
 from reconciler.policy.schema import EVICTOR, V1ALPHA1, V1ALPHA2, Document, OldDocument, Plugins
+from reconciler.settings.schedulers import Scheduler
 from reconciler.settings.section import Section
 from reconciler.strategies.registry import STRATEGIES
 
@@ -31,6 +32,8 @@ class UnknownKeys:
             return [self.prune(model, item, (*path, index)) for index, item in enumerate(data)]
         if not isinstance(data, dict):
             return data
+        if model is Scheduler and "scoring" not in data:
+            return data  # Without a lost key it could pass for the default profile, so it refuses them all.
         keys, kept = keys_of(model), {}
         for key, value in data.items():
             if model is Plugins and key == "preEvictionFilter":

@@ -11,6 +11,7 @@ from reconciler.policy.known_keys import suggest
 from reconciler.policy.misplaced import refuse_leftover_restrictions, take_plugins_out_of_profiles
 from reconciler.policy.policy import InstanceSpec, Policy
 from reconciler.policy.profiles import EnabledStrategy, read_profile
+from reconciler.policy.schedulers import scheduler_warnings
 from reconciler.policy.schema import METRICS_SOURCES, Document, MetricsProvider
 from reconciler.policy.unknown_keys import UnknownKeys
 from reconciler.policy.validate import validate
@@ -29,6 +30,8 @@ def build(data: dict[str, Any], problems: Problems) -> Policy:
     if document is None:
         return Policy()
     providers = _providers(document, problems)
+    for path, text in scheduler_warnings(document.schedulers):
+        problems.warn(path, text)
     profiles, instances, paths = [], [], []
     for index, spec in enumerate(document.profiles):
         evictor, rules = read_profile(spec, ("profiles", index), problems)

@@ -8,6 +8,7 @@ from pydantic_core import ErrorDetails
 
 from reconciler.policy.errors import Path, Problems
 from reconciler.policy.known_keys import suggest
+from reconciler.settings.exact import UNKNOWN_KEY
 from reconciler.settings.section import Section
 
 S = TypeVar("S", bound=Section)
@@ -39,8 +40,10 @@ def _explain(problem: ErrorDetails) -> str:
     kind, value = problem["type"], problem["input"]
     if kind == "missing":
         return "it is required; add it"
+    if kind == UNKNOWN_KEY:
+        return f"unknown key; {suggest(str(value), problem['ctx']['known'])}"
     if kind == "literal_error":
-        options = filter(None, re.findall(r"'(\w*)'", problem["ctx"]["expected"]))
+        options = filter(None, re.findall(r"'([\w./]*)'", problem["ctx"]["expected"]))
         return f"{_describe(value)} is not allowed; {suggest(str(value), options)}"
     if kind in _EXPECTED:
         return f"expected {_EXPECTED[kind]}, found {_describe(value)}{_fix(kind, value, problem['loc'])}"
