@@ -50,6 +50,8 @@ class Field(StrEnum):
     STORAGE_CLASS = "storage class"
     CSI_NODE = "CSI node"
     CSI_DRIVER = "CSI driver"
+    DEVICES = "devices"
+    RESOURCE_CLAIM = "resource claim"
     PRIORITY_CLASS = "priority class"
     WORKLOAD = "workload"
     USAGE = "usage sample"
@@ -253,7 +255,7 @@ def _ownership(pod: Pod) -> tuple[object, ...]:
 
 def _rules(needs: SchedulingSpec) -> tuple[object, ...]:
     peers = needs.affinity, needs.anti_affinity, needs.spread, needs.ports, needs.preferred_terms
-    return needs.tolerations, needs.choice, needs.preferences, needs.gated, peers
+    return needs.tolerations, needs.choice, needs.preferences, needs.gated, needs.claimed, peers
 
 
 def _status_fields(old: Status, new: Status) -> Iterator[PodField]:

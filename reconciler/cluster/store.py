@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from reconciler.cluster.change_queue import ChangeQueue
 from reconciler.cluster.changes import Field, NamespaceChange, PdbChange, RecordChange, UsageChange
+from reconciler.cluster.devices import DeviceTables
 from reconciler.cluster.indexes import SelectorIndex
 from reconciler.cluster.nodes import NodeTable
 from reconciler.cluster.pods import PodTable
@@ -71,6 +72,7 @@ class Store:
         self.storage_classes: Table[str, StorageClass] = Table(changes, Field.STORAGE_CLASS)
         self.csi_nodes: Table[str, CsiNode] = Table(changes, Field.CSI_NODE)
         self.csi_drivers: Table[str, CsiDriver] = Table(changes, Field.CSI_DRIVER)
+        self.devices = DeviceTables(changes)
         self.priority_classes: Table[str, PriorityClass] = Table(changes, Field.PRIORITY_CLASS)
         self.policies: Table[str, Mapping[str, Any]] = Table(changes, Field.POLICY)
         # The key is a Prometheus query, or "" for metrics-server.
@@ -79,6 +81,7 @@ class Store:
         self.kubernetes_minor: Table[str, int] = Table(changes, Field.VERSION)
         self._tables = [each for each in vars(self).values() if isinstance(each, Table)]
         self._tables += self.workloads.tables.values()
+        self._tables += vars(self.devices).values()
 
     @property
     def version(self) -> int:

@@ -49,6 +49,7 @@ class ClusterView:
         self.csi_drivers = MappingProxyType(store.csi_drivers)
         self.priority_classes = MappingProxyType(store.priority_classes)
         self.usage = MappingProxyType(store.usage)
+        self.devices = store.devices
         self.templates: Templates = store.templates
 
     @property
@@ -149,6 +150,10 @@ class ClusterView:
 
     def pod(self, uid: str) -> Pod | None:
         return self._overlay.pods.get(uid, self._store.pods.get(uid))
+
+    def is_supposed_gone(self, uid: str) -> bool:
+        """Whether a simulation supposes that this pod has exited."""
+        return uid in self._overlay.pods and self._overlay.pods[uid] is None
 
     def pods_on(self, node: str) -> Collection[Pod]:
         """The node "" holds the unscheduled."""

@@ -158,6 +158,12 @@ def _node_with_new_marks(change: NodeChange) -> list[str]:
     return [change.latest.name] if Field.NODE_MARKS in change.fields else []
 
 
+def _changes_devices(change: Change) -> bool:
+    if isinstance(change, KindChange):
+        return change.field in (Field.DEVICES, Field.RESOURCE_CLAIM, Field.VERSION)
+    return any(each.template.needs.has_devices for each in _moved_sides(change))
+
+
 def _had_no_node(change: Change) -> bool:
     moved = _moved(change)
     return bool(moved and moved.old and not moved.old.node)
@@ -192,6 +198,8 @@ OwnerChanged = keyed(
 )
 GangChanged = keyed(PodChange, _changed_gangs)
 
+# A device, a class or a claim has changed, or a pod or booking with claims has arrived or left.
+DevicesChanged = unkeyed(Change, _changes_devices)
 # Some instance keeps our soft taint on other nodes than before.
 AvoidedChanged = unkeyed(AvoidedNodesChanged)
 # The number of nodes, or of ready nodes, has changed.

@@ -104,8 +104,7 @@ class Workloads:
         larger = (
             tuple(pair for pair in record.requests if pair[1] > requests.get(pair[0], 0)) if record else ()
         )
-        if template.needs.resource_claims:  # An extended resource that it lacks comes from a claim.
-            larger = tuple(pair for pair in larger if pair[0] in requests or "/" not in pair[0])
+        larger = tuple(pair for pair in larger if pair[0] not in dict(template.needs.claimed))
         if not larger:
             return template
         return self._variants.get((template, larger)) or self._variants.setdefault(

@@ -91,7 +91,7 @@ class Protections:
             yield _opted_in(f"it mounts the claim {claim}", "PodsWithPVC", ClaimChanged(pod.namespace))
         if "PodsWithoutPDB" in on and not self._cluster.pdbs_of(template):
             yield _hold("no PodDisruptionBudget covers it", "a budget", PdbChanged(pod.namespace))
-        if "PodsWithResourceClaims" in on and template.needs.resource_claims:
+        if "PodsWithResourceClaims" in on and template.needs.has_devices:
             yield _opted_in("it has resource claims", "PodsWithResourceClaims", Always.POLICY_CHANGE)
 
     def _holds_by_setting(self, pod: Pod, now: float) -> Iterator[Hold]:

@@ -136,7 +136,7 @@ def never_surged(context: GuardContext, pod: Pod) -> str | None:
         return "its Deployment's minReadySeconds is not under moves.timeout"
     if template.marks.request_only:
         return "a webhook carries out its eviction"
-    if template.needs.resource_claims:
+    if template.needs.has_devices:
         return "it has resource claims, which two pods may be unable to share"
     for name in template.claims:
         if not (claim := cluster.claims.get((pod.namespace, name))):

@@ -13,6 +13,7 @@ from enum import Enum
 from operator import attrgetter
 from typing import NamedTuple
 
+from reconciler.model.devices import PodClaim
 from reconciler.model.marks import RELEASED_FROM, TEMPLATE_HASH, UndoRecord
 from reconciler.model.nodes import ANY_NODE, Node, NodeChoice, Preferences, Tolerations, blocking_taint
 from reconciler.model.owners import Owner, system_of
@@ -88,13 +89,20 @@ class SchedulingSpec:
     anti_affinity: tuple[PodTerm, ...] = ()
     spread: tuple[Spread, ...] = ()
     ports: tuple[HostPort, ...] = ()
-    resource_claims: bool = False  # A claim that the scheduler made for an extended resource counts too.
+    resource_claims: tuple[PodClaim, ...] = ()
+    # The scheduler has met these requests for extended resources by a claim, so `requests` lacks them.
+    claimed: tuple[tuple[str, int], ...] = ()
     other_scheduler: str = ""
     gated: bool = False
     preempts: bool = True
     assumed: tuple[tuple[str, int], ...] = ()  # The keys are the values of ASSUMED.
     scored_requests: tuple[int, int] = (0, 0)  # The CPU and memory that NodeResourcesFit scores it by.
     preferred_terms: tuple[tuple[int, PodTerm], ...] = ()  # Anti-affinity has a negative weight.
+
+    @property
+    def has_devices(self) -> bool:
+        """Whether it gets devices through resource claims."""
+        return bool(self.resource_claims or self.claimed)
 
     @property
     def load(self) -> Resources:

@@ -144,7 +144,7 @@ class MakeRoom(Strategy[MakeRoomArgs]):
         needs = pod.template.needs
         if pod.nominated:
             return f"the scheduler is already clearing {pod.nominated} for it"
-        if pod.template.unreadable or needs.resource_claims:
+        if pod.template.unreadable or needs.has_devices:
             return f"where it fits cannot be judged: {pod.template.unreadable or 'it has resource claims'}"
         if needs.other_scheduler and not self.settings.scheduler(needs.other_scheduler):
             return f"where it fits cannot be judged: {needs.other_scheduler} schedules it"

@@ -33,7 +33,7 @@ from reconciler.wire.values import MALFORMED, shared, text
 _RULES = """
     nodeSelector=7:*bytes hostNetwork=11:bool affinity=18:bytes schedulerName=19 tolerations=22:*bytes
     preemptionPolicy=31 overhead=32:*bytes topologySpreadConstraints=33:*bytes schedulingGates=38:*Present
-    resourceClaims=39:*Present resources=40:bytes"""
+    resourceClaims=39:*bytes resources=40:bytes"""
 _PARTS = {
     # These fields are read of every pod.
     "Own": "metadata=1:OwnMetadata spec=2:OwnSpec status=3:OwnStatus",

@@ -47,7 +47,7 @@ POD = {
     | {
         "containers": [_CONTAINER],
         "initContainers": [_CONTAINER],
-        "resourceClaims": [_whole("name")],
+        "resourceClaims": [_whole("name", "resourceClaimName", "resourceClaimTemplateName")],
         "volumes": [
             _whole("name")
             | {"persistentVolumeClaim": _whole("claimName"), "emptyDir": {}, "hostPath": {}, "ephemeral": {}}
@@ -111,6 +111,24 @@ STORAGE_CLASS = _whole("provisioner", "volumeBindingMode", "allowedTopologies") 
     "metadata": _NAMED | _whole("creationTimestamp") | {"annotations": _whole(*DEFAULT_CLASS_MARKS)}
 }
 PRIORITY_CLASS = {"metadata": _NAMED, "value": WHOLE}
+# Specs are kept whole, so that what we do not model still shows. Drivers' own configuration is left out.
+_CLAIM_SPEC = {"devices": _whole("requests", "constraints")}
+_RESULT = _whole("driver", "pool", "device", "adminAccess")
+RESOURCE_SLICE = {"metadata": _NAMED, "spec": WHOLE}
+DEVICE_CLASS = {
+    "metadata": _NAMED | _whole("creationTimestamp"),
+    "spec": _whole("selectors", "extendedResourceName"),
+}
+DEVICE_TAINT_RULE = {"metadata": _NAMED, "spec": _whole("deviceSelector", "taint")}
+CLAIM_TEMPLATE = {"metadata": _NAMED, "spec": {"spec": _CLAIM_SPEC}}
+RESOURCE_CLAIM = {
+    "metadata": _NAMED | _whole("deletionTimestamp") | _OWNED,
+    "spec": _CLAIM_SPEC,
+    "status": {
+        "allocation": _whole("nodeSelector") | {"devices": {"results": [_RESULT]}},
+        "reservedFor": [_whole("apiGroup", "resource", "uid")],
+    },
+}
 _TEMPLATE_CONTAINER = _whole("name", "restartPolicy") | {"resources": _whole("requests", "limits")}
 WORKLOAD = {
     "metadata": _NAMED | _whole("uid", "generation", "deletionTimestamp") | _OWNED,

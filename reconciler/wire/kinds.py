@@ -7,13 +7,15 @@ from typing import Any, Generic
 
 from reconciler.cluster.store import Store
 from reconciler.cluster.table import K, R, Table
+from reconciler.model.devices import DeviceClass, TaintRule
+from reconciler.model.nodes import Taint
 from reconciler.model.objects import Namespace, Pause, PodDisruptionBudget
 from reconciler.model.pods import Pod
 from reconciler.model.selectors import EVERYTHING
 from reconciler.model.storage import CsiDriver, CsiNode
 from reconciler.model.systems import DAEMON_SET, DEPLOYMENT, JOB, REPLICA_SET, STATEFUL_SET, System
 from reconciler.model.workloads import Workload
-from reconciler.wire import encoded_pods, fields, objects, storage, workloads
+from reconciler.wire import devices, encoded_pods, fields, objects, storage, workloads
 from reconciler.wire.pods import read_pod
 from reconciler.wire.protobuf.schema import MESSAGES
 from reconciler.wire.protobuf.view import view_of
@@ -207,6 +209,68 @@ POLICIES = Kind(
     saved=fields.POLICY,
     off_without="DeschedulingPolicy resources",
 )
+_RESOURCE_GROUP, _WITHOUT_DEVICES = "resource.k8s.io", "placing pods with resource claims (they are held)"
+RESOURCE_SLICES = Kind(
+    name="ResourceSlice",
+    plural="resourceslices",
+    group=_RESOURCE_GROUP,
+    key=name_of,
+    read=devices.read_slice,
+    table=lambda store: store.devices.slices,
+    saved=fields.RESOURCE_SLICE,
+    off_without=_WITHOUT_DEVICES,
+)
+DEVICE_CLASSES = Kind(
+    name="DeviceClass",
+    plural="deviceclasses",
+    group=_RESOURCE_GROUP,
+    key=name_of,
+    read=devices.read_device_class,
+    table=lambda store: store.devices.classes,
+    saved=fields.DEVICE_CLASS,
+    off_without=_WITHOUT_DEVICES,
+    stand_in=lambda name: DeviceClass(name, (), unmodelled="a part that cannot be understood"),
+)
+RESOURCE_CLAIMS = Kind(
+    name="ResourceClaim",
+    plural="resourceclaims",
+    group=_RESOURCE_GROUP,
+    key=namespaced_name,
+    identity=("namespace", "name"),
+    read=devices.read_resource_claim,
+    table=lambda store: store.devices.claims,
+    saved=fields.RESOURCE_CLAIM,
+    off_without=_WITHOUT_DEVICES,
+)
+CLAIM_TEMPLATES = Kind(
+    name="ResourceClaimTemplate",
+    plural="resourceclaimtemplates",
+    group=_RESOURCE_GROUP,
+    key=namespaced_name,
+    identity=("namespace", "name"),
+    read=devices.read_claim_template,
+    table=lambda store: store.devices.templates,
+    saved=fields.CLAIM_TEMPLATE,
+    off_without=_WITHOUT_DEVICES,
+)
+DEVICE_TAINT_RULES = Kind(
+    name="DeviceTaintRule",
+    plural="devicetaintrules",
+    group=_RESOURCE_GROUP,
+    key=name_of,
+    read=devices.read_taint_rule,
+    table=lambda store: store.devices.taint_rules,
+    saved=fields.DEVICE_TAINT_RULE,
+    off_without=_WITHOUT_DEVICES,
+    stand_in=lambda name: TaintRule(name, ("", "", ""), Taint(name, "", "NoSchedule")),
+)
+DEVICE_KINDS: list[AnyKind] = [
+    RESOURCE_SLICES,
+    DEVICE_CLASSES,
+    RESOURCE_CLAIMS,
+    CLAIM_TEMPLATES,
+    DEVICE_TAINT_RULES,
+]
 
 
 def _workloads(
@@ -237,4 +301,5 @@ WORKLOADS = [
 _ALL: list[AnyKind] = [PODS, NODES, NAMESPACES, PDBS, SERVICES, CLAIMS, VOLUMES, PRIORITY_CLASSES, POLICIES]
 _ALL += WORKLOADS
 _ALL += [CSI_NODES, CSI_DRIVERS, ATTACHMENTS, STORAGE_CLASSES]
+_ALL += DEVICE_KINDS
 KINDS = {kind.name: kind for kind in _ALL}

@@ -116,7 +116,7 @@ def _template(metadata: Raw, spec: Raw, status: Raw) -> Template:
         resized and [resized.get(each.get("name")) for each in (*containers, *init)],
         resized.get(WHOLE_POD),
         claimed,
-        bool(spec.get("resourceClaims")),
+        spec.get("resourceClaims"),
         namespace if spread or spec.get("affinity") else None,
         spread and [labels.get(key) for each in spread for key in each.get("matchLabelKeys") or ()],
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
+from reconciler.model.devices import PodClaim
 from reconciler.model.nodes import ANY_NODE, NodeChoice, NodeTerm, Toleration, Tolerations
 from reconciler.model.pods import (
     ASSUMED,
@@ -60,7 +61,13 @@ def read_needs(
         anti_affinity=_pod_terms(affinity.get("podAntiAffinity"), namespace),
         spread=_spread(spec.get("topologySpreadConstraints") or [], namespace, labels, choice, tolerations),
         ports=tuple(_host_ports(lasting, bool(spec.get("hostNetwork")))),
-        resource_claims=bool(spec.get("resourceClaims") or claimed),
+        resource_claims=tuple(
+            PodClaim(
+                text(each.get("resourceClaimName") or ""), text(each.get("resourceClaimTemplateName") or "")
+            )
+            for each in spec.get("resourceClaims") or ()
+        ),
+        claimed=tuple((name, requests[name]) for name in claimed if name in requests),
         other_scheduler="" if scheduler == "default-scheduler" else scheduler,
         gated=bool(spec.get("schedulingGates")),
         preempts=spec.get("preemptionPolicy") != "Never",

@@ -14,6 +14,7 @@ from reconciler.wire.fields import DIGEST, WHOLE
 from reconciler.wire.intake import Intake
 from reconciler.wire.kinds import KINDS, WORKLOADS
 from tests.policy.test_files import LAUGHS
+from tests.support import devices
 from tests.support.commands import input_flags, invoke, json_of, policy_flag
 from tests.support.storage import attachment, csi_driver, csi_node, storage_class
 
@@ -102,6 +103,15 @@ def every_kind():
             "status": status,
         }
         for kind in WORKLOADS
+    ]
+    private = {"config": [{"opaque": {"parameters": {"key": SECRET}}}]}
+    asked = {"devices": devices.claim_spec()["devices"] | private}
+    others += [
+        devices.resource_slice("b"),
+        devices.device_class(**private),
+        devices.taint_rule("rule", driver="other"),
+        devices.claim_template(spec=asked),
+        devices.allocated(devices.made_for(pod, asked), "a", ["gpu-0"], pod),
     ]
     items = [
         pod,

@@ -120,7 +120,6 @@ def test_move_needs_an_idle_node_in_nearly_every_sample(idle_every, moves):
 @pytest.mark.parametrize(
     ("spec", "why"),
     [
-        ({"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}, "resource claims"),
         ({"schedulerName": "volcano"}, "volcano"),
     ],
 )

@@ -5,10 +5,12 @@ import pytest
 from reconciler.model.marks import EVICT, MIRROR, PREFER_NO_EVICTION, PROFILE
 from reconciler.testing.objects import budget, namespace, policy, profile, replicas, running
 from tests.guards.scene import TAINTS, arrive, enforcing, hold_of, loner, scene, seconds
+from tests.support.devices import device_class, resource_claim, resource_slice
 
 SCRATCH = {"volumes": [{"name": "tmp", "emptyDir": {}}]}
 CLAIM = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}
 DEVICE = {"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}
+ITS_DEVICE = device_class(), resource_slice("a"), resource_claim("gpu")
 AUTOSCALERS = [
     {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"},
     {"karpenter.sh/do-not-disrupt": "true"},
@@ -49,10 +51,12 @@ PROTECTIONS = [
 
 @pytest.mark.parametrize(("pod", "protecting", "lax", "why"), PROTECTIONS)
 def test_protection_holds_unless_it_is_off_or_the_pod_is_forced(pod, protecting, lax, why):
-    sim = enforcing(loner(**pod), claim("any"), evictor=protecting)
+    sim = enforcing(loner(**pod), claim("any"), *ITS_DEVICE, evictor=protecting)
     assert (sim.evicted, sim.held) == ([], {"victim": "protection"})
     assert why in hold_of(sim, "victim").why
-    assert lax is None or enforcing(loner(**pod), claim("any"), evictor=lax).evicted == ["victim"]
+    assert lax is None or enforcing(loner(**pod), claim("any"), *ITS_DEVICE, evictor=lax).evicted == [
+        "victim"
+    ]
 
     forced = sim.get("Pod", "victim")
     forced["metadata"]["annotations"][EVICT] = "true"

@@ -1,6 +1,7 @@
 """The scheduler's hard rules, one in each file."""
 
 from reconciler.placement.filters.base import Filter
+from reconciler.placement.filters.devices import Devices
 from reconciler.placement.filters.host_ports import HostPorts
 from reconciler.placement.filters.node_rules import NodeAdmits
 from reconciler.placement.filters.nominated import NominatedPods
@@ -18,5 +19,6 @@ FILTERS: list[type[Filter]] = [
     UsableVolumes,
     TopologySpread,
     PodAffinity,
+    Devices,
     DisksAttach,
 ]

@@ -42,8 +42,9 @@ _PODS = {
         hostNetwork=11:bool affinity=18:Affinity schedulerName=19 initContainers=20:*Container
         tolerations=22:*Toleration priorityClassName=24 priority=25:int preemptionPolicy=31
         overhead=32:*QuantityEntry topologySpreadConstraints=33:*Spread schedulingGates=38:*Named
-        resourceClaims=39:*Named resources=40:Resources workloadRef=42:WorkloadReference
+        resourceClaims=39:*PodClaim resources=40:Resources workloadRef=42:WorkloadReference
         schedulingGroup=43:SchedulingGroup""",
+    "PodClaim": "name=1 resourceClaimName=3 resourceClaimTemplateName=4",
     "WorkloadReference": "name=1 podGroup=2 podGroupReplicaKey=3",
     "SchedulingGroup": "podGroupName=1",
     "Container": "name=1 image=2 ports=6:*Port resources=8:Resources restartPolicy=24",

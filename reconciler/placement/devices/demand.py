@@ -1,0 +1,108 @@
+"""What the claims of one pod's replacement ask of a node."""
+
+from reconciler.cluster.view import ClusterView
+from reconciler.model.devices import ClaimSpec, ResourceClaim, reaches
+from reconciler.model.nodes import Node, NodeTerm
+from reconciler.model.pods import Pod
+from reconciler.model.versions import Feature
+from reconciler.placement.devices.claims import Use, claims_made_per_pod, spec_for_extended, use_of
+
+MOST_USERS = 256  # A claim can be reserved for no more pods.
+
+
+class Demand:
+    """The claims of a pod's replacement, or of a pod that waits for a node. It is valid for one view."""
+
+    def __init__(self, cluster: ClusterView, pod: Pod, overlap: bool) -> None:
+        """With `overlap`, the pod keeps its claims while its replacement is scheduled."""
+        self._cluster, self._pod = cluster, pod
+        self.leaving = "" if overlap or not pod.node else pod.uid
+        self.unjudgeable: str | None = None
+        self.refusal: str | None = None  # The scheduler refuses every node for this reason.
+        self.specs: list[ClaimSpec] = []  # These must be allocated on any node.
+        self.bound_to: list[tuple[NodeTerm, ...] | None] = []  # These are the nodes of the claims that last.
+        # These are allocated now, and will be allocated anew once their pods have gone, unless the
+        # replacement has joined them by then.
+        self.ending: list[ResourceClaim] = []
+        self.booked_on: set[str] = set()  # Another replacement will take one of its claims to these nodes.
+        self.named: list[tuple[str, str]] = []
+        if missing := _unreadable_kind(cluster):
+            self.unjudgeable = f"it has resource claims, and {missing} cannot be read"
+        else:
+            self._add_own_claims()
+            for name in dict.fromkeys(
+                each.claim for each in pod.template.needs.resource_claims if each.claim
+            ):
+                self._add_named(name)
+
+    def specs_on(self, node: Node) -> list[ClaimSpec]:
+        """The claims that would be allocated on this node."""
+        return [*self.specs, *(each.spec for each in self.ending_away_from(node))]
+
+    def ending_away_from(self, node: Node) -> list[ResourceClaim]:
+        return [each for each in self.ending if each.allocation and not reaches(each.allocation.terms, node)]
+
+    def _add_own_claims(self) -> None:
+        pod, needs, tables = self._pod, self._pod.template.needs, self._cluster.devices
+        if not all(each.claim or each.template for each in needs.resource_claims):
+            self.unjudgeable = "one of its resource claims names neither a claim nor a template"
+        named = {each.claim for each in needs.resource_claims}
+        own = [each for each in tables.claims.made_for(pod.uid) if each.name not in named]
+        has_all = len(own) >= claims_made_per_pod(pod.template)
+        if has_all and not pod.node:  # A pod that waits keeps the claims that were made for it.
+            for claim in own:
+                self._add(claim)
+            return
+        if pod.node and not has_all:
+            self.unjudgeable = "the claims that were made for it are not known"
+        if needs.claimed:
+            self.specs.append(spec_for_extended(self._cluster, needs.claimed))
+        for name in (each.template for each in needs.resource_claims if each.template):
+            if template := tables.templates.get((pod.namespace, name)):
+                self.specs.append(template.spec)
+            else:
+                self.refusal = f"its ResourceClaimTemplate {name} does not exist"
+
+    def _add_named(self, name: str) -> None:
+        pod, cluster = self._pod, self._cluster
+        self.named.append((pod.namespace, name))
+        if not (claim := cluster.devices.claims.get((pod.namespace, name))):
+            self.refusal = f"its ResourceClaim {name} does not exist"
+        elif pod.node and claim.pod == pod.uid:
+            self.refusal = f"its ResourceClaim {name} would be deleted with it"
+        elif claim.allocation and use_of(cluster, claim, self.leaving) is Use.LASTING:
+            self._add(claim)
+        else:
+            sharers = (
+                each
+                for each in cluster.bookings
+                if each.namespace == pod.namespace and each.uid != pod.uid and each.node
+                if any(entry.claim == name for entry in each.template.needs.resource_claims)
+            )
+            self.booked_on.update(each.node for each in sharers)
+            self._add(claim)
+
+    def _add(self, claim: ResourceClaim) -> None:
+        is_full = len(claim.users) + claim.other_users >= MOST_USERS and self._pod.uid not in claim.users
+        if claim.terminating:
+            self.refusal = f"its ResourceClaim {claim.name} is being deleted"
+        elif is_full:
+            self.refusal = f"its ResourceClaim {claim.name} has {MOST_USERS} users"
+        elif not claim.allocation:
+            self.specs.append(claim.spec)
+        elif use_of(self._cluster, claim, self.leaving) is Use.LASTING:
+            self.bound_to.append(claim.allocation.terms)
+        else:
+            self.ending.append(claim)
+
+
+def _unreadable_kind(cluster: ClusterView) -> str | None:
+    tables = cluster.devices
+    kinds = {
+        "ResourceSlices": tables.slices.available,
+        "DeviceClasses": tables.classes.available,
+        "ResourceClaims": tables.claims.available,
+        "ResourceClaimTemplates": tables.templates.available,
+        "DeviceTaintRules": tables.taint_rules.available or not cluster.has(Feature.DEVICE_TAINT_RULES),
+    }
+    return next((name for name, available in kinds.items() if not available), None)

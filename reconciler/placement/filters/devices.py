@@ -1,0 +1,150 @@
+"""The rule that a node must have devices for a pod's resource claims."""
+
+from collections.abc import Hashable, Iterable, Sequence, Set
+from functools import cached_property
+
+from reconciler.cluster.view import ClusterView
+from reconciler.cluster.wakeups import AnyNodeChanged, DevicesChanged, WakeCondition
+from reconciler.model.devices import ClaimSpec, DeviceId, reaches
+from reconciler.model.nodes import Node, NodeChoice
+from reconciler.model.pods import Pod, Template
+from reconciler.placement.devices.allocation import TooHard
+from reconciler.placement.devices.claims import arrivals_on, claims_made_per_pod, specs_of
+from reconciler.placement.devices.demand import Demand
+from reconciler.placement.devices.supply import Selection, Supply
+from reconciler.placement.filters.base import Doubt, SpecFilter, cannot_be_judged
+from reconciler.placement.filters.node_rules import NodeRules
+from reconciler.placement.room import Room
+
+TOO_FEW = "too few free devices"
+ALLOCATED_ELSEWHERE = "its shared claim is allocated on another node"
+BOOKED = "its devices are booked for another pod"
+STILL_IN_USE = Doubt("its devices are not free until pods have left")  # They may exit at any moment.
+MAY_STAY = Doubt("its claim may stay allocated where it is")
+
+
+class Devices(SpecFilter):
+    """Each claim must be allocated for the node already, or the node must have free devices that meet it."""
+
+    @staticmethod
+    def applies_to(cluster: ClusterView, pod: Pod) -> bool:
+        return pod.template.needs.has_devices
+
+    @staticmethod
+    def cache_key(cluster: ClusterView, pod: Pod) -> Hashable:
+        """Replicas share an answer if each gets claims of its own, for devices of its own node."""
+        needs, tables = pod.template.needs, cluster.devices
+        if not needs.has_devices:
+            return None
+        shares = tables.slices.has_unattached or any(each.claim for each in needs.resource_claims)
+        has_its_claims = len(tables.claims.made_for(pod.uid)) >= claims_made_per_pod(pod.template)
+        return None if pod.node and has_its_claims and not shares else pod.uid
+
+    def unjudgeable(self) -> str | None:
+        demand = self._demand
+        if demand.unjudgeable or self._refusal_everywhere:
+            return demand.unjudgeable
+        return self._selection.problem([*demand.specs, *(each.spec for each in demand.ending)])
+
+    def refusal(self, node: Node, room: Room | None) -> str | None:
+        demand = self._demand
+        if reason := self._doubt_everywhere or self._refusal_everywhere:
+            return reason
+        if not all(reaches(terms, node) for terms in demand.bound_to):
+            return ALLOCATED_ELSEWHERE
+        if plugin := next((name for name, _ in self._claimed if node.allocatable.get(name)), None):
+            return cannot_be_judged(f"a device plugin serves {plugin} there, and not on its present node")
+        if (specs := demand.specs_on(node)) and (reason := self._shortage(specs, node, ())):
+            return reason
+        if demand.booked_on - {node.name}:
+            return Doubt("its shared claim is booked on another node")
+        return (
+            MAY_STAY if any(each.name in self._may_stay for each in demand.ending_away_from(node)) else None
+        )
+
+    def wakes(self) -> Iterable[WakeCondition]:
+        return DevicesChanged(), AnyNodeChanged()
+
+    def refuses_beside(self, arrivals: list[Template], node: Node) -> bool:
+        arrivals = [each for each in arrivals if each.needs.has_devices]
+        specs = self._demand.specs_on(node) if arrivals and not self._doubt_everywhere else []
+        return bool(specs and not self._refusal_everywhere and self._shortage(specs, node, arrivals))
+
+    def _shortage(self, specs: list[ClaimSpec], node: Node, waiting: Sequence[Template]) -> str | None:
+        """Why the node's devices do not meet the claims, beside its bookings and these waiting pods."""
+        supply = Supply(self._selection, node, self._demand.leaving)
+        try:
+            if ours := supply.allocate(specs, supply.free):
+                return self._contention(specs, ours.devices, supply, node, waiting)
+            if supply.soon_free and supply.allocate(specs, supply.free | supply.soon_free):
+                return STILL_IN_USE
+        except TooHard:
+            return cannot_be_judged("its claims can be met in too many ways")
+        part = supply.unmodelled(specs)
+        return cannot_be_judged(f"its devices have {part}") if part else TOO_FEW
+
+    def _contention(
+        self,
+        specs: list[ClaimSpec],
+        ours: Set[DeviceId],
+        supply: Supply,
+        node: Node,
+        waiting: Sequence[Template],
+    ) -> str | None:
+        """Why the pod and the others that are on their way may not all get devices, whoever comes first."""
+        cluster, uid = self.cluster, self.pod.uid
+        if any(each.id in ours and not each.attached for each in supply.offers):
+            others = (each for each in cluster.bookings if each.uid != uid and each.node != node.name)
+            if any(each.template.needs.has_devices for each in others):
+                return Doubt("a pod that is booked on another node may take its devices")
+        arrivals = arrivals_on(cluster, node.name, but=uid)
+        if_last, if_first = supply.free, supply.free - ours
+        for place, theirs in enumerate(specs_of(cluster, [*arrivals, *waiting], self._demand.named)):
+            is_booked = place < len(arrivals)
+            if problem := self._selection.problem(theirs):
+                if self._selection.missing_class(theirs):
+                    continue  # It can take no device.
+                return cannot_be_judged(f"another pod may take its devices, and {problem}")
+            if not (before := supply.allocate(theirs, if_last)):
+                continue
+            if_last = if_last - before.devices
+            if is_booked:
+                if not (after := supply.allocate(theirs, if_first)):
+                    return BOOKED
+                if_first = if_first - after.devices
+        return None if if_last is supply.free or supply.allocate(specs, if_last) else BOOKED
+
+    @property
+    def _claimed(self) -> tuple[tuple[str, int], ...]:
+        return self.pod.template.needs.claimed
+
+    @cached_property
+    def _demand(self) -> Demand:
+        return Demand(self.cluster, self.pod, self.incoming.overlap)
+
+    @cached_property
+    def _selection(self) -> Selection:
+        return Selection(self.cluster)
+
+    @cached_property
+    def _doubt_everywhere(self) -> Doubt | None:
+        return cannot_be_judged(why) if (why := self.unjudgeable()) else None
+
+    @cached_property
+    def _refusal_everywhere(self) -> str | None:
+        name = self._selection.missing_class(self._demand.specs)
+        return self._demand.refusal or (name and f"its DeviceClass {name} does not exist")
+
+    @cached_property
+    def _may_stay(self) -> set[str]:
+        """The ending claims whose present nodes may take the replacement, which then keeps them allocated."""
+        rules = NodeRules.of(self.pod.template.needs)
+        return {
+            claim.name
+            for claim in self._demand.ending
+            if claim.allocation
+            and any(
+                not rules.refusal(node)
+                for node in self.cluster.node_index.matching(NodeChoice(terms=claim.allocation.terms))
+            )
+        }
