@@ -20,6 +20,7 @@ from reconciler.controller.pause_log import PauseLog
 from reconciler.controller.permissions import Permissions
 from reconciler.controller.policy_file import PolicyFile
 from reconciler.controller.policy_source import PolicySource
+from reconciler.controller.selectors import SelectorWarmUp
 from reconciler.controller.telemetry import Telemetry
 from reconciler.controller.usage import UsagePoller
 from reconciler.controller.wakeup import Wakeup
@@ -65,6 +66,7 @@ class Controller:
         self.telemetry = Telemetry(metrics, tracer, self._events, self.store)
         self.engine = Engine(self.store, now, self.telemetry, options.engine, self._on_work)
         self._pause_check = PauseCheck(client, self.engine)
+        self._selectors = SelectorWarmUp(self.engine.accounting.cluster)
         self._ledger_sync: LedgerSync | None = None
         self._history_sync: HistorySync | None = None
         self._executor: Executor | None = None
@@ -126,6 +128,7 @@ class Controller:
         self._apply_policy()
         if self.permissions:
             await self.permissions.update()
+        await self._selectors.update()
         self.engine.listen()
         self._loaded, self._decided_at = True, time.monotonic()
         log.info("Synced", nodes=len(self.store.nodes), pods=len(self.store.pods))
@@ -253,6 +256,7 @@ class Controller:
                     await self._ledger_sync.probe()
                 if self.permissions:
                     await self.permissions.update()
+                await self._selectors.update()
                 self.warn_of_checks_off()
                 for held in self.engine.findings.take_lasting(self.engine.now(), HOLD_EVENTS_A_SECOND):
                     self.telemetry.lasting(held)

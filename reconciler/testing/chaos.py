@@ -19,7 +19,11 @@ NODES = [f"n{number}" for number in range(5)]
 NAMESPACES = ["default", "other"]
 APPS = ["plain", "picky", "fond", "shy", "zonal", "spread", "hostly"]
 OPT_OUT = {"descheduler.alpha.kubernetes.io/evict": "false"}
-UNREAD = Field.CLAIM, Field.VOLUME, Field.PRIORITY_CLASS, Field.POLICY  # No strategy's rule reads these.
+# No strategy's rule reads these.
+UNREAD = (
+    *(Field.CLAIM, Field.VOLUME, Field.DEVICES, Field.RESOURCE_CLAIM),
+    *(Field.PRIORITY_CLASS, Field.POLICY, Field.VERSION),
+)
 FIELDS = [field for field in Field if field not in UNREAD]
 
 
