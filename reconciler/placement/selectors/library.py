@@ -8,7 +8,7 @@ from cel_expr_python import cel
 
 from reconciler.placement.selectors import values
 
-# These extensions are built in. Importing them from `cel_expr_python.ext` would load 9 MiB more.
+# These extensions are built in. Importing them from `cel_expr_python.ext` would load 8 MiB more.
 _EXTENSIONS = "extensions: [{name: bindings}, {name: optional}, {name: strings, version: 2}]"
 _BOOL, _INT, _DOUBLE, _STRING = cel.Type.BOOL, cel.Type.INT, cel.Type.DOUBLE, cel.Type.STRING
 _QUANTITY, _VERSION = cel.Type.INT, cel.Type.BYTES

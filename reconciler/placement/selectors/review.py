@@ -48,6 +48,7 @@ class Value(NamedTuple):
     size: int = _SCALAR_SIZE  # It takes at most this much work to copy.
     items: int = 0  # No list or map in it is longer.
     origin: Name = Name()
+    is_optional_map: bool = False
 
 
 _Scope = Mapping[str, Value]
@@ -98,7 +99,11 @@ class Review:
                 raise SelectorError(f"the name {node.variable.name[:40]} is not supported")
             return scope[node.variable.name]
         if node.HasField("select"):
-            value = self._member(self._visit(node.select.operand, scope), node.select.field)
+            owner = self._visit(node.select.operand, scope)
+            if node.select.is_test and owner.is_optional_map:
+                # The scheduler fails on this in a branch of `?:`.
+                raise SelectorError("has() of an optional map is not supported")
+            value = self._member(owner, node.select.field)
             return Value() if node.select.is_test else value
         if node.HasField("call"):
             return self._call(node, scope)
@@ -122,6 +127,14 @@ class Review:
             raise SelectorError(f"this field of {owner.kind.value} is not supported")
         self.names.add(name)
         return Value(_NAMES[owner.kind], _LONGEST_TEXT, origin=Name(owner.origin.domain, name))
+
+    def _key(self, key: Value, node: Message) -> str | None:
+        """The key of a look-up in a map, or None if it is computed."""
+        self._as_plain(key)
+        text = syntax.text_of(node)
+        if text is None:
+            syntax.require_string(node)
+        return text
 
     def _loop(self, loop: Message, scope: _Scope) -> Value:
         """A macro, such as `exists`. `cel.bind` has an empty range, and its variable is the accumulator."""
@@ -159,16 +172,14 @@ class Review:
 
         match function, given:
             case "_[_]" | "_[?_]", [owner, key] if owner.kind in _DOMAINS:
-                self._as_plain(key)
-                origin = Name(domain=syntax.text_of(nodes[1]))
+                origin = Name(domain=self._key(key, nodes[1]))
                 syntax.default_to_empty_map(node)
-                return owner._replace(kind=_DOMAINS[owner.kind], origin=origin)
+                return Value(_DOMAINS[owner.kind], owner.size, owner.items, origin, function == "_[?_]")
             case "_[_]" | "_[?_]" | "_?._", [owner, key] if owner.kind in _NAMES:
-                self._as_plain(key)
-                return self._member(owner, syntax.text_of(nodes[1]))
+                return self._member(owner, self._key(key, nodes[1]))
             case "@in", [key, owner] if owner.kind in _MAPS:
-                self._as_plain(key)
-                self.names.add(syntax.text_of(nodes[0]) if owner.kind in _NAMES else None)
+                name = self._key(key, nodes[0])
+                self.names.add(name if owner.kind in _NAMES else None)
                 return Value()
             case "size", [owner] if owner.kind in _MAPS:
                 self.names.add(None)
@@ -244,7 +255,7 @@ class Review:
             case "@in" | "startsWith" | "endsWith", [_, _]:
                 result = Value()
             case "contains" | "indexOf" | "lastIndexOf", [text, part]:
-                self._spend(text.size * part.size)
+                self._spend(work.of_search(text.size, part.size))
                 result = Value()
             case "matches", [text, _] if (pattern := syntax.text_of(nodes[1])) is not None:
                 self._spend(work.of_match(pattern, text.size))
@@ -255,11 +266,12 @@ class Review:
                 result = Value(size=first.size, items=first.items)
             case "_+_", [left, right]:
                 result = Value(size=left.size + right.size, items=left.items + right.items)
-            case "split", [text, separator]:
-                self._spend(text.size * separator.size)
+            case "split", [text, separator] if syntax.text_of(nodes[1]):
+                # The library and the scheduler disagree on an empty separator.
+                self._spend(work.of_search(text.size, separator.size))
                 result = Value(size=(text.size + 1) * (work.ITEM + 1), items=text.size + 1)
             case "replace", [text, old, new]:
-                self._spend(text.size * old.size)
+                self._spend(work.of_search(text.size, old.size))
                 result = Value(size=(text.size + 1) * (new.size + 1))
             case "join", [parts, *separator]:
                 result = Value(size=parts.size + parts.items * sum(each.size for each in separator))
@@ -294,7 +306,8 @@ class Review:
             self._as_plain(first)
             self._as_plain(second)
             kind, origin = Kind.PLAIN, Name()
-        return Value(kind, max(first.size, second.size), max(first.items, second.items), origin)
+        size, items = max(first.size, second.size), max(first.items, second.items)
+        return Value(kind, size, items, origin, first.is_optional_map or second.is_optional_map)
 
     def _as_plain(self, value: Value) -> Value:
         if value.kind is Kind.ATTRIBUTE:

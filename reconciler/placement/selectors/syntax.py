@@ -53,3 +53,8 @@ def default_to_empty_map(lookup: Message) -> None:
         optional = Expr(variable={"name": "optional"})
         result = Expr(call={"target": optional, "function": "of", "arguments": [result]})
     lookup.call.CopyFrom(result.call)
+
+
+def require_string(node: Message) -> None:
+    """Turn `key` into `key + ""`, which fails for any other type."""
+    node.CopyFrom(Expr(call={"function": "_+_", "arguments": [node, Expr(constant={"string": ""})]}))

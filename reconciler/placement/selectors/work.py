@@ -3,7 +3,6 @@
 A unit is about what it takes to handle one character.
 """
 
-import math
 import re
 
 from reconciler.placement.selectors.errors import SelectorError
@@ -16,17 +15,22 @@ NODE, PYTHON_CALL, ITEM = 200, 3000, 20
 TOO_MUCH_WORK = "it could take too much work"
 
 
+def of_search(text_size: int, part_size: int) -> int:
+    """The work of finding one string in another, at worst. Characters are compared many at a time."""
+    return text_size * part_size // 16
+
+
 def of_match(pattern: str, text_size: int) -> int:
     """The work of compiling a regular expression and searching a text with it."""
     # The library takes over half a second to compile `\pL{400}`, and Go lacks `\C`.
     if escape := re.search(r"\\[pPCQ]", pattern):
         raise SelectorError(f"{escape[0]} in a regular expression is not supported")
-    repeats = [
-        1 + max(int(low), int(high or 0)) for low, high in re.findall(r"\{(\d{1,4}),?(\d{0,4})", pattern)
-    ]
-    # A count copies what it follows, which is one character or class unless it follows a group.
-    if "){" in pattern:
-        length = len(pattern) * math.prod(repeats)
-    else:
-        length = len(pattern) + sum(repeats) * (1 + max(map(len, pattern.split("{"))) // 16)
-    return length * (1000 + 10 * text_size)
+    # This estimates the pattern's length with each count, such as {2,5}, written out.
+    length = end = 0
+    for count in re.finditer(r"\{(\d{1,4}),?(\d{0,4})\}", pattern):
+        before, end = pattern[end : count.start()], count.end()
+        times = 1 + max(int(count[1]), int(count[2] or 0))
+        length += len(before)
+        # A group may hold all that came before. Anything else is one character, or a class that may be long.
+        length += times * (length if before.endswith(")") else 1 + len(before) // 32)
+    return (1 + length + len(pattern[end:])) * (2500 + 20 * text_size)
