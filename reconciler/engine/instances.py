@@ -14,6 +14,7 @@ from reconciler.engine.options import EngineOptions
 from reconciler.engine.review import Runner
 from reconciler.guards.holds import Motive
 from reconciler.model.pods import Pod
+from reconciler.placement.schedulers import set_schedulers
 from reconciler.policy.policy import InstanceSpec, Policy
 from reconciler.settings.profile import Profile, Settings
 
@@ -53,6 +54,7 @@ class Instances:
     def update(self, policy: Policy) -> tuple[list[StrategyInstance], set[StrategyInstance]]:
         """Take on a policy. Returns the instances that need a full review, and those that are retired."""
         settings, before, changed = policy.settings, self._all, []
+        set_schedulers(self.accounting.cluster, settings)
         self._all = []
         for spec, instance in _pair_up(policy.instances, before):
             if instance is None:

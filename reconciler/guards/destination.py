@@ -5,6 +5,7 @@ from reconciler.cluster.wakeups import (
     PodTemplateChanged,
     ScoresChanged,
     UnscheduledPodsChanged,
+    Wakes,
     WorkloadChanged,
 )
 from reconciler.guards import last_replica, pdbs
@@ -85,12 +86,16 @@ def _surged(context: GuardContext, proposal: Proposal, pod: Pod) -> Route | Hold
     found = _search(context, proposal, pod, wants_any=True, overlap=True)
     if not isinstance(found, NoFit):
         return Route(found, surge=True)
+    if found.remedy:
+        return obstacle(found.why, found.wakes)
     no_room = obstacle(f"no node has room while it still runs ({found.why})", found.wakes)
     must_fit = proposal.must_fit and not proposal.calls_autoscaler
     if proposal.motive is Motive.BALANCE or must_fit or _node_fit(context):
         return no_room
-    if not isinstance(context.placement.search_with_own_node(pod), NoFit):
+    if not isinstance(after := context.placement.search_with_own_node(pod), NoFit):
         return no_room  # Only the pod itself is in the way, so no autoscaler is needed.
+    if found.doubted or after.doubted:  # Its replacement may land at once, and so call for no node.
+        return no_room.woken_also_by(ScoresChanged(), *after.wakes)
     if cause := preemption_obstacle(context.cluster, pod):
         return cause.woken_also_by(*found.wakes)
     if hold := booked_room_hold(context, pod):
@@ -115,8 +120,9 @@ def _plain(context: GuardContext, proposal: Proposal, pod: Pod) -> Route | Hold:
     guard, wanted = ("placement", "makes things better") if guarded else ("nodeFit", "takes it")
     owner = (WorkloadChanged if last and not proposal.goal else PodTemplateChanged)(pod.template.workload)
     why = f"it has nowhere to go ({found.why})"
-    hold = Hold(guard, why, f"a node that has room and {wanted}", (owner, *found.wakes))
-    return _pending(context, pod, hold) if proposal.calls_autoscaler and not node_fit else hold
+    hold = Hold(guard, why, found.remedy or f"a node that has room and {wanted}", (owner, *found.wakes))
+    may_stay_pending = proposal.calls_autoscaler and not node_fit and not found.remedy
+    return _pending(context, pod, hold) if may_stay_pending else hold
 
 
 def _pending(context: GuardContext, pod: Pod, nowhere: Hold) -> Route | Hold:
@@ -141,6 +147,9 @@ def _pending(context: GuardContext, pod: Pod, nowhere: Hold) -> Route | Hold:
             why=f"{nowhere.why}, and its replacement would land on {taker}, not call for a node"
         )
         return hold.woken_also_by(ScoresChanged())
+    if taker.doubted:
+        why = f"{nowhere.why}, and its replacement may land, not call for a node ({taker.why})"
+        return nowhere._replace(why=why).woken_also_by(ScoresChanged(), *taker.wakes)
     return booked_room_hold(context, pod) or Route()
 
 
@@ -156,17 +165,20 @@ def _search(
 
 
 def unjudgeable_hold(context: GuardContext, pod: Pod) -> Hold | None:
+    """The hold on a move for balance whose landing cannot be predicted."""
     needs = pod.template.needs
+    wakes: Wakes = (Always.POLICY_CHANGE,)
     if needs.resource_claims:
         what, lifted_by = "it has resource claims", "guards.placement: false"
     elif needs.other_scheduler and not context.settings.scheduler(needs.other_scheduler):
         what = f"{needs.other_scheduler} schedules it"
         lifted_by = "listing that under schedulers, or guards.placement: false"
+    elif rule := context.placement.fit(pod).unjudging_filter():
+        what, lifted_by = str(rule.unjudgeable()), f"{rule.remedy}, or guards.placement: false"
+        wakes = PodTemplateChanged(pod.template.workload), *rule.wakes()
     else:
         return None
-    return Hold(
-        "placement", f"where it would land cannot be judged: {what}", lifted_by, (Always.POLICY_CHANGE,)
-    )
+    return Hold("placement", f"where it would land cannot be judged: {what}", lifted_by, wakes)
 
 
 def is_scored(context: GuardContext, proposal: Proposal) -> bool:

@@ -8,7 +8,6 @@ from reconciler.cluster.wakeups import (
     PodsOnNodeChanged,
     ServiceChanged,
     Wake,
-    Wakes,
     WorkloadChanged,
     WorkloadWatchChanged,
 )
@@ -18,10 +17,12 @@ from reconciler.guards.gangs import other_members
 from reconciler.guards.holds import Hold
 from reconciler.guards.replicas import has_stand_in, is_replicated
 from reconciler.guards.roles import gang_of
+from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod, Template
 from reconciler.placement.filters.node_rules import NodeRules
 from reconciler.placement.fit import NodeWithRoom
 from reconciler.placement.room import Room
+from reconciler.placement.schedulers import scheduler_of
 from reconciler.placement.search import ANY_ROOM, NoFit
 
 GUARD = "lastReplica"
@@ -44,8 +45,8 @@ def last_replica_destination(context: GuardContext, replacement: Pod) -> str | H
         what = "no other ready pod of its workload stands in for it"
     else:
         what = "it is its workload's last ready pod"
-    why = f"{what}, and no node would take its replacement ({found.why})"
-    return _hold(context, template, why, found.wakes)
+    why = f"{what}, and no node {_would_take(found)} its replacement ({found.why})"
+    return _hold(context, template, why, found)
 
 
 def stranded_member_hold(context: GuardContext, pod: Pod, destination: str | None) -> Hold | None:
@@ -59,26 +60,36 @@ def stranded_member_hold(context: GuardContext, pod: Pod, destination: str | Non
         simulator.move(context.replacement(pod), destination)
         for member in members:
             node, replacement = cluster.nodes.get(member.node), context.replacement(member)
-            if node and not NodeRules.of(replacement.template.needs).refusal(node):
+            if node and _can_return(context, replacement, node):
                 continue  # It can return to the room that it leaves.
             found = context.placement.search(replacement, ANY_ROOM)
             if isinstance(found, NoFit):
                 why = (
                     f"no other gang of its service is ready, its own would be restarted with it, and no node "
-                    f"would take the replacement of {member} ({found.why})"
+                    f"{_would_take(found)} the replacement of {member} ({found.why})"
                 )
-                hold = _hold(context, pod.template, why, (NodeChanged(member.node), *found.wakes))
+                hold = _hold(context, pod.template, why, found).woken_also_by(NodeChanged(member.node))
                 return hold.woken_also_by(*(PodChanged(each.uid) for each in members))
             simulator.move(replacement, found)
     return None
 
 
-def _hold(context: GuardContext, template: Template, why: str, wakes: Wakes) -> Hold:
-    lifted_by = "a node that takes it, a second ready replica, "
-    if template.system.can_surge and not context.profile.moves.surge:
+def _can_return(context: GuardContext, replacement: Pod, node: Node) -> bool:
+    needs = replacement.template.needs
+    scheduler = scheduler_of(context.cluster, needs)
+    return not (scheduler.unmodelled or NodeRules.of(needs, scheduler).refusal(node))
+
+
+def _would_take(found: NoFit) -> str:
+    return "is known to take" if found.remedy else "would take"
+
+
+def _hold(context: GuardContext, template: Template, why: str, found: NoFit) -> Hold:
+    lifted_by = f"{found.remedy or 'a node that takes it'}, a second ready replica, "
+    if template.system.can_surge and not (context.profile.moves.surge or found.remedy):
         lifted_by += "moves.surge "
     lifted_by += "or guards.lastReplica: false where an autoscaler adds nodes"
-    return Hold(GUARD, why, lifted_by, wakes).woken_also_by(*_stand_in_wakes(context, template))
+    return Hold(GUARD, why, lifted_by, found.wakes).woken_also_by(*_stand_in_wakes(context, template))
 
 
 def _stand_in_wakes(context: GuardContext, template: Template) -> Iterator[Wake]:

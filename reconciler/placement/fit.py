@@ -9,7 +9,9 @@ from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod, SchedulingSpec
 from reconciler.placement.filters import FILTERS, node_rules
 from reconciler.placement.filters.base import Doubt, Filter, Incoming
+from reconciler.placement.filters.profile import follow_profile
 from reconciler.placement.room import Room
+from reconciler.placement.schedulers import scheduler_of
 
 
 def cache_key(cluster: ClusterView, pod: Pod) -> Hashable:
@@ -29,9 +31,13 @@ class Fit:
     def __init__(
         self, cluster: ClusterView, pod: Pod, node_verdicts: dict[str, str], overlap: bool = False
     ) -> None:
-        self.incoming = Incoming(cluster, pod, overlap, FILTERS, node_verdicts)
-        self._filters = self.incoming.filters()
+        scheduler = scheduler_of(cluster, pod.template.needs)
+        if scheduler.unmodelled:  # It may lack the rules that have given the shared verdicts.
+            node_verdicts = {}
+        self.incoming = Incoming(cluster, pod, overlap, scheduler, FILTERS, node_verdicts)
+        self._filters = follow_profile(self.incoming)
         self._refusing: set[Filter] = set()
+        self.had_doubts = False  # Some node's reason has been a Doubt.
 
     def refusal(self, node: Node, room: Room | None = None) -> str | None:
         """Why the pod cannot land on the node. `room` stands in for the room that the node has now.
@@ -47,11 +53,23 @@ class Fit:
                 if not isinstance(reason, Doubt):
                     return reason
                 doubt = doubt or reason
+        if doubt:
+            self.had_doubts = True
         return doubt
+
+    def may_land(self, node: Node, room: Room | None = None) -> bool:
+        """Whether the scheduler might put the pod on the node, which need not be a destination."""
+        reason = self.refusal(node, room)
+        return not reason or isinstance(reason, Doubt)
 
     def unjudgeable(self) -> str | None:
         """What keeps some rule from judging the pod on any node."""
-        return next(filter(None, (each.unjudgeable() for each in self._filters)), None)
+        rule = self.unjudging_filter()
+        return rule.unjudgeable() if rule else None
+
+    def unjudging_filter(self) -> Filter | None:
+        """The first filter that cannot judge the pod on any node."""
+        return next((each for each in self._filters if each.unjudgeable()), None)
 
     def refusal_wakes(self) -> list[WakeCondition]:
         """The wake conditions of the filters that have refused a node so far."""
@@ -71,7 +89,8 @@ class NodeWithRoom(NodePredicate):
 
     @classmethod
     def of(cls, cluster: ClusterView, needs: SchedulingSpec) -> "NodeWithRoom":
-        return cls(cluster, tuple(needs.requests.items()), node_rules.NodeRules.of(needs))
+        rules = node_rules.NodeRules.of(needs, scheduler_of(cluster, needs))
+        return cls(cluster, tuple(needs.requests.items()), rules)
 
     def matches(self, node: Node) -> bool:
         return not Room.now(self.cluster, node).lacking(dict(self.requests)) and not self.rules.refusal(node)

@@ -9,20 +9,28 @@ from itertools import islice
 from typing import NamedTuple
 
 from reconciler.cluster.view import ClusterView
-from reconciler.cluster.wakeups import NodeChanged, PodsOnNodeChanged, UnscheduledPodsChanged, WakeCondition
+from reconciler.cluster.wakeups import (
+    NodeChanged,
+    PodsOnNodeChanged,
+    PodTemplateChanged,
+    UnscheduledPodsChanged,
+    WakeCondition,
+)
 from reconciler.model.nodes import Node
 from reconciler.model.pods import STAYING, Pod, Status, Template
 from reconciler.model.selectors import Selector
+from reconciler.placement.filters.base import Doubt
 from reconciler.placement.filters.node_rules import NODE_AFFINITY, NodeRules
 from reconciler.placement.filters.resources import too_little
 from reconciler.placement.fit import Fit, NodeWithRoom, cache_key, reads_whole_template
 from reconciler.placement.room import Room, RoomIndex
 from reconciler.placement.sampling import ALWAYS_SCORED, likely_orders
+from reconciler.placement.schedulers import listed_schedulers, scheduler_of
 
 MAX_CACHED_RULES = 32
 OWN_NODE = "its present node"
 OUTSIDE_SELECTOR = "outside the evictor's nodeSelector"
-KEPT_FOR_PENDING = "room kept for unscheduled pods"
+KEPT_FOR_PENDING = Doubt("room kept for unscheduled pods")  # The scheduler may take them in any order.
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +53,10 @@ class NoFit(NamedTuple):
 
     why: str
     wakes: tuple[WakeCondition, *tuple[WakeCondition, ...]]
+    doubted: bool = (
+        False  # Some node is only in doubt, so the replacement may land though it has no destination.
+    )
+    remedy: str = ""  # If the pod cannot be judged at all, no node can help, and this says what would.
 
 
 def summarize(refused: Mapping[str, int], nodes: int, fitting: int = 0) -> str:
@@ -63,13 +75,15 @@ class Placement:
         self.room = RoomIndex(cluster)
         # This caches each node's answer to one set of NodeRules, for one version of the nodes.
         self._verdicts = lru_cache(MAX_CACHED_RULES)(lambda rules, version: dict[str, str]())
-        # The next two caches are valid for this version of the view.
-        self._version: Hashable = None
+        # The next two caches are valid for this version of the view, and for these schedulers.
+        self._version: object = None
         self._no_fits: dict[Hashable, NoFit] = {}
         self._unscheduled: list[tuple[Fit, Template, int]] | None = None
 
     def fit(self, pod: Pod, overlap: bool = False) -> Fit:
-        verdicts = self._verdicts(NodeRules.of(pod.template.needs), self.cluster.node_index.version)
+        needs = pod.template.needs
+        rules = NodeRules.of(needs, scheduler_of(self.cluster, needs))
+        verdicts = self._verdicts(rules, self.cluster.node_index.version)
         return Fit(self.cluster, pod, verdicts, overlap)
 
     def scheduler_orders(self) -> list[list[str]]:
@@ -110,18 +124,18 @@ class Placement:
     def search_with_own_node(self, pod: Pod) -> str | NoFit:
         """Any node that would take the replacement: another, or else the pod's own once it has exited."""
         found, own = self.search(pod, ANY_ROOM), self.cluster.nodes.get(pod.node)
-        if not isinstance(found, NoFit) or own is None:
+        if not isinstance(found, NoFit) or found.remedy or own is None:
             return found
         with self.cluster.draft() as draft:
             draft.remove(pod)
             self._catch_up()
             fit = self.fit(pod)
             rule = fit.refusal(own) or (KEPT_FOR_PENDING if self._kept_for_unscheduled(pod, own) else None)
-            wakes = [*found.wakes, PodsOnNodeChanged(own.name), *_wakes(fit, [rule] if rule else [])]
+            wakes = [*found.wakes, PodsOnNodeChanged(own.name), *self._wakes(fit, [rule] if rule else [])]
         if not rule:
             return own.name
         why = f"{found.why}; on its present node: {rule}"
-        return NoFit(why, (NodeChanged(own.name), *wakes))
+        return NoFit(why, (NodeChanged(own.name), *wakes), found.doubted or isinstance(rule, Doubt))
 
     def prune(self) -> None:
         """Empty the caches, which keep pods and goals alive."""
@@ -130,10 +144,10 @@ class Placement:
         self._forget(None)
 
     def _catch_up(self) -> None:
-        if self._version != (version := self.cluster.version):
+        if self._version != (version := (self.cluster.version, listed_schedulers(self.cluster))):
             self._forget(version)
 
-    def _forget(self, version: Hashable) -> None:
+    def _forget(self, version: object) -> None:
         self._version, self._no_fits, self._unscheduled = version, {}, None
 
     def _search_key(
@@ -151,6 +165,10 @@ class Placement:
         self, pod: Pod, goal: Goal | None, within: tuple[Selector, ...], overlap: bool
     ) -> str | NoFit:
         fit = self.fit(pod, overlap)
+        if unjudging := fit.unjudging_filter():
+            why = f"it cannot be judged: {unjudging.unjudgeable()}"
+            owner = PodTemplateChanged(pod.template.workload)
+            return NoFit(why, (owner, *unjudging.wakes()), doubted=True, remedy=unjudging.remedy)
         refused: Counter[str] = Counter()
         chosen, chosen_score = None, float("-inf")
         for node in _avoided_last(self._candidates(pod, goal, refused), self.cluster.avoided):
@@ -172,7 +190,17 @@ class Placement:
         if chosen:
             return chosen
         room = NodeWithRoom.of(self.cluster, pod.template.needs)
-        return NoFit(summarize(refused, len(self.cluster.nodes)), (room, *_wakes(fit, refused)))
+        doubted = any(isinstance(each, Doubt) for each in refused)
+        return NoFit(summarize(refused, len(self.cluster.nodes)), (room, *self._wakes(fit, refused)), doubted)
+
+    def _wakes(self, fit: Fit, refused: Collection[str]) -> Iterator[WakeCondition]:
+        yield from fit.refusal_wakes()
+        if KEPT_FOR_PENDING in refused:
+            yield UnscheduledPodsChanged()
+            # A pod that was only in doubt may wait for ever, and so keeps its room until a rule refuses it.
+            yield from {
+                wake for each, _, _ in self._waiting() if each.had_doubts for wake in each.all_wakes()
+            }
 
     def _candidates(self, pod: Pod, goal: Goal | None, refused: Counter[str]) -> Iterator[Node]:
         """Nodes that the indexes cannot rule out. The others are added to `refused`."""
@@ -201,13 +229,13 @@ class Placement:
                 yield nodes[name]
 
     def _kept_for_unscheduled(self, pod: Pod, node: Node) -> bool:
-        """Whether the pods that wait for the scheduler, and fit here, would leave this one no room."""
+        """Whether the pods that wait for the scheduler, and may land here, would leave this one no room."""
         if not (waiting := self._waiting()):
             return False
         room = Room.now(self.cluster, node)
         for fit, template, replicas in waiting:
             requests = template.needs.requests
-            if not room.lacking(requests) and not fit.refusal(node):
+            if not room.lacking(requests) and fit.may_land(node):
                 fitting = min(room.free(name) // amount for name, amount in requests.items())
                 room = room.after_adding(requests, min(replicas, fitting))
         return room.lacking(pod.template.needs.requests) is not None
@@ -239,9 +267,3 @@ def _avoided_last(nodes: Iterator[Node], avoided: Collection[str]) -> Iterator[N
         else:
             yield node
     yield from later
-
-
-def _wakes(fit: Fit, refused: Collection[str]) -> Iterator[WakeCondition]:
-    yield from fit.refusal_wakes()
-    if KEPT_FOR_PENDING in refused:
-        yield UnscheduledPodsChanged()

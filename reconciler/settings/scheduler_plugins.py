@@ -9,12 +9,14 @@ from pydantic import Field, model_validator
 from reconciler.model.schedulers import (
     ATTACH_LIMITS,
     BALANCE,
+    CORDONS,
     DECLARED_FEATURES,
     DEFAULT_WEIGHTS,
     DEVICES,
     IMAGES,
     NODE_AFFINITY,
     POD_AFFINITY,
+    PORTS,
     RESOURCES,
     SPREAD,
     TAINTS,
@@ -34,11 +36,11 @@ _SCORES = {"preScore", "score"}
 BUILT_IN: dict[str, set[str]] = {
     "SchedulingGates": {"preEnqueue"},
     "PrioritySort": {"queueSort"},
-    "NodeUnschedulable": {"filter"},
+    CORDONS: {"filter"},
     "NodeName": {"filter"},
     TAINTS: {"filter", *_SCORES},
     NODE_AFFINITY: _FILTERS | _SCORES,
-    "NodePorts": _FILTERS,
+    PORTS: _FILTERS,
     RESOURCES: {*_FILTERS, *_SCORES, "placementScore"},
     VOLUME_RESTRICTIONS: _FILTERS,
     ATTACH_LIMITS: _FILTERS,
@@ -57,10 +59,10 @@ _REMOVED = {"SelectorSpread", "EBSLimits", "GCEPDLimits", "AzureDiskLimits", "Ci
 # No plugin at these points can choose a pod's node, or refuse one.
 _HARMLESS_POINTS = {"queueSort", "postFilter", "podGroupPostFilter", "bind", "postBind"}
 # These rules concern every pod, and the search takes them for granted.
-_ASSUMED_FILTERS = ("NodeUnschedulable", TAINTS, NODE_AFFINITY, "NodePorts", RESOURCES)
+_ASSUMED_FILTERS = (CORDONS, TAINTS, NODE_AFFINITY, PORTS, RESOURCES)
 # Where a plugin runs at one point, it fails or answers differently unless it also runs at these others.
 _DEPENDS_ON = {
-    ("NodePorts", "filter"): ["preFilter"],
+    (PORTS, "filter"): ["preFilter"],
     (RESOURCES, "filter"): ["preFilter"],
     (VOLUME_RESTRICTIONS, "filter"): ["preFilter"],
     (VOLUME_BINDING, "filter"): ["preFilter", "reserve", "preBind"],

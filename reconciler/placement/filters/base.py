@@ -3,11 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from reconciler.cluster.view import ClusterView
 from reconciler.cluster.wakeups import WakeCondition
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod, Template
+from reconciler.model.schedulers import SchedulerProfile
 from reconciler.placement.room import Room
 
 
@@ -28,6 +30,7 @@ class Incoming:
     cluster: ClusterView
     pod: Pod
     overlap: bool  # True if the pod is released, and still runs when its replacement is scheduled.
+    scheduler: SchedulerProfile
     rules: Sequence[type["Filter"]]
     node_verdicts: dict[str, str]  # Pods with equal NodeRules share these answers for each node.
 
@@ -37,6 +40,9 @@ class Incoming:
 
 class Filter(ABC):
     """One hard rule, for one pod. It is valid until the view changes."""
+
+    plugins: ClassVar[tuple[str, ...]] = ()  # These plugins of the scheduler enforce it, unless disabled.
+    remedy: ClassVar[str] = "a change to that"  # This is what ends the cause that `unjudgeable` gives.
 
     def __init__(self, incoming: Incoming) -> None:
         """Many filters are never asked, so a subclass does its costly work in a cached property."""

@@ -3,12 +3,15 @@
 from reconciler.cluster.view import ClusterView
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Booking, Pod, Template
+from reconciler.model.schedulers import PORTS
 from reconciler.placement.filters.base import SpecFilter
 from reconciler.placement.room import Room
 
 
 class HostPorts(SpecFilter):
     """No unfinished pod or booking on the node may have one of the pod's host ports."""
+
+    plugins = (PORTS,)
 
     @staticmethod
     def applies_to(cluster: ClusterView, pod: Pod) -> bool:

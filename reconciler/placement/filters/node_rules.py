@@ -2,12 +2,15 @@
 
 from typing import NamedTuple
 
-from reconciler.model.nodes import Node, NodeChoice, Taint, Tolerations, blocking_taint, tolerates
+from reconciler.model import schedulers
+from reconciler.model.nodes import ANY_NODE, Node, NodeChoice, Taint, Tolerations, blocking_taint, tolerates
 from reconciler.model.pods import SchedulingSpec
+from reconciler.model.schedulers import DEFAULT_PROFILE, SchedulerProfile
 from reconciler.placement.filters.base import SpecFilter
 from reconciler.placement.room import Room
 
 NODE_AFFINITY = "node selector or affinity"
+ADDED_AFFINITY = "its scheduler's addedAffinity"
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 
@@ -17,10 +20,12 @@ class NodeRules(NamedTuple):
 
     choice: NodeChoice
     tolerations: Tolerations
+    added: NodeChoice = ANY_NODE  # Its scheduler requires this of all its pods.
 
     @classmethod
-    def of(cls, needs: SchedulingSpec) -> "NodeRules":
-        return cls(needs.choice, needs.tolerations)
+    def of(cls, needs: SchedulingSpec, scheduler: SchedulerProfile = DEFAULT_PROFILE) -> "NodeRules":
+        """Without the scheduler, the rules admit every node on which the pod may land, and perhaps more."""
+        return cls(needs.choice, needs.tolerations, scheduler.added_choice)
 
     def refusal(self, node: Node) -> str:
         if not node.ready:
@@ -29,16 +34,21 @@ class NodeRules(NamedTuple):
             return "cordoned"
         if taint := blocking_taint(self.tolerations, node):
             return f"untolerated taint {taint.key}"
+        if self.added.terms is not None and not self.added.matches(node):
+            return ADDED_AFFINITY
         return "" if self.choice.matches(node) else NODE_AFFINITY
 
 
 class NodeAdmits(SpecFilter):
     """The node must pass the pod's NodeRules."""
 
+    plugins = schedulers.CORDONS, schedulers.TAINTS, schedulers.NODE_AFFINITY
+
     def refusal(self, node: Node, room: Room | None) -> str:
         verdicts = self.incoming.node_verdicts
         if (verdict := verdicts.get(node.name)) is None:
-            verdict = verdicts[node.name] = NodeRules.of(self.pod.template.needs).refusal(node)
+            rules = NodeRules.of(self.pod.template.needs, self.incoming.scheduler)
+            verdict = verdicts[node.name] = rules.refusal(node)
         return verdict
 
     def wakes(self) -> tuple[()]:

@@ -7,6 +7,7 @@ from reconciler.cluster.view import ClusterView
 from reconciler.cluster.wakeups import AnyNamespaceChanged, AnyNodeChanged, PeersChanged, WakeCondition
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod, PodTerm, Template
+from reconciler.model.schedulers import POD_AFFINITY
 from reconciler.model.selectors import EVERYTHING
 from reconciler.placement.filters.base import Filter, Incoming
 from reconciler.placement.room import Room
@@ -28,6 +29,8 @@ def widest(term: PodTerm) -> PodTerm:
 
 class PodAffinity(Filter):
     """The node's domains must have the pods that this one requires, and none that it must stay apart from."""
+
+    plugins = (POD_AFFINITY,)
 
     def __init__(self, incoming: Incoming) -> None:
         super().__init__(incoming)

@@ -2,6 +2,7 @@
 
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Template
+from reconciler.model.schedulers import RESOURCES
 from reconciler.placement.filters.base import SpecFilter
 from reconciler.placement.room import Room
 
@@ -12,6 +13,8 @@ def too_little(resource: str) -> str:
 
 class EnoughRoom(SpecFilter):
     """The node must have enough left of each resource that the pod requests."""
+
+    plugins = (RESOURCES,)
 
     def refusal(self, node: Node, room: Room | None) -> str | None:
         resource = (room or Room.now(self.cluster, node)).lacking(self.pod.template.needs.requests)
