@@ -168,9 +168,7 @@ def unjudgeable_hold(context: GuardContext, pod: Pod) -> Hold | None:
     """The hold on a move for balance whose landing cannot be predicted."""
     needs = pod.template.needs
     wakes: Wakes = (Always.POLICY_CHANGE,)
-    if needs.resource_claims:
-        what, lifted_by = "it has resource claims", "guards.placement: false"
-    elif needs.other_scheduler and not context.settings.scheduler(needs.other_scheduler):
+    if needs.other_scheduler and not context.settings.scheduler(needs.other_scheduler):
         what = f"{needs.other_scheduler} schedules it"
         lifted_by = "listing that under schedulers, or guards.placement: false"
     elif rule := context.placement.fit(pod).unjudging_filter():

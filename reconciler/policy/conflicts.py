@@ -2,25 +2,34 @@
 
 from collections.abc import Iterator, Sequence
 
-from reconciler.model.schedulers import DEFAULT_PROFILE
+from reconciler.model.schedulers import DEFAULT_PROFILE, POD_AFFINITY, SPREAD, TAINTS, SchedulerProfile
 from reconciler.model.selectors import Selector, parse_selector
 from reconciler.planners.make_room import MakeRoomArgs
 from reconciler.planners.node_pool import DEFAULT_TARGETS, ConsolidationArgs
 from reconciler.policy.policy import InstanceSpec
+from reconciler.settings.args import CommonArgs
 from reconciler.settings.profile import Settings
+from reconciler.strategies.anti_affinity import AntiAffinityArgs
 from reconciler.strategies.low_utilization import LowUtilizationArgs
 from reconciler.strategies.node_affinity import NodeAffinityArgs
+from reconciler.strategies.node_taints import NodeTaintsArgs
+from reconciler.strategies.pod_affinity import PodAffinityArgs
+from reconciler.strategies.topology_spread import SpreadArgs
+
+_CANNOT_BE_STEERED = f"`moves.steer` works only if its profile scores {TAINTS}"
 
 
 def conflicts(spec: InstanceSpec, others: Sequence[InstanceSpec], settings: Settings) -> Iterator[str]:
     """Yield an error for each way in which the rest of the policy would undo this instance."""
     if not isinstance(args := spec.args, ConsolidationArgs):
         return
-    packs = any(each.model.packs for each in settings.schedulers)
-    if not (spec.profile.moves.steer or packs):
+    default, steers = _default_scheduler(settings), spec.profile.moves.steer
+    if not any(_can_pack(each, steers) for each in (default, *(each.model for each in settings.schedulers))):
         yield (
             "the default scheduler would put pods back on the emptiest nodes; set `moves: {steer: true}`, "
             "or list a scheduler with `scoring: MostAllocated` under schedulers"
+            if TAINTS in default.weights
+            else f"the default scheduler would put pods back, and {_CANNOT_BE_STEERED}"
         )
     if not settings.guards.placement:
         yield "it must know where each pod lands; take out `guards.placement: false`"
@@ -43,12 +52,45 @@ def conflicts(spec: InstanceSpec, others: Sequence[InstanceSpec], settings: Sett
 def likely_mistakes(spec: InstanceSpec, settings: Settings) -> Iterator[str]:
     """Yield a warning for each reason why this instance may do less than its author expects."""
     args, steers = spec.args, spec.profile.moves.steer
-    default_packs = (settings.scheduler("") or DEFAULT_PROFILE).packs
-    if isinstance(args, ConsolidationArgs | MakeRoomArgs) and not (steers or default_packs):
-        yield "the default scheduler would put most pods back, so they are held; set `moves: {steer: true}`"
+    default = _default_scheduler(settings)
+    if isinstance(args, ConsolidationArgs | MakeRoomArgs) and not _can_pack(default, steers):
+        fix = "set `moves: {steer: true}`" if TAINTS in default.weights else _CANNOT_BE_STEERED
+        yield f"the default scheduler would put most pods back, so they are held; {fix}"
+    for scheduler in settings.schedulers:
+        if ignored := _ignored_rule(args, scheduler.model):
+            name = scheduler.name[:80]
+            yield f"the profile of {name!a} disables {ignored}, so replacements may break the rule again"
     fits = any(each.node_fit for each in spec.profile.evictors)
     if isinstance(args, NodeAffinityArgs) and not args.require_destination and fits:
         yield "`requireDestination: false` has no effect, as the evictor's nodeFit requires one"
+
+
+def useless_steering(settings: Settings) -> Iterator[str]:
+    """Yield a warning for each reason why `moves.steer` would do nothing."""
+    if not settings.guards.placement:
+        yield "it has no effect while guards.placement is false"
+    for each in settings.schedulers:
+        if TAINTS not in each.model.weights:
+            yield f"it has no effect on the pods of {each.name[:80]!a}, whose profile does not score {TAINTS}"
+
+
+def _default_scheduler(settings: Settings) -> SchedulerProfile:
+    return settings.scheduler("") or DEFAULT_PROFILE
+
+
+def _can_pack(scheduler: SchedulerProfile, steers: bool) -> bool:
+    return scheduler.packs or (steers and TAINTS in scheduler.weights)
+
+
+def _ignored_rule(args: CommonArgs, scheduler: SchedulerProfile) -> str | None:
+    """The part of the scheduler that would have kept a replacement from the strategy's own violation."""
+    if isinstance(args, NodeTaintsArgs) and args.include_prefer_no_schedule:
+        return None if TAINTS in scheduler.weights else f"the score of {TAINTS}"
+    if isinstance(args, SpreadArgs) and SPREAD in scheduler.disabled_filters:
+        return f"the filter of {SPREAD}"
+    if isinstance(args, AntiAffinityArgs | PodAffinityArgs) and POD_AFFINITY in scheduler.disabled_filters:
+        return f"the filter of {POD_AFFINITY}"
+    return None
 
 
 def _overuse_after_packing(ours: ConsolidationArgs, low: LowUtilizationArgs) -> str | None:

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from reconciler.model.selectors import parse_selector
-from reconciler.policy.conflicts import conflicts, likely_mistakes
-from reconciler.policy.errors import Problems
+from reconciler.policy.conflicts import conflicts, likely_mistakes, useless_steering
+from reconciler.policy.errors import Path, Problems
 from reconciler.policy.known_keys import suggest
 from reconciler.policy.misplaced import refuse_leftover_restrictions, take_plugins_out_of_profiles
 from reconciler.policy.policy import InstanceSpec, Policy
@@ -33,6 +33,7 @@ def build(data: dict[str, Any], problems: Problems) -> Policy:
     for path, text in scheduler_warnings(document.schedulers):
         problems.warn(path, text)
     profiles, instances, paths = [], [], []
+    steering: dict[Path, None] = {}  # These are the places that turn it on.
     for index, spec in enumerate(document.profiles):
         evictor, rules = read_profile(spec, ("profiles", index), problems)
         profile = Profile(
@@ -44,9 +45,8 @@ def build(data: dict[str, Any], problems: Problems) -> Policy:
             moves=spec.moves.over(document.moves),
         )
         profiles.append(profile)
-        if profile.moves.steer and not document.guards.placement:
-            where = ("profiles", index, "moves") if spec.moves.steer else ("moves",)
-            problems.warn((*where, "steer"), "it has no effect while guards.placement is false")
+        if profile.moves.steer:
+            steering[("profiles", index, "moves", "steer") if spec.moves.steer else ("moves", "steer")] = None
         usable = [rule for rule in rules if _has_its_metrics(rule, providers, problems)]
         instances += [InstanceSpec(rule.strategy, rule.id, rule.args, profile) for rule in usable]
         paths += [rule.path for rule in usable]
@@ -72,6 +72,9 @@ def build(data: dict[str, Any], problems: Problems) -> Policy:
         failure_events=document.eviction_failure_event_notification,
         prometheus=providers["Prometheus"].prometheus if "Prometheus" in providers else None,
     )
+    for place in steering:
+        for text in useless_steering(policy.settings):
+            problems.warn(place, text)
     for instance, path in zip(instances, paths, strict=True):
         for text in conflicts(instance, instances, policy.settings):
             problems.error(path, f"{instance.strategy.name} cannot run: {text}")

@@ -17,6 +17,7 @@ from reconciler.policy.load import convert
 from reconciler.policy.team import read_team_policy
 from reconciler.sandbox import binaries
 from reconciler.settings.scheduler_plugins import BUILT_IN
+from reconciler.testing.objects import policy
 from tests.policy.policies import as_bytes, load, profile, refusal, resource, v1, v2
 
 FULL = """
@@ -287,3 +288,42 @@ def test_the_json_schema_knows_each_plugins_arguments():
     validator = jsonschema.Draft202012Validator(policy_schema())
     assert validator.is_valid(pasted(FULL))
     assert not validator.is_valid(pasted(strategy("{type: MostAlocated}")))
+
+
+def by_default(text):
+    return [{"name": "default-scheduler", "profile": yaml.safe_load(text)}]
+
+
+NO_SCORING = by_default("plugins: {score: {disabled: [{name: '*'}]}}")
+NO_PEERS = by_default("plugins: {filter: {disabled: [{name: PodTopologySpread}, {name: InterPodAffinity}]}}")
+
+
+@pytest.mark.parametrize(
+    ("named", "more", "expected"),
+    [
+        (
+            "RemoveDuplicates",
+            {"schedulers": NO_SCORING, "moves": {"steer": True}},
+            "moves.steer: it has no effect on the pods of 'default-scheduler'",
+        ),
+        ("MakeRoomForPendingPods", {"schedulers": NO_SCORING}, "only if its profile scores TaintToleration"),
+        (
+            {"RemovePodsViolatingNodeTaints": {"includePreferNoSchedule": True}},
+            {"schedulers": NO_SCORING},
+            "disables the score of TaintToleration",
+        ),
+        ("RemovePodsViolatingTopologySpreadConstraint", {"schedulers": NO_PEERS}, "of PodTopologySpread"),
+        ("RemovePodsViolatingInterPodAntiAffinity", {"schedulers": NO_PEERS}, "filter of InterPodAffinity"),
+    ],
+)
+def test_what_depends_on_a_disabled_plugin_draws_a_warning(named, more, expected):
+    [warning] = load(policy(named, **more)).warnings
+    assert expected in warning
+
+
+def test_consolidation_needs_a_scheduler_that_packs_or_can_be_steered():
+    steered = policy("ConsolidateNodes", schedulers=NO_SCORING, moves={"steer": True})
+    assert "ConsolidateNodes cannot run: the default scheduler would put pods back" in refusal(steered)
+    rising = "{shape: [{utilization: 0, score: 0}, {utilization: 100, score: 10}]}"
+    packs = by_default(strategy(f"{{type: RequestedToCapacityRatio, requestedToCapacityRatio: {rising}}}"))
+    assert load(policy("ConsolidateNodes", schedulers=packs)).warnings == []
