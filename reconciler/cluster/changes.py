@@ -39,6 +39,7 @@ class Field(StrEnum):
     NODE_READY = "node readiness"
     NODE_CORDON = "node cordon"
     NODE_ALLOCATABLE = "node allocatable"
+    NODE_FEATURES = "node declared features"
     NODE_MARKS = "node marks"
     NODE_SCORES = "node images or steering"
     NAMESPACE = "namespace"
@@ -67,7 +68,7 @@ PodField = Literal[
 ]  # fmt: skip
 NodeField = Literal[
     Field.NODE_ADDED, Field.NODE_REMOVED, Field.NODE_LABELS, Field.NODE_TAINTS, Field.NODE_READY,
-    Field.NODE_CORDON, Field.NODE_ALLOCATABLE, Field.NODE_MARKS, Field.NODE_SCORES,
+    Field.NODE_CORDON, Field.NODE_ALLOCATABLE, Field.NODE_FEATURES, Field.NODE_MARKS, Field.NODE_SCORES,
 ]  # fmt: skip
 
 
@@ -156,6 +157,10 @@ class WorkloadWatchChange(Change):
     """The watch on one kind of owner breaking or recovering."""
 
 
+class AvailabilityChange(Change):
+    """A kind becoming readable, or turning out to be forbidden or absent."""
+
+
 class UsageChange(RecordChange[Usage]):
     """A new poll of a metrics provider."""
 
@@ -204,6 +209,8 @@ def _node_fields(old: Node | None, new: Node | None) -> Iterator[NodeField]:
         yield Field.NODE_CORDON
     if old.allocatable != new.allocatable:
         yield Field.NODE_ALLOCATABLE
+    if old.features != new.features:
+        yield Field.NODE_FEATURES
     if (old.opted_out, old.keep_mark) != (new.opted_out, new.keep_mark):
         yield Field.NODE_MARKS
     if (old.images, old.steered, old.move) != (new.images, new.steered, new.move):

@@ -22,7 +22,8 @@ from reconciler.model.workloads import Workload
 def spec_key(pod: Pod) -> Hashable:
     """The part of a template that most scheduling rules read. The pods of many Jobs can share it."""
     template = pod.template
-    return template.needs, template.namespace, template.priority, template.claims, template.ephemeral_volumes
+    volumes = template.claims, template.ephemeral_volumes, template.inline_disks
+    return template.needs, template.namespace, template.priority, *volumes
 
 
 def waits(pod: Pod) -> bool:

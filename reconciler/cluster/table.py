@@ -5,7 +5,7 @@ from functools import partial
 from typing import TypeVar
 
 from reconciler.cluster.change_queue import ChangeQueue
-from reconciler.cluster.changes import Field, KindChange, RecordChange
+from reconciler.cluster.changes import AvailabilityChange, Field, KindChange, RecordChange
 
 K = TypeVar("K", bound=Hashable)
 R = TypeVar("R")
@@ -37,6 +37,7 @@ class Table(dict[K, R]):
     def set_available(self, available: bool) -> None:
         if available != self.available:
             self.available, self.version = available, self.version + 1
+            self._changes.publish(AvailabilityChange())
 
     def _reindex(self, key: K, old: R | None, new: R | None) -> None:
         pass

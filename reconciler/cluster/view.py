@@ -70,6 +70,10 @@ class ClusterView:
         return self._store.kubernetes_minor.get("", ASSUMED_MINOR) >= SINCE[feature]
 
     @property
+    def knows_claims(self) -> bool:
+        return self._store.claims.available
+
+    @property
     def knows_volumes(self) -> bool:
         return self._store.claims.available and self._store.volumes.available
 
@@ -159,6 +163,11 @@ class ClusterView:
         """The node "" holds the unscheduled."""
         pods = self._store.pods.on_node.get(node, _NO_PODS)
         return self._overlaid(pods.values()) if node in self._overlay.victims_on else pods.values()
+
+    def pods_supposed_gone(self, node: str) -> list[Pod]:
+        """The pods that the watch reports on the node, and that a simulation has removed."""
+        overlay = self._overlay
+        return [self._store.pods[uid] for uid in overlay.victims_on[node] if overlay.pods[uid] is None]
 
     def pods_of(self, templates: Iterable[Template]) -> Iterator[Pod]:
         by_template = self._store.pods.by_template
@@ -295,7 +304,7 @@ class ClusterView:
         return keys if len(keys) > 1 else ()
 
     def replacement(self, pod: Pod, by_owner: bool) -> Pod:
-        """The pod as its replacement will be. With `by_owner`, its owner can raise its requests."""
+        """The pod as its replacement will be. With `by_owner`, its owner's template counts too."""
         template = self._store.workloads.replacement(pod.template) if by_owner else pod.template
         return pod if template is pod.template else pod._replace(template=template)
 

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from reconciler.cluster.changes import (
+    AvailabilityChange,
     AvoidedNodesChanged,
     BookingChange,
     Change,
@@ -33,7 +34,8 @@ _MOVES_PEERS = {*_FREES_ROOM, Field.POD_BOUND, Field.POD_LEAVING, Field.POD_LABE
 _CHANGES_ROLE = {Field.POD_OWNERS, Field.POD_LABELS, Field.POD_MARKS}
 _CHANGES_WORKLOAD = {*_CHANGES_ROLE, Field.POD_CREATED, Field.POD_REMOVED, Field.POD_READY, Field.POD_PHASE}
 _CHANGES_READY_NODES = {Field.NODE_ADDED, Field.NODE_REMOVED, Field.NODE_READY, Field.NODE_MARKS}
-_CHANGES_SCORES = NodeChange, NamespaceChange, KindChange, AvoidedNodesChanged
+_CHANGES_SCORES = NodeChange, NamespaceChange, KindChange, AvoidedNodesChanged, AvailabilityChange
+_STORAGE_SETUP = {Field.STORAGE_CLASS, Field.CSI_DRIVER, Field.CSI_NODE, Field.VERSION}
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -131,8 +133,9 @@ def _changed_workloads(change: Change) -> Iterable[str]:
     return [change.workload] if isinstance(change, ReplacementExcused) else []
 
 
-def _workloads_with_new_requests(change: WorkloadChange) -> Iterable[str]:
-    is_same = change.old and change.new and change.old.requests == change.new.requests
+def _workloads_with_new_template(change: WorkloadChange) -> Iterable[str]:
+    old, new = change.old, change.new
+    is_same = old and new and (old.requests, old.node_name) == (new.requests, new.node_name)
     return () if is_same else _changed_workloads(change)
 
 
@@ -146,6 +149,18 @@ def _changed_gangs(change: PodChange) -> Iterator[tuple[str, str, str]]:
 
 def _namespace_if(kind: Field, change: KindChange[Any]) -> list[str]:
     return [change.latest.namespace] if change.field is kind else []
+
+
+def _changes_storage_setup(change: Change) -> bool:
+    return isinstance(change, AvailabilityChange) or (
+        isinstance(change, KindChange) and change.field in _STORAGE_SETUP
+    )
+
+
+def _changes_disks(change: Change) -> bool:
+    if isinstance(change, KindChange):
+        return change.field in (Field.ATTACHMENT, Field.CLAIM, Field.VOLUME)
+    return any(each.template.has_volumes for each in _moved_sides(change))
 
 
 def _budget_namespaces(change: Change) -> list[str]:
@@ -174,6 +189,7 @@ AnyNodeChanged = unkeyed(NodeChange)
 AnyNamespaceChanged = unkeyed(NamespaceChange)
 PriorityClassChanged = unkeyed(KindChange, lambda change: change.field is Field.PRIORITY_CLASS)
 VolumeChanged = unkeyed(KindChange, lambda change: change.field is Field.VOLUME)
+VersionChanged = unkeyed(KindChange, lambda change: change.field is Field.VERSION)
 NodeChanged = keyed(NodeChange, lambda change: [change.latest.name])
 NamespaceChanged = keyed(NamespaceChange, lambda change: [change.latest.name])
 PodChanged = keyed(PodChange, lambda change: [change.latest.uid])
@@ -202,14 +218,18 @@ GangChanged = keyed(PodChange, _changed_gangs)
 DevicesChanged = unkeyed(Change, _changes_devices)
 # Some instance keeps our soft taint on other nodes than before.
 AvoidedChanged = unkeyed(AvoidedNodesChanged)
+# A StorageClass, CSIDriver or CSINode has changed, or the version of Kubernetes, or which kinds we can read.
+StorageSetupChanged = unkeyed(Change, _changes_storage_setup)
+# Some node may have fewer disks attached than before.
+DisksChanged = unkeyed(Change, _changes_disks)
 # The number of nodes, or of ready nodes, has changed.
 ReadyNodesChanged = unkeyed(NodeChange, lambda change: not _CHANGES_READY_NODES.isdisjoint(change.fields))
 # The scheduler may now pick another node for some pod.
 ScoresChanged = unkeyed(Change, lambda change: _moved(change) or isinstance(change, _CHANGES_SCORES))
 # A pod that is nominated to a node, or was, has changed.
 NominationChanged = unkeyed(PodChange, lambda change: any(pod.nominated for pod in change.sides))
-# The replacements of this workload's pods will make other requests.
-PodTemplateChanged = keyed(WorkloadChange, _workloads_with_new_requests)
+# The replacements of this workload's pods will make other requests, or name another node.
+PodTemplateChanged = keyed(WorkloadChange, _workloads_with_new_template)
 # The watch on some kind of owner has broken or recovered.
 WorkloadWatchChanged = unkeyed(WorkloadWatchChange)
 # A scope that holds a pod on this node waits for a change to the node's marks. The router also uses this

@@ -8,10 +8,14 @@ from reconciler.cluster.change_queue import ChangeQueue
 from reconciler.cluster.changes import WorkloadChange, WorkloadWatchChange
 from reconciler.cluster.indexes import Groups
 from reconciler.cluster.table import Table
+from reconciler.model.nodes import Toleration
 from reconciler.model.owners import infer_workload, kind_of
 from reconciler.model.pods import Template
 from reconciler.model.systems import DAEMON_SET, DEPLOYMENT, JOB, REPLICA_SET, STATEFUL_SET
 from reconciler.model.workloads import Workload
+
+# Only the scheduler heeds NoSchedule taints and cordons, so a pod that skips it is as good as tolerant.
+_ANY_NO_SCHEDULE = Toleration("", "Exists", "", "NoSchedule")
 
 
 class WorkloadTable(Table[str, Workload]):
@@ -98,16 +102,31 @@ class Workloads:
             (template, named), replace(template, workload=named[0], revision=named[1])
         )
 
+    def named_node(self, template: Template) -> str:
+        """The `nodeName` that such a pod's replacement is created with; empty if it has none."""
+        if not (controller := template.controller) or template.system.per_node:
+            return ""
+        record, replica_sets = self.owner_of(template), self.tables[REPLICA_SET.kind]
+        if controller.system is REPLICA_SET and template.system.revision_label:
+            # The pod's own ReplicaSet makes the replacement. It has a record if its template names a node.
+            own = replica_sets.get(controller.key)
+            if own or (record and record.rolling_out and replica_sets.available):
+                record = own
+        return record.node_name if record else ""
+
     def replacement(self, template: Template) -> Template:
-        """The template, with the larger of its own and its owner's requests."""
+        """The template, with the node that its owner names, and the larger of the two's requests."""
         record, requests = self.owner_of(template), template.needs.requests
         larger = (
             tuple(pair for pair in record.requests if pair[1] > requests.get(pair[0], 0)) if record else ()
         )
         larger = tuple(pair for pair in larger if pair[0] not in dict(template.needs.claimed))
-        if not larger:
+        node = self.named_node(template)
+        if not larger and not node:
             return template
-        return self._variants.get((template, larger)) or self._variants.setdefault(
-            (template, larger),
-            replace(template, needs=replace(template.needs, requests={**requests, **dict(larger)})),
-        )
+        if variant := self._variants.get(key := (template, (larger, node))):
+            return variant
+        needs = replace(template.needs, requests={**requests, **dict(larger)})
+        if node:
+            needs = replace(needs, named_node=node, tolerations=(*needs.tolerations, _ANY_NO_SCHEDULE))
+        return self._variants.setdefault(key, replace(template, needs=needs))

@@ -63,6 +63,7 @@ GUARDS = (
     Guard(gang_holds, {RECHECK, FORESEE}),
     Guard(leader_holds, {RECHECK, FORESEE}),
     Guard(replacement.controller_holds, {FORESEE}),
+    Guard(replacement.named_node_holds, {FORESEE}),
     Guard(replacement.start_holds, {FORESEE}),
     Guard(replacement.order_holds, {RECHECK, FORESEE, BUDGET}),
     Guard(surge_holds, {FORESEE}),

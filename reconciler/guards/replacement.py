@@ -1,4 +1,4 @@
-"""Holds pods whose replacement would not come, would be another version, or could not start."""
+"""Holds pods whose replacement would not come, would be another version, or could not move or start."""
 
 import math
 from collections.abc import Iterator
@@ -15,12 +15,14 @@ from reconciler.cluster.wakeups import (
     Until,
     Wakes,
     WorkloadChanged,
+    WorkloadWatchChanged,
 )
 from reconciler.guards.context import GuardContext, Request
 from reconciler.guards.holds import Hold, Motive
 from reconciler.guards.replicas import is_wanted, ordinal_of, will_be_replaced
 from reconciler.model.pods import Pod, Template
-from reconciler.placement.filters.volumes import ATTACHED_ELSEWHERE, DisksAttach
+from reconciler.placement.filters.base import Doubt
+from reconciler.placement.filters.volumes import DisksAttach
 
 GUARD = "replacement"
 
@@ -37,6 +39,18 @@ def controller_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
     if request.motive is Motive.BALANCE and (why := version_change(context, pod)):
         lifted_by = "upgrading the pod yourself, or a rollback"
         yield Hold(GUARD, why, lifted_by, (WorkloadChanged(template.workload),))
+
+
+def named_node_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
+    """The hold on a pod that is wanted elsewhere, though its owner's template names its node."""
+    pod = request.pod
+    if pod.status.finished or request.motive.is_explicit_wish:
+        return
+    if node := context.replacement(pod).template.needs.named_node:
+        where = f"return to {node}" if node == pod.node else f"go to {node}"
+        why = f"its owner's template sets nodeName, so its replacement would skip the scheduler and {where}"
+        wakes = WorkloadChanged(pod.template.workload), WorkloadWatchChanged()
+        yield Hold(GUARD, why, "a pod template without nodeName", wakes)
 
 
 def version_change(context: GuardContext, pod: Pod) -> str:
@@ -148,7 +162,7 @@ def _shared_disk_hold(context: GuardContext, pod: Pod, motive: Motive) -> Hold |
     wakes = list(disks.wakes())
     if motive.is_explicit_wish:  # A restart does no harm if no other node would be picked.
         others = (node for node in context.cluster.nodes.values() if node.name != pod.node)
-        if not (stray := next((node for node in others if fit.refusal(node) == ATTACHED_ELSEWHERE), None)):
+        if not (stray := next((node for node in others if isinstance(fit.refusal(node), Doubt)), None)):
             return None
         wakes += [AnyNodeChanged(), AnyNamespaceChanged(), PodsOnNodeChanged(stray.name), *fit.all_wakes()]
     claim, user = kept

@@ -138,6 +138,10 @@ def never_surged(context: GuardContext, pod: Pod) -> str | None:
         return "a webhook carries out its eviction"
     if template.needs.has_devices:
         return "it has resource claims, which two pods may be unable to share"
+    if template.inline_disks:
+        return "it has an inline disk, which attaches to one node at a time"
+    if context.replacement(pod).template.needs.named_node:
+        return "its owner's template sets nodeName"
     for name in template.claims:
         if not (claim := cluster.claims.get((pod.namespace, name))):
             return f"its claim {name} is not known"

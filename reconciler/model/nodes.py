@@ -47,6 +47,7 @@ class Node(NamedTuple):
     ready_since: float = 0.0  # It is zero if the node does not say.
     keep_mark: str = ""  # The mark that keeps an autoscaler from removing it, if set.
     created: float = 0.0
+    features: tuple[str, ...] = ()  # Its kubelet declares these.
     images: tuple[str, ...] = ()  # Sorted.
     packed_image_sizes: bytes = b""
     steered: bool = False  # It has our soft taint, which `taints` leaves out: that is never a violation.

@@ -20,6 +20,7 @@ from reconciler.model.owners import Owner, system_of
 from reconciler.model.quantities import Resources
 from reconciler.model.roles import NO_ROLE, Role
 from reconciler.model.selectors import Labels, Selector
+from reconciler.model.storage import Disk, EphemeralVolume
 from reconciler.model.systems import System
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -98,6 +99,8 @@ class SchedulingSpec:
     assumed: tuple[tuple[str, int], ...] = ()  # The keys are the values of ASSUMED.
     scored_requests: tuple[int, int] = (0, 0)  # The CPU and memory that NodeResourcesFit scores it by.
     preferred_terms: tuple[tuple[int, PodTerm], ...] = ()  # Anti-affinity has a negative weight.
+    node_features: tuple[str, ...] = ()  # A node must declare these.
+    named_node: str = ""  # Only a replacement has this: the `nodeName` of its owner's template.
 
     @property
     def has_devices(self) -> bool:
@@ -156,7 +159,8 @@ class Template:
     claims: tuple[str, ...] = ()
     local_storage: bool = False
     unreadable: str = ""  # This says why it could not be understood. Such a pod is never evicted.
-    ephemeral_volumes: tuple[str, ...] = ()  # Each has a claim that comes and goes with the pod.
+    ephemeral_volumes: tuple[EphemeralVolume, ...] = ()
+    inline_disks: tuple[Disk, ...] = ()  # The pod names these in-tree disks itself, with no claim.
     init_images: tuple[str, ...] = ()
     volume_images: tuple[str, ...] = ()
     controlled: bool = False  # Its first owner is its controller.
@@ -176,6 +180,11 @@ class Template:
     @property
     def runs_once(self) -> bool:
         return not self.restarts or self.system.runs_once
+
+    @property
+    def has_volumes(self) -> bool:
+        """Whether it has a volume that the scheduler reads."""
+        return bool(self.claims or self.ephemeral_volumes or self.inline_disks)
 
     @property
     def owner_keys(self) -> set[str]:

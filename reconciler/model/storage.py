@@ -12,6 +12,13 @@ class Disk(NamedTuple):
     handle: int  # This is a hash of the driver's name for it, which can be long.
 
 
+class EphemeralVolume(NamedTuple):
+    """A generic ephemeral volume. Its claim comes and goes with the pod."""
+
+    name: str
+    storage_class: str | None  # With None, the claim gets the cluster's default class.
+
+
 class CsiNode(NamedTuple):
     """The CSI drivers that run on a node."""
 

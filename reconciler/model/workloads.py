@@ -24,6 +24,7 @@ class Workload(NamedTuple):
     size: int | None = None  # It wants this many pods now, or it is None if it does not say.
     requests: tuple[tuple[str, int], ...] = ()  # These come from its pod template.
     priority_class: str = ""  # This comes from its pod template.
+    node_name: str = ""  # This comes from its pod template, whose pods then skip the scheduler.
     rolling_out: bool = False  # Some of its pods may come from an earlier template.
     parallel: bool = False  # For a StatefulSet: it does not wait for one pod before it starts the next.
     first_ordinal: int = 0  # For a StatefulSet.

@@ -27,7 +27,8 @@ from reconciler.wire.protobuf.compiler import Message, compile_messages, known_p
 from reconciler.wire.protobuf.invalid_text import with_valid_text
 from reconciler.wire.protobuf.schema import DECLARED, MESSAGES
 from reconciler.wire.protobuf.view import View, view_of
-from reconciler.wire.scheduling import derived_qos, read_needs
+from reconciler.wire.scheduling import derived_qos, node_features, read_needs
+from reconciler.wire.storage import read_pod_volumes
 from reconciler.wire.values import MALFORMED, shared, text
 
 _RULES = """
@@ -50,10 +51,12 @@ _PARTS = {
     "NeedsKey": "spec=2:NeedsSpec",
     "NeedsSpec": f"containers=2:*NeedsContainer initContainers=20:*NeedsContainer {_RULES}",
     "NeedsContainer": "ports=6:*bytes resources=8:bytes restartPolicy=24",
-    # These add the resources that the status says its containers hold.
+    # These add the resources that the status says its containers hold, and the features that it uses.
     "HeldKey": "spec=2:HeldSpec status=3:HeldStatus",
-    "HeldSpec": f"containers=2:*HeldContainer initContainers=20:*HeldContainer {_RULES}",
-    "HeldContainer": "name=1 ports=6:*bytes resources=8:bytes restartPolicy=24",
+    "HeldSpec": f"containers=2:*HeldContainer initContainers=20:*HeldContainer hostUsers=37:bool {_RULES}",
+    "HeldContainer": """
+        name=1 ports=6:*bytes resources=8:bytes volumeMounts=9:*Mount restartPolicy=24
+        restartPolicyRules=25:*RestartRule""",
     "HeldStatus": """
         containerStatuses=8:*Held initContainerStatuses=10:*Held extendedResourceClaimStatus=18:Present""",
     "Held": "name=1 allocatedResources=10:*bytes resources=11:Requests",
@@ -141,16 +144,8 @@ def _template(data: bytes, metadata: Message, spec: Message, status: Message) ->
     if template and not template.ephemeral_volumes:
         return template
 
-    claims, ephemeral, local_storage = [], [], False
-    for volume in spec.volumes:
-        source = volume.source
-        if source.HasField("persistentVolumeClaim"):
-            claims.append(source.persistentVolumeClaim.claimName)
-        elif source.HasField("emptyDir") or source.HasField("hostPath"):
-            local_storage = True
-        elif source.HasField("ephemeral"):
-            ephemeral.append(volume.name)
-    if ephemeral and (template := pods.templates.get(key := key + repr(ephemeral).encode())):
+    volumes = read_pod_volumes(View(each) for each in spec.volumes if each.source.ListFields())
+    if volumes.ephemeral and (template := pods.templates.get(key := key + repr(volumes.ephemeral).encode())):
         return template
 
     namespace, labels = sys.intern(metadata.namespace), dict(map(_label, metadata.labels))
@@ -170,9 +165,7 @@ def _template(data: bytes, metadata: Message, spec: Message, status: Message) ->
         qos=derived_qos(view_of("Pod", data)["spec"]) if qos is None else qos,
         images=[each.image for each in spec.containers],
         init_images=[each.image for each in spec.initContainers],
-        claims=claims,
-        ephemeral=ephemeral,
-        local_storage=local_storage,
+        volumes=volumes,
         restart_policy=spec.restartPolicy,
         pod_group=pods.pod_group_of(View(spec)),
     )
@@ -191,9 +184,9 @@ class _Asked(NamedTuple):
 @lru_cache(maxsize=256)
 def _asked(part: bytes) -> _Asked:
     pod = _HELD.FromString(part)
-    spread = pod.spec.topologySpreadConstraints
+    spread, features = pod.spec.topologySpreadConstraints, " ".join(node_features(View(pod.spec)))
     return _Asked(
-        blake2b(known_part(_NEEDS, part), digest_size=16).digest(),
+        blake2b(known_part(_NEEDS, part) + features.encode(), digest_size=16).digest(),
         bool(spread) or pod.spec.HasField("affinity"),
         [key for each in spread for key in _MESSAGES["SpreadKeys"].FromString(each).matchLabelKeys],
         _may_hold_other_resources(pod.spec, pod.status),

@@ -12,9 +12,9 @@ from typing import Any
 from reconciler.model import marks
 from reconciler.model.nodes import ZONE_LABELS
 from reconciler.wire.marks import POD_ANNOTATIONS
-from reconciler.wire.objects import BETA_CLASS, BIND_COMPLETED, SELECTED_NODE, read_policy
+from reconciler.wire.objects import BIND_COMPLETED, SELECTED_NODE, read_policy
 from reconciler.wire.pods import SCHEDULING_FIELDS
-from reconciler.wire.storage import DEFAULT_CLASS_MARKS, MIGRATED
+from reconciler.wire.storage import BETA_CLASS, DEFAULT_CLASS_MARKS, MIGRATED
 
 Fields = dict[str, Any]
 
@@ -32,6 +32,17 @@ _MIGRATED_DISKS = {field: {name: DIGEST} for field, name, _, _ in MIGRATED}
 _CONTAINER = _whole("name", "image", "restartPolicy") | {
     "resources": _whole("requests", "limits"),
     "ports": [_whole("containerPort", "hostPort", "hostIP", "protocol")],
+    "restartPolicyRules": [_whole("action")],
+    "volumeMounts": [_whole("bindMountOptions")],
+}
+_CLAIM_TEMPLATE = {"metadata": {"annotations": _whole(BETA_CLASS)}, "spec": _whole("storageClassName")}
+_POD_VOLUME = _MIGRATED_DISKS | {
+    "name": WHOLE,
+    "persistentVolumeClaim": _whole("claimName"),
+    "emptyDir": {},
+    "hostPath": {},
+    "ephemeral": {"volumeClaimTemplate": _CLAIM_TEMPLATE},
+    "image": _whole("reference"),
 }
 _CONTAINER_STATUS = _whole("name", "restartCount", "allocatedResources") | {
     "resources": _whole("requests"),
@@ -48,10 +59,7 @@ POD = {
         "containers": [_CONTAINER],
         "initContainers": [_CONTAINER],
         "resourceClaims": [_whole("name", "resourceClaimName", "resourceClaimTemplateName")],
-        "volumes": [
-            _whole("name")
-            | {"persistentVolumeClaim": _whole("claimName"), "emptyDir": {}, "hostPath": {}, "ephemeral": {}}
-        ],
+        "volumes": [_POD_VOLUME],
     },
     "status": _whole("phase", "reason", "startTime", "qosClass", "nominatedNodeName")
     | {
@@ -69,7 +77,7 @@ NODE = {
     | _whole("creationTimestamp", "deletionTimestamp")
     | {"annotations": _whole(*marks.ANNOTATIONS, *marks.KEEP_NODE_MARKS)},
     "spec": _whole("taints", "unschedulable"),
-    "status": _whole("allocatable", "capacity", "images")
+    "status": _whole("allocatable", "capacity", "images", "declaredFeatures")
     | {"conditions": [_whole("type", "status", "lastTransitionTime")]},
 }
 _PAUSE_FIELDS = {"f:metadata": {"f:annotations": _whole(f"f:{marks.PAUSED}", f"f:{marks.PAUSED_UNTIL}")}}
@@ -140,7 +148,7 @@ WORKLOAD = {
         "updateStrategy": _whole("type"),
         "template": {
             "metadata": _whole("labels"),
-            "spec": _whole("priorityClassName", "resources", "overhead", "tolerations")
+            "spec": _whole("nodeName", "priorityClassName", "resources", "overhead", "tolerations")
             | {"containers": [_TEMPLATE_CONTAINER], "initContainers": [_TEMPLATE_CONTAINER]},
         },
     },

@@ -12,7 +12,7 @@ from reconciler.model.quantities import read_resources
 from reconciler.model.selectors import Requirement, selector_of
 from reconciler.wire import marks
 from reconciler.wire.scheduling import read_terms
-from reconciler.wire.storage import read_disk
+from reconciler.wire.storage import class_in_annotation, class_in_spec, read_disk
 from reconciler.wire.values import (
     MALFORMED,
     Raw,
@@ -33,7 +33,6 @@ from reconciler.wire.values import (
 
 BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
-BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
 _MANY_NODES = {"ReadWriteMany", "ReadOnlyMany"}
 
 
@@ -78,6 +77,7 @@ def read_node(raw: Raw) -> Node:
             opted_out=marks.opted_out(raw["metadata"]),
             keep_mark=marks.keep_mark(raw["metadata"]),
             created=read_time(raw["metadata"].get("creationTimestamp")) or 0.0,
+            features=shared(tuple(map(text, status.get("declaredFeatures") or ()))),
             images=images,
             packed_image_sizes=array("q", [sizes[image] for image in images]).tobytes(),
             steered=steered,
@@ -127,10 +127,12 @@ def read_claim(raw: Raw) -> Claim:
     modes, owner = spec.get("accessModes") or (), controller_of(raw)
     annotations, phase = raw["metadata"].get("annotations") or {}, (raw.get("status") or {}).get("phase")
     volume = sys.intern(spec.get("volumeName") or "")
+    # Once a claim is bound, its class matters only to protectedStorageClasses, which reads the field alone.
+    storage_class = class_in_spec(raw) or ("" if volume else class_in_annotation(raw)) or ""
     return Claim(
         namespace_of(raw),
         name_of(raw),
-        _storage_class(raw),
+        storage_class,
         volume,
         one_node=bool(modes) and _MANY_NODES.isdisjoint(modes),
         one_pod="ReadWriteOncePod" in modes,
@@ -140,12 +142,6 @@ def read_claim(raw: Raw) -> Claim:
         lost=phase == "Lost",
         selected_node="" if volume else sys.intern(annotations.get(SELECTED_NODE) or ""),
     )
-
-
-def _storage_class(raw: Raw) -> str:
-    """The class of a claim or a volume. Old ones name it in an annotation."""
-    name = (raw.get("spec") or {}).get("storageClassName")
-    return shared(text(name or (raw["metadata"].get("annotations") or {}).get(BETA_CLASS) or ""))
 
 
 def read_volume(raw: Raw) -> Volume:
@@ -162,7 +158,7 @@ def read_volume(raw: Raw) -> Volume:
     )
     many_nodes = not _MANY_NODES.isdisjoint(spec.get("accessModes") or ())
     is_taken = (raw.get("status") or {}).get("phase") in ("Bound", "Released", "Failed")
-    offered_in = "" if is_taken else _storage_class(raw)
+    offered_in = "" if is_taken else class_in_annotation(raw) or class_in_spec(raw) or ""
     return Volume(name_of(raw), shared(terms), shared(zones), many_nodes, read_disk(spec), offered_in)
 
 

@@ -32,7 +32,8 @@ from reconciler.model.pods import (
 from reconciler.model.roles import role_of
 from reconciler.model.systems import POD_GROUP
 from reconciler.wire.marks import MARK_LABELS, POD_ANNOTATIONS, read_marks
-from reconciler.wire.scheduling import WHOLE_POD, derived_qos, read_needs, requests_of
+from reconciler.wire.scheduling import WHOLE_POD, derived_qos, node_features, read_needs, requests_of
+from reconciler.wire.storage import PodVolumes, read_pod_volumes
 from reconciler.wire.values import (
     MALFORMED,
     Raw,
@@ -51,7 +52,7 @@ from reconciler.wire.values import (
 
 SCHEDULING_FIELDS = (
     *("affinity", "topologySpreadConstraints", "tolerations", "nodeSelector", "resources", "overhead"),
-    *("hostNetwork", "schedulerName", "schedulingGates", "preemptionPolicy"),
+    *("hostNetwork", "hostUsers", "schedulerName", "schedulingGates", "preemptionPolicy"),
 )
 
 _JOB_TRACKING = "batch.kubernetes.io/job-tracking"
@@ -113,6 +114,7 @@ def _template(metadata: Raw, spec: Raw, status: Raw) -> Template:
         list(map(spec.get, SCHEDULING_FIELDS)),
         [(each.get("resources"), each.get("ports")) for each in containers],
         [(each.get("resources"), each.get("ports"), each.get("restartPolicy")) for each in init],
+        node_features(spec),
         resized and [resized.get(each.get("name")) for each in (*containers, *init)],
         resized.get(WHOLE_POD),
         claimed,
@@ -120,14 +122,7 @@ def _template(metadata: Raw, spec: Raw, status: Raw) -> Template:
         namespace if spread or spec.get("affinity") else None,
         spread and [labels.get(key) for each in spread for key in each.get("matchLabelKeys") or ()],
     )
-    claims, ephemeral, local_storage = [], [], False
-    for volume in spec.get("volumes") or ():
-        if "persistentVolumeClaim" in volume:
-            claims.append(volume["persistentVolumeClaim"]["claimName"])
-        elif "emptyDir" in volume or "hostPath" in volume:
-            local_storage = True
-        elif "ephemeral" in volume:
-            ephemeral.append(volume["name"])
+    volumes = read_pod_volumes(spec.get("volumes") or ())
     annotations = {
         key: each for key, each in (metadata.get("annotations") or {}).items() if key in POD_ANNOTATIONS
     }
@@ -138,8 +133,8 @@ def _template(metadata: Raw, spec: Raw, status: Raw) -> Template:
     priority, priority_class = spec.get("priority"), spec.get("priorityClassName") or ""
     qos = status.get("qosClass")
     key = needs_key + _digest(
-        (namespace, labels, references, priority, priority_class, qos, images, claims, local_storage),
-        (ephemeral, init_images, annotations, restart_policy, pod_group),
+        (namespace, labels, references, priority, priority_class, qos, images, repr(volumes)),
+        (init_images, annotations, restart_policy, pod_group),
     )
     if template := templates.get(key):
         return template
@@ -156,9 +151,7 @@ def _template(metadata: Raw, spec: Raw, status: Raw) -> Template:
         qos=QOS[qos] if qos in QOS else derived_qos(spec),
         images=images,
         init_images=init_images,
-        claims=claims,
-        ephemeral=ephemeral,
-        local_storage=local_storage,
+        volumes=volumes,
         restart_policy=restart_policy,
         pod_group=pod_group,
     )
@@ -182,9 +175,7 @@ def new_template(
     qos: int,
     images: Iterable[str],
     init_images: Iterable[str],
-    claims: Iterable[str],
-    ephemeral: Iterable[str],
-    local_storage: bool,
+    volumes: PodVolumes,
     restart_policy: str,
     pod_group: str,
 ) -> Template:
@@ -217,9 +208,11 @@ def new_template(
         priority_class=shared(text(priority_class)),
         qos=qos,
         images=shared(tuple(sorted(map(text, images)))),
-        claims=tuple(map(text, claims)),
-        local_storage=local_storage,
-        ephemeral_volumes=shared(tuple(map(text, ephemeral))),
+        claims=volumes.claims,
+        local_storage=volumes.local_storage,
+        ephemeral_volumes=shared(volumes.ephemeral),
+        inline_disks=volumes.inline_disks,
+        volume_images=shared(volumes.images),
         init_images=shared(tuple(map(text, init_images))),
         controlled=bool(owners and (references[0].get("controller") or marks.released)),
         restarts=text(restart_policy) in ("", "Always"),

@@ -69,6 +69,7 @@ def read_needs(
         ),
         claimed=tuple((name, requests[name]) for name in claimed if name in requests),
         other_scheduler="" if scheduler == "default-scheduler" else scheduler,
+        node_features=node_features(spec),
         gated=bool(spec.get("schedulingGates")),
         preempts=spec.get("preemptionPolicy") != "Never",
         assumed=shared(tuple(pair for pair in assumed if pair[1])),
@@ -81,6 +82,21 @@ def read_needs(
             )
         ),
     )
+
+
+def node_features(spec: Raw) -> tuple[str, ...]:
+    """The features of the kubelet that the pod uses, of those that a node has to declare."""
+    features = set()
+    if spec.get("hostNetwork") and spec.get("hostUsers") is False:
+        features.add("UserNamespacesHostNetworkSupport")
+    for container in (*(spec.get("containers") or ()), *(spec.get("initContainers") or ())):
+        for rule in container.get("restartPolicyRules") or ():
+            if rule.get("action") == "RestartAllContainers":
+                features.add("RestartAllContainersOnContainerExits")
+        for mount in container.get("volumeMounts") or ():
+            if mount.get("bindMountOptions"):
+                features.add("VolumeBindMountOptions")
+    return tuple(sorted(features))
 
 
 def read_tolerations(spec: Raw) -> Tolerations:

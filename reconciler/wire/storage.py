@@ -1,12 +1,15 @@
-"""Reads the kinds of storage.k8s.io, and the disks that volumes name."""
+"""Reads the kinds of storage.k8s.io, and the volumes of pods."""
 
 import sys
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from reconciler.model.nodes import NodeTerm
 from reconciler.model.selectors import requirement, selector_of
-from reconciler.model.storage import Attachment, CsiDriver, CsiNode, Disk, StorageClass
+from reconciler.model.storage import Attachment, CsiDriver, CsiNode, Disk, EphemeralVolume, StorageClass
 from reconciler.wire.values import Raw, integer, name_of, read_time, shared, text
 
+BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
 DEFAULT_CLASS_MARKS = (
     "storageclass.kubernetes.io/is-default-class",
     "storageclass.beta.kubernetes.io/is-default-class",
@@ -24,7 +27,46 @@ _DRIVERS = {provisioner: driver for _, _, provisioner, driver in MIGRATED}
 _DRIVERS["kubernetes.io/no-provisioner"] = ""
 
 
-def read_migrated_disk(source: Raw) -> Disk | None:
+class PodVolumes(NamedTuple):
+    """The volumes of a pod, by kind."""
+
+    claims: tuple[str, ...]
+    ephemeral: tuple[EphemeralVolume, ...]
+    inline_disks: tuple[Disk, ...]
+    images: tuple[str, ...]
+    local_storage: bool
+
+
+def read_pod_volumes(volumes: Iterable[Raw]) -> PodVolumes:
+    claims, ephemeral, disks, images, local_storage = [], [], [], [], False
+    for volume in volumes:
+        if (source := volume.get("persistentVolumeClaim")) is not None:
+            claims.append(text(source["claimName"]))
+        elif "emptyDir" in volume or "hostPath" in volume:
+            local_storage = True
+        elif (source := volume.get("ephemeral")) is not None:
+            claim = source.get("volumeClaimTemplate") or {}
+            storage_class = class_in_annotation(claim) or class_in_spec(claim)
+            ephemeral.append(EphemeralVolume(text(volume["name"]), storage_class))
+        elif (source := volume.get("image")) is not None:
+            images.append(text(source.get("reference") or ""))
+        elif disk := _read_migrated_disk(volume):
+            disks.append(disk)
+    return PodVolumes(tuple(claims), tuple(ephemeral), tuple(disks), tuple(images), local_storage)
+
+
+def class_in_spec(raw: Raw) -> str | None:
+    name = (raw.get("spec") or {}).get("storageClassName")
+    return None if name is None else shared(text(name))
+
+
+def class_in_annotation(raw: Raw) -> str | None:
+    """The class of an old claim or volume, from before the field existed."""
+    name = ((raw.get("metadata") or {}).get("annotations") or {}).get(BETA_CLASS)
+    return None if name is None else shared(text(name))
+
+
+def _read_migrated_disk(source: Raw) -> Disk | None:
     """The in-tree disk that a pod's volume or a PersistentVolume's spec names, if it has one."""
     for field, name, _, driver in MIGRATED:
         if disk := source.get(field):
@@ -36,7 +78,7 @@ def read_disk(spec: Raw) -> Disk | None:
     """The disk of a PersistentVolume, if a CSI driver serves it."""
     if csi := spec.get("csi"):
         return Disk(sys.intern(csi.get("driver") or ""), hash(text(csi.get("volumeHandle") or "")))
-    return read_migrated_disk(spec)
+    return _read_migrated_disk(spec)
 
 
 def read_csi_node(raw: Raw) -> CsiNode:

@@ -53,10 +53,11 @@ def read_replica_set(raw: Raw) -> Workload | None:
         controller = read_owner(namespace, reference)
         itself = Owner(namespace, REPLICA_SET.kind, raw["metadata"]["name"], "", REPLICA_SET.group)
         inferred, _ = infer_workload(itself, _labels(raw))
-        if inferred == controller.key:
+        node_name = _node_name(_template(raw).get("spec") or {})
+        if inferred == controller.key and not node_name:
             return None
-        if controller.system is DEPLOYMENT:
-            return Workload(key_of(REPLICA_SET, raw), part_of=controller.key)
+        if inferred == controller.key or controller.system is DEPLOYMENT:
+            return Workload(key_of(REPLICA_SET, raw), node_name=node_name, part_of=controller.key)
     return _read(REPLICA_SET, raw, _replicas(raw))
 
 
@@ -111,9 +112,17 @@ def _read(system: System, raw: Raw, size: int | None) -> Workload:
 
 
 @by_content
-def _asked_by(spec: Raw) -> tuple[tuple[tuple[str, int], ...], str]:
-    """A template's requests and priority class."""
-    return shared(tuple(template_requests(spec).items())), shared(text(spec.get("priorityClassName") or ""))
+def _asked_by(spec: Raw) -> tuple[tuple[tuple[str, int], ...], str, str]:
+    """A template's requests, priority class and node."""
+    requests, priority_class = (
+        tuple(template_requests(spec).items()),
+        text(spec.get("priorityClassName") or ""),
+    )
+    return shared(requests), shared(priority_class), _node_name(spec)
+
+
+def _node_name(spec: Raw) -> str:
+    return text(spec.get("nodeName") or "")
 
 
 def _template(raw: Raw) -> Raw:

@@ -16,7 +16,7 @@ from reconciler.wire.kinds import KINDS, WORKLOADS
 from tests.policy.test_files import LAUGHS
 from tests.support import devices
 from tests.support.commands import input_flags, invoke, json_of, policy_flag
-from tests.support.storage import attachment, csi_driver, csi_node, storage_class
+from tests.support.storage import attachment, csi_driver, csi_node, ephemeral, storage_class
 
 TAINTS = "RemovePodsViolatingNodeTaints"
 SECRET = "hunter2"
@@ -56,12 +56,17 @@ def every_kind():
     container = pod["spec"]["containers"][0]
     container |= {"env": [{"name": "A", "value": SECRET}], "command": [SECRET], "args": [SECRET]}
     container |= {
+        "volumeMounts": [{"name": "data", "mountPath": SECRET, "bindMountOptions": ["noexec"]}],
+        "restartPolicyRules": [{"action": "RestartAllContainers"}],
         "livenessProbe": {"exec": {"command": [SECRET]}},
         "ports": [{"hostPort": 80, "name": SECRET}],
     }
     pod["spec"] |= {"initContainers": [container | {"name": "init"}], "ephemeralContainers": [container]}
     pod["spec"]["volumes"] = [
         {"name": "data", "persistentVolumeClaim": {"claimName": "data"}},
+        {"name": "disk", "awsElasticBlockStore": {"volumeID": SECRET}},
+        {"name": "model", "image": {"reference": "model"}},
+        *ephemeral("fast"),
         {"name": "host", "hostPath": {"path": SECRET}},
         {"name": "csi", "csi": {"volumeAttributes": {"key": SECRET}}},
     ]

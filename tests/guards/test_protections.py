@@ -6,6 +6,7 @@ from reconciler.model.marks import EVICT, MIRROR, PREFER_NO_EVICTION, PROFILE
 from reconciler.testing.objects import budget, namespace, policy, profile, replicas, running
 from tests.guards.scene import TAINTS, arrive, enforcing, hold_of, loner, scene, seconds
 from tests.support.devices import device_class, resource_claim, resource_slice
+from tests.support.storage import volume
 
 SCRATCH = {"volumes": [{"name": "tmp", "emptyDir": {}}]}
 CLAIM = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}
@@ -51,12 +52,11 @@ PROTECTIONS = [
 
 @pytest.mark.parametrize(("pod", "protecting", "lax", "why"), PROTECTIONS)
 def test_protection_holds_unless_it_is_off_or_the_pod_is_forced(pod, protecting, lax, why):
-    sim = enforcing(loner(**pod), claim("any"), *ITS_DEVICE, evictor=protecting)
+    others = claim("any"), volume("disk"), *ITS_DEVICE
+    sim = enforcing(loner(**pod), *others, evictor=protecting)
     assert (sim.evicted, sim.held) == ([], {"victim": "protection"})
     assert why in hold_of(sim, "victim").why
-    assert lax is None or enforcing(loner(**pod), claim("any"), *ITS_DEVICE, evictor=lax).evicted == [
-        "victim"
-    ]
+    assert lax is None or enforcing(loner(**pod), *others, evictor=lax).evicted == ["victim"]
 
     forced = sim.get("Pod", "victim")
     forced["metadata"]["annotations"][EVICT] = "true"
@@ -69,7 +69,7 @@ def claim(storage_class):
     return {
         "kind": "PersistentVolumeClaim",
         "metadata": metadata,
-        "spec": {"storageClassName": storage_class},
+        "spec": {"storageClassName": storage_class, "volumeName": "disk"},
     }
 
 
@@ -95,7 +95,7 @@ def priority_class(value):
     ],
 )
 def test_protection_is_woken_by_another_object(evictor, not_enough, enough):
-    sim = enforcing(*replicas("web", "bad", priority=5, **CLAIM), claim(""), evictor=evictor)
+    sim = enforcing(*replicas("web", "bad", priority=5, **CLAIM), claim(""), volume("disk"), evictor=evictor)
     assert sim.held == {"web-0": "protection"}
     sim.put(not_enough)
     assert sim.run().evicted == []

@@ -5,6 +5,7 @@ import pytest
 from reconciler.sandbox.objects import HOSTNAME, deployment
 from reconciler.testing.objects import policy, replica_set, replicas
 from tests.guards.scene import DUPLICATES, TAINTS, change, enforcing, hold_of, loner, scene
+from tests.support.storage import disk
 
 LIFETIME = {"PodLifeTime": {"maxPodLifeTimeSeconds": 60}}
 MOUNT = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}
@@ -14,9 +15,10 @@ def priority_class(name):
     return {"kind": "PriorityClass", "metadata": {"name": name}, "value": 5}
 
 
-def claim(mode, **metadata):
-    metadata |= {"name": "data", "namespace": "default"}
-    return {"kind": "PersistentVolumeClaim", "metadata": metadata, "spec": {"accessModes": [mode]}}
+def bound_claim(mode, **metadata):
+    volume, bound = disk("data", mode)
+    bound["metadata"] |= metadata
+    return volume, bound
 
 
 @pytest.mark.parametrize("remedy", [priority_class("gone"), replica_set("victim", priorityClassName="other")])
@@ -76,13 +78,13 @@ def test_finished_pod_needs_no_destination():
     ],
 )
 def test_disk_that_a_sibling_keeps_on_the_node(strategy, on, mode, rules, evictions):
-    evicted, _ = scene(claim(mode), *replicas("web", on, on, **MOUNT, **rules)).plan(policy(strategy))
+    evicted, _ = scene(*bound_claim(mode), *replicas("web", on, on, **MOUNT, **rules)).plan(policy(strategy))
     assert len(evicted) == evictions
 
 
 def test_pod_may_go_once_the_other_user_of_its_disk_has():
     stays = loner("other", tolerations=[{"operator": "Exists"}], **MOUNT)
-    sim = enforcing(claim("ReadWriteOnce"), loner(**MOUNT), stays)
+    sim = enforcing(*bound_claim("ReadWriteOnce"), loner(**MOUNT), stays)
     assert "other keeps the ReadWriteOnce claim data" in hold_of(sim, "victim").why
     sim.delete("Pod", "other")
     assert sim.run().evicted == ["victim"]
@@ -92,15 +94,15 @@ def test_pod_that_uses_another_pods_ephemeral_volume_stays_with_it():
     ephemeral = {"volumes": [{"name": "data", "ephemeral": {}}]}
     sim = scene(owner := loner("owner", **ephemeral), loner("guest", priority=-1, **MOUNT))
     reference = {"kind": "Pod", "name": "owner", "uid": owner["metadata"]["uid"], "controller": True}
-    sim.put(claim("ReadWriteOnce", ownerReferences=[reference]))
+    sim.put(*bound_claim("ReadWriteOnce", ownerReferences=[reference]))
     assert sim.plan(policy(TAINTS, maxNoOfPodsToEvictTotal=0))[1]["guest"] == "replacement"
 
 
 @pytest.mark.parametrize("mode", ["ReadWriteOnce", "ReadWriteOncePod"])
 def test_only_user_of_a_disk_takes_it_along(mode):
-    assert enforcing(claim(mode), loner(**MOUNT), evictor={"nodeFit": True}).evicted == ["victim"]
+    assert enforcing(*bound_claim(mode), loner(**MOUNT), evictor={"nodeFit": True}).evicted == ["victim"]
 
 
 def test_claim_that_is_being_deleted():
-    sim = enforcing(claim("ReadWriteOnce", deletionTimestamp="2030-01-01T00:00:00Z"), loner(**MOUNT))
+    sim = enforcing(*bound_claim("ReadWriteOnce", deletionTimestamp="2030-01-01T00:00:00Z"), loner(**MOUNT))
     assert sim.held == {"victim": "replacement"}

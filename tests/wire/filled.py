@@ -24,6 +24,7 @@ TEXTS = {
     "accessModes": ["ReadWriteOnce", "ReadWriteMany"],
     "volumeBindingMode": ["WaitForFirstConsumer", "Immediate"],
     "action": ["Ignore", "FailJob"],
+    "RestartRule.action": ["RestartAllContainers", "Restart"],
     "failedIndexes": ["1-2", "4"],
     "podManagementPolicy": ["Parallel", "OrderedReady"],
     "unhealthyPodEvictionPolicy": ["AlwaysAllow", "IfHealthyBudget"],
@@ -73,7 +74,8 @@ def _filled(message, choice):
         if kind:
             value = _filled(field.message_type, choice)
         elif field.type == field.TYPE_STRING:
-            value = TEXTS.get(field.name, [field.name.lower(), "other"])[choice]
+            texts = TEXTS.get(field.full_name) or TEXTS.get(field.name, [field.name.lower(), "other"])
+            value = texts[choice]
         else:
             value = [True, False][choice] if field.type == field.TYPE_BOOL else [field.number + 2, 1][choice]
         if field.name == "matchFields":

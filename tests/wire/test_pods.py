@@ -67,6 +67,8 @@ def test_replicas_share_their_parts_until_the_last_goes():
         {"schedulingGates": [{"name": "wait"}]},
         {"volumes": [{"name": "v", "emptyDir": {}}]},
         {"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]},
+        {"volumes": [{"name": "v", "image": {"reference": "model"}}]},
+        {"volumes": [{"name": "v", "gcePersistentDisk": {"pdName": "data"}}]},
         {"initContainers": [container("9")]},
     ],
     ids=lambda spec: next(iter(spec)),
@@ -77,6 +79,11 @@ def test_pods_that_differ_share_no_template(spec):
     other["spec"] |= spec
     first = read_pod(plain)
     assert read_pod(other).template is not first.template
+
+
+def test_images_of_volumes_are_read():
+    raw = objects.pod("p", volumes=[{"name": "v", "image": {"reference": "model:1"}}])
+    assert read_pod(raw).template.volume_images == ("model:1",)
 
 
 def test_one_deployments_replica_sets_are_one_workload():

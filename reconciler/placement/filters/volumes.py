@@ -4,7 +4,13 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from reconciler.cluster.view import ClusterView
-from reconciler.cluster.wakeups import ClaimChanged, PeersChanged, VolumeChanged, WakeCondition
+from reconciler.cluster.wakeups import (
+    ClaimChanged,
+    PeersChanged,
+    StorageSetupChanged,
+    VolumeChanged,
+    WakeCondition,
+)
 from reconciler.model.nodes import ZONE_LABELS, Node
 from reconciler.model.objects import Claim, Volume
 from reconciler.model.pods import Booking, Pod
@@ -14,8 +20,15 @@ from reconciler.placement.room import Room
 WRONG_ZONE = "wrong zone for its volume"
 UNKNOWN = "its volume is not known"
 DELETED = "its claim is being deleted"
+LOST = "its claim has lost its volume"
+NOT_ITS_OWN = "the claim of its ephemeral volume is not its own"
 ONE_POD = "its ReadWriteOncePod claim is in use"
 ATTACHED_ELSEWHERE = Doubt("its ReadWriteOnce disk is kept on another node")
+
+
+def claims_of(pod: Pod) -> tuple[str, ...]:
+    """The names of the pod's claims, with those of its ephemeral volumes."""
+    return *pod.template.claims, *(f"{pod.name}-{each.name}" for each in pod.template.ephemeral_volumes)
 
 
 class ClaimFilter(SpecFilter):
@@ -25,10 +38,12 @@ class ClaimFilter(SpecFilter):
         super().__init__(incoming)
         pod = self.pod
         # A replacement gets new ephemeral volumes. A pod that waits for a node keeps its own.
-        own = () if pod.node else (f"{pod.name}-{name}" for name in pod.template.ephemeral_volumes)
-        found = [self.cluster.claims.get((pod.namespace, name)) for name in (*pod.template.claims, *own)]
+        self._is_replacement = bool(pod.node) or not pod.name  # One with no name stands for a booking.
+        self._new_volumes = pod.template.ephemeral_volumes if self._is_replacement else ()
+        self._claim_names = pod.template.claims if self._is_replacement else claims_of(pod)
+        found = [self.cluster.claims.get((pod.namespace, name)) for name in self._claim_names]
         self._claims = [claim for claim in found if claim]
-        self._lacks_a_claim = None in found and self.cluster.knows_volumes
+        self._lacks_a_claim = None in found
 
     @staticmethod
     def applies_to(cluster: ClusterView, pod: Pod) -> bool:
@@ -37,12 +52,12 @@ class ClaimFilter(SpecFilter):
     @staticmethod
     def cache_key(cluster: ClusterView, pod: Pod) -> str | None:
         """Replicas share no answer, since each is another user of the claims to the rest."""
-        return pod.uid if pod.template.claims or pod.template.ephemeral_volumes else None
+        return pod.uid if pod.template.has_volumes else None
 
     def wakes(self) -> Iterable[WakeCondition]:
-        if not (self._claims or self._lacks_a_claim):
-            return ()
-        return VolumeChanged(), ClaimChanged(self.pod.namespace), PeersChanged(self.pod.namespace)
+        namespace = self.pod.namespace
+        peers = [PeersChanged(namespace)] if self._claim_names else []
+        return VolumeChanged(), ClaimChanged(namespace), StorageSetupChanged(), *peers
 
     def _pods_using(self, claim: Claim) -> list[Pod]:
         pods = self.cluster.pods_of(self.cluster.templates.by_claim[claim.namespace, claim.name])
@@ -64,7 +79,7 @@ class UsableVolumes(ClaimFilter):
         for volume in self._volumes:
             if volume is None:
                 return UNKNOWN
-            if not _reaches(volume, node):
+            if not reaches(volume, node):
                 return WRONG_ZONE
         return self._refusal_everywhere
 
@@ -76,11 +91,15 @@ class UsableVolumes(ClaimFilter):
 
     @cached_property
     def _refusal_everywhere(self) -> str | None:
-        if self._lacks_a_claim:
+        if self._lacks_a_claim and self.cluster.knows_claims:
             return UNKNOWN
         for claim in self._claims:
             if claim.terminating:
                 return DELETED
+            if claim.lost:
+                return LOST
+            if claim.name not in self.pod.template.claims and claim.pod != self.pod.uid:
+                return NOT_ITS_OWN
             if claim.one_pod and (self._pods_using(claim) or self._bookings_using(claim)):
                 return ONE_POD
         return None
@@ -120,7 +139,7 @@ class DisksAttach(ClaimFilter):
         return kept
 
 
-def _reaches(volume: Volume, node: Node) -> bool:
+def reaches(volume: Volume, node: Node) -> bool:
     if volume.terms is not None and not any(term.matches(node) for term in volume.terms):
         return False
     labels = node.labels

@@ -43,16 +43,27 @@ _PODS = {
         tolerations=22:*Toleration priorityClassName=24 priority=25:int preemptionPolicy=31
         overhead=32:*QuantityEntry topologySpreadConstraints=33:*Spread schedulingGates=38:*Named
         resourceClaims=39:*PodClaim resources=40:Resources workloadRef=42:WorkloadReference
-        schedulingGroup=43:SchedulingGroup""",
+        schedulingGroup=43:SchedulingGroup hostUsers=37:bool""",
     "PodClaim": "name=1 resourceClaimName=3 resourceClaimTemplateName=4",
     "WorkloadReference": "name=1 podGroup=2 podGroupReplicaKey=3",
     "SchedulingGroup": "podGroupName=1",
-    "Container": "name=1 image=2 ports=6:*Port resources=8:Resources restartPolicy=24",
+    "Container": """
+        name=1 image=2 ports=6:*Port resources=8:Resources volumeMounts=9:*Mount restartPolicy=24
+        restartPolicyRules=25:*RestartRule""",
+    "Mount": "bindMountOptions=8:*string",
+    "RestartRule": "action=1",
     "Port": "hostPort=2:int containerPort=3:int protocol=4 hostIP=5",
     "Resources": "limits=1:*QuantityEntry requests=2:*QuantityEntry",
     "Volume": "name=1 source=2:VolumeSource",
     "VolumeSource": """
-        hostPath=1:Present emptyDir=2:Present persistentVolumeClaim=10:ClaimSource ephemeral=29:Present""",
+        hostPath=1:Present emptyDir=2:Present gcePersistentDisk=3:GceDisk awsElasticBlockStore=4:DiskId
+        persistentVolumeClaim=10:ClaimSource cinder=13:DiskId azureDisk=22:AzureDisk portworxVolume=24:DiskId
+        ephemeral=29:EphemeralSource image=30:ImageSource""",
+    "EphemeralSource": "volumeClaimTemplate=1:VolumeClaimTemplate",
+    "VolumeClaimTemplate": "metadata=1:Annotated spec=2:Classed",
+    "Annotated": "annotations=12:*TextEntry",
+    "Classed": "storageClassName=5",
+    "ImageSource": "reference=1",
     "ClaimSource": "claimName=1",
     "Toleration": "key=1 operator=2 value=3 effect=4",
     "Affinity": "nodeAffinity=1:NodeAffinity podAffinity=2:PodAffinity podAntiAffinity=3:PodAffinity",
@@ -85,7 +96,8 @@ _OBJECTS = {
     "NodeSpec": "unschedulable=4:bool taints=5:*Taint",
     "Taint": "key=1 value=2 effect=3 timeAdded=4:Time",
     "NodeStatus": """
-        capacity=1:*QuantityEntry allocatable=2:*QuantityEntry conditions=4:*Condition images=8:*Image""",
+        capacity=1:*QuantityEntry allocatable=2:*QuantityEntry conditions=4:*Condition images=8:*Image
+        declaredFeatures=14:*string""",
     "Image": "names=1:*string sizeBytes=2:int",
     "Namespace": "metadata=1:ManagedMetadata",
     "ManagedMetadata": f"{_VALUES['Metadata']} managedFields=17:*ManagedFields",
@@ -133,7 +145,7 @@ _WORKLOADS = {
     "TemplateMetadata": "labels=11:*TextEntry",
     "TemplateSpec": """
         containers=2:*TemplateContainer initContainers=20:*TemplateContainer tolerations=22:*Toleration
-        priorityClassName=24 overhead=32:*QuantityEntry resources=40:Resources""",
+        nodeName=10 priorityClassName=24 overhead=32:*QuantityEntry resources=40:Resources""",
     "TemplateContainer": "resources=8:Resources restartPolicy=24",
     "Deployment": "metadata=1:Metadata spec=2:DeploymentSpec status=3:DeploymentStatus",
     "DeploymentSpec": """
