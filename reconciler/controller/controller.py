@@ -1,6 +1,7 @@
 """Builds the parts of a running controller, and steps the engine while it may act."""
 
 import time
+from functools import partial
 
 import anyio
 import structlog
@@ -59,12 +60,15 @@ class Controller:
         now = self.clock.now
         self.wakeup = Wakeup()
         self.store = Store(now)
-        self.informers = Informers(client, self.store, self.wakeup.set, metrics.watch_restart)
         self.policies = PolicySource(policy_file, self.store)
         self.usage = UsagePoller(client, self.store, now)
         self._events = None if options.engine.dry_run else EventWriter(client, now)
         self.telemetry = Telemetry(metrics, tracer, self._events, self.store)
         self.engine = Engine(self.store, now, self.telemetry, options.engine, self._on_work)
+        on_availability = partial(self.engine.review_everything, "readable kinds")
+        self.informers = Informers(
+            client, self.store, self.wakeup.set, metrics.watch_restart, on_availability
+        )
         self._pause_check = PauseCheck(client, self.engine)
         self._selectors = SelectorWarmUp(self.engine.accounting.cluster)
         self._ledger_sync: LedgerSync | None = None

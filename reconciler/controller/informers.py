@@ -1,6 +1,8 @@
 """Keeps the store in step with the cluster, and knows when it is not."""
 
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 import anyio
@@ -8,19 +10,27 @@ import structlog
 from anyio.abc import TaskGroup
 
 from reconciler.cluster.store import Store
+from reconciler.controller.wakeup import Wakeup
 from reconciler.kube.client import Client
+from reconciler.kube.errors import ApiError
+from reconciler.kube.missing_rules import checks_off
 from reconciler.kube.watch import Watch, WatchState
 from reconciler.wire.intake import Intake
-from reconciler.wire.kinds import KINDS
+from reconciler.wire.kinds import KINDS, AnyKind
+from reconciler.wire.server_version import PLACEMENT_GROUPS, is_served, set_minor
 
 log = structlog.get_logger()
 
-OWNERS_STALL = 5.0  # At the start, we go on without the owners if their lists bring nothing for this long.
+STALL = 5.0  # We go on without the kinds that we can spare once their lists have brought nothing this long.
+VERSION_EVERY = 60.0
 _BEHIND = WatchState.LOADING, WatchState.BROKEN
 
 
 class Informers:
-    """A watch for each kind, feeding its table of the store."""
+    """A watch for each kind that the cluster's version serves, feeding its table of the store.
+
+    `on_availability` is called when a kind other than an owner becomes known or unknown.
+    """
 
     def __init__(
         self,
@@ -28,59 +38,121 @@ class Informers:
         store: Store,
         on_state: Callable[[], None],
         on_restart: Callable[[str, str], None],
+        on_availability: Callable[[], None],
     ) -> None:
-        self._store, self._on_state = store, on_state
+        self._client, self._store = client, store
+        self._on_state, self._on_restart, self._on_availability = on_state, on_restart, on_availability
         self.intakes = [Intake(store, kind) for kind in KINDS.values()]
-        self._watches = [
-            Watch(client, intake.kind, intake, self._state_changed, partial(on_restart, intake.kind.plural))
-            for intake in self.intakes
-        ]
+        self._watches: dict[AnyKind, Watch] = {}
         self.unsynced_reason: str | None = "the watches have not started"
         self._awaits_owners = True
+        self._stalled: set[AnyKind] = set()  # These kinds count as unknown until their watches catch up.
+        self._resumed = Wakeup()
 
     def start(self, tasks: TaskGroup) -> None:
-        for watch in self._watches:
-            tasks.start_soon(watch.run)
-        tasks.start_soon(self._limit_wait_for_owners)
-        self._state_changed()
+        if self._client.kubernetes_minor is None:
+            log.warning("The API server does not tell its version; allow get on the URL /version")
+        self._apply_version(tasks)
+        tasks.start_soon(self._follow_version, tasks)
+        tasks.start_soon(self._limit_waits)
 
     def checks_off(self) -> dict[str, str]:
         """Each check that a missing permission turns off, and what would turn it on."""
-        off = (watch for watch in self._watches if watch.state is WatchState.UNAVAILABLE and watch.forbidden)
-        return {watch.resource.off_without: watch.problem for watch in off}
+        return checks_off(
+            {
+                kind: watch.problem
+                for kind, watch in self._watches.items()
+                if watch.state is WatchState.UNAVAILABLE and watch.forbidden
+            }
+        )
 
-    async def _limit_wait_for_owners(self) -> None:
-        seen = None
-        while self._awaits_owners:
-            behind = [watch.resource for watch in self._behind()]
-            before, seen = seen, sum(intake.events for intake in self.intakes if intake.kind in behind)
-            if behind and seen == before and all(kind.inferable for kind in behind):
-                log.warning(
-                    "Going on without some owners, which are inferred from pods",
-                    kinds=[kind.plural for kind in behind],
+    def _apply_version(self, tasks: TaskGroup) -> None:
+        """Store the version that was read last, and start the watches that it newly serves."""
+        minor = self._client.kubernetes_minor
+        set_minor(self._store, minor)
+        for intake in self.intakes:
+            if (kind := intake.kind) not in self._watches and is_served(kind, minor):
+                on_restart = partial(self._on_restart, kind.plural)
+                self._watches[kind] = Watch(self._client, kind, intake, self._state_changed, on_restart)
+                tasks.start_soon(self._watches[kind].run)
+        self._state_changed()
+
+    async def _follow_version(self, tasks: TaskGroup) -> None:
+        """An upgrade breaks the watches, so we read when they resume. The timer is for a gentler one."""
+        while True:
+            await self._resumed.wait(VERSION_EVERY)
+            before = self._client.kubernetes_minor
+            with suppress(ApiError):
+                await self._client.read_version()
+            if self._client.kubernetes_minor != before:
+                log.info(
+                    "Kubernetes has changed its version", kubernetes=f"1.{self._client.kubernetes_minor}"
                 )
-                self._awaits_owners = False
-                self._state_changed()
-            await anyio.sleep(OWNERS_STALL)
+                self._apply_version(tasks)
 
-    def _behind(self) -> list[Watch]:
-        """The watches that must catch up before anything is decided."""
+    async def _limit_waits(self) -> None:
+        progress, since = None, time.monotonic()
+        while True:
+            behind = self._behind()
+            # A broken watch may bring the same pages again and again, which must not keep us waiting.
+            loading = [
+                kind for kind in behind if kind.inferable or self._watches[kind].state is WatchState.LOADING
+            ]
+            before, progress = (
+                progress,
+                (behind, [each.events for each in self.intakes if each.kind in loading]),
+            )
+            if progress != before:
+                since = time.monotonic()
+            elif behind and time.monotonic() >= since + STALL and all(map(_can_be_spared, behind)):
+                self._go_on_without(behind)
+            await anyio.sleep(STALL / 10)
+
+    def _go_on_without(self, kinds: list[AnyKind]) -> None:
+        if owners := [kind.plural for kind in kinds if kind.inferable]:
+            log.warning("Going on without some owners, which are inferred from pods", kinds=owners)
+        if others := [kind for kind in kinds if not kind.inferable]:
+            log.warning(
+                "Going on without some kinds, so the pods that need them cannot be judged",
+                kinds=[kind.plural for kind in others],
+            )
+        self._awaits_owners = False
+        self._stalled.update(others)
+        self._state_changed()
+
+    def _behind(self) -> list[AnyKind]:
+        """The kinds whose watches must catch up before anything is decided."""
         return [
-            watch
-            for watch in self._watches
-            if watch.state in _BEHIND and (self._awaits_owners or not watch.resource.inferable)
+            kind
+            for kind, watch in self._watches.items()
+            if watch.state in _BEHIND
+            and (self._awaits_owners if kind.inferable else kind not in self._stalled)
         ]
 
     def _state_changed(self) -> None:
-        for watch in self._watches:
-            kind, state = watch.resource, watch.state
-            available = state is WatchState.SYNCED if kind.inferable else state is not WatchState.UNAVAILABLE
-            kind.table(self._store).set_available(available)
+        self._stalled = {kind for kind in self._stalled if self._watches[kind].state in _BEHIND}
+        availability_changed = False
+        for kind in KINDS.values():
+            state = self._watches[kind].state if kind in self._watches else WatchState.UNAVAILABLE
+            table = kind.table(self._store)
             if kind.inferable:
+                table.set_available(state is WatchState.SYNCED)
                 self._store.workloads[kind.name].set_behind(state in _BEHIND)
+            else:
+                available = state is not WatchState.UNAVAILABLE and kind not in self._stalled
+                availability_changed |= available != table.available
+                table.set_available(available)
         behind = self._behind()
+        if self.unsynced_reason and not behind and not self._awaits_owners:
+            self._resumed.set()
         self._awaits_owners = self._awaits_owners and bool(behind)
         self.unsynced_reason = next(
-            (each.problem or f"loading {each.resource.plural}" for each in behind), None
+            (self._watches[kind].problem or f"loading {kind.plural}" for kind in behind), None
         )
+        if availability_changed:
+            self._on_availability()
         self._on_state()
+
+
+def _can_be_spared(kind: AnyKind) -> bool:
+    return kind.inferable or kind.group in PLACEMENT_GROUPS

@@ -104,9 +104,13 @@ class Engine:
         """Turn off the methods that we lack the permission for, and turn the others back on."""
         if methods != (state := self.accounting.state).denied:
             state.denied = methods
-            self.accounting.forget_verdicts()
-            if self.started:
-                self._review_all(self.instances, "permissions")
+            self.review_everything("permissions")
+
+    def review_everything(self, trigger: str) -> None:
+        """Review all scopes afresh, after a rare change that no trigger or hold names."""
+        self.accounting.forget_verdicts()
+        if self.started:
+            self._review_all(self.instances, trigger)
 
     @property
     def due(self) -> float:
@@ -272,6 +276,8 @@ class Engine:
             self._wake(woken, Cause(change.trigger, now))
         if isinstance(change, NodeChange):
             self._check_can_act_at = min(self._check_can_act_at, now + 0.25)
+        elif change.trigger == Field.VERSION:
+            self.review_everything(change.trigger)
         elif isinstance(change, ChargeRefunded):
             self.scheduler.reopen_ranked_queues(now)
         elif isinstance(change, CommandUndone) and not change.command.owner.retired:

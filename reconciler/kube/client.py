@@ -20,6 +20,7 @@ from reconciler.kube.pacing import RetryDelay, TokenBucket
 from reconciler.kube.session import Session
 from reconciler.wire import json
 from reconciler.wire.protobuf.framing import MEDIA_TYPE
+from reconciler.wire.server_version import minor_of_server
 
 Raw = dict[str, Any]
 Query = Mapping[str, str | int]
@@ -55,6 +56,12 @@ class Client:
         self.host, self.namespace = session.host, session.namespace
         # This holds the time in the latest Date header, and time.monotonic() when it came.
         self.server_time: tuple[float, float] | None = None
+        self.kubernetes_minor: int | None = None  # This is the last that the server told.
+
+    async def read_version(self) -> None:
+        """Bring `kubernetes_minor` up to date. Raises ApiError."""
+        info = await self.request("GET", "/version", timeout=10, throttle=False)
+        self.kubernetes_minor = minor_of_server(info) or self.kubernetes_minor
 
     def server_now(self) -> float | None:
         """Estimate the server's time. Its Date header is cut to the second, so half of one is added."""
@@ -193,7 +200,7 @@ async def _probe(client: Client, source: str) -> None:
     backoff = RetryDelay()
     while True:
         try:
-            await client.request("GET", "/version", timeout=10, throttle=False)
+            await client.read_version()
         except ApiError as error:
             if error.status == 401 and client.host.startswith("http://"):
                 raise ConnectError(

@@ -31,7 +31,8 @@ _OVERDUE_SECONDS = 3.0  # This long past the server's own timeout, the connectio
 _QUIET_SECONDS = 0.1
 _QUIET_SECONDS_AFTER_FAILURE = 0.3
 _STABLE_SECONDS = 2.0
-_UNAVAILABLE_SECONDS = 3.0
+# A kind that stays unavailable is tried ever more rarely, until it costs fewer requests than a watch.
+_UNAVAILABLE_SECONDS, _LONGEST_UNAVAILABLE_SECONDS = 3.0, 30.0
 
 
 class WatchState(enum.StrEnum):
@@ -71,6 +72,7 @@ class Watch:
         self._version = ""  # It is that of the last event handled, or empty when a list is needed.
         self._verb = "list"  # It is that of the request under way.
         self._synced_at: float | None = None
+        self._state_since = time.monotonic()
         self._refusals = Refusals()
         self._last_status = 0
         self._has_listed = False
@@ -210,7 +212,8 @@ class Watch:
         if refused and resource.optional and self._refusals.refused():
             await self._do_without(problem, forbidden)
         if self.state is WatchState.UNAVAILABLE:
-            await anyio.sleep(max(_UNAVAILABLE_SECONDS, min(error.retry_after or 0, 60)))
+            wait = unavailable_wait(time.monotonic() - self._state_since)
+            await anyio.sleep(max(wait, min(error.retry_after or 0, 60)))
             return
 
         if self.state is WatchState.SYNCED and time.monotonic() - (self._synced_at or 0) > _STABLE_SECONDS:
@@ -240,8 +243,15 @@ class Watch:
             self._refusals.allowed()
             if self.state is WatchState.BROKEN:
                 log.info("Watch resumed", resource=self.resource.plural)
+        if state is not self.state:
+            self._state_since = time.monotonic()
         self.state, self.problem, self.forbidden = state, problem, forbidden
         self._on_state()
+
+
+def unavailable_wait(lasted: float) -> float:
+    """How long to wait before trying a kind again that has been unavailable for this long."""
+    return min(max(lasted / 2, _UNAVAILABLE_SECONDS), _LONGEST_UNAVAILABLE_SECONDS)
 
 
 def _from_json(line: bytes) -> tuple[str, Raw]:

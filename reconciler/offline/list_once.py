@@ -16,6 +16,7 @@ from reconciler.kube.errors import ApiError, ConnectError
 from reconciler.kube.events import REPORTER
 from reconciler.kube.ledger import LedgerForbidden, LedgerStore
 from reconciler.kube.listing import list_into
+from reconciler.kube.missing_rules import checks_off
 from reconciler.offline.inputs import Reading
 from reconciler.offline.past_moves import NoRecord, read_record
 from reconciler.offline.saved_snapshot import Recording
@@ -24,6 +25,7 @@ from reconciler.policy.load import Loaded, load_policy
 from reconciler.policy.policy import Policy
 from reconciler.wire.intake import Intake
 from reconciler.wire.kinds import KINDS, AnyKind
+from reconciler.wire.server_version import PLACEMENT_GROUPS, is_served, set_minor
 from reconciler.wire.values import Raw
 
 log = structlog.get_logger()
@@ -71,11 +73,12 @@ def list_once(
         clock = SteadyClock()
         async with connect(connection) as client:
             clock.follow(client.server_now())
-            off: dict[str, str] = {}
+            set_minor(store, client.kubernetes_minor)
+            forbidden: dict[AnyKind, str] = {}
             for kind in KINDS.values():
-                off |= await _list(client, _ObservedIntake(store, kind, progress, recording))
-            if off:
-                log.warning("Some checks are off for lack of permission", checks=off)
+                forbidden |= await _list(client, _ObservedIntake(store, kind, progress, recording))
+            if forbidden:
+                log.warning("Some checks are off for lack of permission", checks=checks_off(forbidden))
             ledger, poller = await _ledger(client, *lease), UsagePoller(client, store, clock.now)
             with suppress(LedgerError):  # The plan reads the ledger too, and warns of its faults.
                 poller.memory.restore(decode(ledger or "")[0].usage, clock.now())
@@ -108,20 +111,26 @@ def running_policy(connection: Connection, lease: tuple[str, str]) -> Loaded:
     return load_policy(text.encode(), "the controller's policy")
 
 
-async def _list(client: Client, intake: _ObservedIntake) -> dict[str, str]:
-    """List one kind. Return the checks that a missing permission turns off, each with its remedy."""
+async def _list(client: Client, intake: _ObservedIntake) -> dict[AnyKind, str]:
+    """List one kind, or mark it as unknown. If it is forbidden, return it with the remedy."""
     kind = intake.kind
+    if not is_served(kind, client.kubernetes_minor):
+        intake.table.set_available(False)
+        return {}
     try:
         await list_into(client, kind, intake, as_json=intake.recording is not None)
     except ApiError as error:
         problem = f"cannot list {kind.plural}: {error}"
         if error.status == 403:
             problem = f"not allowed to list {kind.plural}; add the RBAC rule {kind.rule}"
-        if not kind.optional or error.status not in (403, 404):
+        refused = error.status in (403, 404)
+        if not refused and kind.group in PLACEMENT_GROUPS:
+            log.warning("Going on without a kind, so the pods that need it cannot be judged", problem=problem)
+        elif not (refused and kind.optional):
             raise ConnectError(problem) from None
         intake.table.set_available(False)
         if error.status == 403:
-            return {kind.off_without: problem}
+            return {kind: problem}
     return {}
 
 

@@ -11,9 +11,10 @@ from reconciler.cluster.store import Store
 from reconciler.model.objects import Sample, Usage
 from reconciler.wire.fields import trim
 from reconciler.wire.kinds import KINDS, AnyKind
+from reconciler.wire.server_version import PLACEMENT_GROUPS
 
 KEY = "reconcilerSnapshot"
-VERSION = 1
+VERSION = 2
 
 _Time = Annotated[float, Field(ge=0, le=2.6e11)]
 
@@ -41,13 +42,17 @@ class Header(_Part):
 
     version: Annotated[int, Field(ge=1, le=VERSION)]
     now: _Time
+    kubernetes_minor: Annotated[int, Field(ge=1, le=9999)] | None = Field(
+        default=None, alias="kubernetesMinor"
+    )
     unavailable: list[str]
     usage: dict[str, _Usage]
     ledger: str | None
 
     def apply(self, store: Store) -> None:
-        for name in KINDS.keys() & self.unavailable:
-            KINDS[name].table(store).set_available(False)
+        for kind in KINDS.values():
+            could_be_saved = self.version > 1 or kind.group not in PLACEMENT_GROUPS
+            kind.table(store).set_available(could_be_saved and kind.name not in self.unavailable)
         for source, usage in self.usage.items():
             nodes = {
                 name: Sample(at, used, usage.taken_after.get(name, 0.0)) for name, at, used in usage.nodes
@@ -95,7 +100,8 @@ class Recording:
         """Write the file with one object a line, so that it can be read and searched before it is shared."""
         usage = {source: _saved_usage(each) for source, each in store.usage.items()}
         unavailable = sorted(name for name, kind in KINDS.items() if not kind.table(store).available)
-        header = {"version": VERSION, "now": now, "unavailable": unavailable}
+        minor = store.kubernetes_minor.get("")
+        header = {"version": VERSION, "now": now, "kubernetesMinor": minor, "unavailable": unavailable}
         text = b'{"kind":"List","%s":%s,"items":[\n%s\n]}\n' % (
             KEY.encode(),
             self._encode({**header, "usage": usage, "ledger": ledger}),

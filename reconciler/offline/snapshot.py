@@ -12,11 +12,13 @@ from reconciler.model.durations import parse_time
 from reconciler.model.objects import Sample, Usage
 from reconciler.model.quantities import read_resources, sum_resources
 from reconciler.model.systems import JOB
+from reconciler.offline.placement_gaps import in_our_version, mark_unknown_kinds
 from reconciler.offline.saved_snapshot import KEY, Header, Recording, SnapshotError, read_header
 from reconciler.wire.documents import read_objects
 from reconciler.wire.intake import Intake
 from reconciler.wire.kinds import CLAIMS, KINDS, NAMESPACES, VOLUMES, WORKLOADS
 from reconciler.wire.objects import read_namespace
+from reconciler.wire.server_version import minor_of_newest_kubelet, set_minor
 from reconciler.wire.values import MALFORMED, describe, name_of, namespace_of
 
 log = structlog.get_logger()
@@ -29,6 +31,7 @@ _SPELLINGS = {kind.lower() + ending: kind for kind in KINDS for ending in ("", "
 def fill(
     store: Store, objects: list[dict[str, Any]], header: Header | None, recording: Recording | None
 ) -> None:
+    objects = in_our_version(objects)
     intakes = {name: Intake(store, kind) for name, kind in KINDS.items()}
     for raw in objects:
         if intake := intakes.get(raw["kind"]):
@@ -39,6 +42,9 @@ def fill(
         header.apply(store)
     else:
         _allow_for_gaps(store, objects, recording)
+        mark_unknown_kinds(store, objects)
+    nodes = (raw for raw in objects if raw["kind"] == "Node")
+    set_minor(store, (header and header.kubernetes_minor) or minor_of_newest_kubelet(nodes))
 
 
 def read_snapshot(path: Path) -> tuple[list[dict[str, Any]], Header | None]:
@@ -59,17 +65,19 @@ def read_snapshot(path: Path) -> tuple[list[dict[str, Any]], Header | None]:
     raise SnapshotError(f"cannot read the snapshot {path}: {problem}")
 
 
-def _objects(documents: list[Any], kind: str = "") -> Iterator[dict[str, Any]]:
+def _objects(documents: list[Any], kind: str = "", version: object = None) -> Iterator[dict[str, Any]]:
     for document in documents:
         if isinstance(document, list):
             yield from _objects(document)
         elif not isinstance(document, dict):
             raise ValueError(f"it holds something other than Kubernetes objects; {HOW}")
         elif "items" in document or document.get("kind") == "List":
-            # The API's own lists name the kind once, not in each item.
-            yield from _objects(_items(document), str(document.get("kind", "")).removesuffix("List"))
+            # The API's own lists name the kind and its version once, not in each item.
+            of = str(document.get("kind", "")).removesuffix("List")
+            yield from _objects(_items(document), of, document.get("apiVersion") if of else None)
         else:
-            yield _named({**document, "kind": _kind(document.get("kind") or kind)})
+            listed_as = {"apiVersion": version} if version else {}
+            yield _named({**listed_as, **document, "kind": _kind(document.get("kind") or kind)})
 
 
 def _items(listing: dict[str, Any]) -> list[Any]:

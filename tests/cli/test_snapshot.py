@@ -16,6 +16,7 @@ from reconciler.wire.kinds import KINDS, WORKLOADS
 from tests.policy.test_files import LAUGHS
 from tests.support import devices
 from tests.support.commands import input_flags, invoke, json_of, policy_flag
+from tests.support.snapshots import in_format_2
 from tests.support.storage import attachment, csi_driver, csi_node, ephemeral, storage_class
 
 TAINTS = "RemovePodsViolatingNodeTaints"
@@ -195,7 +196,7 @@ def test_version_1_is_read_with_its_time_usage_and_ledger(tmp_path):
     plan = json_of("plan", policy_flag(tmp_path, rules), f"--snapshot={old}", f"--save-snapshot={new}")
     assert [(each["name"], each["destination"]) for each in plan["evictions"]] == [("web-1", "b")]
     assert [(each["name"], each["heldBy"]) for each in plan["held"]] == [("api-1", "backoff")]
-    assert json.loads(new.read_text()) == json.loads(VERSION_1)
+    assert json.loads(new.read_text()) == in_format_2(json.loads(VERSION_1))
 
 
 FORMS = {
@@ -228,7 +229,7 @@ REFUSED = {
     "as its metadata.name": json.dumps([*ITEMS, {"kind": "Node", "metadata": {"name": ""}}]),
     "has no kind": json.dumps([*ITEMS, {"metadata": {}}]),
     "other than Kubernetes objects": "NAME READY STATUS\nweb-1 1/1 Running\n",
-    "format 2": VERSION_1.replace('{"version":1,"now"', '{"version":2,"now"'),
+    "format 3": VERSION_1.replace('{"version":1,"now"', '{"version":3,"now"'),
     "reconcilerSnapshot.now": VERSION_1.replace("1900000000.0", '"soon"'),
     "more than one saved snapshot": VERSION_1 * 2,
     "surrogate": json.dumps([*ITEMS, {"kind": "Node", "metadata": {"name": "\ud800"}}]),

@@ -25,6 +25,7 @@ from reconciler.testing.simulation import INSTALLATION
 from tests.guards.scene import hold_of, loner, resumed, scene, written
 from tests.strategies.walk_through import plan_with
 from tests.support.commands import json_of
+from tests.support.snapshots import in_format_2
 
 FIRST, SECOND = (Path(__file__).parent / commit for commit in ("04ae75c", "2a199a7"))
 each_release = pytest.mark.parametrize("release", [FIRST, SECOND], ids=lambda folder: folder.name)
@@ -57,7 +58,7 @@ def test_its_snapshot_gives_the_same_plan_and_explanation(release):
 @each_release
 def test_its_snapshot_is_saved_again_whole(release, tmp_path):
     json_of("plan", *flags(release), f"--save-snapshot={tmp_path / 'again.json'}")
-    again, then = read(tmp_path / "again.json"), read(release / "snapshot.json")
+    again, then = read(tmp_path / "again.json"), in_format_2(read(release / "snapshot.json"))
     for snapshot in (again, then):
         snapshot["items"].sort(key=json.dumps)
     assert again == then

@@ -1,0 +1,125 @@
+"""Tells which kinds for disks and devices are unknown in kubectl's output, and which are merely empty."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import structlog
+
+from reconciler.cluster.store import Store
+from reconciler.wire.kinds import KINDS
+from reconciler.wire.server_version import DEVICE_GROUP, PLACEMENT_GROUPS, STORAGE_GROUP
+from reconciler.wire.values import MALFORMED, namespace_of, namespaced_name
+
+log = structlog.get_logger()
+
+Object = dict[str, Any]
+
+_ADVICE = {
+    STORAGE_GROUP: ("volumes", "kubectl get csinodes,csidrivers,volumeattachments,sc -o json"),
+    DEVICE_GROUP: (
+        "resource claims",
+        "kubectl get resourceslices,deviceclasses,resourceclaims,resourceclaimtemplates -A -o json",
+    ),
+}
+
+
+def in_our_version(objects: list[Object]) -> list[Object]:
+    """Leave out each group for disks or devices that has an object in an API version that we do not read.
+
+    The rest of such a group would look complete, so it goes too. So does a custom resource that only shares
+    a kind's name.
+    """
+    kept, unread = [], {}
+    for raw in objects:
+        kind, version = KINDS.get(raw["kind"]), raw.get("apiVersion")
+        if (
+            not kind
+            or kind.group not in PLACEMENT_GROUPS
+            or version in (None, f"{kind.group}/{kind.version}")
+        ):
+            kept.append(raw)
+        elif str(version).rpartition("/")[0] in ("", kind.group):
+            unread[kind.group] = f"{kind.name} in {version}"
+    for group, example in unread.items():
+        log.warning(
+            f"Only {group}/v1 is read, so the snapshot's objects of that group are left out", found=example
+        )
+    return [raw for raw in kept if not (kind := KINDS.get(raw["kind"])) or kind.group not in unread]
+
+
+def mark_unknown_kinds(store: Store, objects: list[Object]) -> None:
+    """Mark each kind with no object as unknown, unless the others show that it can really be empty.
+
+    It warns of those that some pod needs.
+    """
+    known = {raw["kind"] for raw in objects}
+    claimants = list(_claimants(objects))
+    needed = {*_needed_for_volumes(store), *_needed_for_devices(claimants)}
+    if "CSINode" in known:  # Every kubelet makes one, so the snapshot was made with the kinds for disks.
+        known |= {"VolumeAttachment", "CSIDriver"}
+    if not known.isdisjoint({"ResourceSlice", "DeviceClass", "ResourceClaim", "ResourceClaimTemplate"}):
+        known |= {"ResourceClaimTemplate"} - needed
+        known |= {"ResourceClaim", "DeviceTaintRule"}
+    if _lacks_a_claim_in_use(objects, claimants):
+        known.discard("ResourceClaim")  # Its devices would look free.
+    for group, (things, command) in _ADVICE.items():
+        unknown = [kind for kind in KINDS.values() if kind.group == group and kind.name not in known]
+        for kind in unknown:
+            kind.table(store).set_available(False)
+        if missed := [kind.plural for kind in unknown if kind.name in needed]:
+            log.warning(
+                f"The snapshot lacks objects that pods with {things} need, so they may have no destination",
+                kinds=missed,
+                add=command,
+            )
+
+
+class _Claimant(NamedTuple):
+    """A pod that has resource claims, and has not ended."""
+
+    is_bound: bool
+    names_template: bool
+    claims: set[tuple[str, str]]  # Those that its spec or status names, each by namespace and name.
+
+
+def _claimants(objects: list[Object]) -> Iterator[_Claimant]:
+    for raw in objects:
+        if raw["kind"] != "Pod":
+            continue
+        with suppress(*MALFORMED):  # The pod's reader has warned of it.
+            spec, status = raw["spec"], raw.get("status") or {}
+            entries = [*(spec.get("resourceClaims") or ()), *(status.get("resourceClaimStatuses") or ())]
+            entries += filter(None, [status.get("extendedResourceClaimStatus")])
+            if entries and status.get("phase") not in ("Succeeded", "Failed"):
+                names = filter(None, (each.get("resourceClaimName") for each in entries))
+                yield _Claimant(
+                    is_bound=bool(spec.get("nodeName")),
+                    names_template=any(each.get("resourceClaimTemplateName") for each in entries),
+                    claims={(namespace_of(raw), name) for name in names},
+                )
+
+
+def _lacks_a_claim_in_use(objects: list[Object], claimants: list[_Claimant]) -> bool:
+    claims = set()
+    for raw in objects:
+        if raw["kind"] == "ResourceClaim":
+            with suppress(*MALFORMED):
+                claims.add(namespaced_name(raw))
+    return any(not claims or not pod.claims <= claims for pod in claimants if pod.is_bound)
+
+
+def _needed_for_devices(claimants: list[_Claimant]) -> Iterator[str]:
+    if claimants:
+        yield from ("ResourceSlice", "DeviceClass", "ResourceClaim")
+    if any(pod.names_template for pod in claimants):
+        yield "ResourceClaimTemplate"
+
+
+def _needed_for_volumes(store: Store) -> Iterator[str]:
+    for template in {pod.template for pod in store.pods.values()}:
+        for claim in filter(None, (store.claims.get((template.namespace, each)) for each in template.claims)):
+            if claim.storage_class and (claim.pod or not claim.volume):
+                yield from ("StorageClass", "CSIDriver", "CSINode", "VolumeAttachment")
+            elif (volume := store.volumes.get(claim.volume)) and volume.disk:
+                yield from ("CSINode", "VolumeAttachment")
