@@ -30,6 +30,7 @@ class SliceTable(Table[str, Slice]):
         self._current_on: Groups[str, str] = Groups()  # The node "" has those that belong to no one node.
         self.incomplete: set[PoolId] = set()
         self.invalid: set[PoolId] = set()  # Each of these names a device twice.
+        self.scattered: set[PoolId] = set()  # The slices of each of these do not all reach the same nodes.
         self.unmodelled: dict[PoolId, str] = {}
 
     @property
@@ -64,11 +65,14 @@ class SliceTable(Table[str, Slice]):
         names = [device.name for each in current for device in each.devices]
         self.incomplete.discard(pool)
         self.invalid.discard(pool)
+        self.scattered.discard(pool)
         self.unmodelled.pop(pool, None)
         if any(each.pool_size != len(current) for each in current):
             self.incomplete.add(pool)
         if len(set(names)) < len(names):
             self.invalid.add(pool)
+        if any((each.node, each.terms) != (slices[0].node, slices[0].terms) for each in slices):
+            self.scattered.add(pool)
         if fields := [each.unmodelled for each in current if each.unmodelled]:
             self.unmodelled[pool] = min(fields)
 

@@ -175,6 +175,9 @@ def _modelled_spec(raw: Raw) -> ClaimSpec:
     # The scheduler gives up on the whole pod if one node's devices break such a constraint.
     if any(constraint.covers(each) for constraint in constraints for each in asking_for_all):
         raise _Unmodelled("a constraint on all devices")
+    # Up to Kubernetes 1.35, the scheduler goes on with the first choice after one device of such a choice.
+    if any(each.amount == ALL for choices in requests for each in choices[1:]):
+        raise _Unmodelled("a later choice that asks for all devices")
     return ClaimSpec(requests, constraints)
 
 

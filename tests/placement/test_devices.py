@@ -161,6 +161,7 @@ NOT_MODELLED = {
     "adminAccess": (resource_slice("b"), claim_spec(asking(adminAccess=True))),
     "capacity": (resource_slice("b"), claim_spec(asking(capacity={"requests": {"memory": "1Gi"}}))),
     "distinctAttribute": (resource_slice("b"), claim_spec(constraints=[{"distinctAttribute": "a/b"}])),
+    "a later choice": (resource_slice("b"), claim_spec([asking(2), asking("All")])),
     "a selector fails": (resource_slice("c"), claim_spec(asking(1, LARGE))),
 }
 
@@ -170,6 +171,16 @@ def test_what_is_not_modelled_cannot_be_judged(words, given):
     offered, spec = given
     verdict = Scene(resource_slice("b", models("large")), offered, spec=spec).verdict()
     assert is_doubt(verdict, "cannot be judged") and words in verdict
+
+
+def test_a_pool_over_several_nodes_leaves_only_a_request_for_all_devices_in_doubt():
+    halves = [resource_slice(each, [device(each)], pool="both", size=2) for each in "bc"]
+    scene = Scene(*halves)
+    assert scene.verdict() == FITS
+    scene.put(claim_template(spec=claim_spec(asking("All"))))
+    assert is_doubt(scene.verdict(), "reach different nodes")
+    scene.put(resource_slice("b", [device("c")], name="c", pool="both", size=2))
+    assert scene.verdict() == FITS
 
 
 def test_the_work_of_selectors_is_bounded():

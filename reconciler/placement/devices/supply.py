@@ -59,6 +59,9 @@ class Selection:
                 return (
                     f"it asks for all devices, and the pool {'/'.join(min(slices.incomplete))} is incomplete"
                 )
+            if slices.scattered:  # The scheduler of Kubernetes 1.34 takes such a pool for an incomplete one.
+                pool = "/".join(min(slices.scattered))
+                return f"it asks for all devices, and the slices of the pool {pool} reach different nodes"
             if self._most_on_a_node(request) > MOST_PER_CLAIM:
                 return f"it asks for all devices, and some node has over {MOST_PER_CLAIM}"
         return None
