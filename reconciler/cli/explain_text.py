@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from reconciler.cli.device_text import print_requests
 from reconciler.cli.phrases import Entry, how_it_moves, instance_name, lifting, pause_line, profile_name
 from reconciler.cli.terminal import Page, Row, Styled
 
@@ -22,6 +23,7 @@ def print_explanation(result: Entry) -> None:
             page.line(pause_line(pause), "yellow")
         _strategies(page, result["strategies"])
         _possible_holds(page, result["strategies"])
+        print_requests(page, result)
         _nodes(page, result["nodes"])
     if result["history"]:
         page.heading("History")

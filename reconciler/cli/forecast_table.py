@@ -1,5 +1,8 @@
 """The part of a plan's table that looks past one pass: nodes that would be freed, and pods that get room."""
 
+from collections import Counter
+
+from reconciler.cli.device_text import device_amounts
 from reconciler.cli.phrases import Entry, grouped, instance_name, profile_name
 from reconciler.cli.terminal import Page, Row, Styled, counted
 
@@ -18,15 +21,21 @@ def print_forecasts(page: Page, plan: Entry, everything: bool) -> None:
     for nodes in _by_instance(plan["freed"]):
         total = {name: sum(each[name] for each in nodes) for name in ("cpu", "memory")}
         cpu, memory = _size(total)
-        rows: list[Row] = [
-            [Styled(each["name"], "green"), *_size(each), _WHEN[each["state"]]] for each in nodes
-        ]
-        table(
+        title, columns = (
             f"{counted(len(nodes), 'node')} would be freed: {cpu} CPU, {memory}",
-            nodes,
             "NODE CPU MEMORY WHEN",
-            rows,
         )
+        devices: Counter[str] = Counter()
+        rows: list[Row] = []
+        for each in nodes:
+            devices.update(each["devices"])
+            row: list[str | Styled] = [Styled(each["name"], "green"), *_size(each), _WHEN[each["state"]]]
+            if each["devices"]:
+                row.append(device_amounts(each["devices"], everything))
+            rows.append(row)
+        if devices:
+            title, columns = f"{title}, {device_amounts(devices, everything)}", f"{columns} DEVICES"
+        table(title, nodes, columns, rows)
     for nodes in _by_instance(plan["staying"]):
         rows = [[each["name"], each["why"]] for each in nodes]
         table("Light nodes that stay", nodes, "NODE WHY", rows)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from reconciler.cli.device_text import device_use
 from reconciler.cli.explain_text import STYLES, details, some
 from reconciler.cli.history import move_rows
 from reconciler.cli.phrases import Entry, instance_name, pause_line, profile_name
@@ -44,6 +45,8 @@ def _node(page: Page, node: Entry, pods: list[Entry]) -> None:
         for name, before in node["before"].items()
     )
     rows: list[Row] = [["state", ", ".join(state)], ["requested", ", ".join(shares)]]
+    if node["devices"]:
+        rows.append(["devices in use", device_use(node["devices"])])
     for each in node["outlooks"]:
         rows.append([Styled(each["state"], "yellow"), f"{instance_name(each)}: {each['why']}"])
     if not node["weighedBy"] and any(pod["occupiesNode"] and pod["verdict"] == "stays" for pod in pods):

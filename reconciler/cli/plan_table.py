@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from reconciler.cli.device_text import device_use
 from reconciler.cli.forecast_table import print_forecasts
 from reconciler.cli.phrases import (
     Entry,
@@ -62,23 +63,41 @@ def _workload_rows(pods: list[Entry], everything: bool) -> Iterator[Row]:
 
 def _nodes(page: Page, nodes: list[Entry], everything: bool) -> None:
     def change(node: Entry) -> float:
-        return float(max(abs(node["after"][name] - node["before"][name]) for name in RESOURCES))
+        shifts = [node["after"][name] - node["before"][name] for name in RESOURCES]
+        # A node whose device plugin has failed lists a total of zero, while its pods still request some.
+        shifts += (
+            100 * (each["after"] - each["before"]) / max(each["total"], 1)
+            for each in node["devices"].values()
+        )
+        return float(max(map(abs, shifts)))
 
     shown = nodes if everything else sorted(nodes, key=change, reverse=True)[:MOST_NODES]
     page.heading("Nodes that change", "requests as a share of allocatable, before -> after")
-    rows: list[Row] = [[Styled(title.upper(), "dim") for title in ("node", *RESOURCES)]]
+    titles = ["node", *RESOURCES]
+    if any(node["devices"] for node in shown):
+        titles.append("devices in use")
+    rows: list[Row] = [[Styled(title.upper(), "dim") for title in titles]]
     for node in sorted(shown, key=lambda node: node["name"]):
-        rows.append(
-            [node["name"], *(_shift(node["before"][name], node["after"][name]) for name in RESOURCES)]
-        )
+        cells = [_shift(node["before"][name], node["after"][name]) for name in RESOURCES]
+        if node["devices"]:
+            cells.append(_device_shift(node["devices"], everything))
+        rows.append([node["name"], *cells])
     if more := len(nodes) - len(shown):
         rows.append([Styled(f"and {more:,} more that change less (--all lists them)", "dim")])
     page.table(rows, indent=2)
 
 
 def _shift(before: float, after: float) -> Styled:
-    style = "green" if after < before else "yellow" if after > before else "dim"
-    return Styled(f"{before:3.0f}% -> {after:3.0f}%", style)
+    return Styled(f"{before:3.0f}% -> {after:3.0f}%", _style(before, after))
+
+
+def _device_shift(devices: Entry, everything: bool) -> Styled:
+    before, after = (sum(each[moment] for each in devices.values()) for moment in ("before", "after"))
+    return Styled(device_use(devices, everything), _style(before, after))
+
+
+def _style(before: float, after: float) -> str:
+    return "green" if after < before else "yellow" if after > before else "dim"
 
 
 def _summary(page: Page, plan: Entry) -> None:

@@ -18,6 +18,7 @@ from reconciler.engine.review import QUIET_GUARDS
 from reconciler.kube.pacing import TimeSlice
 from reconciler.model.pods import Pod
 from reconciler.model.workloads import workload_of
+from reconciler.placement.devices.usage import devices_now
 from reconciler.report.fields import RESOURCES, Json, hold_fields, instance_fields, pause_fields
 from reconciler.report.history import PastMove, move_report
 from reconciler.report.policy import describe_args, describe_settings, without_credentials
@@ -153,9 +154,12 @@ def _state(pod: Pod) -> str:
     return "" if pod.status.ready else "not ready" if pod.status.phase == "Running" else pod.status.phase
 
 
-async def node_rows(store: Store, findings: Findings) -> list[tuple[str | int, ...]]:
-    """Name, zone, state, taints; percent of cpu, memory and pods; the number of pods, and of those held."""
-    rows: list[tuple[str | int, ...]] = []
+async def node_rows(store: Store, findings: Findings) -> list[tuple[object, ...]]:
+    """Name, zone, state, taints; percent of cpu, memory and pods; the number of pods, and of those held.
+
+    For each kind of its devices, a node's row then has the name, the number in use and the total.
+    """
+    rows: list[tuple[object, ...]] = []
     time_slice = TimeSlice()
     held: dict[str, set[str]] = {}
     for finding in list(findings.by_key.values()):
@@ -182,6 +186,7 @@ async def node_rows(store: Store, findings: Findings) -> list[tuple[str | int, .
                 pods,
                 len(store.pods.on_node.get(node.name, ())),
                 len(held.get(node.name, ())),
+                *[(name, *count) for name, count in devices_now(store, node).items()],
             )
         )
         if time_slice.over:

@@ -14,7 +14,9 @@ from reconciler.guards.limits import Limits
 from reconciler.model.durations import show_time
 from reconciler.model.pods import Pod
 from reconciler.model.workloads import workload_of
+from reconciler.placement.devices.usage import devices_now
 from reconciler.placement.search import summarize
+from reconciler.report.devices import requests_report
 from reconciler.report.fields import Json, hold_fields, instance_fields, pause_fields
 from reconciler.report.history import UNKNOWN, PastMove
 from reconciler.wire.values import Raw
@@ -56,6 +58,8 @@ def explanation_report(
         if not history:
             raise UnknownPod(_not_found(engine.store, neighbours, namespace, name))
         return gone
+    node = cluster.nodes.get(pod.node)
+    on_node = devices_now(engine.store, node) if node else {}
     found = explain(plan_run, pod, used_limits(ledger, interval, engine.now()))
     selecting = [each.instance.spec.profile for each in found.opinions if each.verdict != "skipped"]
     report: Json = {
@@ -65,6 +69,8 @@ def explanation_report(
         "workload": workload_of(pod),
         "phase": pod.status.phase,
         "ready": pod.status.ready,
+        "requests": requests_report(cluster, pod),
+        "nodeDevices": {name: count._asdict() for name, count in sorted(on_node.items())},
         "ledger": ledger is not None,
         "paused": [pause_fields(each) for each in engine.pauses() if each.profile in (None, *selecting)],
         "strategies": list(map(opinion_report, found.opinions)),

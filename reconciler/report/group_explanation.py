@@ -14,7 +14,7 @@ from reconciler.model.workloads import occupies_node, workload_of
 from reconciler.report.explanation import UnknownPod, did_you_mean, opinion_report
 from reconciler.report.fields import Json, names_kind, names_workload, pause_fields
 from reconciler.report.history import Filter, PastMove, move_reports
-from reconciler.report.plan import node_forecast, rounded_load
+from reconciler.report.plan import node_forecast, node_use, use_fields
 
 
 def workload_report(
@@ -49,15 +49,14 @@ def node_report(plan_run: PlanRun, running: Limits | None, past: Sequence[PastMo
     engine, cluster = plan_run.engine, plan_run.engine.accounting.cluster
     if not (node := cluster.nodes.get(name)):
         raise UnknownPod(f"there is no node {name}.{_hint(name, cluster.nodes)}")
-    before, moves = rounded_load(cluster, name), list(filter(Filter(node=name).admits, past))
+    before, moves = node_use(cluster, name), list(filter(Filter(node=name).admits, past))
     report = _report("node", name, plan_run, list(cluster.pods_on(name)), running, moves)
     reported = {instance: each for instance, each in engine.findings.forecasts() if each.subject == name}
     report["node"] = {
         "ready": node.ready,
         "cordoned": node.cordoned,
         "taints": list(map(str, node.taints)),
-        "before": before,
-        "after": rounded_load(cluster, name),
+        **use_fields(before, node_use(cluster, name)),
         "outlooks": [
             node_forecast(engine, each, forecast)
             for each in engine.instances

@@ -1,6 +1,7 @@
 """The result of `plan`. Its JSON form is released: fields can be added, but not changed."""
 
 from collections.abc import Collection
+from typing import NamedTuple
 
 from reconciler.cluster.view import ClusterView
 from reconciler.disruption.instance import StrategyInstance
@@ -9,6 +10,8 @@ from reconciler.engine.plan import PlanRun
 from reconciler.model.durations import show_time
 from reconciler.model.pods import Pod
 from reconciler.model.workloads import workload_of
+from reconciler.placement.devices.usage import devices_now, devices_settled
+from reconciler.report.devices import Counts, device_changes
 from reconciler.report.fields import RESOURCES, Json, hold_fields, instance_fields, pause_fields
 from reconciler.strategies.forecast import FREED, Forecast, ForecastKind
 from reconciler.strategies.utilization import percentages
@@ -16,9 +19,17 @@ from reconciler.strategies.utilization import percentages
 Shares = dict[str, float]  # The percentage requested of each of RESOURCES.
 
 
+class NodeUse(NamedTuple):
+    """How much of a node is requested or claimed."""
+
+    shares: Shares
+    devices: Counts
+
+
 def plan_report(plan_run: PlanRun) -> Json:
     engine = plan_run.engine
-    before = _loads(engine.accounting.cluster)
+    cluster = engine.accounting.cluster
+    before = {name: node_use(cluster, name) for name in cluster.nodes}
     plan = plan_run.run()
     evictions: list[Json] = [
         {
@@ -41,9 +52,9 @@ def plan_report(plan_run: PlanRun) -> Json:
             if each.cannot_act_reason
         ],
         "nodes": [
-            {"name": name, "before": _rounded(before[name]), "after": _rounded(after)}
-            for name, after in sorted(_loads(engine.accounting.cluster).items())
-            if after != before[name]
+            {"name": name, **use_fields(before[name], after)}
+            for name in sorted(cluster.nodes)
+            if (after := node_use(cluster, name)) != before[name]
         ],
         "freed": _node_forecasts(engine, FREED),
         "staying": sorted(_node_forecasts(engine, [ForecastKind.STAYS]), key=lambda each: each["name"]),
@@ -79,13 +90,14 @@ def _node_forecasts(engine: Engine, kinds: Collection[ForecastKind]) -> list[Jso
 
 
 def node_forecast(engine: Engine, instance: StrategyInstance, forecast: Forecast) -> Json:
-    allocatable = engine.store.nodes[forecast.node].allocatable
+    node = engine.store.nodes[forecast.node]
     return {
         **instance_fields(instance),
         "name": forecast.node,
         "state": forecast.kind.value,
-        "cpu": allocatable.get("cpu", 0) / 1000,
-        "memory": allocatable.get("memory", 0),
+        "cpu": node.allocatable.get("cpu", 0) / 1000,
+        "memory": node.allocatable.get("memory", 0),
+        "devices": {name: each.total for name, each in sorted(devices_now(engine.store, node).items())},
         "pinnedBy": str(forecast.pod) if forecast.pod else None,
         "why": forecast.why,
     }
@@ -102,19 +114,19 @@ def _wanted(pod: Pod, instance: StrategyInstance, reason: str) -> Json:
     }
 
 
-def _loads(cluster: ClusterView) -> dict[str, Shares]:
-    return {name: _load(cluster, name) for name in cluster.nodes}
-
-
-def _load(cluster: ClusterView, node: str) -> Shares:
-    """The node's load once the leaving pods have gone and their replacements have landed."""
-    load = cluster.load(node)
+def node_use(cluster: ClusterView, name: str) -> NodeUse:
+    """The node's use once the leaving pods have gone and their replacements have landed."""
+    node, load = cluster.nodes[name], cluster.load(name)
     used = {each: load.staying.get(each, 0) + load.booked.get(each, 0) for each in RESOURCES}
-    return percentages(used, cluster.nodes[node].allocatable, RESOURCES)
+    return NodeUse(percentages(used, node.allocatable, RESOURCES), devices_settled(cluster, node))
 
 
-def rounded_load(cluster: ClusterView, node: str) -> Shares:
-    return _rounded(_load(cluster, node))
+def use_fields(before: NodeUse, after: NodeUse) -> Json:
+    return {
+        "before": _rounded(before.shares),
+        "after": _rounded(after.shares),
+        "devices": device_changes(before.devices, after.devices),
+    }
 
 
 def _rounded(shares: Shares) -> Shares:

@@ -7,7 +7,7 @@ import pytest
 
 from reconciler.cluster.overlay import Overlay
 from reconciler.cluster.view import ClusterView
-from reconciler.placement.devices.usage import devices_of, devices_on
+from reconciler.placement.devices.usage import devices_now, devices_of, devices_settled
 from reconciler.placement.filters import devices
 from reconciler.placement.filters.base import Doubt
 from reconciler.placement.search import Placement
@@ -307,12 +307,16 @@ def test_devices_are_counted_now_and_once_the_moves_have_ended():
     scene = Scene(plugged, resource_slice("b", 4), *gpu_pod("other", "b"))
     view = scene.view
 
-    def counts(settled):
-        return [devices_on(view, view.nodes[name], settled) for name in "abc"]
+    def counts(count, source):
+        return [count(source, view.nodes[name]) for name in "abc"]
 
     now = [{DRIVER: (1, 1)}, {"example.com/fpga": (0, 2), DRIVER: (1, 4)}, {}]
     with view.draft() as draft:
         draft.move(scene.pod(), "b")
-        assert counts(False) == now
-        assert counts(True) == [{DRIVER: (0, 1)}, {"example.com/fpga": (0, 2), DRIVER: (2, 4)}, {}]
+        assert counts(devices_now, scene.store) == now
+        assert counts(devices_settled, view) == [
+            {DRIVER: (0, 1)},
+            {"example.com/fpga": (0, 2), DRIVER: (2, 4)},
+            {},
+        ]
     assert devices_of(view, scene.pod()) == {DRIVER: 1}

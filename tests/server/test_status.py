@@ -29,6 +29,7 @@ from reconciler.sandbox.objects import deployment, node
 from reconciler.server.status import serve_status
 from reconciler.testing.objects import START, pod, policy, profile, replicas
 from reconciler.testing.simulation import loaded
+from tests.support.devices import DRIVER, gpu_pod, resource_slice
 from tests.support.simulation import Simulation
 
 TAINTS = "RemovePodsViolatingNodeTaints"
@@ -157,7 +158,8 @@ def test_a_real_controller_shows_its_pauses_and_trials(cluster, controller, page
 def test_text_from_the_cluster_stays_text(servers, page):
     tainted = node(HOSTILE, zone=HOSTILE, taints=[f"{HOSTILE}:NoSchedule"])
     local = replicas(HOSTILE, HOSTILE, volumes=[{"name": "tmp", "emptyDir": {}}])
-    simulation = Simulation(tainted, node("b"), *local).start(policy(TAINTS))
+    gpus = resource_slice(HOSTILE, driver=f"gpu {HOSTILE}")
+    simulation = Simulation(tainted, node("b"), gpus, *local).start(policy(TAINTS))
     words = "namespace pod node profile strategy id reason trigger destination obstacle"
     entry = dict.fromkeys(words.split(), HOSTILE) | {"at": START, "reactionMs": 5, "args": [HOSTILE]}
     rules = {"file": HOSTILE, "errors": [HOSTILE], "settings": [[HOSTILE, HOSTILE]], "instances": [entry]}
@@ -167,6 +169,7 @@ def test_text_from_the_cluster_stays_text(servers, page):
     page.goto(servers.serve(source_of(simulation, policy=rules, history=[past], **moves, **state)))
     for part in ("state", "alerts", "nodes", "pretended", "under-way", "holds", "policy"):
         expect(page.locator(f"#{part}")).to_contain_text(HOSTILE)
+    expect(page.locator(".devices")).to_contain_text(f"gpu {HOSTILE}")
     page.locator(".node").first.click()
     expect(page.locator(".pods").first).to_contain_text(f"default/{HOSTILE}-0")
     page.goto(servers.serve(source_of(simulation, history=[past])))
@@ -195,11 +198,32 @@ def test_5000_nodes_are_listed_by_the_hundred_and_can_be_searched(servers, page)
 
 
 def sixty_nodes():
-    """node-17 is the fullest. node-1 is tainted, and of its two pods one is held and one is evicted."""
+    """node-17 is the fullest. node-1 is tainted, and of its two pods one is held and one is evicted.
+
+    node-3 uses one of its four GPUs. node-4 has five kinds of devices, all idle.
+    """
     nodes = [node(f"node-{i}", zone=f"zone-{i % 3}", taints=["repair"] * (i == 1)) for i in range(60)]
     local = replicas("cache", "node-1", volumes=[{"name": "tmp", "emptyDir": {}}])
     pods = [*replicas("big", "node-17", cpu="7"), *local, *replicas("web", "node-1", "node-2")]
-    return Simulation(*nodes, *pods).start(policy(TAINTS))
+    nodes[4]["status"]["allocatable"] |= {f"nvidia.com/mig-{size}g.{size}0gb": "2" for size in range(1, 6)}
+    nodes[5]["status"]["allocatable"] |= {"vpc.amazonaws.com/pod-eni": "9", "devices.kubevirt.io/kvm": "1k"}
+    gpus = resource_slice("node-3", 4), *gpu_pod("model", "node-3")
+    return Simulation(*nodes, *pods, *gpus).start(policy(TAINTS))
+
+
+def test_nodes_show_their_devices_and_are_sorted_and_found_by_them(servers, page):
+    page.goto(servers.serve(source_of(sixty_nodes())))
+    expect(page.locator(".node[data-name=node-3] .devices")).to_have_text(f"{DRIVER}1 of 4")
+    expect(page.locator(".devices")).to_have_count(2)
+    page.select_option("#measure", "devices")
+    expect(page.locator(".node b").nth(0)).to_have_text("node-3")
+    expect(page.locator(".node b").nth(1)).to_have_text("node-4")
+
+    page.fill("#search", "mig-5g")
+    expect(page.locator(".node b")).to_have_text(["node-4"])
+    expect(page.locator(".devices")).to_contain_text("and 2 more")
+    page.click(".node")
+    expect(page.locator(".devices .gauge")).to_have_count(5)
 
 
 def test_nodes_sort_by_use_and_each_is_reached_by_keyboard(servers, page):

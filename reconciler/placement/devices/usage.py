@@ -4,16 +4,29 @@ An extended resource goes by its own name, and a claimed device by its driver's.
 """
 
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
+from reconciler.cluster.devices import DeviceTables
+from reconciler.cluster.store import Store
 from reconciler.cluster.view import ClusterView
 from reconciler.model.devices import DeviceId
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
+from reconciler.model.quantities import Resources
 from reconciler.placement.devices.allocation import TooHard
 from reconciler.placement.devices.claims import Use, specs_of, use_of
 from reconciler.placement.devices.supply import Selection, Supply
+
+# Some extended resources are listed on every node, and are permits or amounts and not hardware. They have
+# one of these prefixes or a larger total than this, and are shown only on a node where a pod requests them.
+NOT_HARDWARE = (
+    "devices.kubevirt.io/",
+    "vpc.amazonaws.com/pod-eni",
+    "vpc.amazonaws.com/PrivateIPv4Address",
+)
+MOST_OF_A_KIND = 999
 
 
 class DeviceCount(NamedTuple):
@@ -28,27 +41,25 @@ def is_extended(resource: str) -> bool:
     return bool(slash) and not f".{domain}".endswith(".kubernetes.io")
 
 
-def devices_on(cluster: ClusterView, node: Node, settled: bool = False) -> dict[str, DeviceCount]:
-    """The node's own devices. With `settled`, once leaving pods have gone and booked ones have come."""
-    load = cluster.load(node.name)
-    taken = load.settled if settled else load.taken
-    counts = {
-        name: DeviceCount(taken.get(name, 0), total)
-        for name, total in node.allocatable.items()
-        if total and is_extended(name)
-    }
-    slices, holding = cluster.devices.slices.attached_to(node.name), cluster.devices.claims.holding
-    own = {(each.driver, each.pool, device.name) for each in slices for device in each.devices}
-    used = {
-        device
-        for device in own
-        if any(not settled or use_of(cluster, claim) is Use.LASTING for claim in holding(device))
-    }
-    if own and settled:
-        used |= own & _booked(cluster, node)
-    totals, in_use = Counter(driver for driver, _, _ in own), Counter(driver for driver, _, _ in used)
-    counts |= {driver: DeviceCount(in_use[driver], total) for driver, total in totals.items()}
-    return dict(sorted(counts.items()))
+def devices_now(store: Store, node: Node) -> dict[str, DeviceCount]:
+    """The node's own devices, as the watches show them. Leaving pods still use theirs."""
+    load = store.pods.loads.get(node.name)
+    counts = _extended(node, load.taken if load else {})
+    if own := _own(store.devices, node):
+        counts |= _by_driver(own, filter(store.devices.claims.holding, own))
+    return counts
+
+
+def devices_settled(cluster: ClusterView, node: Node) -> dict[str, DeviceCount]:
+    """The node's own devices, once leaving pods have gone and booked ones have come."""
+
+    def lasts(device: DeviceId) -> bool:
+        return any(use_of(cluster, claim) is Use.LASTING for claim in cluster.devices.claims.holding(device))
+
+    counts = _extended(node, cluster.load(node.name).settled)
+    if own := _own(cluster.devices, node):
+        counts |= _by_driver(own, {*filter(lasts, own), *(own & _booked(cluster, node))})
+    return counts
 
 
 def devices_of(cluster: ClusterView, pod: Pod) -> dict[str, int]:
@@ -63,6 +74,28 @@ def devices_of(cluster: ClusterView, pod: Pod) -> dict[str, int]:
     }
     requested = {name: amount for name, amount in needs.requests.items() if is_extended(name)}
     return dict(sorted((requested | Counter(driver for driver, _, _ in held)).items()))
+
+
+def _extended(node: Node, requested: Resources) -> dict[str, DeviceCount]:
+    return {
+        name: DeviceCount(requested.get(name, 0), total)
+        for name, total in node.allocatable.items()
+        if "/" in name and is_extended(name) and (requested.get(name) or _is_hardware(name, total))
+    }
+
+
+def _is_hardware(resource: str, total: int) -> bool:
+    return 0 < total <= MOST_OF_A_KIND and not resource.startswith(NOT_HARDWARE)
+
+
+def _own(tables: DeviceTables, node: Node) -> set[DeviceId]:
+    slices = tables.slices.attached_to(node.name)
+    return {(each.driver, each.pool, device.name) for each in slices for device in each.devices}
+
+
+def _by_driver(own: Iterable[DeviceId], used: Iterable[DeviceId]) -> dict[str, DeviceCount]:
+    totals, in_use = Counter(driver for driver, _, _ in own), Counter(driver for driver, _, _ in used)
+    return {driver: DeviceCount(in_use[driver], totals[driver]) for driver in sorted(totals)}
 
 
 def _booked(cluster: ClusterView, node: Node) -> set[DeviceId]:

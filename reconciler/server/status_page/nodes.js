@@ -3,6 +3,7 @@
 import { byId, fill, make, number, pill } from "./dom.js";
 
 const PAGE = 100;
+const MOST_KINDS = 3;
 const LEVELS = [20, 40, 60, 80, 95];
 const RESOURCES = { cpu: "cpu", memory: "memory", slots: "pods" };
 const order = new Intl.Collator("en", { numeric: true }).compare;
@@ -14,20 +15,36 @@ export let openNode = "";
 const level = (share) => `level-${LEVELS.filter((bound) => share >= bound).length}`;
 const changed = () => document.dispatchEvent(new Event("choice"));
 
-function read([name, zone, state, taints, cpu, memory, slots, pods, held]) {
-  return { name, zone, state, taints, cpu, memory, slots, pods, held, fullest: Math.max(cpu, memory, slots) };
+function read([name, zone, state, taints, cpu, memory, slots, pods, held, ...devices]) {
+  const kinds = devices.map(([kind, used, total]) => ({ kind, used, total, share: (100 * used) / Math.max(total, 1) }));
+  kinds.sort((a, b) => b.share - a.share || order(a.kind, b.kind));
+  const node = { name, zone, state, taints, cpu, memory, slots, pods, held, kinds };
+  node.devices = kinds[0]?.share ?? -1; // A node with idle devices sorts ahead of one with none.
+  node.fullest = Math.max(cpu, memory, slots, node.devices);
+  return node;
 }
 
-function gauge(label, share) {
+function gauge(label, share, text = `${share}%`) {
   const bar = make(`span.${level(share)}`);
   bar.style.width = `${Math.min(share, 100)}%`;
-  return make("span.gauge", make("small", label), make("span.track", bar), make("small", `${share}%`));
+  return make("span.gauge", make("small", label), make("span.track", bar), make("small", text));
 }
 
-function summary(node) {
+// A closed row shows only its fullest kinds.
+function deviceGauges(kinds, isOpen) {
+  const shown = isOpen ? kinds : kinds.slice(0, MOST_KINDS);
+  return make(
+    "span.devices",
+    ...shown.map((each) => gauge(each.kind, each.share, `${number(each.used)} of ${number(each.total)}`)),
+    shown.length < kinds.length && make("small", `and ${number(kinds.length - shown.length)} more`),
+  );
+}
+
+function summary(node, isOpen) {
   return [
     make("span", make("b", node.name), make("small", node.zone)),
     ...Object.entries(RESOURCES).map(([key, label]) => gauge(label, node[key])),
+    node.kinds.length > 0 && deviceGauges(node.kinds, isOpen),
     make(
       "span.facts",
       make("small", `${number(node.pods)} ${node.pods === 1 ? "pod" : "pods"}`),
@@ -69,7 +86,10 @@ export function showNodes(rows, [answeredFor, pods], search, matches) {
   const measure = byId("measure").value;
   const isExact = (node) => node.name.toLowerCase() === search.toLowerCase();
   const byMeasure = (a, b) => (measure === "name" ? 0 : b[measure] - a[measure]);
-  const found = rows.map(read).filter((node) => matches(node.name, node.zone, node.state, node.taints));
+  const nodes = rows.map(read);
+  const hasDevices = nodes.some((node) => node.kinds.length);
+  byId("by-devices").hidden = byId("by-devices").disabled = !hasDevices;
+  const found = nodes.filter((node) => matches(node.name, node.zone, node.state, node.taints, ...node.kinds.map((each) => each.kind)));
   found.sort((a, b) => isExact(b) - isExact(a) || byMeasure(a, b) || order(a.name, b.name));
   const shown = found.slice(0, most);
 
@@ -77,7 +97,7 @@ export function showNodes(rows, [answeredFor, pods], search, matches) {
   for (const node of shown) {
     const [button, list] = items.get(node.name).children;
     const isOpen = node.name === openNode;
-    fill(button, ...summary(node));
+    fill(button, ...summary(node, isOpen));
     button.setAttribute("aria-expanded", isOpen);
     list.hidden = !isOpen;
     const lines = !isOpen ? [] : answeredFor !== openNode ? [make("li", "Loading")] : pods.map(podLine);
@@ -86,7 +106,8 @@ export function showNodes(rows, [answeredFor, pods], search, matches) {
   arrange([...items.values()]);
   const none = search ? "No node matches." : "No nodes yet.";
   const count = `${number(shown.length)} of ${number(found.length)}${search ? " that match" : ""}`;
-  fill("node-count", found.length ? `${count}. The bars are requests as a share of allocatable.` : none);
+  const legend = `The bars are requests as a share of allocatable${hasDevices ? ", and devices in use" : ""}.`;
+  fill("node-count", found.length ? `${count}. ${legend}` : none);
   byId("more-nodes").hidden = found.length <= most;
 }
 
