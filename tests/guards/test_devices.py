@@ -1,0 +1,156 @@
+"""Pods with resource claims go only where devices are, and their holds end when that changes."""
+
+import random
+
+import pytest
+
+from reconciler.sandbox.objects import node
+from reconciler.testing.objects import START, policy, unschedulable
+from tests.guards.scene import DUPLICATES, TAINTS, hold_of
+from tests.support.devices import (
+    asking,
+    claim_spec,
+    claim_template,
+    device,
+    device_class,
+    gpu_pod,
+    resource_slice,
+    taint_rule,
+)
+from tests.support.replacing import Replacing
+
+AT_ONCE = {"guards": {"settle": False}}
+
+
+class Fleet(Replacing):
+    """Nodes with this many devices each. A replacement takes a device of the node that was predicted."""
+
+    def __init__(self, *objs, **devices):
+        slices = (resource_slice(name, count) for name, count in devices.items() if count)
+        super().__init__(*map(node, devices), *slices, device_class(), claim_template(), *objs)
+
+    def free_on(self, name):
+        offered = self.objects.get(("ResourceSlice", name), {"spec": {"devices": []}})["spec"]["devices"]
+        claims = self.store.devices.claims.values()
+        taken = {each[1:] for claim in claims if claim.allocation for each in claim.allocation.devices}
+        return [each["name"] for each in offered if (name, each["name"]) not in taken]
+
+    def after_eviction(self, step, old):
+        name, to = old["metadata"]["name"], step.destination
+        self.moves.append((name, step.pod.node, to))
+        self.delete("ResourceClaim", f"{name}-gpu")
+        assert self.free_on(to), f"{name} was sent to {to}, which has no free device"
+        app = old["metadata"]["labels"]["app"]
+        self.put(*gpu_pod(f"{name}+", to, self.free_on(to)[0], app=app, age=START - self.now))
+
+
+def tainted(*objs, **devices):
+    sim = Fleet(*gpu_pod("model", "a"), *objs, **{"a": 2} | devices)
+    sim.taint("a", "upgrade")
+    return sim.start(policy(TAINTS))
+
+
+def test_the_only_replica_waits_for_a_node_with_a_device():
+    sim = tainted(b=0)
+    assert sim.held == {"model": "lastReplica"} and "1 too few free devices" in hold_of(sim, "model").why
+    sim.put(resource_slice("b"))
+    assert sim.run().moves == [("model", "a", "b")]
+
+
+def test_two_replicas_do_not_count_on_one_device():
+    sim = tainted(*gpu_pod("other", "a", "gpu-1"), b=1)
+    assert len(sim.moves) == 1 and list(sim.held.values()) == ["lastReplica"]
+
+
+def test_the_hold_ends_when_a_claim_gives_its_device_up():
+    sim = tainted(*gpu_pod("other", "b"), b=1)
+    sim.delete("Pod", "other")
+    assert sim.run().evicted == []
+    sim.delete("ResourceClaim", "other-gpu")
+    assert sim.run().evicted == ["model"]
+
+
+def test_a_device_that_a_waiting_pod_will_take_is_no_destination():
+    waiting, claim = gpu_pod("job", None)
+    sim = tainted(unschedulable(waiting), claim, b=1)
+    assert (sim.evicted, sim.held) == ([], {"model": "lastReplica"})
+    sim.delete("Pod", "job")
+    assert sim.run().evicted == ["model"]
+
+
+def test_a_restart_does_not_hand_the_only_device_to_a_waiting_pod():
+    waiting, claim = gpu_pod("job", None, age=0)
+    sim = Fleet(*gpu_pod("model", "a"), unschedulable(waiting, START), claim, a=1)
+    sim.start(policy({"PodLifeTime": {"maxPodLifeTimeSeconds": 600}}))
+    assert (sim.evicted, sim.held) == ([], {"model": "lastReplica"})
+    sim.delete("Pod", "job")
+    assert sim.run().moves == [("model", "a", "a")]
+
+
+def test_a_replacement_with_no_node_does_not_race_a_last_replica_for_its_device():
+    pair = (*gpu_pod("pair-0", "c", app="pair"), *gpu_pod("pair-1", "d", app="pair"))
+    sim = Fleet(*gpu_pod("model", "a"), *pair, a=1, b=1, c=1, d=1)
+    sim.accepting = False
+    sim.taint("a", "upgrade")
+    sim.start(policy(TAINTS)).taint("c", "upgrade")
+    assert (sim.run().waiting, sim.held) == (["model"], {"pair-0": "lastReplica"})
+
+
+def twins():
+    return (*gpu_pod("web-0", "a", "gpu-0", app="web"), *gpu_pod("web-1", "a", "gpu-1", app="web"))
+
+
+def test_duplicates_are_spread_over_the_nodes_with_devices():
+    sim = Fleet(*twins(), a=2, b=0, c=1).start(policy(DUPLICATES, **AT_ONCE)).run(60)
+    assert [move[1:] for move in sim.moves] == [("a", "c")]
+
+
+def test_a_move_for_balance_is_held_if_a_node_that_cannot_be_judged_may_win():
+    parts = resource_slice("b", [device("half", {"consumesCounters": [{"counterSet": "whole"}]})])
+    sim = Fleet(*twins(), parts, a=2, b=0, c=1).start(policy(DUPLICATES, **AT_ONCE)).run(60)
+    assert sim.evicted == [] and "consumesCounters" in hold_of(sim, next(iter(sim.held))).why
+
+
+def test_a_pod_whose_claim_is_not_modelled_is_held_for_balance_with_the_reason():
+    sim = Fleet(*twins(), claim_template(spec=claim_spec(asking(adminAccess=True))), a=2, b=2)
+    low = {"LowNodeUtilization": {"thresholds": {"pods": 0.5}, "targetThresholds": {"pods": 1}}}
+    sim.start(policy(low, **AT_ONCE)).run(60)
+    assert sim.evicted == [] and "adminAccess" in hold_of(sim, "web-0").why
+    sim.put(claim_template())
+    assert len(sim.run(60).evicted) == 1
+
+
+@pytest.mark.parametrize(("devices", "nodes_left"), [(4, 1), (2, 2), (1, 4)])
+def test_nodes_are_emptied_as_far_as_devices_allow(devices, nodes_left):
+    pods = (each for name in "abcd" for each in gpu_pod(f"model-{name}", name))
+    sim = Fleet(*pods, **dict.fromkeys("abcd", devices))
+    sim.start(policy({"ConsolidateNodes": {"minNodes": 1}}, moves={"steer": True}, **AT_ONCE)).run(600)
+    assert (len(sim.occupied), len(sim.moves)) == (nodes_left, 4 - nodes_left)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_no_change_to_devices_leaves_a_pod_held_that_a_fresh_review_would_move(seed):
+    chance, names = random.Random(seed), list("abcd")
+    pods = (
+        each
+        for name in names
+        for index in range(2)
+        for each in gpu_pod(f"{name}{index}", name, f"gpu-{index}")
+    )
+    sim, rules = Fleet(*pods, **dict.fromkeys(names, 2)), policy(TAINTS, guards={"backoff": False})
+    sim.start(rules)
+
+    def toggle(obj):
+        key = obj["kind"], obj["metadata"]["name"]
+        sim.delete(*key) if key in sim.objects else sim.put(obj)
+
+    changes = [
+        lambda name: sim.taint(name, *chance.choice([[], ["upgrade"], ["upgrade"]])),
+        lambda name: sim.put(resource_slice(name, chance.randint(2, 4), size=chance.choice([1, 1, 2]))),
+        lambda name: toggle(taint_rule("rule", pool=name)),
+        lambda name: toggle(chance.choice([device_class(), claim_template()])),
+    ]
+    for _ in range(40):
+        chance.choices(changes, [4, 4, 2, 1])[0](chance.choice(names))
+        sim.run(30)
+        assert sim.plan(rules)[0] == []
