@@ -3,12 +3,10 @@
 from collections.abc import Iterator
 
 from reconciler.cluster.wakeups import (
-    DisksChanged,
     NodeChanged,
     PodChanged,
     PodsOnNodeChanged,
     ServiceChanged,
-    StorageSetupChanged,
     Wake,
     WorkloadChanged,
     WorkloadWatchChanged,
@@ -21,10 +19,8 @@ from reconciler.guards.replicas import has_stand_in, is_replicated
 from reconciler.guards.roles import gang_of
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod, Template
-from reconciler.placement.filters.attach_limits import AttachLimits
 from reconciler.placement.filters.node_rules import NodeRules
 from reconciler.placement.fit import NodeWithRoom
-from reconciler.placement.room import Room
 from reconciler.placement.schedulers import scheduler_of
 from reconciler.placement.search import ANY_ROOM, NoFit
 
@@ -111,24 +107,13 @@ def booked_room_hold(context: GuardContext, replacement: Pod) -> Hold | None:
         node = cluster.nodes.get(booking.node)
         if not node or not _has_no_stand_in(context, booking.template, booking.uid):
             continue
-        room, workload = Room.now(cluster, node), booking.template.workload
-        unbooked = room.after_removing(cluster.load(node.name).booked)
-        races = room.lacking(needs.requests) and not unbooked.lacking(needs.requests)
-        races = races or _races_for_attachment(context, replacement, node)
-        if races and not NodeRules.of(needs).refusal(node):
+        fit, workload = context.placement.fit(replacement), booking.template.workload
+        if fit.is_booked_out(node) and not NodeRules.of(needs).refusal(node):
             why = f"its replacement could take the room on {node.name} that the last pod of {workload} needs"
             wakes = PodsOnNodeChanged(node.name), NodeChanged(node.name), NodeWithRoom.of(cluster, needs)
-            hold = Hold(GUARD, why, "that pod landing", wakes)
-            if replacement.template.has_volumes:
-                hold = hold.woken_also_by(DisksChanged(), StorageSetupChanged())
+            hold = Hold(GUARD, why, "that pod landing", wakes).woken_also_by(*fit.refusal_wakes())
             return hold.woken_also_by(*_stand_in_wakes(context, booking.template))
     return None
-
-
-def _races_for_attachment(context: GuardContext, replacement: Pod, node: Node) -> bool:
-    if not replacement.template.has_volumes:
-        return False
-    return AttachLimits(context.placement.fit(replacement).incoming).is_booked_out(node)
 
 
 def _has_no_stand_in(context: GuardContext, template: Template, uid: str) -> bool:

@@ -7,6 +7,7 @@ from reconciler.model.nodes import Node, NodeTerm, Taint, Tolerations
 
 DeviceId = tuple[str, str, str]  # It has the driver, the pool and the device's name.
 ALL = 0  # As a request's amount, this asks for every device of the node that its selectors match.
+LIST_ATTRIBUTE = "a list as an attribute"  # Selectors do not see it here, so their verdict may be wrong.
 
 
 def reaches(terms: tuple[NodeTerm, ...] | None, node: Node) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from reconciler.cluster.view import ClusterView
 from reconciler.cluster.wakeups import NodePredicate, WakeCondition
 from reconciler.model.nodes import Node
-from reconciler.model.pods import Pod, SchedulingSpec
+from reconciler.model.pods import Pod, SchedulingSpec, Template
 from reconciler.placement.filters import FILTERS, node_rules
 from reconciler.placement.filters.base import Doubt, Filter, Incoming
 from reconciler.placement.filters.profile import follow_profile
@@ -61,6 +61,18 @@ class Fit:
         """Whether the scheduler might put the pod on the node, which need not be a destination."""
         reason = self.refusal(node, room)
         return not reason or isinstance(reason, Doubt)
+
+    def runs_short_beside(self, arrivals: list[Template], node: Node) -> bool:
+        """Whether these pods would leave too few of the node's devices or attachments for this one."""
+        short = [each for each in self._filters if each.is_supply and each.refuses_beside(arrivals, node)]
+        self._refusing.update(short)
+        return bool(short)
+
+    def is_booked_out(self, node: Node) -> bool:
+        """Whether the pod could take on this node what a booking counts on."""
+        booked_out = [each for each in self._filters if each.is_booked_out(node)]
+        self._refusing.update(booked_out)
+        return bool(booked_out)
 
     def unjudgeable(self) -> str | None:
         """What keeps some rule from judging the pod on any node."""

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from itertools import islice
+from itertools import islice, repeat
 from typing import NamedTuple
 
 from reconciler.cluster.view import ClusterView
@@ -130,7 +130,7 @@ class Placement:
             draft.remove(pod)
             self._catch_up()
             fit = self.fit(pod)
-            rule = fit.refusal(own) or (KEPT_FOR_PENDING if self._kept_for_unscheduled(pod, own) else None)
+            rule = fit.refusal(own) or (KEPT_FOR_PENDING if self._kept_for_unscheduled(fit, own) else None)
             wakes = [*found.wakes, PodsOnNodeChanged(own.name), *self._wakes(fit, [rule] if rule else [])]
         if not rule:
             return own.name
@@ -181,7 +181,7 @@ class Placement:
                 refused[OUTSIDE_SELECTOR] += 1
             elif rule := fit.refusal(node):
                 refused[rule] += 1
-            elif goal and self._kept_for_unscheduled(pod, node):
+            elif goal and self._kept_for_unscheduled(fit, node):
                 refused[KEPT_FOR_PENDING] += 1
             else:
                 chosen, chosen_score = node.name, score
@@ -228,17 +228,20 @@ class Placement:
             else:
                 yield nodes[name]
 
-    def _kept_for_unscheduled(self, pod: Pod, node: Node) -> bool:
+    def _kept_for_unscheduled(self, own: Fit, node: Node) -> bool:
         """Whether the pods that wait for the scheduler, and may land here, would leave this one no room."""
         if not (waiting := self._waiting()):
             return False
-        room = Room.now(self.cluster, node)
+        room, arrivals = Room.now(self.cluster, node), list[Template]()
         for fit, template, replicas in waiting:
             requests = template.needs.requests
             if not room.lacking(requests) and fit.may_land(node):
                 fitting = min(room.free(name) // amount for name, amount in requests.items())
                 room = room.after_adding(requests, min(replicas, fitting))
-        return room.lacking(pod.template.needs.requests) is not None
+                arrivals.extend(repeat(template, min(replicas, fitting)))
+        if room.lacking(own.incoming.pod.template.needs.requests):
+            return True
+        return bool(arrivals) and own.runs_short_beside(arrivals, node)
 
     def _waiting(self) -> list[tuple[Fit, Template, int]]:
         """The pods that wait for the scheduler. Those of one template are judged as one, and counted."""

@@ -95,8 +95,11 @@ class MakeRoom(Strategy[MakeRoomArgs]):
             review.look_again(review.now)
             return no_room("the search for other pending pods comes first")
         yield
-        if node := search.node_with_room(pod, attempt and attempt.node):
+        if fitting := search.node_with_room(pod, attempt and attempt.node):
+            node, doubt = fitting
             search.free.claim(node, pod)
+            if doubt:
+                return no_room(f"it may land on {node} with no move ({doubt})")
             return Forecast(
                 ForecastKind.ROOM, f"it fits on {node} once the pods that are leaving have gone", node, pod
             )
@@ -144,8 +147,8 @@ class MakeRoom(Strategy[MakeRoomArgs]):
         needs = pod.template.needs
         if pod.nominated:
             return f"the scheduler is already clearing {pod.nominated} for it"
-        if pod.template.unreadable or needs.has_devices:
-            return f"where it fits cannot be judged: {pod.template.unreadable or 'it has resource claims'}"
+        if why := pod.template.unreadable or self.placement.fit(pod).unjudgeable():
+            return f"where it fits cannot be judged: {why}"
         if needs.other_scheduler and not self.settings.scheduler(needs.other_scheduler):
             return f"where it fits cannot be judged: {needs.other_scheduler} schedules it"
         return None

@@ -12,6 +12,8 @@ from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
 from reconciler.model.quantities import Resources
 from reconciler.model.workloads import occupies_node
+from reconciler.placement.filters.base import Doubt
+from reconciler.placement.fit import Fit
 from reconciler.placement.pending import is_unschedulable, nodes_if_emptied, unschedulable_since
 from reconciler.placement.room import Room
 from reconciler.placement.search import Goal, NoFit
@@ -37,18 +39,20 @@ class FreeRoom:
 
     def on(self, node: Node) -> Room:
         room = Room.settled(self._cluster, node)
-        claimants = (self._cluster.pod(each.uid) for each in self.claims.get(node.name, ()))
-        waiting = (each for each in claimants if each and not each.node)
-        for pod in (*waiting, *self._cluster.nominated_to(node.name)):
+        for pod in (*self._claimants(node), *self._cluster.nominated_to(node.name)):
             room = room.after_adding(_requests(pod))
         return room
 
-    def node_for(self, pod: Pod, preferred: str | None = None) -> str | None:
-        """A node that takes the pod with no more moves."""
-        fit, nodes = self._strategy.placement.fit(pod), self._cluster.nodes
+    def node_for(self, pod: Pod, preferred: str | None = None) -> tuple[str, Doubt | None] | None:
+        """A node that takes the pod with no more moves, or else one that may, with the doubt about it."""
+        fit, nodes, doubted = self._strategy.placement.fit(pod), self._cluster.nodes, None
         first = [nodes[preferred]] if preferred and preferred in nodes else []
-        fitting = (node for node in (*first, *nodes.values()) if not fit.refusal(node, self.on(node)))
-        return next((node.name for node in fitting), None)
+        for node in (*first, *nodes.values()):
+            if not (reason := self._refusal(fit, node)):
+                return node.name, None
+            if isinstance(reason, Doubt):
+                doubted = doubted or (node.name, reason)
+        return doubted
 
     def fits_after(self, pod: Pod, moves: Sequence[Proposal]) -> bool:
         """Whether it passes every filter after these moves. It may, for one, require a victim beside it."""
@@ -62,7 +66,7 @@ class FreeRoom:
                     )
                 else:
                     simulator.remove(each.pod)
-            return not self._strategy.placement.fit(pod).refusal(node, self.on(node))
+            return not self._refusal(self._strategy.placement.fit(pod), node)
 
     def objection(self, pod: Pod, moves: Sequence[Proposal], victims: Sequence[Pod]) -> str | None:
         """Why moving these, the victims that are left of a plan, would no longer get the pod running."""
@@ -72,6 +76,17 @@ class FreeRoom:
         if not self.fits_after(pod, moves[-len(victims) :]):
             return f"{pod} would no longer fit"
         return None
+
+    def _refusal(self, fit: Fit, node: Node) -> str | None:
+        if reason := fit.refusal(node, self.on(node)):
+            return reason
+        earlier = [each.template for each in self._claimants(node)]
+        return "kept for another pending pod" if earlier and fit.runs_short_beside(earlier, node) else None
+
+    def _claimants(self, node: Node) -> list[Pod]:
+        """The pods that have claimed room on the node, and still wait."""
+        pods = (self._cluster.pod(each.uid) for each in self.claims.get(node.name, ()))
+        return [each for each in pods if each and not each.node]
 
 
 class RoomSearch:
@@ -86,7 +101,7 @@ class RoomSearch:
         self.work, self._work_limit, self._tries_left, self._nodes_left = 0, 0, 0, 0
         self._goal = Goal("kept for a pending pod", lambda node: None if node.name in free.claims else 0)
 
-    def node_with_room(self, pod: Pod, preferred: str | None) -> str | None:
+    def node_with_room(self, pod: Pod, preferred: str | None) -> tuple[str, Doubt | None] | None:
         self.work += len(self._cluster.nodes)
         return self.free.node_for(pod, preferred)
 

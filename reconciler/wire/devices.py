@@ -10,6 +10,7 @@ from typing import Any
 from reconciler.model.device_traits import Traits, Version
 from reconciler.model.devices import (
     ALL,
+    LIST_ATTRIBUTE,
     Allocation,
     ClaimSpec,
     ClaimTemplate,
@@ -81,7 +82,7 @@ def _device(driver: str, raw: Raw) -> Device:
             bool(raw.get("allowMultipleAllocations")),
         ),
         tuple(_blocking_taints(raw.get("taints") or ())),
-        _other_field(raw, _OF_DEVICE) or ("a list as an attribute" if None in values.values() else ""),
+        _other_field(raw, _OF_DEVICE) or (LIST_ATTRIBUTE if None in values.values() else ""),
     )
 
 

@@ -18,6 +18,7 @@ from tests.support.devices import (
     taint_rule,
 )
 from tests.support.replacing import Replacing
+from tests.support.simulation import deployed
 
 AT_ONCE = {"guards": {"settle": False}}
 
@@ -80,7 +81,7 @@ def test_a_device_that_a_waiting_pod_will_take_is_no_destination():
 
 def test_a_restart_does_not_hand_the_only_device_to_a_waiting_pod():
     waiting, claim = gpu_pod("job", None, age=0)
-    sim = Fleet(*gpu_pod("model", "a"), unschedulable(waiting, START), claim, a=1)
+    sim = Fleet(*gpu_pod("model", "a"), unschedulable(waiting, START), claim, a=1, b=0)
     sim.start(policy({"PodLifeTime": {"maxPodLifeTimeSeconds": 600}}))
     assert (sim.evicted, sim.held) == ([], {"model": "lastReplica"})
     sim.delete("Pod", "job")
@@ -154,3 +155,27 @@ def test_no_change_to_devices_leaves_a_pod_held_that_a_fresh_review_would_move(s
         chance.choices(changes, [4, 4, 2, 1])[0](chance.choice(names))
         sim.run(30)
         assert sim.plan(rules)[0] == []
+
+
+def crowded(*waiting, devices=1):
+    """`a` alone has devices, and its small pods leave too little CPU for these jobs."""
+    small = (each for index in range(4) for each in deployed(f"web{index}", "a", cpu="1900m"))
+    jobs = [gpu_pod(name, None, cpu="2") for name in waiting]
+    objs = (each for job, claim in jobs for each in (unschedulable(job), claim))
+    return Fleet(*small, *objs, a=devices, b=0)
+
+
+MAKE_ROOM = policy("MakeRoomForPendingPods", moves={"steer": True}, **AT_ONCE)
+
+
+@pytest.mark.parametrize(("devices", "moves"), [(0, 0), (1, 1), (2, 2)])
+def test_room_is_made_for_no_more_pending_pods_than_there_are_free_devices(devices, moves):
+    assert len(crowded("one", "two", devices=devices).plan(MAKE_ROOM)[0]) == moves
+
+
+def test_no_room_is_made_for_a_pod_that_will_get_the_device_of_a_leaving_one():
+    sim = crowded("job")
+    sim.put(resource_slice("b"), *gpu_pod("old", "b"))
+    assert len(sim.plan(MAKE_ROOM)[0]) == 1
+    sim.delete("Pod", "old")
+    assert sim.plan(MAKE_ROOM)[0] == []

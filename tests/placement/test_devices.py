@@ -156,6 +156,10 @@ NOT_MODELLED = {
         None,
     ),
     "aLaterField": (resource_slice("b", [device("x", {"aLaterField": 1})]), None),
+    "a list": (
+        resource_slice("b", [{"name": "x", "attributes": {"links": {"ints": [1]}}}]),
+        claim_spec(asking(1, f"has(device.attributes['{DRIVER}'].links)")),
+    ),
     "incomplete": (resource_slice("b", size=2), None),
     "names a device twice": (resource_slice("c", [device("x"), device("x")]), None),
     "adminAccess": (resource_slice("b"), claim_spec(asking(adminAccess=True))),

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence, Set
 from itertools import compress
 
 from reconciler.cluster.view import ClusterView
-from reconciler.model.devices import ALL, ClaimSpec, DeviceId, DeviceRequest
+from reconciler.model.devices import ALL, LIST_ATTRIBUTE, ClaimSpec, DeviceId, DeviceRequest
 from reconciler.model.nodes import Node
 from reconciler.placement.devices.allocation import MOST_PER_CLAIM, Assignment, Offer, allocate
 from reconciler.placement.devices.claims import Use, use_of
@@ -113,7 +113,9 @@ class Supply:
         return self._selected[request]
 
     def unmodelled(self, specs: Iterable[ClaimSpec]) -> str | None:
-        """What we do not model of a device that these claims select."""
+        """What we do not model of a device that these claims may select."""
+        if any(each.device.unmodelled == LIST_ATTRIBUTE for each in self.offers):
+            return LIST_ATTRIBUTE
         offers = (offer for request in _requests(specs) for offer in self.selected(request))
         return next((each.unmodelled for each in offers if each.unmodelled), None)
 

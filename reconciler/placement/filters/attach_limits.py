@@ -43,6 +43,8 @@ class InlineDisks(SpecFilter):
 class AttachLimits(ClaimFilter):
     """Each CSI driver on the node must be able to attach the pod's disks beside those that it has."""
 
+    is_supply = True
+
     @staticmethod
     def applies_to(cluster: ClusterView, pod: Pod) -> bool:
         return pod.template.has_volumes
@@ -71,7 +73,6 @@ class AttachLimits(ClaimFilter):
         return self._over_limit(node, arriving) is not None
 
     def is_booked_out(self, node: Node) -> bool:
-        """Whether the pod's disks could attach to the node, were it not for the bookings."""
         return bool(self._over_limit(node, self._booked_on(node))) and not self._over_limit(node, set())
 
     @cached_property

@@ -42,6 +42,8 @@ class Filter(ABC):
     """One hard rule, for one pod. It is valid until the view changes."""
 
     plugins: ClassVar[tuple[str, ...]] = ()  # These plugins of the scheduler enforce it, unless disabled.
+    # Pods use up what it checks, as they do devices, and a node's Room does not count that.
+    is_supply: ClassVar[bool] = False
     remedy: ClassVar[str] = "a change to that"  # This is what ends the cause that `unjudgeable` gives.
 
     def __init__(self, incoming: Incoming) -> None:
@@ -81,6 +83,10 @@ class Filter(ABC):
 
     def refuses_beside(self, arrivals: list[Template], node: Node) -> bool:
         """Whether the rule would refuse a node that it passes now, if these pods were there too."""
+        return False
+
+    def is_booked_out(self, node: Node) -> bool:
+        """Whether the pod could take on this node what a booking counts on, and leave too little of it."""
         return False
 
 

@@ -8,6 +8,7 @@ from reconciler.cluster.wakeups import AnyNodeChanged, DevicesChanged, WakeCondi
 from reconciler.model.devices import ClaimSpec, DeviceId, reaches
 from reconciler.model.nodes import Node, NodeChoice
 from reconciler.model.pods import Pod, Template
+from reconciler.model.schedulers import DEVICES
 from reconciler.placement.devices.allocation import TooHard
 from reconciler.placement.devices.claims import arrivals_on, claims_made_per_pod, specs_of
 from reconciler.placement.devices.demand import Demand
@@ -25,6 +26,9 @@ MAY_STAY = Doubt("its claim may stay allocated where it is")
 
 class Devices(SpecFilter):
     """Each claim must be allocated for the node already, or the node must have free devices that meet it."""
+
+    plugins = (DEVICES,)
+    is_supply = True
 
     @staticmethod
     def applies_to(cluster: ClusterView, pod: Pod) -> bool:
@@ -69,6 +73,12 @@ class Devices(SpecFilter):
         arrivals = [each for each in arrivals if each.needs.has_devices]
         specs = self._demand.specs_on(node) if arrivals and not self._doubt_everywhere else []
         return bool(specs and not self._refusal_everywhere and self._shortage(specs, node, arrivals))
+
+    def is_booked_out(self, node: Node) -> bool:
+        if not any(each.template.needs.has_devices for each in self.cluster.bookings_on(node.name)):
+            return False
+        reason = self.refusal(node, None)
+        return reason == BOOKED or isinstance(reason, Doubt)
 
     def _shortage(self, specs: list[ClaimSpec], node: Node, waiting: Sequence[Template]) -> str | None:
         """Why the node's devices do not meet the claims, beside its bookings and these waiting pods."""

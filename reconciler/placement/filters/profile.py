@@ -16,7 +16,6 @@ from reconciler.model.schedulers import (
     VOLUME_ZONE,
 )
 from reconciler.placement.filters.base import Filter, Incoming, SpecFilter, cannot_be_judged
-from reconciler.placement.filters.devices import Devices
 from reconciler.placement.filters.volumes import UsableVolumes
 from reconciler.placement.room import Room
 
@@ -24,8 +23,6 @@ from reconciler.placement.room import Room
 _OPTIONAL = {SPREAD, POD_AFFINITY}
 # These also provision what the pod claims, so without them it may start nowhere.
 _PROVISIONING = {VOLUME_BINDING, DEVICES}
-# These filters do not name their plugins themselves.
-_PLUGINS: dict[type[Filter], tuple[str, ...]] = {Devices: (DEVICES,)}
 
 
 def follow_profile(incoming: Incoming) -> list[Filter]:
@@ -43,7 +40,7 @@ def follow_profile(incoming: Incoming) -> list[Filter]:
 def _plugins(rule: type[Filter], cluster: ClusterView, pod: Pod) -> Sequence[str]:
     """The scheduler's plugins that enforce the rule for this pod."""
     if rule is not UsableVolumes:
-        return _PLUGINS.get(rule, rule.plugins)
+        return rule.plugins
     claims = [each for name in pod.template.claims if (each := cluster.claims.get((pod.namespace, name)))]
     plugins = [VOLUME_BINDING]
     if any((volume := cluster.volumes.get(each.volume)) and volume.zones for each in claims):

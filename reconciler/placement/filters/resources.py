@@ -28,3 +28,8 @@ class EnoughRoom(SpecFilter):
         for template in arrivals:
             room = room.after_adding(template.needs.requests)
         return self.refusal(node, room) is not None
+
+    def is_booked_out(self, node: Node) -> bool:
+        room, requests = Room.now(self.cluster, node), self.pod.template.needs.requests
+        unbooked = room.after_removing(self.cluster.load(node.name).booked)
+        return bool(room.lacking(requests)) and not unbooked.lacking(requests)
