@@ -9,7 +9,7 @@ import structlog
 from reconciler.cluster.store import Store
 from reconciler.wire.kinds import KINDS
 from reconciler.wire.server_version import DEVICE_GROUP, PLACEMENT_GROUPS, STORAGE_GROUP
-from reconciler.wire.values import MALFORMED, namespace_of, namespaced_name
+from reconciler.wire.values import MALFORMED, namespace_of
 
 log = structlog.get_logger()
 
@@ -61,8 +61,9 @@ def mark_unknown_kinds(store: Store, objects: list[Object]) -> None:
     if not known.isdisjoint({"ResourceSlice", "DeviceClass", "ResourceClaim", "ResourceClaimTemplate"}):
         known |= {"ResourceClaimTemplate"} - needed
         known |= {"ResourceClaim", "DeviceTaintRule"}
-    if _lacks_a_claim_in_use(objects, claimants):
-        known.discard("ResourceClaim")  # Its devices would look free.
+    claims = store.devices.claims.keys()
+    if any(not claims or not pod.claims <= claims for pod in claimants if pod.is_bound):
+        known.discard("ResourceClaim")  # The devices of a missing claim would look free.
     for group, (things, command) in _ADVICE.items():
         unknown = [kind for kind in KINDS.values() if kind.group == group and kind.name not in known]
         for kind in unknown:
@@ -98,15 +99,6 @@ def _claimants(objects: list[Object]) -> Iterator[_Claimant]:
                     names_template=any(each.get("resourceClaimTemplateName") for each in entries),
                     claims={(namespace_of(raw), name) for name in names},
                 )
-
-
-def _lacks_a_claim_in_use(objects: list[Object], claimants: list[_Claimant]) -> bool:
-    claims = set()
-    for raw in objects:
-        if raw["kind"] == "ResourceClaim":
-            with suppress(*MALFORMED):
-                claims.add(namespaced_name(raw))
-    return any(not claims or not pod.claims <= claims for pod in claimants if pod.is_bound)
 
 
 def _needed_for_devices(claimants: list[_Claimant]) -> Iterator[str]:

@@ -105,6 +105,7 @@ GAPS = {
     "not another pod's claim": ([*WHOLE, model("other")], {"ResourceClaim"}, True),
     "not an ended pod's claim": ([*WHOLE, model("other", phase="Succeeded")], set(), False),
     "not a pending pod's claim": ([*WHOLE, model("other", None, "Pending")], set(), False),
+    "a broken claim": ([model(), CLASS, TEMPLATE, SLICE, CLAIM | {"status": 1}], {"ResourceClaim"}, True),
     "no templates": ([model(), CLASS, SLICE, CLAIM], {"ResourceClaimTemplate"}, True),
     "no slices": ([model(), CLASS, TEMPLATE, CLAIM], {"ResourceSlice"}, True),
     "no classes": ([model(), TEMPLATE, SLICE, CLAIM], {"DeviceClass"}, True),
@@ -124,4 +125,4 @@ def test_a_kind_for_devices_is_empty_only_if_no_pod_shows_otherwise(read, case):
     header, log = read(*items)
     assert (header["unavailable"] & DEVICE_KINDS, LACKS in log) == (unknown, warns)
     assert ("Only resource.k8s.io/v1 is read" in log) == ("beta" in case)
-    assert "Cannot understand" not in log
+    assert ("Cannot understand" in log) == ("broken" in case)
