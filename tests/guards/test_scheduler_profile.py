@@ -11,13 +11,13 @@ from reconciler.sandbox.objects import node, node_affinity
 from reconciler.testing.objects import anti_affinity, namespace, pod, policy, replicas, spread
 from tests.guards.scene import TAINTS, change, enforcing, hold_of, loner, scene
 from tests.policy.policies import load
-from tests.support import devices
+from tests.support import devices, storage
 from tests.support.objects import service
 from tests.support.simulation import Simulation, deployed
 
 ZONE = "topology.kubernetes.io/zone"
 UNKNOWN_PLUGIN = {"plugins": {"multiPoint": {"enabled": [{"name": "Gangs"}]}}}
-DISK = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}
+DISK = {"volumes": storage.mounting("data")}
 LOW = {"LowNodeUtilization": {"thresholds": {"cpu": 20}, "targetThresholds": {"cpu": 50}}}
 CALLS_AUTOSCALER = {
     "RemovePodsViolatingNodeAffinity": {"nodeAffinityType": [REQUIRED], "requireDestination": False}
@@ -86,12 +86,9 @@ def test_a_rule_that_only_the_scheduler_enforces_goes_with_its_plugin(plugin, ru
 
 
 def disk(**labels):
-    metadata = {"name": "data", "namespace": "default"}
-    spec = {"accessModes": ["ReadWriteOnce"], "volumeName": "disk"}
-    return (
-        {"kind": "PersistentVolumeClaim", "metadata": metadata, "spec": spec, "status": {"phase": "Bound"}},
-        {"kind": "PersistentVolume", "metadata": {"name": "disk", "labels": labels}, "spec": {}},
-    )
+    volume, claim = storage.disk("data")
+    volume["metadata"]["labels"] = labels
+    return volume, claim
 
 
 def test_a_scheduler_that_may_put_a_pod_out_of_reach_of_its_volume_gives_it_no_destination():
@@ -103,6 +100,15 @@ def test_a_scheduler_that_may_put_a_pod_out_of_reach_of_its_volume_gives_it_no_d
     sim = fitting(Simulation(*objs, *disk(**{ZONE: "x"})), without("VolumeZone"))
     assert "disables VolumeZone, so it may land where it cannot start" in hold_of(sim, "web-0").why
     sim.delete("Node", "b")
+    assert sim.run().evicted == ["web-0"]
+
+
+def test_a_scheduler_that_ignores_attach_limits_holds_a_pod_while_some_node_is_at_its_limit():
+    objs = *disk(), *replicas("web", "bad", **DISK), storage.csi_node("b", {storage.DRIVER: 0})
+    assert enforcing(*objs).evicted == ["web-0"]
+    sim = enforcing(*objs, schedulers=without("NodeVolumeLimits"))
+    assert "disables NodeVolumeLimits" in hold_of(sim, "web-0").why
+    sim.put(storage.csi_node("b", {storage.DRIVER: 1}))
     assert sim.run().evicted == ["web-0"]
 
 
@@ -125,6 +131,14 @@ def test_default_constraints_count_the_owners_pods():
     assert "1 its scheduler's default topology spread" in hold_of(sim, "web-0").why
     sim.put(node("new", zone="x"))
     assert sim.run().evicted == ["db-0", "web-0"]
+
+
+def test_default_constraints_count_neither_the_pod_itself_nor_its_released_self():
+    sim = Simulation(node("a", zone="x"), node("b", zone="x"), node("c", zone="y"), *deployed("web", "a"))
+    placement = fitting(sim, BY_ZONE).engine.accounting.placement
+    [web] = sim.store.pods.values()
+    for overlap in (False, True):
+        assert placement.fit(web, overlap).refusal(sim.store.nodes["b"]) is None
 
 
 def test_a_pod_with_a_constraint_of_its_own_has_no_default_ones():
