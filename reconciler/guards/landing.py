@@ -6,9 +6,11 @@ from reconciler.guards.holds import Hold, Proposal, Route
 from reconciler.guards.state import BadLanding
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
+from reconciler.model.schedulers import TAINTS, SchedulerProfile
 from reconciler.placement.filters.pod_affinity import dependants
-from reconciler.placement.prediction import AVOIDED, Pick, Prediction
+from reconciler.placement.prediction import AVOIDED, Prediction
 from reconciler.placement.sampling import sample_size
+from reconciler.placement.scoring import Pick
 from reconciler.settings.moves import Method
 
 GUARD = "placement"
@@ -61,12 +63,13 @@ def judge_landing(context: GuardContext, proposal: Proposal, replacement: Pod, s
     prediction = Prediction(context.placement, replacement, scheduler, overlap=surge)
     if (plain := prediction.pick(harm)).chance >= LEAST_CHANCE:
         return Route(plain.node, surge=surge, scored=True, small_score_margin=plain.lead < SAFE_LEAD)
-    steered = prediction.pick(harm, steer=True)
-    enough, may_steer = steered.chance >= LEAST_CHANCE, context.uses(Method.STEER)
+    minds_taints = TAINTS in scheduler.weights  # Otherwise our soft taint does nothing.
+    steered = prediction.pick(harm, steer=True) if minds_taints else plain
+    enough, may_steer = steered.chance >= LEAST_CHANCE, minds_taints and context.uses(Method.STEER)
     if enough and may_steer:
         return Route(steered.node, steer=True, surge=surge, scored=True)
     pick = steered if may_steer else plain
-    why = _describe(pick, len(context.cluster.nodes))
+    why = _describe(pick, scheduler, len(context.cluster.nodes))
     return Hold(
         GUARD,
         f"even with its node soft-tainted, {why}" if may_steer else why,
@@ -76,18 +79,26 @@ def judge_landing(context: GuardContext, proposal: Proposal, replacement: Pod, s
     )
 
 
-def _describe(pick: Pick, nodes: int) -> str:
+def _describe(pick: Pick, scheduler: SchedulerProfile, nodes: int) -> str:
     if not (rival := pick.rival):
         return "no node would take its replacement while the leaving pods are still there"
     if pick.chance:
+        scored = sample_size(nodes, scheduler.percentage_scored)
         return (
-            f"the scheduler scores {sample_size(nodes)} of {nodes} nodes at a time, so the chance of a "
+            f"the scheduler scores {scored} of {nodes} nodes at a time, so the chance of a "
             f"harmless landing is {int(pick.chance * 100)}%, under {LEAST_CHANCE:.0%}; "
             f"it may pick {rival.node} ({rival.harm})"
         )
     winner = f"{rival.node} ({rival.harm})"
     if not rival.runner_up:
         return f"the scheduler would pick {winner}"
+    if not scheduler.weights:
+        return f"the scheduler scores no nodes, so it may pick {winner}"
+    if rival.is_guess:
+        return (
+            f"the scheduler may pick {winner}: it scores {rival.score} against {rival.runner_up_score} "
+            f"for {rival.runner_up} without {rival.plugin}, whose scores cannot be worked out"
+        )
     if not rival.plugin:
         return f"the scheduler may pick {winner}: it ties with {rival.runner_up} at {rival.score} points"
     return (

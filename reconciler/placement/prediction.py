@@ -1,111 +1,28 @@
 """Which node the scheduler would pick for a pod's replacement."""
 
-import math
-from collections.abc import Callable, Collection, Container
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
 from functools import cached_property
-from itertools import groupby
-from typing import NamedTuple
+from itertools import compress
 
-from reconciler.cluster.totals import Load
 from reconciler.cluster.view import ClusterView
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
 from reconciler.model.quantities import Resources
 from reconciler.model.schedulers import SchedulerProfile
-from reconciler.placement import scores
+from reconciler.placement.columns import ClusterColumns, Columns, Rows
+from reconciler.placement.feasible import Feasible, among_all, among_few
 from reconciler.placement.filters.base import Doubt
+from reconciler.placement.filters.resources import EnoughRoom
 from reconciler.placement.room import Room
-from reconciler.placement.sampling import Samples
-from reconciler.placement.scores import WEIGHTS, OldPod, Scores
+from reconciler.placement.sampling import ONE_SAMPLE, Samples, sample_size
+from reconciler.placement.scores.base import Moment, OldPod
+from reconciler.placement.scoring import Harm, Pick, Scoring
 from reconciler.placement.search import Placement
 
-Harm = Callable[[Node], str | None]  # It says what is wrong with a landing on a node.
 AVOIDED = "to be emptied, or full"  # This is the harm of a node that keeps our soft taint between moves.
-
-
-class Rival(NamedTuple):
-    """A node that would win and do harm, and how it compares with the best node that would not."""
-
-    node: str
-    harm: str
-    score: int
-    runner_up: str  # It is empty if no harmless node passes the filters.
-    runner_up_score: int
-    plugin: str  # This plugin favours the node most. It is empty in a tie.
-
-
-class Pick(NamedTuple):
-    """The scheduler's likely choice."""
-
-    chance: float  # The chance of a harmless landing is 0 or 1, unless the scheduler samples.
-    node: str  # This is the likeliest harmless node, if there is one.
-    rival: Rival | None
-    lead: float = math.inf  # That node beats the best one with our soft taint by this many points.
-
-
-@dataclass
-class Scoring:
-    """The scores of the nodes that pass the filters, at one moment. `pick` adds those for taints."""
-
-    pod: Pod
-    nodes: list[Node]
-    by_plugin: dict[str, Scores]
-
-    @cached_property
-    def _subtotals(self) -> Scores:
-        totals = [0] * len(self.nodes)
-        for plugin, column in self.by_plugin.items():
-            if any(column):
-                weight = WEIGHTS[plugin]
-                totals = [total + weight * score for total, score in zip(totals, column, strict=True)]
-        return totals
-
-    def pick(self, harm: Harm, steered: Container[str], orders: list[Samples]) -> Pick:
-        """The likely choice if the `steered` nodes have our soft taint. A harmful node wins a tie."""
-        taints, weight = scores.taints(self.pod.template.needs, self.nodes, steered), WEIGHTS[scores.TAINTS]
-        totals = [total + weight * score for total, score in zip(self._subtotals, taints, strict=True)]
-        ranked = sorted(range(len(totals)), key=totals.__getitem__, reverse=True)
-        chance, loser = min(
-            (self._chance(ranked, totals, harm, samples) for samples in orders),
-            key=lambda pair: pair[0],
-        )
-        best = next((place for place in ranked if not harm(self.nodes[place])), None)
-        node = "" if best is None else self.nodes[best].name
-        if loser is None:
-            tainted = (place for place in ranked if place != best and self.nodes[place].name in steered)
-            second = next(tainted, None)
-            lead = math.inf if best is None or second is None else totals[best] - totals[second]
-            return Pick(chance, node, None, lead)
-        columns = {**self.by_plugin, scores.TAINTS: taints}
-        leads = (
-            {}
-            if best is None
-            else {name: (each[loser] - each[best]) * WEIGHTS[name] for name, each in columns.items()}
-        )
-        plugin = max(leads, key=leads.__getitem__) if sum(leads.values()) > 0 else ""
-        winner, best_score = self.nodes[loser], 0 if best is None else totals[best]
-        return Pick(
-            chance, node, Rival(winner.name, harm(winner) or "", totals[loser], node, best_score, plugin)
-        )
-
-    def _chance(
-        self, ranked: list[int], totals: Scores, harm: Harm, samples: Samples
-    ) -> tuple[float, int | None]:
-        """The share of samples that a harmless node wins, and the best node that wins one of the others."""
-        undecided, good, loser = samples.all, 0, None
-        for _, equals in groupby(ranked, totals.__getitem__):
-            won = lost = 0
-            for place in equals:
-                if starts := samples.including(self.nodes[place].name) & undecided:
-                    if harm(self.nodes[place]):
-                        lost, loser = lost | starts, place if loser is None else loser
-                    else:
-                        won |= starts
-            good, undecided = good | (won & ~lost), undecided & ~(won | lost)
-            if not undecided:
-                break
-        return good.bit_count() / samples.all.bit_count(), loser
+FEW_NODES = (
+    1 / 16
+)  # A pod that selects under this share of the nodes is scored without the cluster's columns.
 
 
 class Prediction:
@@ -127,26 +44,25 @@ class Prediction:
         self._among = among
         self._placement, self._pod, self._scheduler, self._overlap = placement, pod, scheduler, overlap
         self._cluster: ClusterView = placement.cluster
-        self._doubts: dict[str, Doubt] = {}
+        self._fit = placement.fit(pod, overlap)
+        self._last: Scoring | None = None
         self._known_samples: dict[int, list[Samples]] = {}
-        self._spread: tuple[object, Scores] = None, []
-        self._resource_scores: dict[str, tuple[Resources, tuple[int, int]]] = {}
 
     def pick(self, harm: Harm, steer: bool = False) -> Pick:
         """The likely choice. With `steer`, the pod's node has our soft taint."""
         source = self._cluster.avoided | {self._pod.node} if steer else self._cluster.avoided
         others = self._cluster.steered - {self._pod.node}
-        known: dict[str, str | None] = {}
+        known: dict[str, str | None] = dict(self._feasible.doubts)
 
         def judged(node: Node) -> str | None:
             if node.name not in known:
-                known[node.name] = self._doubts.get(node.name) or harm(node)
+                known[node.name] = harm(node)
             return known[node.name]
 
-        early = self.early.pick(judged, source | others, self._samples(self.early.nodes))
+        early = self.early.pick(judged, source | others, self._samples(self._early_room[0]))
         if not early.chance:
             return early
-        late = self.late.pick(judged, source, self._samples(self.late.nodes))
+        late = self.late.pick(judged, source, self._samples(self._feasible.passes))
         worse = late._replace(node=early.node) if late.chance < early.chance else early
         return worse._replace(lead=min(early.lead, late.lead))
 
@@ -155,70 +71,70 @@ class Prediction:
         """The scores while the leaving pods are still there. A StatefulSet waits until its own has gone."""
         waits = self._pod.template.system.stable_names
         old = OldPod.RELEASED if self._overlap else OldPod.GONE if waits else OldPod.TERMINATING
-        requests, rooms = self._pod.template.needs.requests, []
-        for settled, load in self._feasible:
-            room = settled if load.taken is settled.taken else Room(settled.node, load.taken)
-            if waits and room.node.name == self._pod.node:
-                room = self._without_own(room)
-            if room is settled or not room.lacking(requests):
-                rooms.append(room)
-        return self._score(rooms, old, leaving=True)
+        return self._score(self._columns.select(*self._early_room), old, leaving=True)
 
     @cached_property
     def late(self) -> Scoring:
         """The scores once the leaving pods have gone."""
-        rooms = [settled for settled, _ in self._feasible]
-        return self._score(rooms, OldPod.RELEASED if self._overlap else OldPod.GONE, leaving=False)
+        nodes = self._columns.select(self._feasible.passes, self._own_load)
+        return self._score(nodes, OldPod.RELEASED if self._overlap else OldPod.GONE, leaving=False)
 
     @cached_property
-    def _feasible(self) -> list[tuple[Room, Load]]:
-        """The settled room and the load of each node that passes the filters."""
-        feasible = []
-        cluster, fit = self._cluster, self._placement.fit(self._pod, self._overlap)
-        names = self._among or cluster.node_index.narrowed(self._pod.template.needs.choice)
-        for node in (
-            cluster.nodes.values() if names is None else map(cluster.nodes.__getitem__, sorted(names))
-        ):
-            load = cluster.load(node.name)
-            settled = Room(node, load.settled)
-            if node.name == self._pod.node and not self._overlap:
-                settled = self._without_own(settled)
-            if isinstance(refusal := fit.refusal(node, settled), Doubt):
-                self._doubts[node.name] = refusal
-            elif refusal:
-                continue
-            feasible.append((settled, load))
-        return feasible
+    def _columns(self) -> Rows:
+        """The nodes that are worth asking the filters about, with their settled loads."""
+        cluster, few = self._cluster, self._among
+        if few is None:
+            few = cluster.node_index.narrowed(self._pod.template.needs.choice)
+            if few is None or len(few) >= FEW_NODES * len(cluster.nodes):
+                return self._placement.room.columns()
+        names, nodes = sorted(few), cluster.nodes
+        return Rows(names, [nodes[name] for name in names], [cluster.load(name).settled for name in names])
 
-    def _samples(self, nodes: list[Node]) -> list[Samples]:
-        """The samples of these nodes. The early nodes are among the late ones, so their number is the key."""
-        if len(nodes) not in self._known_samples:
-            names, orders = {node.name for node in nodes}, self._placement.scheduler_orders()
-            self._known_samples[len(nodes)] = [Samples(order, names) for order in orders]
-        return self._known_samples[len(nodes)]
+    @cached_property
+    def _own_load(self) -> Mapping[str, Resources]:
+        """The settled load of the pod's node without the pod, unless it is to run on."""
+        if self._overlap or not (node := self._cluster.nodes.get(self._pod.node)):
+            return {}
+        return {node.name: self._without_own(Room.settled(self._cluster, node)).taken}
+
+    @cached_property
+    def _feasible(self) -> Feasible:
+        if isinstance(self._columns, ClusterColumns):
+            return among_all(self._fit, self._columns, self._own_load)
+        return among_few(self._fit, self._columns, self._own_load)
+
+    @cached_property
+    def _early_room(self) -> tuple[list[bool], dict[str, Resources]]:
+        """Which nodes pass while the leaving pods are still there, and the loads that may differ then."""
+        pod, columns, enough_room = self._pod, self._columns, EnoughRoom(self._fit.incoming)
+        passes, loads = self._feasible.passes.copy(), {}
+        unsettled = {pod.node, *(columns.unsettled if isinstance(columns, ClusterColumns) else columns.names)}
+        for place in filter(passes.__getitem__, columns.places_of(unsettled)):
+            room = Room.now(self._cluster, columns.nodes[place])
+            if room.node.name == pod.node and pod.template.system.stable_names:
+                room = self._without_own(room)
+            refusal = enough_room.refusal(room.node, room)
+            passes[place], loads[room.node.name] = not refusal or isinstance(refusal, Doubt), room.taken
+        return passes, loads
+
+    def _score(self, nodes: Columns, old: OldPod, leaving: bool) -> Scoring:
+        """The early nodes are among the late ones, so the two are the same if their numbers are."""
+        earlier = self._last if self._last and len(self._last.columns) == len(nodes) else None
+        self._last = Scoring(Moment(self._cluster, self._pod, self._scheduler, old, leaving), nodes, earlier)
+        return self._last
+
+    def _samples(self, passes: list[bool]) -> list[Samples]:
+        feasible, percentage = passes.count(True), self._scheduler.percentage_scored
+        # With no scores the scheduler takes the first node that passes, which may be any of them.
+        if feasible <= sample_size(len(self._cluster.nodes), percentage) or not self._scheduler.weights:
+            return [ONE_SAMPLE]
+        if feasible not in self._known_samples:
+            if not isinstance(whole := self._columns, ClusterColumns):
+                names, whole = set(compress(whole.names, passes)), self._placement.room.columns()
+                passes = [name in names for name in whole.names]
+            self._known_samples[feasible] = whole.samples(passes, percentage)
+        return self._known_samples[feasible]
 
     def _without_own(self, room: Room) -> Room:
         own = self._cluster.pod(self._pod.uid)
         return room.after_removing(own.template.needs.load) if own and not own.leaving else room
-
-    def _score(self, rooms: list[Room], old: OldPod, leaving: bool) -> Scoring:
-        cluster, pod, needs = self._cluster, self._pod, self._pod.template.needs
-        nodes, known, pairs = [room.node for room in rooms], self._resource_scores, []
-        score = scores.resources(needs, self._scheduler)
-        for room in rooms:
-            node, taken = room.node, room.taken
-            if not (entry := known.get(node.name)) or entry[0] is not taken:
-                entry = known[node.name] = taken, score(node, taken)
-            pairs.append(entry[1])
-        constraints = list(scores.soft_constraints(cluster, pod, old, leaving))
-        if self._spread[0] != (inputs := (len(nodes), constraints)):  # Early and late mostly agree.
-            self._spread = inputs, scores.spread(cluster, pod, constraints, nodes)
-        by_plugin = {
-            scores.NODE_AFFINITY: scores.node_affinity(needs, nodes),
-            scores.SPREAD: self._spread[1],
-            scores.POD_AFFINITY: scores.pod_affinity(cluster, pod, old, leaving, nodes),
-            scores.RESOURCES: [fit for fit, _ in pairs],
-            scores.BALANCE: [balance for _, balance in pairs],
-            scores.IMAGES: scores.images(cluster, pod.template, nodes),
-        }
-        return Scoring(pod, nodes, by_plugin)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from reconciler.cluster.view import ClusterView
 from reconciler.model.nodes import Node
 from reconciler.model.quantities import Resources, add_to
+from reconciler.placement.columns import ClusterColumns
 
 MAX_SORTED_RESOURCES = 16
 
@@ -62,7 +63,7 @@ class Room:
 
 
 class RoomIndex:
-    """The nodes of one view, in order of their free room."""
+    """The nodes of one view, in order of their free room and as columns. Both follow the room log."""
 
     def __init__(self, cluster: ClusterView) -> None:
         self._cluster = cluster
@@ -70,12 +71,17 @@ class RoomIndex:
         # Each resource has a sorted list of (minus the free amount, node), and each node's entry in it.
         self._sorted: dict[str, list[tuple[int, str]]] = {}
         self._entries: dict[str, dict[str, tuple[int, str]]] = {}
+        self._columns = ClusterColumns(cluster)  # It is empty until it is asked for.
+
+    def columns(self) -> ClusterColumns:
+        self._columns.refresh()
+        return self._columns
 
     def scarcest(self, requests: Resources) -> tuple[str, list[tuple[int, str]], int]:
         """The resource that rules out most nodes, nodes by it (roomiest first), and how many suffice."""
         self.refresh()
         if len(self._sorted) > MAX_SORTED_RESOURCES:
-            self.clear()
+            self._forget_order()
         options = []
         for name, amount in requests.items():
             if name not in self._sorted:
@@ -91,7 +97,7 @@ class RoomIndex:
     def refresh(self) -> None:
         changed, self._read_until = self._cluster.room_changes(self._read_until)
         if changed is None or len(changed) > max(500, len(self._cluster.nodes) // 3):
-            self.clear()  # Sorting afresh is quicker.
+            self._forget_order()  # Sorting afresh is quicker.
             return
         for name, order in self._sorted.items():
             entries = self._entries[name]
@@ -103,6 +109,10 @@ class RoomIndex:
                     insort(order, entries[node])
 
     def clear(self) -> None:
+        self._forget_order()
+        self._columns = ClusterColumns(self._cluster)
+
+    def _forget_order(self) -> None:
         self._sorted.clear()
         self._entries.clear()
 

@@ -4,50 +4,83 @@ It goes round the nodes with their zones interleaved, from where it stopped for 
 have passed its filters. We know neither where it stopped nor the exact order.
 """
 
-from collections.abc import Collection, Iterable
-from itertools import zip_longest
+from bisect import bisect_left
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from itertools import chain, zip_longest
+from operator import attrgetter
 
 from reconciler.model.nodes import Node
 
 ALWAYS_SCORED = 100
 
-_ZONE = "topology.kubernetes.io/region", "topology.kubernetes.io/zone"
 
-
-def sample_size(nodes: int) -> int:
-    """How many feasible nodes the scheduler scores, with the default percentageOfNodesToScore."""
-    return max(ALWAYS_SCORED, nodes * max(5, 50 - nodes // 125) // 100)
+def sample_size(nodes: int, percentage: int = 0) -> int:
+    """How many feasible nodes the scheduler scores. `percentage` is its percentageOfNodesToScore."""
+    return max(ALWAYS_SCORED, nodes * (percentage or max(5, 50 - nodes // 125)) // 100)
 
 
 def likely_orders(nodes: Collection[Node]) -> list[list[str]]:
     """The two extremes of its order. It lists the nodes by name at its start, and appends later ones."""
-    by_name = sorted(nodes, key=lambda node: node.name)
-    orders = [_interleaved(by_name), _interleaved(sorted(by_name, key=lambda node: node.created))]
+    by_name = sorted(nodes, key=attrgetter("name"))
+    orders = [_interleaved(by_name), _interleaved(sorted(by_name, key=attrgetter("created")))]
     return orders[:1] if orders[0] == orders[1] else orders
 
 
+def order_key(node: Node) -> Hashable:
+    """All that `likely_orders` reads of a node, besides its name."""
+    return _zone(node), node.created
+
+
+def _zone(node: Node) -> Hashable:
+    return node.labels.get("topology.kubernetes.io/region"), node.labels.get("topology.kubernetes.io/zone")
+
+
 def _interleaved(nodes: Iterable[Node]) -> list[str]:
-    zones: dict[tuple[str | None, ...], list[str]] = {}
+    zones: dict[Hashable, list[str]] = {}
     for node in nodes:
-        zones.setdefault(tuple(map(node.labels.get, _ZONE)), []).append(node.name)
-    return [name for row in zip_longest(*zones.values()) for name in row if name]
+        zones.setdefault(_zone(node), []).append(node.name)
+    return list(filter(None, chain.from_iterable(zip_longest(*zones.values()))))
 
 
 class Samples:
     """The places from which the scheduler may start, each as one bit of an integer."""
 
-    def __init__(self, order: list[str], feasible: Collection[str]) -> None:
-        self._places = len(order)
-        self._size = sample_size(len(order))
-        self._feasible = [place for place, name in enumerate(order) if name in feasible]
-        self._rank = {order[place]: rank for rank, place in enumerate(self._feasible)}
+    def __init__(self, order: Collection[str], feasible: Collection[str], percentage: int = 0) -> None:
+        self._size, self._starts = sample_size(len(order), percentage), len(order)
         self.all = (1 << len(order)) - 1
+        self._places: Mapping[str, int] = {}
+        self._feasible: Sequence[int] = ()  # These are the feasible nodes' places, if no sample has them all.
+        if len(feasible) > self._size:
+            self._places = {name: place for place, name in enumerate(order)}
+            self._feasible = sorted(self._places[name] for name in feasible)
 
-    def including(self, node: str) -> int:
-        """The starts whose sample has this feasible node in it."""
-        if len(self._feasible) <= self._size:
-            return self.all
-        rank = self._rank[node]
-        first = (self._feasible[rank - self._size] + 1) % self._places
-        run = ((1 << (self._feasible[rank] - first) % self._places + 1) - 1) << first
-        return (run | run >> self._places) & self.all
+    @staticmethod
+    def at_places(places: Mapping[str, int], feasible: Sequence[int], percentage: int) -> "Samples":
+        """The samples if every node's place is known already, and those of the feasible ones in order."""
+        samples = Samples(places, (), percentage)
+        if len(feasible) > samples._size:
+            samples._places, samples._feasible = places, feasible
+        return samples
+
+    def including(self, nodes: Collection[Node]) -> int:
+        """The starts whose sample has any of these feasible nodes in it."""
+        if not nodes or not self._feasible:
+            return self.all if nodes else 0
+        starts, places = 0, sorted([self._places[node.name] for node in nodes])
+        first = last = places[0]
+        for place in places:
+            if place - last > self._size:  # No sample fits between two nodes that are closer than this.
+                starts, first = starts | self._reaching(first, last), place
+            last = place
+        starts |= self._reaching(first, last)
+        return (starts | starts >> self._starts) & self.all
+
+    def _reaching(self, first: int, last: int) -> int:
+        """The starts from the earliest whose sample has the node at `first`, to `last`, over two rounds."""
+        before = self._feasible[bisect_left(self._feasible, first) - self._size]
+        earliest = (before + 1) % self._starts
+        length = (first - earliest) % self._starts + last - first + 1
+        return ((1 << min(length, self._starts)) - 1) << earliest
+
+
+ONE_SAMPLE = Samples([""], ())  # It has every feasible node.

@@ -18,18 +18,18 @@ os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 
 import reconciler
 from reconciler.sandbox import SandboxError
-from tests.benchmarks import outcomes, reaction, rig, stage, table, tenfold
+from tests.benchmarks import outcomes, prediction, reaction, rig, stage, table, tenfold
 from tests.benchmarks.shapes import SHAPES
 
 JOBS = list(outcomes.scenarios(0))
-SCENARIOS = ("reaction", "table", "tenfold", *JOBS, *SHAPES)
+SCENARIOS = ("reaction", "table", "tenfold", "prediction", *JOBS, *SHAPES)
 
 
 @click.command(
     help="Measure the controller on a real API server. With no scenario named, run them all. "
     f"`outcomes` stands for {', '.join(JOBS)}. "
-    "`shapes` stands for the rest but reaction, table, tenfold and soak. "
-    "Shapes, tenfold and the soak run for ours only."
+    "`shapes` stands for the rest but reaction, table, tenfold, prediction and soak. "
+    "Shapes, tenfold, prediction and the soak run for ours only."
 )
 @click.argument("scenarios", nargs=-1, type=click.Choice([*SCENARIOS, "outcomes", "shapes"]))
 @click.option(
@@ -77,6 +77,8 @@ def main(scenarios, nodes, peer, release, seeds, only_peer, seconds, keep_data, 
         if "tenfold" in chosen and not only_peer:
             sizes = nodes, 10 * nodes
             report.add("tenfold", ((f"{size} nodes", tenfold.measure(size)) for size in sizes))
+        if "prediction" in chosen and not only_peer:
+            report.add("prediction", [("ours", prediction.measure(nodes))])
         if "reaction" in chosen:
             report.add("reaction", ((name, reaction.measure(path)) for name, path in programs.items()))
         for job, measure in outcomes.scenarios(seeds).items():

@@ -8,6 +8,8 @@ import pytest
 
 from reconciler.sandbox.objects import deployment, node
 from reconciler.testing.objects import pod, policy
+from tests.placement.oracle import running_scheduler
+from tests.placement.profiles import OPENSHIFT
 from tests.support.gauges import holds, wait_holds, wait_metric
 from tests.support.moves import MOVES, drawn_to, wait_clean, written
 from tests.support.objects import preferring
@@ -36,6 +38,24 @@ def test_nothing_is_evicted_while_the_only_idle_node_is_soft_tainted(cluster, co
     cluster.taint("idle")
     wait_metric(process, MOVES, 6, outcome="helped")
     assert (len(cluster.recorder.names), len(cluster.pods(node="idle"))) == (6, 6)
+
+
+def test_move_that_was_held_happens_once_the_packing_schedulers_profile_is_given(
+    cluster, controller, tmp_path
+):
+    cluster.add_nodes("idle")
+    with running_scheduler(cluster, tmp_path, [OPENSHIFT | {"schedulerName": "packer"}]):
+        cluster.deploy(deployment("web", 2, schedulerName="packer"))
+        cluster.add_nodes("busy")
+        cluster.deploy(pod("fixed", "busy", cpu="4", owner=None))
+        high = policy({"HighNodeUtilization": {"thresholds": {"cpu": 40}}}, guards=QUICK)
+        process = controller(high | {"schedulers": [{"name": "packer", "scoring": "MostAllocated"}]})
+        assert "pick idle (its present node)" in process.wait_log("Holding pod", heldBy="placement")["why"]
+        assert cluster.recorder.names == []
+
+        process.write_policy(high | {"schedulers": [{"name": "packer", "profile": OPENSHIFT}]})
+        wait_metric(process, MOVES, 2, outcome="helped")
+        assert (wait_clean(cluster, "web", 2), len(cluster.recorder.names)) == (["busy", "busy"], 2)
 
 
 def test_steering_is_used_only_once_it_is_on_and_only_where_needed(proxy, cluster, controller):

@@ -17,6 +17,12 @@ SCORE = re.compile(
     r'"Plugin scored node for pod".* pod="[^/]+/(.+?)" plugin="(.+?)" node="(.+?)" score=(\d+)'
 )
 ATTEMPT = re.compile(r'"Attempting to schedule pod".* pod="[^/]+/(.+?)"')
+TOTAL = re.compile(r'"Calculated node\'s final score for pod".* pod="[^/]+/(.+?)" node="(.+?)" score=(\d+)')
+_EVERY_NODE = {
+    "schedulerName": SCHEDULER,
+    "percentageOfNodesToScore": 100,
+    "plugins": {"postFilter": {"disabled": [{"name": "*"}]}},  # It preempts nothing.
+}
 
 
 def feasible_nodes(cluster, pods, directory, claims_of):
@@ -32,22 +38,55 @@ def feasible_nodes(cluster, pods, directory, claims_of):
 
     with _extender() as (url, shown):
         extender = {"urlPrefix": url, "filterVerb": "filter", "nodeCacheCapable": True, "httpTimeout": "60s"}
-        stored = _schedule(cluster, directory, extenders=[extender])
+        stored = _schedule(cluster, directory, [_EVERY_NODE], [extender])
     for pod in stored:
         assert pod["status"]["conditions"][0]["reason"] == "Unschedulable", pod["status"]
     return {pod["metadata"]["name"]: (pod, shown.get(pod["metadata"]["name"], set())) for pod in stored}
 
 
-def scored_nodes(cluster, pods, directory, strategy):
-    """Let the scheduler bind these pods. In its order: each as bound, and its weighted scores by plugin."""
-    cluster.create(*(pod | {"spec": pod["spec"] | {"schedulerName": SCHEDULER}} for pod in pods))
-    fit = {"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": strategy}}}
-    stored = {pod["metadata"]["name"]: pod for pod in _schedule(cluster, directory, plugin_config=[fit])}
+def scored_nodes(cluster, pods, directory, profiles):
+    """Let one scheduler with these profiles bind the pods, each of which names its profile.
+
+    In its order: each pod as bound, its weighted scores by plugin and node, and its totals by node.
+    """
+    cluster.create(*pods)
+    stored = {pod["metadata"]["name"]: pod for pod in _schedule(cluster, directory, profiles)}
     log = (directory / "scheduler.log").read_text()
-    scores = {name: {} for name in ATTEMPT.findall(log)}
+    found = {name: ({}, {}) for name in ATTEMPT.findall(log)}
     for name, plugin, node, score in SCORE.findall(log):
-        scores[name].setdefault(plugin, {})[node] = int(score)
-    return [(stored[name], each) for name, each in scores.items() if "nodeName" in stored[name]["spec"]]
+        found[name][0].setdefault(plugin, {})[node] = int(score)
+    for name, node, score in TOTAL.findall(log):
+        found[name][1][node] = int(score)
+    return [(stored[name], *each) for name, each in found.items() if "nodeName" in stored[name]["spec"]]
+
+
+@contextmanager
+def running_scheduler(cluster, directory, profiles, extenders=()):
+    """Run a second scheduler with these profiles, and yield a function that asserts that it is alive."""
+    sandbox, log = cluster.sandbox, directory / "scheduler.log"
+    config = {
+        "apiVersion": "kubescheduler.config.k8s.io/v1",
+        "kind": "KubeSchedulerConfiguration",
+        "clientConnection": {"kubeconfig": str(sandbox.kubeconfig), "qps": 2000, "burst": 4000},
+        "leaderElection": {"leaderElect": False},
+        "profiles": profiles,
+        "extenders": extenders,
+    }
+    file = directory / "scheduler.json"
+    file.write_text(json.dumps(config))
+    log.unlink(missing_ok=True)
+    flags = f"--config={file}", "--secure-port=0", "--vmodule=schedule_one=10"
+    env = {key: value for key, value in os.environ.items() if not key.lower().endswith("_proxy")}
+    process = sandbox.spawn([sandbox.processes["kube-scheduler"].args[0], *flags], log, env)
+
+    def check():
+        assert process.poll() is None, log.read_text()
+
+    try:
+        yield check
+    finally:
+        process.kill()
+        process.wait()
 
 
 @contextmanager
@@ -73,33 +112,15 @@ def _extender():
             server.shutdown()
 
 
-def _schedule(cluster, directory, extenders=(), plugin_config=()):
+def _schedule(cluster, directory, profiles, extenders=()):
     """Run a scheduler until it has bound or refused each of its pods, and return them."""
-    sandbox, log = cluster.sandbox, directory / "scheduler.log"
-    no_preemption = {"postFilter": {"disabled": [{"name": "*"}]}}
-    config = {
-        "apiVersion": "kubescheduler.config.k8s.io/v1",
-        "kind": "KubeSchedulerConfiguration",
-        "clientConnection": {"kubeconfig": str(sandbox.kubeconfig), "qps": 2000, "burst": 4000},
-        "leaderElection": {"leaderElect": False},
-        "percentageOfNodesToScore": 100,
-        "profiles": [{"schedulerName": SCHEDULER, "plugins": no_preemption, "pluginConfig": plugin_config}],
-        "extenders": extenders,
-    }
-    file = directory / "scheduler.json"
-    file.write_text(json.dumps(config))
-    log.unlink(missing_ok=True)
-    flags = f"--config={file}", "--secure-port=0", "--vmodule=schedule_one=10"
-    env = {key: value for key, value in os.environ.items() if not key.lower().endswith("_proxy")}
-    process = sandbox.spawn([sandbox.processes["kube-scheduler"].args[0], *flags], log, env)
+    names = {each["schedulerName"] for each in profiles}
+    with running_scheduler(cluster, directory, profiles, extenders) as check:
 
-    def all_judged():
-        assert process.poll() is None, log.read_text()
-        stored = cluster.api.list("/api/v1/pods", fieldSelector=f"spec.schedulerName={SCHEDULER}")
-        return all(pod["status"].get("conditions") for pod in stored) and stored
+        def all_judged():
+            check()
+            stored = cluster.api.list("/api/v1/pods", fieldSelector="spec.schedulerName!=default-scheduler")
+            stored = [pod for pod in stored if pod["spec"]["schedulerName"] in names]
+            return all(pod["status"].get("conditions") for pod in stored) and stored
 
-    try:
         return wait_until(all_judged, "the scheduler's verdicts", timeout=120, interval=0.3)
-    finally:
-        process.kill()
-        process.wait()

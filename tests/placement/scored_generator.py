@@ -3,10 +3,11 @@
 from reconciler.sandbox import objects as sandbox_objects
 from reconciler.sandbox.objects import HOSTNAME, ZONE
 from reconciler.testing import objects
-from tests.placement.generator import NAMESPACES, NODE_LABELS, POD_LABELS, REQUIRED, RUNTIME, Generator
+from tests.placement.generator import GPU, NAMESPACES, NODE_LABELS, POD_LABELS, REQUIRED, RUNTIME, Generator
 from tests.support.objects import kubelet, service, statefulset
 
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+STORAGE = "ephemeral-storage"
 HASH = "pod-template-hash"
 IMAGES = {"app:latest": 900 << 20, "registry.invalid:5000/db:2": 2500 << 20, "tiny:1": 5 << 20}
 SOFT_TAINTS = ["slow:PreferNoSchedule", "team=red:PreferNoSchedule", "leaving:PreferNoSchedule"]
@@ -64,6 +65,11 @@ class ScoredGenerator(Generator):
         node = sandbox_objects.node(
             name, labels=self._labels(NODE_LABELS), taints=taints, cpu=cpu, memory=memory
         )
+        for resource, amounts in ((GPU, ["16", "40"]), (STORAGE, ["100Gi", "450G"])):
+            if self._chance(0.8):
+                node["status"]["capacity"][resource] = node["status"]["allocatable"][resource] = self._pick(
+                    amounts
+                )
         held = self._some(list(IMAGES), 0, 3)
         node["status"]["images"] = [{"names": [each], "sizeBytes": IMAGES[each]} for each in held]
         return node
@@ -102,7 +108,10 @@ class ScoredGenerator(Generator):
         amounts = {"cpu": ["0", "50m", "250m", "1"], "memory": ["0", "128Mi", "1e9", "2Gi"]}
         requests = {key: self._pick(each) for key, each in amounts.items() if self._chance(0.7)}
         image = self._pick([*IMAGES, "app", "registry.invalid:5000/db", "absent:1"])
-        return {"name": name, "image": image, "resources": {"requests": requests}}
+        if self._chance(0.2):
+            requests[STORAGE] = self._pick(["1Gi", "7G"])
+        limits = {GPU: self._pick(["1", "2"])} if self._chance(0.25) else {}
+        return {"name": name, "image": image, "resources": {"requests": requests | limits, "limits": limits}}
 
     def _preferences(self):
         affinity = {}

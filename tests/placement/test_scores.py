@@ -1,29 +1,40 @@
-"""Each plugin's score for each node, against the real kube-scheduler's. SCORED_PODS lengthens it."""
+"""Scores, totals and winners under pasted profiles, against the real kube-scheduler's.
+
+SCORED_PODS lengthens the test, and SAMPLED_NODES adds the one of percentageOfNodesToScore.
+"""
 
 import json
 import os
 from collections import Counter
-from itertools import count
+from itertools import count, cycle
 
 import pytest
 
 from reconciler.cluster.overlay import Overlay
 from reconciler.cluster.view import ClusterView
-from reconciler.model.schedulers import SchedulerProfile, ScoringStrategy
-from reconciler.placement import scores
+from reconciler.model.schedulers import RESOURCES
 from reconciler.placement.prediction import Prediction
+from reconciler.placement.sampling import ONE_SAMPLE, sample_size
 from reconciler.placement.search import Placement
 from reconciler.sandbox import path_of
-from reconciler.testing.objects import released
+from reconciler.sandbox.objects import node
+from reconciler.testing.objects import pod, released
 from reconciler.wire.intake import Intake
 from reconciler.wire.kinds import PODS
 from tests.placement.oracle import scored_nodes
+from tests.placement.profiles import PROFILES, model_of
 from tests.placement.scored_generator import ScoredGenerator
 from tests.placement.test_differential import read_store
 
-PODS_WANTED = int(os.environ.get("SCORED_PODS", 60))
-RESIDENTS, PROBES = 40, 80
+PODS_WANTED = int(os.environ.get("SCORED_PODS", 30))  # This many are compared under each profile.
+SAMPLED_NODES = int(os.environ.get("SAMPLED_NODES", 0))
+RESIDENTS, PROBES = 40, 40 * len(PROFILES)
 EVICTED, RELEASED = "replaces an evicted pod", "replaces a released pod"
+MODELS = {name: model_of(each) for name, each in PROFILES.items()}
+
+
+def given_to(scheduler, pod):
+    return pod | {"spec": pod["spec"] | {"schedulerName": scheduler}}
 
 
 def terminate(cluster, stored):
@@ -49,59 +60,83 @@ def build(cluster, generator):
                 terminate(cluster, before)
             else:
                 cluster.api.replace(path_of(before), released(before))
-    return probes, fates
+    return list(map(given_to, cycle(PROFILES), probes)), fates
 
 
-def our_scores(store, raw, strategy, overlap):
-    """Weighted, by plugin and node, for the replacement of this pod."""
+def our_scores(store, raw, scheduler, overlap):
+    """For this pod's replacement: the weighted scores by plugin and node, the totals, and the pick."""
     Intake(store, PODS).put(raw)
     cluster, pod = ClusterView(Overlay(store)), store.pods[raw["metadata"]["uid"]]
-    scoring = Prediction(
-        Placement(cluster), pod, SchedulerProfile(strategy=ScoringStrategy(strategy)), overlap
-    ).early
-    steered = {node.name for node in store.nodes.values() if node.steered}
-    columns = scoring.by_plugin | {scores.TAINTS: scores.taints(pod.template.needs, scoring.nodes, steered)}
-    return {
-        plugin: {
-            node.name: scores.WEIGHTS[plugin] * each for node, each in zip(scoring.nodes, column, strict=True)
-        }
-        for plugin, column in columns.items()
+    scoring = Prediction(Placement(cluster), pod, scheduler, overlap).early
+    (scored, totals), names = scoring.scores(cluster.steered), [node.name for node in scoring.nodes]
+    by_plugin = {
+        plugin.name: {name: weight * each for name, each in zip(names, scores, strict=True)}
+        for plugin, weight, scores in scored
     }
+    pick = scoring.pick(lambda node: None, cluster.steered, [ONE_SAMPLE])
+    return by_plugin, dict(zip(names, totals, strict=True)), pick.node
 
 
-def compare(cluster, seed, strategy, directory, counts):
+def differences(ours, theirs):
+    pairs = {node: (ours.get(node), theirs.get(node)) for node in ours | theirs}
+    return {node: pair for node, pair in pairs.items() if pair[0] != pair[1]}
+
+
+def compare(cluster, seed, directory, counts):
     probes, fates = build(cluster, ScoredGenerator(seed))
     residents = {each["metadata"]["name"]: each for each in cluster.api.list("/api/v1/pods")}
     store = read_store(cluster, residents.values())
-    intake = Intake(store, PODS)
-    for bound, theirs in scored_nodes(cluster, probes, directory, strategy):
-        name = bound["metadata"]["name"]
+    store.kubernetes_minor.put("", int(cluster.api.get("/version")["minor"].rstrip("+")))
+    intake, profiles = (
+        Intake(store, PODS),
+        [each | {"schedulerName": name} for name, each in PROFILES.items()],
+    )
+    for bound, theirs, their_totals in scored_nodes(cluster, probes, directory, profiles):
+        name, profile = bound["metadata"]["name"], bound["spec"]["schedulerName"]
         fate, subject = fates.get(name, (None, bound | {"spec": bound["spec"] | {"nodeName": ""}}))
         if theirs:  # With one feasible node, nothing is scored.
-            ours = our_scores(store, subject, strategy, fate == RELEASED)
-            nodes = theirs[scores.RESOURCES]
-            counts.update(["pods", *filter(None, [fate])])
-            for plugin in ours.keys() | theirs.keys():
-                expected = theirs.get(plugin, dict.fromkeys(nodes, 0))  # A skipped plugin logs nothing.
-                found = ours.get(plugin, dict.fromkeys(nodes, 0))
-                if len(set(expected.values())) > 1:
-                    counts[plugin] += 1
-                if found != expected:
-                    wrong = {node: (found.get(node), score) for node, score in expected.items()}
-                    wrong = {node: pair for node, pair in wrong.items() if pair[0] != pair[1]}
-                    where = f"seed {seed}, {name} ({fate}), {plugin}"
-                    yield f"{where}: ours and the scheduler's are {wrong}\n{json.dumps(subject['spec'])}"
+            ours, totals, pick = our_scores(store, subject, MODELS[profile], fate == RELEASED)
+            counts[profile].update(["pods", *filter(None, [fate])])
+            counts[profile].update(plugin for plugin, each in theirs.items() if len(set(each.values())) > 1)
+            zeros = dict.fromkeys(theirs[RESOURCES], 0)  # A skipped plugin logs nothing.
+            wrong = {
+                each: differences(ours.get(each, zeros), theirs.get(each, zeros)) for each in ours | theirs
+            }
+            wrong["the total"] = differences(totals, their_totals)
+            # The scheduler breaks a tie at random.
+            if their_totals.get(pick) != their_totals[winner := bound["spec"]["nodeName"]]:
+                wrong["the winner"] = pick, winner
+            for what in filter(wrong.get, wrong):
+                where = f"seed {seed}, {profile}, {name} ({fate}), {what}"
+                yield f"{where}: ours and the scheduler's are {wrong[what]}\n{json.dumps(subject['spec'])}"
         if fate:
             intake.put(residents[f"{name}-old"])
         intake.put(bound)
 
 
-@pytest.mark.parametrize("strategy", ["LeastAllocated", "MostAllocated"])
-def test_every_score_is_the_schedulers(cluster, tmp_path, strategy):
-    counts, disagreements, seeds = Counter(), [], count(int(strategy == "MostAllocated"), 2)
-    while counts["pods"] < PODS_WANTED:
-        disagreements += compare(cluster, next(seeds), strategy, tmp_path, counts)
+def test_every_score_is_the_schedulers(cluster, tmp_path):
+    counts, disagreements, seeds = {name: Counter() for name in PROFILES}, [], count()
+    while min(each["pods"] for each in counts.values()) < PODS_WANTED:
+        disagreements += compare(cluster, next(seeds), tmp_path, counts)
         cluster.reset()
-    print(f"\n{strategy}: {len(disagreements)} disagreements in {dict(counts)}")
+    print(f"\n{len(disagreements)} disagreements on {cluster.api.get('/version')['gitVersion']} in")
+    print(*(f"{name}: {dict(each)}" for name, each in counts.items()), sep="\n")
     assert not disagreements, "\n\n".join(disagreements[:10])
-    assert counts.keys() >= {*scores.WEIGHTS, EVICTED, RELEASED}
+    for name, each in counts.items():
+        assert each.keys() == {*MODELS[name].weights, "pods", EVICTED, RELEASED}
+
+
+@pytest.mark.skipif(not SAMPLED_NODES, reason="SAMPLED_NODES is not set")
+def test_the_scheduler_scores_as_many_nodes_as_we_expect(cluster, tmp_path):
+    cluster.create(*(node(f"node-{index}") for index in range(SAMPLED_NODES)))
+    profiles = {f"percent-{each}": {"percentageOfNodesToScore": each} for each in (0, 10, 45, 70, 100)}
+    pods = [given_to(name, pod(name)) for name in profiles]
+    named = [each | {"schedulerName": name} for name, each in profiles.items()]
+    found = {
+        bound["metadata"]["name"]: len(totals)
+        for bound, _, totals in scored_nodes(cluster, pods, tmp_path, named)
+    }
+    print(found)
+    assert found == {
+        name: sample_size(SAMPLED_NODES, model_of(each).percentage_scored) for name, each in profiles.items()
+    }
