@@ -18,18 +18,18 @@ os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 
 import reconciler
 from reconciler.sandbox import SandboxError
-from tests.benchmarks import outcomes, prediction, reaction, rig, stage, table, tenfold
+from tests.benchmarks import devices, outcomes, prediction, reaction, rig, stage, table, tenfold
 from tests.benchmarks.shapes import SHAPES
 
 JOBS = list(outcomes.scenarios(0))
-SCENARIOS = ("reaction", "table", "tenfold", "prediction", *JOBS, *SHAPES)
+SCENARIOS = ("reaction", "table", "devices", "tenfold", "prediction", *JOBS, *SHAPES)
 
 
 @click.command(
     help="Measure the controller on a real API server. With no scenario named, run them all. "
     f"`outcomes` stands for {', '.join(JOBS)}. "
-    "`shapes` stands for the rest but reaction, table, tenfold, prediction and soak. "
-    "Shapes, tenfold, prediction and the soak run for ours only."
+    "`shapes` stands for the rest but reaction, table, devices, tenfold, prediction and soak. "
+    "Shapes, devices, tenfold, prediction and the soak run for ours only."
 )
 @click.argument("scenarios", nargs=-1, type=click.Choice([*SCENARIOS, "outcomes", "shapes"]))
 @click.option(
@@ -81,6 +81,8 @@ def main(scenarios, nodes, peer, release, seeds, only_peer, seconds, keep_data, 
             report.add("prediction", [("ours", prediction.measure(nodes))])
         if "reaction" in chosen:
             report.add("reaction", ((name, reaction.measure(path)) for name, path in programs.items()))
+        if "devices" in chosen and not only_peer:
+            report.add("devices", devices.measure(nodes))
         for job, measure in outcomes.scenarios(seeds).items():
             if job in chosen:
                 report.add(job, ((name, measure(path)) for name, path in programs.items()))
