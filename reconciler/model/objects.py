@@ -93,6 +93,7 @@ class Volume(NamedTuple):
     zones: tuple[Requirement, ...]
     many_nodes: bool = False  # It can be attached to several nodes, whatever its claim asks for.
     disk: Disk | None = None
+    in_tree: bool = False  # Its spec has no `csi`, though a CSI driver may have taken it over.
     offered_in: str = ""  # This is its StorageClass, for as long as no claim is bound to it.
 
 

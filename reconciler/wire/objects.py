@@ -159,7 +159,9 @@ def read_volume(raw: Raw) -> Volume:
     many_nodes = not _MANY_NODES.isdisjoint(spec.get("accessModes") or ())
     is_taken = (raw.get("status") or {}).get("phase") in ("Bound", "Released", "Failed")
     offered_in = "" if is_taken else class_in_annotation(raw) or class_in_spec(raw) or ""
-    return Volume(name_of(raw), shared(terms), shared(zones), many_nodes, read_disk(spec), offered_in)
+    return Volume(
+        name_of(raw), shared(terms), shared(zones), many_nodes, read_disk(spec), "csi" not in spec, offered_in
+    )
 
 
 def read_priority_class(raw: Raw) -> PriorityClass:

@@ -8,17 +8,29 @@ from collections import Counter
 from reconciler.cluster.overlay import Overlay
 from reconciler.cluster.store import Store
 from reconciler.cluster.view import ClusterView
-from reconciler.placement.filters import node_rules, pod_affinity, topology_spread, volumes
+from reconciler.placement.filters import (
+    attach_limits,
+    node_rules,
+    pod_affinity,
+    topology_spread,
+    unbound_claims,
+    volumes,
+)
 from reconciler.placement.search import OWN_NODE, NoFit, Placement
 from reconciler.sandbox import path_of
 from reconciler.wire.intake import Intake
 from reconciler.wire.kinds import KINDS, PODS
-from tests.placement.generator import CLAIMS, Generator, spelt_out
+from tests.placement.disk_generator import NOT_JUDGED, WAITING, DiskGenerator
+from tests.placement.generator import CLAIMS, spelt_out
 from tests.placement.oracle import feasible_nodes
 
 CLUSTERS = int(os.environ.get("PLACEMENT_CLUSTERS", 4))
 RESIDENTS, PROBES = 30, 80
-FITS = "fits"
+FITS, UNJUDGED = "fits", "cannot be judged"
+LOADED = [
+    *("Node", "Namespace", "Service", "PersistentVolume", "PersistentVolumeClaim"),
+    *("CSINode", "CSIDriver", "VolumeAttachment", "StorageClass"),
+]
 RULES = {
     *(
         FITS,
@@ -28,6 +40,8 @@ RULES = {
         "host port in use",
     ),
     *(volumes.WRONG_ZONE, volumes.ONE_POD, volumes.ATTACHED_ELSEWHERE),
+    *(attach_limits.AT_LIMIT, UNJUDGED),
+    *(unbound_claims.UNBOUND, unbound_claims.MADE_ELSEWHERE, unbound_claims.NO_VOLUME),
     *("too little cpu", "too little memory", "too little example.com/gpu", "too many pods"),
     *(pod_affinity.AFFINITY, pod_affinity.ANTI_AFFINITY, pod_affinity.REPELLED, topology_spread.SPREAD),
 }
@@ -45,9 +59,10 @@ def build(cluster, generator):
 
 def read_store(cluster, pods):
     store = Store(time.time)
-    for kind in ("Node", "Namespace", "PersistentVolume", "PersistentVolumeClaim", "Service", "Pod"):
-        intake = Intake(store, KINDS[kind])
-        for raw in pods if kind == "Pod" else cluster.api.list(f"/api/v1/{kind.lower()}s"):
+    store.kubernetes_minor.put("", int(cluster.api.get("/version")["minor"]))
+    for kind in (*map(KINDS.get, LOADED), PODS):
+        intake = Intake(store, kind)
+        for raw in pods if kind is PODS else cluster.api.list(kind.path):
             intake.put(raw)
     return store
 
@@ -65,7 +80,7 @@ def judge(store, placement, raw, node):
 
 
 def compare(cluster, seed, directory, counts):
-    generator = Generator(seed)
+    generator = DiskGenerator(seed)
     build(cluster, generator)
     residents = cluster.api.list("/api/v1/pods")
     probes = [generator.probe(f"probe-{index}") for index in range(PROBES)]
@@ -85,12 +100,16 @@ def compare(cluster, seed, directory, counts):
         raw, feasible = answers[name]
         feasible = feasible & answers.get(f"{name}-twin", answers[name])[1]
         # A bound pod is judged as its replacement would be, so its own presence must change nothing.
-        # The exception is an ephemeral volume, which a replacement gets anew.
-        for source in [""] if is_ephemeral(raw) else ["", nodes[index % len(nodes)]]:
+        # The exception is an ephemeral volume that is bound, which a replacement gets anew.
+        for source in [""] if has_bound_ephemeral(raw) else ["", nodes[index % len(nodes)]]:
             refusals, destination = judge(store, placement, raw, source)
             # The scheduler picks a node on which the disk cannot attach, so that rule is judged apart.
             stuck = feasible - {source} - attaches_to(raw, residents, nodes)
-            expected = feasible - {source} - stuck
+            # We may decline to judge a pod that is made for that, and no other.
+            unjudged = {
+                node for node, rule in refusals.items() if rule_name(rule) == UNJUDGED and is_odd(raw)
+            }
+            expected, stuck = feasible - {source} - stuck - unjudged, stuck - unjudged
             wrong = {
                 node: rule
                 for node, rule in refusals.items()
@@ -111,10 +130,18 @@ def is_ephemeral(pod):
     return any("ephemeral" in each for each in pod["spec"].get("volumes", ()))
 
 
+def has_bound_ephemeral(pod):
+    return any("ephemeral" in each and each["name"] not in WAITING for each in pod["spec"].get("volumes", ()))
+
+
+def is_odd(pod):
+    return any(each["name"] in NOT_JUDGED for each in pod["spec"].get("volumes", ()))
+
+
 def single_node_claims(pod):
     mounts = (each.get("persistentVolumeClaim") for each in pod["spec"].get("volumes", ()))
     names = (each["claimName"] for each in mounts if each)
-    return {(pod["metadata"]["namespace"], name) for name in names if CLAIMS[name] == "ReadWriteOnce"}
+    return {(pod["metadata"]["namespace"], name) for name in names if CLAIMS.get(name) == "ReadWriteOnce"}
 
 
 def attaches_to(pod, residents, nodes):
@@ -130,7 +157,8 @@ def attaches_to(pod, residents, nodes):
 
 
 def rule_name(refusal):
-    return "untolerated taint" if refusal and refusal.startswith("untolerated") else refusal or FITS
+    families = (each for each in ("untolerated taint", UNJUDGED) if refusal and refusal.startswith(each))
+    return next(families, refusal or FITS)
 
 
 def test_every_verdict_is_the_schedulers(cluster, tmp_path):

@@ -154,7 +154,8 @@ class AttachLimits(ClaimFilter):
         """The disks of the node's VolumeAttachments. A pod that is supposed to have gone takes its own."""
         cluster, attached = self.cluster, set()
         for attachment in cluster.attachments_on(node.name):
-            if (volume := cluster.volumes.get(attachment.volume)) and volume.disk:
+            volume = cluster.volumes.get(attachment.volume)
+            if volume and volume.disk and not volume.in_tree:  # The scheduler skips in-tree ones here.
                 attached.add(Disk(attachment.driver, volume.disk.handle))
         gone = cluster.pods_supposed_gone(node.name)
         if node.name == self.pod.node and self._has_exited(self.pod):
