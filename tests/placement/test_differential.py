@@ -5,6 +5,8 @@ import os
 import time
 from collections import Counter
 
+import pytest
+
 from reconciler.cluster.overlay import Overlay
 from reconciler.cluster.store import Store
 from reconciler.cluster.view import ClusterView
@@ -161,6 +163,7 @@ def rule_name(refusal):
     return next(families, refusal or FITS)
 
 
+@pytest.mark.timeout(60 * max(CLUSTERS, 4))
 def test_every_verdict_is_the_schedulers(cluster, tmp_path):
     counts, disagreements = Counter(), []
     for seed in range(CLUSTERS):
