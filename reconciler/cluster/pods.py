@@ -7,7 +7,7 @@ from typing import Protocol
 from reconciler.cluster.change_queue import ChangeQueue
 from reconciler.cluster.changes import PodChange
 from reconciler.cluster.exits import JobFailures, LostMembers
-from reconciler.cluster.indexes import Groups, PodGroups, compact
+from reconciler.cluster.indexes import Groups, PodGroups, compact, count
 from reconciler.cluster.released import ReleasedPods
 from reconciler.cluster.room_log import RoomLog
 from reconciler.cluster.table import Table
@@ -63,6 +63,7 @@ class PodTable(Table[str, Pod]):
         self.in_progress: Groups[str, str] = Groups()
         self._removals = self._turn = 0
         self.loads: dict[str, RunningLoad] = {}
+        self.volumes_on: dict[str, int] = {}  # A volume counts once for each unfinished pod that has it.
         self.workloads: dict[str, RunningReplicas] = {}
         self.followers: set[Follower] = set()
 
@@ -166,6 +167,9 @@ class PodTable(Table[str, Pod]):
             load = self.loads.get(node) or self.loads.setdefault(node, RunningLoad())
             load.add_pod(pod, step)
             self._room_log.note(node)
+            if (template := pod.template).has_volumes:
+                volumes = len(template.claims) + len(template.ephemeral_volumes) + len(template.inline_disks)
+                count(self.volumes_on, node, step * volumes)
             if not load.taken["pods"]:
                 del self.loads[node]
         if name := pod.template.workload:

@@ -32,5 +32,8 @@ class AttachmentTable(Table[int, Attachment]):
     def on_node(self, node: str) -> list[Attachment]:
         return [self[key] for key in self._on_node[node]]
 
+    def count_on(self, node: str) -> int:
+        return len(self._on_node[node])
+
     def _reindex(self, key: int, old: Attachment | None, new: Attachment | None) -> None:
         self._on_node.move(key, old.node if old else None, new.node if new else None)

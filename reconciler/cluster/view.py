@@ -96,6 +96,10 @@ class ClusterView:
     def attachments_on(self, node: str) -> list[Attachment]:
         return self._store.attachments.on_node(node)
 
+    def most_disks_on(self, node: str) -> int:
+        """A quick upper bound on the disks of the node's pods and VolumeAttachments together."""
+        return self._store.pods.volumes_on.get(node, 0) + self._store.attachments.count_on(node)
+
     def volumes_offered_in(self, storage_class: str) -> list[Volume]:
         """The volumes of the class that no claim is bound to yet."""
         return self._store.volumes.offered_in(storage_class)

@@ -54,9 +54,9 @@ def test_no_room_is_made_for_a_pod_until_its_immediate_claim_is_bound(cluster, c
     assert controller(rules, "--once").wait() == 0
     assert cluster.recorder.names == []
 
-    process = controller(rules)
     volume, bound = disk("data")
     cluster.create(volume)
     cluster.api.patch("/api/v1/namespaces/default/persistentvolumeclaims/data", bound)
-    assert process.wait_log("Evicted pod")["pod"] == app["metadata"]["name"]
+    assert controller(rules, "--once").wait() == 0
+    assert [each.name for each in cluster.recorder.wait()] == [app["metadata"]["name"]]
     wait_until(lambda: cluster.pod("big")["spec"].get("nodeName") == "large", "the pending pod's landing")

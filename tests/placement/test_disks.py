@@ -1,5 +1,8 @@
 """Attach limits, claims that have no volume yet, and volumes that cannot be read."""
 
+import copy
+import random
+
 import pytest
 
 from reconciler.cluster.overlay import Overlay
@@ -258,3 +261,33 @@ def test_no_room_is_made_for_a_pod_that_its_claim_also_keeps_pending(objs):
 def test_no_room_is_made_for_a_pod_whose_claim_cannot_be_judged(kind):
     sim = without(fragmented(storage_class("later"), claim("data", "later"), volumes=mounting("data")), kind)
     assert sim.start(making_room(**STEER)).run(60).evicted == []
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_change_to_storage_leaves_a_pod_held_that_a_fresh_review_would_move(seed):
+    chance, rules = random.Random(seed), policy(TAINTS, evictor=NODE_FIT)
+    choices = [
+        *(csi_node("free", {DRIVER: limit}) for limit in (0, 1, 2, 3)),
+        *(csi_driver(storageCapacity=tracks) for tracks in (True, False)),
+        *(storage_class("fast", zones=[zone]) for zone in ("east", "west")),
+        *tenant(),
+        *disk("data"),
+        claim("data", "fast"),
+        attachment("tenant", "free"),
+        attachment("data", "free"),
+    ]
+    sim = two_nodes(*tenant(), volumes=chance.choice([mounting("data"), ephemeral("fast")])).start(rules)
+    assert sim.held == {"db": "nodeFit"}
+    for _ in range(500):
+        obj = copy.deepcopy(chance.choice(choices))
+        if (key := (obj["kind"], obj["metadata"]["name"])) in sim.objects and (
+            key[0] == "Pod" or chance.random() < 0.3
+        ):
+            sim.delete(*key)
+        else:
+            sim.put(obj)
+        fits = refusal(sim) is None
+        assert sim.run().evicted == (["db"] if fits else [])
+        if fits:
+            return
+    pytest.fail("the pod never fitted")

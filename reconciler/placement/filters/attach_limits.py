@@ -7,6 +7,7 @@ from reconciler.cluster.view import ClusterView
 from reconciler.cluster.wakeups import DisksChanged, StorageSetupChanged, WakeCondition
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Booking, Pod, Template
+from reconciler.model.schedulers import ATTACH_LIMITS, VOLUME_RESTRICTIONS
 from reconciler.model.storage import Disk, StorageClass
 from reconciler.model.versions import Feature
 from reconciler.placement.filters.base import Doubt, SpecFilter, cannot_be_judged
@@ -22,6 +23,8 @@ _ANY_DRIVER = "*"  # A disk has this if its driver cannot be read. It then count
 
 class InlineDisks(SpecFilter):
     """No other pod on the node may name one of the pod's inline disks. Some kinds allow it, if read-only."""
+
+    plugins = (VOLUME_RESTRICTIONS,)
 
     @staticmethod
     def applies_to(cluster: ClusterView, pod: Pod) -> bool:
@@ -43,7 +46,9 @@ class InlineDisks(SpecFilter):
 class AttachLimits(ClaimFilter):
     """Each CSI driver on the node must be able to attach the pod's disks beside those that it has."""
 
+    plugins = (ATTACH_LIMITS,)
     is_supply = True
+    remedy = "permission to read CSINodes"
 
     @staticmethod
     def applies_to(cluster: ClusterView, pod: Pod) -> bool:
@@ -105,10 +110,14 @@ class AttachLimits(ClaimFilter):
 
     def _over_limit(self, node: Node, arriving: set[Disk]) -> str | None:
         """The refusal, if some driver would have too many disks. It is a Doubt if time alone may end it."""
+        # Counting takes long, and most nodes are far from their limits.
+        most = self.cluster.most_disks_on(node.name) + len(arriving) + len(self._disks)
         limits = [
             (driver, limit)
             for driver, limit in self._limits(node)
-            if limit is not None and any(each.driver in (driver, _ANY_DRIVER) for each in self._disks)
+            if limit is not None
+            and (most > limit or not self.cluster.knows_attachments)
+            and _count(self._disks, driver, _ANY_DRIVER)
         ]
         if not limits:
             return None

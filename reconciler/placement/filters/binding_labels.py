@@ -22,6 +22,8 @@ class BindingLabels(Filter):
     Whether the owner's template has such a label too cannot be told from the pod.
     """
 
+    remedy = "a rule that selects by other labels"
+
     @staticmethod
     def applies_to(cluster: ClusterView, pod: Pod) -> bool:
         template, needs = pod.template, pod.template.needs

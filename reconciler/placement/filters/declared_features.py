@@ -6,6 +6,7 @@ from reconciler.cluster.view import ClusterView
 from reconciler.cluster.wakeups import VersionChanged, WakeCondition
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
+from reconciler.model.schedulers import DECLARED_FEATURES
 from reconciler.model.versions import Feature
 from reconciler.placement.filters.base import SpecFilter
 from reconciler.placement.room import Room
@@ -13,6 +14,8 @@ from reconciler.placement.room import Room
 
 class DeclaredFeatures(SpecFilter):
     """The node's `status.declaredFeatures` must list each feature that the pod uses."""
+
+    plugins = (DECLARED_FEATURES,)
 
     @staticmethod
     def applies_to(cluster: ClusterView, pod: Pod) -> bool:

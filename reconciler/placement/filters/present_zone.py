@@ -17,6 +17,8 @@ OTHER_ZONE = Doubt("outside its present zone, and its volumes cannot be read")
 class PresentZone(ClaimFilter):
     """The node must be in the pod's present zone, if it is not known which nodes its volumes reach."""
 
+    remedy = "permission to read claims, volumes and StorageClasses"
+
     @staticmethod
     def applies_to(cluster: ClusterView, pod: Pod) -> bool:
         knows_all = cluster.knows_volumes and cluster.knows_storage_classes
