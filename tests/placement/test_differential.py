@@ -111,6 +111,8 @@ def compare(cluster, seed, directory, counts):
             unjudged = {
                 node for node, rule in refusals.items() if rule_name(rule) == UNJUDGED and is_odd(raw)
             }
+            # The scheduler takes such a node only for as long as a leaving pod is still there.
+            unjudged |= {node for node, rule in refusals.items() if rule == attach_limits.LEAVES_WITH_DISK}
             expected, stuck = feasible - {source} - stuck - unjudged, stuck - unjudged
             wrong = {
                 node: rule

@@ -7,7 +7,7 @@ import pytest
 
 from reconciler.cluster.overlay import Overlay
 from reconciler.cluster.view import ClusterView
-from reconciler.placement.filters.attach_limits import AT_LIMIT, NO_DRIVER
+from reconciler.placement.filters.attach_limits import AT_LIMIT, LEAVES_WITH_DISK, NO_DRIVER
 from reconciler.placement.filters.base import Doubt
 from reconciler.placement.filters.present_zone import OTHER_ZONE
 from reconciler.placement.search import Placement
@@ -90,6 +90,15 @@ def test_disk_counts_until_it_is_detached():
     assert sim.run().held == {"db": "lastReplica"}
     sim.delete("VolumeAttachment", "tenant-on-free")
     assert sim.run().evicted == ["db"]
+
+
+def test_node_over_its_limit_takes_a_disk_that_it_has_only_while_its_user_stays():
+    sim = two_nodes(limit=0)
+    sim.put(*disk("data", "ReadWriteMany"), user := loner("user", "free", volumes=mounting("data")))
+    assert refusal(sim) is None
+    user["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:00Z"
+    sim.put(user)
+    assert refusal(sim) is LEAVES_WITH_DISK
 
 
 def test_two_volumes_with_one_handle_are_one_disk():

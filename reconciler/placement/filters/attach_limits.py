@@ -17,6 +17,7 @@ from reconciler.placement.room import Room
 
 AT_LIMIT = "at its attach limit"
 NO_DRIVER = "without its volume's CSI driver"
+LEAVES_WITH_DISK = Doubt("over its attach limit, with the disk kept only by a pod that is leaving")
 INLINE_DISK_IN_USE = Doubt("another pod on it has its inline disk")
 _ANY_DRIVER = "*"  # A disk has this if its driver cannot be read. It then counts against every limit.
 
@@ -128,12 +129,14 @@ class AttachLimits(ClaimFilter):
         present, new = in_use | self._attached_to(node), self._disks - in_use
         doubt = None
         for driver, limit in limits:
-            wanted = _count(self._disks - staying, driver)
-            if wanted and _count(staying, driver) + wanted > limit:
-                return AT_LIMIT
+            later = _count(self._disks - staying, driver)
+            stays_full = later and _count(staying, driver) + later > limit
             if not (wanted := _count(new, driver, _ANY_DRIVER)):
-                continue
-            if not self.cluster.knows_attachments:
+                if stays_full:
+                    doubt = LEAVES_WITH_DISK
+            elif stays_full:
+                return AT_LIMIT
+            elif not self.cluster.knows_attachments:
                 doubt = cannot_be_judged("the node has an attach limit, and VolumeAttachments cannot be read")
             elif _count(present, driver, _ANY_DRIVER) + wanted > limit:
                 doubt = Doubt(AT_LIMIT)
