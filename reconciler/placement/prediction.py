@@ -52,7 +52,7 @@ class Prediction:
         """The likely choice. With `steer`, the pod's node has our soft taint."""
         source = self._cluster.avoided | {self._pod.node} if steer else self._cluster.avoided
         others = self._cluster.steered - {self._pod.node}
-        known: dict[str, str | None] = dict(self._feasible.doubts)
+        known: dict[str, str | None] = dict(self.doubts)
 
         def judged(node: Node) -> str | None:
             if node.name not in known:
@@ -65,6 +65,11 @@ class Prediction:
         late = self.late.pick(judged, source, self._samples(self._feasible.passes))
         worse = late._replace(node=early.node) if late.chance < early.chance else early
         return worse._replace(lead=min(early.lead, late.lead))
+
+    @property
+    def doubts(self) -> Mapping[str, Doubt]:
+        """The nodes that the scheduler may pick, though they are no destination."""
+        return self._feasible.doubts
 
     @cached_property
     def early(self) -> Scoring:

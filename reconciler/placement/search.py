@@ -19,6 +19,7 @@ from reconciler.cluster.wakeups import (
 from reconciler.model.nodes import Node
 from reconciler.model.pods import STAYING, Pod, Status, Template
 from reconciler.model.selectors import Selector
+from reconciler.placement.devices.extended import as_claimed_on
 from reconciler.placement.filters.base import Doubt
 from reconciler.placement.filters.node_rules import NODE_AFFINITY, NodeRules
 from reconciler.placement.filters.resources import too_little
@@ -233,7 +234,8 @@ class Placement:
         if not (waiting := self._waiting()):
             return False
         room, arrivals = Room.now(self.cluster, node), list[Template]()
-        for fit, template, replicas in waiting:
+        for fit, asked, replicas in waiting:
+            template = as_claimed_on(self.cluster, asked, node) if self.cluster.devices.classes else asked
             requests = template.needs.requests
             if not room.lacking(requests) and fit.may_land(node):
                 fitting = min(room.free(name) // amount for name, amount in requests.items())

@@ -81,9 +81,12 @@ class PackingSimulation:
 
         def harm(node: Node) -> str | None:
             avoided = node.name in self._emptied or node.name in self._others or node.name in full
-            return AVOIDED if avoided else self._harm(self._cluster, pod, node)
+            if avoided:
+                return AVOIDED
+            return prediction.doubts.get(node.name) or self._harm(self._cluster, pod, node)
 
-        scoring = Prediction(self._placement, pod, scheduler, among=among).late
+        prediction = Prediction(self._placement, pod, scheduler, among=among)
+        scoring = prediction.late
         samples = Samples(sorted(among), {each.name for each in scoring.nodes})
         chance, node, rival, lead = scoring.pick(harm, self._tainted, [samples])
         if not node:
@@ -111,7 +114,7 @@ class PackingSimulation:
         spreads = not scheduler.packs
         for _, name in self._by_share if spreads else reversed(self._by_share):
             self.steps += 1 / FILTERS_PER_STEP
-            if (allowed is None or name in allowed) and name in nodes and not fit.refusal(nodes[name]):
+            if (allowed is None or name in allowed) and name in nodes and fit.may_land(nodes[name]):
                 found.append(name)
                 if len(found) == STAYING_SCORED:
                     break

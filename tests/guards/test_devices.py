@@ -8,17 +8,19 @@ from reconciler.sandbox.objects import node
 from reconciler.testing.objects import START, policy, unschedulable
 from tests.guards.scene import DUPLICATES, TAINTS, hold_of
 from tests.support.devices import (
+    allocated,
     asking,
     claim_spec,
     claim_template,
     device,
     device_class,
     gpu_pod,
+    made_for,
     resource_slice,
     taint_rule,
 )
 from tests.support.replacing import Replacing
-from tests.support.simulation import deployed
+from tests.support.simulation import deployed, replica
 
 AT_ONCE = {"guards": {"settle": False}}
 
@@ -179,3 +181,49 @@ def test_no_room_is_made_for_a_pod_that_will_get_the_device_of_a_leaving_one():
     assert len(sim.plan(MAKE_ROOM)[0]) == 1
     sim.delete("Pod", "old")
     assert sim.plan(MAKE_ROOM)[0] == []
+
+
+@pytest.mark.parametrize(
+    ("minor", "elsewhere", "moves"), [(34, "small", 1), (35, "large", 1), (35, "small", 0)]
+)
+def test_an_earlier_choice_may_draw_the_replacement_back(minor, elsewhere, moves):
+    def offering(name, model):
+        return resource_slice(name, [device(f"gpu-{index}", model=model) for index in range(3)])
+
+    choices = [asking(1, "device.attributes['gpu.example.com'].model == 'large'"), asking()]
+    template = claim_template(spec=claim_spec(choices))
+    sim = Fleet(*twins(), template, offering("a", "large"), offering("b", elsewhere), a=0, b=0)
+    sim.store.kubernetes_minor.put("", minor)
+    assert len(sim.plan(policy(DUPLICATES, **AT_ONCE))[0]) == moves
+
+
+SERVED = "example.com/gpu"
+
+
+def asking_for_served(name, on, app="web"):
+    pod = replica(name, on, app)
+    pod["spec"]["containers"][0]["resources"]["requests"][SERVED] = "1"
+    return pod
+
+
+def test_a_waiting_pod_takes_the_device_that_serves_its_extended_resource():
+    model = asking_for_served("model", "a", "model")
+    model["status"]["extendedResourceClaimStatus"] = {"requestMappings": [{"resourceName": SERVED}]}
+    claim, job = allocated(made_for(model), "a", ["gpu-0"], model), asking_for_served("job", None)
+    sim = Fleet(model, claim, unschedulable(job), device_class(extendedResourceName=SERVED), a=1, b=1)
+    sim.store.kubernetes_minor.put("", 36)
+    sim.taint("a", "upgrade")
+    assert sim.plan(policy(TAINTS)) == ([], {"model": "lastReplica"})
+    sim.delete("Pod", "job")
+    assert sim.plan(policy(TAINTS))[0] == ["model"]
+
+
+@pytest.mark.parametrize(("minor", "moves"), [(35, 1), (36, 0)])
+def test_a_node_whose_class_serves_an_extended_resource_may_win(minor, moves):
+    pods = (asking_for_served(f"web-{index}", "a") for index in range(2))
+    sim = Fleet(*pods, device_class(extendedResourceName=SERVED), a=0, b=0, c=1)
+    for plugged in map(node, "ab"):
+        plugged["status"]["allocatable"][SERVED] = "2"
+        sim.put(plugged)
+    sim.store.kubernetes_minor.put("", minor)
+    assert len(sim.plan(policy(DUPLICATES, **AT_ONCE))[0]) == moves

@@ -3,7 +3,8 @@
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Template
 from reconciler.model.schedulers import RESOURCES
-from reconciler.placement.filters.base import SpecFilter
+from reconciler.placement.devices.extended import may_be_claimed
+from reconciler.placement.filters.base import SpecFilter, cannot_be_judged
 from reconciler.placement.room import Room
 
 
@@ -18,6 +19,8 @@ class EnoughRoom(SpecFilter):
 
     def refusal(self, node: Node, room: Room | None) -> str | None:
         resource = (room or Room.now(self.cluster, node)).lacking(self.pod.template.needs.requests)
+        if resource and may_be_claimed(self.cluster, resource, node):
+            return cannot_be_judged(f"a DeviceClass serves {resource} there")
         return too_little(resource) if resource else None
 
     def wakes(self) -> tuple[()]:

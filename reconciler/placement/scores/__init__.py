@@ -2,6 +2,7 @@
 
 from reconciler.placement.scores.balance import BalancedAllocation
 from reconciler.placement.scores.base import Score
+from reconciler.placement.scores.devices import DynamicResources
 from reconciler.placement.scores.images import ImageLocality
 from reconciler.placement.scores.node_affinity import NodeAffinity
 from reconciler.placement.scores.pod_affinity import InterPodAffinity
@@ -19,5 +20,6 @@ SCORES: list[type[Score]] = [
     BalancedAllocation,
     ImageLocality,
     VolumeBinding,
+    DynamicResources,
     TaintToleration,
 ]

@@ -52,7 +52,9 @@ class NodeResourcesFit(Score):
 
 def is_scored(resource: str, needs: SchedulingSpec) -> bool:
     """Whether a resource that a profile lists counts for this pod. An extended one must be requested."""
-    return resource in _ALWAYS_SCORED or (resource != "pods" and resource in needs.requests)
+    return resource in _ALWAYS_SCORED or (
+        resource != "pods" and (resource in needs.requests or resource in dict(needs.claimed))
+    )
 
 
 def served_by_devices(cluster: ClusterView, resources: Iterable[str]) -> list[str]:
