@@ -290,3 +290,33 @@ def test_never_started(recipe):
     others = running(pod("young"), 0, False, "Pending"), running(pod("ran", "x"), 4000)
     sim = Simulation(node("a"), node("b"), node("x", ready=False), *stuck, *others)
     assert sorted(sim.start(written(recipe)).run(600).evicted) == ["dead", "none"]
+
+
+def lightly_used(**template):
+    """Node `a` has one small pod, `b` is half full, and `c` is empty."""
+    small = replicas("small", "a", cpu="1", memory="2Gi", **template)
+    return Replacing(*map(node, "abc"), *small, *replicas("large", "b", cpu="4", memory="16Gi", **template))
+
+
+@proves("OpenShift")
+def test_openshift(recipe):
+    packing, no_scoring = map(yaml.safe_load, blocks(recipe))
+    assert lightly_used().start(packing).run(600).moves == [("small-0", "a", "b")]
+    default = packing | {"schedulers": [{"name": "default-scheduler"}]}
+    assert lightly_used().start(default).run(600).moves == []
+
+    def moves(document):
+        pods = *replicas("web", "a", "a"), *replicas("db", "bad")
+        sim = Replacing(node("a"), node("b"), node("bad", taints=["broken"]), *pods)
+        return sorted(source for _, source, _ in sim.start(document).run(600).moves)
+
+    assert moves(no_scoring) == ["bad"]
+    assert moves(no_scoring | {"schedulers": []}) == ["a", "bad"]
+
+
+@proves("GKE, AKS and EKS")
+def test_gke(recipe):
+    listed = yaml.safe_load(blocks(recipe)[0])
+    for document, moves in [(listed, [("small-0", "a", "b")]), (listed | {"schedulers": []}, [])]:
+        sim = lightly_used(schedulerName="gke.io/optimize-utilization-scheduler")
+        assert sim.start(document).run(600).moves == moves
