@@ -52,6 +52,9 @@ def read_slice(raw: Raw) -> Slice:
     unmodelled = _other_field(spec, _OF_SLICE)
     if not (node or terms or spec.get("allNodes") or unmodelled):
         unmodelled = "no nodes"
+    # After it has tried a shareable device, the scheduler can refuse a pod that the others would serve.
+    if any(each.get("allowMultipleAllocations") for each in spec.get("devices") or ()):
+        unmodelled = unmodelled or "allowMultipleAllocations"
     return Slice(
         name_of(raw),
         driver,

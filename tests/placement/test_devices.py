@@ -152,7 +152,7 @@ NOT_MODELLED = {
     ),
     "sharedCounters": (resource_slice("b", sharedCounters=[{"name": "s"}]), None),
     "allowMultipleAllocations": (
-        resource_slice("b", [device("x", {"allowMultipleAllocations": True})]),
+        resource_slice("b", [device("x", {"allowMultipleAllocations": True}), device("y")]),
         None,
     ),
     "aLaterField": (resource_slice("b", [device("x", {"aLaterField": 1})]), None),
