@@ -3,6 +3,7 @@
 Those tests get the marker `external`, which `make test-fast` leaves out.
 """
 
+import gc
 import os
 import re
 from contextlib import ExitStack
@@ -28,6 +29,17 @@ UNMARKED = "this test needs the marker external"
 
 def pytest_addoption(parser):
     parser.addoption("--few-seeds", action="store_true", help="run a ninth of each long random test")
+
+
+def pytest_configure():
+    # Each worker has a control plane, and with more threads those only spin against each other.
+    os.environ.setdefault("GOMAXPROCS", "1")
+
+
+def pytest_collection_finish():
+    """Keep the collector from walking the modules and the collected tests again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)
 
 
 @pytest.hookimpl(tryfirst=True)  # Before `-m` reads the markers.

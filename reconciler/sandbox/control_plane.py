@@ -139,8 +139,6 @@ class Sandbox:
             f"--listen-client-urls={self.etcd_url}",
             f"--advertise-client-urls={self.etcd_url}",
             "--listen-peer-urls=http://127.0.0.1:0",
-            "--heartbeat-interval=10",
-            "--election-timeout=100",
             "--unsafe-no-fsync",
             f"--quota-backend-bytes={8 << 30}",
         )

@@ -32,7 +32,7 @@ def cases():
             rules = policy(TAINTS, {name: variants[0]}, **moves_for(name))
             snapshot = {"kind": "List", "items": list(chaos.objects.values())}
             yield f"{name} {seed}", {"policy": rules, "snapshot": snapshot, "now": show_time(chaos.now)}
-    for file in case_files("cases"):
+    for file in (*case_files("cases"), *case_files("goals/placement")):
         yield file.name, json.loads(file.read_text())
 
 
@@ -52,11 +52,23 @@ def test_explain_and_a_saved_snapshot_agree_with_plan(tmp_path, guards, sampled)
         named = {pick(each, ("namespace", "name")) for each in (*plan["evictions"], *plan["held"])}
         pods = [each["metadata"] for each in case["snapshot"]["items"] if each["kind"] == "Pod"]
         others = sorted({pick(each, ("namespace", "name")) for each in pods} - named)
-        for pod in (*named, *others[:1]):
+        for pod in (*typical_pods(plan), *others[:1]):
             explained = json_of("explain", "/".join(pod), *flags)
             check(explained, plan, pod, f"{name}: {pod}")
             verdicts.add(explained["verdict"])
     assert verdicts >= {"evict", "held", "stays"}
+
+
+def typical_pods(plan):
+    """The first and the last of the pods that the plan treats alike. Each explanation costs a whole plan."""
+    outcomes, alike = {}, {}
+    for each in (*plan["evictions"], *plan["held"]):
+        outcomes.setdefault(pick(each, ("namespace", "name")), []).append(
+            (*pick(each, WHO), each.get("heldBy"))
+        )
+    for pod, outcome in outcomes.items():
+        alike.setdefault(tuple(outcome), []).append(pod)
+    return dict.fromkeys(pod for pods in alike.values() for pod in (pods[0], pods[-1]))
 
 
 def check(explained, plan, pod, where):

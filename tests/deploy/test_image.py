@@ -27,9 +27,9 @@ def build(tmp_path, prefix):
     work = tmp_path / "src"
     work.mkdir()
     sent = {line[1:] for line in (ROOT / ".dockerignore").read_text().splitlines() if line.startswith("!")}
-    # Like the base image's: a Python with pip, and nothing of ours.
-    subprocess.run([sys.executable, "-m", "venv", tmp_path / "base"], check=True)
-    env = os.environ | {"PATH": f"{tmp_path}/base/bin{os.pathsep}{os.environ['PATH']}"}
+    # Our own Python and pip stand in for the base image's, as each step installs into the new environment.
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    env = os.environ | {"PATH": path, "PIP_COMPILE": "false"}  # Most modules are never imported.
     env.pop("PYTHONPATH", None)
 
     _, stage, final = (DEPLOY / "Dockerfile").read_text().split("\nFROM ")
@@ -71,7 +71,8 @@ def test_install_steps_give_working_programs_that_take_an_outside_strategy(tmp_p
     (sample := tmp_path / "sample").mkdir()
     for name, text in FILES.items():
         ((sample if name in ("banned_images.py", "pyproject.toml") else tmp_path) / name).write_text(text)
-    subprocess.run(["pip", "--python", prefix / "bin/python", "install", "-q", sample], check=True, env=env)
+    pip = sys.executable, "-m", "pip", "--python", prefix / "bin/python"
+    subprocess.run([*pip, "install", "-q", sample], check=True, env=env)
     shutil.rmtree(sample)
     assert NAME in output("reconciler", "check", "--strict", "policy.yaml")
     assert NAME in output("reconciler", "schema")

@@ -1,8 +1,11 @@
 """One test's view of the shared sandbox."""
 
+import json
 import time
-from contextlib import contextmanager
+from base64 import b64decode, b64encode
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from http.client import HTTPConnection
 
 from reconciler.kube.errors import ApiError
 from reconciler.sandbox import Follower, objects, path_of
@@ -41,6 +44,7 @@ SWEPT = (
     "/api/v1/events",
 )
 BUILT_IN = ("system-", "apiserver-", "kube-apiserver-", "extension-apiserver-")
+CLEAN_ROUNDS = 4
 AT_ONCE = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
 
 
@@ -51,6 +55,13 @@ def ignoring(*statuses):
     except ApiError as error:
         if error.status not in statuses:
             raise
+
+
+def _stored_keys(etcd_url):
+    start, end = (b64encode(each).decode() for each in (b"/registry/", b"/registry0"))
+    with closing(HTTPConnection(etcd_url.removeprefix("http://"), timeout=30)) as etcd:
+        etcd.request("POST", "/v3/kv/range", json.dumps({"key": start, "range_end": end, "keys_only": True}))
+        return [b64decode(each["key"]).decode() for each in json.load(etcd.getresponse())["kvs"]]
 
 
 @dataclass(frozen=True)
@@ -195,8 +206,16 @@ class Cluster:
         swept = {path.rpartition("/")[2] for path in SWEPT}
         others = [path for path in reversed(self._created) if path.split("/")[-2] not in swept]
         wait_until(lambda: not [path for path in others if self._remove(path)], "the test's objects to go")
-        # A controller may be creating pods for an owner that just went, so stop only on a clean round.
-        wait_until(lambda: not sum(map(self._sweep, SWEPT)), "an empty cluster", timeout=60, interval=0.05)
+        rounds = []
+
+        def is_empty():
+            """A controller may still create pods for an owner that went, so one clean round is too few."""
+            rounds.append(paths := self._occupied())
+            for path in paths:
+                self._sweep(path)
+            return not any(rounds[-CLEAN_ROUNDS:])
+
+        wait_until(is_empty, "an empty cluster", timeout=60, interval=0.05)
         for namespace in self.api.list("/api/v1/namespaces"):
             self._reset_namespace(namespace)
 
@@ -216,8 +235,16 @@ class Cluster:
             self.api.delete(path, AT_ONCE)
             return True
 
+    def _occupied(self):
+        """The swept kinds that have objects. One request to etcd costs far less than a list of each."""
+        keys = (key.split("/")[2:] for key in _stored_keys(self.sandbox.etcd_url))
+        # A custom resource's key begins with its group, and etcd knows nodes by their old name.
+        found = {key[1] if "." in key[0] else key[0] for key in keys if not key[-1].startswith(BUILT_IN)}
+        found |= {"nodes"} if "minions" in found else set()
+        return [path for path in SWEPT if path.rpartition("/")[2] in found]
+
     def _sweep(self, path):
-        """Delete a kind's objects, and say how many there were."""
+        """Delete a kind's objects."""
         found = []
         with ignoring(404):
             found = self.api.list(path)
@@ -232,7 +259,6 @@ class Cluster:
         else:
             for obj in doomed:
                 self._remove(path_of(obj))
-        return len(doomed)
 
     def _reset_namespace(self, namespace):
         metadata = namespace["metadata"]
