@@ -88,6 +88,7 @@ def test_consolidation_empties_only_the_node_whose_pods_find_gpus(cluster, contr
     for name in "abc":
         cluster.taint(name)
     process = controller(policy({"ConsolidateNodes": {"minNodes": 1}}, guards=QUICK, moves={"steer": True}))
+    cluster.recorder.wait(2, timeout=120)
     wait_metric(process, MOVES, 2, outcome="helped")
     wait_holds(process)
     [emptied] = {each.node for each in cluster.recorder.evictions}
