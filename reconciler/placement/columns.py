@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from itertools import compress, count
-from operator import itemgetter, sub
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar, TypeVarTuple
 
 from reconciler.cluster.view import ClusterView
@@ -57,16 +57,19 @@ class Columns(ABC):
 
 
 class Rows(Columns):
-    """Nodes and their loads, from which each column is read when it is asked for."""
+    """Nodes and their loads, for one prediction."""
 
     def __init__(self, names: list[str], nodes: list[Node], taken: list[Resources]) -> None:
         self.names, self.nodes, self.taken = names, nodes, taken
+        self._read: dict[Hashable, list[Any]] = {}
 
     def __len__(self) -> int:
         return len(self.names)
 
     def of_nodes(self, read: Callable[["Rows", *Args], list[T]], *args: *Args) -> list[T]:
-        return read(self, *args)
+        if (column := self._read.get(key := (read, args))) is None:
+            column = self._read[key] = read(self, *args)
+        return column
 
     def of_loads(self, read: Callable[["Rows", *Args], list[T]], *args: *Args) -> list[T]:
         return read(self, *args)
@@ -87,7 +90,10 @@ class Rows(Columns):
 
     def select(self, kept: list[bool], loads: Mapping[str, Resources]) -> Columns:
         """The nodes that are marked as kept. Those that `loads` names have that load instead."""
-        return self.at(list(compress(count(), kept)), loads)
+        rows = self.at(list(compress(count(), kept)), loads)
+        if len(rows.names) == len(self.names):
+            rows._read = self._read
+        return rows
 
 
 def shared(values: list[T]) -> list[T]:
@@ -104,7 +110,8 @@ def _allocatable(rows: Rows, resource: str) -> list[int]:
 
 
 def _free(rows: Rows, resource: str) -> list[int]:
-    return list(map(sub, rows.allocatable(resource), [taken.get(resource, 0) for taken in rows.taken]))
+    rooms = zip(rows.allocatable(resource), rows.taken, strict=True)
+    return [total - taken.get(resource, 0) for total, taken in rooms]
 
 
 class _KeptColumn(NamedTuple):

@@ -10,7 +10,7 @@ from reconciler.model.pods import Pod
 from reconciler.model.quantities import Resources
 from reconciler.model.schedulers import SchedulerProfile
 from reconciler.placement.columns import ClusterColumns, Columns, Rows
-from reconciler.placement.feasible import Feasible, among_all, among_few
+from reconciler.placement.feasible import among_all, among_few
 from reconciler.placement.filters.base import Doubt
 from reconciler.placement.filters.resources import EnoughRoom
 from reconciler.placement.room import Room
@@ -20,9 +20,8 @@ from reconciler.placement.scoring import Harm, Pick, Scoring
 from reconciler.placement.search import Placement
 
 AVOIDED = "to be emptied, or full"  # This is the harm of a node that keeps our soft taint between moves.
-FEW_NODES = (
-    1 / 16
-)  # A pod that selects under this share of the nodes is scored without the cluster's columns.
+# Up to this many nodes, or this share of a cluster, are quicker to read afresh than from its columns.
+FEW_NODES, SMALL_SHARE = 40, 1 / 16
 
 
 class Prediction:
@@ -41,10 +40,14 @@ class Prediction:
         among: Collection[str] | None = None,
     ) -> None:
         """With `overlap`, the pod is released instead of evicted. `among` leaves out all other nodes."""
-        self._among = among
         self._placement, self._pod, self._scheduler, self._overlap = placement, pod, scheduler, overlap
         self._cluster: ClusterView = placement.cluster
         self._fit = placement.fit(pod, overlap)
+        self._columns, self._own_load = self._worth_asking(among), self._load_without_pod()
+        if isinstance(self._columns, ClusterColumns):
+            self._feasible = among_all(self._fit, self._columns, self._own_load)
+        else:
+            self._feasible = among_few(self._fit, self._columns, self._own_load)
         self._last: Scoring | None = None
         self._known_samples: dict[int, list[Samples]] = {}
 
@@ -84,29 +87,22 @@ class Prediction:
         nodes = self._columns.select(self._feasible.passes, self._own_load)
         return self._score(nodes, OldPod.RELEASED if self._overlap else OldPod.GONE, leaving=False)
 
-    @cached_property
-    def _columns(self) -> Rows:
-        """The nodes that are worth asking the filters about, with their settled loads."""
-        cluster, few = self._cluster, self._among
-        if few is None:
-            few = cluster.node_index.narrowed(self._pod.template.needs.choice)
-            if few is None or len(few) >= FEW_NODES * len(cluster.nodes):
+    def _worth_asking(self, among: Collection[str] | None) -> Rows:
+        """The nodes to ask the filters about, with their settled loads."""
+        cluster, nodes = self._cluster, self._cluster.nodes
+        if among is None:
+            selected = cluster.node_index.narrowed(self._pod.template.needs.choice)
+            among = nodes if selected is None else selected
+            if len(among) > max(FEW_NODES, SMALL_SHARE * len(nodes)):
                 return self._placement.room.columns()
-        names, nodes = sorted(few), cluster.nodes
+        names = sorted(among)
         return Rows(names, [nodes[name] for name in names], [cluster.load(name).settled for name in names])
 
-    @cached_property
-    def _own_load(self) -> Mapping[str, Resources]:
+    def _load_without_pod(self) -> Mapping[str, Resources]:
         """The settled load of the pod's node without the pod, unless it is to run on."""
         if self._overlap or not (node := self._cluster.nodes.get(self._pod.node)):
             return {}
         return {node.name: self._without_own(Room.settled(self._cluster, node)).taken}
-
-    @cached_property
-    def _feasible(self) -> Feasible:
-        if isinstance(self._columns, ClusterColumns):
-            return among_all(self._fit, self._columns, self._own_load)
-        return among_few(self._fit, self._columns, self._own_load)
 
     @cached_property
     def _early_room(self) -> tuple[list[bool], dict[str, Resources]]:

@@ -120,7 +120,7 @@ def outcome(prediction, view, bad):
     return pick, [(each.nodes, each.scores(view.steered)) for each in (prediction.early, prediction.late)]
 
 
-@pytest.mark.parametrize(("seed", "nodes", "rounds"), [(0, 20, 60), (1, 20, 60), (2, 300, 15)])
+@pytest.mark.parametrize(("seed", "nodes", "rounds"), [(0, 70, 25), (1, 70, 25), (2, 300, 12)])
 def test_patched_columns_equal_fresh_ones(seed, nodes, rounds):
     cluster, picks = Changing(seed, nodes), []
     placement = Placement(cluster.view)

@@ -30,6 +30,7 @@ PODS_WANTED = int(os.environ.get("SCORED_PODS", 30))  # This many are compared u
 SAMPLED_NODES = int(os.environ.get("SAMPLED_NODES", 0))
 RESIDENTS, PROBES = 40, 40 * len(PROFILES)
 EVICTED, RELEASED = "replaces an evicted pod", "replaces a released pod"
+NOT_KNOWN = "a score that we do not know"
 MODELS = {name: model_of(each) for name, each in PROFILES.items()}
 
 
@@ -64,7 +65,7 @@ def build(cluster, generator):
 
 
 def our_scores(store, raw, scheduler, overlap):
-    """For this pod's replacement: the weighted scores by plugin and node, the totals, and the pick."""
+    """For the replacement: weighted scores by plugin and node, the totals, the pick, and what is unknown."""
     Intake(store, PODS).put(raw)
     cluster, pod = ClusterView(Overlay(store)), store.pods[raw["metadata"]["uid"]]
     scoring = Prediction(Placement(cluster), pod, scheduler, overlap).early
@@ -72,9 +73,11 @@ def our_scores(store, raw, scheduler, overlap):
     by_plugin = {
         plugin.name: {name: weight * each for name, each in zip(names, scores, strict=True)}
         for plugin, weight, scores in scored
+        if scores
     }
+    unknown = [each.plugin.name for each in scored if each.scores is None]
     pick = scoring.pick(lambda node: None, cluster.steered, [ONE_SAMPLE])
-    return by_plugin, dict(zip(names, totals, strict=True)), pick.node
+    return by_plugin, dict(zip(names, totals, strict=True)), pick.node, unknown
 
 
 def differences(ours, theirs):
@@ -95,16 +98,21 @@ def compare(cluster, seed, directory, counts):
         name, profile = bound["metadata"]["name"], bound["spec"]["schedulerName"]
         fate, subject = fates.get(name, (None, bound | {"spec": bound["spec"] | {"nodeName": ""}}))
         if theirs:  # With one feasible node, nothing is scored.
-            ours, totals, pick = our_scores(store, subject, MODELS[profile], fate == RELEASED)
+            ours, totals, pick, unknown = our_scores(store, subject, MODELS[profile], fate == RELEASED)
             counts[profile].update(["pods", *filter(None, [fate])])
             counts[profile].update(plugin for plugin, each in theirs.items() if len(set(each.values())) > 1)
+            for plugin in unknown:  # All but its scores must still agree.
+                counts[profile][NOT_KNOWN] += 1
+                for name_of_node, score in theirs.pop(plugin, {}).items():
+                    their_totals[name_of_node] -= score
             zeros = dict.fromkeys(theirs[RESOURCES], 0)  # A skipped plugin logs nothing.
             wrong = {
                 each: differences(ours.get(each, zeros), theirs.get(each, zeros)) for each in ours | theirs
             }
             wrong["the total"] = differences(totals, their_totals)
             # The scheduler breaks a tie at random.
-            if their_totals.get(pick) != their_totals[winner := bound["spec"]["nodeName"]]:
+            winner = bound["spec"]["nodeName"]
+            if not unknown and their_totals.get(pick) != their_totals[winner]:
                 wrong["the winner"] = pick, winner
             for what in filter(wrong.get, wrong):
                 where = f"seed {seed}, {profile}, {name} ({fate}), {what}"
@@ -123,6 +131,7 @@ def test_every_score_is_the_schedulers(cluster, tmp_path):
     print(*(f"{name}: {dict(each)}" for name, each in counts.items()), sep="\n")
     assert not disagreements, "\n\n".join(disagreements[:10])
     for name, each in counts.items():
+        assert each.pop(NOT_KNOWN, 0) <= each["pods"] / 5
         assert each.keys() == {*MODELS[name].weights, "pods", EVICTED, RELEASED}
 
 

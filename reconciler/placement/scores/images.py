@@ -51,7 +51,9 @@ class ImageLocality(Score):
             # Seeking an image on every node is slow, and most are on too few nodes to earn one a point.
             if not self._may_matter(self.images[index:], distinct):
                 break
-            sums = added(sums, _shares_of(nodes.of_nodes(_sizes, image.name), image.share))
+            sizes = nodes.of_nodes(_sizes, image.name)
+            adds = {size: int(size * image.share) for size in set(sizes)}
+            sums = added(sums, list(map(adds.__getitem__, sizes)))
             distinct = set(sums)
         return per_value(self._score, sums, distinct) if sums else [0] * len(nodes)
 
@@ -66,10 +68,6 @@ class ImageLocality(Score):
 
 def _with_tag(image: str) -> str:
     return image if image.rfind(":") > image.rfind("/") else f"{image}:latest"
-
-
-def _shares_of(sizes: list[int], share: float) -> list[int]:
-    return per_value(lambda size: int(size * share), sizes)
 
 
 def _sizes(nodes: Rows, image: str) -> list[int]:

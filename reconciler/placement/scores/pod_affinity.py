@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import repeat
 from typing import Self
 
+from reconciler.cluster.templates import Templates
 from reconciler.model.pods import PodTerm, SchedulingSpec, Template
 from reconciler.model.schedulers import POD_AFFINITY, SchedulerProfile
 from reconciler.placement.columns import Columns
@@ -31,11 +32,13 @@ class InterPodAffinity(Score):
 
     @classmethod
     def at(cls, moment: Moment) -> Self | None:
-        has_own = bool(moment.pod.template.needs.preferred_terms)
-        if moment.scheduler.ignores_preferred_terms_of_existing_pods and not has_own:
+        own_terms = moment.pod.template.needs.preferred_terms
+        if moment.scheduler.ignores_preferred_terms_of_existing_pods and not own_terms:
             return None  # The scheduler then skips the existing pods' required terms too.
         index = moment.cluster.templates
         if index.by_scored_term and depends_on_binding(moment, index.terms_scoring):
+            return cls({}, is_known=False)
+        if any(_is_ambiguous(index, term) for _, term in own_terms):
             return cls({}, is_known=False)
         credits: dict[str, dict[str | None, int]] = {}
         for key, weight, hosts in _matches(moment):
@@ -57,14 +60,20 @@ class InterPodAffinity(Score):
         return per_value(lambda each: int(100 * ((each - least) / span)) if span else 0, sums, distinct)
 
 
+def _is_ambiguous(index: Templates, term: PodTerm) -> bool:
+    """Whether the term selects more pods where the scheduler reads it as `widest` does. Not all do."""
+    wide = widest(term)
+    return wide != term and not all(index.selects(term, each) for each in index.selected_by(wide))
+
+
 def _matches(moment: Moment) -> Iterator[tuple[str, int, list[str]]]:
     """For each term that applies: its topology key, its weight, and the node of each pod that it credits."""
     index, pod, scheduler = moment.cluster.templates, moment.pod, moment.scheduler
     is_there = moment.old is not OldPod.GONE
     old = pod.template.as_released() if moment.old is OldPod.RELEASED else pod.template
     for weight, term in pod.template.needs.preferred_terms:
-        yield term.key, weight, _hosts(moment, index.selected_by(widest(term)))
-        if is_there and index.selects(widest(term), old):
+        yield term.key, weight, _hosts(moment, index.selected_by(term))
+        if is_there and index.selects(term, old):
             yield term.key, weight, [pod.node]
     for term in set(index.terms_scoring(pod.template)):
         for carrier in index.by_scored_term[term]:

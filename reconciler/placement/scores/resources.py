@@ -4,7 +4,8 @@ from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import pairwise
+from itertools import pairwise, repeat
+from operator import floordiv
 from typing import Self
 
 from reconciler.cluster.view import ClusterView
@@ -73,7 +74,8 @@ def sensitivity(scheduler: SchedulerProfile) -> float:
 
 
 def _means(nodes: Rows, strategy: ScoringStrategy, shape: Shape, parts: Parts) -> Scores:
-    sums, weights = None, None
+    sums = None
+    everywhere, in_places = 0, None  # These are the weights of the resources that count.
     for name, weight, amount in parts:
         counted = nodes.allocatable(name)
         rooms = zip(counted, nodes.of_loads(_free_as_scored, name), strict=True)
@@ -88,13 +90,15 @@ def _means(nodes: Rows, strategy: ScoringStrategy, shape: Shape, parts: Parts) -
         if strategy is ScoringStrategy.RATIO:
             counted = scores  # This strategy also leaves a resource that scores zero out of the mean.
         sums = added(sums, scores, weight)
-        weights = added(
-            weights, [weight] * len(nodes) if all(counted) else [weight * bool(each) for each in counted]
-        )
-    pairs = zip(sums or (), weights or (), strict=True)
+        if all(counted):
+            everywhere += weight
+        else:
+            in_places = added(in_places, [weight if each else 0 for each in counted])
+    assert sums is not None
+    weights = [(everywhere + each) or 1 for each in in_places] if in_places else repeat(everywhere)
     if strategy is ScoringStrategy.RATIO:  # It alone rounds to the nearest.
-        return [(2 * total + weight) // (2 * weight) if weight else 0 for total, weight in pairs]
-    return [total // weight if weight else 0 for total, weight in pairs]
+        return [(2 * total + weight) // (2 * weight) for total, weight in zip(sums, weights, strict=False)]
+    return list(map(floordiv, sums, weights))
 
 
 def _free_as_scored(nodes: Rows, resource: str) -> list[int]:

@@ -138,7 +138,8 @@ def _hosts(moment: Moment, templates: list[Template]) -> list[str]:
 
 
 def _constraint(cluster: ClusterView, topology: Topology, max_skew: int, hosts: list[str]) -> Constraint:
-    if topology.key == HOSTNAME:
-        return Constraint(HOSTNAME, max_skew, dict(Counter(hosts)))
-    domains = map(topology.domain_of, filter(None, map(cluster.nodes.get, hosts)))
-    return Constraint(topology.key, max_skew, dict(Counter(each for each in domains if each is not None)))
+    counts: dict[str, int] = {}
+    for node in filter(None, map(cluster.nodes.get, hosts)):
+        if (domain := node.name if topology.key == HOSTNAME else topology.domain_of(node)) is not None:
+            counts[domain] = counts.get(domain, 0) + 1
+    return Constraint(topology.key, max_skew, counts)
