@@ -49,10 +49,18 @@ RULES = {
 }
 
 
+def minor_of(cluster):
+    return int(cluster.api.get("/version")["minor"])
+
+
 def build(cluster, generator):
     cluster.create(*generator.setting())
+    # The scheduler of 1.33 overlooks the host ports of a bound pod's sidecars. We count them all the same.
+    overlooks_sidecars = minor_of(cluster) < 34
     for index in range(RESIDENTS):
         pod, status, terminating = generator.resident(f"resident-{index}")
+        for container in pod["spec"].get("initContainers", ()) if overlooks_sidecars else ():
+            container.pop("ports", None)
         path = path_of(cluster.create(pod))
         cluster.api.patch(f"{path}/status", {"status": status})
         if terminating:
@@ -61,7 +69,7 @@ def build(cluster, generator):
 
 def read_store(cluster, pods):
     store = Store(time.time)
-    store.kubernetes_minor.put("", int(cluster.api.get("/version")["minor"]))
+    store.kubernetes_minor.put("", minor_of(cluster))
     for kind in (*map(KINDS.get, LOADED), PODS):
         intake = Intake(store, kind)
         for raw in pods if kind is PODS else cluster.api.list(kind.path):
