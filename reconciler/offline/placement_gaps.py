@@ -110,6 +110,8 @@ def _needed_for_devices(claimants: list[_Claimant]) -> Iterator[str]:
 
 def _needed_for_volumes(store: Store) -> Iterator[str]:
     for template in {pod.template for pod in store.pods.values()}:
+        if template.claims and not (store.claims.available and store.volumes.available):
+            yield "CSINode"  # Any of its volumes may be a CSI driver's.
         for claim in filter(None, (store.claims.get((template.namespace, each)) for each in template.claims)):
             if claim.storage_class and (claim.pod or not claim.volume):
                 yield from ("StorageClass", "CSIDriver", "CSINode", "VolumeAttachment")

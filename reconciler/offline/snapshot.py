@@ -122,7 +122,9 @@ def _allow_for_gaps(store: Store, objects: list[dict[str, Any]], recording: Reco
     if not (store.claims.available and store.volumes.available) and any(
         pod.template.claims for pod in store.pods.values()
     ):
-        log.warning("The snapshot lacks claims or volumes, so their zones are not checked")
+        log.warning(
+            "The snapshot lacks claims or volumes, so pods with claims have no destination outside their zone"
+        )
     if missing := sorted({pod.node for pod in store.pods.values() if pod.node} - store.nodes.keys()):
         log.warning("The snapshot lacks nodes, so their pods are not reviewed", nodes=missing[:10])
     if missing := sorted(name for name in store.templates.by_namespace if name not in store.namespaces):

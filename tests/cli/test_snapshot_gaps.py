@@ -70,6 +70,7 @@ def database():
     [
         ([running(pod("web", "a"))], DISK_KINDS, False),
         (database(), DISK_KINDS, True),
+        (database()[:1], DISK_KINDS, True),
         ([*database(), storage_class("fast")], DISK_KINDS - {"StorageClass"}, True),
         ([*database(), csi_node("a", {DRIVER: 1})], {"StorageClass"}, False),
         ([*database(), csi_node("a", {DRIVER: 1}), storage_class("fast")], set(), False),

@@ -1,5 +1,6 @@
 """The version of Kubernetes, and the kinds that depend on it."""
 
+import json
 from functools import partial
 
 import anyio
@@ -10,6 +11,9 @@ from reconciler.controller import informers
 from reconciler.controller.informers import Informers
 from reconciler.kube.watch import unavailable_wait
 from reconciler.wire.server_version import minor_of_server
+from tests.support.commands import invoke, policy_flag
+from tests.support.scene import TAINTS
+from tests.support.snapshots import DEVICE_KINDS
 from tests.support.storage import csi_node
 from tests.support.wait import wait_until
 
@@ -92,3 +96,15 @@ def test_a_broken_watch_on_disks_stops_decisions_only_briefly(cluster, loop, pro
         cluster.create(csi_node("a", {}))
     wait_until(lambda: len(watching.reviews) == 2, "a review with the kind")
     assert table.available and "a" in table
+
+
+def test_plan_takes_the_servers_version_and_goes_on_without_a_kind_for_disks(proxy, tmp_path):
+    proxy.serve("/version", {"minor": "34", "emulationMinor": "33"})
+    proxy.fail(400, times=None, resource="volumeattachments")
+    saved = tmp_path / "saved.json"
+    flags = policy_flag(tmp_path, TAINTS), f"--kubeconfig={proxy.kubeconfig}", f"--save-snapshot={saved}"
+    assert "cannot list volumeattachments" in invoke("plan", *flags).stderr
+    header = json.loads(saved.read_text())["reconcilerSnapshot"]
+    assert header["kubernetesMinor"] == 33
+    assert set(header["unavailable"]) - {"DeschedulingPolicy"} == {*DEVICE_KINDS, "VolumeAttachment"}
+    assert not [each for each in proxy.seen() if "resource.k8s.io" in each.path]
