@@ -23,6 +23,7 @@ from reconciler.model.objects import (
     Usage,
 )
 from reconciler.model.pods import Template
+from reconciler.model.schedulers import SchedulerProfile
 from reconciler.model.storage import CsiDriver, CsiNode, StorageClass
 
 NamespacedName = tuple[str, str]
@@ -52,7 +53,7 @@ class SelectorTable(Table[NamespacedName, S]):
 class Store:
     """A table for each kind, holding what was observed and nothing of what we intend.
 
-    Only watches, lists, snapshots and usage polls write to it. Decisions read it through a ClusterView.
+    Only watches, lists, snapshots, usage polls and the policy write to it. Decisions read a ClusterView.
     """
 
     def __init__(self, now: Callable[[], float]) -> None:
@@ -79,6 +80,8 @@ class Store:
         self.usage: Table[str, Usage] = Table(changes, UsageChange)
         # This has the minor version of Kubernetes under the key "", once that is known.
         self.kubernetes_minor: Table[str, int] = Table(changes, Field.VERSION)
+        # The policy in force gives these, by the scheduler's name.
+        self.schedulers: Table[str, SchedulerProfile] = Table(ChangeQueue(), Field.POLICY)
         self._tables = [each for each in vars(self).values() if isinstance(each, Table)]
         self._tables += self.workloads.tables.values()
         self._tables += vars(self.devices).values()

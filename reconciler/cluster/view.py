@@ -50,6 +50,7 @@ class ClusterView:
         self.priority_classes = MappingProxyType(store.priority_classes)
         self.usage = MappingProxyType(store.usage)
         self.devices = store.devices
+        self.schedulers = MappingProxyType(store.schedulers)
         self.templates: Templates = store.templates
 
     @property

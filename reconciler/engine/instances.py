@@ -54,7 +54,7 @@ class Instances:
     def update(self, policy: Policy) -> tuple[list[StrategyInstance], set[StrategyInstance]]:
         """Take on a policy. Returns the instances that need a full review, and those that are retired."""
         settings, before, changed = policy.settings, self._all, []
-        set_schedulers(self.accounting.cluster, settings)
+        set_schedulers(self.accounting.overlay.store, settings)
         self._all = []
         for spec, instance in _pair_up(policy.instances, before):
             if instance is None:

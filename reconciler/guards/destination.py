@@ -39,8 +39,9 @@ def find_route(
         return hold
     if isinstance(found, Hold) and replacement is not proposal.pod:
         own, larger = proposal.pod.template.needs.requests, replacement.template.needs.requests
-        more = " and ".join(sorted(name for name in larger if larger[name] > own.get(name, 0)))
-        return found._replace(why=f"{found.why}; its owner's template asks for more {more} than the pod has")
+        if more := " and ".join(sorted(name for name in larger if larger[name] > own.get(name, 0))):
+            why = f"{found.why}; its owner's template asks for more {more} than the pod has"
+            return found._replace(why=why)
     return found
 
 

@@ -26,7 +26,7 @@ from reconciler.placement.filters.resources import too_little
 from reconciler.placement.fit import Fit, NodeWithRoom, cache_key, reads_whole_template
 from reconciler.placement.room import Room, RoomIndex
 from reconciler.placement.sampling import ALWAYS_SCORED, likely_orders
-from reconciler.placement.schedulers import listed_schedulers, scheduler_of
+from reconciler.placement.schedulers import scheduler_of
 
 MAX_CACHED_RULES = 32
 OWN_NODE = "its present node"
@@ -76,7 +76,7 @@ class Placement:
         self.room = RoomIndex(cluster)
         # This caches each node's answer to one set of NodeRules, for one version of the nodes.
         self._verdicts = lru_cache(MAX_CACHED_RULES)(lambda rules, version: dict[str, str]())
-        # The next two caches are valid for this version of the view, and for these schedulers.
+        # The next two caches are valid for this version of the view.
         self._version: object = None
         self._no_fits: dict[Hashable, NoFit] = {}
         self._unscheduled: list[tuple[Fit, Template, int]] | None = None
@@ -145,7 +145,7 @@ class Placement:
         self._forget(None)
 
     def _catch_up(self) -> None:
-        if self._version != (version := (self.cluster.version, listed_schedulers(self.cluster))):
+        if self._version != (version := self.cluster.version):
             self._forget(version)
 
     def _forget(self, version: object) -> None:

@@ -13,7 +13,8 @@ from reconciler.guards.landing import RESCORE_AFTER
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
 from reconciler.model.workloads import occupies_node
-from reconciler.placement.pending import is_unschedulable, nodes_if_emptied, unschedulable_pods
+from reconciler.placement.pending import is_unschedulable, unschedulable_pods
+from reconciler.placement.room import Room
 from reconciler.placement.search import NoFit
 from reconciler.planners.drain import Drain
 from reconciler.planners.drain_state import DrainState, FailedDrains
@@ -147,7 +148,8 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
         for pod in {pod.template: pod for pod in unschedulable_pods(self.cluster)[::-1]}.values():
             yield
             review.wait_for(ScoresChanged())
-            could_run = any(nodes_if_emptied(self.placement, pod, pool.nodes.values()))
+            fit = self.placement.fit(pod)
+            could_run = any(fit.may_land(node, Room.empty(node)) for node in pool.nodes.values())
             if could_run and isinstance(self.placement.search(pod), NoFit):
                 return pod
         return None

@@ -54,7 +54,7 @@ class Changing:
             self.sim.put(*replicas(app, *self.chance.choices(self.names, k=nodes // 3), **spec))
         self.store, self.overlay = self.sim.store, Overlay(self.sim.store)
         self.view = ClusterView(self.overlay)
-        set_schedulers(self.view, loaded(policy(schedulers=LISTED)).settings)
+        set_schedulers(self.store, loaded(policy(schedulers=LISTED)).settings)
 
     def node(self, name):
         pick = self.chance.choice

@@ -12,6 +12,7 @@ import pytest
 from reconciler.cluster.overlay import Overlay
 from reconciler.cluster.store import Store
 from reconciler.cluster.view import ClusterView
+from reconciler.model.versions import SINCE, Feature
 from reconciler.placement.filters import devices
 from reconciler.placement.filters.base import Doubt
 from reconciler.placement.search import OWN_NODE, NoFit, Placement
@@ -140,12 +141,13 @@ def judge(store, placement, raw, node, claims):
 def compare(objects, answers, counts):
     """Count our verdicts, and yield a description of each pod that we judge unlike the scheduler."""
     store = store_of(objects)
+    if any(asks_for_extended(raw) for raw, _ in answers):
+        store.kubernetes_minor.put("", SINCE[Feature.CLASSES_SERVE_EXTENDED_RESOURCES])  # Its gate is on.
     claims = {each["metadata"]["name"]: each for each in objects[RESOURCE_CLAIMS.name]}
     placement, nodes = Placement(ClusterView(Overlay(store))), sorted(store.nodes)
     for index, (raw, feasible) in enumerate(answers):
         home = nodes[index % len(nodes)]
-        # Only the status of a bound pod tells us that a class serves its extended resource.
-        for source in [home] if asks_for_extended(raw) else ["", home]:
+        for source in ("", home):
             refusals, destination = judge(store, placement, raw, source, claims)
             counts["bound" if source else "pending"].update(map(verdict_name, refusals.values()))
             fitting = {node for node, rule in refusals.items() if rule is None}

@@ -146,7 +146,7 @@ def placement_of(cluster):
             intake.put(raw)
     view = ClusterView(Overlay(store))
     schedulers = [{"name": name, "profile": profile} for name, profile in PROFILES.items()]
-    set_schedulers(view, load(json.dumps(v2(schedulers=schedulers))).policy.settings)
+    set_schedulers(store, load(json.dumps(v2(schedulers=schedulers))).policy.settings)
     return Placement(view)
 
 

@@ -83,6 +83,8 @@ class Devices(SpecFilter):
     def _shortage(self, specs: list[ClaimSpec], node: Node, waiting: Sequence[Template]) -> str | None:
         """Why the node's devices do not meet the claims, beside its bookings and these waiting pods."""
         supply = Supply(self._selection, node, self._demand.leaving)
+        if part := supply.unmodelled(specs):
+            return cannot_be_judged(f"its devices have {part}")
         try:
             if ours := supply.allocate(specs, supply.free):
                 return self._contention(specs, ours.devices, supply, node, waiting)
@@ -90,8 +92,7 @@ class Devices(SpecFilter):
                 return STILL_IN_USE
         except TooHard:
             return cannot_be_judged("its claims can be met in too many ways")
-        part = supply.unmodelled(specs)
-        return cannot_be_judged(f"its devices have {part}") if part else TOO_FEW
+        return TOO_FEW
 
     def _contention(
         self,
