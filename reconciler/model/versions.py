@@ -8,6 +8,7 @@ ASSUMED_MINOR = 34  # This stands in where nothing says which version a cluster 
 class Feature(Enum):
     """Something that the scheduler or the API server does only from some version on."""
 
+    DEVICES = auto()  # The API server has resource.k8s.io/v1.
     BINDING_ADDS_ZONE_LABELS = auto()  # Binding copies the node's zone and region to the pod's labels.
     FIRST_AVAILABLE_IS_SCORED = auto()  # A node that meets an earlier choice of a claim scores higher.
     BALANCE_SCORES_THE_CHANGE = auto()  # BalancedAllocation compares the node with and without the pod.
@@ -22,6 +23,7 @@ class Feature(Enum):
 
 # Each feature has the minor version of Kubernetes 1 that first has it on by default.
 SINCE = {
+    Feature.DEVICES: 34,
     Feature.BINDING_ADDS_ZONE_LABELS: 35,
     Feature.FIRST_AVAILABLE_IS_SCORED: 35,
     Feature.BALANCE_SCORES_THE_CHANGE: 36,

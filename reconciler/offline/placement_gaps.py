@@ -56,8 +56,11 @@ def mark_unknown_kinds(store: Store, objects: list[Object]) -> None:
     known = {raw["kind"] for raw in objects}
     claimants = list(_claimants(objects))
     needed = {*_needed_for_volumes(store), *_needed_for_devices(claimants)}
-    if "CSINode" in known:  # Every kubelet makes one, so the snapshot was made with the kinds for disks.
-        known |= {"VolumeAttachment", "CSIDriver"}
+    if "CSINode" in needed - known:
+        command = _ADVICE[STORAGE_GROUP][1]
+        log.warning("The snapshot lacks CSINodes, so attach limits are not checked", add=command)
+    # To the scheduler, a node with no CSINode has no limit. The other two kinds can really be empty.
+    known |= {"CSINode", "VolumeAttachment", "CSIDriver"}
     if not known.isdisjoint({"ResourceSlice", "DeviceClass", "ResourceClaim", "ResourceClaimTemplate"}):
         known |= {"ResourceClaimTemplate"} - needed
         known |= {"ResourceClaim", "DeviceTaintRule"}
@@ -114,6 +117,6 @@ def _needed_for_volumes(store: Store) -> Iterator[str]:
             yield "CSINode"  # Any of its volumes may be a CSI driver's.
         for claim in filter(None, (store.claims.get((template.namespace, each)) for each in template.claims)):
             if claim.storage_class and (claim.pod or not claim.volume):
-                yield from ("StorageClass", "CSIDriver", "CSINode", "VolumeAttachment")
+                yield from ("StorageClass", "CSINode")
             elif (volume := store.volumes.get(claim.volume)) and volume.disk:
-                yield from ("CSINode", "VolumeAttachment")
+                yield "CSINode"

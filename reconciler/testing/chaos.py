@@ -21,7 +21,8 @@ APPS = ["plain", "picky", "fond", "shy", "zonal", "spread", "hostly"]
 OPT_OUT = {"descheduler.alpha.kubernetes.io/evict": "false"}
 # No strategy's rule reads these.
 UNREAD = (
-    *(Field.CLAIM, Field.VOLUME, Field.DEVICES, Field.RESOURCE_CLAIM),
+    *(Field.CLAIM, Field.VOLUME, Field.ATTACHMENT, Field.STORAGE_CLASS, Field.CSI_NODE, Field.CSI_DRIVER),
+    *(Field.DEVICES, Field.RESOURCE_CLAIM),
     *(Field.PRIORITY_CLASS, Field.POLICY, Field.VERSION),
 )
 FIELDS = [field for field in Field if field not in UNREAD]

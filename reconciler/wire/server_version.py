@@ -16,7 +16,6 @@ STORAGE_GROUP, DEVICE_GROUP = "storage.k8s.io", "resource.k8s.io"
 # Only the pods that have volumes or devices need the kinds of these groups.
 PLACEMENT_GROUPS = STORAGE_GROUP, DEVICE_GROUP
 MODELLED_MINORS = range(33, 38)
-_DEVICES_SINCE = 34
 
 _MINOR = re.compile(r"(\d{1,4})\+?")  # Some providers add a plus.
 _RELEASE = re.compile(r"v?1\.(\d{1,4})\b")
@@ -66,4 +65,4 @@ def is_served(kind: AnyKind, minor: int | None) -> bool:
     """
     if minor is None or kind.group != DEVICE_GROUP:
         return True
-    return minor >= (SINCE[Feature.DEVICE_TAINT_RULES] if kind.name == "DeviceTaintRule" else _DEVICES_SINCE)
+    return minor >= SINCE[Feature.DEVICE_TAINT_RULES if kind.name == "DeviceTaintRule" else Feature.DEVICES]

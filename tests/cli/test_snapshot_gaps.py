@@ -68,17 +68,16 @@ def database():
 @pytest.mark.parametrize(
     ("items", "unknown", "warns"),
     [
-        ([running(pod("web", "a"))], DISK_KINDS, False),
-        (database(), DISK_KINDS, True),
-        (database()[:1], DISK_KINDS, True),
-        ([*database(), storage_class("fast")], DISK_KINDS - {"StorageClass"}, True),
+        ([running(pod("web", "a"))], {"StorageClass"}, False),
+        (database(), {"StorageClass"}, True),
+        (database()[:1], {"StorageClass"}, True),
+        ([*database(), storage_class("fast")], set(), True),
         ([*database(), csi_node("a", {DRIVER: 1})], {"StorageClass"}, False),
-        ([*database(), csi_node("a", {DRIVER: 1}), storage_class("fast")], set(), False),
     ],
 )
-def test_csi_nodes_show_that_attachments_and_drivers_can_be_empty(read, items, unknown, warns):
+def test_without_csi_nodes_there_are_no_attach_limits_but_a_warning(read, items, unknown, warns):
     header, log = read(*items)
-    assert (header["unavailable"] & DISK_KINDS, LACKS in log) == (unknown, warns)
+    assert (header["unavailable"] & DISK_KINDS, "attach limits are not checked" in log) == (unknown, warns)
 
 
 CLASS, TEMPLATE, SLICE = one_gpu_on("a")

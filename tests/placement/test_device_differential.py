@@ -79,9 +79,9 @@ def ask(cluster, generator, directory):
     for kind in (NODES, NAMESPACES, *DEVICE_KINDS):
         with ignoring(404):
             objects[kind.name] = cluster.api.list(ALPHA_RULES if kind is DEVICE_TAINT_RULES else kind.path)
-    cluster.reset()
     with ignoring(404):
         cluster.api.delete(ALPHA_RULES)
+    cluster.reset()
     return objects, answers
 
 

@@ -7,6 +7,7 @@ from reconciler.cluster.view import ClusterView
 from reconciler.cluster.wakeups import NodeChanged, WakeCondition
 from reconciler.model.nodes import ZONE_LABELS, Node
 from reconciler.model.pods import Pod
+from reconciler.model.schedulers import VOLUME_ZONE
 from reconciler.placement.filters.base import Doubt, cannot_be_judged
 from reconciler.placement.filters.volumes import ClaimFilter
 from reconciler.placement.room import Room
@@ -17,6 +18,7 @@ OTHER_ZONE = Doubt("outside its present zone, and its volumes cannot be read")
 class PresentZone(ClaimFilter):
     """The node must be in the pod's present zone, if it is not known which nodes its volumes reach."""
 
+    plugins = (VOLUME_ZONE,)
     remedy = "permission to read claims, volumes and StorageClasses"
 
     @staticmethod

@@ -8,8 +8,6 @@ from reconciler.cluster.wakeups import AnyNodeChanged, WakeCondition
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
 from reconciler.model.schedulers import (
-    ATTACH_LIMITS,
-    DECLARED_FEATURES,
     DEVICES,
     POD_AFFINITY,
     SPREAD,
@@ -17,11 +15,7 @@ from reconciler.model.schedulers import (
     VOLUME_RESTRICTIONS,
     VOLUME_ZONE,
 )
-from reconciler.placement.filters.attach_limits import AttachLimits, InlineDisks
 from reconciler.placement.filters.base import Filter, Incoming, SpecFilter, cannot_be_judged
-from reconciler.placement.filters.declared_features import DeclaredFeatures
-from reconciler.placement.filters.present_zone import PresentZone
-from reconciler.placement.filters.unbound_claims import UnboundClaims
 from reconciler.placement.filters.volumes import UsableVolumes
 from reconciler.placement.room import Room
 
@@ -29,14 +23,6 @@ from reconciler.placement.room import Room
 _OPTIONAL = {SPREAD, POD_AFFINITY}
 # These also provision what the pod claims, so without them it may start nowhere.
 _PROVISIONING = {VOLUME_BINDING, DEVICES}
-# These filters do not name their plugins themselves.
-_PLUGINS: dict[type[Filter], tuple[str, ...]] = {
-    DeclaredFeatures: (DECLARED_FEATURES,),
-    UnboundClaims: (VOLUME_BINDING,),
-    PresentZone: (VOLUME_ZONE,),
-    InlineDisks: (VOLUME_RESTRICTIONS,),
-    AttachLimits: (ATTACH_LIMITS,),
-}
 
 
 def follow_profile(incoming: Incoming) -> list[Filter]:
@@ -54,7 +40,7 @@ def follow_profile(incoming: Incoming) -> list[Filter]:
 def _plugins(rule: type[Filter], cluster: ClusterView, pod: Pod) -> Sequence[str]:
     """The scheduler's plugins that enforce the rule for this pod."""
     if rule is not UsableVolumes:
-        return _PLUGINS.get(rule, rule.plugins)
+        return rule.plugins
     claims = [each for name in pod.template.claims if (each := cluster.claims.get((pod.namespace, name)))]
     plugins = [VOLUME_BINDING]
     if any((volume := cluster.volumes.get(each.volume)) and volume.zones for each in claims):

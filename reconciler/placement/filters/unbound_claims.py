@@ -5,6 +5,7 @@ from functools import cached_property
 from reconciler.cluster.view import ClusterView
 from reconciler.model.nodes import Node
 from reconciler.model.objects import Claim
+from reconciler.model.schedulers import VOLUME_BINDING
 from reconciler.model.storage import EphemeralVolume, StorageClass
 from reconciler.model.versions import Feature
 from reconciler.placement.filters.base import cannot_be_judged
@@ -30,6 +31,8 @@ class UnboundClaims(ClaimFilter):
 
     `PresentZone` stands in where StorageClasses cannot be read.
     """
+
+    plugins = (VOLUME_BINDING,)
 
     def unjudgeable(self) -> str | None:
         return self._unjudgeable
