@@ -129,10 +129,10 @@ class _Order(NamedTuple):
     rearranged: Callable[[list[bool]], Iterable[bool]]  # It puts a column into this order.
 
     @staticmethod
-    def of(order: list[str], by_name: list[str]) -> "_Order":
-        numbers = list(range(len(order)))
-        in_columns = dict(zip(by_name, numbers, strict=True))
-        return _Order(dict(zip(order, numbers, strict=True)), itemgetter(*map(in_columns.__getitem__, order)))
+    def of(order: list[str], nodes: "ClusterColumns") -> "_Order":
+        in_columns = dict(zip(nodes.names, nodes.places, strict=True))
+        places = dict(zip(order, nodes.places, strict=True))
+        return _Order(places, itemgetter(*map(in_columns.__getitem__, order)))
 
 
 class ClusterColumns(Rows):
@@ -147,6 +147,7 @@ class ClusterColumns(Rows):
         self._read_until = -1  # The room log knows nothing of this time, so the first refresh reads all.
         self._kept: OrderedDict[Hashable, _KeptColumn] = OrderedDict()
         self._orders: list[_Order] | None = None
+        self.places: list[int] = []  # It counts from zero. Copying numbers is quicker than making them.
         self.unsettled: set[str] = set()  # These nodes have pods that are leaving.
 
     def of_nodes(self, read: Callable[[Rows, *Args], list[T]], *args: *Args) -> list[T]:
@@ -161,7 +162,7 @@ class ClusterColumns(Rows):
     def samples(self, feasible: list[bool], percentage: int) -> list[Samples]:
         """The samples of the feasible nodes, for each order in which the scheduler may go through all."""
         if self._orders is None:
-            self._orders = [_Order.of(each, self.names) for each in likely_orders(self.nodes)]
+            self._orders = [_Order.of(each, self) for each in likely_orders(self.nodes)]
         samples = []
         for places, rearranged in self._orders:
             passing = list(compress(places.values(), rearranged(feasible)))
@@ -173,6 +174,8 @@ class ClusterColumns(Rows):
         if changed is None:
             changed = sorted({*self.names, *self._cluster.nodes})
         replaced = [name for name in changed if self._read_again(name)]
+        if len(self.places) != len(self.names):
+            self.places = list(range(len(self.names)))
         for key, column in list(self._kept.items()) if changed else ():
             column.stale.update(changed if column.reads_loads else replaced)
             if len(column.stale) > MAX_STALE:
@@ -223,7 +226,7 @@ class _Selection(Columns):
 
     def __init__(self, whole: ClusterColumns, kept: list[bool], loads: Mapping[str, Resources]) -> None:
         self._whole, self._is_kept = whole, kept
-        self._sources = list(compress(count(), kept))  # These are the nodes' places in the whole.
+        self._sources = list(compress(whole.places, kept))  # These are the nodes' places in the whole.
         self._reloaded = self.places_of(loads)
         self._reloaded_rows = whole.at([self._sources[place] for place in self._reloaded], loads)
 

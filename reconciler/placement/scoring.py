@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Callable, Collection
+from functools import lru_cache
 from typing import NamedTuple
 
 from reconciler.model.nodes import Node
+from reconciler.model.schedulers import SchedulerProfile
 from reconciler.placement.columns import Columns
 from reconciler.placement.sampling import Samples
 from reconciler.placement.scores import SCORES
@@ -52,7 +54,8 @@ class Scoring:
     def __init__(self, moment: Moment, columns: Columns, earlier: "Scoring | None" = None) -> None:
         """`earlier` has the same nodes at another moment. Its scores are used where they must be the same."""
         self._moment, self.columns = moment, columns
-        self._scored: list[Scored] = self._score(moment, False, earlier._scored if earlier else [])
+        self._reusable: list[Scored] = earlier._reusable if earlier else []
+        self._scored = self._score(moment, reading_our_taint=False)
 
     @property
     def nodes(self) -> list[Node]:
@@ -60,7 +63,7 @@ class Scoring:
 
     def scores(self, steered: Collection[str]) -> tuple[list[Scored], list[int]]:
         """What each plugin gives if the `steered` nodes have our soft taint, and the known totals."""
-        scored = self._scored + self._score(self._moment._replace(steered=steered), True, [])
+        scored = self._scored + self._score(self._moment._replace(steered=steered), reading_our_taint=True)
         known = [(weight, scores) for _, weight, scores in scored if scores]
         return scored, weighted_sum(known, len(self.columns))
 
@@ -90,14 +93,17 @@ class Scoring:
     def _node(self, place: int) -> Node:
         return self.columns.nodes_at([place])[0]
 
-    def _score(self, moment: Moment, reading_our_taint: bool, earlier: list[Scored]) -> list[Scored]:
-        scored = []
-        for kind in SCORES if len(self.columns) else ():
-            if kind.reads_our_taint != reading_our_taint or not (weight := kind.weight(moment.scheduler)):
-                continue
-            if plugin := kind.at(moment):
-                same = [each for each in earlier if each.plugin == plugin and not kind.reads_loads]
-                scored.append(same[0] if same else Scored(plugin, weight, plugin.scores(self.columns)))
+    def _score(self, moment: Moment, reading_our_taint: bool) -> list[Scored]:
+        kinds = _enabled(moment.scheduler, reading_our_taint) if len(self.columns) else ()
+        return [self._apply(plugin, weight) for kind, weight in kinds if (plugin := kind.at(moment))]
+
+    def _apply(self, plugin: Score, weight: int) -> Scored:
+        for each in self._reusable:
+            if each.plugin == plugin:
+                return each
+        scored = Scored(plugin, weight, plugin.scores(self.columns))
+        if not plugin.reads_loads:
+            self._reusable.append(scored)
         return scored
 
     def _chance(self, ranking: Ranking, harm: Harm, samples: Samples) -> tuple[float, int | None]:
@@ -117,6 +123,12 @@ class Scoring:
             if not undecided:
                 break
         return good.bit_count() / samples.all.bit_count(), loser
+
+
+@lru_cache(maxsize=32)
+def _enabled(scheduler: SchedulerProfile, reading_our_taint: bool) -> list[tuple[type[Score], int]]:
+    kinds = (kind for kind in SCORES if kind.reads_our_taint == reading_our_taint)
+    return [(kind, weight) for kind in kinds if (weight := kind.weight(scheduler))]
 
 
 def _compared(rival: Rival, scored: list[Scored], place: int, best: int, totals: list[int]) -> Rival:

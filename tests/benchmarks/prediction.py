@@ -73,7 +73,7 @@ class _Cluster:
         app, step = f"app-{self._apps}", 40 * self.chance.randrange(sizes) if sizes else self._apps
         hosts = self.chance.sample(self.names, REPLICAS)
         requests = {"cpu": f"{50 + step}m", "memory": f"{128 + 4 * self.chance.randrange(200)}Mi"}
-        [raw] = objects.replicas(app, hosts[0], **requests, **fields(app))
+        [raw] = objects.replicas(app, hosts[0], labels={ZONE: "zone-0"}, **requests, **fields(app))
         raw["metadata"]["uid"] = app
         raw["spec"]["containers"][0]["image"] = f"{app}:1"
         raw["spec"]["containers"].append({"name": "proxy", "image": SIDECAR})

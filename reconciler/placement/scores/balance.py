@@ -48,21 +48,26 @@ def _changes(nodes: Rows, requests: Requests) -> Scores:
 
 
 def _balances(nodes: Rows, requests: Requests) -> Scores:
-    shares = [_shares(nodes, name, amount) for name, amount in requests]
-    if len(shares) != 2:
-        return [_balance([each for each in row if each is not None]) for row in zip(*shares, strict=True)]
-    # This is the usual case, so it calls no function of ours for each node.
-    return [
-        100 if one is None or other is None else floor((1.0 - abs(one - other) * 0.5) * 100.0)
-        for one, other in zip(*shares, strict=True)
-    ]
+    totals = [nodes.allocatable(name) for name, _ in requests]
+    frees = [nodes.free(name) for name, _ in requests]
+    amounts = [amount for _, amount in requests]
+    if len(requests) != 2 or not all(map(all, totals)):
+        columns = map(_shares, totals, frees, amounts)
+        return [_balance([each for each in row if each is not None]) for row in zip(*columns, strict=True)]
+    # This is the usual case, so it takes one pass and calls no function of ours.
+    scores, (amount, other_amount) = [], amounts
+    for total, other_total, free, other_free in zip(*totals, *frees, strict=True):
+        share = (total - free + amount) / total if free > amount else 1.0
+        other = (other_total - other_free + other_amount) / other_total if other_free > other_amount else 1.0
+        scores.append(floor((1.0 - (share - other if share > other else other - share) * 0.5) * 100.0))
+    return scores
 
 
-def _shares(nodes: Rows, resource: str, amount: int) -> list[float | None]:
-    """The share of the resource that would be in use, or None on a node that lacks it."""
+def _shares(totals: list[int], frees: list[int], amount: int) -> list[float | None]:
+    """The share of a resource that would be in use, or None on a node that lacks it."""
     return [
         (total - free + amount) / total if free > amount else 1.0 if total else None
-        for total, free in zip(nodes.allocatable(resource), nodes.free(resource), strict=True)
+        for total, free in zip(totals, frees, strict=True)
     ]
 
 

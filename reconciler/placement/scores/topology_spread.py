@@ -2,20 +2,20 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import repeat
 from typing import NamedTuple, Self
 
 from reconciler.cluster.view import ClusterView
-from reconciler.model.pods import ADMITTED, Template, Topology
-from reconciler.model.schedulers import SPREAD, DefaultSpread, SchedulerProfile
+from reconciler.model.pods import ADMITTED, SchedulingSpec, Template, Topology
+from reconciler.model.schedulers import SPREAD, SchedulerProfile
 from reconciler.placement.columns import Columns, Rows, shared
 from reconciler.placement.default_spread import DefaultSelector, listed_topology
 from reconciler.placement.scores.base import Moment, OldPod, Score, Scores, depends_on_binding
 
 HOSTNAME = "kubernetes.io/hostname"
-_SYSTEM_DEFAULTS = DefaultSpread(HOSTNAME, 3), DefaultSpread("topology.kubernetes.io/zone", 5)
+_SYSTEM_SKEWS = {HOSTNAME: 3, "topology.kubernetes.io/zone": 5}
 
 # This has a node's label for each constraint, or None if it lacks it. Every hostname is given as "".
 Domains = tuple[str | None, ...]
@@ -111,19 +111,19 @@ def _own_constraints(moment: Moment) -> Iterator[Constraint]:
 
 
 def _default_constraints(moment: Moment) -> Iterator[Constraint]:
-    cluster, listed, needs = moment.cluster, moment.scheduler.default_spread, moment.pod.template.needs
-    soft = _soft_defaults(moment.scheduler)
-    if not soft or not (selector := DefaultSelector.of(cluster, moment.pod.template)):
-        return
-    hosts = _hosts(moment, selector.templates(cluster))
-    for each in soft:
-        topology = listed_topology(each, [each] if listed is None else soft, needs)
-        yield _constraint(cluster, topology, each.max_skew, hosts)
+    cluster, template = moment.cluster, moment.pod.template
+    defaults = _soft_defaults(moment.scheduler, template.needs)
+    if defaults and (selector := DefaultSelector.of(cluster, template)):
+        hosts = _hosts(moment, selector.templates(cluster))
+        for topology, max_skew in defaults:
+            yield _constraint(cluster, topology, max_skew, hosts)
 
 
-def _soft_defaults(scheduler: SchedulerProfile) -> Sequence[DefaultSpread]:
-    listed = scheduler.default_spread
-    return _SYSTEM_DEFAULTS if listed is None else [each for each in listed if not each.hard]
+def _soft_defaults(scheduler: SchedulerProfile, needs: SchedulingSpec) -> list[tuple[Topology, int]]:
+    if scheduler.default_spread is None:
+        return [(Topology(key, (key,), needs.choice, None), skew) for key, skew in _SYSTEM_SKEWS.items()]
+    soft = [each for each in scheduler.default_spread if not each.hard]
+    return [(listed_topology(each, soft, needs), each.max_skew) for each in soft]
 
 
 def _hosts(moment: Moment, templates: list[Template]) -> list[str]:
