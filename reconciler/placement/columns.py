@@ -106,7 +106,7 @@ def _labels(rows: Rows, key: str) -> list[str | None]:
 
 
 def _allocatable(rows: Rows, resource: str) -> list[int]:
-    return [node.allocatable.get(resource, 0) for node in rows.nodes]
+    return shared([node.allocatable.get(resource, 0) for node in rows.nodes])
 
 
 def _free(rows: Rows, resource: str) -> list[int]:
