@@ -182,9 +182,17 @@ def test_volume_with_no_driver_needs_no_csi_nodes():
 
 
 @pytest.mark.parametrize("volumes", [mounting("data"), ephemeral()])
+def test_pod_with_a_claim_has_no_destination_under_upstreams_role(volumes):
+    sim = two_nodes(node("near", zone="east"), volumes=volumes)
+    without(sim, "PersistentVolume", "StorageClass", "CSINode", "CSIDriver", "VolumeAttachment")
+    assert sim.start(policy(TAINTS)).held == {"db": "lastReplica"}
+    assert "may have a CSI volume, and CSINodes cannot be read" in hold_of(sim, "db").why
+
+
+@pytest.mark.parametrize("volumes", [mounting("data"), ephemeral()])
 def test_pod_whose_volumes_cannot_be_read_stays_in_its_zone(volumes):
     sim = two_nodes(node("free", zone="west"), volumes=volumes)
-    without(sim, "PersistentVolume", "StorageClass", "CSINode", "CSIDriver", "VolumeAttachment")
+    without(sim, "PersistentVolume", "StorageClass")
     assert refusal(sim) is OTHER_ZONE
     assert sim.start(policy(TAINTS)).held == {"db": "lastReplica"}
     sim.put(node("near", zone="east"))

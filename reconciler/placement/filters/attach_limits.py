@@ -49,16 +49,16 @@ class AttachLimits(ClaimFilter):
 
     plugins = (ATTACH_LIMITS,)
     is_supply = True
-    remedy = "permission to read CSINodes"
+    remedy = "permission to read CSINodes and PersistentVolumes"
 
     @staticmethod
     def applies_to(cluster: ClusterView, pod: Pod) -> bool:
         return pod.template.has_volumes
 
     def unjudgeable(self) -> str | None:
-        if self.cluster.knows_csi_nodes or not self._drivers:
+        if self.cluster.knows_csi_nodes or not self._disks:
             return None
-        return "it has a CSI volume, and CSINodes cannot be read"
+        return f"it {'has' if self._drivers else 'may have'} a CSI volume, and CSINodes cannot be read"
 
     def refusal(self, node: Node, room: Room | None) -> str | None:
         if why := self.unjudgeable():

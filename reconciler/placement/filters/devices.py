@@ -29,6 +29,7 @@ class Devices(SpecFilter):
 
     plugins = (DEVICES,)
     is_supply = True
+    remedy = "a change to that, to its claims or to the devices"
 
     @staticmethod
     def applies_to(cluster: ClusterView, pod: Pod) -> bool:
