@@ -2,10 +2,10 @@
 
 from collections.abc import Hashable
 from functools import partial
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 from reconciler.cluster.change_queue import ChangeQueue
-from reconciler.cluster.changes import AvailabilityChange, Field, KindChange, RecordChange
+from reconciler.cluster.changes import AvailabilityChange, Change, Field, KindChange, RecordChange
 
 K = TypeVar("K", bound=Hashable)
 R = TypeVar("R")
@@ -13,6 +13,8 @@ R = TypeVar("R")
 
 class Table(dict[K, R]):
     """The records of one kind, by key. Only `put` may change it."""
+
+    availability_change: ClassVar[type[Change]] = AvailabilityChange
 
     def __init__(self, changes: ChangeQueue, change_type: type[RecordChange[R]] | Field) -> None:
         self.version = 0  # It goes up with each change.
@@ -37,7 +39,7 @@ class Table(dict[K, R]):
     def set_available(self, available: bool) -> None:
         if available != self.available:
             self.available, self.version = available, self.version + 1
-            self._changes.publish(AvailabilityChange())
+            self._changes.publish(self.availability_change())
 
     def _reindex(self, key: K, old: R | None, new: R | None) -> None:
         pass

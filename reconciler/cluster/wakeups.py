@@ -5,10 +5,10 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from reconciler.cluster.changes import (
-    AvailabilityChange,
     AvoidedNodesChanged,
     BookingChange,
     Change,
@@ -34,8 +34,9 @@ _MOVES_PEERS = {*_FREES_ROOM, Field.POD_BOUND, Field.POD_LEAVING, Field.POD_LABE
 _CHANGES_ROLE = {Field.POD_OWNERS, Field.POD_LABELS, Field.POD_MARKS}
 _CHANGES_WORKLOAD = {*_CHANGES_ROLE, Field.POD_CREATED, Field.POD_REMOVED, Field.POD_READY, Field.POD_PHASE}
 _CHANGES_READY_NODES = {Field.NODE_ADDED, Field.NODE_REMOVED, Field.NODE_READY, Field.NODE_MARKS}
-_CHANGES_SCORES = NodeChange, NamespaceChange, KindChange, AvoidedNodesChanged, AvailabilityChange
-_STORAGE_SETUP = {Field.STORAGE_CLASS, Field.CSI_DRIVER, Field.CSI_NODE, Field.VERSION}
+_CHANGES_SCORES = NodeChange, NamespaceChange, KindChange, AvoidedNodesChanged
+_STORAGE_SETUP = {Field.STORAGE_CLASS, Field.CSI_DRIVER, Field.CSI_NODE}
+_FROM_TEMPLATE = attrgetter("requests", "node_name", "resource_claims")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -135,7 +136,7 @@ def _changed_workloads(change: Change) -> Iterable[str]:
 
 def _workloads_with_new_template(change: WorkloadChange) -> Iterable[str]:
     old, new = change.old, change.new
-    is_same = old and new and (old.requests, old.node_name) == (new.requests, new.node_name)
+    is_same = old and new and _FROM_TEMPLATE(old) == _FROM_TEMPLATE(new)
     return () if is_same else _changed_workloads(change)
 
 
@@ -149,12 +150,6 @@ def _changed_gangs(change: PodChange) -> Iterator[tuple[str, str, str]]:
 
 def _namespace_if(kind: Field, change: KindChange[Any]) -> list[str]:
     return [change.latest.namespace] if change.field is kind else []
-
-
-def _changes_storage_setup(change: Change) -> bool:
-    return isinstance(change, AvailabilityChange) or (
-        isinstance(change, KindChange) and change.field in _STORAGE_SETUP
-    )
 
 
 def _changes_disks(change: Change) -> bool:
@@ -175,7 +170,7 @@ def _node_with_new_marks(change: NodeChange) -> list[str]:
 
 def _changes_devices(change: Change) -> bool:
     if isinstance(change, KindChange):
-        return change.field in (Field.DEVICES, Field.RESOURCE_CLAIM, Field.VERSION)
+        return change.field in (Field.DEVICES, Field.RESOURCE_CLAIM)
     return any(each.template.needs.has_devices for each in _moved_sides(change))
 
 
@@ -189,7 +184,6 @@ AnyNodeChanged = unkeyed(NodeChange)
 AnyNamespaceChanged = unkeyed(NamespaceChange)
 PriorityClassChanged = unkeyed(KindChange, lambda change: change.field is Field.PRIORITY_CLASS)
 VolumeChanged = unkeyed(KindChange, lambda change: change.field is Field.VOLUME)
-VersionChanged = unkeyed(KindChange, lambda change: change.field is Field.VERSION)
 NodeChanged = keyed(NodeChange, lambda change: [change.latest.name])
 NamespaceChanged = keyed(NamespaceChange, lambda change: [change.latest.name])
 PodChanged = keyed(PodChange, lambda change: [change.latest.uid])
@@ -218,8 +212,8 @@ GangChanged = keyed(PodChange, _changed_gangs)
 DevicesChanged = unkeyed(Change, _changes_devices)
 # Some instance keeps our soft taint on other nodes than before.
 AvoidedChanged = unkeyed(AvoidedNodesChanged)
-# A StorageClass, CSIDriver or CSINode has changed, or the version of Kubernetes, or which kinds we can read.
-StorageSetupChanged = unkeyed(Change, _changes_storage_setup)
+# A StorageClass, CSIDriver or CSINode has changed.
+StorageSetupChanged = unkeyed(KindChange, lambda change: change.field in _STORAGE_SETUP)
 # Some node may have fewer disks attached than before.
 DisksChanged = unkeyed(Change, _changes_disks)
 # The number of nodes, or of ready nodes, has changed.
@@ -228,7 +222,7 @@ ReadyNodesChanged = unkeyed(NodeChange, lambda change: not _CHANGES_READY_NODES.
 ScoresChanged = unkeyed(Change, lambda change: _moved(change) or isinstance(change, _CHANGES_SCORES))
 # A pod that is nominated to a node, or was, has changed.
 NominationChanged = unkeyed(PodChange, lambda change: any(pod.nominated for pod in change.sides))
-# The replacements of this workload's pods will make other requests, or name another node.
+# The replacements of this workload's pods will make other requests or claims, or name another node.
 PodTemplateChanged = keyed(WorkloadChange, _workloads_with_new_template)
 # The watch on some kind of owner has broken or recovered.
 WorkloadWatchChanged = unkeyed(WorkloadWatchChange)

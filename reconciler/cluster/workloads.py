@@ -21,6 +21,8 @@ _ANY_NO_SCHEDULE = Toleration("", "Exists", "", "NoSchedule")
 class WorkloadTable(Table[str, Workload]):
     """The owners of one kind. While its watch is broken it is not available, but keeps its last records."""
 
+    availability_change = WorkloadWatchChange
+
     def __init__(self, changes: ChangeQueue, on_put: Callable[[str, Workload | None], None]) -> None:
         super().__init__(changes, WorkloadChange)
         self._on_put = on_put
@@ -37,11 +39,6 @@ class WorkloadTable(Table[str, Workload]):
     def put(self, key: str, new: Workload | None) -> None:
         with self._changes.batch():
             super().put(new.key if new else key, new)  # The table and the record then share a string.
-
-    def set_available(self, available: bool) -> None:
-        if available != self.available:
-            super().set_available(available)
-            self._changes.publish(WorkloadWatchChange())
 
     def _reindex(self, key: str, old: Workload | None, new: Workload | None) -> None:
         self.parts.move(key, old.part_of if old else None, new.part_of if new else None)
@@ -115,18 +112,20 @@ class Workloads:
         return record.node_name if record else ""
 
     def replacement(self, template: Template) -> Template:
-        """The template, with the node that its owner names, and the larger of the two's requests."""
+        """The template, with the node that its owner names, and the requests and claims of both."""
         record, requests = self.owner_of(template), template.needs.requests
         larger = (
             tuple(pair for pair in record.requests if pair[1] > requests.get(pair[0], 0)) if record else ()
         )
         larger = tuple(pair for pair in larger if pair[0] not in dict(template.needs.claimed))
         node = self.named_node(template)
-        if not larger and not node:
+        own = template.needs.resource_claims
+        claims = tuple(each for each in record.resource_claims if each not in own) if record else ()
+        if not (larger or node or claims):
             return template
-        if variant := self._variants.get(key := (template, (larger, node))):
+        if variant := self._variants.get(key := (template, (larger, node, claims))):
             return variant
-        needs = replace(template.needs, requests={**requests, **dict(larger)})
+        needs = replace(template.needs, requests={**requests, **dict(larger)}, resource_claims=own + claims)
         if node:
             needs = replace(needs, named_node=node, tolerations=(*needs.tolerations, _ANY_NO_SCHEDULE))
         return self._variants.setdefault(key, replace(template, needs=needs))

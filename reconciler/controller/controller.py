@@ -1,7 +1,6 @@
 """Builds the parts of a running controller, and steps the engine while it may act."""
 
 import time
-from functools import partial
 
 import anyio
 import structlog
@@ -65,10 +64,7 @@ class Controller:
         self._events = None if options.engine.dry_run else EventWriter(client, now)
         self.telemetry = Telemetry(metrics, tracer, self._events, self.store)
         self.engine = Engine(self.store, now, self.telemetry, options.engine, self._on_work)
-        on_availability = partial(self.engine.review_everything, "readable kinds")
-        self.informers = Informers(
-            client, self.store, self.wakeup.set, metrics.watch_restart, on_availability
-        )
+        self.informers = Informers(client, self.store, self.wakeup.set, metrics.watch_restart)
         self._pause_check = PauseCheck(client, self.engine)
         self._selectors = SelectorWarmUp(self.engine.accounting.cluster)
         self._ledger_sync: LedgerSync | None = None

@@ -21,16 +21,15 @@ from reconciler.wire.server_version import PLACEMENT_GROUPS, is_served, set_mino
 
 log = structlog.get_logger()
 
-STALL = 5.0  # We go on without the kinds that we can spare once their lists have brought nothing this long.
+# We go on without the kinds that we can spare once their lists have brought nothing this long. For disks and
+# devices that is before the controller would call off every move.
+OWNERS_STALL, STALL = 5.0, 3.0
 VERSION_EVERY = 60.0
 _BEHIND = WatchState.LOADING, WatchState.BROKEN
 
 
 class Informers:
-    """A watch for each kind that the cluster's version serves, feeding its table of the store.
-
-    `on_availability` is called when a kind other than an owner becomes known or unknown.
-    """
+    """A watch for each kind that the cluster's version serves, feeding its table of the store."""
 
     def __init__(
         self,
@@ -38,10 +37,9 @@ class Informers:
         store: Store,
         on_state: Callable[[], None],
         on_restart: Callable[[str, str], None],
-        on_availability: Callable[[], None],
     ) -> None:
         self._client, self._store = client, store
-        self._on_state, self._on_restart, self._on_availability = on_state, on_restart, on_availability
+        self._on_state, self._on_restart = on_state, on_restart
         self.intakes = [Intake(store, kind) for kind in KINDS.values()]
         self._watches: dict[AnyKind, Watch] = {}
         self.unsynced_reason: str | None = "the watches have not started"
@@ -102,9 +100,10 @@ class Informers:
                 progress,
                 (behind, [each.events for each in self.intakes if each.kind in loading]),
             )
+            patience = OWNERS_STALL if any(kind.inferable for kind in behind) else STALL
             if progress != before:
                 since = time.monotonic()
-            elif behind and time.monotonic() >= since + STALL and all(map(_can_be_spared, behind)):
+            elif behind and time.monotonic() >= since + patience and all(map(_can_be_spared, behind)):
                 self._go_on_without(behind)
             await anyio.sleep(STALL / 10)
 
@@ -131,7 +130,6 @@ class Informers:
 
     def _state_changed(self) -> None:
         self._stalled = {kind for kind in self._stalled if self._watches[kind].state in _BEHIND}
-        availability_changed = False
         for kind in KINDS.values():
             state = self._watches[kind].state if kind in self._watches else WatchState.UNAVAILABLE
             table = kind.table(self._store)
@@ -139,9 +137,7 @@ class Informers:
                 table.set_available(state is WatchState.SYNCED)
                 self._store.workloads[kind.name].set_behind(state in _BEHIND)
             else:
-                available = state is not WatchState.UNAVAILABLE and kind not in self._stalled
-                availability_changed |= available != table.available
-                table.set_available(available)
+                table.set_available(state is not WatchState.UNAVAILABLE and kind not in self._stalled)
         behind = self._behind()
         if self.unsynced_reason and not behind and not self._awaits_owners:
             self._resumed.set()
@@ -149,8 +145,6 @@ class Informers:
         self.unsynced_reason = next(
             (self._watches[kind].problem or f"loading {kind.plural}" for kind in behind), None
         )
-        if availability_changed:
-            self._on_availability()
         self._on_state()
 
 

@@ -18,7 +18,7 @@ class SelectorWarmUp:
 
     async def update(self) -> None:
         tables, time_slice = self._cluster.devices, TimeSlice()
-        state = tables.slices.version, tables.classes.version, tables.templates.version, bool(tables.claims)
+        state = tables.slices.version, tables.classes.version, tables.claims.version
         if state == self._seen:
             return
         self._seen = state

@@ -170,9 +170,11 @@ class CommandTracker:
             still_stands(command.owner, each.eviction, peers_changed, now) for each in command.reservations
         )
 
-    def expire_decisions(self, why: str) -> None:
-        """Have what is not evicted yet decided again."""
+    def expire_decisions(self, why: str, about: Callable[[Pod], bool] = lambda pod: True) -> None:
+        """Have what is not evicted yet decided again, if the command is about such a pod."""
         for command, run in list(self._runs.items()):
+            if not any(about(each.pod) for each in command.requests):
+                continue
             run.outdated = why
             if run.costly_write and run.state is State.UNSURE:
                 self.undo(command, why)  # Once the write is undone, a late eviction fails its precondition.

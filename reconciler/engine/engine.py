@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Iterable, Set
 
-from reconciler.cluster.changes import Change, Field, NodeChange, PodChange, RecordChange
+from reconciler.cluster.changes import AvailabilityChange, Change, Field, NodeChange, PodChange, RecordChange
 from reconciler.cluster.store import Store
 from reconciler.disruption.background import ForeignEvictions
 from reconciler.disruption.command import Cause, CommandUndone
@@ -20,6 +20,7 @@ from reconciler.engine.router import Router
 from reconciler.engine.scheduler import ReviewScheduler, lane_of
 from reconciler.guards.limits import ChargeRefunded
 from reconciler.guards.pause import PauseInForce, pauses_in_force
+from reconciler.model.pods import Pod
 from reconciler.policy.policy import Policy
 from reconciler.settings.moves import Method
 
@@ -104,11 +105,12 @@ class Engine:
         """Turn off the methods that we lack the permission for, and turn the others back on."""
         if methods != (state := self.accounting.state).denied:
             state.denied = methods
-            self.review_everything("permissions")
+            self._review_everything("permissions")
 
-    def review_everything(self, trigger: str) -> None:
+    def _review_everything(self, trigger: str) -> None:
         """Review all scopes afresh, after a rare change that no trigger or hold names."""
-        self.accounting.forget_verdicts()
+        for accounting in {self.accounting, *(each.accounting for each in self.instances)}:
+            accounting.forget_verdicts()
         if self.started:
             self._review_all(self.instances, trigger)
 
@@ -277,7 +279,11 @@ class Engine:
         if isinstance(change, NodeChange):
             self._check_can_act_at = min(self._check_can_act_at, now + 0.25)
         elif change.trigger == Field.VERSION:
-            self.review_everything(change.trigger)
+            self.tracker.expire_decisions("Kubernetes has changed its version")
+            self._review_everything(change.trigger)
+        elif isinstance(change, AvailabilityChange):
+            self.tracker.expire_decisions("the readable kinds have changed", _has_claims)
+            self._review_everything("readable kinds")
         elif isinstance(change, ChargeRefunded):
             self.scheduler.reopen_ranked_queues(now)
         elif isinstance(change, CommandUndone) and not change.command.owner.retired:
@@ -327,3 +333,7 @@ class Engine:
             self._full_reviews.pop(instance, None)
             self._teams_to_check.pop(instance, None)
             instance.accounting.overlay.avoid(instance.full_name, frozenset())
+
+
+def _has_claims(pod: Pod) -> bool:
+    return pod.template.has_volumes or pod.template.needs.has_devices

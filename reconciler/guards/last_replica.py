@@ -67,7 +67,9 @@ def stranded_member_hold(context: GuardContext, pod: Pod, destination: str | Non
                     f"no other gang of its service is ready, its own would be restarted with it, and no node "
                     f"{_would_take(found)} the replacement of {member} ({found.why})"
                 )
-                hold = _hold(context, pod.template, why, found).woken_also_by(NodeChanged(member.node))
+                hold = _hold(context, pod.template, why, found).woken_also_by(
+                    NodeChanged(member.node), *context.placement.fit(replacement).all_wakes()
+                )
                 return hold.woken_also_by(*(PodChanged(each.uid) for each in members))
             simulator.move(replacement, found)
     return None
@@ -76,7 +78,9 @@ def stranded_member_hold(context: GuardContext, pod: Pod, destination: str | Non
 def _can_return(context: GuardContext, replacement: Pod, node: Node) -> bool:
     needs = replacement.template.needs
     scheduler = scheduler_of(context.cluster, needs)
-    return not (scheduler.unmodelled or NodeRules.of(needs, scheduler).refusal(node))
+    if not (needs.has_devices or replacement.template.has_volumes):
+        return not (scheduler.unmodelled or NodeRules.of(needs, scheduler).refusal(node))
+    return not isinstance(context.placement.search_own_node(replacement, node), NoFit)
 
 
 def _would_take(found: NoFit) -> str:

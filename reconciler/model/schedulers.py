@@ -30,6 +30,8 @@ DEFAULT_WEIGHTS = {
     RESOURCES: 1,
     BALANCE: 1,
     IMAGES: 1,
+    VOLUME_BINDING: 1,
+    DEVICES: 2,
 }
 
 

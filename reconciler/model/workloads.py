@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from reconciler.model.devices import PodClaim
 from reconciler.model.nodes import Tolerations
 from reconciler.model.owners import workload_key
 from reconciler.model.pods import Pod
@@ -25,6 +26,7 @@ class Workload(NamedTuple):
     requests: tuple[tuple[str, int], ...] = ()  # These come from its pod template.
     priority_class: str = ""  # This comes from its pod template.
     node_name: str = ""  # This comes from its pod template, whose pods then skip the scheduler.
+    resource_claims: tuple[PodClaim, ...] = ()  # These come from its pod template.
     rolling_out: bool = False  # Some of its pods may come from an earlier template.
     parallel: bool = False  # For a StatefulSet: it does not wait for one pod before it starts the next.
     first_ordinal: int = 0  # For a StatefulSet.

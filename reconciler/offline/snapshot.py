@@ -40,6 +40,11 @@ def fill(
             intake.put(raw)
     if header:
         header.apply(store)
+        has_claims = (
+            pod.template.has_volumes or pod.template.needs.has_devices for pod in store.pods.values()
+        )
+        if header.version == 1 and any(has_claims):
+            log.warning("The snapshot lacks disks and devices, as an earlier release saved it; save it again")
     else:
         _allow_for_gaps(store, objects, recording)
         mark_unknown_kinds(store, objects)

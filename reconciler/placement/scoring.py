@@ -128,7 +128,7 @@ class Scoring:
 @lru_cache(maxsize=32)
 def _enabled(scheduler: SchedulerProfile, reading_our_taint: bool) -> list[tuple[type[Score], int]]:
     kinds = (kind for kind in SCORES if kind.reads_our_taint == reading_our_taint)
-    return [(kind, weight) for kind in kinds if (weight := kind.weight(scheduler))]
+    return [(kind, weight) for kind in kinds if (weight := scheduler.weights.get(kind.name))]
 
 
 def _compared(rival: Rival, scored: list[Scored], place: int, best: int, totals: list[int]) -> Rival:

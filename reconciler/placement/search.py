@@ -19,13 +19,12 @@ from reconciler.cluster.wakeups import (
 from reconciler.model.nodes import Node
 from reconciler.model.pods import STAYING, Pod, Status, Template
 from reconciler.model.selectors import Selector
-from reconciler.placement.devices.extended import as_claimed_on
+from reconciler.placement.devices.extended import as_claimed_on, is_served_by_class
 from reconciler.placement.filters.base import Doubt
 from reconciler.placement.filters.node_rules import NODE_AFFINITY, NodeRules
 from reconciler.placement.filters.resources import too_little
 from reconciler.placement.fit import Fit, NodeWithRoom, cache_key, reads_whole_template
 from reconciler.placement.room import Room, RoomIndex
-from reconciler.placement.sampling import ALWAYS_SCORED, likely_orders
 from reconciler.placement.schedulers import scheduler_of
 
 MAX_CACHED_RULES = 32
@@ -87,15 +86,6 @@ class Placement:
         verdicts = self._verdicts(rules, self.cluster.node_index.version)
         return Fit(self.cluster, pod, verdicts, overlap)
 
-    def scheduler_orders(self) -> list[list[str]]:
-        """The orders in which the scheduler may go through the nodes."""
-        nodes = self.cluster.nodes
-        if len(nodes) <= ALWAYS_SCORED:
-            return [list(nodes)]
-        return self.cluster.cached(
-            "orders", lambda: likely_orders(nodes.values()), self.cluster.node_index.version
-        )
-
     def refusals(self, pod: Pod) -> dict[str, str | None]:
         """Every node's verdict; None where the pod's replacement could land."""
         fit = self.fit(pod)
@@ -127,16 +117,21 @@ class Placement:
         found, own = self.search(pod, ANY_ROOM), self.cluster.nodes.get(pod.node)
         if not isinstance(found, NoFit) or found.remedy or own is None:
             return found
+        if not isinstance(at_home := self.search_own_node(pod, own), NoFit):
+            return at_home
+        why = f"{found.why}; on its present node: {at_home.why}"
+        wakes = [*at_home.wakes, *found.wakes]
+        return NoFit(why, (wakes[0], *wakes[1:]), found.doubted or at_home.doubted)
+
+    def search_own_node(self, pod: Pod, own: Node) -> str | NoFit:
+        """The pod's own node, if that would take the replacement once the pod has exited."""
         with self.cluster.draft() as draft:
             draft.remove(pod)
             self._catch_up()
             fit = self.fit(pod)
             rule = fit.refusal(own) or (KEPT_FOR_PENDING if self._kept_for_unscheduled(fit, own) else None)
-            wakes = [*found.wakes, PodsOnNodeChanged(own.name), *self._wakes(fit, [rule] if rule else [])]
-        if not rule:
-            return own.name
-        why = f"{found.why}; on its present node: {rule}"
-        return NoFit(why, (NodeChanged(own.name), *wakes), found.doubted or isinstance(rule, Doubt))
+            wakes = [PodsOnNodeChanged(own.name), *self._wakes(fit, [rule] if rule else [])]
+        return NoFit(rule, (NodeChanged(own.name), *wakes), isinstance(rule, Doubt)) if rule else own.name
 
     def prune(self) -> None:
         """Empty the caches, which keep pods and goals alive."""
@@ -191,7 +186,9 @@ class Placement:
         if chosen:
             return chosen
         room = NodeWithRoom.of(self.cluster, pod.template.needs)
-        doubted = any(isinstance(each, Doubt) for each in refused)
+        # The index of room knows nothing of the extended resources that a DeviceClass serves.
+        is_served = any(is_served_by_class(self.cluster, name) for name in pod.template.needs.requests)
+        doubted = is_served or any(isinstance(each, Doubt) for each in refused)
         return NoFit(summarize(refused, len(self.cluster.nodes)), (room, *self._wakes(fit, refused)), doubted)
 
     def _wakes(self, fit: Fit, refused: Collection[str]) -> Iterator[WakeCondition]:
@@ -259,6 +256,9 @@ class Placement:
             for pod, count in (*waiting, *((each, 1) for each in booked)):
                 first.setdefault(pod.template, pod)
                 counts[pod.template] += count
+            for template, pod in first.items():
+                if counts[template] > 1 and (template.ephemeral_volumes or template.needs.has_devices):
+                    first[template] = pod._replace(name="")  # Its own claims say nothing of the others'.
             self._unscheduled = [(Fit(cluster, pod, {}), each, counts[each]) for each, pod in first.items()]
         return self._unscheduled
 

@@ -12,7 +12,7 @@ from reconciler.model.pods import Pod
 from reconciler.model.schedulers import SchedulerProfile
 from reconciler.placement.prediction import AVOIDED, Prediction
 from reconciler.placement.room import Room
-from reconciler.placement.sampling import Samples
+from reconciler.placement.sampling import ONE_SAMPLE
 from reconciler.placement.search import Placement
 from reconciler.strategies.base import Steps
 
@@ -86,9 +86,7 @@ class PackingSimulation:
             return prediction.doubts.get(node.name) or self._harm(self._cluster, pod, node)
 
         prediction = Prediction(self._placement, pod, scheduler, among=among)
-        scoring = prediction.late
-        samples = Samples(sorted(among), {each.name for each in scoring.nodes})
-        chance, node, rival, lead = scoring.pick(harm, self._tainted, [samples])
+        chance, node, rival, lead = prediction.late.pick(harm, self._tainted, [ONE_SAMPLE])
         if not node:
             return "fits on no node that stays, within targetThresholds", ""
         if not chance and rival:

@@ -36,10 +36,12 @@ _CONTAINER = _whole("name", "image", "restartPolicy") | {
     "volumeMounts": [_whole("bindMountOptions")],
 }
 _CLAIM_TEMPLATE = {"metadata": {"annotations": _whole(BETA_CLASS)}, "spec": _whole("storageClassName")}
+_POD_CLAIM = _whole("name", "resourceClaimName", "resourceClaimTemplateName")
 _POD_VOLUME = _MIGRATED_DISKS | {
     "name": WHOLE,
     "persistentVolumeClaim": _whole("claimName"),
     "emptyDir": {},
+    "iscsi": {"iqn": DIGEST},
     "hostPath": {},
     "ephemeral": {"volumeClaimTemplate": _CLAIM_TEMPLATE},
     "image": _whole("reference"),
@@ -58,7 +60,7 @@ POD = {
     | {
         "containers": [_CONTAINER],
         "initContainers": [_CONTAINER],
-        "resourceClaims": [_whole("name", "resourceClaimName", "resourceClaimTemplateName")],
+        "resourceClaims": [_POD_CLAIM],
         "volumes": [_POD_VOLUME],
     },
     "status": _whole("phase", "reason", "startTime", "qosClass", "nominatedNodeName")
@@ -149,7 +151,8 @@ WORKLOAD = {
         "template": {
             "metadata": _whole("labels"),
             "spec": _whole("nodeName", "priorityClassName", "resources", "overhead", "tolerations")
-            | {"containers": [_TEMPLATE_CONTAINER], "initContainers": [_TEMPLATE_CONTAINER]},
+            | {"containers": [_TEMPLATE_CONTAINER], "initContainers": [_TEMPLATE_CONTAINER]}
+            | {"resourceClaims": [_POD_CLAIM]},
         },
     },
     "status": _whole("observedGeneration", "replicas", "updatedReplicas", "currentRevision", "updateRevision")

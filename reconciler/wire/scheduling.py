@@ -61,12 +61,7 @@ def read_needs(
         anti_affinity=_pod_terms(affinity.get("podAntiAffinity"), namespace),
         spread=_spread(spec.get("topologySpreadConstraints") or [], namespace, labels, choice, tolerations),
         ports=tuple(_host_ports(lasting, bool(spec.get("hostNetwork")))),
-        resource_claims=tuple(
-            PodClaim(
-                text(each.get("resourceClaimName") or ""), text(each.get("resourceClaimTemplateName") or "")
-            )
-            for each in spec.get("resourceClaims") or ()
-        ),
+        resource_claims=read_pod_claims(spec),
         claimed=tuple((name, requests[name]) for name in claimed if name in requests),
         other_scheduler="" if scheduler == "default-scheduler" else scheduler,
         node_features=node_features(spec),
@@ -103,6 +98,13 @@ def read_tolerations(spec: Raw) -> Tolerations:
     return tuple(
         Toleration(*(text(each.get(field) or "") for field in Toleration._fields))
         for each in spec.get("tolerations") or ()
+    )
+
+
+def read_pod_claims(spec: Raw) -> tuple[PodClaim, ...]:
+    return tuple(
+        PodClaim(text(each.get("resourceClaimName") or ""), text(each.get("resourceClaimTemplateName") or ""))
+        for each in spec.get("resourceClaims") or ()
     )
 
 

@@ -50,6 +50,8 @@ def read_pod_volumes(volumes: Iterable[Raw]) -> PodVolumes:
             ephemeral.append(EphemeralVolume(text(volume["name"]), storage_class))
         elif (source := volume.get("image")) is not None:
             images.append(text(source.get("reference") or ""))
+        elif (source := volume.get("iscsi")) is not None:  # Two pods on a node may not name one target.
+            disks.append(Disk("iscsi", hash(text(source.get("iqn") or ""))))
         elif disk := _read_migrated_disk(volume):
             disks.append(disk)
     return PodVolumes(tuple(claims), tuple(ephemeral), tuple(disks), tuple(images), local_storage)

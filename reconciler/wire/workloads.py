@@ -2,12 +2,13 @@
 
 import sys
 
+from reconciler.model.devices import PodClaim
 from reconciler.model.owners import Owner, infer_workload, workload_key
 from reconciler.model.roles import named_owner
 from reconciler.model.systems import DAEMON_SET, DEPLOYMENT, JOB, REPLICA_SET, STATEFUL_SET, System
 from reconciler.model.workloads import JobRetries, Workload
 from reconciler.wire.protobuf.view import by_content
-from reconciler.wire.scheduling import read_tolerations, template_requests
+from reconciler.wire.scheduling import read_pod_claims, read_tolerations, template_requests
 from reconciler.wire.values import (
     Raw,
     controller_of,
@@ -112,13 +113,13 @@ def _read(system: System, raw: Raw, size: int | None) -> Workload:
 
 
 @by_content
-def _asked_by(spec: Raw) -> tuple[tuple[tuple[str, int], ...], str, str]:
-    """A template's requests, priority class and node."""
+def _asked_by(spec: Raw) -> tuple[tuple[tuple[str, int], ...], str, str, tuple[PodClaim, ...]]:
+    """A template's requests, priority class, node and resource claims."""
     requests, priority_class = (
         tuple(template_requests(spec).items()),
         text(spec.get("priorityClassName") or ""),
     )
-    return shared(requests), shared(priority_class), _node_name(spec)
+    return shared(requests), shared(priority_class), _node_name(spec), shared(read_pod_claims(spec))
 
 
 def _node_name(spec: Raw) -> str:

@@ -11,7 +11,7 @@ from reconciler.cluster.store import Store
 from reconciler.cluster.view import ClusterView
 from reconciler.model.schedulers import DEFAULT_PROFILE
 from reconciler.placement.prediction import Prediction
-from reconciler.placement.sampling import Samples
+from reconciler.placement.sampling import ONE_SAMPLE
 from reconciler.placement.search import Placement
 from reconciler.sandbox import objects as sandbox_objects
 from reconciler.sandbox.objects import ZONE
@@ -135,7 +135,7 @@ def _predict(placement, pod):
 def _predict_among(placement, pod, among):
     """Predict as ConsolidateNodes' search does."""
     scoring = Prediction(placement, pod, DEFAULT_PROFILE, among=among).late
-    scoring.pick(_returns(pod), {pod.node}, [Samples(sorted(among), {node.name for node in scoring.nodes})])
+    scoring.pick(_returns(pod), {pod.node}, [ONE_SAMPLE])
 
 
 def _returns(pod):

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from reconciler.model.schedulers import DEVICES
 from reconciler.sandbox.objects import node
 from reconciler.testing.objects import START, policy, unschedulable
 from tests.guards.scene import DUPLICATES, TAINTS, hold_of
@@ -183,10 +184,9 @@ def test_no_room_is_made_for_a_pod_that_will_get_the_device_of_a_leaving_one():
     assert sim.plan(MAKE_ROOM)[0] == []
 
 
-@pytest.mark.parametrize(
-    ("minor", "elsewhere", "moves"), [(34, "small", 1), (35, "large", 1), (35, "small", 0)]
-)
-def test_an_earlier_choice_may_draw_the_replacement_back(minor, elsewhere, moves):
+def choosing(elsewhere, minor):
+    """Twins that would rather have a large device, as their own node has, than any other."""
+
     def offering(name, model):
         return resource_slice(name, [device(f"gpu-{index}", model=model) for index in range(3)])
 
@@ -194,7 +194,23 @@ def test_an_earlier_choice_may_draw_the_replacement_back(minor, elsewhere, moves
     template = claim_template(spec=claim_spec(choices))
     sim = Fleet(*twins(), template, offering("a", "large"), offering("b", elsewhere), a=0, b=0)
     sim.store.kubernetes_minor.put("", minor)
-    assert len(sim.plan(policy(DUPLICATES, **AT_ONCE))[0]) == moves
+    return sim
+
+
+@pytest.mark.parametrize(
+    ("minor", "elsewhere", "moves"), [(34, "small", 1), (35, "large", 1), (35, "small", 0)]
+)
+def test_an_earlier_choice_may_draw_the_replacement_back(minor, elsewhere, moves):
+    assert len(choosing(elsewhere, minor).plan(policy(DUPLICATES, **AT_ONCE))[0]) == moves
+
+
+def test_choices_sway_nothing_if_the_profile_does_not_score_them():
+    sim = choosing("small", 35)
+    unscored = {
+        "name": "default-scheduler",
+        "profile": {"plugins": {"score": {"disabled": [{"name": DEVICES}]}}},
+    }
+    assert len(sim.plan(policy(DUPLICATES, schedulers=[unscored], **AT_ONCE))[0]) == 1
 
 
 SERVED = "example.com/gpu"

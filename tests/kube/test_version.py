@@ -1,11 +1,11 @@
 """The version of Kubernetes, and the kinds that depend on it."""
 
 import json
-from functools import partial
 
 import anyio
 import pytest
 
+from reconciler.cluster.changes import AvailabilityChange
 from reconciler.cluster.store import Store
 from reconciler.controller import informers
 from reconciler.controller.informers import Informers
@@ -47,13 +47,17 @@ class Watching:
 
     def __init__(self, loop, proxy):
         self.store, self.reviews = Store(lambda: 0.0), []
-        client, on_availability = loop.connect(proxy.kubeconfig), partial(self.reviews.append, None)
-        self.informers = Informers(client, self.store, lambda: None, lambda *_: None, on_availability)
+        self.store.changes.handlers.append(self._note)
+        self.informers = Informers(loop.connect(proxy.kubeconfig), self.store, lambda: None, lambda *_: None)
         loop.start(self._run)
         self.wait_synced()
 
     def wait_synced(self):
         wait_until(lambda: not self.informers.unsynced_reason, "the watches to sync")
+
+    def _note(self, change):
+        if isinstance(change, AvailabilityChange):
+            self.reviews.append(change)
 
     async def _run(self):
         async with anyio.create_task_group() as tasks:

@@ -118,7 +118,7 @@ def test_two_moves_do_not_take_one_last_attachment(volumes):
 
 def test_pod_with_no_destination_does_not_race_a_last_replica_for_its_attachment():
     web = replicas("web", "bad", "free", volumes=ephemeral("fast"), priority=9)
-    sim = two_nodes(storage_class("fast"), *web)
+    sim = two_nodes(storage_class("fast"), *web, limit=2)
     assert sim.plan(policy(TAINTS)) == (["db"], {"web-0": "lastReplica"})
 
 

@@ -12,7 +12,7 @@ import pytest
 
 from reconciler.cluster.overlay import Overlay
 from reconciler.cluster.view import ClusterView
-from reconciler.model.schedulers import RESOURCES
+from reconciler.model.schedulers import DEVICES, RESOURCES, VOLUME_BINDING
 from reconciler.placement.prediction import Prediction
 from reconciler.placement.sampling import ONE_SAMPLE, sample_size
 from reconciler.placement.search import Placement
@@ -132,7 +132,7 @@ def test_every_score_is_the_schedulers(cluster, tmp_path):
     assert not disagreements, "\n\n".join(disagreements[:10])
     for name, each in counts.items():
         assert each.pop(NOT_KNOWN, 0) <= each["pods"] / 5
-        assert each.keys() == {*MODELS[name].weights, "pods", EVICTED, RELEASED}
+        assert each.keys() == {*MODELS[name].weights, "pods", EVICTED, RELEASED} - {VOLUME_BINDING, DEVICES}
 
 
 @pytest.mark.skipif(not SAMPLED_NODES, reason="SAMPLED_NODES is not set")

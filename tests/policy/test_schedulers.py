@@ -196,7 +196,8 @@ def test_plugins_are_merged_as_the_scheduler_merges_them(real_scheduler):
             running = {each["Name"] for each in theirs[point]["Enabled"] or ()}
             assert ours.keys() & present[point] == running, (text, point)
         weights = {each["Name"]: each["Weight"] for each in theirs["Score"]["Enabled"] or ()}
-        assert entry.model.weights == {name: weights[name] for name in DEFAULT_WEIGHTS if name in weights}
+        modelled = {name: weight for name, weight in entry.model.weights.items() if name in present["Score"]}
+        assert modelled == {name: weights[name] for name in DEFAULT_WEIGHTS if name in weights}
 
 
 def test_a_profile_means_the_same_once_the_scheduler_has_filled_in_its_defaults(real_scheduler, tmp_path):
@@ -204,6 +205,8 @@ def test_a_profile_means_the_same_once_the_scheduler_has_filled_in_its_defaults(
         assert real_scheduler(yaml.safe_load(text)).returncode == 0
         [written] = yaml.safe_load((tmp_path / "out.yaml").read_text())["profiles"]
         ours, theirs = asdict(entry_of(text).model), asdict(entry_of(json.dumps(written)).model)
+        for each in (ours, theirs):  # This scheduler's version gives the plugin no score, and so no weight.
+            each["weights"].pop("DynamicResources", None)
         assert ours == theirs
 
 

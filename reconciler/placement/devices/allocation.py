@@ -16,10 +16,15 @@ class Offer(NamedTuple):
     """A device that a pod on some node can use."""
 
     id: DeviceId
+    slice: str
     device: Device
     taints: tuple[Taint, ...]  # These include those of DeviceTaintRules.
     unmodelled: str  # This covers its pool too.
     attached: bool  # No other node can reach it.
+
+    def suits(self, request: DeviceRequest) -> bool:
+        """Whether the request tolerates the device's taints."""
+        return all(tolerates(request.tolerations, taint) for taint in self.taints)
 
 
 class Assignment(NamedTuple):
@@ -67,11 +72,7 @@ def allocate(specs: Sequence[ClaimSpec], selected: Selected, free: Set[DeviceId]
 
 
 def _want(claim: int, rank: int, request: DeviceRequest, offers: list[Offer], free: Set[DeviceId]) -> _Want:
-    usable = [
-        each
-        for each in offers
-        if each.id in free and all(tolerates(request.tolerations, taint) for taint in each.taints)
-    ]
+    usable = [each for each in offers if each.id in free and each.suits(request)]
     return _Want(claim, rank, request, len(offers) if request.amount == ALL else request.amount, usable)
 
 

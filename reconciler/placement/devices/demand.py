@@ -5,7 +5,14 @@ from reconciler.model.devices import ClaimSpec, ResourceClaim, reaches
 from reconciler.model.nodes import Node, NodeTerm
 from reconciler.model.pods import Pod
 from reconciler.model.versions import Feature
-from reconciler.placement.devices.claims import Use, claims_made_per_pod, spec_for_extended, use_of
+from reconciler.placement.devices.claims import (
+    Use,
+    has_all_claims,
+    nodes_of_sharers,
+    spec_for_extended,
+    use_of,
+)
+from reconciler.placement.devices.supply import Selection, Supply
 
 MOST_USERS = 256  # A claim can be reserved for no more pods.
 
@@ -19,12 +26,12 @@ class Demand:
         self.leaving = "" if overlap or not pod.node else pod.uid
         self.unjudgeable: str | None = None
         self.refusal: str | None = None  # The scheduler refuses every node for this reason.
-        self.specs: list[ClaimSpec] = []  # These must be allocated on any node.
+        self.specs: list[ClaimSpec] = []  # These must be allocated, on any node.
         self.bound_to: list[tuple[NodeTerm, ...] | None] = []  # These are the nodes of the claims that last.
         # These are allocated now, and will be allocated anew once their pods have gone, unless the
         # replacement has joined them by then.
         self.ending: list[ResourceClaim] = []
-        self.booked_on: set[str] = set()  # Another replacement will take one of its claims to these nodes.
+        self.booked_on: set[str] = set()  # Another pod will take one of its claims to these nodes.
         self.named: list[tuple[str, str]] = []
         if missing := _unreadable_kind(cluster):
             self.unjudgeable = f"it has resource claims, and {missing} cannot be read"
@@ -35,9 +42,13 @@ class Demand:
             ):
                 self._add_named(name)
 
-    def specs_on(self, node: Node) -> list[ClaimSpec]:
-        """The claims that would be allocated on this node."""
-        return [*self.specs, *(each.spec for each in self.ending_away_from(node))]
+    def supply_of(self, selection: Selection, node: Node) -> Supply:
+        """The node's devices. Those of the pod's ending claims count as free, as they go back to it."""
+        supply = Supply(selection, node, self.leaving)
+        own = {device for each in self.ending if each.allocation for device in each.allocation.devices}
+        supply.free |= supply.soon_free & own
+        supply.soon_free -= own
+        return supply
 
     def ending_away_from(self, node: Node) -> list[ResourceClaim]:
         return [each for each in self.ending if each.allocation and not reaches(each.allocation.terms, node)]
@@ -48,8 +59,9 @@ class Demand:
             self.unjudgeable = "one of its resource claims names neither a claim nor a template"
         named = {each.claim for each in needs.resource_claims}
         own = [each for each in tables.claims.made_for(pod.uid) if each.name not in named]
-        has_all = len(own) >= claims_made_per_pod(pod.template)
-        if has_all and not pod.node:  # A pod that waits keeps the claims that were made for it.
+        has_all = has_all_claims(self._cluster, pod)
+        # A pod that waits keeps the claims that were made for it. One with no name stands for a new pod.
+        if has_all and pod.name and not pod.node:
             for claim in own:
                 self._add(claim)
             return
@@ -73,13 +85,7 @@ class Demand:
         elif claim.allocation and use_of(cluster, claim, self.leaving) is Use.LASTING:
             self._add(claim)
         else:
-            sharers = (
-                each
-                for each in cluster.bookings
-                if each.namespace == pod.namespace and each.uid != pod.uid and each.node
-                if any(entry.claim == name for entry in each.template.needs.resource_claims)
-            )
-            self.booked_on.update(each.node for each in sharers)
+            self.booked_on.update(nodes_of_sharers(cluster, claim, but=pod.uid))
             self._add(claim)
 
     def _add(self, claim: ResourceClaim) -> None:
@@ -94,6 +100,7 @@ class Demand:
             self.bound_to.append(claim.allocation.terms)
         else:
             self.ending.append(claim)
+            self.specs.append(claim.spec)
 
 
 def _unreadable_kind(cluster: ClusterView) -> str | None:

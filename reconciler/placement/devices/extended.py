@@ -8,14 +8,16 @@ from reconciler.model.pods import Template
 from reconciler.model.versions import Feature
 
 
+def is_served_by_class(cluster: ClusterView, resource: str) -> bool:
+    is_possible = "/" in resource and cluster.has(Feature.CLASSES_SERVE_EXTENDED_RESOURCES)
+    return is_possible and cluster.devices.classes.serving(resource) is not None
+
+
 def may_be_claimed(cluster: ClusterView, resource: str, node: Node) -> bool:
     """Whether the scheduler may meet a request for the resource with a claim on the node's devices."""
-    if "/" not in resource or node.allocatable.get(resource):
+    if node.allocatable.get(resource) or not is_served_by_class(cluster, resource):
         return False
-    if not cluster.has(Feature.CLASSES_SERVE_EXTENDED_RESOURCES):
-        return False
-    tables = cluster.devices
-    return bool(tables.classes.serving(resource) and tables.slices.reaching(node))
+    return bool(cluster.devices.slices.reaching(node))
 
 
 def as_claimed_on(cluster: ClusterView, template: Template, node: Node) -> Template:

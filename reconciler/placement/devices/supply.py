@@ -1,6 +1,6 @@
 """The devices of one node: which a request selects, which are free, and what some claims would take."""
 
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from itertools import compress
 
 from reconciler.cluster.view import ClusterView
@@ -10,7 +10,9 @@ from reconciler.placement.devices.allocation import MOST_PER_CLAIM, Assignment, 
 from reconciler.placement.devices.claims import Use, use_of
 from reconciler.placement.devices.matching import Matcher, matcher
 
-MOST_EVALUATIONS = 512  # One pod's selectors are evaluated at most this often.
+# These bound the work for one pod: its requests' choices, its distinct lists of selectors, and how often
+# a selector is evaluated.
+MOST_CHOICES, MOST_MATCHERS, MOST_EVALUATIONS = 32, 8, 512
 
 
 class Selection:
@@ -40,11 +42,13 @@ class Selection:
         if name := self.missing_class(specs):
             return f"the DeviceClass {name} does not exist"
         requests = _requests(specs)
+        if len(requests) > MOST_CHOICES or len({*map(self._selectors_of, requests)}) > MOST_MATCHERS:
+            return "its claims have too many requests"
         for request in requests:
-            device_class = self._tables.classes[request.device_class]
-            if device_class.unmodelled:
-                return f"the DeviceClass {device_class.name} has {device_class.unmodelled}"
-            self._matchers[request] = matcher(self._tables, device_class.selectors + request.selectors)
+            if part := self._tables.classes[request.device_class].unmodelled:
+                return f"the DeviceClass {request.device_class} has {part}"
+            if request not in self._matchers:
+                self._matchers[request] = matcher(self._tables, self._selectors_of(request))
         matchers = list(dict.fromkeys(map(self.matcher_of, requests)))
         if sum(each.evaluations for each in matchers) > MOST_EVALUATIONS:
             return "its selectors tell too many devices apart"
@@ -54,7 +58,7 @@ class Selection:
         slices = self._tables.slices
         if requests and slices.invalid:
             return f"the pool {'/'.join(min(slices.invalid))} names a device twice"
-        for request in (each for each in requests if each.amount == ALL):
+        for asking_for_all in {self.matcher_of(each) for each in requests if each.amount == ALL}:
             if slices.incomplete:
                 return (
                     f"it asks for all devices, and the pool {'/'.join(min(slices.incomplete))} is incomplete"
@@ -62,12 +66,15 @@ class Selection:
             if slices.scattered:  # The scheduler of Kubernetes 1.34 takes such a pool for an incomplete one.
                 pool = "/".join(min(slices.scattered))
                 return f"it asks for all devices, and the slices of the pool {pool} reach different nodes"
-            if self._most_on_a_node(request) > MOST_PER_CLAIM:
+            if self._most_on_a_node(asking_for_all) > MOST_PER_CLAIM:
                 return f"it asks for all devices, and some node has over {MOST_PER_CLAIM}"
         return None
 
-    def _most_on_a_node(self, request: DeviceRequest) -> int:
-        counts, passes = {"": 0}, self.matcher_of(request).passes
+    def _selectors_of(self, request: DeviceRequest) -> tuple[str, ...]:
+        return self._tables.classes[request.device_class].selectors + request.selectors
+
+    def _most_on_a_node(self, of_request: Matcher) -> int:
+        counts, passes = {"": 0}, of_request.passes
         for each in self._tables.slices.values():
             counts[each.node] = counts.get(each.node, 0) + sum(passes(each))
         return counts.pop("") + max(counts.values(), default=0)
@@ -98,7 +105,9 @@ class Supply:
                 taints = device.taints
                 if tables.taint_rules:
                     taints += tuple(rule.taint for rule in tables.taint_rules.values() if rule.covers(key))
-                offer = Offer(key, device, taints, unmodelled or device.unmodelled, bool(each.node))
+                offer = Offer(
+                    key, each.name, device, taints, unmodelled or device.unmodelled, bool(each.node)
+                )
                 self.offers.append(offer)
                 if not offer.unmodelled:
                     uses = [use_of(cluster, claim, leaving) for claim in tables.claims.holding(key)]
@@ -116,8 +125,23 @@ class Supply:
         """What we do not model of a device that these claims may select."""
         if any(each.device.unmodelled == LIST_ATTRIBUTE for each in self.offers):
             return LIST_ATTRIBUTE
-        offers = (offer for request in _requests(specs) for offer in self.selected(request))
-        return next((each.unmodelled for each in offers if each.unmodelled), None)
+        return next((each.unmodelled for each in self.selected_by(specs) if each.unmodelled), None)
+
+    def selected_by(self, specs: Iterable[ClaimSpec]) -> Iterator[Offer]:
+        return (offer for request in _requests(specs) for offer in self.selected(request))
+
+    def depends_on_order(self, claims: Iterable[Sequence[ClaimSpec]]) -> bool:
+        """Whether the order of the slices can decide that these pods' claims are not all met."""
+        specs = [spec for each in claims for spec in each]
+        requests = _requests(specs)
+        if not any(len({offer.slice for offer in self.selected(each)}) > 1 for each in requests):
+            return False
+        usable = {
+            frozenset(offer.id for offer in self.selected(each) if offer.suits(each)) for each in requests
+        }
+        overlap = sum(map(len, usable)) > len(frozenset().union(*usable))
+        has_choices = any(len(choices) > 1 for spec in specs for choices in spec.requests)
+        return overlap or has_choices or any(spec.constraints for spec in specs)
 
     def allocate(self, specs: Sequence[ClaimSpec], free: Set[DeviceId]) -> Assignment | None:
         """Raises TooHard."""

@@ -79,7 +79,9 @@ class AttachLimits(ClaimFilter):
         return self._over_limit(node, arriving) is not None
 
     def is_booked_out(self, node: Node) -> bool:
-        return bool(self._over_limit(node, self._booked_on(node))) and not self._over_limit(node, set())
+        unbooked = self._over_limit(node, set())
+        may_attach = not unbooked or isinstance(unbooked, Doubt)
+        return may_attach and bool(self._over_limit(node, self._booked_on(node)))
 
     @cached_property
     def _disks(self) -> set[Disk]:
@@ -182,6 +184,11 @@ def _count(disks: set[Disk], *drivers: str) -> int:
 def _disks_of(cluster: ClusterView, pod: Pod) -> Iterator[Disk]:
     yield from pod.template.inline_disks
     yield from _claimed_disks(cluster, pod.namespace, claims_of(pod))
+    for volume in pod.template.ephemeral_volumes if cluster.knows_claims else ():
+        if (
+            key := (pod.namespace, f"{pod.name}-{volume.name}")
+        ) not in cluster.claims:  # Its watch is behind.
+            yield from _disk_to_be_made(cluster, class_of(cluster, volume), key)
 
 
 def _disks_of_new_pod(cluster: ClusterView, template: Template, identity: Hashable) -> Iterator[Disk]:

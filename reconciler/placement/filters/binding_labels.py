@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from reconciler.cluster.view import ClusterView
-from reconciler.cluster.wakeups import AnyNamespaceChanged, PeersChanged, VersionChanged, WakeCondition
+from reconciler.cluster.wakeups import AnyNamespaceChanged, PeersChanged, WakeCondition
 from reconciler.model.nodes import ZONE_LABELS, Node
 from reconciler.model.pods import Pod, PodTerm, Template
 from reconciler.model.versions import Feature
@@ -47,7 +47,7 @@ class BindingLabels(Filter):
             return ()
         carriers = self.cluster.templates.by_anti_affinity
         namespaces = {each.namespace for term in self._terms_that_differ for each in carriers[term]}
-        return VersionChanged(), AnyNamespaceChanged(), *map(PeersChanged, namespaces)
+        return AnyNamespaceChanged(), *map(PeersChanged, namespaces)
 
     @cached_property
     def _labels_matter(self) -> bool:

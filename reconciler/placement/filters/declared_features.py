@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from reconciler.cluster.view import ClusterView
-from reconciler.cluster.wakeups import VersionChanged, WakeCondition
+from reconciler.cluster.wakeups import WakeCondition
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
 from reconciler.model.schedulers import DECLARED_FEATURES
@@ -26,4 +26,4 @@ class DeclaredFeatures(SpecFilter):
         return next((f"without the feature {each}" for each in lacking), None)
 
     def wakes(self) -> Iterable[WakeCondition]:
-        return [VersionChanged()]  # NodeWithRoom is tried on each node that changes.
+        return ()  # NodeWithRoom is tried on each node that changes.

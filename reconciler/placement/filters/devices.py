@@ -5,12 +5,13 @@ from functools import cached_property
 
 from reconciler.cluster.view import ClusterView
 from reconciler.cluster.wakeups import AnyNodeChanged, DevicesChanged, WakeCondition
-from reconciler.model.devices import ClaimSpec, DeviceId, reaches
+from reconciler.model.devices import DeviceId, reaches
 from reconciler.model.nodes import Node, NodeChoice
 from reconciler.model.pods import Pod, Template
 from reconciler.model.schedulers import DEVICES
 from reconciler.placement.devices.allocation import TooHard
-from reconciler.placement.devices.claims import arrivals_on, claims_made_per_pod, specs_of
+from reconciler.placement.devices.claims import arrivals_on, has_all_claims, specs_of, unplaced_beyond
+from reconciler.placement.devices.contention import Contention, Undecidable
 from reconciler.placement.devices.demand import Demand
 from reconciler.placement.devices.supply import Selection, Supply
 from reconciler.placement.filters.base import Doubt, SpecFilter, cannot_be_judged
@@ -42,14 +43,14 @@ class Devices(SpecFilter):
         if not needs.has_devices:
             return None
         shares = tables.slices.has_unattached or any(each.claim for each in needs.resource_claims)
-        has_its_claims = len(tables.claims.made_for(pod.uid)) >= claims_made_per_pod(pod.template)
+        has_its_claims = has_all_claims(cluster, pod)
         return None if pod.node and has_its_claims and not shares else pod.uid
 
     def unjudgeable(self) -> str | None:
         demand = self._demand
         if demand.unjudgeable or self._refusal_everywhere:
             return demand.unjudgeable
-        return self._selection.problem([*demand.specs, *(each.spec for each in demand.ending)])
+        return self._selection.problem(demand.specs)
 
     def refusal(self, node: Node, room: Room | None) -> str | None:
         demand = self._demand
@@ -59,10 +60,12 @@ class Devices(SpecFilter):
             return ALLOCATED_ELSEWHERE
         if plugin := next((name for name, _ in self._claimed if node.allocatable.get(name)), None):
             return cannot_be_judged(f"a device plugin serves {plugin} there, and not on its present node")
-        if (specs := demand.specs_on(node)) and (reason := self._shortage(specs, node, ())):
-            return reason
+        if reason := self._shortage(node):
+            # A replacement that joins its claim in time needs no new allocation.
+            may_join = len(demand.ending_away_from(node)) < len(demand.ending)
+            return Doubt(reason) if may_join else reason
         if demand.booked_on - {node.name}:
-            return Doubt("its shared claim is booked on another node")
+            return Doubt("another pod may take its shared claim to another node")
         return (
             MAY_STAY if any(each.name in self._may_stay for each in demand.ending_away_from(node)) else None
         )
@@ -72,8 +75,8 @@ class Devices(SpecFilter):
 
     def refuses_beside(self, arrivals: list[Template], node: Node) -> bool:
         arrivals = [each for each in arrivals if each.needs.has_devices]
-        specs = self._demand.specs_on(node) if arrivals and not self._doubt_everywhere else []
-        return bool(specs and not self._refusal_everywhere and self._shortage(specs, node, arrivals))
+        is_judged = not (self._doubt_everywhere or self._refusal_everywhere)
+        return bool(arrivals and is_judged and self._shortage(node, arrivals))
 
     def is_booked_out(self, node: Node) -> bool:
         if not any(each.template.needs.has_devices for each in self.cluster.bookings_on(node.name)):
@@ -81,50 +84,49 @@ class Devices(SpecFilter):
         reason = self.refusal(node, None)
         return reason == BOOKED or isinstance(reason, Doubt)
 
-    def _shortage(self, specs: list[ClaimSpec], node: Node, waiting: Sequence[Template]) -> str | None:
+    def _shortage(self, node: Node, waiting: Sequence[Template] = ()) -> str | None:
         """Why the node's devices do not meet the claims, beside its bookings and these waiting pods."""
-        supply = Supply(self._selection, node, self._demand.leaving)
+        demand = self._demand
+        if not (specs := demand.specs):
+            return None
+        supply = demand.supply_of(self._selection, node)
         if part := supply.unmodelled(specs):
             return cannot_be_judged(f"its devices have {part}")
         try:
             if ours := supply.allocate(specs, supply.free):
-                return self._contention(specs, ours.devices, supply, node, waiting)
+                return self._race_elsewhere(ours.devices, supply, node) or self._race(supply, node, waiting)
             if supply.soon_free and supply.allocate(specs, supply.free | supply.soon_free):
                 return STILL_IN_USE
         except TooHard:
             return cannot_be_judged("its claims can be met in too many ways")
+        except Undecidable as error:
+            return cannot_be_judged(f"another pod may take its devices, and {error}")
         return TOO_FEW
 
-    def _contention(
-        self,
-        specs: list[ClaimSpec],
-        ours: Set[DeviceId],
-        supply: Supply,
-        node: Node,
-        waiting: Sequence[Template],
-    ) -> str | None:
-        """Why the pod and the others that are on their way may not all get devices, whoever comes first."""
-        cluster, uid = self.cluster, self.pod.uid
-        if any(each.id in ours and not each.attached for each in supply.offers):
-            others = (each for each in cluster.bookings if each.uid != uid and each.node != node.name)
-            if any(each.template.needs.has_devices for each in others):
-                return Doubt("a pod that is booked on another node may take its devices")
-        arrivals = arrivals_on(cluster, node.name, but=uid)
-        if_last, if_first = supply.free, supply.free - ours
-        for place, theirs in enumerate(specs_of(cluster, [*arrivals, *waiting], self._demand.named)):
-            is_booked = place < len(arrivals)
-            if problem := self._selection.problem(theirs):
-                if self._selection.missing_class(theirs):
-                    continue  # It can take no device.
-                return cannot_be_judged(f"another pod may take its devices, and {problem}")
-            if not (before := supply.allocate(theirs, if_last)):
+    def _race(self, supply: Supply, node: Node, waiting: Sequence[Template]) -> str | None:
+        """Why the pod and the others that are on their way to the node may not all get devices."""
+        arrivals = arrivals_on(self.cluster, node.name, but=self.pod.uid)
+        if not (claims := list(specs_of(self.cluster, [*arrivals, *waiting], self._demand.named))):
+            return None
+        contention = Contention(self._selection, supply, self._demand.specs)
+        booked, others = claims[: len(arrivals)], claims[len(arrivals) :]
+        # Which devices each pod gets depends on whether the leaving pods have gone by then.
+        moments = [supply.free, supply.free | supply.soon_free] if supply.soon_free else [supply.free]
+        return None if all(contention.leaves_enough(booked, others, free) for free in moments) else BOOKED
+
+    def _race_elsewhere(self, ours: Set[DeviceId], supply: Supply, node: Node) -> Doubt | None:
+        """The doubt about a device that other nodes reach too, if a pod that may land there selects it."""
+        if not (unattached := {each.id for each in supply.offers if each.id in ours and not each.attached}):
+            return None
+        others = unplaced_beyond(self.cluster, node.name, but=self.pod.uid)
+        for theirs in specs_of(self.cluster, others, self._demand.named):
+            if self._selection.missing_class(theirs):
                 continue
-            if_last = if_last - before.devices
-            if is_booked:
-                if not (after := supply.allocate(theirs, if_first)):
-                    return BOOKED
-                if_first = if_first - after.devices
-        return None if if_last is supply.free or supply.allocate(specs, if_last) else BOOKED
+            if self._selection.problem(theirs) or any(
+                each.id in unattached for each in supply.selected_by(theirs)
+            ):
+                return Doubt("a pod on another node may take its devices")
+        return None
 
     @property
     def _claimed(self) -> tuple[tuple[str, int], ...]:

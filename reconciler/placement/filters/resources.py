@@ -33,6 +33,8 @@ class EnoughRoom(SpecFilter):
         return self.refusal(node, room) is not None
 
     def is_booked_out(self, node: Node) -> bool:
-        room, requests = Room.now(self.cluster, node), self.pod.template.needs.requests
-        unbooked = room.after_removing(self.cluster.load(node.name).booked)
-        return bool(room.lacking(requests)) and not unbooked.lacking(requests)
+        requests, booked = self.pod.template.needs.requests, self.cluster.load(node.name).booked
+        rooms = Room.now(self.cluster, node), Room.settled(self.cluster, node)
+        return any(
+            each.lacking(requests) and not each.after_removing(booked).lacking(requests) for each in rooms
+        )

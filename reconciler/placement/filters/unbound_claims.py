@@ -71,7 +71,11 @@ class UnboundClaims(ClaimFilter):
         classes, unbound = self.cluster.storage_classes, [each for each in self._claims if not each.volume]
         wanted = [(classes.get(claim.storage_class), claim.selected_node) for claim in unbound]
         wanted += [(class_of(self.cluster, each), "") for each in self._new_volumes]
-        return [(each, node) for each, node in wanted if each and each.waits_for_pod]
+        return (
+            [(each, node) for each, node in wanted if each and each.waits_for_pod]
+            if self.cluster.knows_storage_classes
+            else []
+        )
 
     @cached_property
     def _unjudgeable(self) -> str | None:

@@ -48,10 +48,6 @@ class Score(ABC):
     reads_our_taint: ClassVar[bool] = False  # Only such a plugin is told of `Moment.steered`.
 
     @classmethod
-    def weight(cls, scheduler: SchedulerProfile) -> int:
-        return scheduler.weights.get(cls.name, 0)
-
-    @classmethod
     @abstractmethod
     def at(cls, moment: Moment) -> Self | None:
         """The plugin as it scores then, or None if it gives every node zero."""

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Self
 
 from reconciler.model.nodes import Node
-from reconciler.model.schedulers import DEVICES, SchedulerProfile
+from reconciler.model.schedulers import DEVICES
 from reconciler.model.versions import Feature
 from reconciler.placement.columns import Columns
 from reconciler.placement.devices.allocation import TooHard
 from reconciler.placement.devices.demand import Demand
-from reconciler.placement.devices.supply import Selection, Supply
+from reconciler.placement.devices.supply import Selection
 from reconciler.placement.scores.base import Moment, OldPod, Score, Scores
 
 
@@ -24,18 +24,12 @@ class DynamicResources(Score):
     selection: Selection
 
     @classmethod
-    def weight(cls, scheduler: SchedulerProfile) -> int:
-        """The default weights leave this plugin out, since earlier versions do not score with it."""
-        return scheduler.weights.get(cls.name, 2)
-
-    @classmethod
     def at(cls, moment: Moment) -> Self | None:
         cluster, pod = moment.cluster, moment.pod
         if not (pod.template.needs.resource_claims and cluster.has(Feature.FIRST_AVAILABLE_IS_SCORED)):
             return None
         demand = Demand(cluster, pod, overlap=moment.old is OldPod.RELEASED)
-        specs = [*demand.specs, *(each.spec for each in demand.ending)]
-        has_choices = any(len(choices) > 1 for spec in specs for choices in spec.requests)
+        has_choices = any(len(choices) > 1 for spec in demand.specs for choices in spec.requests)
         return cls(demand, Selection(cluster)) if has_choices else None
 
     def scores(self, nodes: Columns) -> Scores | None:
@@ -44,7 +38,7 @@ class DynamicResources(Score):
 
     def _ranks(self, node: Node) -> tuple[int, ...] | None:
         """The choices that the node would meet; None if that depends on whether leaving pods have gone."""
-        specs, supply = self.demand.specs_on(node), Supply(self.selection, node, self.demand.leaving)
+        specs, supply = self.demand.specs, self.demand.supply_of(self.selection, node)
         with suppress(TooHard):
             if not self.selection.problem(specs):
                 ways = (

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-from reconciler.model.schedulers import VOLUME_BINDING, SchedulerProfile
+from reconciler.model.schedulers import VOLUME_BINDING
 from reconciler.model.versions import Feature
 from reconciler.placement.columns import Columns
 from reconciler.placement.scores.base import Moment, Score
@@ -17,11 +17,6 @@ class VolumeBinding(Score):
     """
 
     name = VOLUME_BINDING
-
-    @classmethod
-    def weight(cls, scheduler: SchedulerProfile) -> int:
-        """The default weights leave this plugin out, since most versions do not score with it."""
-        return scheduler.weights.get(cls.name, 1)
 
     @classmethod
     def at(cls, moment: Moment) -> Self | None:

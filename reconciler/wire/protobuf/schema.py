@@ -57,8 +57,9 @@ _PODS = {
     "Volume": "name=1 source=2:VolumeSource",
     "VolumeSource": """
         hostPath=1:Present emptyDir=2:Present gcePersistentDisk=3:GceDisk awsElasticBlockStore=4:DiskId
-        persistentVolumeClaim=10:ClaimSource cinder=13:DiskId azureDisk=22:AzureDisk portworxVolume=24:DiskId
-        ephemeral=29:EphemeralSource image=30:ImageSource""",
+        iscsi=8:IscsiDisk persistentVolumeClaim=10:ClaimSource cinder=13:DiskId azureDisk=22:AzureDisk
+        portworxVolume=24:DiskId ephemeral=29:EphemeralSource image=30:ImageSource""",
+    "IscsiDisk": "iqn=2",
     "EphemeralSource": "volumeClaimTemplate=1:VolumeClaimTemplate",
     "VolumeClaimTemplate": "metadata=1:Annotated spec=2:Classed",
     "Annotated": "annotations=12:*TextEntry",
@@ -145,7 +146,8 @@ _WORKLOADS = {
     "TemplateMetadata": "labels=11:*TextEntry",
     "TemplateSpec": """
         containers=2:*TemplateContainer initContainers=20:*TemplateContainer tolerations=22:*Toleration
-        nodeName=10 priorityClassName=24 overhead=32:*QuantityEntry resources=40:Resources""",
+        nodeName=10 priorityClassName=24 overhead=32:*QuantityEntry resourceClaims=39:*PodClaim
+        resources=40:Resources""",
     "TemplateContainer": "resources=8:Resources restartPolicy=24",
     "Deployment": "metadata=1:Metadata spec=2:DeploymentSpec status=3:DeploymentStatus",
     "DeploymentSpec": """
