@@ -89,7 +89,8 @@ def _would_take(found: NoFit) -> str:
 
 def _hold(context: GuardContext, template: Template, why: str, found: NoFit) -> Hold:
     lifted_by = f"{found.remedy or 'a node that takes it'}, a second ready replica, "
-    if template.system.can_surge and not (context.profile.moves.surge or found.remedy):
+    can_surge = template.system.can_surge and not template.needs.has_devices
+    if can_surge and not (context.profile.moves.surge or found.remedy):
         lifted_by += "moves.surge "
     lifted_by += "or guards.lastReplica: false where an autoscaler adds nodes"
     return Hold(GUARD, why, lifted_by, found.wakes).woken_also_by(*_stand_in_wakes(context, template))

@@ -10,6 +10,7 @@ from reconciler.cluster.wakeups import (
     AnyNamespaceChanged,
     AnyNodeChanged,
     ClaimChanged,
+    DevicesChanged,
     PodsOnNodeChanged,
     PriorityClassChanged,
     Until,
@@ -21,8 +22,12 @@ from reconciler.guards.context import GuardContext, Request
 from reconciler.guards.holds import Hold, Motive
 from reconciler.guards.replicas import is_wanted, ordinal_of, will_be_replaced
 from reconciler.model.pods import Pod, Template
+from reconciler.placement.devices.claims import nodes_reached_by
+from reconciler.placement.devices.demand import Demand
 from reconciler.placement.filters.base import Doubt
+from reconciler.placement.filters.node_rules import NodeRules
 from reconciler.placement.filters.volumes import DisksAttach
+from reconciler.placement.schedulers import scheduler_of
 
 GUARD = "replacement"
 
@@ -140,6 +145,8 @@ def start_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
             yield Hold(GUARD, why, "deleting the pod yourself", (ClaimChanged(pod.namespace),))
     if template.claims and (hold := _shared_disk_hold(context, pod, request.motive)):
         yield hold
+    if template.needs.resource_claims and (hold := _shared_claim_hold(context, pod)):
+        yield hold
 
 
 def _priority_classes(cluster: ClusterView, pod: Pod) -> list[str]:
@@ -171,3 +178,18 @@ def _shared_disk_hold(context: GuardContext, pod: Pod, motive: Motive) -> Hold |
         f"its replacement could not start elsewhere: {keeper} keeps the ReadWriteOnce claim {claim.name} here"
     )
     return Hold(GUARD, why, "that pod leaving, or a disk of its own", (PodsOnNodeChanged(pod.node), *wakes))
+
+
+def _shared_claim_hold(context: GuardContext, pod: Pod) -> Hold | None:
+    """The hold on a pod whose resource claim other pods keep on nodes that would refuse its replacement."""
+    cluster, needs = context.cluster, pod.template.needs
+    rules = NodeRules.of(needs, scheduler_of(cluster, needs))
+    for claim in Demand(cluster, pod, overlap=False).lasting:
+        if not any(not rules.refusal(node) for node in nodes_reached_by(cluster, claim)):
+            why = (
+                f"its replacement could not start: other pods keep the ResourceClaim {claim.name} "
+                "allocated where it is not admitted"
+            )
+            lifted_by = "deleting all the claim's pods together, or a claim template"
+            return Hold(GUARD, why, lifted_by, (DevicesChanged(), AnyNodeChanged()))
+    return None

@@ -116,6 +116,10 @@ class ResourceClaim(NamedTuple):
     pod: str = ""  # This is the UID of the pod that it was made for, and will be deleted with.
     terminating: bool = False
 
+    def reaches(self, node: Node) -> bool:
+        """Whether it is allocated, and a pod on the node can use its devices."""
+        return self.allocation is not None and reaches(self.allocation.terms, node)
+
 
 class PodClaim(NamedTuple):
     """An entry of a pod's `resourceClaims`. It names either a claim or a template."""

@@ -1,5 +1,6 @@
 """Finds the smallest set of pods whose moves would leave a node with room for a pending pod."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,7 +17,7 @@ from reconciler.placement.filters.base import Doubt
 from reconciler.placement.fit import Fit
 from reconciler.placement.pending import is_unschedulable, nodes_if_emptied, unschedulable_since
 from reconciler.placement.room import Room
-from reconciler.placement.search import Goal, NoFit
+from reconciler.placement.search import Goal, NoFit, summarize
 from reconciler.strategies.base import Review, Steps, Strategy
 
 # These bound the search for one pending pod. A unit of work is a node or a set of pods that is looked at.
@@ -115,9 +116,13 @@ class RoomSearch:
         return [replace(each, premise=premise) for each in found]
 
     def _victims_for(self, pod: Pod) -> Steps[list[Proposal] | str]:
-        sources = filter(self._strategy.selector.is_source, self._cluster.nodes.values())
+        sources = list(filter(self._strategy.selector.is_source, self._cluster.nodes.values()))
         if not (nodes := list(nodes_if_emptied(self._placement, pod, sources))):
-            return "more than a lack of room keeps it off each node that may lose pods"
+            fit = self._placement.fit(pod)
+            rules = summarize(
+                Counter(str(fit.refusal(each, Room.empty(each))) for each in sources), len(sources)
+            )
+            return f"more than a lack of room keeps it off each node that may lose pods ({rules})"
         fewest = []
         self._work_limit, self._tries_left, self._nodes_left = self.work + MOST_WORK, MOST_TRIES, MOST_NODES
         self.work += 4 * len(nodes)

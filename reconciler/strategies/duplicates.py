@@ -60,7 +60,10 @@ class Duplicates(GroupRule[NamespacedArgs]):
             return "it is not counted, being protected"
         group = self._groups(pod.template.owners[0])[pod.template.images]
         here = sum(other.node == pod.node for other in group)
-        return f"its node holds {here} of its group's {len(group)} pods, and this one need not move"
+        share = f"its node holds {here} of its group's {len(group)} pods"
+        if here > 1 and (why := self.placement.fit(self.replacement(pod)).unjudgeable()):
+            return f"{share}, and where else they fit cannot be judged: {why}"
+        return f"{share}, and this one need not move"
 
     def harm_of_landing(self, pod: Pod, source: str) -> str | None:
         group = self._groups(pod.template.owners[0]).get(pod.template.images, [])

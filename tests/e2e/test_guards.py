@@ -50,15 +50,16 @@ def test_big_pod_stays_until_a_node_can_take_it_within_its_target(cluster, contr
 
 def test_returning_pod_is_evicted_once_also_across_a_restart(cluster, controller):
     cluster.add_nodes("a", "b")
-    cluster.deploy(deployment("pinned", nodeName="a"))
-    first = controller(policy(TAINTS))
+    cluster.deploy(deployment("pinned", nodeSelector={HOSTNAME: "a"}))
+    soft_taints = policy({TAINTS: {"includePreferNoSchedule": True}})
+    first = controller(soft_taints)
 
-    cluster.taint("a", "broken")
+    cluster.taint("a", "broken:PreferNoSchedule")
     before = first.wait_log("Holding pod", heldBy="backoff")
     assert "returned to a" in before["why"]
     assert first.stop() == 0
 
-    after = controller(policy(TAINTS)).wait_log("Holding pod", heldBy="backoff")
+    after = controller(soft_taints).wait_log("Holding pod", heldBy="backoff")
     assert (after["pod"], after["why"]) == (before["pod"], before["why"])
     assert apps(evict_sentinel(cluster)) == {"pinned": 1}
 

@@ -4,7 +4,7 @@ import json
 import signal
 import time
 
-from reconciler.sandbox.objects import deployment
+from reconciler.sandbox.objects import HOSTNAME, deployment
 from reconciler.testing.objects import pod, policy
 from tests.support.cluster import ignoring
 from tests.support.proxy import Proxy
@@ -84,14 +84,15 @@ def test_use_is_written_before_the_request_so_a_kill_forgets_nothing(cluster, co
 
 def test_backoff_survives_a_kill(cluster, controller):
     cluster.add_nodes("a", "b")
-    cluster.deploy(deployment("pinned", nodeName="a"))
-    cluster.taint("a", "broken")
-    first = controller(policy(TAINTS))
+    cluster.deploy(deployment("pinned", nodeSelector={HOSTNAME: "a"}))
+    cluster.taint("a", "broken:PreferNoSchedule")
+    soft_taints = policy({TAINTS: {"includePreferNoSchedule": True}})
+    first = controller(soft_taints)
     before = first.wait_log("Holding pod", heldBy="backoff")
     wait_until(lambda: entries(cluster, "backoffs"))
     kill(first)
 
-    after = controller(policy(TAINTS)).wait_log("Holding pod", heldBy="backoff")
+    after = controller(soft_taints).wait_log("Holding pod", heldBy="backoff")
     assert (after["pod"], after["why"]) == (before["pod"], before["why"])
     assert len(cluster.recorder.names) == 1
 

@@ -353,3 +353,29 @@ def test_a_storage_class_that_is_unknown_refuses_no_node_for_certain():
     sim.start(policy(TAINTS)).store.storage_classes.set_available(False)  # A stalled table keeps its records.
     [web] = sim.store.pods.values()
     assert isinstance(sim.engine.accounting.placement.refusals(web)["b"], Doubt)
+
+
+def test_replicas_that_share_a_claim_on_a_tainted_node_stay_with_the_reason():
+    pods = [replica(f"model-{index}", "a", "model", resourceClaims=sharing("mine")) for index in range(3)]
+    sim = cluster(*map(resource_slice, "ab"), *pods, allocated(resource_claim("mine"), "a", ["gpu-0"], *pods))
+    sim.taint("a", "upgrade")
+    assert (sim.start(policy(TAINTS)).evicted, set(sim.held.values())) == ([], {"replacement"})
+    sim.delete("Pod", "model-1")
+    sim.delete("Pod", "model-2")
+    assert sim.run().evicted == ["model-0"]
+
+
+def test_a_pod_whose_selector_fails_keeps_no_room_on_a_node_without_devices():
+    typo = claim_template("t", claim_spec(asking(1, "device.attributes['gpu.example.com'].modle == 'x'")))
+    job = unschedulable(replica("job", None, "job", cpu="6", resourceClaims=from_template("t")))
+    sim = cluster(resource_slice("a"), typo, job, loner("db", "a", cpu="6"))
+    sim.taint("a", "upgrade")
+    assert sim.plan(policy(TAINTS))[0] == ["db"]
+
+
+def test_a_node_that_lacks_the_disks_driver_is_no_destination():
+    nodes = node("bad", taints=["broken"]), node("new"), csi_node("bad", {CSI: 9}), csi_node("new", {})
+    sim = Simulation(*nodes, *disk("data"), loner("db", volumes=mounting("data"))).start(policy(TAINTS))
+    assert sim.held == {"db": "lastReplica"}
+    sim.put(csi_node("new", {CSI: 9}))
+    assert sim.run().evicted == ["db"]

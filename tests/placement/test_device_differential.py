@@ -32,7 +32,7 @@ FITS, DOUBT = "fits", "doubt: "
 VERDICTS = {
     *(FITS, devices.TOO_FEW, devices.ALLOCATED_ELSEWHERE, "its DeviceClass missing does not exist"),
     *("too little cpu", "untolerated taint reserved", DOUBT + devices.MAY_STAY),
-    DOUBT + "cannot be judged: a selector fails on some device",
+    DOUBT + "cannot be judged: a selector cannot be evaluated",
 }
 
 pytestmark = pytest.mark.timeout(180 + 60 * CLUSTERS)

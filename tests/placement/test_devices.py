@@ -166,7 +166,7 @@ NOT_MODELLED = {
     "capacity": (resource_slice("b"), claim_spec(asking(capacity={"requests": {"memory": "1Gi"}}))),
     "distinctAttribute": (resource_slice("b"), claim_spec(constraints=[{"distinctAttribute": "a/b"}])),
     "a later choice": (resource_slice("b"), claim_spec([asking(2), asking("All")])),
-    "a selector fails": (resource_slice("c"), claim_spec(asking(1, LARGE))),
+    "a selector cannot be evaluated": (resource_slice("c"), claim_spec(asking(1, LARGE))),
 }
 
 

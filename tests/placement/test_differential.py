@@ -121,6 +121,8 @@ def compare(cluster, seed, directory, counts):
             }
             # The scheduler takes such a node only for as long as a leaving pod is still there.
             unjudged |= {node for node, rule in refusals.items() if rule == attach_limits.LEAVES_WITH_DISK}
+            # The scheduler takes a node that lacks the driver, which the pod's present node has.
+            unjudged |= {node for node, rule in refusals.items() if rule is attach_limits.CANNOT_MOUNT}
             expected, stuck = feasible - {source} - stuck - unjudged, stuck - unjudged
             wrong = {
                 node: rule

@@ -6,7 +6,7 @@ from reconciler.model.nodes import Taint, Toleration
 from reconciler.sandbox.objects import HOSTNAME, node
 from reconciler.testing.objects import anti_affinity, pod, policy, replica_set, replicas, spread
 from reconciler.wire.pods import read_pod
-from tests.guards.scene import DUPLICATES, TAINTS, change, enforcing, hold_of, loner, scene
+from tests.guards.scene import TAINTS, change, enforcing, hold_of, loner
 from tests.support.simulation import Simulation
 
 NODE_FIT = {"nodeFit": True}
@@ -67,17 +67,12 @@ def test_pod_level_status_counts_only_for_the_resources_that_the_spec_names():
     assert read_pod(raw).template.needs.requests == {"cpu": 2000, "memory": 2 << 30, "pods": 1}
 
 
-def test_pod_whose_extended_resource_comes_from_a_claim_cannot_be_judged_but_does_fit():
-    def claiming(*nodes):
-        pods = replicas("web", *nodes, **GPU)
-        for each in pods:
-            mappings = [{"containerName": "app", "resourceName": "example.com/gpu"}]
-            each["status"]["extendedResourceClaimStatus"] = {"requestMappings": mappings}
-        return replica_set("web", len(nodes), **GPU), *pods
-
-    sim = scene(*claiming("a", "a")).start(policy(DUPLICATES, guards={"settle": False}))
-    assert "cannot be judged" in hold_of(sim, "web-0").why
-    assert enforcing(*claiming("bad"), evictor=NODE_FIT).evicted == ["web-0"]
+def test_pod_whose_extended_resource_comes_from_a_claim_that_is_not_known_has_no_destination():
+    [web] = replicas("web", "bad", **GPU)
+    mappings = [{"containerName": "app", "resourceName": "example.com/gpu"}]
+    web["status"]["extendedResourceClaimStatus"] = {"requestMappings": mappings}
+    sim = enforcing(replica_set("web", 1, **GPU), web, evictor=NODE_FIT)
+    assert sim.evicted == [] and "the claims that were made for it are not known" in hold_of(sim, "web-0").why
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from enum import Enum, auto
 from reconciler.cluster.pods import waits
 from reconciler.cluster.view import ClusterView
 from reconciler.model.devices import ClaimSpec, DeviceRequest, ResourceClaim
+from reconciler.model.nodes import Node, NodeChoice
 from reconciler.model.pods import Booking, Pod, Template
 
 MOST_CLAIMS = 16
@@ -29,6 +30,10 @@ def use_of(cluster: ClusterView, claim: ResourceClaim, leaving: str = "") -> Use
         if uid != leaving and (pod := cluster.pod(uid)) and not (pod.leaving or pod.status.finished):
             return Use.LASTING
     return Use.ENDED if claim.users and all(map(cluster.is_supposed_gone, claim.users)) else Use.ENDING
+
+
+def nodes_reached_by(cluster: ClusterView, claim: ResourceClaim) -> Iterable[Node]:
+    return cluster.node_index.matching(NodeChoice(terms=claim.allocation.terms)) if claim.allocation else ()
 
 
 def spec_for_extended(cluster: ClusterView, resources: Iterable[tuple[str, int]]) -> ClaimSpec:

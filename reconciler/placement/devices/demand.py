@@ -1,8 +1,8 @@
 """What the claims of one pod's replacement ask of a node."""
 
 from reconciler.cluster.view import ClusterView
-from reconciler.model.devices import ClaimSpec, ResourceClaim, reaches
-from reconciler.model.nodes import Node, NodeTerm
+from reconciler.model.devices import ClaimSpec, ResourceClaim
+from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
 from reconciler.model.versions import Feature
 from reconciler.placement.devices.claims import (
@@ -27,7 +27,7 @@ class Demand:
         self.unjudgeable: str | None = None
         self.refusal: str | None = None  # The scheduler refuses every node for this reason.
         self.specs: list[ClaimSpec] = []  # These must be allocated, on any node.
-        self.bound_to: list[tuple[NodeTerm, ...] | None] = []  # These are the nodes of the claims that last.
+        self.lasting: list[ResourceClaim] = []  # Other pods keep these allocated.
         # These are allocated now, and will be allocated anew once their pods have gone, unless the
         # replacement has joined them by then.
         self.ending: list[ResourceClaim] = []
@@ -51,7 +51,7 @@ class Demand:
         return supply
 
     def ending_away_from(self, node: Node) -> list[ResourceClaim]:
-        return [each for each in self.ending if each.allocation and not reaches(each.allocation.terms, node)]
+        return [each for each in self.ending if not each.reaches(node)]
 
     def _add_own_claims(self) -> None:
         pod, needs, tables = self._pod, self._pod.template.needs, self._cluster.devices
@@ -97,7 +97,7 @@ class Demand:
         elif not claim.allocation:
             self.specs.append(claim.spec)
         elif use_of(self._cluster, claim, self.leaving) is Use.LASTING:
-            self.bound_to.append(claim.allocation.terms)
+            self.lasting.append(claim)
         else:
             self.ending.append(claim)
             self.specs.append(claim.spec)

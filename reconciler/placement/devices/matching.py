@@ -82,10 +82,13 @@ class Matcher:
         return [self._verdicts[key] is True for key in self._grouping.keys_of(each)]
 
     def _verdict(self, traits: Traits) -> bool | SelectorError:
-        try:
-            return all(selects(expression, traits) for expression in self._selectors)
-        except SelectorError as error:
-            return SelectorError(str(error))  # The copy keeps no frames alive.
+        for expression in self._selectors:
+            try:
+                if not selects(expression, traits):
+                    return False
+            except SelectorError as error:
+                return SelectorError(f"{expression!r:.100} on a device of {traits.driver}: {error}")
+        return True
 
 
 class Matchers:

@@ -54,7 +54,7 @@ class Selection:
             return "its selectors tell too many devices apart"
         # After any of the faults below, on whichever node, the scheduler gives up on the whole pod.
         if error := next(filter(None, (each.error() for each in matchers)), None):
-            return f"a selector fails on some device ({error})"
+            return f"a selector cannot be evaluated ({error})"
         slices = self._tables.slices
         if requests and slices.invalid:
             return f"the pool {'/'.join(min(slices.invalid))} names a device twice"

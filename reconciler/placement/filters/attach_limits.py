@@ -18,6 +18,7 @@ from reconciler.placement.room import Room
 AT_LIMIT = "at its attach limit"
 NO_DRIVER = "without its volume's CSI driver"
 LEAVES_WITH_DISK = Doubt("over its attach limit, with the disk kept only by a pod that is leaving")
+CANNOT_MOUNT = Doubt(NO_DRIVER)
 INLINE_DISK_IN_USE = Doubt("another pod on it has its inline disk")
 _ANY_DRIVER = "*"  # A disk has this if its driver cannot be read. It then counts against every limit.
 
@@ -67,7 +68,10 @@ class AttachLimits(ClaimFilter):
             return None
         if (csi_node := self.cluster.csi_nodes.get(node.name)) and csi_node.unreadable:
             return cannot_be_judged("the node's CSINode cannot be understood")
-        return self._missing_driver(node) or self._over_limit(node, self._booked_on(node))
+        reasons = list(
+            filter(None, (self._missing_driver(node), self._over_limit(node, self._booked_on(node))))
+        )
+        return min(reasons, key=lambda each: isinstance(each, Doubt), default=None)
 
     def wakes(self) -> Iterable[WakeCondition]:
         return (DisksChanged(), StorageSetupChanged()) if self._disks else ()
@@ -103,13 +107,17 @@ class AttachLimits(ClaimFilter):
 
     def _missing_driver(self, node: Node) -> str | None:
         cluster = self.cluster
-        if not cluster.has(Feature.MISSING_DRIVER_BARS_NODE):
+        if not (missing := self._drivers.difference(driver for driver, _ in self._limits(node))):
             return None
-        missing = self._drivers.difference(driver for driver, _ in self._limits(node))
-        if missing and not cluster.knows_csi_drivers:
-            return Doubt(NO_DRIVER)
-        drivers = filter(None, map(cluster.csi_drivers.get, missing))
-        return NO_DRIVER if any(each.must_be_on_node for each in drivers) else None
+        if cluster.has(Feature.MISSING_DRIVER_BARS_NODE):
+            if not cluster.knows_csi_drivers:
+                return CANNOT_MOUNT
+            if any(each and each.must_be_on_node for each in map(cluster.csi_drivers.get, missing)):
+                return NO_DRIVER
+        # The scheduler takes such a node, but the pod would not start on it.
+        home = cluster.csi_nodes.get(self.pod.node)
+        is_needed = home and any(driver in missing for driver, _ in home.limits)
+        return CANNOT_MOUNT if is_needed and node.name in cluster.csi_nodes else None
 
     def _over_limit(self, node: Node, arriving: set[Disk]) -> str | None:
         """The refusal, if some driver would have too many disks. It is a Doubt if time alone may end it."""

@@ -70,7 +70,7 @@ class Filter(ABC):
         return True
 
     def unjudgeable(self) -> str | None:
-        """What keeps the rule from judging the pod on any node. `refusal` must then give a Doubt for each."""
+        """What keeps the rule from judging the pod on any node. `refusal` must then pass none."""
         return None
 
     @abstractmethod

@@ -5,12 +5,18 @@ from functools import cached_property
 
 from reconciler.cluster.view import ClusterView
 from reconciler.cluster.wakeups import AnyNodeChanged, DevicesChanged, WakeCondition
-from reconciler.model.devices import DeviceId, reaches
-from reconciler.model.nodes import Node, NodeChoice
+from reconciler.model.devices import DeviceId
+from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod, Template
 from reconciler.model.schedulers import DEVICES
 from reconciler.placement.devices.allocation import TooHard
-from reconciler.placement.devices.claims import arrivals_on, has_all_claims, specs_of, unplaced_beyond
+from reconciler.placement.devices.claims import (
+    arrivals_on,
+    has_all_claims,
+    nodes_reached_by,
+    specs_of,
+    unplaced_beyond,
+)
 from reconciler.placement.devices.contention import Contention, Undecidable
 from reconciler.placement.devices.demand import Demand
 from reconciler.placement.devices.supply import Selection, Supply
@@ -54,9 +60,11 @@ class Devices(SpecFilter):
 
     def refusal(self, node: Node, room: Room | None) -> str | None:
         demand = self._demand
-        if reason := self._doubt_everywhere or self._refusal_everywhere:
-            return reason
-        if not all(reaches(terms, node) for terms in demand.bound_to):
+        if self._doubt_everywhere:
+            return TOO_FEW if self._has_no_device_for_it(node) else self._doubt_everywhere
+        if self._refusal_everywhere:
+            return self._refusal_everywhere
+        if not all(claim.reaches(node) for claim in demand.lasting):
             return ALLOCATED_ELSEWHERE
         if plugin := next((name for name, _ in self._claimed if node.allocatable.get(name)), None):
             return cannot_be_judged(f"a device plugin serves {plugin} there, and not on its present node")
@@ -83,6 +91,14 @@ class Devices(SpecFilter):
             return False
         reason = self.refusal(node, None)
         return reason == BOOKED or isinstance(reason, Doubt)
+
+    def _has_no_device_for_it(self, node: Node) -> bool:
+        """Whether the node has no device at all, so that it refuses even claims that cannot be judged."""
+        demand = self._demand
+        needs_new_devices = any(each.requests for each in demand.specs) and not (
+            demand.ending or self._claimed
+        )
+        return needs_new_devices and not (demand.unjudgeable or self.cluster.devices.slices.reaching(node))
 
     def _shortage(self, node: Node, waiting: Sequence[Template] = ()) -> str | None:
         """Why the node's devices do not meet the claims, beside its bookings and these waiting pods."""
@@ -152,13 +168,9 @@ class Devices(SpecFilter):
     @cached_property
     def _may_stay(self) -> set[str]:
         """The ending claims whose present nodes may take the replacement, which then keeps them allocated."""
-        rules = NodeRules.of(self.pod.template.needs)
+        rules = NodeRules.of(self.pod.template.needs, self.incoming.scheduler)
         return {
             claim.name
             for claim in self._demand.ending
-            if claim.allocation
-            and any(
-                not rules.refusal(node)
-                for node in self.cluster.node_index.matching(NodeChoice(terms=claim.allocation.terms))
-            )
+            if any(not rules.refusal(node) for node in nodes_reached_by(self.cluster, claim))
         }
