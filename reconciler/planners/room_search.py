@@ -196,10 +196,8 @@ class RoomSearch:
             if review.now < (until := self._cluster.last_arrival(pod) + LEFT_ALONE_FOR):
                 review.look_again(until)
             elif not review.planning.lasting_hold([pod]):
-                landing = self._placement.search(strategy.replacement(pod))
-                if isinstance(landing, NoFit):
-                    review.wait_for(PodTemplateChanged(pod.template.workload))
-                else:
+                review.wait_for(PodTemplateChanged(pod.template.workload))
+                if not isinstance(self._placement.search(strategy.replacement(pod)), NoFit):
                     found.append(pod)
         return found
 

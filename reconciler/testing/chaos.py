@@ -231,6 +231,10 @@ class Chaos(Simulation):
                 node["spec"]["unschedulable"] = pick([False, False, True])
             case Field.NODE_ALLOCATABLE:
                 node["status"]["allocatable"]["cpu"] = pick("1248")
+            case Field.NODE_FEATURES:
+                node["status"]["declaredFeatures"] = (
+                    [] if node["status"].get("declaredFeatures") else ["Some"]
+                )
             case Field.NODE_MARKS:
                 node["metadata"]["annotations"] = pick([{}, {}, {}, OPT_OUT])
         self.put(node)

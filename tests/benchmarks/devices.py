@@ -14,7 +14,7 @@ from contextlib import ExitStack, closing
 
 from reconciler.sandbox import Sandbox, objects, path_of
 from reconciler.testing.objects import pod
-from tests.benchmarks.reaction import CHANGES, _node_patcher
+from tests.benchmarks.reaction import CHANGES, node_patcher
 from tests.benchmarks.subject import EVERY_5_MINUTES, PATIENCE, Subject
 from tests.benchmarks.world import policy
 from tests.support import devices
@@ -89,7 +89,7 @@ class Side:
 
     def drain(self, node):
         """Taint the node, note how long its first and last eviction take, and wait for the replacements."""
-        cluster, patch = self.cluster, _node_patcher(self.cluster.sandbox)
+        cluster, patch = self.cluster, node_patcher(self.cluster.sandbox)
         victims = cluster.pods(node=node)
 
         def evicted():

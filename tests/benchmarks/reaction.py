@@ -31,7 +31,7 @@ def measure(peer):
         cluster.taint("first", "maintenance")
         with Subject(sandbox, peer, policy(), BACK_TO_BACK if peer else EVERY_5_MINUTES) as subject:
             _evicted_at(cluster, subject, "first")
-            result, chance, patch = {}, random.Random(0), _node_patcher(sandbox)
+            result, chance, patch = {}, random.Random(0), node_patcher(sandbox)
             for name, change in CHANGES.items():
                 times = []
                 for trial in range(TRIALS):
@@ -43,7 +43,7 @@ def measure(peer):
             return result | {"peak_memory_mib": subject.memory_mib(peak=True)}
 
 
-def _node_patcher(sandbox):
+def node_patcher(sandbox):
     """It uses one open connection, since the time that the sandbox's client takes would count as ours."""
     tls = ssl.create_default_context(cafile=sandbox.ca_file)
     connection = HTTPSConnection(urlsplit(sandbox.url).netloc, context=tls)

@@ -207,7 +207,7 @@ def mixed(name, seed):
 @pytest.mark.parametrize("name", TRIALS)
 def test_its_first_pass_is_the_plan(name, sampled, few_seeds):
     compared = 0
-    for seed in sampled(range(100)):
+    for seed in sampled(range(200 if name == "MakeRoomForPendingPods" else 100)):  # It seldom finds a move.
         chaos, rules = mixed(name, seed)
         planned = [
             (each.id, step.pod.name, step.destination)

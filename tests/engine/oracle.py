@@ -95,7 +95,8 @@ class Oracle:
     def overused(self, threshold, target):
         """The pods that LowNodeUtilization may move."""
         has_receiver = any(
-            self.percent_used(name) <= threshold and not self.is_cordoned(name) for name in self.nodes
+            self.percent_used(name, with_terminating=True) <= threshold and not self.is_cordoned(name)
+            for name in self.nodes
         )
         return [pod for pod in self.active if has_receiver and self.percent_used(host(pod)) > target]
 
@@ -206,5 +207,6 @@ class Oracle:
     def allocatable(self, name):
         return 1000 * int(self.nodes[name]["status"]["allocatable"]["cpu"])
 
-    def percent_used(self, name):
-        return 100 * sum(millicores(pod) for pod in self.active if host(pod) == name) / self.allocatable(name)
+    def percent_used(self, name, with_terminating=False):
+        pods = self.unfinished if with_terminating else self.active
+        return 100 * sum(millicores(pod) for pod in pods if host(pod) == name) / self.allocatable(name)
