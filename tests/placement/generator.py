@@ -47,15 +47,17 @@ CLAIMS = {
 }
 
 
-def spelt_out(pod):
-    """The pod with each negative namespaceSelector replaced by the namespaces that it matches."""
+def spelt_out(pod, as_all=False):
+    """The pod with each negative namespaceSelector replaced by the namespaces that it matches, or by all."""
     pod = copy.deepcopy(pod)
     for kind in ("podAffinity", "podAntiAffinity"):
         for term in pod["spec"]["affinity"].get(kind, {}).get(REQUIRED, ()):
             for each in term.get("namespaceSelector", {}).get("matchExpressions", ()):
                 if each["operator"] in ("NotIn", "DoesNotExist"):
                     allowed = {"red", "blue"} - set(each["values"]) if "values" in each else ()
-                    names = [name for name, labels in NAMESPACES.items() if labels["team"] in allowed]
+                    names = [
+                        name for name, labels in NAMESPACES.items() if as_all or labels["team"] in allowed
+                    ]
                     term["namespaces"] = [*term.get("namespaces", ()), *names, "default"]
                     del term["namespaceSelector"]
     return pod

@@ -53,15 +53,22 @@ def minor_of(cluster):
     return int(cluster.api.get("/version")["minor"])
 
 
+def drop_sidecars_ports(pod):
+    """The scheduler of 1.33 overlooks the host ports of sidecars. We count them all the same."""
+    for container in pod["spec"].get("initContainers", ()):
+        container.pop("ports", None)
+
+
 def build(cluster, generator):
     cluster.create(*generator.setting())
-    # The scheduler of 1.33 overlooks the host ports of a bound pod's sidecars. We count them all the same.
-    overlooks_sidecars = minor_of(cluster) < 34
+    is_old = minor_of(cluster) < 34
     for index in range(RESIDENTS):
         pod, status, terminating = generator.resident(f"resident-{index}")
-        for container in pod["spec"].get("initContainers", ()) if overlooks_sidecars else ():
-            container.pop("ports", None)
-        path = path_of(cluster.create(pod))
+        if is_old:
+            drop_sidecars_ports(pod)
+        path = path_of(stored := cluster.create(pod))
+        for each in generator.ephemeral_claims(stored):
+            cluster.create(each)
         cluster.api.patch(f"{path}/status", {"status": status})
         if terminating:
             cluster.api.delete(path, {"gracePeriodSeconds": 3600})
@@ -94,9 +101,14 @@ def compare(cluster, seed, directory, counts):
     build(cluster, generator)
     residents = cluster.api.list("/api/v1/pods")
     probes = [generator.probe(f"probe-{index}") for index in range(PROBES)]
-    # This scheduler reads a negative namespaceSelector as every namespace, and others as it is written.
-    # A destination must suit both, so such a pod is also asked about with the namespaces named.
-    twins = [twin for probe in probes if (twin := spelt_out(probe)) != probe and not is_ephemeral(probe)]
+    if is_old := minor_of(cluster) < 34:
+        for probe in probes:
+            drop_sidecars_ports(probe)
+    # The scheduler of 1.34 reads a negative namespaceSelector as every namespace, and 1.33 as it is written.
+    # A destination must suit both, so such a pod is also asked about with the other reading's namespaces.
+    twins = [
+        twin for probe in probes if (twin := spelt_out(probe, is_old)) != probe and not is_ephemeral(probe)
+    ]
     probes = [
         spelt_out(probe) if is_ephemeral(probe) else probe for probe in probes
     ]  # A twin has another disk.
