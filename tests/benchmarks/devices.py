@@ -21,7 +21,7 @@ from tests.support import devices
 from tests.support.cluster import Cluster
 from tests.support.wait import wait_until
 
-TRIALS = 15
+TRIALS = 51
 DEVICES_A_NODE = 8
 PODS_A_NODE = 7, 7, 7, 7, 6  # Together they take 85% of the devices.
 CPU = "400m"  # With this, LowNodeUtilization finds no node overutilized.
