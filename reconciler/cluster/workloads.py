@@ -109,7 +109,10 @@ class Workloads:
             own = replica_sets.get(controller.key)
             if own or (record and record.rolling_out and replica_sets.available):
                 record = own
-        return record.node_name if record else ""
+        if record:
+            return record.node_name
+        table = self.tables.get(kind_of(controller.key))
+        return "" if table is not None and table.available else template.preset_node
 
     def replacement(self, template: Template) -> Template:
         """The template, with the node that its owner names, and the requests and claims of both."""

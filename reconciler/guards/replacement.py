@@ -53,9 +53,13 @@ def named_node_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
         return
     if node := context.replacement(pod).template.needs.named_node:
         where = f"return to {node}" if node == pod.node else f"go to {node}"
-        why = f"its owner's template sets nodeName, so its replacement would skip the scheduler and {where}"
+        if node == pod.template.preset_node and not context.cluster.owner_of(pod.template):
+            cause, lifted_by = "its owner created it with nodeName", "deleting the pod yourself"
+        else:
+            cause, lifted_by = "its owner's template sets nodeName", "a pod template without nodeName"
+        why = f"{cause}, so its replacement would skip the scheduler and {where}"
         wakes = WorkloadChanged(pod.template.workload), WorkloadWatchChanged()
-        yield Hold(GUARD, why, "a pod template without nodeName", wakes)
+        yield Hold(GUARD, why, lifted_by, wakes)
 
 
 def version_change(context: GuardContext, pod: Pod) -> str:

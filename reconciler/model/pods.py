@@ -166,6 +166,7 @@ class Template:
     controlled: bool = False  # Its first owner is its controller.
     restarts: bool = True  # Its restartPolicy is Always.
     role: Role = NO_ROLE
+    preset_node: str = ""  # Its controller created it with this `nodeName`, so it skipped the scheduler.
 
     @property
     def controller(self) -> Owner | None:

@@ -140,6 +140,8 @@ def _template(data: bytes, metadata: Message, spec: Message, status: Message) ->
     digest = blake2b(needs_key + known_part(_TEMPLATE, data), digest_size=16)
     if annotations:
         digest.update(repr(annotations).encode())
+    if preset_node := _preset_node(data):
+        digest.update(preset_node.encode())
     template = pods.templates.get(key := digest.digest())
     if template and not template.ephemeral_volumes:
         return template
@@ -168,8 +170,16 @@ def _template(data: bytes, metadata: Message, spec: Message, status: Message) ->
         volumes=volumes,
         restart_policy=spec.restartPolicy,
         pod_group=pods.pod_group_of(View(spec)),
+        preset_node=preset_node,
     )
     return template
+
+
+def _preset_node(data: bytes) -> str:
+    if b'"f:nodeName"' not in data:  # This spares nearly every pod the decoding of its managedFields.
+        return ""
+    whole = view_of("Pod", data)
+    return pods.preset_node_of(whole["metadata"], whole["spec"])
 
 
 class _Asked(NamedTuple):

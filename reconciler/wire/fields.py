@@ -50,11 +50,12 @@ _CONTAINER_STATUS = _whole("name", "restartCount", "allocatedResources") | {
     "resources": _whole("requests"),
     "state": {"waiting": _whole("reason"), "terminated": _whole("reason", "exitCode")},
 }
+_CREATION_FIELDS = {"f:metadata": _whole("f:generateName"), "f:spec": _whole("f:nodeName")}
 POD = {
     "metadata": _MARKED
     | _whole("uid", "creationTimestamp", "deletionTimestamp", "finalizers")
     | _OWNED
-    | {"annotations": _whole(*POD_ANNOTATIONS)},
+    | {"annotations": _whole(*POD_ANNOTATIONS), "managedFields": [{"fieldsV1": _CREATION_FIELDS}]},
     "spec": _whole("nodeName", "priority", "priorityClassName", *SCHEDULING_FIELDS)
     | _whole("restartPolicy", "workloadRef", "schedulingGroup")
     | {

@@ -56,6 +56,7 @@ SCHEDULING_FIELDS = (
 )
 
 _JOB_TRACKING = "batch.kubernetes.io/job-tracking"
+_BUILT_IN_OWNERS = "v1", "apps/v1", "batch/v1"
 QOS = {"BestEffort": 0, "Burstable": 1, "Guaranteed": 2}
 _NO_CONTAINERS = Containers()
 _ONE_SLOT = SchedulingSpec({"pods": 1})
@@ -131,10 +132,10 @@ def _template(metadata: Raw, spec: Raw, status: Raw) -> Template:
     init_images = init and [each.get("image") or "" for each in init]
     references = metadata.get("ownerReferences") or ()
     priority, priority_class = spec.get("priority"), spec.get("priorityClassName") or ""
-    qos = status.get("qosClass")
+    qos, preset_node = status.get("qosClass"), preset_node_of(metadata, spec)
     key = needs_key + _digest(
         (namespace, labels, references, priority, priority_class, qos, images, repr(volumes)),
-        (init_images, annotations, restart_policy, pod_group),
+        (init_images, annotations, restart_policy, pod_group, preset_node),
     )
     if template := templates.get(key):
         return template
@@ -154,8 +155,26 @@ def _template(metadata: Raw, spec: Raw, status: Raw) -> Template:
         volumes=volumes,
         restart_policy=restart_policy,
         pod_group=pod_group,
+        preset_node=preset_node,
     )
     return template
+
+
+def preset_node_of(metadata: Raw, spec: Raw) -> str:
+    """The `nodeName` that the pod's controller created it with; empty if it had none.
+
+    The API server lists that field in `managedFields` when a client writes it, and not when a pod is bound.
+    """
+    for entry in metadata.get("managedFields") or ():
+        written = entry.get("fieldsV1") or {}
+        if "f:nodeName" not in written.get("f:spec", ()):
+            continue
+        # Kubernetes' own controllers always write generateName. A pod without it was made by someone else.
+        is_generated = "f:generateName" in written.get("f:metadata", ())
+        for owner in metadata.get("ownerReferences") or ():
+            if owner.get("controller") and (is_generated or owner.get("apiVersion") not in _BUILT_IN_OWNERS):
+                return sys.intern(spec.get("nodeName") or "")
+    return ""
 
 
 def pod_group_of(spec: Raw) -> str:
@@ -178,6 +197,7 @@ def new_template(
     volumes: PodVolumes,
     restart_policy: str,
     pod_group: str,
+    preset_node: str,
 ) -> Template:
     if len(templates) >= RECENT_TEMPLATES:
         templates.clear()
@@ -217,6 +237,7 @@ def new_template(
         controlled=bool(owners and (references[0].get("controller") or marks.released)),
         restarts=text(restart_policy) in ("", "Always"),
         role=shared(role),
+        preset_node=preset_node,
     )
 
 

@@ -3,8 +3,6 @@
 import uuid
 from functools import cache
 
-import orjson
-
 from reconciler.model.durations import parse_time, show_time
 from reconciler.sandbox import objects
 
@@ -206,15 +204,15 @@ def touched(pod, count):
 
 @cache
 def _managed_fields():
-    """The same for every pod, so it is encoded once."""
+    """The same for every pod, so it is made once."""
     sample = _pod("name", "namespace", "app", "node", 0, 100, True, {})
+    del sample["spec"]["nodeName"]  # Binding sets it, which managedFields do not record.
     owned = {"kube-controller-manager": ("metadata", "spec"), "kubelet": ("status",)}
     entry = {"operation": "Update", "apiVersion": "v1", "time": CREATED, "fieldsType": "FieldsV1"}
-    entries = [
+    return [
         entry | {"manager": manager, "fieldsV1": _fields({part: sample[part] for part in parts})}
         for manager, parts in owned.items()
     ]
-    return orjson.Fragment(orjson.dumps(entries))
 
 
 def _fields(value):

@@ -2,6 +2,7 @@
 
 from reconciler.sandbox.objects import deployment
 from reconciler.testing.objects import pod, policy
+from tests.deploy.rendered import upstream_kubeconfig
 from tests.support.storage import DRIVER, claim, csi_node, disk, mounting, storage_class
 from tests.support.wait import wait_until
 
@@ -41,6 +42,26 @@ def test_pod_whose_template_names_its_node_is_held_for_that(cluster, controller)
     process.write_policy(policy({"PodLifeTime": {"maxPodLifeTimeSeconds": 0}}, maxNoOfPodsToEvictTotal=1))
     assert process.wait_log("Evicted pod")["destination"] == "source"
     assert process.wait_log("Replacement landed")["landed"] == "source"
+
+
+def test_pod_created_with_its_node_is_held_where_the_template_cannot_be_read(cluster, controller):
+    cluster.add_nodes("source")
+    [pinned] = cluster.deploy(deployment("pinned", nodeName="source"))
+    [scheduled] = cluster.deploy(deployment("scheduled"))
+    operator = {"apiVersion": "example.com/v1", "kind": "Engine", "name": "e", "uid": "e", "controller": True}
+    for name, node in ("operated-pinned", "source"), ("operated-scheduled", None):
+        made = pod(name, node)
+        made["metadata"]["ownerReferences"] = [operator | {"name": name, "uid": name}]
+        cluster.deploy(made)
+    cluster.add_nodes("other")
+    cluster.taint("source", "broken")
+    process = controller(policy(TAINTS), kubeconfig=upstream_kubeconfig(cluster))
+    for name in pinned["metadata"]["name"], "operated-pinned":
+        hold = process.wait_log("Holding pod", pod=name, heldBy="replacement")
+        assert hold["why"].startswith("its owner created it with nodeName")
+    free = {scheduled["metadata"]["name"], "operated-scheduled"}
+    wait_until(lambda: free <= set(cluster.recorder.names), "the scheduled pods' evictions")
+    assert set(cluster.recorder.names) == free
 
 
 def test_no_room_is_made_for_a_pod_until_its_immediate_claim_is_bound(cluster, controller):

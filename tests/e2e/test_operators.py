@@ -224,7 +224,8 @@ def test_a_broker_that_drain_cleaner_has_marked_counts_as_going(cluster, control
 
 def vm_on_a_tainted_node(cluster, **template):
     cluster.add_nodes("a", "b")
-    cluster.deploy(pod("vm", "a", owner_kind="VirtualMachineInstance", restartPolicy="Never", **template))
+    vm = pod("vm", "a", owner_kind="VirtualMachineInstance", restartPolicy="Never", **template)
+    cluster.deploy_as_scheduled(vm)
     cluster.taint("a", "upgrade")
 
 

@@ -29,6 +29,30 @@ def test_pod_that_would_return_is_held_until_the_template_changes(kind):
     assert sim.run().evicted == ["victim"]
 
 
+def created_with_node(victim, generated):
+    written = {"f:spec": {"f:nodeName": {}}, "f:metadata": {"f:generateName": {}} if generated else {}}
+    victim["metadata"]["managedFields"] = [{"fieldsV1": {"f:status": {}}}, {"fieldsV1": written}]
+    return victim
+
+
+@pytest.mark.parametrize(
+    ("api_version", "kind", "generated", "evicted"),
+    [
+        ("example.com/v1", "Engine", False, []),
+        ("v1", "ReplicationController", True, []),
+        ("v1", "ReplicationController", False, ["victim"]),  # It has adopted the pod.
+    ],
+)
+def test_pod_itself_decides_where_its_owners_template_is_not_read(api_version, kind, generated, evicted):
+    victim = created_with_node(loner(owner_kind=kind), generated)
+    victim["metadata"]["ownerReferences"][0]["apiVersion"] = api_version
+    assert enforcing(victim).evicted == evicted
+
+
+def test_template_that_no_longer_names_a_node_outweighs_the_pod():
+    assert enforcing(owner("ReplicaSet"), created_with_node(loner(), generated=True)).evicted == ["victim"]
+
+
 def test_daemon_set_does_not_bring_a_pod_back_to_a_tainted_node():
     objs = owner("DaemonSet", nodeName="bad"), loner(owner_kind="DaemonSet")
     assert enforcing(*objs, evictor={"evictDaemonSetPods": True}).evicted == ["victim"]

@@ -155,6 +155,11 @@ class Cluster:
         self.create(*objs)
         return [pod for obj in objs for pod in self._wait_deployed(obj)]
 
+    def deploy_as_scheduled(self, *pods):
+        """Deploy pods on the nodes that they name, leaving no sign that they skipped the scheduler."""
+        for each in self.deploy(*pods):
+            self.api.patch(path_of(each), {"metadata": {"managedFields": [{}]}})
+
     def wait_ready(self, app, count, namespace="default"):
         """Wait until the app has exactly `count` pods, all ready, and return them."""
 

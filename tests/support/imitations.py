@@ -36,7 +36,7 @@ class Members(Imitation):
     def __init__(self, cluster, pods):
         super().__init__(cluster, f"app={pods[0]['metadata']['labels']['app']}")
         self._pods = {each["metadata"]["name"]: each for each in pods}
-        cluster.deploy(*pods)
+        cluster.deploy_as_scheduled(*pods)
 
     def follow(self, change, pod):
         if change == "DELETED":

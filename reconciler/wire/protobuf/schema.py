@@ -36,7 +36,7 @@ _ENVELOPES = {
     "StatusCause": "reason=1",
 }
 _PODS = {
-    "Pod": "metadata=1:Metadata spec=2:PodSpec status=3:PodStatus",
+    "Pod": "metadata=1:ManagedMetadata spec=2:PodSpec status=3:PodStatus",
     "PodSpec": """
         volumes=1:*Volume containers=2:*Container restartPolicy=3 nodeSelector=7:*TextEntry nodeName=10
         hostNetwork=11:bool affinity=18:Affinity schedulerName=19 initContainers=20:*Container
