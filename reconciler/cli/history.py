@@ -1,6 +1,5 @@
 """The `history` command."""
 
-import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -85,12 +84,16 @@ def move_rows(moves: Sequence[Entry]) -> list[Row]:
 async def _read(flags: Mapping[str, Any], since: float | None, wanted: Filter) -> Json:
     # These are imported here, so that listing the commands loads no HTTP client.
     from reconciler.cli.options import connection_from
+    from reconciler.engine.clock import SteadyClock
     from reconciler.kube.client import connect
     from reconciler.offline.past_moves import read_history
 
     lease = flags["leader_elect_resource_namespace"], flags["leader_elect_resource_name"]
     async with connect(connection_from(flags)) as client:
-        now = client.server_now() or time.time()
+        # The controller dates its moves by this clock. The Date header alone can be half a second off.
+        clock = SteadyClock()
+        clock.follow(client.server_now())
+        now = clock.now()
         return await read_history(
             client, lease, wanted._replace(since=0.0 if since is None else now - since), now
         )
