@@ -2,6 +2,9 @@
 Runs `reconciler clean-up` once the controller has lost a permission to patch: after an uninstall, and after an
 upgrade that takes one away. Any earlier, and the controller could begin another move. By then
 the release's account may be gone, so the hook has its own.
+
+That account may not evict. An admission policy sees the Eviction and not its pod, so it could not tell a released
+pod from any other. The Job has no deadline, since one that stopped it would leave pods released.
 */}}
 {{- include "descheduler.read" . }}
 {{- if .Values.rbac.create }}
@@ -31,6 +34,9 @@ rules:
   - apiGroups: [""]
     resources: [nodes, pods]
     verbs: [get, list, patch]
+  - apiGroups: [apps]
+    resources: [replicasets]
+    verbs: [list]
 ---
 apiVersion: batch/v1
 kind: Job
