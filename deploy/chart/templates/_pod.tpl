@@ -12,6 +12,8 @@ metadata:
 spec:
   serviceAccountName: {{ include "descheduler.serviceAccountName" . | quote }}
   restartPolicy: {{ $deployment | ternary "Always" "Never" }}
+  # Stopping can take 65 s, most of it to finish requests and to put released pods back.
+  terminationGracePeriodSeconds: 75
   {{- with $values.podSecurityContext }}
   securityContext: {{- toYaml . | nindent 4 }}
   {{- end }}

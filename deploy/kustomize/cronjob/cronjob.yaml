@@ -13,6 +13,8 @@ spec:
           serviceAccountName: descheduler
           priorityClassName: system-cluster-critical
           restartPolicy: Never
+          # Stopping can take 65 s, most of it to finish requests and to put released pods back.
+          terminationGracePeriodSeconds: 75
           containers:
             - name: descheduler
               image: descheduler-reconciler:0.1.0

@@ -11,6 +11,8 @@ spec:
     spec:
       serviceAccountName: descheduler
       priorityClassName: system-cluster-critical
+      # Stopping can take 65 s, most of it to finish requests and to put released pods back.
+      terminationGracePeriodSeconds: 75
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
