@@ -142,6 +142,10 @@ rbac:
   # The permissions for `moves` follow deschedulerPolicy. For a policy that the chart does not see, or to
   # keep them for a while after turning a method off, list them here: [steer, surge].
   moves: []
+  # The label and annotation keys that a mutating webhook writes whenever a pod or a node is updated. The admission
+  # policies for `moves` see its changes as ours, and deny the patch unless the keys are listed here.
+  # The descheduler's account can then write these keys too.
+  webhookKeys: []
 
 # --- Monitoring, for a Deployment
 

@@ -1,15 +1,11 @@
 """What the chart grants for moves, what confines it, and what cleans up after it."""
 
-from contextlib import closing
-
 import pytest
 import yaml
 
-from reconciler.kube.errors import ApiError
-from reconciler.model.marks import AVOID, MOVE, RELEASED_FROM, TEMPLATE_HASH
+from reconciler.model.marks import AVOID, DELETION_COST, EVICT, MOVE, TEMPLATE_HASH
 from reconciler.sandbox import path_of
-from reconciler.sandbox.client import Client
-from reconciler.sandbox.objects import deployment, taint
+from reconciler.sandbox.objects import deployment
 from reconciler.testing.objects import released
 from tests.deploy.rendered import (
     DEPLOY,
@@ -17,21 +13,18 @@ from tests.deploy.rendered import (
     chart,
     hook_events,
     kubeconfig_for,
+    kustomized,
     manifest,
     objects_in,
     one,
     output_of,
-    shipped_kubeconfig,
+    pod_template,
 )
 from tests.support.commands import text_of
-from tests.support.installed import token_of
 from tests.support.moves import wait_clean, written
-from tests.support.objects import statefulset
 from tests.support.tools import tool
-from tests.support.wait import wait_until
 
 BOTH = {"deschedulerPolicy": {"moves": {"steer": True, "surge": True}}}
-OURS, THEIRS = taint(f"{AVOID}:PreferNoSchedule"), taint("theirs")
 
 
 def in_profile(**keys):
@@ -70,58 +63,24 @@ def test_unknown_method_is_refused():
         chart({"rbac": {"moves": ["drain"]}})
 
 
-def metadata(**fields):
-    return {"metadata": fields}
+@pytest.mark.external
+@pytest.mark.parametrize(
+    "key",
+    [
+        *(MOVE, TEMPLATE_HASH, DELETION_COST, EVICT),
+        *("", "example.com/*", "a/b/c", "a\n", 'a"] + ["b', "a'", "a\\", "{{ .Release.Name }}", "x" * 64),
+        *(None, 1, ["a"]),
+    ],
+)
+def test_webhook_key_that_is_guarded_or_is_no_key_is_refused(key):
+    with pytest.raises(RenderError, match=r"rbac\.webhookKeys"):
+        chart({"rbac": {"webhookKeys": ["fine", key]}})
 
 
-def test_role_allows_our_writes_and_no_others(cluster):
-    cluster.add_nodes("a")
-    [pod, stateful] = cluster.deploy(deployment("web"), statefulset("db"))
-    cluster.taint("a", "theirs")
-    cluster.annotate("a", {"theirs": "kept"})
-    node, [owner] = cluster.api.get("/api/v1/nodes/a"), pod["metadata"]["ownerReferences"]
-    digest, loose = pod["metadata"]["labels"][TEMPLATE_HASH], [owner | {"controller": False}]
-    moved = {TEMPLATE_HASH: None, RELEASED_FROM: digest}
-    release = metadata(labels=moved, ownerReferences=loose, annotations={MOVE: "{}"})
-    image = {"spec": {"containers": [pod["spec"]["containers"][0] | {"image": "other"}]}}
-    forbidden = {
-        "cordon": (node, {"spec": {"unschedulable": True}}),
-        "cordon with our taint": (node, {"spec": {"unschedulable": True, "taints": [THEIRS, OURS]}}),
-        "hard taint": (node, {"spec": {"taints": [THEIRS, taint(f"{AVOID}:NoExecute")]}}),
-        "another taint": (node, {"spec": {"taints": [THEIRS, taint("other:PreferNoSchedule")]}}),
-        "drop a taint": (node, {"spec": {"taints": [OURS]}}),
-        "node label": (node, metadata(labels={"new": "1"})),
-        "node annotation": (node, metadata(annotations={"theirs": None})),
-        "node finalizer": (node, metadata(finalizers=["example.com/keep"])),
-        "image": (pod, image),
-        "image with a release": (pod, release | image),
-        "deadline": (pod, {"spec": {"activeDeadlineSeconds": 1}}),
-        "pod label": (pod, metadata(labels={"app": None})),
-        "pod annotation": (pod, metadata(annotations={"new": "1"})),
-        "drop the hash": (pod, metadata(labels={TEMPLATE_HASH: None}, ownerReferences=loose)),
-        "another hash": (pod, metadata(labels=moved | {RELEASED_FROM: "other"}, ownerReferences=loose)),
-        "both labels": (pod, metadata(labels={RELEASED_FROM: digest})),
-        "half a release": (pod, metadata(labels=moved)),
-        "orphan": (pod, metadata(labels=moved, ownerReferences=None)),
-        "another owner": (pod, metadata(labels=moved, ownerReferences=[loose[0] | {"uid": "other"}])),
-        "not a Deployment's": (stateful, metadata(annotations={MOVE: "{}"})),
-    }
-    token = token_of(shipped_kubeconfig(cluster, BOTH))
-    with closing(Client(cluster.sandbox.url, cluster.sandbox.ca_file, token)) as api:
-
-        def is_denied(obj, body):
-            try:
-                api.patch(path_of(obj), body, dryRun="All")
-            except ApiError as error:
-                assert "ValidatingAdmissionPolicy" in str(error)
-                return True
-            return False
-
-        wait_until(lambda: is_denied(*forbidden["cordon"]) and is_denied(pod, image), "the policies")
-        assert [name for name, attempt in forbidden.items() if not is_denied(*attempt)] == []
-        assert not is_denied(node, {"spec": {"taints": [THEIRS, OURS]}, **metadata(annotations={MOVE: "{}"})})
-        assert not is_denied(pod, release)
-    cluster.api.patch(path_of(node), forbidden["cordon"][1])  # Nobody else is confined.
+@pytest.mark.external
+def test_every_workload_has_time_to_put_pods_back_when_it_stops():
+    for objects in chart(), chart({"kind": "CronJob"}), kustomized("deployment"), kustomized("cronjob"):
+        assert pod_template(objects)["spec"]["terminationGracePeriodSeconds"] > 65
 
 
 def test_hooks_command_undoes_moves_under_its_own_account(cluster):

@@ -64,7 +64,7 @@ known:
   namespaceOverride: text
   commonLabels: map
   serviceAccount: {create: switch, name: text, annotations: map, automountServiceAccountToken: switch}
-  rbac: {create: switch, extraRules: list, moves: list}
+  rbac: {create: switch, extraRules: list, moves: list, webhookKeys: list}
   service: {enabled: switch, ipFamilyPolicy: text, ipFamilies: list}
   serviceMonitor:
     enabled: switch

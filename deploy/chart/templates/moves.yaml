@@ -1,4 +1,5 @@
 {{- include "descheduler.read" . }}
+{{- $_ := include "descheduler.webhookKeys" . }}
 {{- $resources := include "descheduler.patched" . | fromJsonArray }}
 {{- if and .Values.rbac.create $resources }}
 {{- $name := print (include "descheduler.fullname" .) "-moves" }}
