@@ -20,7 +20,7 @@ from reconciler.cli.terminal import Page, Row, Styled, counted, print_json, prin
 from reconciler.report.fields import Json, is_known_kind
 from reconciler.report.history import Filter
 
-_STYLES = {"helped": "green", "futile": "red", "undone": "yellow"}
+_STYLES = {"helped": "green", "futile": "red", "undone": "yellow", "stuck": "red"}
 
 
 @click.command(cls=GoCommand)

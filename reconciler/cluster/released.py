@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from reconciler.cluster.indexes import Groups
-from reconciler.model.pods import ADMITTED, STAYING, Pod
+from reconciler.model.pods import ADMITTED, STAYING, TERMINATING, Pod
 
 SURPLUS_GOES_WITHIN = 5.0  # A ReplicaSet that gets a pod back deletes another within this long.
 
@@ -13,14 +13,19 @@ def _is_released(pod: Pod) -> bool:
 
 
 class ReleasedPods:
-    """The released pods that still run, and the workloads that have just got one back."""
+    """The released pods that still run, the pods named to go for them, and who has just got one back."""
 
     def __init__(self, now: Callable[[], float]) -> None:
         self._now = now
         self.of_workload: Groups[str, str] = Groups()
         self.surplus_until: dict[str, float] = {}
+        self.marked: set[str] = set()  # A put-back has lowered the deletion cost of these UIDs.
 
     def follow(self, old: Pod | None, new: Pod | None) -> None:
+        if old and self.marked:
+            self.marked.discard(old.uid)
+        if new and new.template.marks.named_victim and new.presence is not TERMINATING:
+            self.marked.add(new.uid)
         if old and _is_released(old):
             self.of_workload.discard(old.template.workload, old.uid)
             if new and new.presence is STAYING:

@@ -32,6 +32,7 @@ from reconciler.kube.events import EventWriter
 from reconciler.kube.lease import Elector
 from reconciler.kube.ledger import LedgerStore
 from reconciler.kube.pacing import TimeSlice
+from reconciler.model.marks import Author
 from reconciler.policy.priority import check_priority_classes
 from reconciler.server.metrics import Metrics
 from reconciler.server.tracing import Tracer
@@ -44,7 +45,7 @@ STUCK_AFTER = 60.0
 UNSYNCED_FOR_LONG = 5.0  # Moves are called off once the watches have been broken for this long.
 # Reviews rest this long for the first request, which would else wait for one at each turn of the loop.
 FIRST_REQUEST_TAKES = 0.015
-FINISH_WITHIN, UNDO_WITHIN = 15.0, 5.0
+FINISH_WITHIN, UNDO_WITHIN = 15.0, 45.0  # A put-back takes two patches, and a webhook may hang on each.
 
 
 class Controller:
@@ -83,13 +84,13 @@ class Controller:
                 self.engine,
                 policy_file,
             )
-            installation = f"{options.lease.namespace}/{options.lease.name}"
-            self.writer = MoveWriter(client, self.engine, installation, self.telemetry.undone)
+            author = Author(f"{options.lease.namespace}/{options.lease.name}")
+            self.writer = MoveWriter(client, self.engine, author, self.telemetry.undoing, self._pause_check)
             self.permissions = Permissions(client, self.engine)
             self._executor = Executor(
                 client,
                 self.engine,
-                self._ledger_sync,
+                self._write_ledger,
                 self.writer,
                 self._pause_check,
                 self.may_act,
@@ -134,7 +135,7 @@ class Controller:
         log.info("Synced", nodes=len(self.store.nodes), pods=len(self.store.pods))
         if self._executor and self._events and self._ledger_sync and self.writer:
             tasks.start_soon(self._pause_check.run)  # A standby reads too, so that a takeover need not wait.
-            tasks.start_soon(self.writer.run, self.leadership.in_charge, self._pause_check.passes)
+            tasks.start_soon(self.writer.run, self.leadership.in_charge)
             tasks.start_soon(self._executor.run)
             tasks.start_soon(self._events.run)
             tasks.start_soon(self._ledger_sync.run, self.leadership.in_charge)
@@ -210,6 +211,10 @@ class Controller:
         if (policy := self.policies.merged()) != self.engine.policy:
             self.engine.set_policy(policy)
             self.usage.wakeup.set()
+
+    async def _write_ledger(self) -> str | None:
+        assert self._ledger_sync
+        return await self._ledger_sync.save() if self.may_act() else "this replica may not act now"
 
     def _on_work(self) -> None:
         self.wakeup.set()

@@ -1,13 +1,12 @@
 """Sends commands' steps to the API server, concurrently, each checked once more just before it goes."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import assert_never
 
 import anyio
 from anyio.abc import TaskGroup
 
-from reconciler.controller.ledger_sync import LedgerSync
 from reconciler.controller.move_writer import MoveWriter
 from reconciler.controller.pause_check import PauseCheck
 from reconciler.controller.wakeup import Wakeup
@@ -60,7 +59,7 @@ class Executor:
         self,
         client: Client,
         engine: Engine,
-        ledger_sync: LedgerSync,
+        save_ledger: Callable[[], Awaitable[str | None]],
         writer: MoveWriter,
         pause_check: PauseCheck,
         may_act: Callable[[], bool],
@@ -68,7 +67,7 @@ class Executor:
         on_evicting: Callable[[], None] = lambda: None,
     ) -> None:
         self._client, self._engine, self._tracker = client, engine, engine.tracker
-        self._ledger_sync, self._may_act, self._on_reply = ledger_sync, may_act, on_reply
+        self._save_ledger, self._may_act, self._on_reply = save_ledger, may_act, on_reply
         self._writer, self._pause_check, self._on_evicting = writer, pause_check, on_evicting
         self._slots = anyio.Semaphore(MAX_REQUESTS, fast_acquire=True)
         self.wakeup = Wakeup()
@@ -123,7 +122,7 @@ class Executor:
         uses_sample = any(each.owner.strategy.usage_query is not None for each in self._tracker.outbox)
         if not (uses_limit or uses_sample):
             return None
-        return await self._ledger_sync.save() if self._may_act() else "this replica may not act now"
+        return await self._save_ledger()
 
     def _wanted(self, command: Command) -> bool:
         return self._tracker.still_wanted(command) and self._may_act()

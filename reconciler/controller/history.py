@@ -9,13 +9,13 @@ from reconciler.cluster.store import Store
 from reconciler.cluster.view import ClusterView
 from reconciler.disruption.command import Command
 from reconciler.disruption.eviction import Eviction
-from reconciler.disruption.moves import Move, Outcome
+from reconciler.disruption.moves import Move
 from reconciler.disruption.steps.evict import Evict
 from reconciler.disruption.steps.surge import Surge
 from reconciler.guards.replicas import expects_replacement
-from reconciler.model.pods import Pod
+from reconciler.model.pods import ADMITTED, Pod
 from reconciler.model.workloads import workload_of
-from reconciler.report.history import LONGEST_TEXT, MOST_MOVES, NOT_REPLACED, UNKNOWN, PastMove
+from reconciler.report.history import LONGEST_TEXT, MOST_MOVES, NOT_REPLACED, STUCK, UNKNOWN, PastMove
 
 MOST_PENDING = 200  # It bounds the evictions that have a reply, and again those that have none.
 NO_REPLY = "no reply yet"
@@ -30,7 +30,6 @@ class History:
         self._moves: dict[str, PastMove] = {}  # The key is the pod's UID.
         self._early: dict[str, PastMove] = {}  # Landings of pods that are not known to be evicted yet.
         self._unsaved: deque[str] = deque(maxlen=MOST_PENDING)  # The evictions that the record lacks.
-        self._called_off: deque[str] = deque(maxlen=MOST_MOVES)  # Released pods, until they are put back.
 
     def moves(self) -> list[PastMove]:
         return sorted(self._moves.values(), key=lambda move: move.at)
@@ -39,28 +38,26 @@ class History:
         self._unsaved.append(eviction.pod.uid)
         self._add(_of_eviction(command, eviction, now))
 
-    def called_off(self, command: Command, eviction: Eviction, why: str, now: float) -> None:
+    def called_off(self, command: Command, eviction: Eviction, why: str, now: float) -> PastMove:
+        """The row for a move that will not end in its eviction. `end` records it, with its outcome."""
         move, steps = _row(command, eviction, now), " ".join(eviction.steps).removesuffix(f" {Evict.name}")
         self._early.pop(move.uid, None)
-        if eviction.route.surge:
-            self._called_off.append(move.uid)
         # It gets a key of its own, since the pod stays and may be moved again.
-        self._put(
-            move._replace(
-                uid=f"{move.uid}@{now}", steps=steps, outcome=Outcome.UNDONE.value, why=why[:LONGEST_TEXT]
-            )
-        )
+        return move._replace(uid=f"{move.uid}@{now}", steps=steps, why=why[:LONGEST_TEXT])
 
-    def put_back(self, pod: Pod, strategy: str, now: float) -> None:
-        """Record the undoing of a surge, unless this leader has called it off and so recorded it."""
-        if pod.uid in self._called_off:
-            self._called_off.remove(pod.uid)
-            return
+    def left_released(self, pod: Pod, strategy: str, now: float) -> PastMove:
+        """The row for a pod that this leader did not release. It may be on record as stuck."""
+        stuck = (each for each in self._moves.values() if each.outcome == STUCK)
         move = PastMove(
             f"{pod.uid}@{now}", round(now, 3), pod.namespace, pod.name, workload_of(pod), pod.node
         )
-        why = "an earlier leader had released it"
-        self._put(move._replace(strategy=strategy, steps=Surge.name, outcome=Outcome.UNDONE.value, why=why))
+        move = next((each for each in stuck if each.uid.startswith(f"{pod.uid}@")), move)
+        return move._replace(strategy=strategy, steps=Surge.name, why="an earlier leader had released it")
+
+    def end(self, move: PastMove, outcome: str, detail: str = "") -> None:
+        """Record what has become of a move that was called off."""
+        why = f"{move.why}; {detail}" if detail else move.why
+        self._put(move._replace(outcome=outcome, why=why[: 2 * LONGEST_TEXT]))
 
     def note(self, move: Move, **fields: str) -> None:
         """Record what the replacement tracker has seen, unless it may be following the wrong pod."""
@@ -68,9 +65,13 @@ class History:
             self._update(PastMove(move.uid, 0.0, replacement_uid=move.replacement, **fields))
 
     def merge(self, stored: Iterable[PastMove]) -> None:
-        """Add what another leader has written. Where both know a field, the stored value is the later."""
+        """Add what another leader has written. Where both know a field, the stored value is the later.
+
+        A move that was stored as stuck may have ended since.
+        """
         for move in stored:
-            self._add(move.over(self._moves.get(move.uid, move)))
+            known = self._moves.get(move.uid, move)
+            self._add(known if move.outcome == STUCK else move.over(known))
 
     def pending(self, evicting: Iterable[Command], now: float) -> list[PastMove]:
         """What the record would lack if this process died now, the evictions that have no reply included."""
@@ -102,6 +103,10 @@ class History:
                 uid = move.replacement  # An earlier leader wrote it into the ledger, but not into the record.
             if uid and not past.landed and (pod := cluster.pod(uid)) and pod.node:
                 past = past._replace(replacement=pod.name, replacement_uid=uid, landed=pod.node)
+            if past.outcome == STUCK and not _is_released(cluster.pod(past.uid.partition("@")[0])):
+                past = past._replace(
+                    outcome=UNKNOWN, why="the pod could not be put back, and is no longer released"
+                )
             self._put(past if past.outcome or move else past._replace(outcome=UNKNOWN))
 
     def _took_effect(self, move: PastMove, store: Store, cluster: ClusterView) -> bool:
@@ -140,6 +145,10 @@ class History:
             self.version += 1
         if len(self._moves) > MOST_MOVES * 1.1:
             self._moves = {each.uid: each for each in self.moves()[-MOST_MOVES:]}
+
+
+def _is_released(pod: Pod | None) -> bool:
+    return pod is not None and pod.presence is ADMITTED and pod.template.marks.released is not None
 
 
 def _of_eviction(command: Command, eviction: Eviction, now: float) -> PastMove:

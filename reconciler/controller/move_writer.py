@@ -8,17 +8,20 @@ from weakref import WeakValueDictionary
 import anyio
 import structlog
 
+from reconciler.controller.pause_check import PauseCheck
 from reconciler.controller.permissions import patch_rule
 from reconciler.controller.wakeup import Wakeup
 from reconciler.disruption.command import Command
 from reconciler.disruption.leftovers import AVOIDED_FOR, GRACE, Leftovers, written
-from reconciler.disruption.steps.base import Target, Write
+from reconciler.disruption.steps.base import Operations, Target, Write
 from reconciler.disruption.steps.steer import Steer
 from reconciler.engine.engine import Engine
+from reconciler.guards.windows import pod_window_holds
 from reconciler.kube import patches
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError, Withdrawn
-from reconciler.model.marks import UndoRecord
+from reconciler.kube.put_back import Undone, undo
+from reconciler.model.marks import Author, UndoRecord
 from reconciler.wire.pods import read_pod
 
 log = structlog.get_logger()
@@ -27,6 +30,19 @@ MAX_WRITING = 8
 LOOK_EVERY = 0.02  # At most this often, however many changes come,
 LOOK_PER_TAINT = 0.0002  # and this much less often for each node that has our taint.
 RETRY_AFTER = 2.0  # Also how long an undo may take to show in the watch, before the object is read again.
+# The chart's admission policies say this. Their denial means that they are older than this program, or
+# need to know of a webhook. That is ours to mend, and no reason to take an app down.
+OWN_POLICY = "The descheduler may"
+
+
+class UndoObserver:
+    """A listener for the undoing of writes. This base class ignores it all."""
+
+    def undone(self, target: Target, undone: Undone | None) -> None:
+        """The write is gone. With None, it was gone already."""
+
+    def stuck(self, target: Target, why: str) -> None:
+        """The write cannot be undone, for a new reason. It is tried again."""
 
 
 class MoveWriter:
@@ -36,12 +52,13 @@ class MoveWriter:
         self,
         client: Client,
         engine: Engine,
-        installation: str,
-        on_undone: Callable[[Target, UndoRecord], None],
+        author: Author,
+        observer: UndoObserver,
+        pause_check: PauseCheck,
     ) -> None:
         self._client, self._engine, self._tracker = client, engine, engine.tracker
-        self._installation, self._on_undone = installation, on_undone
-        self._leftovers = Leftovers(installation, engine.accounting.overlay, engine.tracker)
+        self._author, self._observer, self._pause_check = author, observer, pause_check
+        self._leftovers = Leftovers(author, engine.accounting.overlay, engine.tracker)
         self._sent: set[Target] = set()  # These are ours, whether or not the watch shows them yet.
         self._not_before: dict[Target, float] = {}
         self._tainted_at: dict[str, float] = {}  # This has the latest try for each avoided node.
@@ -49,21 +66,27 @@ class MoveWriter:
         # The locks keep an undo from overtaking the next move's taint on the same node.
         self._locks: WeakValueDictionary[Target, anyio.Lock] = WeakValueDictionary()
         self.failing: dict[Target, str] = {}
+        self._told: dict[Target, str] = {}  # The observer has been told of these failures.
         self.wakeup = Wakeup()
 
     async def write(self, command: Command, step: Write, wanted: Callable[[], bool]) -> None:
         """Make the write of the command's present step, and tell the tracker."""
         until = self._engine.now() + command.owner.spec.profile.moves.timeout
-        record = UndoRecord(self._installation, command.owner.name, until + GRACE)
+        record = UndoRecord(
+            self._author.name_on(command.eviction.pod.node), command.owner.name, until + GRACE
+        )
         try:
-            await self._write(step.target, record, until, wanted)
+            await self._write(step.target, step.operations, record, until, wanted)
         except Withdrawn:
             self._tracker.cancelled(command)
         except ApiError as error:
-            if error.maybe_applied and step.is_costly:
+            why = f"cannot patch the {step.target}: {error}"
+            if error.is_denial and OWN_POLICY not in error.message:
+                self._tracker.denied(command, why)
+            elif error.maybe_applied and step.is_costly:
                 self._tracker.wrote(command)  # The watch will show whether it was made.
             else:
-                self._tracker.refused(command, f"cannot patch the {step.target}: {error}")
+                self._tracker.refused(command, why)
         else:
             self._tracker.wrote(command)
 
@@ -87,9 +110,9 @@ class MoveWriter:
         avoided = self._engine.accounting.overlay.avoided
         return bool(self._sent or avoided or any(written(self._engine.store)))
 
-    async def run(self, in_charge: Callable[[], bool], unpaused: Callable[[], bool]) -> None:
+    async def run(self, in_charge: Callable[[], bool]) -> None:
         def may_taint() -> bool:
-            return in_charge() and unpaused()
+            return in_charge() and self._pause_check.passes()
 
         while True:
             await self.wakeup.wait(1.0)
@@ -104,18 +127,16 @@ class MoveWriter:
         due = {*self._leftovers, *(each for each in self._sent if not self._leftovers.is_needed(each))}
         self._not_before = {target: at for target, at in self._not_before.items() if target in due}
         self.failing = {target: why for target, why in self.failing.items() if target in due}
+        self._told = {target: why for target, why in self._told.items() if target in self.failing}
         now = math.inf if at_once else self._engine.now()
         # Released pods go first, so that they do not wait for thousands of taints.
         waiting = [target for target in due if now >= self._not_before.get(target, 0.0)]
         waiting.sort(key=lambda target: target.kind.is_costly)
 
-        def may_undo(target: Target, record: UndoRecord) -> bool:
-            return in_charge() and self._leftovers.includes(target, record)
-
         async def work() -> None:
             while waiting:
                 async with self._lock(target := waiting.pop()):
-                    await self._undo(target, partial(may_undo, target))
+                    await self._undo(target, in_charge)
 
         async with anyio.create_task_group() as requests:
             for _ in waiting[:MAX_WRITING]:
@@ -140,13 +161,15 @@ class MoveWriter:
     async def _taint(self, node: str, instance: str, may_taint: Callable[[], bool]) -> None:
         engine = self._engine
         strategy = next((each.name for each in engine.instances if each.full_name == instance), "")
-        record = UndoRecord(self._installation, strategy, engine.now() + AVOIDED_FOR)
+        record = UndoRecord(self._author.name_on(node), strategy, engine.now() + AVOIDED_FOR)
 
         def wanted() -> bool:
             return may_taint() and node in engine.accounting.overlay.avoided
 
         try:
-            await self._write(Target(Steer, node), record, record.until - AVOIDED_FOR / 4, wanted)
+            await self._write(
+                Target(Steer, node), Steer.operations, record, record.until - AVOIDED_FOR / 4, wanted
+            )
         except Withdrawn:
             return
         except ApiError as error:
@@ -156,30 +179,58 @@ class MoveWriter:
         self._tainted_at[node] = engine.now()
 
     async def _write(
-        self, target: Target, record: UndoRecord, until: float, wanted: Callable[[], bool]
+        self,
+        target: Target,
+        operations: Operations,
+        record: UndoRecord,
+        until: float,
+        wanted: Callable[[], bool],
     ) -> None:
         async with self._lock(target):
             self._sent.add(target)
             self._not_before.pop(target, None)
-            await patches.write(self._client, target, record, until, wanted)
+            await patches.write(self._client, target, operations, record, until, wanted)
 
-    async def _undo(self, target: Target, may_undo: Callable[[UndoRecord], bool]) -> None:
+    async def _undo(self, target: Target, in_charge: Callable[[], bool]) -> None:
+        is_left_alone = False
+
+        def may_undo(record: UndoRecord) -> bool:
+            nonlocal is_left_alone
+            is_left_alone = not in_charge() or self._leftovers.is_needed(target)
+            return in_charge() and self._leftovers.includes(target, record)
+
         try:
-            record = await patches.undo(self._client, target, may_undo)
+            undone = await undo(self._client, target, may_undo, partial(self._may_evict, target))
         except ApiError as error:
             why = str(error)
-            if error.status == 403:
-                why += f"; add the RBAC rule {patch_rule(target.kind.resource)}, or run `reconciler clean-up`"
-            if target not in self.failing:
-                log.warning("Cannot undo a move", object=str(target), error=why)
+            if error.status == 403 and not error.is_denial:
+                rule = "" if "cannot list" in why else f" {patch_rule(target.kind.resource)}"
+                why += f"; add the RBAC rule{rule}, or run `reconciler clean-up`"
+            # One lost reply does not show that the write is still there.
+            if self._told.get(target) != why and (target in self.failing or not error.maybe_applied):
+                self._told[target] = why
+                self._observer.stuck(target, why)
             self.failing[target] = why
         else:
             self.failing.pop(target, None)
             if not self._leftovers.is_needed(target):
                 self._sent.discard(target)
-            if record is not None:
-                self._on_undone(target, record)
+            if undone or not is_left_alone:
+                self._observer.undone(target, undone)
         self._not_before[target] = self._engine.now() + RETRY_AFTER
+
+    def _may_evict(self, target: Target) -> bool:
+        """Whether a released pod that cannot be put back may be evicted instead."""
+        engine, cluster = self._engine, self._engine.accounting.cluster
+        pod, namespace = cluster.pod(target.uid), cluster.namespaces.get(target.namespace)
+        node = cluster.nodes.get(pod.node) if pod else None
+        if not (pod and namespace and node) or namespace.opted_out or node.opted_out:
+            return False
+        return (
+            self._pause_check.passes()
+            and not engine.pauses()
+            and not any(pod_window_holds(pod, engine.now()))
+        )
 
     def _lock(self, target: Target) -> anyio.Lock:
         return self._locks.setdefault(target, anyio.Lock(fast_acquire=True))

@@ -90,12 +90,28 @@ async def _run_rounds(controller: Controller, instance: StrategyInstance, given_
             engine.tracker.expire(engine.now())
         if not given_back:
             return
+        await _wait_for_put_backs(controller, given_back)
         keys = [
             *(each.command.key for each in given_back if isinstance(each, CommandUndone)),
             *engine.findings.by_key,
         ]
         scopes = list(dict.fromkeys(key.scope for key in keys if key.instance is instance))
         given_back.clear()
+
+
+async def _wait_for_put_backs(controller: Controller, given_back: list[Change]) -> None:
+    """Wait until each pod whose surge was refused can be decided on again. A later pass would not know."""
+    engine, cluster = controller.engine, controller.engine.accounting.cluster
+    refused = [
+        eviction.pod.template.workload
+        for change in given_back
+        if isinstance(change, CommandUndone)
+        for eviction in change.evictions
+        if engine.accounting.state.refused_surges.of(eviction.pod.uid, engine.now())
+    ]
+    with anyio.move_on_after(PATIENCE):
+        while any(cluster.released_pods(key) or engine.now() < cluster.surplus_until(key) for key in refused):
+            await controller.wakeup.wait(0.1)
 
 
 async def _wait_until_ready(controller: Controller) -> None:

@@ -8,17 +8,16 @@ import structlog
 
 from reconciler.cluster.store import Store
 from reconciler.controller.history import History
+from reconciler.controller.undo_reports import UndoReports
 from reconciler.disruption.command import Command
 from reconciler.disruption.eviction import Eviction
 from reconciler.disruption.instance import ScopeKey, StrategyInstance
 from reconciler.disruption.moves import Move, Outcome
-from reconciler.disruption.steps.base import Target, Write
-from reconciler.disruption.steps.surge import Surge
+from reconciler.disruption.steps.base import Write
 from reconciler.engine.findings import Held
 from reconciler.engine.observer import Observer
 from reconciler.guards.windows import BAD_WINDOW
 from reconciler.kube.events import EventWriter
-from reconciler.model.marks import UndoRecord
 from reconciler.model.owners import kind_name, kind_of
 from reconciler.model.pods import Pod
 from reconciler.policy.policy import Policy
@@ -27,7 +26,6 @@ from reconciler.server.metrics import Metrics
 from reconciler.server.tracing import Tracer
 from reconciler.settings.schedulers import DEFAULT_SCHEDULER
 from reconciler.strategies.forecast import Forecast, ForecastKind
-from reconciler.strategies.registry import STRATEGIES
 
 log = structlog.get_logger()
 
@@ -62,6 +60,7 @@ class Telemetry(Observer):
         self._metrics, self._tracer, self._events, self._now = metrics, tracer, events, store.now
         self._store = store
         self.history = History()
+        self.undoing = UndoReports(store, self.history, metrics, self._owner_event)
         self._contradictions = 0  # Scored moves in a row that landed badly.
         self._verbose = log.is_enabled_for(logging.DEBUG)
         self._policy = Policy()
@@ -163,26 +162,7 @@ class Telemetry(Observer):
 
     def called_off(self, command: Command, eviction: Eviction, why: str) -> None:
         log.info("Calling off a move", **_who(eviction.pod, command.owner), why=why)
-        self.history.called_off(command, eviction, why, self._now())
-        note = (
-            f"{command.owner.full_name} will not move {eviction.pod.name} off {eviction.pod.node} now: {why}"
-        )
-        self._owner_event(eviction.pod, note, "MoveUndone")
-        if not eviction.route.surge:  # A surge is counted when its pod is put back, by whichever leader.
-            self._metrics.move(command.owner.name, Outcome.UNDONE)
-
-    def undone(self, target: Target, record: UndoRecord) -> None:
-        where = (
-            {"namespace": target.namespace, "pod": target.name} if target.namespace else {"node": target.name}
-        )
-        log.info(target.kind.log_undone, **where, strategy=record.strategy)
-        if target.kind is not Surge:
-            return
-        # Anyone who can edit the pod can write its record.
-        strategy = record.strategy if record.strategy in STRATEGIES else ""
-        self._metrics.move(strategy, Outcome.UNDONE)
-        if pod := self._store.pods.get(target.uid):
-            self.history.put_back(pod, strategy, self._now())
+        self.undoing.called_off(command, eviction, why)
 
     def landed(self, move: Move, replacement: Pod) -> None:
         self.history.note(move, replacement=replacement.name, landed=move.landed)
@@ -262,20 +242,20 @@ class Telemetry(Observer):
         if self._policy.failure_events:
             self._emit(pod, "Warning", "EvictionFailed", f"{self._note(pod, instance)} failed: {why}")
 
-    def _owner_event(self, pod: Pod, note: str, reason: str = "PodEvicted") -> None:
+    def _owner_event(self, pod: Pod, note: str, reason: str = "PodEvicted", kind: str = "Normal") -> None:
         """Write an Event on the pod's owner. If a Deployment's UID is unknown, its ReplicaSet gets it."""
         if not self._events or not pod.template.owners:
             return
         owner = pod.template.owners[0]
-        kind, name, uid = kind_name(owner.group, owner.kind), owner.name, owner.uid
+        owner_kind, name, uid = kind_name(owner.group, owner.kind), owner.name, owner.uid
         if (record := self._store.workloads.owner_of(pod.template)) and record.uid:
-            kind, name, uid = kind_of(record.key), record.key.rpartition("/")[2], record.uid
+            owner_kind, name, uid = kind_of(record.key), record.key.rpartition("/")[2], record.uid
         self._events.emit(
             namespace=pod.namespace,
             name=name,
             uid=uid,
-            kind=kind,
-            type="Normal",
+            kind=owner_kind,
+            type=kind,
             reason=reason,
             action="Descheduled",
             note=note,

@@ -57,6 +57,7 @@ class Accounting:
         """Drop what only time makes useless."""
         self.state.quota.limits.expire(now)
         self.state.backoffs.expire(now)
+        self.state.refused_surges.expire(now)
         self.state.bad_landings = {
             key: each for key, each in self.state.bad_landings.items() if now < each.until
         }

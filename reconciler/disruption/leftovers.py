@@ -8,10 +8,10 @@ from collections.abc import Iterator
 
 from reconciler.cluster.overlay import Overlay
 from reconciler.cluster.store import Store
-from reconciler.disruption.steps import WRITES
+from reconciler.disruption.steps import UNDOABLE
 from reconciler.disruption.steps.base import Target
 from reconciler.disruption.tracker import CommandTracker
-from reconciler.model.marks import UndoRecord
+from reconciler.model.marks import Author, UndoRecord
 
 GRACE = 60.0  # An undo record lasts this much longer than its move may take.
 AVOIDED_FOR = 3600.0  # The record of a taint that stays between moves lasts this long, unless it is renewed.
@@ -19,15 +19,15 @@ AVOIDED_FOR = 3600.0  # The record of a taint that stays between moves lasts thi
 
 def written(store: Store) -> Iterator[tuple[Target, UndoRecord]]:
     """Every write that the watches show, whichever installation made it."""
-    for kind in WRITES:
+    for kind in UNDOABLE:
         yield from kind.written(store)
 
 
 class Leftovers:
-    """The writes that one installation is to undo."""
+    """The writes that one author is to undo."""
 
-    def __init__(self, installation: str, overlay: Overlay, tracker: CommandTracker) -> None:
-        self._installation, self._overlay, self._tracker = installation, overlay, tracker
+    def __init__(self, author: Author, overlay: Overlay, tracker: CommandTracker) -> None:
+        self._author, self._overlay, self._tracker = author, overlay, tracker
 
     def __iter__(self) -> Iterator[Target]:
         return (target for target, record in written(self._overlay.store) if self.includes(target, record))
@@ -46,5 +46,4 @@ class Leftovers:
 
     def includes(self, target: Target, record: UndoRecord) -> bool:
         now = self._overlay.store.now()
-        is_ours = record.may_be_undone_by(self._installation, now)
-        return is_ours and not self.is_needed(target, expired=now >= record.until)
+        return self._author.may_undo(record, now) and not self.is_needed(target, expired=now >= record.until)

@@ -57,6 +57,7 @@ class _Run:
     not_before: float = 0.0
     tries: int = 0
     needs_admission: bool = False
+    was_unsure: bool = False  # An eviction whose reply was lost may still take effect.
 
     @property
     def costly_write(self) -> Write | None:
@@ -77,7 +78,7 @@ class CommandTracker:
     State       Event                                   Then        The pod's charge
     DECIDED     accepted                                next pod    kept
                 cancelled, postponed: it was not sent   undone      refunded
-                refused                                 undone      refunded
+                refused, or denied by a webhook         undone      refunded
                 postponed or refused, once begun        WAITING
                 unsure: the reply was lost              UNSURE
                 gone: the server has no such pod        GONE
@@ -88,6 +89,7 @@ class CommandTracker:
     UNSURE      the watch shows the pod leaving         next pod    kept
                 its operator marks it as leaving        BACKGROUND
                 timeout                                 undone      kept: the request may yet take effect
+                timeout, after a costly write           WAITING
     GONE        the watch shows the pod removed         next pod    refunded
                 timeout                                 as refused
     BACKGROUND  the pod is removed or succeeds          next pod    kept
@@ -220,7 +222,17 @@ class CommandTracker:
         self._observer.failed(command, command.eviction, why)
         self._not_done(command, pdbs.GUARD if by_pdb else "refused", why, retry_after)
 
+    def denied(self, command: Command, why: str) -> None:
+        """Take note that an admission webhook has refused the present step's write."""
+        assert isinstance(command.step, Write)
+        if command.step.denied(why, self._now()):
+            self._observer.failed(command, command.eviction, why)
+            self.undo(command, why)
+        else:
+            self.refused(command, why)
+
     def unsure(self, command: Command, why: str) -> None:
+        self._runs[command].was_unsure = True
         self._await_watch(command, State.UNSURE, why)
 
     def gone(self, command: Command, why: str) -> None:
@@ -254,7 +266,7 @@ class CommandTracker:
     def expire(self, now: float) -> None:
         for command, _ in self._timeouts.pop_until(now):
             run = self._runs[command]
-            if run.state is State.GONE:
+            if run.state is State.GONE or (run.state is State.UNSURE and run.costly_write):
                 self.refused(command, run.problem)
             else:
                 self._give_up(command, run.problem)
@@ -300,7 +312,7 @@ class CommandTracker:
             del self._runs[command]
             return
         run = self._runs[command]
-        run.write, run.tries, run.needs_admission = None, 0, run.is_delayed
+        run.write, run.tries, run.needs_admission, run.was_unsure = None, 0, run.is_delayed, False
         self._by_pod[command.eviction.pod.uid] = command
         if run.needs_admission:
             self._wait(command, 0.0)
@@ -342,10 +354,11 @@ class CommandTracker:
             self._check_at = math.inf
 
     def _check(self, command: Command, run: _Run, now: float) -> None:
-        if why := self._withdrawal(command):
+        is_running = self._is_running(command)
+        if (why := self._withdrawal(command)) and (is_running or not run.was_unsure):
             self.undo(command, why)
             return
-        if not self._is_running(command):
+        if not is_running:
             self._skip_pod(command)
             return
         progress = run.write.progress(now) if run.write else None
@@ -411,6 +424,10 @@ class CommandTracker:
                 self.undo(command, keep_charge=True)
 
     def _skip_pod(self, command: Command) -> None:
+        """Go on to the next pod, since this one is leaving without a reply that says so."""
+        if self._runs[command].was_unsure:
+            self.accepted(command)
+            return
         with self._accounting.changes.batch():
             reservation = self._end_turn(command)
             reservation.release()

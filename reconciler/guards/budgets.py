@@ -25,7 +25,7 @@ def pdb_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
     """The hold of the pod's budget. One that never allows an eviction lets a pod be surged."""
     if not (hold := context.state.pdbs.hold(request.pod, request.group)):
         return
-    if not (need := surge_need(context, request.pod)) or not need.for_budget:
+    if not (need := surge_need(context, request.pod, request.now)) or not need.for_budget:
         yield hold
     elif need.obstacle:
         yield unsurgeable_hold(need, need.obstacle)

@@ -106,7 +106,7 @@ class GuardChain:
             if score and is_scored(context, proposal) and (hold := recent_bad_landing(context, pod, now)):
                 return hold
             hold = proposal.last_check() if proposal.last_check else None
-            found = hold or find_route(context, proposal, surge_need(context, pod), score)
+            found = hold or find_route(context, proposal, surge_need(context, pod, now), score)
         except Exception as error:
             return context.fault_hold(error, now)
         if isinstance(found, Hold) and not context.one_pass:

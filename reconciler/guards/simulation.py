@@ -69,7 +69,7 @@ def score_in_turn(
     for proposal in proposals:
         yield
         try:
-            found = _route_after(context, proposal, zip(proposals, routes, strict=False), avoided)
+            found = _route_after(context, proposal, zip(proposals, routes, strict=False), now, avoided)
         except Exception as error:
             found = context.fault_hold(error, now)
         if proposal is proposals[-1] or isinstance(found, Hold):
@@ -84,10 +84,11 @@ def _route_after(
     context: GuardContext,
     proposal: Proposal,
     earlier: Iterable[tuple[Proposal, Route]],
+    now: float,
     avoided: frozenset[str] | None,
 ) -> Route | Hold:
     # Each pod goes once the last is replaced, so the earlier moves do not make it a last replica.
-    need = surge_need(context, proposal.pod)
+    need = surge_need(context, proposal.pod, now)
     with context.cluster.draft() as simulator:
         if avoided is not None:
             simulator.avoid(context.instance, avoided)
@@ -102,7 +103,7 @@ def lasting_hold(guards: GuardChain, pods: Sequence[Pod], now: float) -> tuple[P
     for pod in pods:
         request = Request.about(pod, Motive.BALANCE, now)
         holds = [*guards.holds(request, FORESEE), unjudgeable_hold(context, pod)]
-        if (need := surge_need(context, pod)) and need.obstacle:
+        if (need := surge_need(context, pod, now)) and need.obstacle:
             holds.append(unsurgeable_hold(need, need.obstacle))
         for hold in holds:
             if hold and not (hold.transient or hold.applies_to_all_pods):

@@ -12,6 +12,7 @@ from reconciler.guards.faults import Faults
 from reconciler.guards.holds import Hold
 from reconciler.guards.limits import Bucket, Limits
 from reconciler.guards.pdbs import PdbTracker
+from reconciler.guards.refused_surges import RefusedSurges
 from reconciler.guards.retries import Retries
 from reconciler.settings.moves import Method
 
@@ -43,6 +44,7 @@ class GuardState:
         self.pdbs = PdbTracker(cluster)
         self.backoffs = Backoffs()
         self.retries = Retries(one_pass)
+        self.refused_surges = RefusedSurges()
         # For each workload, nothing has replaced these victims yet.
         self.unreplaced: Groups[str, str] = Groups()
         # This has the UID and name of each victim whose replacement is late.

@@ -41,15 +41,14 @@ class SurgeNeed(NamedTuple):
     obstacle: Hold | None
 
 
-def surge_need(context: GuardContext, pod: Pod) -> SurgeNeed | None:
+def surge_need(context: GuardContext, pod: Pod, now: float) -> SurgeNeed | None:
     """Why the pod needs a surge; None if it needs none, or surging is off."""
     cluster, template = context.cluster, pod.template
     if not context.uses(Method.SURGE) or not pod.status.ready or pod.status.finished:
         return None
     if not is_replicated(cluster, template):
         return None
-    pdbs = cluster.pdbs_of(template)
-    for_budget = len(pdbs) == 1 and pdbs[0].never_allows and not template.marks.request_only
+    for_budget = budget_never_allows(cluster, pod)
     if not for_budget and not is_only_ready(cluster, context.settings, pod):
         return None
     wakes: Wakes = (
@@ -61,9 +60,17 @@ def surge_need(context: GuardContext, pod: Pod) -> SurgeNeed | None:
     )
     if why := never_surged(context, pod):
         return SurgeNeed(for_budget, obstacle(why, wakes))
+    if refusal := context.state.refused_surges.of(pod.uid, now):
+        return SurgeNeed(for_budget, obstacle(refusal.why, (Until(refusal.until), *wakes)))
     if why := _unsettled(cluster, pod):
         return SurgeNeed(for_budget, obstacle(why, wakes, transient=True))
     return SurgeNeed(for_budget, None)
+
+
+def budget_never_allows(cluster: ClusterView, pod: Pod) -> bool:
+    """Whether only one more pod would make its PodDisruptionBudget allow its eviction."""
+    pdbs = cluster.pdbs_of(pod.template)
+    return len(pdbs) == 1 and pdbs[0].never_allows and not pod.template.marks.request_only
 
 
 def surge_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
@@ -79,7 +86,7 @@ def surge_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
     if now < (until := cluster.surplus_until(workload)):
         why = "its ReplicaSet has just got a released pod back, and is deleting another"
         yield Hold(GUARD, why, "time", (Until(until),), transient=True)
-    if cluster.deployments_are_behind and surge_need(context, pod):
+    if cluster.deployments_are_behind and surge_need(context, pod, now):
         why = "it may need a surge, and Deployments cannot be read just now"
         yield Hold(
             GUARD,
@@ -92,7 +99,7 @@ def surge_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
 
 def settling_hold(context: GuardContext, pod: Pod, since: Callable[[], float], now: float) -> Hold | None:
     """The hold that keeps enforcement from taking down a last ready pod which could soon be surged."""
-    need = surge_need(context, pod)
+    need = surge_need(context, pod, now)
     if not need or need.for_budget or not need.obstacle or not need.obstacle.transient:
         return None
     if now >= (until := since() + context.profile.moves.timeout):
@@ -126,8 +133,11 @@ def never_surged(context: GuardContext, pod: Pod) -> str | None:
         return "only the pods of a Deployment can be"
     if leads(context.settings, template) or gang_of(cluster, context.settings, template):
         return "it leads other pods or belongs to a gang, where a second one could do harm"
-    if not template.owners[0].name.endswith(f"-{template.labels.get(TEMPLATE_HASH)}"):
-        return f"its {TEMPLATE_HASH} label does not name its ReplicaSet"
+    if (
+        template.owners[0].name
+        != f"{template.workload.rpartition('/')[2]}-{template.labels.get(TEMPLATE_HASH)}"
+    ):
+        return f"its Deployment and its {TEMPLATE_HASH} label do not name its ReplicaSet"
     if not owner or cluster.declared_size(template.workload) is None:
         return "its Deployment is not known"
     if not owner.allows_surge:

@@ -2,11 +2,11 @@
 
 from collections.abc import AsyncIterator
 
-from reconciler.disruption.steps import WRITES
-from reconciler.disruption.steps.base import Target
-from reconciler.kube import patches
-from reconciler.kube.client import Client
+from reconciler.disruption.steps import UNDOABLE
+from reconciler.disruption.steps.base import Target, Undoable
+from reconciler.kube.client import Client, Raw
 from reconciler.kube.errors import ApiError
+from reconciler.kube.put_back import undo
 from reconciler.model.marks import UndoRecord
 
 
@@ -19,20 +19,29 @@ async def clean_up(client: Client, only_of: str | None, dry_run: bool) -> AsyncI
     def may_undo(record: UndoRecord) -> bool:
         return only_of is None or record.by in (only_of, "")
 
-    for kind in reversed(WRITES):
+    for kind in reversed(UNDOABLE):
         verb, past = kind.undo_words
-        query = {"labelSelector": kind.label} if kind.label else {}
         try:
-            async for raw in client.list_all(f"/api/v1/{kind.resource}", query):
-                target = Target(kind, raw["metadata"]["name"], raw["metadata"].get("namespace", ""))
-                if not target.undo_patch(raw, may_undo):
-                    continue
+            listed = client.list_all(f"/api/v1/{kind.resource}", {}, metadata_only=kind.resource == "pods")
+            # The list is read to its end first, since slow patches would let its pages expire.
+            for target in [
+                _target(kind, raw) async for raw in listed if _target(kind, raw).undo_patch(raw, may_undo)
+            ]:
                 try:
                     if dry_run:
                         yield f"Would {verb} the {target}.", True
-                    elif await patches.undo(client, target, may_undo) is not None:
-                        yield f"{past} the {target}.", True
+                    elif undone := await undo(client, target, may_undo, may_evict=lambda: True):
+                        why = undone.evicted_because
+                        yield (
+                            f"Evicted the released {target}, as {why}." if why else f"{past} the {target}.",
+                            True,
+                        )
                 except ApiError as error:
                     yield f"Cannot {verb} the {target}: {error}", False
         except ApiError as error:
             yield f"Cannot list {kind.resource}: {error}", False
+
+
+def _target(kind: type[Undoable], raw: Raw) -> Target:
+    metadata = raw["metadata"]
+    return Target(kind, metadata["name"], metadata.get("namespace", ""))

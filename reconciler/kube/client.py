@@ -25,7 +25,10 @@ from reconciler.wire.server_version import minor_of_server
 Raw = dict[str, Any]
 Query = Mapping[str, str | int]
 
+# The API server gives up on a write after 34 s, however long its webhooks hang.
+WRITE_TIMEOUT = 40.0
 _CONNECT_SECONDS = 5.0
+_METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1, application/json"
 _PROBE_RETRIES = 3
 _FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError)
 _NEVER_SENT = (
@@ -85,6 +88,7 @@ class Client:
         timeout: float = 15,
         throttle: bool = True,
         only_if: Callable[[], bool] | None = None,
+        accept: str = "application/json",
     ) -> Raw:
         """Send a request, and return the decoded reply.
 
@@ -100,7 +104,7 @@ class Client:
 
         if throttle:
             await self.throttle()
-        headers = {} if body is None else {"Content-Type": content_type}
+        headers = {"Accept": accept} | ({} if body is None else {"Content-Type": content_type})
         data = None if body is None else orjson.dumps(body)
         try:
             with _as_api_errors(), anyio.fail_after(timeout):
@@ -113,12 +117,14 @@ class Client:
                 raise Withdrawn from None
             raise
 
-    async def list_all(self, path: str, query: Mapping[str, str]) -> AsyncIterator[Raw]:
+    async def list_all(
+        self, path: str, query: Mapping[str, str], metadata_only: bool = False
+    ) -> AsyncIterator[Raw]:
         """Yield every object of a list, a page at a time. Raises ApiError."""
-        token = ""
+        token, accept = "", _METADATA_ONLY if metadata_only else "application/json"
         while True:
             page = await self.request(
-                "GET", path, query={**query, "limit": 500, "continue": token}, timeout=60
+                "GET", path, query={**query, "limit": 500, "continue": token}, timeout=60, accept=accept
             )
             for item in page.get("items") or ():
                 yield item

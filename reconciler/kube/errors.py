@@ -41,6 +41,12 @@ class ApiError(Exception):
         self.maybe_applied = maybe_applied  # It is False when the request surely had no effect.
 
     @property
+    def is_denial(self) -> bool:
+        """Whether an admission webhook or policy has refused the request. Either can pick any status."""
+        is_webhook = "admission webhook" in self.message and "denied the request" in self.message
+        return is_webhook or "ValidatingAdmissionPolicy" in self.message
+
+    @property
     def transient(self) -> bool:
         return self.status in (0, 429) or self.status >= 500
 

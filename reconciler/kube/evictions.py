@@ -4,11 +4,9 @@ import enum
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from reconciler.kube.client import Client, Raw
+from reconciler.kube.client import WRITE_TIMEOUT, Client, Raw
 from reconciler.kube.errors import ApiError, Withdrawn
 from reconciler.model.systems import SYSTEMS
-
-_TIMEOUT = 20.0  # The server takes 10 s to refuse a Pending pod's stale UID.
 
 
 class ReplyKind(enum.StrEnum):
@@ -67,7 +65,7 @@ async def evict(
     query = {"dryRun": "All"} if dry_run else None  # Some webhooks do not read the body's option.
     try:
         await client.request(
-            "POST", path, query=query, body=body, timeout=_TIMEOUT, throttle=False, only_if=only_if
+            "POST", path, query=query, body=body, timeout=WRITE_TIMEOUT, throttle=False, only_if=only_if
         )
     except Withdrawn:
         return Reply(ReplyKind.WITHDRAWN)

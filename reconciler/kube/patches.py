@@ -7,15 +7,15 @@ nothing but the object. All raise ApiError; with `only_if`, also Withdrawn.
 from collections.abc import Callable
 from functools import partial
 
-from reconciler.disruption.steps.base import Target
+from reconciler.disruption.steps.base import Operations, Target
 from reconciler.disruption.steps.json_patch import Patch
-from reconciler.kube.client import Client, Raw
+from reconciler.kube.client import WRITE_TIMEOUT, Client, Raw
 from reconciler.kube.errors import ApiError
 from reconciler.model.marks import UndoRecord
 from reconciler.wire.marks import read_undo_record
 
 _TRIES = 4
-_TIMEOUT = 8.0
+_READ_TIMEOUT = 8.0
 
 Condition = Callable[[], bool]
 
@@ -25,57 +25,71 @@ def pod_path(namespace: str, name: str) -> str:
 
 
 async def write(
-    client: Client, target: Target, record: UndoRecord, needed_until: float, only_if: Condition
+    client: Client,
+    target: Target,
+    operations: Operations,
+    record: UndoRecord,
+    needed_until: float,
+    only_if: Condition,
 ) -> None:
     """Make a write, unless it is there already with a record that lasts long enough."""
 
-    def operations(raw: Raw) -> Patch:
-        if (patch := target.patch(raw, record, needed_until)) is None:
+    def whole_patch(raw: Raw) -> Patch:
+        if (patch := target.patch(raw, operations, record, needed_until)) is None:
             raise ApiError(409, "Conflict", "it has changed, and our watch has yet to show it")
         return patch
 
-    await _patch(client, target, operations, only_if)
+    await _patch(client, target, whole_patch, only_if)
 
 
 async def undo(client: Client, target: Target, may_undo: Callable[[UndoRecord], bool]) -> UndoRecord | None:
-    """Undo a write. Returns its record, if there was anything to undo."""
-    try:
-        before = await _patch(client, target, partial(target.undo_patch, may_undo=may_undo), None)
-    except ApiError as error:
-        if error.reason != "NotFound":
-            raise
-        return None
+    """Undo a write with one patch. Returns its record, if there was anything to undo."""
+    before = await _patch(client, target, partial(target.undo_patch, may_undo=may_undo), None)
     return read_undo_record(before["metadata"]) if before else None
+
+
+async def read(client: Client, target: Target) -> Raw:
+    return await client.request("GET", _path(target), timeout=_READ_TIMEOUT)
+
+
+async def send(
+    client: Client, target: Target, patch: Patch, only_if: Condition | None = None, dry_run: bool = False
+) -> None:
+    await client.request(
+        "PATCH",
+        _path(target),
+        query={"dryRun": "All"} if dry_run else None,
+        body=patch,
+        content_type="application/json-patch+json",
+        timeout=WRITE_TIMEOUT,
+        only_if=only_if,
+        throttle=False,
+    )
+
+
+def is_conflict(error: ApiError) -> bool:
+    """Whether the object changed after it was read. A patch whose test fails gets a 422 with no detail."""
+    return error.status in (409, 422) and not error.is_denial
+
+
+def _path(target: Target) -> str:
+    return pod_path(target.namespace, target.name) if target.namespace else f"/api/v1/nodes/{target.name}"
 
 
 async def _patch(
     client: Client, target: Target, operations: Callable[[Raw], Patch], only_if: Condition | None
 ) -> Raw | None:
     """Patch an object, and return it as it was before. None if no patch was needed."""
-    path = pod_path(target.namespace, target.name) if target.namespace else f"/api/v1/nodes/{target.name}"
     tries = 0
     while True:
-        raw = await client.request("GET", path, timeout=_TIMEOUT)
-        if not (body := operations(raw)):
+        raw = await read(client, target)
+        if not (patch := operations(raw)):
             return None
         try:
-            await client.request(
-                "PATCH",
-                path,
-                body=body,
-                content_type="application/json-patch+json",
-                timeout=_TIMEOUT,
-                only_if=only_if,
-                throttle=False,
-            )
+            await send(client, target, patch, only_if)
         except ApiError as error:
-            # A failed test is a 422 with no detail. An admission policy's denial is a 422 that names it.
             tries += 1
-            if (
-                error.status not in (409, 422)
-                or "ValidatingAdmissionPolicy" in error.message
-                or tries == _TRIES
-            ):
+            if not is_conflict(error) or tries == _TRIES:
                 raise
         else:
             return raw

@@ -13,8 +13,12 @@ PAUSED_UNTIL = "reconciler.descheduler.io/paused-until"
 SURGE = "reconciler.descheduler.io/surge"
 MOVE = "reconciler.descheduler.io/move"  # The annotation that holds an UndoRecord.
 AVOID = "reconciler.descheduler.io/avoid"  # The key of our soft taint.
-# On a released pod, this label replaces TEMPLATE_HASH.
+# A released pod has the value of its label TEMPLATE_HASH in the first of these annotations. The second lists
+# the other pods that its ReplicaSet had then.
 RELEASED_FROM = "reconciler.descheduler.io/released-from"
+SIBLINGS = "reconciler.descheduler.io/siblings"
+# A pod that is to go in place of a released one has its earlier DELETION_COST in this annotation.
+COST_BEFORE = "reconciler.descheduler.io/cost-before"
 TEMPLATE_HASH = "pod-template-hash"
 MIRROR = "kubernetes.io/config.mirror"
 SOURCE = "kubernetes.io/config.source"
@@ -28,7 +32,7 @@ KEEP_NODE_MARKS = (DO_NOT_DISRUPT, "cluster-autoscaler.kubernetes.io/scale-down-
 # These are read on pods. A pause is read on namespaces alone.
 ANNOTATIONS = frozenset(
     [EVICT, PREFER_NO_EVICTION, REQUEST_EVICT_ONLY, EVICTION_IN_PROGRESS, WINDOW, PROFILE, SURGE, MOVE]
-).union([MIRROR, SOURCE, DELETION_COST, INDEX_FAILURES], AUTOSCALER_MARKS)
+).union([MIRROR, SOURCE, DELETION_COST, INDEX_FAILURES, RELEASED_FROM, COST_BEFORE], AUTOSCALER_MARKS)
 
 MAX_MARK_LENGTH = 4096
 
@@ -36,9 +40,21 @@ MAX_MARK_LENGTH = 4096
 class UndoRecord(NamedTuple):
     """Who has tainted a node or released a pod, and for how long. By default, anyone may undo it now."""
 
-    by: str = ""  # The installation: its Lease's namespace and name.
+    by: str = ""  # A controller gives its Lease's namespace and name. A drain gives `drain/NODE`.
     strategy: str = ""
     until: float = 0.0  # From then on, any installation may undo it.
 
-    def may_be_undone_by(self, installation: str, now: float) -> bool:
-        return self.by == installation or now >= self.until
+
+class Author(NamedTuple):
+    """The maker of writes: a controller's installation, or a drain of some nodes."""
+
+    name: str
+    nodes: frozenset[str] = frozenset()  # A drain signs for each node, so that a later one of it takes over.
+
+    def name_on(self, node: str) -> str:
+        return f"{self.name}/{node}" if self.nodes else self.name
+
+    def may_undo(self, record: UndoRecord, now: float) -> bool:
+        node = record.by.rpartition("/")[2]
+        is_own = record.by == self.name_on(node) and (not self.nodes or node in self.nodes)
+        return is_own or now >= record.until

@@ -69,6 +69,9 @@ _RULE_FIELDS = Node._fields.index("images")
 NO_NODE = Node("", {}, (), cordoned=False, ready=False, allocatable={}, opted_out=False)
 
 
+CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")  # Kubernetes gives a cordoned node this.
+
+
 class Toleration(NamedTuple):
     """A toleration of a pod."""
 

@@ -14,7 +14,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from reconciler.model.devices import PodClaim
-from reconciler.model.marks import RELEASED_FROM, TEMPLATE_HASH, UndoRecord
+from reconciler.model.marks import TEMPLATE_HASH, UndoRecord
 from reconciler.model.nodes import ANY_NODE, Node, NodeChoice, Preferences, Tolerations, blocking_taint
 from reconciler.model.owners import Owner, system_of
 from reconciler.model.quantities import Resources
@@ -136,6 +136,7 @@ class Marks(NamedTuple):
     index_failures: int = 0  # Its index of an Indexed Job has failed this often before.
     surge: bool | None = None
     released: UndoRecord | None = None  # It is set while a move has taken the pod out of its ReplicaSet.
+    named_victim: UndoRecord | None = None  # It is set while a put-back has lowered its deletion cost.
 
 
 NO_MARKS = Marks()
@@ -158,6 +159,7 @@ class Template:
     images: tuple[str, ...] = ()
     claims: tuple[str, ...] = ()
     local_storage: bool = False
+    empty_dir: bool = False  # Some of that storage is an emptyDir, whose data ends with the pod.
     unreadable: str = ""  # This says why it could not be understood. Such a pod is never evicted.
     ephemeral_volumes: tuple[EphemeralVolume, ...] = ()
     inline_disks: tuple[Disk, ...] = ()  # The pod names these in-tree disks itself, with no claim.
@@ -212,8 +214,7 @@ class Template:
 
     def as_released(self) -> "Template":
         """What selectors see of such a pod once a move has taken it out of its ReplicaSet."""
-        labels = {RELEASED_FROM if key == TEMPLATE_HASH else key: each for key, each in self.labels.items()}
-        return replace(self, labels=labels)
+        return replace(self, labels={key: each for key, each in self.labels.items() if key != TEMPLATE_HASH})
 
 
 _TEMPLATE_FIELDS = attrgetter(*(each.name for each in fields(Template) if each.name != "needs"))

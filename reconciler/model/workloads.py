@@ -36,6 +36,7 @@ class Workload(NamedTuple):
     retries: JobRetries | None = None
     allows_surge: bool = False  # For a Deployment: its strategy lets an old and a new pod run side by side.
     min_ready: int = 0  # A pod must be ready for this many seconds before it is available.
+    creation_failure: str = ""  # For a Deployment: the API server's reason for refusing its new pods.
     uid: str = ""
     controller: str = ""  # For a StatefulSet: the key of the object that controls it.
 

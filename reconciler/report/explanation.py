@@ -128,6 +128,8 @@ def _from_record(past: Iterable[PastMove], namespace: str, name: str, pod: Pod |
             continue
         elif move.outcome == "undone":
             what = f"its move off {move.node} was undone: {move.why}"
+        elif "evict" not in move.steps.split() and move.steps:
+            what = f"its move off {move.node} was called off: {move.why}"
         else:
             what = f"evicted {how}{_landing(move.landed, is_unknown=move.outcome == UNKNOWN)}"
         yield {"at": show_time(move.at), "source": "record", "what": what}

@@ -22,6 +22,7 @@ PENDING_FOR = 900.0  # A move that has no outcome after this long is shown as un
 _MOST_UNPACKED = 16 << 20
 
 NOT_REPLACED, UNKNOWN = "not replaced", "unknown"
+STUCK = "stuck"  # The move was called off, and its pod is still released.
 
 
 class HistoryError(Exception):

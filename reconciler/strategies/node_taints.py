@@ -6,12 +6,11 @@ from typing import Self
 import pydantic
 
 from reconciler.cluster.changes import Field
-from reconciler.cluster.wakeups import (
-    Until,
-)
+from reconciler.cluster.wakeups import PdbChanged, Until
 from reconciler.guards.holds import Hold, Motive, Proposal
+from reconciler.guards.surge import budget_never_allows
 from reconciler.model.durations import show_duration
-from reconciler.model.nodes import Node, Taint, tolerates
+from reconciler.model.nodes import CORDON, Node, Taint, tolerates
 from reconciler.model.pods import Pod
 from reconciler.strategies.base import NamespacedArgs, Review
 from reconciler.strategies.pod_rule import PodRule
@@ -48,12 +47,17 @@ class NodeTaints(PodRule[NodeTaintsArgs]):
     name = "RemovePodsViolatingNodeTaints"
     Args = NodeTaintsArgs
     pod_fields = (Field.POD_RULES,)
-    node_fields = (Field.NODE_TAINTS,)
+    node_fields = (Field.NODE_TAINTS, Field.NODE_CORDON)
 
     def node_may_violate(self, node: Node) -> bool:
-        return any(map(self._counts, node.taints))
+        return any(map(self._counts, node.taints)) or self._surges_off(node)
 
     def violation(self, pod: Pod, node: Node, review: Review) -> Proposal | None:
+        if self._surges_off(node) and self._is_cordoned_out(pod):
+            review.wait_for(PdbChanged(pod.namespace))
+            if budget_never_allows(self.cluster, pod):
+                reason = "its node is cordoned, and its PodDisruptionBudget would block a drain for ever"
+                return Proposal(pod, reason, Motive.MISPLACED, read_node=True)
         if not (taints := self._untolerated(pod, node)):
             return None
         taint = min(taints, key=lambda each: self._lasting_at(node, each))
@@ -70,7 +74,8 @@ class NodeTaints(PodRule[NodeTaintsArgs]):
         return proposal
 
     def violates_on_arrival(self, pod: Pod) -> bool:
-        return bool(self._untolerated(pod, self.cluster.nodes[pod.node]))
+        node = self.cluster.nodes[pod.node]
+        return bool(self._untolerated(pod, node)) or (self._surges_off(node) and self._is_cordoned_out(pod))
 
     def facts(self, pod: Pod, review: Review) -> str:
         node = self.cluster.nodes[pod.node]
@@ -80,6 +85,13 @@ class NodeTaints(PodRule[NodeTaintsArgs]):
             f"{taint} {'is tolerated' if self._counts(taint) else 'does not count'}" for taint in node.taints
         ]
         return "; ".join(told) or "its node has no taints"
+
+    def _surges_off(self, node: Node) -> bool:
+        """Whether pods that somebody else's drain could never evict leave this node at once."""
+        return node.cordoned and self.profile.moves.surge and self._counts(CORDON)
+
+    def _is_cordoned_out(self, pod: Pod) -> bool:
+        return not pod.status.finished and not tolerates(pod.template.needs.tolerations, CORDON)
 
     def _untolerated(self, pod: Pod, node: Node) -> list[Taint]:
         if pod.status.finished:

@@ -70,9 +70,12 @@ def pdb(app: str, *, name: str | None = None, namespace: str = "default", **spec
 def released(pod: Object) -> Object:
     """The pod as a surge leaves it, but for the undo record."""
     metadata, labels = pod["metadata"], dict(pod["metadata"]["labels"])
-    labels["reconciler.descheduler.io/released-from"] = labels.pop("pod-template-hash")
-    owners = [metadata["ownerReferences"][0] | {"controller": False}]
-    return pod | {"metadata": metadata | {"labels": labels, "ownerReferences": owners}}
+    digest, replica_set = labels.pop("pod-template-hash"), metadata["ownerReferences"][0]
+    annotations = metadata.get("annotations", {}) | {"reconciler.descheduler.io/released-from": digest}
+    deployment = {"kind": "Deployment", "name": replica_set["name"].rpartition("-")[0], "uid": "deployment"}
+    owners = [replica_set | {"controller": False}, replica_set | deployment]
+    changed = {"labels": labels, "annotations": annotations, "ownerReferences": owners}
+    return pod | {"metadata": metadata | changed}
 
 
 def anti_affinity(app: str, key: str = HOSTNAME) -> Object:

@@ -12,7 +12,7 @@ from reconciler.controller.executor import report_reply
 from reconciler.disruption.command import Command
 from reconciler.disruption.eviction import Eviction
 from reconciler.disruption.leftovers import AVOIDED_FOR, GRACE, Leftovers
-from reconciler.disruption.steps.base import Target, Write
+from reconciler.disruption.steps.base import Operations, Target, Write
 from reconciler.disruption.steps.json_patch import Patch
 from reconciler.disruption.steps.steer import Steer
 from reconciler.engine.engine import Engine
@@ -20,7 +20,7 @@ from reconciler.engine.observer import Observer
 from reconciler.engine.options import EngineOptions
 from reconciler.engine.plan import PlanRun
 from reconciler.kube.evictions import Reply, ReplyKind
-from reconciler.model.marks import UndoRecord
+from reconciler.model.marks import Author, UndoRecord
 from reconciler.policy.load import load_policy
 from reconciler.policy.policy import Policy
 from reconciler.sandbox.objects import Object, taint
@@ -176,24 +176,25 @@ class Simulation:
 
     def tend_writes(self) -> None:
         """Undo leftovers and taint the avoided nodes, as the MoveWriter does between moves."""
-        leftovers = Leftovers(INSTALLATION, self.engine.accounting.overlay, self.engine.tracker)
+        leftovers = Leftovers(Author(INSTALLATION), self.engine.accounting.overlay, self.engine.tracker)
         for target in list(leftovers):
             obj = self._object_of(target)
             self.writes.append(f"undo {target.name}")
             self.put(_patched(obj, target.undo_patch(obj, lambda record: True)))
         for name, _ in list(leftovers.taints_due()):
-            self.put(self._written(Target(Steer, name), "ConsolidateNodes", AVOIDED_FOR))
+            self.put(self._written(Target(Steer, name), Steer.operations, "ConsolidateNodes", AVOIDED_FOR))
 
     def write(self, command: Command, step: Write) -> None:
         """Make the write of a command from the outbox, and tell the tracker."""
-        obj = self._written(step.target, command.owner.name, command.owner.spec.profile.moves.timeout + GRACE)
+        seconds = command.owner.spec.profile.moves.timeout + GRACE
+        obj = self._written(step.target, step.operations, command.owner.name, seconds)
         self.engine.tracker.wrote(command)
         self.put(obj)
 
-    def _written(self, target: Target, strategy: str, seconds: float) -> Object:
+    def _written(self, target: Target, operations: Operations, strategy: str, seconds: float) -> Object:
         obj, record = self._object_of(target), UndoRecord(INSTALLATION, strategy, self.now + seconds)
         self.writes.append(f"{target.kind.name} {target.name}")
-        return _patched(obj, target.patch(obj, record, math.inf) or [])
+        return _patched(obj, target.patch(obj, operations, record, math.inf) or [])
 
     def _object_of(self, target: Target) -> Object:
         return self.get("Pod" if target.namespace else "Node", target.name)
@@ -212,9 +213,6 @@ def _patched(obj: Object, patch: Patch) -> Object:
         parent, key = find(operation["path"])
         if operation["op"] == "add":
             parent[key] = operation["value"]
-        elif operation["op"] == "move":
-            source, old = find(operation["from"])
-            parent[key] = source.pop(old)
         elif operation["op"] == "remove":
             del parent[key]
     return obj

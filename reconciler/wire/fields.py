@@ -158,7 +158,7 @@ WORKLOAD = {
     },
     "status": _whole("observedGeneration", "replicas", "updatedReplicas", "currentRevision", "updateRevision")
     | _whole("desiredNumberScheduled", "succeeded", "failed", "failedIndexes", "uncountedTerminatedPods")
-    | {"conditions": [_whole("type", "status")]},
+    | {"conditions": [_whole("type", "status", "reason")]},
 }
 POLICY = {"metadata": _NAMED | _whole("uid", "creationTimestamp", "deletionTimestamp"), "spec": WHOLE}
 

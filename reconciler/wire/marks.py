@@ -7,6 +7,7 @@ import orjson
 from reconciler.model.durations import parse_duration, parse_time, show_time
 from reconciler.model.marks import (
     ANNOTATIONS,
+    COST_BEFORE,
     DELETION_COST,
     DO_NOT_DISRUPT,
     EVICT,
@@ -25,7 +26,6 @@ from reconciler.model.marks import (
     SAFE_TO_EVICT,
     SOURCE,
     SURGE,
-    TEMPLATE_HASH,
     WINDOW,
     UndoRecord,
 )
@@ -33,6 +33,7 @@ from reconciler.model.objects import Pause
 from reconciler.model.pods import Marks
 from reconciler.model.roles import SIGNS
 from reconciler.model.systems import SYSTEMS
+from reconciler.wire.released import released_hash
 from reconciler.wire.values import MALFORMED, Raw, read_time, text
 
 _LEAVING = [each.leaving for each in SYSTEMS if each.leaving]
@@ -112,16 +113,6 @@ def read_undo_record(metadata: Raw) -> UndoRecord:
         return UndoRecord()
 
 
-def is_released(metadata: Raw) -> bool:
-    """Whether the pod is just as a release leaves one. A copy of its labels on another pod is not."""
-    labels, owners = metadata.get("labels") or {}, metadata.get("ownerReferences") or []
-    if RELEASED_FROM not in labels or TEMPLATE_HASH in labels or len(owners) != 1:
-        return False
-    owner = owners[0]
-    named = owner["kind"] == "ReplicaSet" and owner["name"].endswith(f"-{labels[RELEASED_FROM]}")
-    return named and not owner.get("controller")
-
-
 def read_marks(metadata: Raw) -> Marks:
     annotations = metadata.get("annotations") or {}
     autoscaler, undisrupted_for = _autoscaler_mark(metadata)
@@ -142,7 +133,8 @@ def read_marks(metadata: Raw) -> Marks:
         index_failures=_number(annotations, INDEX_FAILURES),
         # Whoever writes `no` or `off` means false too.
         surge=set(values) == {"true"} if (values := _values(metadata, SURGE)) else None,
-        released=read_undo_record(metadata) if is_released(metadata) else None,
+        released=read_undo_record(metadata) if released_hash(metadata) else None,
+        named_victim=read_undo_record(metadata) if COST_BEFORE in annotations else None,
     )
 
 

@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 
 import orjson
 
-from reconciler.model.marks import RELEASED_FROM, TEMPLATE_HASH
+from reconciler.model.marks import TEMPLATE_HASH
 from reconciler.model.owners import infer_workload
 from reconciler.model.pods import (
     NO_MARKS,
@@ -32,6 +32,7 @@ from reconciler.model.pods import (
 from reconciler.model.roles import role_of
 from reconciler.model.systems import POD_GROUP
 from reconciler.wire.marks import MARK_LABELS, POD_ANNOTATIONS, read_marks
+from reconciler.wire.released import released_hash
 from reconciler.wire.scheduling import WHOLE_POD, derived_qos, node_features, read_needs, requests_of
 from reconciler.wire.storage import PodVolumes, read_pod_volumes
 from reconciler.wire.values import (
@@ -202,16 +203,18 @@ def new_template(
     if len(templates) >= RECENT_TEMPLATES:
         templates.clear()
     labels, references = metadata["labels"], metadata.get("ownerReferences") or ()
-    references = sorted(references, key=lambda each: not each.get("controller"))
-    owners = tuple(read_owner(namespace, each) for each in references)
     annotations = metadata["annotations"]
     is_marked = annotations or not MARK_LABELS.isdisjoint(labels)
     marks = shared(read_marks(metadata)) if is_marked else NO_MARKS
+    if marks.released:
+        references = references[:1]  # Its Deployment only stands in as its controller.
+    references = sorted(references, key=lambda each: not each.get("controller"))
+    owners = tuple(read_owner(namespace, each) for each in references)
     signs = {key: str(each) for key, each in annotations.items()}
     role = role_of(namespace, labels, {**signs, POD_GROUP: pod_group} if pod_group else signs)
     workload = revision = ""
-    if marks.released:
-        workload, revision = infer_workload(owners[0], {TEMPLATE_HASH: labels[RELEASED_FROM]})
+    if owners and marks.released:
+        workload, revision = infer_workload(owners[0], {TEMPLATE_HASH: released_hash(metadata)})
     elif owners:
         workload, revision = infer_workload(owners[0], labels)
         if role.owner and owners[0].system.stable_names:  # Its StatefulSet is one part of that owner.
@@ -230,6 +233,7 @@ def new_template(
         images=shared(tuple(sorted(map(text, images)))),
         claims=volumes.claims,
         local_storage=volumes.local_storage,
+        empty_dir=volumes.empty_dir,
         ephemeral_volumes=shared(volumes.ephemeral),
         inline_disks=volumes.inline_disks,
         volume_images=shared(volumes.images),

@@ -35,15 +35,17 @@ class PodVolumes(NamedTuple):
     inline_disks: tuple[Disk, ...]
     images: tuple[str, ...]
     local_storage: bool
+    empty_dir: bool
 
 
 def read_pod_volumes(volumes: Iterable[Raw]) -> PodVolumes:
-    claims, ephemeral, disks, images, local_storage = [], [], [], [], False
+    claims, ephemeral, disks, images = [], [], [], []
+    local_storage = empty_dir = False
     for volume in volumes:
         if (source := volume.get("persistentVolumeClaim")) is not None:
             claims.append(text(source["claimName"]))
         elif "emptyDir" in volume or "hostPath" in volume:
-            local_storage = True
+            local_storage, empty_dir = True, empty_dir or "emptyDir" in volume
         elif (source := volume.get("ephemeral")) is not None:
             claim = source.get("volumeClaimTemplate") or {}
             storage_class = class_in_annotation(claim) or class_in_spec(claim)
@@ -54,7 +56,7 @@ def read_pod_volumes(volumes: Iterable[Raw]) -> PodVolumes:
             disks.append(Disk("iscsi", hash(text(source.get("iqn") or ""))))
         elif disk := _read_migrated_disk(volume):
             disks.append(disk)
-    return PodVolumes(tuple(claims), tuple(ephemeral), tuple(disks), tuple(images), local_storage)
+    return PodVolumes(tuple(claims), tuple(ephemeral), tuple(disks), tuple(images), local_storage, empty_dir)
 
 
 def class_in_spec(raw: Raw) -> str | None:

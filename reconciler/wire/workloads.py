@@ -21,6 +21,7 @@ from reconciler.wire.values import (
 )
 
 DEFAULT_BACKOFF_LIMIT, NO_BACKOFF_LIMIT = 6, 2**31 - 1
+LONGEST_MESSAGE = 1000
 
 # This describes an evicted pod once it has ended: SIGTERM or SIGKILL has ended its containers.
 _EXIT_CODES = 143, 137
@@ -42,9 +43,17 @@ def read_deployment(raw: Raw) -> Workload:
         rolling_out=status.get("updatedReplicas", 0) < status.get("replicas", 0) or _unobserved(raw),
         allows_surge=not no_surge,
         min_ready=integer(spec.get("minReadySeconds") or 0),
+        creation_failure=_creation_failure(status),
     )
     # The ReplicaSets of a paused one go on with the templates that they have.
     return record._replace(rolling_out=True, requests=()) if spec.get("paused") else record
+
+
+def _creation_failure(status: Raw) -> str:
+    for each in status.get("conditions") or ():
+        if (each["type"], each["status"], each.get("reason")) == ("ReplicaFailure", "True", "FailedCreate"):
+            return text(each.get("message") or "no reason is given")[:LONGEST_MESSAGE]
+    return ""
 
 
 def read_replica_set(raw: Raw) -> Workload | None:

@@ -3,7 +3,6 @@
 import gzip
 import json
 import random
-from dataclasses import replace
 
 import pytest
 import yaml
@@ -334,13 +333,14 @@ def test_nor_is_it_lost_because_the_next_leader_has_evicted_a_sibling_since():
     assert [each.pod for each in history.moves()] == ["web-0", "web-1"]
 
 
-def test_a_pod_that_an_earlier_leader_released_is_recorded_when_it_is_put_back():
-    [command], history = decided().engine.tracker.outbox, History()
-    surge = replace(command.eviction, route=command.eviction.route._replace(surge=True))
-    history.called_off(command, surge, "paused", START)
-    for later in 1, 2:
-        history.put_back(surge.pod, TAINTS, START + later)
-    assert [each.why for each in history.moves()] == ["paused", "an earlier leader had released it"]
+def test_a_later_leader_ends_the_row_of_a_pod_that_was_stuck():
+    [command], first, second = decided().engine.tracker.outbox, History(), History()
+    first.end(first.called_off(command, command.eviction, "paused", START), "stuck", "a webhook says no")
+    assert [(each.outcome, each.why) for each in first.moves()] == [("stuck", "paused; a webhook says no")]
+    second.merge(first.moves())
+    second.end(second.left_released(command.eviction.pod, TAINTS, START + 1), "undone")
+    second.merge(first.moves())
+    assert [(each.at, each.outcome) for each in second.moves()] == [(START, "undone")]
 
 
 @pytest.mark.parametrize(

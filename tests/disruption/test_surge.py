@@ -89,7 +89,7 @@ def of_owner(**parts):
 ENDINGS = {
     "its replacement returned to bad": lambda sim: replace(sim, "bad"),
     "its replacement has ended": lambda sim: terminate(replace(sim, ready=False), "new"),
-    "is a quota full?": lambda sim: sim.run(30),
+    "made no replacement": lambda sim: sim.run(30),
     "it waited 10m for its replacement to be scheduled": lambda sim: replace(sim, None, False).run(600),
     "it waited 10m for its replacement to be available": lambda sim: replace(sim, ready=False).run(600),
     "rolling out": lambda sim: replace(sim, revision="7c6f5d4b8"),
@@ -121,7 +121,7 @@ def test_put_back(why):
 
 def test_failed_surge_backs_off_and_is_not_turned_into_an_outage():
     sim = released().run(40)
-    assert "is a quota full?" in hold_of(sim, "web-0").why
+    assert "made no replacement" in hold_of(sim, "web-0").why
     assert sim.run(280).writes == PUT_BACK
     assert (sim.run(20).writes, sim.evicted) == ([*PUT_BACK, "surge web-0"], [])
 

@@ -108,18 +108,6 @@ def test_replacement_that_never_turns_ready(cluster, surging):
     assert event["regarding"]["name"] == "web"
 
 
-def test_full_quota(cluster, controller):
-    cluster.add_nodes("old")
-    old = names(cluster.deploy(deployment("web")))
-    cluster.add_nodes("new")
-    assert cluster.add_quota(pods=1)["status"]["used"] == {"pods": "1"}
-    process = controller(policy(TAINTS, moves={"surge": True, "timeout": "2s"}))
-    cluster.taint("old", "repair")
-    assert process.wait_log("Calling off a move")["why"] == "it waited 2s for a replacement"
-    process.wait_log("Put pod back")
-    assert (wait_clean(cluster, "web", 1), names(cluster.pods())) == (["old"], old)
-
-
 def test_clean_stop_puts_the_pod_back(cluster, surging):
     process, _, _ = surging()
     assert (process.stop(), written(cluster)) == (0, [])

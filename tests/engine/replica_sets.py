@@ -25,11 +25,15 @@ def is_ready(pod):
 def is_released(pod):
     """A pod that another owner has taken over since its release is not ours to put back."""
     metadata = pod["metadata"]
-    return RELEASED_FROM in metadata["labels"] and metadata["ownerReferences"][0]["kind"] == "ReplicaSet"
+    return (
+        RELEASED_FROM in metadata.get("annotations", ())
+        and metadata["ownerReferences"][0]["kind"] == "ReplicaSet"
+    )
 
 
 def is_deployed(pod):
-    return not pod["metadata"]["labels"].keys().isdisjoint([TEMPLATE_HASH, RELEASED_FROM])
+    metadata = pod["metadata"]
+    return TEMPLATE_HASH in metadata["labels"] or RELEASED_FROM in metadata.get("annotations", ())
 
 
 class ReplicaSets:

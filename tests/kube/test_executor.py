@@ -10,10 +10,11 @@ import pytest
 from reconciler.controller import pause_check
 from reconciler.controller.executor import Executor
 from reconciler.controller.ledger_sync import LedgerSync
-from reconciler.controller.move_writer import MoveWriter
+from reconciler.controller.move_writer import MoveWriter, UndoObserver
 from reconciler.controller.pause_check import PauseCheck
 from reconciler.controller.usage_memory import UsageMemory
 from reconciler.kube.ledger import LedgerStore
+from reconciler.model.marks import Author
 from reconciler.testing.objects import pod
 from tests.support.cluster import AT_ONCE
 from tests.support.scene import TAINTS, lingering_pod
@@ -48,10 +49,9 @@ def send(cluster, sim, loop, client):
             if executor.idle:
                 scope.cancel()
 
-        writer = MoveWriter(client, sim.engine, "default/test", lambda *_: None)
-        executor = Executor(
-            client, sim.engine, sync, writer, PauseCheck(client, sim.engine), may_act, on_reply
-        )
+        pause_check = PauseCheck(client, sim.engine)
+        writer = MoveWriter(client, sim.engine, Author("default/test"), UndoObserver(), pause_check)
+        executor = Executor(client, sim.engine, sync.save, writer, pause_check, may_act, on_reply)
         with anyio.fail_after(30), anyio.CancelScope() as scope:
             await executor.run()
 
@@ -111,13 +111,16 @@ def test_nothing_is_sent_if_the_read_for_a_pause_expires_just_before_the_request
 
 def test_a_node_that_is_being_emptied_is_tainted_only_once_a_pause_is_ruled_out(proxy, sim, loop, client):
     sim.engine.accounting.overlay.avoid("drain", frozenset(["good"]))
-    writer, patches_seen = MoveWriter(client, sim.engine, "default/test", lambda *_: None), []
+    patches_seen = []
 
     def unpaused():
         patches_seen.append(len(proxy.seen(method="PATCH")))
         writer.wakeup.set()
         return len(patches_seen) > 3
 
-    loop.start(lambda: writer.run(lambda: True, unpaused))
+    writer = MoveWriter(
+        client, sim.engine, Author("default/test"), UndoObserver(), SimpleNamespace(passes=unpaused)
+    )
+    loop.start(lambda: writer.run(lambda: True))
     wait_until(lambda: proxy.seen(method="PATCH"))
     assert patches_seen[:4] == [0, 0, 0, 0]

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from reconciler.model.marks import AVOID, MOVE, RELEASED_FROM
+from reconciler.model.marks import AVOID, COST_BEFORE, MOVE, RELEASED_FROM, SIBLINGS
 from reconciler.sandbox import Follower
 from reconciler.sandbox.objects import deployment, is_ready
 from tests.support.objects import kubelet, preferring
@@ -17,7 +17,7 @@ def written(cluster):
     def marked(obj):
         keys = [*obj["metadata"].get("annotations", ()), *obj["metadata"].get("labels", ())]
         keys += [each["key"] for each in obj["spec"].get("taints", ())]
-        return not {AVOID, MOVE, RELEASED_FROM}.isdisjoint(keys)
+        return not {AVOID, COST_BEFORE, MOVE, RELEASED_FROM, SIBLINGS}.isdisjoint(keys)
 
     objs = *cluster.api.list("/api/v1/nodes"), *cluster.pods()
     return [obj["metadata"]["name"] for obj in objs if marked(obj)]

@@ -1,5 +1,6 @@
 """The parts of a JSON patch. Each first tests what it rests on, so that nobody else's write is lost."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from reconciler.model.marks import MOVE, UndoRecord
@@ -17,16 +18,30 @@ def metadata_path(section: str, key: str) -> str:
     return f"/metadata/{section}/{key.replace('/', '~1')}"
 
 
-def set_undo_record(raw: Raw, record: UndoRecord | None) -> Patch:
-    """The operations that write the record, or with None remove it."""
-    annotations, path = raw["metadata"].get("annotations"), metadata_path("annotations", MOVE)
-    if record is None:
-        present = MOVE in (annotations or {})
-        return [require(path, annotations[MOVE]), {"op": "remove", "path": path}] if present else []
-    text = write_undo_record(record)
-    if annotations:
-        return [{"op": "add", "path": path, "value": text}]
+def remove(raw: Raw, section: str, *keys: str) -> Patch:
+    """The operations that remove those of these labels or annotations that the object has."""
+    patch, present = [], raw["metadata"].get(section) or {}
+    for key in keys:
+        if key in present:
+            path = metadata_path(section, key)
+            patch += [require(path, present[key]), {"op": "remove", "path": path}]
+    return patch
+
+
+def set_annotations(values: Mapping[str, str]) -> Patch:
+    """The operations that set annotations. They must follow those that write the undo record."""
+    return [
+        {"op": "add", "path": metadata_path("annotations", key), "value": value}
+        for key, value in values.items()
+    ]
+
+
+def set_undo_record(raw: Raw, record: UndoRecord) -> Patch:
+    """The operations that write the record, on an object that may have no annotations yet."""
+    annotations = {MOVE: write_undo_record(record)}
+    if raw["metadata"].get("annotations"):
+        return set_annotations(annotations)
     return [
         require("/metadata/annotations", None),
-        {"op": "add", "path": "/metadata/annotations", "value": {MOVE: text}},
+        {"op": "add", "path": "/metadata/annotations", "value": annotations},
     ]

@@ -2,20 +2,23 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from reconciler.cluster.store import Store
+from reconciler.cluster.view import ClusterView
 from reconciler.disruption.reservation import Reservation
 from reconciler.disruption.steps.base import SHOWS_WITHIN, Abort, Target, Wait, Write
-from reconciler.disruption.steps.json_patch import Patch, Raw, metadata_path, require
+from reconciler.disruption.steps.json_patch import Patch, Raw
+from reconciler.disruption.steps.release import put_back, release
 from reconciler.guards.chain import CONSENT
 from reconciler.guards.context import Request
 from reconciler.guards.holds import Motive, Route
+from reconciler.guards.refused_surges import is_full_quota
 from reconciler.guards.surge import GUARD, has_other_revision, never_surged
 from reconciler.model.durations import show_duration
-from reconciler.model.marks import RELEASED_FROM, TEMPLATE_HASH, UndoRecord
+from reconciler.model.marks import TEMPLATE_HASH, UndoRecord
 from reconciler.model.nodes import tolerates
 from reconciler.model.pods import Pod
-from reconciler.wire.marks import is_released
 
 CREATED_WITHIN = 30.0  # A ReplicaSet that has made no pod by then is being refused, such as by a quota.
 OBSERVED_WITHIN = 3.0  # A Deployment that is still behind its spec by then is not merely being scaled up.
@@ -24,7 +27,7 @@ OBSERVED_WITHIN = 3.0  # A Deployment that is still behind its spec by then is n
 class Surge(Write):
     """One pod's time outside its ReplicaSet, which starts another while this one goes on serving."""
 
-    name, resource, label = "surge", "pods", RELEASED_FROM
+    name, resource = "surge", "pods"
     while_sending, while_waiting = "releasing it", "released; waiting until its replacement is available"
     log_written, log_undone = "Released pod", "Put pod back"
     undo_words = "put back", "Put back"
@@ -35,28 +38,20 @@ class Surge(Write):
         assert reservation.move
         self.move, self._owner = reservation.move, reservation.owner
         self._cluster = self._owner.accounting.cluster
-        self._size, self._seen_released = 0, False
+        self._size, self._current = 0, self.eviction.pod
+        self._first_seen: Pod | None = None  # This is the pod as the watch first showed it released.
         self._ready_since = self._behind_since = math.inf
 
     @staticmethod
     def is_needed(pod: Pod, route: Route) -> bool:
         return route.surge
 
-    @staticmethod
-    def operations(raw: Raw) -> Patch | None:
-        metadata = raw["metadata"]
-        controlled = [each.get("controller") for each in metadata.get("ownerReferences") or ()] == [True]
-        labelled = TEMPLATE_HASH in (metadata.get("labels") or {})
-        if metadata.get("deletionTimestamp") or not (controlled and labelled):
-            return None
-        return _move_label(raw, TEMPLATE_HASH, RELEASED_FROM, controller=False)
+    def operations(self, raw: Raw) -> Patch | None:
+        return release_of(self._cluster, self.eviction.pod, raw)
 
     @staticmethod
     def undo_operations(raw: Raw) -> Patch | None:
-        """The operations that give the pod back to its ReplicaSet, which then deletes one."""
-        if not is_released(raw["metadata"]) or raw["metadata"].get("deletionTimestamp"):
-            return None
-        return _move_label(raw, RELEASED_FROM, TEMPLATE_HASH, controller=True)
+        return put_back(raw)
 
     @classmethod
     def written(cls, store: Store) -> Iterator[tuple[Target, UndoRecord]]:
@@ -69,34 +64,65 @@ class Surge(Write):
         super().begin(now)
         self._size = self._cluster.declared_size(self.move.workload) or 0
 
+    def denied(self, why: str, now: float) -> bool:
+        self._owner.accounting.state.refused_surges.record(self.move.uid, why, now)
+        return True
+
     def aborted(self, abort: Abort, now: float) -> None:
         accounting = self._owner.accounting
+        if abort.denied:
+            self.denied(abort.why, now)
+            if self.eviction.motive is not Motive.BALANCE:
+                return  # The pod must still go, and is decided on again without a surge.
         if abort.futile:
-            accounting.replacements.back_off(self.move, f"the pod was put back, as {abort.why}", now)
-        accounting.state.retries.record(self.eviction.pod, GUARD, f"it was put back, as {abort.why}", now)
+            accounting.replacements.back_off(self.move, f"the move was called off, as {abort.why}", now)
+        accounting.state.retries.record(
+            self.eviction.pod, GUARD, f"its move was called off, as {abort.why}", now
+        )
 
     def progress(self, now: float) -> Wait | Abort | None:
         pod = self._cluster.pod(self.move.uid)
         assert pod
         if not pod.template.marks.released:
-            if self._seen_released:
+            if self._first_seen:
                 return Abort("something else has put it back")
             late = now > self.written_at + SHOWS_WITHIN
             return Abort("its release did not take effect") if late else Wait("its release")
-        self._seen_released = True
-        found = self._no_longer_wanted(pod, now) or self._owner_changed(pod, now) or self._replaced(pod, now)
+        self._first_seen = self._first_seen or pod
+        current = self._as_if_put_back(pod)
+        found = (
+            self._has_changed(pod, self._first_seen)
+            or self._no_longer_wanted(pod, current, now)
+            or self._owner_changed(pod, current, now)
+            or self._replaced(pod, now)
+        )
         timeout = self._owner.spec.profile.moves.timeout
         if isinstance(found, Wait) and now >= self.written_at + timeout:
-            return Abort(f"it waited {show_duration(timeout)} for {found.what}")
+            return self._creation_refused() or Abort(f"it waited {show_duration(timeout)} for {found.what}")
         return found
 
-    def _no_longer_wanted(self, pod: Pod, now: float) -> Abort | None:
-        owner, was = self._owner, self.eviction.pod
-        relabelled = {key for key, _ in pod.template.labels.items() ^ was.template.labels.items()}
-        remarked = pod.template.marks._replace(released=None) != was.template.marks
-        if remarked or relabelled - {each.label for each in Write.__subclasses__()} != {TEMPLATE_HASH}:
-            return Abort("its labels or marks have changed")
-        if hold := next(owner.guards.holds(Request.about(was, self.eviction.motive, now), CONSENT), None):
+    def _as_if_put_back(self, pod: Pod) -> Pod:
+        """The pod as it was admitted, but with the labels that it has now."""
+        was = self.eviction.pod
+        labels = {**pod.template.labels, TEMPLATE_HASH: was.template.labels[TEMPLATE_HASH]}
+        if labels != self._current.template.labels:
+            self._current = was._replace(template=replace(was.template, labels=labels))
+        return self._current
+
+    def _has_changed(self, pod: Pod, first_seen: Pod) -> Abort | None:
+        """A mutating webhook may have added to our own patch, so only later changes of labels count."""
+        template, was = pod.template, self.eviction.pod.template
+        if template.owners != was.owners:
+            return Abort("its ReplicaSet has been deleted", futile=False)
+        is_relabelled = not first_seen.template.labels.items() <= template.labels.items()
+        marks = template.marks._replace(released=None, deletion_cost=was.marks.deletion_cost)
+        return Abort("its labels or marks have changed") if is_relabelled or marks != was.marks else None
+
+    def _no_longer_wanted(self, pod: Pod, current: Pod, now: float) -> Abort | None:
+        owner = self._owner
+        if why := owner.strategy.exclusion_reason(current):
+            return Abort(f"its labels have changed, and {why}", futile=False)
+        if hold := next(owner.guards.holds(Request.about(current, self.eviction.motive, now), CONSENT), None):
             return Abort(f"{hold.guard} holds it now: {hold.why}", futile=not hold.applies_to_all_pods)
         if not (node := self._cluster.nodes.get(pod.node)):
             return None
@@ -109,7 +135,7 @@ class Surge(Write):
             return None if unchanged else Abort("its node has changed", futile=False)
         return None if violates else Abort("it no longer breaks the rule", futile=False)
 
-    def _owner_changed(self, pod: Pod, now: float) -> Wait | Abort | None:
+    def _owner_changed(self, pod: Pod, current: Pod, now: float) -> Wait | Abort | None:
         owner = self._cluster.workload(self.move.workload)
         if not owner or owner.size is None:
             return Abort("its Deployment is being deleted")
@@ -120,19 +146,16 @@ class Surge(Write):
         if has_other_revision(self._cluster, pod) or now > self._behind_since + OBSERVED_WITHIN:
             return Abort("its Deployment is paused or rolling out")
         known = self._cluster.declared_size(owner.key) is not None
-        if why := known and never_surged(self._owner.guards.context, self.eviction.pod):
+        if why := known and never_surged(self._owner.guards.context, current):
             return Abort(f"it can no longer be surged: {why}")
         return None if known and not owner.rolling_out else Wait("its Deployment's status")
 
     def _replaced(self, pod: Pod, now: float) -> Wait | Abort | None:
         move, owner = self.move, self._cluster.workload(self.move.workload)
         if not move.replacement:
-            late = now > self.written_at + CREATED_WITHIN
-            return (
-                Abort("its ReplicaSet made no replacement; is a quota full?")
-                if late
-                else Wait("a replacement")
-            )
+            if now <= self.written_at + CREATED_WITHIN:
+                return Wait("a replacement")
+            return self._creation_refused() or Abort("its ReplicaSet made no replacement")
         replacement = self._cluster.pod(move.replacement)
         if not replacement or replacement.leaving or replacement.status.finished:
             return Abort("its replacement has ended")
@@ -148,6 +171,17 @@ class Surge(Write):
             return Wait("its PodDisruptionBudget")
         return None
 
+    def _creation_refused(self) -> Abort | None:
+        """The end of a move whose replacement is being refused.
+
+        Only a full quota would admit it once the pod has gone. Anything else would leave the workload short.
+        """
+        owner = self._cluster.workload(self.move.workload)
+        if self.move.replacement or not owner or not owner.creation_failure:
+            return None
+        why = f"its replacement is refused: {owner.creation_failure}"
+        return Abort(why, denied=is_full_quota(owner.creation_failure))
+
     def _serves(self, pod: Pod) -> bool:
         """Whether it is ready. Its status lags behind a node that has failed, or has begun to evict it."""
         node, tolerations = self._cluster.nodes.get(pod.node), pod.template.needs.tolerations
@@ -156,13 +190,10 @@ class Surge(Write):
         return all(each.effect != "NoExecute" or tolerates(tolerations, each) for each in node.taints)
 
 
-def _move_label(pod: Raw, old: str, new: str, controller: bool) -> Patch:
-    metadata = pod["metadata"]
-    return [
-        require("/metadata/uid", metadata["uid"]),
-        require("/metadata/deletionTimestamp", None),
-        require("/metadata/ownerReferences", metadata["ownerReferences"]),
-        require(metadata_path("labels", old), metadata["labels"][old]),
-        {"op": "move", "from": metadata_path("labels", old), "path": metadata_path("labels", new)},
-        {"op": "add", "path": "/metadata/ownerReferences/0/controller", "value": controller},
-    ]
+def release_of(cluster: ClusterView, pod: Pod, raw: Raw) -> Patch | None:
+    """The operations that release a pod, which `raw` shows as it was just read."""
+    workload = pod.template.workload
+    if not (deployment := cluster.workload(workload)):
+        return None
+    siblings = cluster.pods_of(cluster.templates.by_workload[workload])
+    return release(raw, deployment.uid, [each.name for each in siblings if each.uid != pod.uid])

@@ -3,7 +3,15 @@
 from typing import NamedTuple
 
 from reconciler.model import schedulers
-from reconciler.model.nodes import ANY_NODE, Node, NodeChoice, Taint, Tolerations, blocking_taint, tolerates
+from reconciler.model.nodes import (
+    ANY_NODE,
+    CORDON,
+    Node,
+    NodeChoice,
+    Tolerations,
+    blocking_taint,
+    tolerates,
+)
 from reconciler.model.pods import SchedulingSpec
 from reconciler.model.schedulers import DEFAULT_PROFILE, SchedulerProfile
 from reconciler.placement.filters.base import SpecFilter
@@ -11,8 +19,6 @@ from reconciler.placement.room import Room
 
 NODE_AFFINITY = "node selector or affinity"
 ADDED_AFFINITY = "its scheduler's addedAffinity"
-
-_CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 
 
 class NodeRules(NamedTuple):
@@ -30,7 +36,7 @@ class NodeRules(NamedTuple):
     def refusal(self, node: Node) -> str:
         if not node.ready:
             return "not ready"
-        if node.cordoned and not tolerates(self.tolerations, _CORDON):
+        if node.cordoned and not tolerates(self.tolerations, CORDON):
             return "cordoned"
         if taint := blocking_taint(self.tolerations, node):
             return f"untolerated taint {taint.key}"

@@ -5,7 +5,7 @@ import { openNode, showNodes } from "./nodes.js";
 
 const EVERY_MS = 1000;
 const PATIENCE_MS = 15000;
-const OUTCOME_TONES = { helped: "good", futile: "bad", undone: "warn" };
+const OUTCOME_TONES = { helped: "good", futile: "bad", undone: "warn", stuck: "bad" };
 
 let status = null;
 

@@ -1,0 +1,200 @@
+"""Undoes any write of a move. A released pod is put back in such a way that no third pod is deleted."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+import anyio
+
+from reconciler.cluster.released import SURPLUS_GOES_WITHIN
+from reconciler.disruption.steps.base import Target
+from reconciler.disruption.steps.surge import Surge
+from reconciler.disruption.steps.victim_mark import VictimMark
+from reconciler.disruption.surplus import Surplus, members, surplus_after_put_back, wants_to_stay
+from reconciler.kube import patches
+from reconciler.kube.client import Client, Raw
+from reconciler.kube.errors import ApiError, Withdrawn
+from reconciler.kube.evictions import ReplyKind, evict
+from reconciler.model.marks import TEMPLATE_HASH, UndoRecord
+from reconciler.model.pods import Pod
+from reconciler.model.systems import DEPLOYMENT, REPLICA_SET
+from reconciler.wire.marks import read_undo_record
+from reconciler.wire.pods import read_pod
+from reconciler.wire.released import owner_reference, released_hash, replica_set_name
+from reconciler.wire.values import controller_of
+
+_ROUNDS = 6
+_READING_VALID_FOR = 5.0  # A patch that has not left by then, as after a freeze, is worked out again.
+_LOOK_EVERY = 0.2
+
+MayUndo = Callable[[UndoRecord], bool]
+
+
+class Undone(NamedTuple):
+    """A write that is gone."""
+
+    record: UndoRecord
+    evicted_because: str = ""  # If this is set, the released pod was evicted and not put back.
+
+
+class NotYet(ApiError):
+    """A write that must stay for now, since undoing it would cost a third pod."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__(0, "", why)
+
+
+async def undo(
+    client: Client, target: Target, may_undo: MayUndo, may_evict: Callable[[], bool]
+) -> Undone | None:
+    """Undo a write, if there is one. Raises ApiError."""
+    try:
+        if target.kind is Surge:
+            return await _put_back(client, target, may_undo, may_evict)
+        if target.kind is VictimMark and await _is_in_surplus(client, await patches.read(client, target)):
+            raise NotYet("its ReplicaSet has yet to delete it")
+        record = await patches.undo(client, target, may_undo)
+    except ApiError as error:
+        if error.reason != "NotFound":
+            raise
+        return None
+    return Undone(record) if record else None
+
+
+async def _put_back(
+    client: Client, target: Target, may_undo: MayUndo, may_evict: Callable[[], bool]
+) -> Undone | None:
+    refused_marks: set[str] = set()
+    for _ in range(_ROUNDS):
+        raw = await patches.read(client, target)
+        if not (patch := target.undo_patch(raw, may_undo)):
+            return None
+        record, released = read_undo_record(raw["metadata"]), read_pod(raw)
+        is_fresh = _for_a_while(_READING_VALID_FOR)
+        surplus, obstacle = await _surplus(client, raw)
+        if not may_undo(record):
+            return None
+        if obstacle:
+            if not (surplus.has_stand_in and not wants_to_stay(released) and may_evict()):
+                raise NotYet(obstacle)
+            if await _evict(client, raw, obstacle, is_fresh):
+                return Undone(record, obstacle)
+            continue
+        victim = surplus.victim if surplus.victim and surplus.victim.uid not in refused_marks else None
+        try:
+            if victim and victim.uid == released.uid:
+                # The record stays, since it now covers the mark.
+                patch = [*(Surge.undo_operations(raw) or ()), *(VictimMark.operations(raw) or ())]
+            elif victim and not victim.template.marks.named_victim:
+                await patches.write(client, _mark_on(victim), VictimMark.operations, record, 0.0, is_fresh)
+                continue  # A webhook may have made that slow, so everything is read again.
+            await patches.send(client, target, patch, is_fresh)
+        except Withdrawn:
+            continue
+        except ApiError as error:
+            if victim and error.is_denial and not surplus.needs_mark:
+                refused_marks.add(victim.uid)
+            elif not (patches.is_conflict(error) or error.reason == "NotFound"):
+                raise
+            continue
+        if victim:
+            await _remove_mark(client, _mark_on(victim))
+        return Undone(record)
+    raise NotYet("it, or the other pods of its ReplicaSet, kept changing")
+
+
+async def _surplus(client: Client, raw: Raw) -> tuple[Surplus, str]:
+    """What a put-back would lead to, and why it must not be made, if it must not."""
+    metadata = raw["metadata"]
+    namespace, name = metadata["namespace"], replica_set_name(metadata)
+    owner = owner_reference(metadata, REPLICA_SET.kind)
+    replica_set = await _replica_set(client, namespace, name) if name else None
+    if replica_set and (not owner or owner["uid"] == replica_set["metadata"]["uid"]):
+        others = await _members(client, replica_set, released_hash(metadata))
+        surplus = surplus_after_put_back(raw, others, replica_set["spec"]["replicas"])
+        if surplus.third:
+            return surplus, f"its ReplicaSet would delete {surplus.third.name}, and not the replacement"
+        return surplus, ""
+    if not owner and (deployment := owner_reference(metadata, DEPLOYMENT.kind)):
+        is_whole = await _has_all_replicas(client, namespace, deployment["uid"])
+        return Surplus(None, has_stand_in=is_whole), "its ReplicaSet is gone, and nothing would adopt it"
+    # It shares the fate of its siblings: the garbage collector deletes it, or it stays as an orphan.
+    return Surplus(None), ""
+
+
+async def _evict(client: Client, raw: Raw, why: str, only_if: Callable[[], bool]) -> bool:
+    """Evict the released pod. False if the request was not sent, or found no such pod."""
+    metadata = raw["metadata"]
+    reply = await evict(
+        client,
+        namespace=metadata["namespace"],
+        name=metadata["name"],
+        uid=metadata["uid"],
+        grace_seconds=None,
+        reason=f"it has been replaced, and cannot be put back: {why}",
+        only_if=only_if,
+        version=metadata["resourceVersion"],
+    )
+    if reply.kind not in (ReplyKind.ACCEPTED, ReplyKind.WITHDRAWN, ReplyKind.GONE):
+        raise NotYet(f"{why}; and its eviction failed: {reply.message}")
+    return reply.kind is ReplyKind.ACCEPTED
+
+
+async def _remove_mark(client: Client, mark: Target) -> None:
+    """Wait for the ReplicaSet to act, and unmark the pod if it stays. What fails is found as a leftover."""
+    with suppress(ApiError):
+        is_early = _for_a_while(SURPLUS_GOES_WITHIN)
+        while await _is_in_surplus(client, await patches.read(client, mark)):
+            if not is_early():
+                return
+            await anyio.sleep(_LOOK_EVERY)
+        await patches.undo(client, mark, lambda record: True)
+
+
+async def _is_in_surplus(client: Client, pod: Raw) -> bool:
+    """Whether the pod still runs, and its ReplicaSet has more pods than it wants."""
+    metadata = pod["metadata"]
+    owner, digest = controller_of(pod), (metadata.get("labels") or {}).get(TEMPLATE_HASH)
+    name = owner["name"] if owner else (metadata.get("generateName") or "").removesuffix("-")
+    if metadata.get("deletionTimestamp") or not (name and digest):
+        return False
+    replica_set = await _replica_set(client, metadata["namespace"], name)
+    if not replica_set:
+        return False
+    return bool(len(await _members(client, replica_set, digest)) > replica_set["spec"]["replicas"])
+
+
+async def _replica_set(client: Client, namespace: str, name: str) -> Raw | None:
+    """The ReplicaSet, unless it is gone or being deleted. Our role allows a list, but no get."""
+    found = await _replica_sets(client, namespace, {"fieldSelector": f"metadata.name={name}"})
+    return found[0] if found else None
+
+
+async def _replica_sets(client: Client, namespace: str, query: dict[str, str]) -> list[Raw]:
+    listed = client.list_all(f"/apis/apps/v1/namespaces/{namespace}/replicasets", query)
+    return [each async for each in listed if not each["metadata"].get("deletionTimestamp")]
+
+
+async def _members(client: Client, replica_set: Raw, digest: str) -> list[Pod]:
+    path = f"/api/v1/namespaces/{replica_set['metadata']['namespace']}/pods"
+    pods = [each async for each in client.list_all(path, {"labelSelector": f"{TEMPLATE_HASH}={digest}"})]
+    return members(replica_set, pods)
+
+
+async def _has_all_replicas(client: Client, namespace: str, deployment_uid: str) -> bool:
+    """Whether the Deployment's other ReplicaSets run some pods, and all of them are ready."""
+    listed = await _replica_sets(client, namespace, {})
+    own = [each for each in listed if (controller_of(each) or {}).get("uid") == deployment_uid]
+    wanted = sum(each["spec"]["replicas"] for each in own)
+    return bool(0 < wanted <= sum(each["status"].get("readyReplicas", 0) for each in own))
+
+
+def _mark_on(pod: Pod) -> Target:
+    return Target(VictimMark, pod.name, pod.namespace, pod.uid)
+
+
+def _for_a_while(seconds: float) -> Callable[[], bool]:
+    """A function that is true for this long from now."""
+    end = time.monotonic() + seconds
+    return lambda: time.monotonic() < end
