@@ -161,12 +161,12 @@ class Proxy:
         """Answer 410 to a list's later page. A small cluster needs `page_size` to have one."""
         return self.fail(410, reason="Expired", times=times, resource=resource, continued=True)
 
-    def lose_reply(self, *, times=1, **fields):
-        """Let the request take effect, then drop the connection."""
+    def lose_reply(self, *, times=1, code=None, **fields):
+        """Let the request take effect, then drop the connection. With `code`, answer with that instead."""
 
         async def act(fault, request, incoming):
             request.status = (await self._forward(request, incoming)).status
-            return _drop(incoming)
+            return web.json_response(status(code), status=code) if code else _drop(incoming)
 
         return self._add(self._faults, act, times, fields)
 
@@ -206,6 +206,14 @@ class Proxy:
     def half_open(self, resource=None):
         """Open watches say nothing ever again, and are never closed. New ones work."""
         self._order(resource, "hang")
+
+    def is_watching(self, resource):
+        """Whether a watch is open, so that a fault which strikes open watches would not wait."""
+
+        async def look():
+            return any(seen.resource == resource for seen in self._watches.values())
+
+        return self._call(look())
 
     def send(self, resource, data):
         """Put these bytes between the events of open watches."""
