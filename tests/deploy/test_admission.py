@@ -1,21 +1,39 @@
 """What the chart's admission policies let its account write, on the real API server."""
 
+import json
 from contextlib import ExitStack, closing
+from functools import partial
 from itertools import count
 
+import anyio
 import pytest
 
+from reconciler.disruption.steps.base import Target
+from reconciler.disruption.steps.release import release
+from reconciler.disruption.steps.surge import Surge
+from reconciler.disruption.steps.victim_mark import VictimMark
+from reconciler.kube import patches, put_back
+from reconciler.kube.client import Connection, connect
 from reconciler.kube.errors import ApiError
-from reconciler.model.marks import AVOID, DELETION_COST, MOVE, RELEASED_FROM, TEMPLATE_HASH
+from reconciler.model.marks import (
+    AVOID,
+    COST_BEFORE,
+    DELETION_COST,
+    MOVE,
+    RELEASED_FROM,
+    SIBLINGS,
+    TEMPLATE_HASH,
+    UndoRecord,
+)
 from reconciler.sandbox import path_of
 from reconciler.sandbox.client import Client
-from reconciler.sandbox.objects import taint
+from reconciler.sandbox.objects import deployment, taint
 from reconciler.testing import objects
-from tests.deploy.rendered import chart, kubeconfig_for
+from tests.deploy.rendered import ROOT, chart, kubeconfig_for
 from tests.support.installed import token_of
+from tests.support.moves import names, wait_clean
 from tests.support.wait import wait_until
 
-SIBLINGS, COST_BEFORE = "reconciler.descheduler.io/siblings", "reconciler.descheduler.io/cost-before"
 LOWEST = "-2147483648"
 OURS, THEIRS = taint(f"{AVOID}:PreferNoSchedule"), taint("theirs")
 CORDON = {"spec": {"unschedulable": True}}
@@ -241,8 +259,8 @@ DENIED = {
 class Account:
     """The chart's account, once its policies are in force."""
 
-    def __init__(self, cluster, api):
-        self.cluster, self.api, self._names = cluster, api, count()
+    def __init__(self, cluster, kubeconfig, api):
+        self.cluster, self.kubeconfig, self.api, self._names = cluster, kubeconfig, api, count()
         cluster.add_nodes("a")
         cluster.taint("a", "theirs")
         cluster.label("a", {"theirs": "kept"})
@@ -252,7 +270,7 @@ class Account:
 
     def pod(self, described):
         pod, given = objects.pod(f"pod-{next(self._names)}", owner=None), described["metadata"]
-        labels = {"app": "web"} | given["labels"]
+        labels = {"app": "made"} | given["labels"]
         pod["metadata"] |= given | {"labels": labels}
         return self.cluster.create(pod)
 
@@ -265,6 +283,21 @@ class Account:
             return False
         return True
 
+    def write(self, kind, pod, operations):
+        self._call(patches.write, kind, pod, operations, UndoRecord("us"), 0.0, lambda: True)
+
+    def undo(self, kind, pod):
+        """Undo a write as the controller does, and return the pod's metadata."""
+        assert self._call(put_back.undo, kind, pod, lambda record: True, lambda: False)
+        return (self.cluster.pod(pod["metadata"]["name"]) or {}).get("metadata")
+
+    def _call(self, function, kind, pod, *args):
+        async def call():
+            async with connect(Connection(str(self.kubeconfig))) as client:
+                return await function(client, Target(kind, pod["metadata"]["name"], "default"), *args)
+
+        return anyio.run(call)
+
 
 @pytest.fixture
 def install(cluster):
@@ -272,10 +305,10 @@ def install(cluster):
 
         def install(**rbac):
             """Each release has its own account, since the last test's policies stay in force for a moment."""
-            release = chart({"rbac": {"moves": ["steer", "surge"], **rbac}}, f"confined-{next(_releases)}")
-            token = token_of(kubeconfig_for(cluster, release))
-            api = Client(cluster.sandbox.url, cluster.sandbox.ca_file, token)
-            return Account(cluster, stack.enter_context(closing(api)))
+            installed = chart({"rbac": {"moves": ["steer", "surge"], **rbac}}, f"confined-{next(_releases)}")
+            kubeconfig = kubeconfig_for(cluster, installed)
+            api = Client(cluster.sandbox.url, cluster.sandbox.ca_file, token_of(kubeconfig))
+            return Account(cluster, kubeconfig, stack.enter_context(closing(api)))
 
         yield install
 
@@ -285,8 +318,8 @@ def test_pods_take_the_writes_of_a_surge_and_no_others(install):
     pods = {name: account.pod(described) for name, described in PODS.items()}
 
     def verdicts(table):
-        for pod, patches in table.items():
-            yield from ((f"{pod}: {name}", account.may(pods[pod], each)) for name, each in patches.items())
+        for pod, edits in table.items():
+            yield from ((f"{pod}: {name}", account.may(pods[pod], each)) for name, each in edits.items())
 
     assert [name for name, allowed in verdicts(ALLOWED) if not allowed] == []
     assert [name for name, allowed in verdicts(DENIED) if allowed] == []
@@ -318,3 +351,52 @@ def test_listed_keys_of_a_webhook_are_ignored(install):
         assert account.may(obj, but(patch, seen, seen))
         assert not account.may(obj, but(patch, {"example.com/seen-too": "1"}, seen))
         assert not account.may(obj, but(patch, seen, {"seen": "1"}))
+
+
+def test_our_own_release_and_put_back_pass(cluster, install):
+    account = install()
+    cluster.add_nodes("b")
+    [pod] = cluster.deploy(deployment("web"))
+    uid = cluster.api.get("/apis/apps/v1/namespaces/default/deployments/web")["metadata"]["uid"]
+    account.write(Surge, pod, partial(release, deployment_uid=uid, siblings=[]))
+    cluster.wait_ready("web", 2)
+    account.undo(Surge, pod)
+    wait_clean(cluster, "web", 1)
+    assert names(cluster.pods("web")) == names([pod])
+
+
+def test_our_own_undoing_passes_whatever_has_become_of_the_pod(cluster, install):
+    account = install()
+
+    def left_by(kind, pod):
+        metadata = account.undo(kind, pod)
+        return metadata["labels"], metadata.get("annotations", {}), metadata.get("ownerReferences", [])
+
+    back = {"app": "made", TEMPLATE_HASH: "abc"}
+    for name, owners in {"released": [SET], "set only": [SET], "ownerless": []}.items():
+        pod = account.pod(but(PODS[name], generateName="web-abc-"))
+        assert left_by(Surge, pod) == (back, {}, owners), name
+    for name in "ownerless", "labelled ownerless":  # With no generateName, these are copies.
+        assert left_by(Surge, account.pod(PODS[name])) == ({"app": "made"}, {}, []), name
+
+    for name, annotations in {"replica": {}, "costly": {DELETION_COST: "5"}, "orphan": {}}.items():
+        account.write(VictimMark, pod := account.pod(PODS[name]), VictimMark.operations)
+        assert left_by(VictimMark, pod)[1] == annotations, name
+    assert left_by(VictimMark, account.pod(PODS["repriced"]))[1] == {DELETION_COST: "7"}
+
+    earlier = json.loads((ROOT / "tests/released/2a199a7/released-pod.json").read_text())
+    del earlier["metadata"]["resourceVersion"]
+    labels, annotations, [replica_set] = left_by(Surge, cluster.create(earlier))
+    assert labels == {"app": "slow", TEMPLATE_HASH: "6b4b6c96c5"}
+    assert (MOVE in annotations, replica_set["controller"]) == (False, True)
+
+
+def test_our_own_put_back_may_name_the_released_pod_in_the_same_patch(cluster, install):
+    account = install()
+    cluster.add_nodes("b")
+    [pod] = cluster.deploy(deployment("web"))
+    cluster.add_quota(len(cluster.pods()))  # So no replacement appears.
+    account.write(Surge, pod, partial(release, deployment_uid="any", siblings=[]))
+    account.undo(Surge, pod)
+    wait_clean(cluster, "web", 1)
+    assert names(cluster.pods("web")) == names([pod])
