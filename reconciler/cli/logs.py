@@ -28,13 +28,17 @@ _LINE_FIELDS = ("ts", "level", "msg")
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
-def configure_logs(flags: Mapping[str, Any]) -> None:
-    """Set up structlog from `log_options`, and send libraries' logs the same way."""
+def configure_logs(flags: Mapping[str, Any], quiet: bool = False) -> None:
+    """Set up structlog from `log_options`, and send libraries' logs the same way.
+
+    With `quiet`, only warnings are logged unless more is asked for.
+    """
+    least = logging.WARNING if quiet and not flags["verbosity"] else logging.INFO
     debug = flags["verbosity"] >= DEBUG_VERBOSITY
     render = _as_json if flags["logging_format"] == "json" else _as_text
     structlog.configure(
         processors=[structlog.processors.format_exc_info, render],
-        wrapper_class=structlog.make_filtering_bound_logger(logging.DEBUG if debug else logging.INFO),
+        wrapper_class=structlog.make_filtering_bound_logger(logging.DEBUG if debug else least),
         logger_factory=lambda *_: _Stderr(),
     )
     # Libraries never log at DEBUG, where they may print whole responses, Secrets among them.

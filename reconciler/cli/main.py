@@ -12,6 +12,7 @@ _COMMANDS = {
     "plan": "plan",
     "explain": "explain",
     "history": "history",
+    "drain": "drain",
     "pause": "pause",
     "resume": "pause",
     "clean-up": "clean_up",
@@ -64,10 +65,10 @@ def completion(shell: str) -> None:
 
 
 class _KubectlCommands(_Commands):
-    """The commands for a running controller. As in kubectl, options may come before the command."""
+    """The commands for a running cluster. As in kubectl, options may come before the command."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return ["plan", "explain", "history", "pause", "resume"]
+        return ["plan", "explain", "history", "drain", "pause", "resume"]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return super().get_command(ctx, cmd_name) if cmd_name in self.list_commands(ctx) else None
@@ -87,7 +88,7 @@ class _KubectlCommands(_Commands):
 @click.group(cls=_KubectlCommands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__)
 def _kubectl() -> None:
-    """Ask the descheduler what it would do and what it has done, or pause it."""
+    """Ask the descheduler what it would do and what it has done, pause it, or drain nodes."""
 
 
 def kubectl_deschedule() -> None:

@@ -186,13 +186,7 @@ class Controller:
         """Call off every move, and undo its writes. Returns what could not be undone, and why."""
         if not (self.writer and self._loaded and self.leadership.in_charge()):
             return {}
-        self.engine.tracker.expire_decisions("the controller is stopping")
-        overlay = self.engine.accounting.overlay
-        for uid in [uid for node in overlay.steered for uid in overlay.steered[node]]:
-            overlay.unbook(uid)
-        for instance in overlay.avoided_by:
-            overlay.avoid(instance, frozenset())
-        await self.writer.undo_leftovers(self.leadership.in_charge, at_once=True)
+        await self.writer.undo_all(self.leadership.in_charge, "the controller is stopping")
         return self.writer.failing
 
     def catch_up(self) -> None:

@@ -122,6 +122,20 @@ class MoveWriter:
                 await self._taint_avoided(may_taint)
             await anyio.sleep(LOOK_EVERY + LOOK_PER_TAINT * len(self._engine.store.nodes.index.moves))
 
+    @property
+    def has_leftovers(self) -> bool:
+        return any(self._leftovers)
+
+    async def undo_all(self, in_charge: Callable[[], bool], why: str) -> None:
+        """Call off every move, and undo its writes."""
+        self._tracker.expire_decisions(why)
+        overlay = self._engine.accounting.overlay
+        for uid in [uid for node in overlay.steered for uid in overlay.steered[node]]:
+            overlay.unbook(uid)
+        for instance in overlay.avoided_by:
+            overlay.avoid(instance, frozenset())
+        await self.undo_leftovers(in_charge, at_once=True)
+
     async def undo_leftovers(self, in_charge: Callable[[], bool], at_once: bool = False) -> None:
         """Undo what no move needs, and note in `failing` what stays. Without `at_once`, recent tries wait."""
         due = {*self._leftovers, *(each for each in self._sent if not self._leftovers.is_needed(each))}

@@ -1,6 +1,7 @@
 """Whether we may make the writes that the policy's moves ask for."""
 
 from reconciler.engine.engine import Engine
+from reconciler.kube.access import Access, is_allowed
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
 from reconciler.kube.refusals import Refusals
@@ -63,8 +64,6 @@ class Permissions:
 
     async def _is_allowed(self, method: Method) -> bool:
         for verb in ("patch", "get"):
-            body = {"spec": {"resourceAttributes": {"verb": verb, "resource": RESOURCES[method]}}}
-            path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
-            if not (await self._client.request("POST", path, body=body, timeout=4))["status"]["allowed"]:
+            if not await is_allowed(self._client, Access(verb, RESOURCES[method])):
                 return False
         return True

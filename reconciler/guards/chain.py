@@ -8,7 +8,7 @@ from reconciler.cluster.wakeups import NamespaceChanged, WakeCondition
 from reconciler.guards import budgets, quota, replacement, waits
 from reconciler.guards.availability import unready_nodes_holds
 from reconciler.guards.context import GuardContext, Request
-from reconciler.guards.destination import find_route, is_scored
+from reconciler.guards.destination import find_route, has_lost_destination, is_scored
 from reconciler.guards.gangs import gang_budget_holds, gang_holds
 from reconciler.guards.holds import Hold, Proposal, Route
 from reconciler.guards.jobs import job_holds
@@ -117,7 +117,9 @@ class GuardChain:
         """Whether an admitted pod may go, after all that has happened to it and its workload since."""
         if any(self.holds(request, RECHECK)):
             return False
-        return bool(route.destination) or route.surge or not is_last_replica(self.context, request.pod)
+        if route.destination:
+            return not has_lost_destination(self.context, request.pod, route.destination)
+        return route.surge or route.strands or not is_last_replica(self.context, request.pod)
 
     def protection_conditions(self, pod: Pod) -> Iterator[WakeCondition]:
         """The changes, other than to the pod or a node, that could put it under a protection."""

@@ -22,7 +22,10 @@ from reconciler.guards.replicas import will_be_replaced
 from reconciler.guards.surge import SurgeNeed, obstacle, preemption_obstacle
 from reconciler.model.pods import Pod
 from reconciler.model.selectors import Selector, parse_selector
+from reconciler.placement.filters.node_rules import NodeRules
+from reconciler.placement.schedulers import scheduler_of
 from reconciler.placement.search import ANY_ROOM, NoFit
+from reconciler.settings.moves import Method
 
 
 def find_route(
@@ -35,7 +38,7 @@ def find_route(
         found = _simulated(context, proposal, found) or judge_landing(
             context, proposal, replacement, found.surge
         )
-    if isinstance(found, Route) and (hold := stranded_member_hold(context, proposal.pod, found.destination)):
+    if isinstance(found, Route) and (hold := _outage_hold(context, proposal, found, need)):
         return hold
     if isinstance(found, Hold) and replacement is not proposal.pod:
         own, larger = proposal.pod.template.needs.requests, replacement.template.needs.requests
@@ -43,6 +46,27 @@ def find_route(
             why = f"{found.why}; its owner's template asks for more {more} than the pod has"
             return found._replace(why=why)
     return found
+
+
+def _outage_hold(
+    context: GuardContext, proposal: Proposal, route: Route, need: SurgeNeed | None
+) -> Hold | None:
+    pod = proposal.pod
+    if proposal.must_stay_up and not route.surge and is_last_replica(context, pod):
+        wakes: Wakes = (WorkloadChanged(pod.template.workload),)
+        why = route.unsurged or (
+            "its gang goes down with it" if context.uses(Method.SURGE) else "surging is off"
+        )
+        cause = need.obstacle if need and need.obstacle else obstacle(why, wakes)
+        return unsurgeable_hold(SurgeNeed(for_budget=False, obstacle=cause), cause)
+    return None if proposal.may_strand else stranded_member_hold(context, pod, route.destination)
+
+
+def has_lost_destination(context: GuardContext, pod: Pod, destination: str) -> bool:
+    """Whether the node that an admitted pod was to go to has since been removed, cordoned or tainted."""
+    node, needs = context.cluster.nodes.get(destination), context.replacement(pod).template.needs
+    scheduler = scheduler_of(context.cluster, needs)
+    return not node or (not scheduler.unmodelled and bool(NodeRules.of(needs, scheduler).refusal(node)))
 
 
 def unsurgeable_hold(need: SurgeNeed, cause: Hold) -> Hold:
@@ -80,7 +104,13 @@ def _find(context: GuardContext, proposal: Proposal, pod: Pod, need: SurgeNeed |
     plain = _plain(context, proposal, pod)
     if isinstance(plain, Route):
         return plain._replace(unsurged=found.why)
-    return plain._replace(why=f"{plain.why}; it cannot be surged: {found.why}").woken_also_by(*found.wakes)
+    # Where it has nowhere to go either way, the second reason would only repeat the first.
+    why = (
+        plain.why
+        if proposal.must_fit and not need.obstacle
+        else f"{plain.why}; it cannot be surged: {found.why}"
+    )
+    return plain._replace(why=why).woken_also_by(*found.wakes)
 
 
 def _surged(context: GuardContext, proposal: Proposal, pod: Pod) -> Route | Hold:
@@ -91,7 +121,7 @@ def _surged(context: GuardContext, proposal: Proposal, pod: Pod) -> Route | Hold
         return obstacle(found.why, found.wakes)
     no_room = obstacle(f"no node has room while it still runs ({found.why})", found.wakes)
     must_fit = proposal.must_fit and not proposal.calls_autoscaler
-    if proposal.motive is Motive.BALANCE or must_fit or _node_fit(context):
+    if proposal.motive is Motive.BALANCE or must_fit or proposal.may_strand or _node_fit(context):
         return no_room
     if not isinstance(after := context.placement.search_with_own_node(pod), NoFit):
         return no_room  # Only the pod itself is in the way, so no autoscaler is needed.
@@ -115,6 +145,8 @@ def _plain(context: GuardContext, proposal: Proposal, pod: Pod) -> Route | Hold:
     found = _search(context, proposal, pod, wants_any=last, overlap=False)
     if not isinstance(found, NoFit):
         return Route(found)
+    if proposal.may_strand:
+        return Route(strands=True)
     if not required and not node_fit:
         spared = last_replica_destination(context, pod) if last else booked_room_hold(context, pod)
         return spared if isinstance(spared, Hold) else Route(spared)
@@ -181,8 +213,10 @@ def unjudgeable_hold(context: GuardContext, pod: Pod) -> Hold | None:
 
 
 def is_scored(context: GuardContext, proposal: Proposal) -> bool:
-    """Whether the placement guard judges where the pod would land. Enforcement is never scored."""
-    return context.settings.guards.placement and proposal.motive is Motive.BALANCE
+    """Whether the placement guard judges where the pod would land. Enforcement is not scored."""
+    return context.settings.guards.placement and (
+        proposal.motive is Motive.BALANCE or proposal.must_land_well
+    )
 
 
 def _node_fit(context: GuardContext) -> tuple[Selector, ...]:

@@ -42,6 +42,7 @@ class Route(NamedTuple):
     surge: bool = False
     scored: bool = False  # The destination is the scheduler's predicted pick, not just a node that fits.
     small_score_margin: bool = False  # Pods that land first could make a soft-tainted node win.
+    strands: bool = False  # It goes though no node takes its replacement, even as a last replica.
     unsurged: str = ""  # This says why a last ready pod goes with no surge, though surging is on.
 
 
@@ -75,6 +76,9 @@ class Proposal:
     goal: Goal | None = None
     must_fit: bool = False  # It needs a destination even with the guards off.
     calls_autoscaler: bool = False  # With no destination, its replacement is meant to stay Pending.
+    must_stay_up: bool = False  # If it is its workload's last ready pod, it goes only by a surge.
+    must_land_well: bool = False  # Its landing is scored as in a move for balance.
+    may_strand: bool = False  # It goes at once even if no node would take its replacement.
     rank: tuple[Any, ...] | None = None  # This is its place among the strategy's victims on all nodes.
     domain: tuple[str, str] | None = None  # It is moved off this label, and not only off its node.
     read_node: bool = False  # The verdict rests on the node's taints or labels.

@@ -37,8 +37,9 @@ class InstanceSelector:
         self._pool, self._sources = settings.pool, parse_selector(args.node_selector)
         self.unscheduled, self.unready = (
             args.takes_unscheduled_pods(),
-            args.takes_pending_pods_on_unready_nodes(),
+            args.takes_pending_pods_on_unready_nodes() or args.takes_all_pods(),
         )
+        self._takes_all = args.takes_all_pods()
 
     @property
     def picks_nodes(self) -> bool:
@@ -89,7 +90,9 @@ class InstanceSelector:
         """What leaves the pod out because of its node, which may be NO_NODE."""
         if node is None:
             return "its node is not known"
-        if self.covers(node) and (node.ready or not node.name or pod.status.phase == "Pending"):
+        if self.covers(node) and (
+            node.ready or not node.name or self._takes_all or pod.status.phase == "Pending"
+        ):
             return None
         if not node.name:
             return "it has no node yet"

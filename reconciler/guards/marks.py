@@ -34,6 +34,8 @@ def mark_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
     elif namespace.terminating:
         yield Hold("namespace", "its namespace is being deleted", "nothing", (changes,))
     yield from opt_out_holds(context, pod, request.now)
+    if context.args.takes_all_pods():
+        return
     if marks.profile is not None and not _is_name_of(marks.profile.strip(), context.profile):
         yield Hold(
             GUARD, f"it is left to the profile {marks.profile[:100]!r}", f"changing {PROFILE}", _ITS_POD

@@ -28,6 +28,7 @@ class Workload(NamedTuple):
     node_name: str = ""  # This comes from its pod template, whose pods then skip the scheduler.
     resource_claims: tuple[PodClaim, ...] = ()  # These come from its pod template.
     rolling_out: bool = False  # Some of its pods may come from an earlier template.
+    paused: bool = False  # For a Deployment. It counts as rolling out too.
     parallel: bool = False  # For a StatefulSet: it does not wait for one pod before it starts the next.
     first_ordinal: int = 0  # For a StatefulSet.
     next_revision: str = ""  # For a StatefulSet with OnDelete: the revision that a deleted pod returns as.

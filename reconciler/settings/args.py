@@ -13,7 +13,7 @@ class CommonArgs(Section):
     exclude_owner_kinds: list[str] = []
     label_selector: LabelSelector | None = None
     prefer_label_selector: LabelSelector | None = None
-    for_: Duration | None = Field(None, alias="for")
+    for_: Duration | None = Field(default=None, alias="for")
 
     def namespace_filter(self) -> NameFilter:
         return NameFilter()
@@ -22,6 +22,10 @@ class CommonArgs(Section):
         return None
 
     def takes_unscheduled_pods(self) -> bool:
+        return False
+
+    def takes_all_pods(self) -> bool:
+        """Whether it takes the pods of unready nodes too, and those that are left to another profile."""
         return False
 
     def takes_pending_pods_on_unready_nodes(self) -> bool:

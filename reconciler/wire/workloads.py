@@ -46,7 +46,7 @@ def read_deployment(raw: Raw) -> Workload:
         creation_failure=_creation_failure(status),
     )
     # The ReplicaSets of a paused one go on with the templates that they have.
-    return record._replace(rolling_out=True, requests=()) if spec.get("paused") else record
+    return record._replace(rolling_out=True, paused=True, requests=()) if spec.get("paused") else record
 
 
 def _creation_failure(status: Raw) -> str:
