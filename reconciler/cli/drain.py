@@ -14,14 +14,14 @@ INTERRUPTED = 130  # Shells use this exit code after Ctrl-C.
 
 
 class _DrainCommand(GoCommand):
-    """A command that also takes kubectl's values for `--dry-run`."""
+    """A command that also takes kubectl's spellings of two switches."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         spellings = {
             "--dry-run=client": "--dry-run",
             "--dry-run=server": "--dry-run",
             "--dry-run=none": "--dry-run=false",
-            "--ignore-daemonsets=false": "--refuse-daemonsets",
+            "--ignore-daemonsets": "--ignore-daemonsets=true",
         }
         return super().parse_args(ctx, [spellings.get(word, word) for word in args])
 
@@ -47,8 +47,13 @@ def _selector(text: str) -> Selector:
 @click.option(
     "--delete-emptydir-data", is_flag=True, help="Move pods with emptyDir volumes, whose data is lost."
 )
-@click.option("--ignore-daemonsets", is_flag=True, help="Leave the pods of DaemonSets. This is the default.")
-@click.option("--refuse-daemonsets", is_flag=True, hidden=True)
+@click.option(
+    "--ignore-daemonsets",
+    type=bool,
+    default=True,
+    metavar="",
+    help="Leave the pods of DaemonSets. This is the default.",
+)
 @click.option("--disable-eviction", is_flag=True, hidden=True)
 @click.option(
     "--grace-period",
@@ -105,7 +110,7 @@ def _request(nodes: tuple[str, ...], flags: dict[str, Any]) -> DrainRequest:
         pod_selector=flags["pod_selector"] or EVERYTHING,
         force=flags["force"],
         delete_emptydir_data=flags["delete_emptydir_data"],
-        ignore_daemonsets=not flags["refuse_daemonsets"],
+        ignore_daemonsets=flags["ignore_daemonsets"],
         grace_seconds=flags["grace_period"] if flags["grace_period"] >= 0 else None,
         skip_wait_after=flags["skip_wait_for_delete_timeout"],
         timeout=flags["timeout"],

@@ -10,7 +10,7 @@ from reconciler.cluster.simulator import Simulator
 from reconciler.disruption.instance import StrategyInstance
 from reconciler.drain.holds import ends_by_itself, remedy
 from reconciler.drain.request import DrainRequest
-from reconciler.drain.strategy import HAS_DATA, NOT_REPLACED, Drain, is_left_to_finish
+from reconciler.drain.strategy import HAS_DATA, NOT_REPLACED, Drain, DrainArgs, is_left_to_finish
 from reconciler.guards import pdbs
 from reconciler.guards.chain import FORESEE
 from reconciler.guards.context import Request
@@ -63,6 +63,15 @@ class DrainPlan:
     nodes: list[str]
     fates: list[Fate]
     daemon_pods: int  # These stay, as do static and finished pods.
+
+    def carried_out_by(self, request: DrainRequest) -> DrainArgs:
+        """The arguments with which the strategy follows this plan."""
+        return DrainArgs(
+            request=request,
+            nodes=frozenset(self.nodes),
+            order=tuple(each.pod.uid for each in self.fates),
+            announced=frozenset(each.pod.template.workload for each in self.fates if each.goes_down),
+        )
 
     def obstacles(self, force: bool) -> list[Fate]:
         """The pods for whose sake the drain must not begin."""

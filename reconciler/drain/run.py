@@ -193,11 +193,8 @@ class _Run(UndoObserver):
         return sorted(name for name in self._nodes if name in nodes and not nodes[name].cordoned)
 
     async def _move(self) -> Ending:
-        engine, fates = self._engine, self._result.plan.fates
-        order = tuple(each.pod.uid for each in fates)
-        going_down = frozenset(each.pod.template.workload for each in fates if each.goes_down)
-        args = DrainArgs(request=self._request, nodes=self._nodes, order=order, announced=going_down)
-        engine.set_policy(drain_policy(args))
+        engine = self._engine
+        engine.set_policy(drain_policy(self._result.plan.carried_out_by(self._request)))
         self._progress.look(engine, self._nodes)
         engine.start()
         last_hope = time.monotonic()

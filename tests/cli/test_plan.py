@@ -129,7 +129,8 @@ def test_completion_scripts_call_back(shell):
 
 def test_the_manual_has_every_command_and_option():
     docs = Path(__file__).parents[2] / "docs"
-    manual, context = (docs / "commands.md").read_text(), click.Context(reconciler)
+    manual = (docs / "commands.md").read_text() + (docs / "drain.md").read_text()
+    context = click.Context(reconciler)
     known = {"--help", "--version"}
     for name in reconciler.list_commands(context):
         assert f"  {name}  " in text_of("--help")

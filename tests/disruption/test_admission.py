@@ -176,3 +176,12 @@ def test_a_draft_must_not_hold_a_proposal_or_a_pause():
         with pytest.raises(RuntimeError, match="inside a draft"):
             sim.start(scripted(script))
         assert sim.waiting == []
+
+
+def test_a_decision_no_longer_stands_once_its_destination_is_tainted():
+    sim = scene(*replicas("web", "bad", "a"))
+    sim.accepting = False
+    [command] = sim.start(scripted(each_alone)).engine.tracker.outbox
+    assert sim.engine.tracker.still_wanted(command)
+    sim.taint(command.eviction.destination, "repair")
+    assert not sim.engine.tracker.still_wanted(command)

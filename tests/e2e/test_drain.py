@@ -238,7 +238,9 @@ def test_after_a_kill_a_controller_ends_the_move_once_its_record_has_run_out(clu
     killed_in_mid_surge(cluster, lone)
     cluster.add_nodes("other", "spare")
     cluster.deploy_as_scheduled(pod("witness", "other"))
-    running = controller(policy({"RemovePodsViolatingNodeTaints": {"includedTaints": ["repair"]}}, moves={"surge": True}))
+    running = controller(
+        policy({"RemovePodsViolatingNodeTaints": {"includedTaints": ["repair"]}}, moves={"surge": True})
+    )
     cluster.taint("other", "repair")
     cluster.recorder.wait_for("witness")
     assert (written(cluster), running.logs("Put pod back")) == ([lone], [])

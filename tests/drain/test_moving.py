@@ -1,0 +1,71 @@
+"""A drain that is under way, while the cluster changes."""
+
+from reconciler.sandbox.objects import node
+from reconciler.testing.objects import START, pod, running
+from tests.drain.scene import Scene
+from tests.guards.scene import change
+from tests.support.simulation import deployed, replica
+
+
+def arrive(scene, name, on, app="web", ready=True, **template):
+    new = replica(name, on, app, age=START - scene.now, ready=ready, **template)
+    new["metadata"]["uid"] = name
+    scene.put(new)
+    return scene.run()
+
+
+def test_it_is_over_only_once_the_replacement_is_ready():
+    scene = Scene(*deployed("web", "old", "a")).drain()
+    assert scene.states() == {"web-0": "starting"}
+    assert arrive(scene, "new", "b", ready=False).states() == {"web-0": "starting"}
+    assert arrive(scene, "new", "b").states() == {"web-0": "moved"}
+
+
+def test_it_does_not_wait_for_the_replacement_of_a_pod_that_was_not_ready():
+    scene = Scene(deployed("web", "old")[0], replica("web-0", "old", ready=False))
+    assert scene.drain().states() == {"web-0": "moved"}
+
+
+def test_it_does_not_wait_for_a_workload_that_is_scaled_down():
+    scene = Scene(*deployed("web", "old", "a")).drain()
+    assert change(scene, "Deployment", "web", spec={"replicas": 1}).states() == {"web-0": "moved"}
+
+
+def test_a_small_pod_waits_until_a_large_one_has_landed():
+    scene = Scene(*deployed("large", "old", "b", cpu="3500m"), *deployed("small", "old", "old", cpu="400m"))
+    scene.put(*deployed("tiny", "old", "b", cpu="200m"))
+    scene.put(node("c", cpu="1"))
+    assert (scene.drain().evicted, scene.held["tiny-0"]) == (["large-0", "small-0"], "drain")
+    arrive(scene, "new-large", "a", "large", cpu="3500m")
+    assert "tiny-0" in arrive(scene, "new-small", "c", "small", cpu="400m").evicted
+
+
+def test_a_lone_replica_whose_surge_turns_out_impossible_stays_up():
+    scene = Scene(*deployed("web", "old")).drain()
+    change(scene, "Deployment", "web", spec={"strategy": {"type": "Recreate"}}).run(900)
+    assert (scene.evicted, scene.writes, scene.states()) == (
+        [],
+        ["surge web-0", "undo web-0"],
+        {"web-0": "blocked"},
+    )
+
+
+def test_a_pod_whose_room_has_been_taken_is_not_stranded():
+    scene = Scene(*deployed("web", "old", "old", cpu="3")).drain()
+    scene.put(running(pod("intruder", "b", cpu="3")))
+    arrive(scene, "new", "a", cpu="3")
+    assert (scene.evicted, scene.states()) == (["web-0"], {"web-0": "moved", "web-1": "blocked"})
+
+
+def test_a_pod_that_comes_back_is_not_chased():
+    everything = {"tolerations": [{"operator": "Exists"}]}
+    scene = Scene(*deployed("web", "old", "a", **everything), force=True).drain()
+    assert arrive(scene, "new", "old", **everything).run(900).evicted == ["web-0"]
+    assert scene.states()["new"] == "blocked"
+
+
+def test_a_terminating_pod_is_waited_for_no_longer_than_asked():
+    stuck = running(pod("stuck", "old", owner=None))
+    stuck["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:00Z"
+    scene = Scene(stuck, skip_wait_after=60).drain()
+    assert (scene.run(50).states(), scene.run(10).states()) == ({"stuck": "evicting"}, {"stuck": "removed"})

@@ -1,0 +1,111 @@
+"""What the simulation of a drain says of each pod."""
+
+import pytest
+
+from reconciler.model.marks import EVICT, PAUSED, PROFILE, SAFE_TO_EVICT
+from reconciler.model.selectors import parse_selector
+from reconciler.sandbox.objects import node, node_affinity
+from reconciler.testing.objects import HOSTNAME, beside, budget, namespace, pod, running
+from tests.drain.scene import Scene
+from tests.guards.scene import change
+from tests.support.simulation import deployed, replica, shut_budget
+
+
+def test_it_changes_nothing_in_the_view():
+    scene = Scene(*deployed("web", "old", "old"))
+    assert scene.planned() == scene.planned()
+    assert (
+        not scene.engine.accounting.cluster.bookings
+        and not scene.engine.accounting.cluster.nodes["old"].cordoned
+    )
+
+
+def test_pods_share_the_room_that_is_left():
+    fates = Scene(*deployed("web", "old", "old", "old", cpu="3")).fates()
+    assert [(each.destination, each.problem) for each in fates.values()] == [
+        ("a", None),
+        ("b", None),
+        ("", "stranded"),
+    ]
+
+
+def test_a_pod_with_little_choice_goes_first():
+    choosy = deployed("zeta", "old", cpu="3", affinity=node_affinity(HOSTNAME, "old", "a"))
+    fates = Scene(*deployed("alpha", "old", cpu="3500m"), *choosy).fates()
+    assert [(name, each.destination) for name, each in fates.items()] == [("zeta-0", "a"), ("alpha-0", "b")]
+
+
+def test_a_pod_follows_the_one_that_it_must_run_beside():
+    fates = Scene(*deployed("app", "old", affinity=beside("cache")), *deployed("cache", "old")).fates()
+    assert list(fates) == ["cache-0", "app-0"]
+    assert fates["app-0"].destination == fates["cache-0"].destination != ""
+
+
+@pytest.mark.parametrize(
+    ("objs", "why"),
+    [
+        ([*deployed("web", "old", annotations={EVICT: "false"})], "is marked"),
+        ([*deployed("web", "old", annotations={SAFE_TO_EVICT: "false"})], "safe-to-evict"),
+        ([*deployed("web", "old"), namespace("kube-system", annotations={PAUSED: "incident"})], "incident"),
+        ([*deployed("web", "old"), shut_budget(maxUnavailable=0)], "never move"),
+        ([*deployed("web", "old", strategy={"type": "Recreate"}), shut_budget()], "Recreate"),
+        ([*deployed("web", "old"), budget("web", 1), budget("web", 1, name="second")], "more than one"),
+        ([*deployed("web", "old", cpu="5"), shut_budget()], "no node has room"),
+    ],
+)
+def test_force_does_not_lift_a_block(objs, why):
+    [fate] = Scene(*objs).planned().obstacles(force=True)
+    assert fate.problem == "blocked" and why in fate.why
+    assert fate.remedy and "guards." not in fate.remedy and "moves." not in fate.remedy
+
+
+def test_a_paused_deployment_blocks_and_a_rollout_is_waited_for():
+    scene = Scene(*deployed("web", "old"))
+    assert (
+        change(scene, "Deployment", "web", status={"updatedReplicas": 0, "replicas": 1})
+        .fates()["web-0"]
+        .waits_for
+    )
+    assert scene.fates()["web-0"][1:4] == ("surge", "a", None)
+    assert change(scene, "Deployment", "web", spec={"paused": True}).fates()["web-0"].problem == "blocked"
+
+
+def test_downtime_that_no_drain_could_avoid_is_announced():
+    plan = Scene(*deployed("web", "old", strategy={"type": "Recreate"})).planned()
+    [fate] = plan.fates
+    assert (plan.obstacles(force=False), fate.goes_down, "Recreate" in fate.why) == ([], True, True)
+
+
+def test_a_replica_whose_sibling_is_down_waits_and_is_not_given_up():
+    scene = Scene(*deployed("web", "old", "a")[:2], replica("web-1", "a", ready=False))
+    fate = scene.fates()["web-0"]
+    assert (fate.problem, fate.goes_down, bool(fate.waits_for)) == (None, False, True)
+
+
+def test_only_an_emptydir_needs_its_flag():
+    empty = deployed("cache", "old", volumes=[{"name": "v", "emptyDir": {}}])
+    objs = *empty, *deployed("logs", "old", volumes=[{"name": "v", "hostPath": {"path": "/var/log"}}])
+    assert [each.pod.name for each in Scene(*objs).planned().obstacles(force=True)] == ["cache-0"]
+    assert Scene(*objs, delete_emptydir_data=True).planned().obstacles(force=False) == []
+
+
+def test_it_takes_pods_that_a_policy_would_protect_and_those_of_an_unready_node():
+    system = deployed("dns", "old", priority=2_000_000_000, annotations={PROFILE: "nightly"})
+    scene = Scene(*system, node("old", ready=False))
+    assert scene.fates()["dns-0"].action == "surge"
+    assert scene.drain().writes == ["surge dns-0"]
+
+
+def test_it_leaves_what_the_pod_selector_leaves_out_and_finished_pods():
+    done = running(pod("done", "old", labels={"app": "db"}), phase="Succeeded", ready=False)
+    scene = Scene(
+        *deployed("web", "old"), *deployed("db", "old"), done, pod_selector=parse_selector("app=db")
+    )
+    assert list(scene.fates()) == ["db-0"]
+
+
+@pytest.mark.parametrize(("force", "action"), [(False, "wait"), (True, "evict")])
+def test_a_bare_pod_that_runs_once_is_waited_for_unless_forced(force, action):
+    scene = Scene(running(pod("task", "old", owner=None, restartPolicy="Never")), force=force)
+    assert scene.fates()["task"].action == action
+    assert scene.drain().evicted == (["task"] if force else [])
