@@ -2,17 +2,17 @@
 
 import re
 
-from reconciler.guards import backoff, last_replica
+from reconciler.guards import backoff, last_replica, pdbs
 from reconciler.guards.holds import Hold
 
+# These guards let a surge be tried again in time, but it would most likely fail again.
+_AFTER_A_FAILED_SURGE = backoff.GUARD, last_replica.GUARD, pdbs.GUARD
 _SETTING = re.compile(r"guards\.|moves\.")
 
 
 def ends_by_itself(hold: Hold) -> bool:
-    """Whether it is worth waiting for. A surge that has failed would most likely fail again."""
-    return hold.transient or (
-        hold.until is not None and hold.guard not in (backoff.GUARD, last_replica.GUARD)
-    )
+    """Whether it is worth waiting for."""
+    return hold.transient or (hold.until is not None and hold.guard not in _AFTER_A_FAILED_SURGE)
 
 
 def remedy(hold: Hold) -> str:

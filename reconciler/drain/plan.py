@@ -195,7 +195,7 @@ class _Simulation:
         return route
 
     def _fate(self, pod: Pod, holds: list[Hold], route: Route | Hold, is_alone: bool) -> Fate:
-        lasting = [each for each in holds if not ends_by_itself(each) or self._is_refused(pod, each)]
+        lasting = [each for each in holds if not ends_by_itself(each)]
         if isinstance(route, Hold) and route.guard == pdbs.GUARD:
             lasting.append(route)
         if lasting:
@@ -210,20 +210,12 @@ class _Simulation:
         fate = Fate(pod, action, route.destination or "", waits_for=waits_for)
         return self._going_down(fate, route) if is_alone and not route.surge else fate
 
-    def _is_refused(self, pod: Pod, hold: Hold) -> bool:
-        """Whether only a surge would lift the hold, and the cluster has refused that."""
-        return hold.guard == pdbs.GUARD and not hold.transient and self._surge_refusal(pod) is not None
-
-    def _surge_refusal(self, pod: Pod) -> str | None:
-        refusal = self._context.state.refused_surges.of(pod.uid, self._now)
-        return refusal.why if refusal else None
-
     def _going_down(self, fate: Fate, route: Route) -> Fate:
         """Downtime that no drain could avoid is only announced."""
-        pod = fate.pod
-        never, refusal = never_surged(self._context, pod), self._surge_refusal(pod)
-        is_avoidable = refusal and not (never and self._context.cluster.owner_of(pod.template))
-        cause = refusal if is_avoidable else never or route.unsurged
+        context, pod = self._context, fate.pod
+        never, refusal = never_surged(context, pod), context.state.refused_surges.of(pod.uid, self._now)
+        is_avoidable = refusal and not (never and context.cluster.owner_of(pod.template))
+        cause = refusal.why if refusal and is_avoidable else never or route.unsurged
         why = f"it is its workload's only ready pod, and cannot be surged: {cause}"
         if is_avoidable:
             return fate._replace(

@@ -12,6 +12,7 @@ from reconciler.guards.holds import Hold, Motive, Proposal
 from reconciler.guards.roles import is_exempt
 from reconciler.model.nodes import CORDON, tolerates
 from reconciler.model.pods import Pod
+from reconciler.model.quantities import add_to
 from reconciler.placement.filters.node_rules import NodeRules
 from reconciler.placement.room import Room
 from reconciler.placement.search import Goal
@@ -134,16 +135,20 @@ class Drain(Strategy[DrainArgs]):
         """
         cluster, replacement = self.cluster, self.replacement(pod)
         needs, fit = replacement.template.needs, self.placement.fit(replacement)
-        for name in sorted({each.node for each in cluster.bookings}):
+        booked_nodes, on_their_way = (
+            sorted({each.node for each in cluster.bookings} - {""}),
+            dict(needs.requests),
+        )
+        for name in booked_nodes:
+            add_to(on_their_way, cluster.load(name).booked)
+        on_their_way = {resource: on_their_way[resource] for resource in needs.requests}
+        for name in booked_nodes:
             if not (node := cluster.nodes.get(name)) or NodeRules.of(needs).refusal(node):
                 continue
-            room = Room.now(cluster, node)
-            for other in cluster.bookings:
-                if other.node not in (name, ""):
-                    room = room.after_adding(other.template.needs.requests)
-            if room.lacking(needs.requests) or fit.is_booked_out(node):
+            room = Room.now(cluster, node).after_removing(cluster.load(name).booked)
+            if room.lacking(on_their_way) or fit.is_booked_out(node):
                 why = f"its replacement could take the room on {name} that another one is about to get"
-                wakes = (PodsOnNodeChanged(each.node) for each in cluster.bookings if each.node)
+                wakes = map(PodsOnNodeChanged, booked_nodes)
                 hold = Hold(GUARD, why, "that pod landing", (PodsOnNodeChanged(name),), transient=True)
                 return hold.woken_also_by(*wakes)
         return None

@@ -43,6 +43,8 @@ class PdbTracker:
                 lifted_by = "a looser budget, more replicas"
                 if pod.template.system.can_surge:
                     lifted_by += ", or moves.surge"
+            elif not pod.status.ready:
+                lifted_by += ", or unhealthyPodEvictionPolicy: AlwaysAllow"
             elif 0 < (most := pdb.expected - pdb.desired) < (together := self._using(pdb, group)):
                 why = f"{together} pods of {name} must go together, and it allows {most} at most"
                 return Hold(GUARD, why, "a looser budget, or more replicas", (PdbChanged(pod.namespace),))
