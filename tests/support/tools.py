@@ -13,3 +13,9 @@ PACKAGES = {
 def tool(name):
     """The program's path, installed into the user's cache on first use."""
     return install(PACKAGES[name]) / name
+
+
+def kubectl(cluster, *args):
+    """The command line that runs the real kubectl against a test's cluster."""
+    cache = cluster.sandbox.directory / "kubectl-cache"
+    return [tool("kubectl"), f"--kubeconfig={cluster.kubeconfig}", f"--cache-dir={cache}", *args]
