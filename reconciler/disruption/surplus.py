@@ -48,7 +48,9 @@ def surplus_after_put_back(raw: Raw, others: list[Pod], replicas: int) -> Surplu
     if len(others) < replicas or not new:
         # A replacement may be on its way, or the ReplicaSet was scaled down and owes one of its older pods.
         return Surplus(None if wants_to_stay(released) else released)
-    victim = min(new, key=lambda pod: (_progress(pod), pod.created))
+    victim = min(new, key=lambda pod: (_progress(pod), wants_to_stay(pod), pod.created))
+    if wants_to_stay(victim) and not wants_to_stay(released) and _progress(released) <= _progress(victim):
+        victim = released
     first = min(_progress(victim), _progress(released))
     has_stand_in = all(pod.status.ready for pod in new)
     for pod in old:

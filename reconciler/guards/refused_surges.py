@@ -7,21 +7,27 @@ from reconciler.model.quantities import thousandths
 
 # A quota can be raised, and a webhook mended. A pod that is still there by then is tried again.
 REMEMBERED_FOR = 600.0
-_QUOTA = re.compile(r"exceeded quota: .*, used: (\S+), limited: (\S+)")
+_QUOTA = re.compile(r"exceeded quota: .*, requested: (\S+), used: (\S+), limited: (\S+)")
 
 
 def is_full_quota(message: str) -> bool:
     """Whether a pod was refused by a quota that would admit it once a pod like it had gone.
 
-    A quota that was lowered to below its use would not.
+    A quota that was lowered to below its use would not. Nor would one whose whole use is less than the new
+    pod asks for, as when a LimitRange has given that pod larger requests than the old one has.
     """
     if not (found := _QUOTA.search(message)):
         return False
     try:
-        used, limited = (dict(each.split("=") for each in part.split(",")) for part in found.groups())
-        return all(0 < thousandths(used[name]) <= thousandths(limited[name]) for name in limited)
+        requested, used, limited = map(_amounts, found.groups())
+        return all(0 < requested[name] <= used[name] <= limited[name] for name in limited)
     except (KeyError, ValueError):
         return False
+
+
+def _amounts(listed: str) -> dict[str, int]:
+    pairs = (each.split("=") for each in listed.split(","))
+    return {name: thousandths(amount) for name, amount in pairs}
 
 
 class Refusal(NamedTuple):
