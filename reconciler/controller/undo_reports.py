@@ -57,13 +57,19 @@ class UndoReports(UndoObserver):
 
     def stuck(self, target: Target, why: str) -> None:
         log.warning("Cannot undo a move", object=str(target), error=why)
-        if move := self._move_of(target):
+        pod = self._store.pods.get(target.uid)
+        # A release that was refused is no move, and neither is a copy of a released pod, which has no owner.
+        is_moved = pod and pod.template.marks.released and pod.template.owners
+        if (is_moved or target.uid in self._released) and (move := self._move_of(target)):
             self._remember(move)
             self._history.end(move.row, STUCK, f"the pod is still released: {why}")
             note = f"{move.pod.name} is still released from its ReplicaSet, and cannot be put back: {why}"
             self._owner_event(move.pod, note, "MoveStuck", "Warning")
 
     def undone(self, target: Target, undone: Undone | None) -> None:
+        if undone and undone.is_copy:
+            log.info("Removed our marks from a copy of a pod", namespace=target.namespace, pod=target.name)
+            return
         move = self._move_of(target, undone.record.strategy) if undone else self._released.get(target.uid)
         if undone:
             where = (

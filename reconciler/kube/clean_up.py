@@ -6,7 +6,7 @@ from reconciler.disruption.steps import UNDOABLE
 from reconciler.disruption.steps.base import Target, Undoable
 from reconciler.kube.client import Client, Raw
 from reconciler.kube.errors import ApiError
-from reconciler.kube.put_back import undo
+from reconciler.kube.put_back import Undone, undo
 from reconciler.model.marks import UndoRecord
 
 
@@ -20,7 +20,7 @@ async def clean_up(client: Client, only_of: str | None, dry_run: bool) -> AsyncI
         return only_of is None or record.by in (only_of, "")
 
     for kind in reversed(UNDOABLE):
-        verb, past = kind.undo_words
+        verb = kind.undo_words[0]
         try:
             listed = client.list_all(f"/api/v1/{kind.resource}", {}, metadata_only=kind.resource == "pods")
             # The list is read to its end first, since slow patches would let its pages expire.
@@ -31,15 +31,19 @@ async def clean_up(client: Client, only_of: str | None, dry_run: bool) -> AsyncI
                     if dry_run:
                         yield f"Would {verb} the {target}.", True
                     elif undone := await undo(client, target, may_undo, may_evict=lambda: True):
-                        why = undone.evicted_because
-                        yield (
-                            f"Evicted the released {target}, as {why}." if why else f"{past} the {target}.",
-                            True,
-                        )
+                        yield _sentence(target, undone), True
                 except ApiError as error:
                     yield f"Cannot {verb} the {target}: {error}", False
         except ApiError as error:
             yield f"Cannot list {kind.resource}: {error}", False
+
+
+def _sentence(target: Target, undone: Undone) -> str:
+    if undone.evicted_because:
+        return f"Evicted the released {target}, as {undone.evicted_because}."
+    if undone.is_copy:
+        return f"Removed our marks from the {target}, which is a copy of a released one."
+    return f"{target.kind.undo_words[1]} the {target}."
 
 
 def _target(kind: type[Undoable], raw: Raw) -> Target:

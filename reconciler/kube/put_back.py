@@ -27,6 +27,8 @@ from reconciler.wire.values import controller_of
 _ROUNDS = 6
 _READING_VALID_FOR = 5.0  # A patch that has not left by then, as after a freeze, is worked out again.
 _LOOK_EVERY = 0.2
+_RECREATED_WITHIN = 5.0  # A Deployment whose ReplicaSet was deleted has made another within this long.
+_DESIRED_REPLICAS = "deployment.kubernetes.io/desired-replicas"
 
 MayUndo = Callable[[UndoRecord], bool]
 
@@ -36,6 +38,7 @@ class Undone(NamedTuple):
 
     record: UndoRecord
     evicted_because: str = ""  # If this is set, the released pod was evicted and not put back.
+    is_copy: bool = False  # The pod was copied from a released one, and has only lost our marks.
 
 
 class NotYet(ApiError):
@@ -66,8 +69,12 @@ async def _put_back(
     client: Client, target: Target, may_undo: MayUndo, may_evict: Callable[[], bool]
 ) -> Undone | None:
     refused_marks: set[str] = set()
+    is_early = _for_a_while(_RECREATED_WITHIN)
     for _ in range(_ROUNDS):
         raw = await patches.read(client, target)
+        while target.undo_patch(raw, may_undo) and is_early() and await _awaits_replica_set(client, raw):
+            await anyio.sleep(_LOOK_EVERY)
+            raw = await patches.read(client, target)
         if not (patch := target.undo_patch(raw, may_undo)):
             return None
         record, released = read_undo_record(raw["metadata"]), read_pod(raw)
@@ -75,6 +82,13 @@ async def _put_back(
         surplus, obstacle = await _surplus(client, raw)
         if not may_undo(record):
             return None
+        third = surplus.third
+        if (
+            third
+            and third.template.marks.named_victim
+            and await undo(client, _mark_on(third), may_undo, may_evict)
+        ):
+            continue  # An earlier put-back had left its mark on that pod.
         if obstacle:
             if not (surplus.has_stand_in and not wants_to_stay(released) and may_evict()):
                 raise NotYet(obstacle)
@@ -100,7 +114,7 @@ async def _put_back(
             continue
         if victim:
             await _remove_mark(client, _mark_on(victim))
-        return Undone(record)
+        return Undone(record, is_copy=not replica_set_name(raw["metadata"]))
     raise NotYet("it, or the other pods of its ReplicaSet, kept changing")
 
 
@@ -116,11 +130,34 @@ async def _surplus(client: Client, raw: Raw) -> tuple[Surplus, str]:
         if surplus.third:
             return surplus, f"its ReplicaSet would delete {surplus.third.name}, and not the replacement"
         return surplus, ""
-    if not owner and (deployment := owner_reference(metadata, DEPLOYMENT.kind)):
+    deployment = owner_reference(metadata, DEPLOYMENT.kind)
+    if deployment and not owner:
         is_whole = await _has_all_replicas(client, namespace, deployment["uid"])
         return Surplus(None, has_stand_in=is_whole), "its ReplicaSet is gone, and nothing would adopt it"
+    if deployment and _is_orphaning(await _listed_replica_set(client, namespace, name)):
+        # The next ReplicaSet would adopt one pod too many, and might delete any of them.
+        return Surplus(None), "its ReplicaSet is being deleted, and its Deployment has yet to make another"
     # It shares the fate of its siblings: the garbage collector deletes it, or it stays as an orphan.
     return Surplus(None), ""
+
+
+async def _awaits_replica_set(client: Client, raw: Raw) -> bool:
+    """Whether the pod outlives its ReplicaSet, and its Deployment may be about to make that again."""
+    metadata = raw["metadata"]
+    namespace, deployment = metadata["namespace"], owner_reference(metadata, DEPLOYMENT.kind)
+    if not deployment:
+        return False
+    if found := await _listed_replica_set(client, namespace, replica_set_name(metadata)):
+        return _is_orphaning(found)
+    if owner_reference(metadata, REPLICA_SET.kind):
+        return False
+    return not await _has_all_replicas(client, namespace, deployment["uid"])
+
+
+def _is_orphaning(replica_set: Raw | None) -> bool:
+    """Whether it is being deleted with `--cascade=orphan`."""
+    metadata = replica_set["metadata"] if replica_set else {}
+    return bool(metadata.get("deletionTimestamp")) and "orphan" in (metadata.get("finalizers") or ())
 
 
 async def _evict(client: Client, raw: Raw, why: str, only_if: Callable[[], bool]) -> bool:
@@ -166,14 +203,21 @@ async def _is_in_surplus(client: Client, pod: Raw) -> bool:
 
 
 async def _replica_set(client: Client, namespace: str, name: str) -> Raw | None:
-    """The ReplicaSet, unless it is gone or being deleted. Our role allows a list, but no get."""
+    """The ReplicaSet, unless it is gone or being deleted."""
+    found = await _listed_replica_set(client, namespace, name)
+    return None if found and found["metadata"].get("deletionTimestamp") else found
+
+
+async def _listed_replica_set(client: Client, namespace: str, name: str) -> Raw | None:
+    """The ReplicaSet, unless it is gone. Our role allows a list, but no get."""
     found = await _replica_sets(client, namespace, {"fieldSelector": f"metadata.name={name}"})
     return found[0] if found else None
 
 
 async def _replica_sets(client: Client, namespace: str, query: dict[str, str]) -> list[Raw]:
-    listed = client.list_all(f"/apis/apps/v1/namespaces/{namespace}/replicasets", query)
-    return [each async for each in listed if not each["metadata"].get("deletionTimestamp")]
+    return [
+        each async for each in client.list_all(f"/apis/apps/v1/namespaces/{namespace}/replicasets", query)
+    ]
 
 
 async def _members(client: Client, replica_set: Raw, digest: str) -> list[Pod]:
@@ -183,11 +227,16 @@ async def _members(client: Client, replica_set: Raw, digest: str) -> list[Pod]:
 
 
 async def _has_all_replicas(client: Client, namespace: str, deployment_uid: str) -> bool:
-    """Whether the Deployment's other ReplicaSets run some pods, and all of them are ready."""
+    """Whether the Deployment's other ReplicaSets run all the pods that it wants, and those are ready."""
     listed = await _replica_sets(client, namespace, {})
     own = [each for each in listed if (controller_of(each) or {}).get("uid") == deployment_uid]
-    wanted = sum(each["spec"]["replicas"] for each in own)
-    return bool(0 < wanted <= sum(each["status"].get("readyReplicas", 0) for each in own))
+    if not own or any(each["metadata"].get("deletionTimestamp") for each in own):
+        return False
+    if wanted := sum(each["spec"]["replicas"] for each in own):
+        return bool(wanted <= sum(each["status"].get("readyReplicas", 0) for each in own))
+    # The ReplicaSets of earlier revisions are empty too, so this alone shows a Deployment that wants no pods.
+    newest = max((each["metadata"] for each in own), key=lambda each: each["creationTimestamp"])
+    return (newest.get("annotations") or {}).get(_DESIRED_REPLICAS) == "0"
 
 
 def _mark_on(pod: Pod) -> Target:
