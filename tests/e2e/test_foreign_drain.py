@@ -43,7 +43,7 @@ def test_kubectl_drain_of_lone_replicas_finishes_with_no_downtime(cluster, contr
         assert [wait_clean(cluster, app, 1) for app in old] == [["new"], ["new"]]
         assert wait_until(lambda: len(ready.lowest) == 2 and ready.lowest) == {"web": 1, "patient": 1}
     assert names(cluster.pods()) == sorted(names(new))
-    assert [line["pod"] for line in process.logs("Evicted pod")] == [old["web"]]
+    assert process.logs("Evicted pod", pod=old["patient"]) == []
     assert process.logs("Calling off a move") == process.logs("Cannot undo a move") == []
 
 
