@@ -18,18 +18,19 @@ os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 
 import reconciler
 from reconciler.sandbox import SandboxError
-from tests.benchmarks import devices, outcomes, prediction, reaction, rig, stage, table, tenfold
+from tests.benchmarks import devices, outcomes, pool, prediction, reaction, rig, stage, table, tenfold
 from tests.benchmarks.shapes import SHAPES
 
 JOBS = list(outcomes.scenarios(0))
-SCENARIOS = ("reaction", "table", "devices", "tenfold", "prediction", *JOBS, *SHAPES)
+OUTCOMES = ["pool-upgrade", *JOBS]
+SCENARIOS = ("reaction", "table", "devices", "tenfold", "prediction", *OUTCOMES, *SHAPES)
 
 
 @click.command(
     help="Measure the controller on a real API server. With no scenario named, run them all. "
-    f"`outcomes` stands for {', '.join(JOBS)}. "
+    f"`outcomes` stands for {', '.join(OUTCOMES)}. "
     "`shapes` stands for the rest but reaction, table, devices, tenfold, prediction and soak. "
-    "Shapes, devices, tenfold, prediction and the soak run for ours only."
+    "Shapes, devices, tenfold, prediction and the soak run for ours only, and pool-upgrade beside kubectl."
 )
 @click.argument("scenarios", nargs=-1, type=click.Choice([*SCENARIOS, "outcomes", "shapes"]))
 @click.option(
@@ -66,11 +67,13 @@ def main(scenarios, nodes, peer, release, seeds, only_peer, seconds, keep_data, 
     if only_peer and not peer:
         raise click.UsageError("--only-peer needs --peer.")
     chosen = set(scenarios or SCENARIOS) | (set(SHAPES) - {"soak"} if "shapes" in scenarios else set())
-    chosen |= set(JOBS) if "outcomes" in scenarios else set()
+    chosen |= set(OUTCOMES) if "outcomes" in scenarios else set()
     programs = ({} if only_peer else {"ours": None}) | ({"peer": peer} if peer else {})
     shapes = set() if only_peer else chosen & set(SHAPES)
     if only_peer and not chosen & {"reaction", "table", *JOBS}:
-        raise click.UsageError("Only reaction, table and outcomes run for a peer.")
+        raise click.UsageError(
+            "Only reaction, table and the outcomes other than pool-upgrade run for a peer."
+        )
     compileall.compile_dir(Path(reconciler.__file__).parent, quiet=1)  # As in the image.
     try:
         report = Report(output, nodes, seconds)
@@ -83,6 +86,8 @@ def main(scenarios, nodes, peer, release, seeds, only_peer, seconds, keep_data, 
             report.add("reaction", ((name, reaction.measure(path)) for name, path in programs.items()))
         if "devices" in chosen and not only_peer:
             report.add("devices", devices.measure(nodes))
+        if "pool-upgrade" in chosen and not only_peer:
+            report.add("pool-upgrade", pool.measure())
         for job, measure in outcomes.scenarios(seeds).items():
             if job in chosen:
                 report.add(job, ((name, measure(path)) for name, path in programs.items()))
