@@ -1,7 +1,8 @@
-"""The demo's steps: taint and relabel nodes, move a lone replica, and empty nodes."""
+"""The demo's steps: taint and relabel nodes, move a lone replica, drain a node, and empty nodes."""
 
 import os
 import signal
+import subprocess
 import sys
 import time
 from collections import Counter
@@ -15,6 +16,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from reconciler.model.nodes import CORDON
 from reconciler.model.pods import PREFERRED
 from reconciler.sandbox import objects
 from reconciler.sandbox.binaries import EXAMPLE, control_plane
@@ -60,6 +62,7 @@ def run(*, keep: bool) -> None:
         demo.relabel()
         console.print("Reaction: from sending the node's update to seeing the pod's deletion.\n")
         demo.move_lone_replica()
+        demo.drain()
         demo.consolidate()
         if keep:
             demo.stay()
@@ -78,6 +81,9 @@ class _Demo:
         self._policy_file = sandbox.directory / "policy.json"
         self._policy = yaml.safe_load((EXAMPLE / "policy.yaml").read_bytes())
         self._policy |= {"moves": {"steer": True, "surge": True}, "guards": {"settle": "1s"}}
+        # The controller ignores cordons, or it would surge the lone replica before the drain could.
+        configs = {each["name"]: each for each in self._policy["profiles"][0]["pluginConfig"]}
+        configs["RemovePodsViolatingNodeTaints"]["args"] = {"excludedTaints": [CORDON.key]}
         self._write_policy()
         command = [
             *(sys.executable, "-m", "reconciler", "run"),
@@ -143,12 +149,36 @@ class _Demo:
         for at, step in sorted(steps.items()):
             table.add_row(f"{(at - sent) * 1000:.0f} ms", step)
         self._console.print(table)
-        down = max(0.0, new.ready_at - old.left_at)
-        self._console.print(f"  billing had no ready pod for {down * 1000:.0f} ms.\n")
+        self._show_downtime(old, new)
+
+    def drain(self) -> None:
+        api = self._sandbox.api
+        api.add(objects.node("node-8", labels={"disk": "ssd"}))
+        budget = api.add(
+            {
+                "apiVersion": "policy/v1",
+                "kind": "PodDisruptionBudget",
+                "metadata": {"name": "billing", "namespace": "default"},
+                "spec": {"selector": {"matchLabels": {"app": "billing"}}, "minAvailable": 1},
+            }
+        )
+        self._wait("the PDB's status", lambda: api.get(objects.path_of(budget))["status"]["currentHealthy"])
+        [old] = (pod for pod in self._running() if pod.app == "billing")
+        self._console.print(f"node-8 joins to replace {old.node}. billing gets a PDB with minAvailable: 1,")
+        self._console.print("on which kubectl drain alone would hang.")
+        self._console.print(f"$ reconciler drain {old.node}", style="bold")
+        flags = f"--kubeconfig={self._sandbox.kubeconfig}", f"--timeout={PATIENCE}s"
+        # It shares our output, so a terminal gets its live table.
+        if code := subprocess.call([sys.executable, "-m", "reconciler", "drain", old.node, *flags]):
+            raise SandboxError(f"reconciler drain exited with {code}.")
+        self._wait("billing to move", lambda: old.left_at and self._all_ready())
+        [new] = (pod for pod in self._running() if pod.app == "billing")
+        self._console.print()
+        self._show_downtime(old, new)
 
     def consolidate(self) -> None:
         self._console.print(f"The policy gains ConsolidateNodes, with minNodes: {NODES_KEPT}", style="bold")
-        [profile], nodes = self._policy["profiles"], [*DISKS, "node-7"]
+        [profile], nodes = self._policy["profiles"], [*DISKS, "node-7", "node-8"]
         profile["pluginConfig"].append({"name": "ConsolidateNodes", "args": {"minNodes": NODES_KEPT}})
         profile["plugins"]["balance"] = {"enabled": ["ConsolidateNodes"]}
         before = Counter(pod.node for pod in self._running())
@@ -194,6 +224,11 @@ class _Demo:
             apps = [pod.app for pod in self._running() if pod.node == name]
             table.add_row(name, note, *("o" * apps.count(app) for app in self._replicas))
         self._console.print(table)
+
+    def _show_downtime(self, old: _Pod, new: _Pod) -> None:
+        assert new.ready_at and old.left_at
+        down = max(0.0, new.ready_at - old.left_at)
+        self._console.print(f"  {old.app} had no ready pod for {down * 1000:.0f} ms.\n")
 
     def _change(self, node: str, patch: Object, victims: list[_Pod]) -> None:
         known = set(self._pods)

@@ -29,7 +29,7 @@ def test_demo_shows_each_eviction_and_ends_by_itself(tmp_path):
     assert done.returncode == 0, done.stderr
     assert list(tmp_path.iterdir()) == []
 
-    _, tainted, relabelled, lone = done.stdout.split("$ kubectl")
+    _, tainted, relabelled, lone, drained = re.split(r"(?m)^\$ ", done.stdout)
     assert {app for app, _ in evictions(tainted)} == {"web", "api"}
     assert "node-1" not in {node for _, node in evictions(tainted)}
     assert "RemovePodsViolatingNodeTaints" in tainted
@@ -38,7 +38,12 @@ def test_demo_shows_each_eviction_and_ends_by_itself(tmp_path):
     assert re.search(
         r"(?s)billing-\S+ is ready on node-[2-6].*billing-\S+ is evicted.*no ready pod for 0 ms", lone
     )
-    assert re.search(r"\d+ evictions emptied node-\d and node-\d,", lone)
+    [node] = re.findall(r"^reconciler drain (node-\d)", drained)
+    assert re.search(rf"billing-\S+ +{node} +surge ", drained)
+    assert re.search(rf"web-\S+ +{node} +evict ", drained)
+    assert re.search(r"billing-\S+  surging", drained)
+    assert re.search(rf"Drained {node} in \d+ s: \d+ moved\.\s+billing had no ready pod for 0 ms", drained)
+    assert re.search(r"\d+ evictions emptied node-\d and node-\d,", drained)
 
 
 @pytest.mark.external
