@@ -204,6 +204,7 @@ class Telemetry(Observer):
 
     def already_gone(self, command: Command, eviction: Eviction) -> None:
         log.info("Pod was already gone", **_who(eviction.pod, command.owner))
+        self.undoing.already_gone(command, eviction)
 
     def failed(self, command: Command, eviction: Eviction, why: str) -> None:
         log.warning("Eviction failed", **_who(eviction.pod, command.owner), error=why)

@@ -31,6 +31,10 @@ class _CalledOff(NamedTuple):
     who: str
 
 
+def _has_released(command: Command) -> bool:
+    return command.eviction.route.surge and not isinstance(command.step, Write)
+
+
 class UndoReports(UndoObserver):
     """The reports of undone moves. A surge counts as undone only once its pod has been put back.
 
@@ -50,10 +54,15 @@ class UndoReports(UndoObserver):
     def called_off(self, command: Command, eviction: Eviction, why: str) -> None:
         row = self._history.called_off(command, eviction, why, self._store.now())
         move = _CalledOff(eviction.pod, row, command.owner.full_name)
-        if eviction.route.surge and not isinstance(command.step, Write):
+        if _has_released(command):
             self._remember(move)
         else:
             self._report_undone(move)
+
+    def already_gone(self, command: Command, eviction: Eviction) -> None:
+        if _has_released(command):
+            why = "something else removed the released pod, as a drain does"
+            self._history.end(self._history.called_off(command, eviction, why, self._store.now()), UNKNOWN)
 
     def stuck(self, target: Target, why: str) -> None:
         log.warning("Cannot undo a move", object=str(target), error=why)

@@ -429,9 +429,8 @@ class CommandTracker:
             self.accepted(command)
             return
         with self._accounting.changes.batch():
-            reservation = self._end_turn(command)
-            reservation.release()
-            self._observer.already_gone(command, reservation.eviction)
+            self._observer.already_gone(command, command.eviction)
+            self._end_turn(command).release()
             self._next_pod(command)
 
     def _give_up(self, command: Command, why: str) -> None:

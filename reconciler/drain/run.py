@@ -134,7 +134,7 @@ class _Run(UndoObserver):
     def undone(self, target: Target, undone: Undone | None) -> None:
         if undone and undone.evicted_because:
             self._display.say(f"Evicted the released {target}, as {undone.evicted_because}.")
-        elif undone and target.kind is Surge:
+        elif undone and target.kind is Surge and not undone.is_copy:
             self._display.say(f"Put back the {target}.")
 
     def stuck(self, target: Target, why: str) -> None:

@@ -11,24 +11,22 @@ from reconciler.cluster.released import SURPLUS_GOES_WITHIN
 from reconciler.disruption.steps.base import Target
 from reconciler.disruption.steps.surge import Surge
 from reconciler.disruption.steps.victim_mark import VictimMark
-from reconciler.disruption.surplus import Surplus, members, surplus_after_put_back, wants_to_stay
-from reconciler.kube import patches
+from reconciler.disruption.surplus import Surplus, surplus_after_put_back, wants_to_stay
+from reconciler.kube import patches, replica_sets
 from reconciler.kube.client import Client, Raw
 from reconciler.kube.errors import ApiError, Withdrawn
 from reconciler.kube.evictions import ReplyKind, evict
-from reconciler.model.marks import TEMPLATE_HASH, UndoRecord
+from reconciler.model.marks import UndoRecord
 from reconciler.model.pods import Pod
 from reconciler.model.systems import DEPLOYMENT, REPLICA_SET
 from reconciler.wire.marks import read_undo_record
 from reconciler.wire.pods import read_pod
 from reconciler.wire.released import owner_reference, released_hash, replica_set_name
-from reconciler.wire.values import controller_of
 
 _ROUNDS = 6
 _READING_VALID_FOR = 5.0  # A patch that has not left by then, as after a freeze, is worked out again.
 _LOOK_EVERY = 0.2
 _RECREATED_WITHIN = 5.0  # A Deployment whose ReplicaSet was deleted has made another within this long.
-_DESIRED_REPLICAS = "deployment.kubernetes.io/desired-replicas"
 
 MayUndo = Callable[[UndoRecord], bool]
 
@@ -55,7 +53,9 @@ async def undo(
     try:
         if target.kind is Surge:
             return await _put_back(client, target, may_undo, may_evict)
-        if target.kind is VictimMark and await _is_in_surplus(client, await patches.read(client, target)):
+        if target.kind is VictimMark and await replica_sets.is_in_surplus(
+            client, await patches.read(client, target)
+        ):
             raise NotYet("its ReplicaSet has yet to delete it")
         record = await patches.undo(client, target, may_undo)
     except ApiError as error:
@@ -123,18 +123,18 @@ async def _surplus(client: Client, raw: Raw) -> tuple[Surplus, str]:
     metadata = raw["metadata"]
     namespace, name = metadata["namespace"], replica_set_name(metadata)
     owner = owner_reference(metadata, REPLICA_SET.kind)
-    replica_set = await _replica_set(client, namespace, name) if name else None
+    replica_set = await replica_sets.find_live(client, namespace, name) if name else None
     if replica_set and (not owner or owner["uid"] == replica_set["metadata"]["uid"]):
-        others = await _members(client, replica_set, released_hash(metadata))
+        others = await replica_sets.pods_of(client, replica_set, released_hash(metadata))
         surplus = surplus_after_put_back(raw, others, replica_set["spec"]["replicas"])
         if surplus.third:
             return surplus, f"its ReplicaSet would delete {surplus.third.name}, and not the replacement"
         return surplus, ""
     deployment = owner_reference(metadata, DEPLOYMENT.kind)
     if deployment and not owner:
-        is_whole = await _has_all_replicas(client, namespace, deployment["uid"])
+        is_whole = await replica_sets.has_all_replicas(client, namespace, deployment["uid"])
         return Surplus(None, has_stand_in=is_whole), "its ReplicaSet is gone, and nothing would adopt it"
-    if deployment and _is_orphaning(await _listed_replica_set(client, namespace, name)):
+    if deployment and replica_sets.is_orphaning(await replica_sets.find(client, namespace, name)):
         # The next ReplicaSet would adopt one pod too many, and might delete any of them.
         return Surplus(None), "its ReplicaSet is being deleted, and its Deployment has yet to make another"
     # It shares the fate of its siblings: the garbage collector deletes it, or it stays as an orphan.
@@ -147,17 +147,11 @@ async def _awaits_replica_set(client: Client, raw: Raw) -> bool:
     namespace, deployment = metadata["namespace"], owner_reference(metadata, DEPLOYMENT.kind)
     if not deployment:
         return False
-    if found := await _listed_replica_set(client, namespace, replica_set_name(metadata)):
-        return _is_orphaning(found)
+    if found := await replica_sets.find(client, namespace, replica_set_name(metadata)):
+        return replica_sets.is_orphaning(found)
     if owner_reference(metadata, REPLICA_SET.kind):
         return False
-    return not await _has_all_replicas(client, namespace, deployment["uid"])
-
-
-def _is_orphaning(replica_set: Raw | None) -> bool:
-    """Whether it is being deleted with `--cascade=orphan`."""
-    metadata = replica_set["metadata"] if replica_set else {}
-    return bool(metadata.get("deletionTimestamp")) and "orphan" in (metadata.get("finalizers") or ())
+    return not await replica_sets.has_all_replicas(client, namespace, deployment["uid"])
 
 
 async def _evict(client: Client, raw: Raw, why: str, only_if: Callable[[], bool]) -> bool:
@@ -182,61 +176,11 @@ async def _remove_mark(client: Client, mark: Target) -> None:
     """Wait for the ReplicaSet to act, and unmark the pod if it stays. What fails is found as a leftover."""
     with suppress(ApiError):
         is_early = _for_a_while(SURPLUS_GOES_WITHIN)
-        while await _is_in_surplus(client, await patches.read(client, mark)):
+        while await replica_sets.is_in_surplus(client, await patches.read(client, mark)):
             if not is_early():
                 return
             await anyio.sleep(_LOOK_EVERY)
         await patches.undo(client, mark, lambda record: True)
-
-
-async def _is_in_surplus(client: Client, pod: Raw) -> bool:
-    """Whether the pod still runs, and its ReplicaSet has more pods than it wants."""
-    metadata = pod["metadata"]
-    owner, digest = controller_of(pod), (metadata.get("labels") or {}).get(TEMPLATE_HASH)
-    name = owner["name"] if owner else (metadata.get("generateName") or "").removesuffix("-")
-    if metadata.get("deletionTimestamp") or not (name and digest):
-        return False
-    replica_set = await _replica_set(client, metadata["namespace"], name)
-    if not replica_set:
-        return False
-    return bool(len(await _members(client, replica_set, digest)) > replica_set["spec"]["replicas"])
-
-
-async def _replica_set(client: Client, namespace: str, name: str) -> Raw | None:
-    """The ReplicaSet, unless it is gone or being deleted."""
-    found = await _listed_replica_set(client, namespace, name)
-    return None if found and found["metadata"].get("deletionTimestamp") else found
-
-
-async def _listed_replica_set(client: Client, namespace: str, name: str) -> Raw | None:
-    """The ReplicaSet, unless it is gone. Our role allows a list, but no get."""
-    found = await _replica_sets(client, namespace, {"fieldSelector": f"metadata.name={name}"})
-    return found[0] if found else None
-
-
-async def _replica_sets(client: Client, namespace: str, query: dict[str, str]) -> list[Raw]:
-    return [
-        each async for each in client.list_all(f"/apis/apps/v1/namespaces/{namespace}/replicasets", query)
-    ]
-
-
-async def _members(client: Client, replica_set: Raw, digest: str) -> list[Pod]:
-    path = f"/api/v1/namespaces/{replica_set['metadata']['namespace']}/pods"
-    pods = [each async for each in client.list_all(path, {"labelSelector": f"{TEMPLATE_HASH}={digest}"})]
-    return members(replica_set, pods)
-
-
-async def _has_all_replicas(client: Client, namespace: str, deployment_uid: str) -> bool:
-    """Whether the Deployment's other ReplicaSets run all the pods that it wants, and those are ready."""
-    listed = await _replica_sets(client, namespace, {})
-    own = [each for each in listed if (controller_of(each) or {}).get("uid") == deployment_uid]
-    if not own or any(each["metadata"].get("deletionTimestamp") for each in own):
-        return False
-    if wanted := sum(each["spec"]["replicas"] for each in own):
-        return bool(wanted <= sum(each["status"].get("readyReplicas", 0) for each in own))
-    # The ReplicaSets of earlier revisions are empty too, so this alone shows a Deployment that wants no pods.
-    newest = max((each["metadata"] for each in own), key=lambda each: each["creationTimestamp"])
-    return (newest.get("annotations") or {}).get(_DESIRED_REPLICAS) == "0"
 
 
 def _mark_on(pod: Pod) -> Target:

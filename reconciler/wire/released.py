@@ -20,16 +20,21 @@ def released_hash(metadata: Raw) -> str:
     if TEMPLATE_HASH in labels or not _HASH.fullmatch(digest):
         return ""
     owners = metadata.get("ownerReferences") or []
-    match [(each["kind"], bool(each.get("controller"))) for each in owners]:
+    match [(each["kind"], bool(each.get("controller"))) for each in owners if not is_bystander(each)]:
         case []:
-            is_released = MOVE in annotations
+            is_released = MOVE in annotations and not owners
         case [(DEPLOYMENT.kind, True)]:
             is_released = True
         case [(REPLICA_SET.kind, False)] | [(REPLICA_SET.kind, False), (DEPLOYMENT.kind, True)]:
-            is_released = owners[0]["name"].endswith(f"-{digest}")
+            is_released = owners[0]["kind"] == REPLICA_SET.kind and owners[0]["name"].endswith(f"-{digest}")
         case _:
             is_released = False
     return digest if is_released else ""
+
+
+def is_bystander(owner: Raw) -> bool:
+    """Whether it is an owner that somebody else has added, and that does not control the pod."""
+    return owner["kind"] not in (REPLICA_SET.kind, DEPLOYMENT.kind) and not owner.get("controller")
 
 
 def owner_reference(metadata: Raw, kind: str) -> Raw | None:

@@ -9,6 +9,7 @@ from tests.support.moves import (
     names,
     slow_starter,
     wait_clean,
+    wait_history,
     wait_replacement,
     written,
 )
@@ -45,6 +46,8 @@ def test_kubectl_drain_of_lone_replicas_finishes_with_no_downtime(cluster, contr
     assert names(cluster.pods()) == sorted(names(new))
     assert process.logs("Evicted pod", pod=old["patient"]) == []
     assert process.logs("Calling off a move") == process.logs("Cannot undo a move") == []
+    [move] = wait_history(cluster, "patient", "unknown")
+    assert (move["steps"], "something else removed" in move["why"]) == (["surge"], True)
 
 
 def test_uncordon_in_mid_move_puts_the_pod_back(cluster, controller):

@@ -2,11 +2,13 @@
 
 import pytest
 
+from reconciler.disruption.steps.release import put_back
 from reconciler.model.marks import MOVE, RELEASED_FROM, TEMPLATE_HASH
 from reconciler.wire.released import released_hash, replica_set_name
 
 SET = {"kind": "ReplicaSet", "name": "web-5d9f", "controller": False}
 DEPLOYMENT = {"kind": "Deployment", "name": "web", "controller": True}
+BYSTANDER = {"kind": "ConfigMap", "name": "tracker"}
 MARKS = {RELEASED_FROM: "5d9f", MOVE: "{}"}
 
 
@@ -14,9 +16,19 @@ def metadata(*owners, **fields):
     return {"annotations": MARKS, "generateName": "web-5d9f-", "ownerReferences": list(owners)} | fields
 
 
-@pytest.mark.parametrize("owners", [(SET, DEPLOYMENT), (SET,), (DEPLOYMENT,), ()])
+@pytest.mark.parametrize(
+    "owners", [(SET, DEPLOYMENT), (SET,), (DEPLOYMENT,), (), (SET, DEPLOYMENT, BYSTANDER)]
+)
 def test_released_pod_names_its_replica_set(owners):
     assert (released_hash(metadata(*owners)), replica_set_name(metadata(*owners))) == ("5d9f", "web-5d9f")
+
+
+def test_an_owner_that_was_added_meanwhile_stays_through_the_put_back():
+    patch = put_back({"metadata": metadata(SET, DEPLOYMENT, BYSTANDER, uid="1")})
+    [owners] = [
+        each["value"] for each in patch if (each["op"], each["path"]) == ("add", "/metadata/ownerReferences")
+    ]
+    assert owners == [SET | {"controller": True}, BYSTANDER]
 
 
 @pytest.mark.parametrize("owners", [(SET,), ()])

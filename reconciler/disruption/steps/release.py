@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from reconciler.disruption.steps.json_patch import Patch, Raw, metadata_path, remove, require, set_annotations
 from reconciler.model.marks import COST_BEFORE, RELEASED_FROM, SIBLINGS, TEMPLATE_HASH
 from reconciler.model.systems import DEPLOYMENT, REPLICA_SET
-from reconciler.wire.released import owner_reference, released_hash, replica_set_name
+from reconciler.wire.released import is_bystander, owner_reference, released_hash, replica_set_name
 
 _OWNERS = "/metadata/ownerReferences"
 
@@ -54,9 +54,9 @@ def put_back(pod: Raw) -> Patch | None:
     patch = _unchanged(metadata)
     if replica_set_name(metadata):
         owner = owner_reference(metadata, REPLICA_SET.kind)
-        patch.append(
-            {"op": "add", "path": _OWNERS, "value": [{**owner, "controller": True}] if owner else []}
-        )
+        owners = [{**owner, "controller": True}] if owner else []
+        owners += filter(is_bystander, metadata.get("ownerReferences") or ())
+        patch.append({"op": "add", "path": _OWNERS, "value": owners})
         if not metadata.get("labels"):
             patch.append({"op": "add", "path": "/metadata/labels", "value": {}})
         patch.append({"op": "add", "path": metadata_path("labels", TEMPLATE_HASH), "value": digest})
