@@ -162,7 +162,9 @@ def _last_page(result: DrainResult, request: DrainRequest) -> Page:
             names = " ".join(result.cordoned)
             page.line(f"Run it again to go on, or undo the cordon with: kubectl uncordon {names}")
     for name, why in result.not_undone.items():
-        page.line(f"Our write on the {name} cannot be undone: {why}. Then run `reconciler clean-up`.", "red")
+        page.line(f"Our write on the {name} cannot be undone: {why}.", "red")
+    if result.not_undone:
+        page.line("Once that has changed, run `reconciler clean-up`, or this drain again.")
     return page
 
 
@@ -189,7 +191,9 @@ def _forecast(fates: list[Fate]) -> str:
         if waiting
         else "The drain would finish"
     )
-    return f"{ending}, and {downtime}."
+    forced = Counter(each.problem for each in fates if each.problem in (Problem.STRANDED, Problem.LOST))
+    harm = "".join(f" {counted(count, 'pod')} would be {problem}." for problem, count in forced.items())
+    return f"{ending}, and {downtime}.{harm}"
 
 
 def _named(nodes: list[str]) -> str:

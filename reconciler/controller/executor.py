@@ -160,6 +160,9 @@ class Executor:
             except ApiError as error:
                 self._tracker.postponed(command, str(error))
                 return
+            if version is None:
+                self._tracker.has_left(command)
+                return
         request = partial(
             evict,
             self._client,

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from weakref import WeakValueDictionary
 
 import anyio
@@ -16,7 +15,6 @@ from reconciler.disruption.leftovers import AVOIDED_FOR, GRACE, Leftovers, writt
 from reconciler.disruption.steps.base import Operations, Target, Write
 from reconciler.disruption.steps.steer import Steer
 from reconciler.engine.engine import Engine
-from reconciler.guards.windows import pod_window_holds
 from reconciler.kube import patches
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError, Withdrawn
@@ -90,13 +88,21 @@ class MoveWriter:
         else:
             self._tracker.wrote(command)
 
-    async def released_version(self, command: Command, replacement: str) -> str:
+    async def released_version(self, command: Command, replacement: str) -> str | None:
         """The released pod's resourceVersion, if it and its replacement are as the watch shows them.
 
-        Putting the pod back deletes its replacement, so the eviction must then fail. Raises ApiError.
+        Putting the pod back deletes its replacement, so the eviction must then fail. It is None if the pod
+        is gone or terminating. Raises ApiError.
         """
         pod, other = command.eviction.pod, self._engine.store.pods.get(replacement)
-        raw = await self._client.request("GET", patches.pod_path(pod.namespace, pod.name), timeout=4)
+        try:
+            raw = await self._client.request("GET", patches.pod_path(pod.namespace, pod.name), timeout=4)
+        except ApiError as error:
+            if error.reason == "NotFound":
+                return None
+            raise
+        if raw["metadata"].get("deletionTimestamp"):
+            return None
         if other and read_pod(raw).template.marks.released:
             other = read_pod(
                 await self._client.request("GET", patches.pod_path(pod.namespace, other.name), timeout=4)
@@ -214,7 +220,7 @@ class MoveWriter:
             return in_charge() and self._leftovers.includes(target, record)
 
         try:
-            undone = await undo(self._client, target, may_undo, partial(self._may_evict, target))
+            undone = await undo(self._client, target, may_undo, self._is_unpaused)
         except ApiError as error:
             why = str(error)
             if error.status == 403 and not error.is_denial:
@@ -233,18 +239,8 @@ class MoveWriter:
                 self._observer.undone(target, undone)
         self._not_before[target] = self._engine.now() + RETRY_AFTER
 
-    def _may_evict(self, target: Target) -> bool:
-        """Whether a released pod that cannot be put back may be evicted instead."""
-        engine, cluster = self._engine, self._engine.accounting.cluster
-        pod, namespace = cluster.pod(target.uid), cluster.namespaces.get(target.namespace)
-        node = cluster.nodes.get(pod.node) if pod else None
-        if not (pod and namespace and node) or namespace.opted_out or node.opted_out:
-            return False
-        return (
-            self._pause_check.passes()
-            and not engine.pauses()
-            and not any(pod_window_holds(pod, engine.now()))
-        )
+    def _is_unpaused(self) -> bool:
+        return self._pause_check.passes() and not self._engine.pauses()
 
     def _lock(self, target: Target) -> anyio.Lock:
         return self._locks.setdefault(target, anyio.Lock(fast_acquire=True))

@@ -15,7 +15,7 @@ from reconciler.disruption.steps.base import Target, Write
 from reconciler.disruption.steps.evict import Evict
 from reconciler.disruption.steps.surge import Surge
 from reconciler.kube.put_back import Undone
-from reconciler.model.pods import TERMINATING, Pod
+from reconciler.model.pods import Pod
 from reconciler.report.history import MOST_MOVES, STUCK, UNKNOWN, PastMove
 from reconciler.server.metrics import Metrics
 from reconciler.strategies.registry import STRATEGIES
@@ -76,6 +76,12 @@ class UndoReports(UndoObserver):
             self._owner_event(move.pod, note, "MoveStuck", "Warning")
 
     def undone(self, target: Target, undone: Undone | None) -> None:
+        if undone and undone.is_gone:
+            if removed := self._released.pop(target.uid, None):
+                self._history.end(
+                    removed.row, UNKNOWN, "the pod was removed before it was seen to be put back"
+                )
+            return
         if undone and undone.is_copy:
             log.info("Removed our marks from a copy of a pod", namespace=target.namespace, pod=target.name)
             return
@@ -93,17 +99,14 @@ class UndoReports(UndoObserver):
         if not move or target.kind is not Surge:
             return
         self._released.pop(target.uid, None)
-        pod = self._store.pods.get(target.uid)
         if undone and undone.evicted_because:
             detail = f"the pod was evicted and not put back, as {undone.evicted_because}"
             self._history.end(move.row._replace(steps=f"{move.row.steps} {Evict.name}"), UNKNOWN, detail)
             self._owner_event(
                 move.pod, f"{move.pod.name} has been replaced: {detail}", "PodEvicted", "Normal"
             )
-        elif undone or (pod and pod.presence is not TERMINATING):
-            self._report_undone(move)
         else:
-            self._history.end(move.row, UNKNOWN, "the pod was removed before it was seen to be put back")
+            self._report_undone(move)
 
     def _move_of(self, target: Target, strategy: str = "") -> _CalledOff | None:
         """The move that released the pod, whichever leader made it."""

@@ -45,5 +45,6 @@ class Leftovers:
         return self._tracker.needs(target) or target.kind.is_kept(target, self._overlay, expired)
 
     def includes(self, target: Target, record: UndoRecord) -> bool:
-        now = self._overlay.store.now()
-        return self._author.may_undo(record, now) and not self.is_needed(target, expired=now >= record.until)
+        now, pod = self._overlay.store.now(), self._overlay.store.pods.get(target.uid)
+        is_ours = self._author.may_undo(record, pod.node if pod else target.name, now)
+        return is_ours and not self.is_needed(target, expired=now >= record.until)

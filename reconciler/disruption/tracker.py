@@ -82,6 +82,7 @@ class CommandTracker:
                 postponed or refused, once begun        WAITING
                 unsure: the reply was lost              UNSURE
                 gone: the server has no such pod        GONE
+                has_left: a read shows it leaving       next pod    kept if a reply was lost, else refunded
                 evacuating: a webhook took it over      BACKGROUND
                 wrote: the step was a write             WAITING
     WAITING     the write has nothing left to wait for  DECIDED
@@ -239,6 +240,16 @@ class CommandTracker:
         # Until the watch agrees, the pod must not count as a ready replica again.
         self._await_watch(command, State.GONE, why)
 
+    def has_left(self, command: Command) -> None:
+        """Go on to the next pod, since this one is leaving without a reply that says so."""
+        if self._runs[command].was_unsure:
+            self.accepted(command)
+            return
+        with self._accounting.changes.batch():
+            self._observer.already_gone(command, command.eviction)
+            self._end_turn(command).release()
+            self._next_pod(command)
+
     def evacuating(self, command: Command) -> None:
         self._observer.began_in_background(command, command.eviction)
         self._await_watch(command, State.BACKGROUND, "the background eviction did not end in time")
@@ -359,7 +370,7 @@ class CommandTracker:
             self.undo(command, why)
             return
         if not is_running:
-            self._skip_pod(command)
+            self.has_left(command)
             return
         progress = run.write.progress(now) if run.write else None
         if run.write and isinstance(progress, Abort):
@@ -413,7 +424,7 @@ class CommandTracker:
         elif state is State.UNSURE and pod and pod.template.marks.in_progress:
             self.evacuating(command)
         elif state is State.GONE and pod is None:
-            self._skip_pod(command)
+            self.has_left(command)
         elif state is State.BACKGROUND:
             if pod is None or pod.status.phase == "Succeeded":
                 self.accepted(command)
@@ -422,16 +433,6 @@ class CommandTracker:
             elif _has_lost_a_mark(before, pod):
                 self._hold_back(command, "refused", "its background eviction was called off")
                 self.undo(command, keep_charge=True)
-
-    def _skip_pod(self, command: Command) -> None:
-        """Go on to the next pod, since this one is leaving without a reply that says so."""
-        if self._runs[command].was_unsure:
-            self.accepted(command)
-            return
-        with self._accounting.changes.batch():
-            self._observer.already_gone(command, command.eviction)
-            self._end_turn(command).release()
-            self._next_pod(command)
 
     def _give_up(self, command: Command, why: str) -> None:
         self._hold_back(command, "refused", why)

@@ -1,6 +1,7 @@
 """Asks the API server beforehand what it would refuse a drain. None of these requests changes anything."""
 
 import math
+import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -9,8 +10,10 @@ import anyio
 
 from reconciler.disruption.accounting import Accounting
 from reconciler.disruption.steps.base import Target
+from reconciler.disruption.steps.json_patch import Patch
 from reconciler.disruption.steps.surge import Surge, release_of
-from reconciler.drain.plan import Action, DrainPlan
+from reconciler.drain.plan import Action, DrainPlan, Fate, Problem, Refusal
+from reconciler.guards.refused_surges import is_full_quota
 from reconciler.kube import patches
 from reconciler.kube.access import Access, is_allowed
 from reconciler.kube.client import WRITE_TIMEOUT, Client, Raw
@@ -20,6 +23,9 @@ from reconciler.model.marks import UndoRecord
 from reconciler.model.pods import Pod
 
 AT_ONCE = 8
+_CREATION_REFUSED = re.compile(
+    r"(exceeded quota|failed quota|violates PodSecurity|error looking up service account).*"
+)
 
 T = TypeVar("T")
 
@@ -36,7 +42,7 @@ class Checked(NamedTuple):
     """What the API server would refuse. Refused surges are recorded with the guards instead."""
 
     missing: list[Access]  # The drain cannot do without these.
-    refused_evictions: dict[str, str]  # The key is the pod's UID.
+    refusals: dict[str, Refusal]  # The key is the pod's UID.
 
 
 async def missing_of(client: Client, wanted: Iterable[Access]) -> list[Access]:
@@ -66,48 +72,60 @@ async def check(client: Client, accounting: Accounting, plan: DrainPlan, now: fl
         for pod in (pod for pod in surgeable if access.namespace in ("", pod.namespace)):
             refused_surges.record(pod.uid, f"you may not {access}", now, math.inf)
 
-    surged = [
-        each.pod for each in moved if each.action is Action.SURGE and not refused_surges.of(each.pod.uid, now)
-    ]
-    for pod, why in zip(
-        surged,
-        await _gather([partial(_surge_refusal, client, accounting, pod) for pod in surged]),
-        strict=True,
-    ):
-        if why:
-            refused_surges.record(pod.uid, why, now)
-
     forbidden = {each.namespace for each in missing}
-    evicted = [each.pod for each in moved if each.pod.namespace not in forbidden]
-    refusals = await _gather([partial(_eviction_refusal, client, pod) for pod in evicted])
-    return Checked(missing, {pod.uid: why for pod, why in zip(evicted, refusals, strict=True) if why})
+    asked = [each for each in moved if each.pod.namespace not in forbidden]
+    refusals = await _gather([partial(_refusal, client, accounting, each, now) for each in asked])
+    return Checked(missing, {fate.pod.uid: each for fate, each in zip(asked, refusals, strict=True) if each})
 
 
-async def _surge_refusal(client: Client, accounting: Accounting, pod: Pod) -> str | None:
-    """A webhook's refusal of the pod's release, or a quota's of its replacement."""
+async def _refusal(client: Client, accounting: Accounting, fate: Fate, now: float) -> Refusal | None:
+    """What keeps the pod from going, or from being replaced. What only prevents its surge is recorded."""
+    pod, refused_surges = fate.pod, accounting.state.refused_surges
+    if why := await _eviction_refusal(client, pod):
+        return Refusal(Problem.BLOCKED, f"its eviction is refused: {why}")
+    if not pod.template.controlled:
+        return None
     target = Target(Surge, pod.name, pod.namespace, pod.uid)
     try:
         raw = await patches.read(client, target)
-        if patch := target.patch(raw, partial(release_of, accounting.cluster, pod), UndoRecord(), 0.0):
-            await patches.send(client, target, patch, dry_run=True)
+    except ApiError:
+        return None
+    why = await _creation_refusal(client, raw)
+    if why and not is_full_quota(why):
+        return Refusal(Problem.LOST, f"its replacement would be refused: {why}")
+    if fate.action is Action.SURGE and not refused_surges.of(pod.uid, now):
+        patch = target.patch(raw, partial(release_of, accounting.cluster, pod), UndoRecord(), 0.0)
+        if why:
+            refused_surges.record(pod.uid, f"its replacement would be refused: {why}", now)
+        elif patch and (why := await _patch_refusal(client, target, patch)):
+            refused_surges.record(pod.uid, f"its release is refused: {why}", now)
+    return None
+
+
+async def _patch_refusal(client: Client, target: Target, patch: Patch) -> str | None:
+    try:
+        await patches.send(client, target, patch, dry_run=True)
     except ApiError as error:
-        return f"its release is refused: {error}" if error.is_denial else None
-    return await _quota_refusal(client, raw)
+        if error.is_denial or error.status == 403 or "failed calling webhook" in error.message:
+            return str(error)
+    return None
 
 
-async def _quota_refusal(client: Client, pod: Raw) -> str | None:
-    """Ask to create a pod like this one. For a user who may not, a full quota shows only during the surge."""
+async def _creation_refusal(client: Client, pod: Raw) -> str | None:
+    """Ask to create a pod like this one. It is None if the user may not.
+
+    A webhook's denial does not count. It may be about who asks, or about what was added to the pod before.
+    """
     metadata = pod["metadata"]
     spec = {key: each for key, each in pod["spec"].items() if key not in ("nodeName", "ephemeralContainers")}
-    like = {key: metadata[key] for key in ("generateName", "labels", "annotations") if key in metadata}
-    body = {"apiVersion": "v1", "kind": "Pod", "metadata": like, "spec": spec}
+    like = {key: metadata[key] for key in ("labels", "annotations") if key in metadata}
+    body = {"apiVersion": "v1", "kind": "Pod", "metadata": like | {"generateName": "drain-"}, "spec": spec}
     path = f"/api/v1/namespaces/{metadata['namespace']}/pods"
     try:
         await client.request("POST", path, query={"dryRun": "All"}, body=body, timeout=WRITE_TIMEOUT)
     except ApiError as error:
-        _, found, rest = error.message.partition("exceeded quota")
-        if found:
-            return f"its replacement would be refused: {found}{rest}"
+        if not error.is_denial and (found := _CREATION_REFUSED.search(error.message)):
+            return found[0]
     return None
 
 

@@ -1,6 +1,7 @@
 """Simulates a drain: what becomes of each pod, and what would keep the drain from ending well."""
 
-from collections.abc import Collection, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from itertools import islice
@@ -43,6 +44,13 @@ class Problem(StrEnum):
     BLOCKED = "blocked"  # It could never be moved. `--force` does not help.
 
 
+class Refusal(NamedTuple):
+    """A problem that a dry run on the API server has shown."""
+
+    problem: Problem
+    why: str
+
+
 class Fate(NamedTuple):
     """What the drain is expected to do with one pod."""
 
@@ -81,9 +89,9 @@ class DrainPlan:
 
 
 def plan_drain(
-    instance: StrategyInstance, nodes: Collection[str], refused: Mapping[str, str], now: float
+    instance: StrategyInstance, nodes: Collection[str], refused: Mapping[str, Refusal], now: float
 ) -> DrainPlan:
-    """Simulate the drain of these nodes. `refused` says, by UID, why an eviction would be refused."""
+    """Simulate the drain of these nodes. `refused` has what the API server has said, by UID."""
     strategy, cluster = instance.strategy.inner, instance.accounting.cluster
     assert isinstance(strategy, Drain)
     request = strategy.args.request
@@ -126,7 +134,7 @@ class _Simulation:
         instance: StrategyInstance,
         strategy: Drain,
         simulator: Simulator,
-        refused: Mapping[str, str],
+        refused: Mapping[str, Refusal],
         now: float,
     ) -> None:
         self._guards, self._context, self._strategy = instance.guards, instance.guards.context, strategy
@@ -147,7 +155,27 @@ class _Simulation:
             if not (placed := [pod for pod in left if isinstance(routes[pod.uid], Route)]):
                 break
             order, left = order + placed, [pod for pod in left if isinstance(routes[pod.uid], Hold)]
-        return [self._fate(pod, holds[pod.uid], routes[pod.uid], pod.uid in alone) for pod in order + left]
+        fates = [self._fate(pod, holds[pod.uid], routes[pod.uid], pod.uid in alone) for pod in order + left]
+        return list(self._with_stranded_siblings(fates))
+
+    def _with_stranded_siblings(self, fates: list[Fate]) -> Iterator[Fate]:
+        """Count the replicas that would stay Pending together, against their workload and their budget."""
+        cluster, used = self._context.cluster, Counter[tuple[str, str]]()
+        stranded = [each for each in fates if each.problem is Problem.STRANDED and each.pod.status.ready]
+        lost = Counter(each.pod.template.workload for each in stranded)
+        for fate in fates:
+            if fate.problem is not Problem.STRANDED or not fate.pod.status.ready:
+                yield fate
+                continue
+            template = fate.pod.template
+            budgets, replicas = cluster.pdbs_of(template), cluster.replicas(template.workload)
+            used.update(pdb.key for pdb in budgets)
+            if pdb := next((pdb for pdb in budgets if used[pdb.key] > pdb.most_down), None):
+                why = f"{fate.why}, and PodDisruptionBudget {pdb.name} lets no more pods stay Pending"
+                yield fate._replace(action=Action.NONE, problem=Problem.BLOCKED, why=why)
+            else:
+                is_all = not budgets and replicas is not None and lost[template.workload] >= replicas.ready
+                yield fate._replace(goes_down=fate.goes_down or is_all)
 
     def _choice_and_size(self, pod: Pod) -> tuple[int, int, int]:
         replacement = self._context.replacement(pod)
@@ -200,8 +228,9 @@ class _Simulation:
             lasting.append(route)
         if lasting:
             return Fate(pod, Action.NONE, "", Problem.BLOCKED, lasting[0].why, remedy(lasting[0]))
-        if why := self._refused.get(pod.uid):
-            return Fate(pod, Action.NONE, "", Problem.BLOCKED, f"its eviction is refused: {why}")
+        if refusal := self._refused.get(pod.uid):
+            action = Action.NONE if refusal.problem is Problem.BLOCKED else Action.EVICT
+            return Fate(pod, action, "", refusal.problem, refusal.why, goes_down=is_alone)
         if not pod.template.controlled:
             return Fate(pod, Action.EVICT, "", Problem.LOST, NOT_REPLACED.why, "--force")
         if isinstance(route, Hold):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from reconciler.model.marks import TEMPLATE_HASH
 from reconciler.model.pods import Pod
 from reconciler.model.selectors import EVERYTHING, Selector
 from reconciler.model.workloads import occupies_node
@@ -26,4 +27,10 @@ class DrainRequest:
 
     def covers(self, pod: Pod) -> bool:
         """Whether the drain is over only once this pod has left its node."""
-        return occupies_node(pod) and self.pod_selector.matches(pod.template.labels)
+        template = pod.template
+        labels = (
+            {**template.labels, TEMPLATE_HASH: template.revision}
+            if template.marks.released
+            else template.labels
+        )
+        return occupies_node(pod) and self.pod_selector.matches(labels)

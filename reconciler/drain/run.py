@@ -3,6 +3,7 @@
 import math
 import signal
 import time
+from collections.abc import Mapping
 from typing import Protocol
 
 import anyio
@@ -15,7 +16,7 @@ from reconciler.disruption.steps.surge import Surge
 from reconciler.drain import checks
 from reconciler.drain.cordon import cordon
 from reconciler.drain.mover import Mover
-from reconciler.drain.plan import DrainPlan, plan_drain
+from reconciler.drain.plan import DrainPlan, Refusal, plan_drain
 from reconciler.drain.progress import PodProgress, Progress, State
 from reconciler.drain.request import DrainRequest
 from reconciler.drain.result import DrainResult, Ending
@@ -23,11 +24,12 @@ from reconciler.drain.strategy import DrainArgs, drain_policy
 from reconciler.kube.client import Client, Connection, connect
 from reconciler.kube.errors import ApiError, ConnectError
 from reconciler.kube.put_back import Undone
-from reconciler.wire.kinds import POLICIES
+from reconciler.wire.kinds import PODS, POLICIES
+from reconciler.wire.pods import read_pod
 
 log = structlog.get_logger()
 
-LOOK_EVERY = 0.05
+LOOK_EVERY, LIST_EVERY = 0.05, 0.5
 # The scheduler's watch may show a cordon this much later than ours, and bind another pod meanwhile.
 CORDON_LAG = 0.25
 GIVE_UP_AFTER = 10.0  # The drain ends once every pod that is left has been blocked for this long.
@@ -134,7 +136,7 @@ class _Run(UndoObserver):
     def undone(self, target: Target, undone: Undone | None) -> None:
         if undone and undone.evicted_because:
             self._display.say(f"Evicted the released {target}, as {undone.evicted_because}.")
-        elif undone and target.kind is Surge and not undone.is_copy:
+        elif undone and target.kind is Surge and not (undone.is_copy or undone.is_gone):
             self._display.say(f"Put back the {target}.")
 
     def stuck(self, target: Target, why: str) -> None:
@@ -166,9 +168,9 @@ class _Run(UndoObserver):
         result.plan = self._simulate({})
         checked = await checks.check(self._client, engine.accounting, result.plan, engine.now())
         result.missing_permissions = list(map(str, checked.missing))
-        result.plan = self._simulate(checked.refused_evictions)
+        result.plan = self._simulate(checked.refusals)
 
-    def _simulate(self, refused: dict[str, str]) -> DrainPlan:
+    def _simulate(self, refused: Mapping[str, Refusal]) -> DrainPlan:
         engine, plans = self._engine, []
         for nodes in (
             [frozenset([node]) for node in sorted(self._nodes)] if self._request.one_by_one else [self._nodes]
@@ -192,6 +194,20 @@ class _Run(UndoObserver):
         nodes = self._mover.store.nodes
         return sorted(name for name in self._nodes if name in nodes and not nodes[name].cordoned)
 
+    async def _has_seen_all(self, pods: list[PodProgress]) -> bool:
+        """Whether the nodes have no pod that the watch has yet to show."""
+        seen = {each.pod.uid for each in pods}
+        try:
+            for node in self._nodes:
+                async for raw in self._client.list_all(PODS.path, {"fieldSelector": f"spec.nodeName={node}"}):
+                    if (pod := read_pod(raw)).uid not in seen and self._request.covers(pod):
+                        await anyio.sleep(LIST_EVERY)
+                        return False
+        except ApiError:
+            await anyio.sleep(LIST_EVERY)
+            return False
+        return True
+
     async def _move(self) -> Ending:
         engine = self._engine
         engine.set_policy(drain_policy(self._result.plan.carried_out_by(self._request)))
@@ -206,7 +222,7 @@ class _Run(UndoObserver):
             self._display.progress(pods)
             left = [each for each in pods if not each.state.is_final]
             is_current = not self._mover.informers.unsynced_reason
-            if is_current and not left:
+            if is_current and not left and await self._has_seen_all(pods):
                 return Ending.DRAINED
             if not is_current or any(each.state is not State.BLOCKED for each in left):
                 last_hope = time.monotonic()

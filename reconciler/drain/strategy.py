@@ -6,22 +6,20 @@ from functools import cached_property, partial
 from pydantic import InstanceOf
 
 from reconciler.cluster.changes import Field, NodeChange, PodChange
-from reconciler.cluster.wakeups import Always, PodsOnNodeChanged
+from reconciler.cluster.wakeups import Always
 from reconciler.drain.request import DrainRequest
+from reconciler.drain.turns import GUARD, TURN, RoomForOthers, other_drains_ahead, turn_hold
+from reconciler.guards import leaders
 from reconciler.guards.holds import Hold, Motive, Proposal
 from reconciler.guards.roles import is_exempt
 from reconciler.model.nodes import CORDON, tolerates
 from reconciler.model.pods import Pod
-from reconciler.model.quantities import add_to
-from reconciler.placement.filters.node_rules import NodeRules
-from reconciler.placement.room import Room
 from reconciler.placement.search import Goal
 from reconciler.policy.policy import InstanceSpec, Policy
 from reconciler.settings.moves import MoveSettings
 from reconciler.settings.profile import Profile, Settings
 from reconciler.strategies.base import CommonArgs, Review, Strategy, Trigger, on
 
-GUARD = "drain"
 ALL_NODES = "all"  # This is the only scope, since the pods of all nodes go in one order.
 
 NOT_REPLACED = Hold(
@@ -48,6 +46,9 @@ class DrainArgs(CommonArgs):
 
     def takes_all_pods(self) -> bool:
         return True
+
+    def strands_pods(self) -> bool:
+        return self.request.force
 
 
 def drain_policy(args: DrainArgs) -> Policy:
@@ -81,16 +82,20 @@ class Drain(Strategy[DrainArgs]):
 
     def review(self, scope: str, review: Review) -> Iterator[None]:
         force, places = self.args.request.force, self._places
+        room = RoomForOthers(self.placement)
         pods = [pod for node in sorted(self.args.nodes) for pod in self.cluster.pods_on(node)]
         for uid in sorted((pod.uid for pod in pods), key=lambda uid: places.get(uid, len(places))):
             pod = self.cluster.pod(uid)
             if pod and not pod.leaving and self.violates_on_arrival(pod):
                 proposal = self.proposal(pod, force)
                 proposal.must_stay_up = not force and pod.template.workload not in self.args.announced
-                proposal.last_check = partial(self._race_for_room, pod)
+                proposal.last_check = partial(self._turn, pod, room, review)
                 if uid not in places and _tolerates_cordon(pod):
                     proposal.obstacle = CAME_BACK
-                review.propose(proposal)
+                hold = review.propose(proposal).hold
+                # A leader waits for pods that come after it, so those must not wait for it.
+                if hold and hold.transient and hold.guard != leaders.GUARD:
+                    room.keep_for(self.replacement(pod))
                 yield
 
     def proposal(self, pod: Pod, force: bool) -> Proposal:
@@ -128,30 +133,12 @@ class Drain(Strategy[DrainArgs]):
         nodes = self.args.nodes
         return Goal("being drained", lambda node: None if node.name in nodes else 0)
 
-    def _race_for_room(self, pod: Pod) -> Hold | None:
-        """The hold on a pod whose replacement could take the room that an earlier one has yet to land in.
-
-        The scheduler knows nothing of our bookings, so all replacements on their way may pick the same node.
-        """
-        cluster, replacement = self.cluster, self.replacement(pod)
-        needs, fit = replacement.template.needs, self.placement.fit(replacement)
-        booked_nodes, on_their_way = (
-            sorted({each.node for each in cluster.bookings} - {""}),
-            dict(needs.requests),
-        )
-        for name in booked_nodes:
-            add_to(on_their_way, cluster.load(name).booked)
-        on_their_way = {resource: on_their_way[resource] for resource in needs.requests}
-        for name in booked_nodes:
-            if not (node := cluster.nodes.get(name)) or NodeRules.of(needs).refusal(node):
-                continue
-            room = Room.now(cluster, node).after_removing(cluster.load(name).booked)
-            if room.lacking(on_their_way) or fit.is_booked_out(node):
-                why = f"its replacement could take the room on {name} that another one is about to get"
-                wakes = map(PodsOnNodeChanged, booked_nodes)
-                hold = Hold(GUARD, why, "that pod landing", (PodsOnNodeChanged(name),), transient=True)
-                return hold.woken_also_by(*wakes)
-        return None
+    def _turn(self, pod: Pod, room: RoomForOthers, review: Review) -> Hold | None:
+        if ahead := other_drains_ahead(self.cluster, pod, self.args.nodes):
+            until = review.since(("turn", pod.uid)) + ahead * TURN
+            if review.now < until:
+                return turn_hold(until)
+        return room.hold(self.replacement(pod))
 
     def _if_on_its_nodes(self, change: PodChange) -> Iterable[str]:
         return [ALL_NODES] if change.latest.node in self.args.nodes else []

@@ -117,6 +117,8 @@ class GuardChain:
         """Whether an admitted pod may go, after all that has happened to it and its workload since."""
         if any(self.holds(request, RECHECK)):
             return False
+        if route.needs_stand_in and is_last_replica(self.context, request.pod):
+            return False
         if route.destination:
             return not has_lost_destination(self.context, request.pod, route.destination)
         return route.surge or route.strands or not is_last_replica(self.context, request.pod)

@@ -40,6 +40,8 @@ def find_route(
         )
     if isinstance(found, Route) and (hold := _outage_hold(context, proposal, found, need)):
         return hold
+    if isinstance(found, Route) and proposal.must_stay_up and not found.surge:
+        return found._replace(needs_stand_in=True)
     if isinstance(found, Hold) and replacement is not proposal.pod:
         own, larger = proposal.pod.template.needs.requests, replacement.template.needs.requests
         if more := " and ".join(sorted(name for name in larger if larger[name] > own.get(name, 0))):

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
+from reconciler.cluster.wakeups import UnscheduledPodsChanged
 from reconciler.guards.context import GuardContext, Request
 from reconciler.guards.gang_counts import other_gangs
 from reconciler.guards.holds import Hold
 from reconciler.guards.pod_counts import count_wakes, ended_member, pod_counts
-from reconciler.guards.replicas import will_be_replaced
+from reconciler.guards.replicas import given_up, will_be_replaced
 from reconciler.guards.roles import gang_of, is_exempt
 from reconciler.model.roles import Gang
 from reconciler.settings.guards import Share
@@ -49,11 +50,14 @@ def _gangs_hold(context: GuardContext, request: Request, gang: Gang, share: Shar
 def _pods_hold(context: GuardContext, request: Request, share: Share) -> Hold | None:
     pod = request.pod
     for what, workloads, size, down in pod_counts(context, pod):
+        down -= given_up(context, workloads)
         allowed = share.rounded_up(max(1, size))
         # A pod that is admitted already is among those that are down.
         if down - (1 if pod.leaving else 0) < allowed:
             continue
         wakes = count_wakes(context.cluster, pod.template)
+        if context.args.strands_pods():
+            wakes = UnscheduledPodsChanged(), *wakes
         together = sum(each.status.ready and each.template.workload in workloads for each in request.group)
         if together > max(1, allowed):
             why = f"{together} of {what} must go together, and only {allowed} may be down"

@@ -13,6 +13,23 @@ from reconciler.model.pods import TERMINATING, Pod
 GUARD = "pdb"
 
 
+def never_allows(cluster: ClusterView, pdb: PodDisruptionBudget) -> bool:
+    """Whether it allows nothing with all its pods healthy, though one more pod would open it."""
+    if not pdb.is_just_met:
+        return False
+    return pdb.expected == pdb.healthy or cluster.cached(
+        ("finished", pdb), lambda: _rest_have_finished(cluster, pdb)
+    )
+
+
+def _rest_have_finished(cluster: ClusterView, pdb: PodDisruptionBudget) -> bool:
+    """Whether all its pods but the healthy ones have finished. A whole `minAvailable` expects those too."""
+    pods = list(cluster.pods_of(cluster.templates.selected(pdb.namespace, pdb.selector)))
+    running = [pod for pod in pods if not pod.status.finished]
+    all_serve = all(pod.status.ready and pod.presence is not TERMINATING for pod in running)
+    return all_serve and (len(pods), len(running)) == (pdb.expected, pdb.healthy)
+
+
 class PdbTracker:
     """The budgets as the API server will read them: their status, less our evictions that it lacks."""
 
@@ -28,7 +45,7 @@ class PdbTracker:
         pdbs = self._consulted(pod)
         if not pdbs:
             return None
-        pdb, lifted_by = pdbs[0], "the budget reopening"
+        pdb, lifted_by, is_shut = pdbs[0], "the budget reopening", False
         name = f"PodDisruptionBudget {pdb.name}"
         if len(pdbs) > 1:
             why = f"more than one PodDisruptionBudget covers it: {', '.join(sorted(b.name for b in pdbs))}"
@@ -39,7 +56,7 @@ class PdbTracker:
             why = f"the status of {name} is behind its spec"
         elif pdb.allowed <= len(self._not_in_status[pdb.key]):
             why = f"{name} allows no more disruptions"
-            if pdb.never_allows:
+            if is_shut := never_allows(self._cluster, pdb):
                 lifted_by = "a looser budget, more replicas"
                 if pod.template.system.can_surge:
                     lifted_by += ", or moves.surge"
@@ -56,7 +73,7 @@ class PdbTracker:
         else:
             return None
         recovers = len(pdbs) == 1 and (pdb.allowed > 0 or pdb.expected > pdb.desired or not pdb.current)
-        return Hold(GUARD, why, lifted_by, (PdbChanged(pod.namespace),), transient=recovers)
+        return Hold(GUARD, why, lifted_by, (PdbChanged(pod.namespace),), transient=recovers and not is_shut)
 
     def is_open_for(self, pod: Pod) -> bool:
         """Whether its budget's status allows the eviction of a pod that is charged already."""

@@ -1,11 +1,14 @@
 """Tells whether a pod will be replaced, which pods stand in for it, and how many its workload should have."""
 
+from collections.abc import Collection
+
 from reconciler.cluster.view import ClusterView
 from reconciler.guards.context import GuardContext
 from reconciler.guards.roles import leads
 from reconciler.model.nodes import blocking_taint
 from reconciler.model.owners import system_of
 from reconciler.model.pods import Pod, Template
+from reconciler.placement.pending import unschedulable_pods
 from reconciler.settings.profile import Settings
 
 
@@ -25,6 +28,13 @@ def expects_replacement(context: GuardContext, pod: Pod) -> bool:
     """Whether we wait for a replacement. With `replacement` off, any owner is trusted to make it."""
     is_promised = pod.template.controlled or not context.settings.guards.replacement
     return is_promised and will_be_replaced(context.cluster, pod)
+
+
+def given_up(context: GuardContext, workloads: Collection[str]) -> int:
+    """How many pods of these workloads no node takes, if the instance does not wait for such pods."""
+    if not context.args.strands_pods():
+        return 0
+    return sum(pod.template.workload in workloads for pod in unschedulable_pods(context.cluster))
 
 
 def is_replicated(cluster: ClusterView, template: Template) -> bool:

@@ -8,17 +8,20 @@ from reconciler.cluster.wakeups import (
     ClaimChanged,
     NodeChanged,
     PdbChanged,
+    PeersChanged,
     PodChanged,
     PodsOnNodeChanged,
     ServiceChanged,
     Until,
+    WakeCondition,
     Wakes,
     WorkloadChanged,
     WorkloadWatchChanged,
 )
 from reconciler.guards.context import GuardContext, Request
 from reconciler.guards.holds import Hold
-from reconciler.guards.replicas import is_only_ready, is_replicated
+from reconciler.guards.pdbs import never_allows
+from reconciler.guards.replicas import given_up, is_only_ready, is_replicated
 from reconciler.guards.roles import gang_of, leads
 from reconciler.model.marks import SURGE, TEMPLATE_HASH
 from reconciler.model.pods import Pod
@@ -70,7 +73,14 @@ def surge_need(context: GuardContext, pod: Pod, now: float) -> SurgeNeed | None:
 def budget_never_allows(cluster: ClusterView, pod: Pod) -> bool:
     """Whether only one more pod would make its PodDisruptionBudget allow its eviction."""
     pdbs = cluster.pdbs_of(pod.template)
-    return len(pdbs) == 1 and pdbs[0].never_allows and not pod.template.marks.request_only
+    return len(pdbs) == 1 and never_allows(cluster, pdbs[0]) and not pod.template.marks.request_only
+
+
+def budget_wakes(cluster: ClusterView, pod: Pod) -> Iterator[WakeCondition]:
+    """What can change the answer of `budget_never_allows`."""
+    yield PdbChanged(pod.namespace)
+    if any(pdb.is_just_met and pdb.expected > pdb.healthy for pdb in cluster.pdbs_of(pod.template)):
+        yield from (PeersChanged(pod.namespace), WorkloadChanged(pod.template.workload))
 
 
 def surge_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
@@ -102,7 +112,9 @@ def settling_hold(context: GuardContext, pod: Pod, since: Callable[[], float], n
     need = surge_need(context, pod, now)
     if not need or need.for_budget or not need.obstacle or not need.obstacle.transient:
         return None
-    if now >= (until := since() + context.profile.moves.timeout):
+    if given_up(context, [pod.template.workload]) or now >= (
+        until := since() + context.profile.moves.timeout
+    ):
         return None
     why = f"it is its workload's last ready pod, and cannot be surged yet: {need.obstacle.why}"
     wakes: Wakes = Until(until), *need.obstacle.wakes

@@ -29,6 +29,11 @@ def pod_window_holds(pod: Pod, now: float) -> Iterator[Hold]:
         yield from _annotated("the pod", pod.template.marks.window, now, Always.POD_CHANGE)
 
 
+def is_open(annotation: str | None, now: float) -> bool:
+    """Whether a window annotation, which may be absent, allows an eviction now."""
+    return annotation is None or not any(_annotated("", annotation, now, Always.POD_CHANGE))
+
+
 def _annotated(whose: str, source: str, now: float, edited: Wake) -> Iterator[Hold]:
     windows = read_annotation(source)
     if isinstance(windows, str):

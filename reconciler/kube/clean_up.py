@@ -30,7 +30,9 @@ async def clean_up(client: Client, only_of: str | None, dry_run: bool) -> AsyncI
                 try:
                     if dry_run:
                         yield f"Would {verb} the {target}.", True
-                    elif undone := await undo(client, target, may_undo, may_evict=lambda: True):
+                    elif (
+                        undone := await undo(client, target, may_undo, lambda: True)
+                    ) and not undone.is_gone:
                         yield _sentence(target, undone), True
                 except ApiError as error:
                     yield f"Cannot {verb} the {target}: {error}", False

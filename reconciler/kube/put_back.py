@@ -12,14 +12,18 @@ from reconciler.disruption.steps.base import Target
 from reconciler.disruption.steps.surge import Surge
 from reconciler.disruption.steps.victim_mark import VictimMark
 from reconciler.disruption.surplus import Surplus, surplus_after_put_back, wants_to_stay
+from reconciler.engine.options import EngineOptions
+from reconciler.guards.windows import is_open
 from reconciler.kube import patches, replica_sets
 from reconciler.kube.client import Client, Raw
 from reconciler.kube.errors import ApiError, Withdrawn
 from reconciler.kube.evictions import ReplyKind, evict
+from reconciler.kube.pause import fetch_namespace
 from reconciler.model.marks import UndoRecord
 from reconciler.model.pods import Pod
 from reconciler.model.systems import DEPLOYMENT, REPLICA_SET
 from reconciler.wire.marks import read_undo_record
+from reconciler.wire.objects import read_node
 from reconciler.wire.pods import read_pod
 from reconciler.wire.released import owner_reference, released_hash, replica_set_name
 
@@ -37,6 +41,7 @@ class Undone(NamedTuple):
     record: UndoRecord
     evicted_because: str = ""  # If this is set, the released pod was evicted and not put back.
     is_copy: bool = False  # The pod was copied from a released one, and has only lost our marks.
+    is_gone: bool = False  # Nothing was undone, since the released pod has been deleted or is terminating.
 
 
 class NotYet(ApiError):
@@ -61,7 +66,7 @@ async def undo(
     except ApiError as error:
         if error.reason != "NotFound":
             raise
-        return None
+        return Undone(UndoRecord(), is_gone=True) if target.kind is Surge else None
     return Undone(record) if record else None
 
 
@@ -75,6 +80,8 @@ async def _put_back(
         while target.undo_patch(raw, may_undo) and is_early() and await _awaits_replica_set(client, raw):
             await anyio.sleep(_LOOK_EVERY)
             raw = await patches.read(client, target)
+        if raw["metadata"].get("deletionTimestamp"):
+            return Undone(UndoRecord(), is_gone=True)
         if not (patch := target.undo_patch(raw, may_undo)):
             return None
         record, released = read_undo_record(raw["metadata"]), read_pod(raw)
@@ -90,7 +97,7 @@ async def _put_back(
         ):
             continue  # An earlier put-back had left its mark on that pod.
         if obstacle:
-            if not (surplus.has_stand_in and not wants_to_stay(released) and may_evict()):
+            if not (surplus.has_stand_in and await _consents(client, released, record) and may_evict()):
                 raise NotYet(obstacle)
             if await _evict(client, raw, obstacle, is_fresh):
                 return Undone(record, obstacle)
@@ -152,6 +159,23 @@ async def _awaits_replica_set(client: Client, raw: Raw) -> bool:
     if owner_reference(metadata, REPLICA_SET.kind):
         return False
     return not await replica_sets.has_all_replicas(client, namespace, deployment["uid"])
+
+
+async def _consents(client: Client, released: Pod, record: UndoRecord) -> bool:
+    """Whether it can be seen that no mark, window or pause forbids the pod's eviction."""
+    now = client.server_now() or time.time()
+    # The author's Lease is in the first of these. A drain has none, and looks in the second by default.
+    pausing = {record.by.partition("/")[0], EngineOptions.lease_namespace} - {""}
+    try:
+        namespace = await fetch_namespace(client, released.namespace)
+        node = read_node(await client.request("GET", f"/api/v1/nodes/{released.node}"))
+        homes = [await fetch_namespace(client, name) for name in pausing]
+    except ApiError:
+        return False
+    if not namespace or namespace.opted_out or node.opted_out or wants_to_stay(released):
+        return False
+    is_paused = any(home and home.pause and home.pause.in_force(now) for home in homes)
+    return not is_paused and is_open(namespace.window, now) and is_open(released.template.marks.window, now)
 
 
 async def _evict(client: Client, raw: Raw, why: str, only_if: Callable[[], bool]) -> bool:

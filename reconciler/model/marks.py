@@ -54,7 +54,11 @@ class Author(NamedTuple):
     def name_on(self, node: str) -> str:
         return f"{self.name}/{node}" if self.nodes else self.name
 
-    def may_undo(self, record: UndoRecord, now: float) -> bool:
-        node = record.by.rpartition("/")[2]
-        is_own = record.by == self.name_on(node) and (not self.nodes or node in self.nodes)
-        return is_own or now >= record.until
+    def may_undo(self, record: UndoRecord, node: str, now: float) -> bool:
+        """Whether a write on this node, or on one of its pods, is ours to undo."""
+        if not self.nodes:
+            return record.by == self.name or now >= record.until
+        signed_for = record.by.removeprefix(f"{self.name}/")
+        return (signed_for != record.by and signed_for in self.nodes) or (
+            node in self.nodes and now >= record.until
+        )

@@ -56,9 +56,9 @@ class PodDisruptionBudget(NamedTuple):
         return max(self.allowed, self.expected - self.desired, 0)
 
     @property
-    def never_allows(self) -> bool:
-        """Whether it allows nothing with all its pods healthy, though one more pod would open it."""
-        return self.current and self.allowed <= 0 and 0 < self.expected == self.desired == self.healthy
+    def is_just_met(self) -> bool:
+        """Whether it has just the healthy pods that it asks for, so that one more would open it."""
+        return self.current and self.allowed <= 0 and 0 < self.desired == self.healthy
 
 
 class Service(NamedTuple):

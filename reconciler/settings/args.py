@@ -28,6 +28,10 @@ class CommonArgs(Section):
         """Whether it takes the pods of unready nodes too, and those that are left to another profile."""
         return False
 
+    def strands_pods(self) -> bool:
+        """Whether it evicts pods that no node takes. It then does not wait for their replacements."""
+        return False
+
     def takes_pending_pods_on_unready_nodes(self) -> bool:
         return False
 

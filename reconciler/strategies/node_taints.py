@@ -6,9 +6,9 @@ from typing import Self
 import pydantic
 
 from reconciler.cluster.changes import Field
-from reconciler.cluster.wakeups import PdbChanged, Until
+from reconciler.cluster.wakeups import Until
 from reconciler.guards.holds import Hold, Motive, Proposal
-from reconciler.guards.surge import budget_never_allows
+from reconciler.guards.surge import budget_never_allows, budget_wakes
 from reconciler.model.durations import show_duration
 from reconciler.model.nodes import CORDON, Node, Taint, tolerates
 from reconciler.model.pods import Pod
@@ -54,7 +54,7 @@ class NodeTaints(PodRule[NodeTaintsArgs]):
 
     def violation(self, pod: Pod, node: Node, review: Review) -> Proposal | None:
         if self._surges_off(node) and self._is_cordoned_out(pod):
-            review.wait_for(PdbChanged(pod.namespace))
+            review.wait_for(*budget_wakes(self.cluster, pod))
             if budget_never_allows(self.cluster, pod):
                 reason = "its node is cordoned, and its PodDisruptionBudget would block a drain for ever"
                 return Proposal(pod, reason, Motive.MISPLACED, read_node=True)

@@ -240,6 +240,13 @@ def test_full_quota_is_tried_again_later_if_the_budget_holds_the_pod():
     assert sim.run(20).writes == [*PUT_BACK, "surge web-0"]
 
 
+def test_quota_that_another_surge_fills_leads_to_no_eviction():
+    sim = enforcing(*deployed("web", "bad"), *deployed("db", "bad"), moves=ON)
+    sim.put(replica("new-db", "a", "db", age=START - sim.now, ready=False))
+    refuse_replacement(sim, FULL).run(300)
+    assert (sim.evicted, sim.writes.count("surge web-0") > 1) == ([], True)
+
+
 def test_replacement_that_is_refused_for_another_reason_leads_to_no_eviction():
     assert refuse_replacement(released(), "violates PodSecurity").run(3600).evicted == []
 

@@ -1,7 +1,8 @@
 """A drain that is under way, while the cluster changes."""
 
+from reconciler.model.selectors import parse_selector
 from reconciler.sandbox.objects import node
-from reconciler.testing.objects import START, pod, running
+from reconciler.testing.objects import START, pod, running, unschedulable
 from tests.drain.scene import Scene
 from tests.guards.scene import change
 from tests.support.simulation import deployed, replica
@@ -69,3 +70,49 @@ def test_a_terminating_pod_is_waited_for_no_longer_than_asked():
     stuck["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:00Z"
     scene = Scene(stuck, skip_wait_after=60).drain()
     assert (scene.run(50).states(), scene.run(10).states()) == ({"stuck": "evicting"}, {"stuck": "removed"})
+
+
+def test_a_small_pod_leaves_the_room_that_a_waiting_large_one_needs():
+    large, small = deployed("large", "old", "old", cpu="3500m"), deployed("small", "old", "c", cpu="600m")
+    scene = Scene(*large, *small, node("c", cpu="2")).drain()
+    assert arrive(scene, "first", "a", "large", ready=False, cpu="3500m").evicted == ["large-0"]
+    assert arrive(scene, "first", "a", "large", cpu="3500m").evicted == ["large-0", "large-1"]
+    assert "small-0" in arrive(scene, "second", "b", "large", cpu="3500m").evicted
+
+
+def test_with_room_to_spare_no_pod_waits_for_another_workload():
+    scene = Scene(*deployed("large", "old", "old", cpu="1"), *deployed("small", "old", "a")).drain()
+    assert scene.evicted == ["large-0", "small-0"]
+
+
+def test_force_does_not_wait_for_a_sibling_that_no_node_takes():
+    scene = Scene(*deployed("web", "old", "old", cpu="5"), force=True)
+    assert [each.goes_down for each in scene.fates().values()] == [True, True]
+    assert scene.drain().evicted == ["web-0"]
+    scene.put(unschedulable(replica("new", None, cpu="5", ready=False)))
+    assert scene.run().states() == {"web-0": "removed", "web-1": "removed"}
+
+
+def test_a_pod_that_becomes_the_last_replica_before_its_request_is_surged():
+    scene = Scene(*deployed("web", "old", "a"))
+    scene.accepting = False
+    assert scene.drain().waiting == ["web-0"]
+    change(scene, "Deployment", "web", spec={"replicas": 1}).delete("Pod", "web-1")
+    scene.accepting = True
+    assert (scene.run().evicted, scene.writes) == ([], ["surge web-0"])
+
+
+def test_a_released_pod_still_matches_a_selector_on_its_hash():
+    scene = Scene(*deployed("web", "old"), pod_selector=parse_selector("pod-template-hash=5d9f8b7c6"))
+    assert (scene.drain().states(), scene.writes) == ({"web-0": "surging"}, ["surge web-0"])
+
+
+def test_two_drains_take_turns_with_a_workload_that_has_no_budget():
+    def drain(own, other):
+        cordoned = node(other)
+        cordoned["spec"]["unschedulable"] = True
+        return Scene(node(own), cordoned, *deployed("web", own, other), nodes=[own]).drain()
+
+    first, second = drain("x", "y"), drain("y", "x")
+    assert (first.evicted, second.evicted) == (["web-0"], [])
+    assert second.run(2).evicted == ["web-0"]

@@ -109,3 +109,28 @@ def test_a_bare_pod_that_runs_once_is_waited_for_unless_forced(force, action):
     scene = Scene(running(pod("task", "old", owner=None, restartPolicy="Never")), force=force)
     assert scene.fates()["task"].action == action
     assert scene.drain().evicted == (["task"] if force else [])
+
+
+def with_expected(pdb, pods):
+    pdb["status"]["expectedPods"] = pods
+    return pdb
+
+
+def test_a_finished_pod_does_not_hide_that_a_budget_never_allows():
+    failed = running(replica("evicted", "a"), phase="Failed", ready=False)
+    scene = Scene(*deployed("web", "old"), failed, with_expected(shut_budget(), 2))
+    assert (scene.fates()["web-0"].waits_for, scene.drain().writes) == ("", ["surge web-0"])
+    recreated = deployed("web", "old", strategy={"type": "Recreate"})
+    assert Scene(*recreated, failed, with_expected(shut_budget(), 2)).fates()["web-0"].problem == "blocked"
+
+
+def test_a_shut_budget_that_waits_for_a_starting_replica_is_no_problem():
+    starting = replica("web-1", "a", ready=False)
+    scene = Scene(*deployed("web", "old", "a")[:2], starting, with_expected(budget("web", 0, 1, 2), 2))
+    fate = scene.fates()["web-0"]
+    assert (fate.problem, bool(fate.waits_for)) == (None, True)
+
+
+def test_more_stranded_replicas_than_a_budget_allows_are_blocked():
+    scene = Scene(*deployed("web", "old", "old", cpu="5"), with_expected(budget("web", 1, 2, 1), 2))
+    assert [each.problem for each in scene.fates().values()] == ["stranded", "blocked"]

@@ -162,15 +162,18 @@ def test_missing_permissions_are_named_first(cluster):
         assert (forced.wait(), cluster.recorder.names) == (0, [lone])
 
 
-def test_a_full_quota_is_seen_beforehand(cluster):
+def test_a_replacement_that_would_be_refused_is_seen_beforehand(cluster):
     cluster.add_nodes("old")
-    cluster.deploy(deployment("lone"))
+    cluster.add_namespace("locked")
+    cluster.deploy(deployment("lone"), statefulset("db", 2, namespace="locked"))
+    cluster.add_namespace("locked", {"pod-security.kubernetes.io/enforce": "restricted"})
     cluster.add_nodes("new")
     cluster.add_quota(pods=1)
     with Drain(cluster, "old", "-o", "json") as drain:
         assert (drain.wait(), cordoned(cluster)) == (1, [])
-    assert fates(drain.result, "problem") == {"lone": "down"}
+    assert fates(drain.result, "problem") == {"lone": "down", "db": "lost"}
     assert "exceeded quota" in fates(drain.result, "why")["lone"]
+    assert "violates PodSecurity" in fates(drain.result, "why")["db"]
 
 
 @pytest.fixture
@@ -267,3 +270,17 @@ def test_a_pod_that_tolerates_the_cordon_is_steered_or_named(cluster):
     assert fates(refused.result, "problem") == {"hard": None, "all": "stranded"}
     with Drain(cluster, "old", "--pod-selector=app!=all") as drain:
         assert (drain.wait(), wait_clean(cluster, "hard", 1)) == (0, ["new"])
+
+
+def test_it_does_not_end_before_the_watch_has_shown_a_late_pod(cluster, proxy):
+    cluster.add_nodes("old", cpu="64")
+    cluster.add_nodes("new", cpu="1")
+    cordoning = proxy.hold(method="PATCH", resource="nodes")
+    with Drain(cluster, "old", kubeconfig=proxy.kubeconfig) as drain:
+        cordoning.wait()
+        with proxy.pause_watch("pods"):
+            [late] = cluster.deploy(deployment("late", cpu="500m"))
+            cordoning.lift()
+            own_list = "spec.nodeName=old"
+            wait_until(lambda: [each for each in proxy.seen(status=200) if own_list in each.query.values()])
+        assert (drain.wait(), cluster.recorder.names) == (0, names([late]))

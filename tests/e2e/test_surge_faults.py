@@ -92,6 +92,9 @@ def test_pause_after_the_replacement_is_ready_costs_no_third_pod(cluster, contro
         assert why in wait_until(lambda app=app: notes(cluster, "MoveStuck", app))[0]
     assert (written(cluster), cluster.recorder.names) == ([ailing.moved, loose.moved], [])
 
+    assert invoke("clean-up", f"--kubeconfig={cluster.kubeconfig}").exit_code == 1
+    assert (written(cluster), cluster.recorder.names) == ([ailing.moved, loose.moved], [])
+
     # After the pause such a pod is evicted instead, but only if its budget allows that.
     for app in apps:
         cluster.taint(f"old-{app}")
@@ -114,6 +117,25 @@ def test_final_eviction_is_sent_again_after_a_500(proxy, cluster, controller):
     wait_pods(cluster, "web", {*web.siblings, process.wait_log("Replacement landed")["replacement"]})
     assert proxy.seen(resource="eviction")[0].status == 500
     assert (len(process.logs("Released pod")), process.logs("Calling off a move")) == (1, [])
+
+
+def test_eviction_with_a_lost_reply_behind_a_silent_watch_is_not_called_undone(proxy, cluster, controller):
+    cluster.add_nodes("old")
+    [web] = cluster.deploy(deployment("web"))
+    cluster.add_nodes("new")
+    process = controller(SURGING, kubeconfig=proxy.kubeconfig)
+    # The pod is read before its release, and again before its eviction. The watch goes silent at the second.
+    reading = proxy.hold(method="GET", path=path_of(web), times=1)
+    proxy.lose_reply(resource="eviction")
+    cluster.taint("old", "repair")
+    reading.wait()
+    last_reading = proxy.hold(method="GET", path=path_of(web), times=1)
+    reading.lift()
+    last_reading.wait()
+    with proxy.pause_watch("pods"):
+        last_reading.lift()
+        process.wait_log("Evicted pod", timeout=15)
+    assert process.logs("Calling off a move") == []
 
 
 def test_put_back_and_clean_up_outwait_a_webhook_that_hangs(cluster, controller):

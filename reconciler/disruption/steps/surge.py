@@ -40,6 +40,7 @@ class Surge(Write):
         self._cluster = self._owner.accounting.cluster
         self._size, self._current = 0, self.eviction.pod
         self._first_seen: Pod | None = None  # This is the pod as the watch first showed it released.
+        self._shares_quota = False  # Another surge used the quota while our replacement was being refused.
         self._ready_since = self._behind_since = math.inf
 
     @staticmethod
@@ -153,6 +154,8 @@ class Surge(Write):
     def _replaced(self, pod: Pod, now: float) -> Wait | Abort | None:
         move, owner = self.move, self._cluster.workload(self.move.workload)
         if not move.replacement:
+            if owner and owner.creation_failure and not self._shares_quota:
+                self._shares_quota = self._other_surge_has_extra_pod(pod)
             if now <= self.written_at + CREATED_WITHIN:
                 return Wait("a replacement")
             return self._creation_refused() or Abort("its ReplicaSet made no replacement")
@@ -180,7 +183,24 @@ class Surge(Write):
         if self.move.replacement or not owner or not owner.creation_failure:
             return None
         why = f"its replacement is refused: {owner.creation_failure}"
-        return Abort(why, denied=is_full_quota(owner.creation_failure))
+        if not is_full_quota(owner.creation_failure):
+            return Abort(why)
+        if self._shares_quota:
+            return Abort(f"another surge has the room in its quota: {owner.creation_failure}", futile=False)
+        return Abort(why, denied=True)
+
+    def _other_surge_has_extra_pod(self, pod: Pod) -> bool:
+        """Whether another released pod of the namespace, even a terminating one, has its replacement."""
+        cluster = self._cluster
+        released = (each for each in cluster.templates.by_namespace[pod.namespace] if each.marks.released)
+        for other in cluster.pods_of(released):
+            replicas, size = (
+                cluster.replicas(other.template.workload),
+                cluster.declared_size_of(other.template),
+            )
+            if other.uid != pod.uid and replicas and size and replicas.staying >= size:
+                return True
+        return False
 
     def _serves(self, pod: Pod) -> bool:
         """Whether it is ready. Its status lags behind a node that has failed, or has begun to evict it."""
