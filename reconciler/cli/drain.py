@@ -54,6 +54,8 @@ def _selector(text: str) -> Selector:
     metavar="",
     help="Leave the pods of DaemonSets. This is the default.",
 )
+@click.option("--chunk-size", hidden=True)
+@click.option("--request-timeout", hidden=True)
 @click.option("--disable-eviction", is_flag=True, hidden=True)
 @click.option(
     "--grace-period",

@@ -1,5 +1,6 @@
 """Shows a drain: its plan, each pod's progress, and its end."""
 
+import sys
 import time
 from collections import Counter
 from contextlib import suppress
@@ -73,10 +74,13 @@ class DrainDisplay:
 
     def ended(self, result: DrainResult) -> None:
         self._clear()
-        if self._as_json:
-            print_json(result.as_json())
-        else:
-            _last_page(result, self._request).show()
+        try:
+            if self._as_json:
+                print_json(result.as_json())
+            else:
+                _last_page(result, self._request).show()
+        except BrokenPipeError:
+            sys.stdout = None  # The exit code must still tell how the drain went.
 
     def _redraw(self, content: RenderableType) -> None:
         if self._live:
@@ -104,7 +108,7 @@ def _table(pods: list[PodProgress], most_rows: int) -> Table:
     )
     for each in left[: max(1, most_rows)]:
         state = Text(each.state, _COLOURS.get(each.state, ""))
-        table.add_row(Text(printable(str(each.pod))), state, Text(printable(each.detail)))
+        table.add_row(Text(printable(str(each.pod)), overflow="fold"), state, Text(printable(each.detail)))
     return table
 
 
@@ -119,6 +123,10 @@ def _plan_page(result: DrainResult, request: DrainRequest) -> Page:
         page.table([titles, *map(_fate_row, fine)])
     if plan.daemon_pods and request.ignore_daemonsets:
         page.line(f"It leaves {counted(plan.daemon_pods, 'pod')} of DaemonSets.", "dim")
+    if plan.unselected_pods:
+        page.line(
+            f"It leaves {counted(plan.unselected_pods, 'pod')} that --pod-selector does not match.", "yellow"
+        )
     if problems := [each for each in plan.fates if each.problem]:
         page.heading("Problems")
         page.table([_problem_row(each) for each in problems], indent=2)
@@ -148,9 +156,13 @@ def _last_page(result: DrainResult, request: DrainRequest) -> Page:
         page.line(_refusal(result, request), "red")
     elif result.ending is Ending.WOULD_DRAIN:
         page.line(_forecast(result.plan.fates), "green")
+        if request.one_by_one:
+            page.line("That assumes that each node, or one like it, is back before the next is drained.")
     elif result.ending is Ending.DRAINED:
         states = Counter(each.state for each in result.pods)
         pods = ", ".join(f"{count:,} {state}" for state, count in states.items()) or "no pod had to move"
+        if result.plan.unselected_pods:
+            pods += f"; {result.plan.unselected_pods:,} not selected, and still there"
         page.line(f"Drained {nodes} in {result.seconds:.0f} s: {pods}.", "green")
     else:
         left = [each for each in result.pods if not each.state.is_final]

@@ -31,9 +31,9 @@ _encode = json.JSONEncoder(separators=(",", ":")).encode
 def configure_logs(flags: Mapping[str, Any], quiet: bool = False) -> None:
     """Set up structlog from `log_options`, and send libraries' logs the same way.
 
-    With `quiet`, only warnings are logged unless more is asked for.
+    With `quiet`, only errors are logged unless more is asked for.
     """
-    least = logging.WARNING if quiet and not flags["verbosity"] else logging.INFO
+    least = logging.ERROR if quiet and not flags["verbosity"] else logging.INFO
     debug = flags["verbosity"] >= DEBUG_VERBOSITY
     render = _as_json if flags["logging_format"] == "json" else _as_text
     structlog.configure(

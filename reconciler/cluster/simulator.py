@@ -1,7 +1,7 @@
 """Asks "what if?" of the cluster. Guards, planners and dry runs all suppose their moves through this."""
 
 from reconciler.cluster.overlay import Overlay, Victim
-from reconciler.model.nodes import Node
+from reconciler.model.nodes import CORDON, Node
 from reconciler.model.pods import Pod
 
 
@@ -53,7 +53,12 @@ class Simulator:
         self._fork.set_node(node.name, node)
 
     def cordon(self, name: str) -> None:
-        self._fork.set_node(name, self._fork.nodes[name]._replace(cordoned=True))
+        """Suppose that the node were cordoned, and had the taint that Kubernetes then gives it."""
+        node = self._fork.nodes[name]
+        taints = (
+            node.taints if any(each.key == CORDON.key for each in node.taints) else (*node.taints, CORDON)
+        )
+        self._fork.set_node(name, node._replace(cordoned=True, taints=taints))
 
     def remove_node(self, name: str) -> list[Pod]:
         """Suppose that the node had gone with its pods. Returns those that were running, and not leaving."""

@@ -209,6 +209,7 @@ def report_reply(tracker: CommandTracker, command: Command, reply: Reply) -> Non
         case ReplyKind.EVACUATING:
             tracker.evacuating(command)
         case ReplyKind.BUDGET | ReplyKind.THROTTLED | ReplyKind.REFUSED:
-            tracker.refused(command, reply.message, reply.kind is ReplyKind.BUDGET, reply.retry_after)
+            by_pdb, for_now = reply.kind is ReplyKind.BUDGET, reply.kind is not ReplyKind.REFUSED
+            tracker.refused(command, reply.message, by_pdb, reply.retry_after, for_now)
         case _:
             assert_never(reply.kind)

@@ -56,13 +56,14 @@ class Informers:
 
     def checks_off(self) -> dict[str, str]:
         """Each check that a missing permission turns off, and what would turn it on."""
-        return checks_off(
-            {
-                kind: watch.problem
-                for kind, watch in self._watches.items()
-                if watch.state is WatchState.UNAVAILABLE and watch.forbidden
-            }
+        return checks_off(self.forbidden())
+
+    def forbidden(self) -> dict[AnyKind, str]:
+        """The kinds that we may not read, each with the remedy."""
+        unavailable = (
+            (kind, each) for kind, each in self._watches.items() if each.state is WatchState.UNAVAILABLE
         )
+        return {kind: watch.problem for kind, watch in unavailable if watch.forbidden}
 
     def _apply_version(self, tasks: TaskGroup) -> None:
         """Store the version that was read last, and start the watches that it newly serves."""

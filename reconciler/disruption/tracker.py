@@ -218,9 +218,18 @@ class CommandTracker:
         self._not_done(command, "unconfirmed", why)
 
     def refused(
-        self, command: Command, why: str, by_pdb: bool = False, retry_after: float | None = None
+        self,
+        command: Command,
+        why: str,
+        by_pdb: bool = False,
+        retry_after: float | None = None,
+        for_now: bool = False,
     ) -> None:
+        """With `for_now`, the answer means "try again later", which a costly move does until its timeout."""
         self._observer.failed(command, command.eviction, why)
+        run, timeout = self._runs[command], command.owner.spec.profile.moves.timeout
+        if for_now and (write := run.costly_write) and self._now() < write.written_at + timeout:
+            run.tries = min(run.tries, MOST_TRIES - 2)
         self._not_done(command, pdbs.GUARD if by_pdb else "refused", why, retry_after)
 
     def denied(self, command: Command, why: str) -> None:

@@ -18,7 +18,7 @@ from reconciler.kube import patches
 from reconciler.kube.access import Access, is_allowed
 from reconciler.kube.client import WRITE_TIMEOUT, Client, Raw
 from reconciler.kube.errors import ApiError
-from reconciler.kube.evictions import ReplyKind, evict
+from reconciler.kube.evictions import Reply, ReplyKind, evict
 from reconciler.model.marks import UndoRecord
 from reconciler.model.pods import Pod
 
@@ -68,9 +68,10 @@ async def check(client: Client, accounting: Accounting, plan: DrainPlan, now: fl
     to_release = (
         Access(verb, "pods", namespace=pod.namespace) for pod in surgeable for verb in ("patch", "get")
     )
-    for access in reversed(await missing_of(client, [*_TO_SURGE, *to_release])):
-        for pod in (pod for pod in surgeable if access.namespace in ("", pod.namespace)):
-            refused_surges.record(pod.uid, f"you may not {access}", now, math.inf)
+    lacking = await missing_of(client, [*_TO_SURGE, *to_release])
+    for pod in surgeable:
+        if words := [str(each) for each in lacking if each.namespace in ("", pod.namespace)]:
+            refused_surges.record(pod.uid, f"you may not {', or '.join(words)}", now, math.inf)
 
     forbidden = {each.namespace for each in missing}
     asked = [each for each in moved if each.pod.namespace not in forbidden]
@@ -81,15 +82,18 @@ async def check(client: Client, accounting: Accounting, plan: DrainPlan, now: fl
 async def _refusal(client: Client, accounting: Accounting, fate: Fate, now: float) -> Refusal | None:
     """What keeps the pod from going, or from being replaced. What only prevents its surge is recorded."""
     pod, refused_surges = fate.pod, accounting.state.refused_surges
-    if why := await _eviction_refusal(client, pod):
-        return Refusal(Problem.BLOCKED, f"its eviction is refused: {why}")
+    reply = await _try_eviction(client, pod)
+    if reply.kind is ReplyKind.REFUSED:
+        return Refusal(Problem.BLOCKED, f"its eviction is refused: {reply.message}")
+    is_put_off = reply.kind is ReplyKind.THROTTLED and "admission webhook" in reply.message
+    later = Refusal(None, f"its eviction is refused for now: {reply.message}") if is_put_off else None
     if not pod.template.controlled:
-        return None
+        return later
     target = Target(Surge, pod.name, pod.namespace, pod.uid)
     try:
         raw = await patches.read(client, target)
     except ApiError:
-        return None
+        return later
     why = await _creation_refusal(client, raw)
     if why and not is_full_quota(why):
         return Refusal(Problem.LOST, f"its replacement would be refused: {why}")
@@ -99,7 +103,7 @@ async def _refusal(client: Client, accounting: Accounting, fate: Fate, now: floa
             refused_surges.record(pod.uid, f"its replacement would be refused: {why}", now)
         elif patch and (why := await _patch_refusal(client, target, patch)):
             refused_surges.record(pod.uid, f"its release is refused: {why}", now)
-    return None
+    return later
 
 
 async def _patch_refusal(client: Client, target: Target, patch: Patch) -> str | None:
@@ -129,10 +133,9 @@ async def _creation_refusal(client: Client, pod: Raw) -> str | None:
     return None
 
 
-async def _eviction_refusal(client: Client, pod: Pod) -> str | None:
-    """A refusal that neither a budget nor "try again later" accounts for."""
+async def _try_eviction(client: Client, pod: Pod) -> Reply:
     await client.throttle()
-    reply = await evict(
+    return await evict(
         client,
         namespace=pod.namespace,
         name=pod.name,
@@ -141,7 +144,6 @@ async def _eviction_refusal(client: Client, pod: Pod) -> str | None:
         reason="a drain is being simulated",
         dry_run=True,
     )
-    return reply.message if reply.kind is ReplyKind.REFUSED else None
 
 
 async def _gather(calls: Sequence[Callable[[], Awaitable[T]]]) -> list[T]:

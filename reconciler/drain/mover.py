@@ -22,6 +22,7 @@ from reconciler.engine.options import EngineOptions
 from reconciler.kube.client import Client
 from reconciler.kube.pacing import TimeSlice
 from reconciler.model.marks import Author
+from reconciler.wire.kinds import POLICIES
 
 AUTHOR = "drain"
 UNDO_WAITS = 0, 1, 3
@@ -47,6 +48,10 @@ class Mover:
         self.informers.start(tasks)
         await self.wait_until(lambda: not self.informers.unsynced_reason)
         self.engine.listen()
+
+    def unreadable_kinds(self) -> list[str]:
+        """The kinds that a drain would read, and that the user may not."""
+        return [kind.plural for kind in self.informers.forbidden() if kind is not POLICIES]
 
     async def wait_until(self, condition: Callable[[], bool]) -> None:
         while not condition():

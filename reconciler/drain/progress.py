@@ -14,12 +14,12 @@ from reconciler.disruption.moves import Move
 from reconciler.disruption.steps.base import Wait, Write
 from reconciler.disruption.steps.evict import Evict
 from reconciler.disruption.steps.surge import Surge
-from reconciler.drain.holds import ends_by_itself, remedy
-from reconciler.drain.plan import moved_by_another
+from reconciler.drain.holds import broken_replica, ends_by_itself, moved_by_another, remedy, why_terminating
 from reconciler.drain.request import DrainRequest
 from reconciler.drain.strategy import is_left_to_finish
 from reconciler.engine.engine import Engine
 from reconciler.engine.observer import Observer
+from reconciler.guards import surge
 from reconciler.guards.holds import Hold
 from reconciler.guards.replicas import is_replicated
 from reconciler.model.pods import TERMINATING, Pod
@@ -59,6 +59,7 @@ class _Record:
     surge: Write | None = None
     has_no_destination: bool = False
     replacement: str = ""  # This is a UID, and is set only where the pairing is sure.
+    setback: str = ""  # This is the latest refusal of its eviction, or why its move was called off.
     terminating_since: float | None = None
     final: PodProgress | None = None
 
@@ -71,15 +72,20 @@ class Progress(Observer):
         self._records: dict[str, _Record] = {}
         self._ready_before: dict[str, int] = {}  # Each workload had this many ready pods.
         self._stranded: Counter[str] = Counter()  # This many of them were evicted with nowhere to go.
+        self._nodes: Collection[str] = ()
         self.error: Exception | None = None
 
     def wrote(self, command: Command, write: Write) -> None:
         if isinstance(write, Surge):
-            self._record(write.eviction.pod).surge = write
+            record = self._record(write.eviction.pod)
+            record.surge, record.setback = write, ""
 
     def called_off(self, command: Command, eviction: Eviction, why: str) -> None:
         record = self._record(eviction.pod)
-        record.surge, record.replacement = None, ""
+        record.surge, record.replacement, record.setback = None, "", f"its move was called off, as {why}"
+
+    def failed(self, command: Command, eviction: Eviction, why: str) -> None:
+        self._record(eviction.pod).setback = f"refused: {why}"
 
     def evicted(self, command: Command, eviction: Eviction, in_background: bool = False) -> None:
         pod = eviction.pod
@@ -96,7 +102,7 @@ class Progress(Observer):
 
     def look(self, engine: Engine, nodes: Collection[str]) -> list[PodProgress]:
         """Each pod's state now. Call it once before anything is moved."""
-        cluster = engine.accounting.cluster
+        cluster, self._nodes = engine.accounting.cluster, nodes
         for pod in (pod for node in nodes for pod in cluster.pods_on(node) if self._request.covers(pod)):
             self._record(pod)
             replicas = cluster.replicas(pod.template.workload)
@@ -116,10 +122,16 @@ class Progress(Observer):
     def _progress(self, engine: Engine, record: _Record, hold: Hold | None, doing: str | None) -> PodProgress:
         cluster, now, was = engine.accounting.cluster, engine.now(), record.pod
         pod = engine.store.pods.get(was.uid)
-        if pod and pod.presence is TERMINATING and not pod.status.finished:
+        # A StatefulSet replaces a pod only once its name is free.
+        keeps_its_name = was.template.system.stable_names
+        if pod and pod.presence is TERMINATING and (keeps_its_name or not pod.status.finished):
             record.terminating_since = record.terminating_since or now
             if not 0 < self._request.skip_wait_after <= now - record.terminating_since:
-                return PodProgress(was, State.EVICTING, "it is terminating")
+                return PodProgress(was, State.EVICTING, why_terminating(cluster, pod))
+            if keeps_its_name:
+                return PodProgress(
+                    was, State.REMOVED, "it is still terminating, and is not replaced until it has gone"
+                )
         elif pod and not pod.status.finished:
             if not self._request.covers(pod):
                 return PodProgress(was, State.REMOVED, "it no longer matches --pod-selector, and stays")
@@ -152,11 +164,17 @@ class Progress(Observer):
                 detail = (
                     f"waiting for {wait.what}" if isinstance(wait, Wait) else f"called off, as {wait.why}"
                 )
-                return PodProgress(was, State.SURGING, detail)
+                broken = broken_replica(cluster, pod, self._nodes)
+                return PodProgress(was, State.SURGING, f"{detail}; {broken}" if broken else detail)
         elif doing == Surge.while_sending:
             return PodProgress(was, State.SURGING, doing)
         if doing:
-            return PodProgress(was, State.EVICTING, "" if doing == Evict.while_sending else doing)
+            is_plain = doing in (Evict.while_sending, Surge.while_waiting)
+            return PodProgress(was, State.EVICTING, record.setback if is_plain else doing)
+        if pod.node not in cluster.nodes:
+            return PodProgress(
+                was, State.WAITING, "its node has been deleted, and Kubernetes has yet to remove it"
+            )
         if pod.leaving:
             return PodProgress(was, State.WAITING, moved_by_another(pod))
         if is_left_to_finish(pod, self._request.force):
@@ -165,7 +183,15 @@ class Progress(Observer):
             return PodProgress(was, State.EVICTING)  # The watch has yet to show its eviction.
         if hold and not ends_by_itself(hold):
             return PodProgress(was, State.BLOCKED, f"{hold.why}; lifted by {remedy(hold)}")
-        return PodProgress(was, State.WAITING, hold.why if hold else "")
+        return PodProgress(was, State.WAITING, self._wait(cluster, pod, hold) if hold else record.setback)
+
+    def _wait(self, cluster: ClusterView, pod: Pod, hold: Hold) -> str:
+        if hold.transient and (broken := broken_replica(cluster, pod, self._nodes)):
+            return f"{hold.why}, and {broken}"
+        size, owner = cluster.declared_size_of(pod.template) or 0, cluster.owner_of(pod.template)
+        if hold.guard == surge.GUARD and size > 1 and owner and not owner.rolling_out:
+            return "another replica is being replaced"
+        return hold.why
 
     def _replaced(self, engine: Engine, record: _Record) -> PodProgress:
         """The state of a pod that has gone. The replacement of one that was not ready need not be either."""
@@ -173,6 +199,8 @@ class Progress(Observer):
         workload, replacement = was.template.workload, cluster.pod(record.replacement)
         if replacement:
             where = f"{replacement.name} on {replacement.node}"
+            if replacement.node in self._nodes:
+                return PodProgress(was, State.REMOVED, f"it has come back as {where}", replacement.node)
             if replacement.status.ready or not was.status.ready:
                 return PodProgress(was, State.MOVED, where, replacement.node)
             if not replacement.leaving:
@@ -184,4 +212,7 @@ class Progress(Observer):
         wanted = min(size, self._ready_before.get(workload, 0) - self._stranded[workload])
         if (replicas.ready if replicas else 0) >= wanted:
             return PodProgress(was, State.MOVED)
-        return PodProgress(was, State.STARTING, "waiting for its replacement")
+        broken = broken_replica(cluster, was, self._nodes)
+        return PodProgress(
+            was, State.STARTING, "waiting for its replacement" + (f"; {broken}" if broken else "")
+        )

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from typing import Protocol
 
 import anyio
-import structlog
 from anyio.abc import TaskGroup, TaskStatus
 
 from reconciler.controller.move_writer import UndoObserver
@@ -16,18 +15,17 @@ from reconciler.disruption.steps.surge import Surge
 from reconciler.drain import checks
 from reconciler.drain.cordon import cordon
 from reconciler.drain.mover import Mover
-from reconciler.drain.plan import DrainPlan, Refusal, plan_drain
+from reconciler.drain.plan import DrainPlan, Refusal
 from reconciler.drain.progress import PodProgress, Progress, State
 from reconciler.drain.request import DrainRequest
 from reconciler.drain.result import DrainResult, Ending
+from reconciler.drain.simulation import plan_drain
 from reconciler.drain.strategy import DrainArgs, drain_policy
 from reconciler.kube.client import Client, Connection, connect
 from reconciler.kube.errors import ApiError, ConnectError
 from reconciler.kube.put_back import Undone
-from reconciler.wire.kinds import PODS, POLICIES
+from reconciler.wire.kinds import PODS
 from reconciler.wire.pods import read_pod
-
-log = structlog.get_logger()
 
 LOOK_EVERY, LIST_EVERY = 0.05, 0.5
 # The scheduler's watch may show a cordon this much later than ours, and bind another pod meanwhile.
@@ -106,12 +104,10 @@ class _Run(UndoObserver):
             return Ending.REFUSED
         self._display.doing("Loading the cluster")
         await self._mover.load(tasks)
-        if off := {
-            what: why
-            for what, why in self._mover.informers.checks_off().items()
-            if what != POLICIES.off_without
-        }:
-            log.warning("Some checks are off for lack of permission", checks=off)
+        if unread := self._mover.unreadable_kinds():
+            self._display.say(
+                f"You may not list {', '.join(unread)}, so pods that depend on those cannot be judged."
+            )
         self._nodes = self._selected_nodes()
         if not request.dry_run:
             await self._end_earlier_moves(tasks)
@@ -178,7 +174,11 @@ class _Run(UndoObserver):
             engine.set_policy(drain_policy(DrainArgs(request=self._request, nodes=nodes)))
             plans.append(plan_drain(next(iter(engine.instances)), nodes, refused, engine.now()))
         fates = [fate for plan in plans for fate in plan.fates]
-        return DrainPlan(sorted(self._nodes), fates, sum(plan.daemon_pods for plan in plans))
+        daemons, unselected = (
+            sum(each.daemon_pods for each in plans),
+            sum(each.unselected_pods for each in plans),
+        )
+        return DrainPlan(sorted(self._nodes), fates, daemons, unselected)
 
     async def _cordon(self) -> None:
         if open_nodes := self._open_nodes():
@@ -213,7 +213,7 @@ class _Run(UndoObserver):
         engine.set_policy(drain_policy(self._result.plan.carried_out_by(self._request)))
         self._progress.look(engine, self._nodes)
         engine.start()
-        last_hope = time.monotonic()
+        last_hope, was_current = time.monotonic(), True
         while not self._open_nodes():
             await self._mover.decide()
             if self._progress.error:
@@ -222,6 +222,13 @@ class _Run(UndoObserver):
             self._display.progress(pods)
             left = [each for each in pods if not each.state.is_final]
             is_current = not self._mover.informers.unsynced_reason
+            if is_current != was_current:
+                was_current = is_current
+                self._display.say(
+                    "The watches have resumed."
+                    if is_current
+                    else "The watches are broken, so nothing moves for now."
+                )
             if is_current and not left and await self._has_seen_all(pods):
                 return Ending.DRAINED
             if not is_current or any(each.state is not State.BLOCKED for each in left):

@@ -47,7 +47,7 @@ class DrainArgs(CommonArgs):
     def takes_all_pods(self) -> bool:
         return True
 
-    def strands_pods(self) -> bool:
+    def gives_up_on_broken_pods(self) -> bool:
         return self.request.force
 
 

@@ -5,7 +5,7 @@ from itertools import islice
 from reconciler.cluster.view import ClusterView
 from reconciler.cluster.wakeups import PodChanged, PodsOnNodeChanged, Until
 from reconciler.guards.holds import Hold
-from reconciler.model.pods import Pod
+from reconciler.model.pods import Booking, Pod
 from reconciler.model.quantities import add_to
 from reconciler.placement.filters.node_rules import NodeRules
 from reconciler.placement.room import Room
@@ -43,6 +43,9 @@ class RoomForOthers:
         """The hold on a pod whose replacement could take that room."""
         cluster, needs, fit = self._cluster, replacement.template.needs, self._placement.fit(replacement)
         booked = {each.node for each in cluster.bookings} - {""}
+        if booked and (peers := _peers_on_their_way(cluster, replacement)):
+            why = "where it can go depends on where an earlier pod lands"
+            return Hold(GUARD, why, "that pod landing", (PodsOnNodeChanged(peers[0].node),), transient=True)
         arriving = dict(needs.requests)
         for name in booked:
             add_to(arriving, cluster.load(name).booked)
@@ -57,6 +60,15 @@ class RoomForOthers:
                 hold = Hold(GUARD, why, "that pod landing", (PodsOnNodeChanged(name),), transient=True)
                 return hold.woken_also_by(*map(PodsOnNodeChanged, booked), *map(PodChanged, self._waiting))
         return None
+
+
+def _peers_on_their_way(cluster: ClusterView, replacement: Pod) -> list[Booking]:
+    """The bookings that the pod's required affinity, anti-affinity or spread rests on."""
+    needs = replacement.template.needs
+    selectors = [term.selector for term in (*needs.affinity, *needs.anti_affinity)]
+    selectors += [spread.selector for spread in needs.spread if spread.hard]
+    booked = (each for each in cluster.bookings if each.node)
+    return [each for each in booked if any(selector.matches(each.template.labels) for selector in selectors)]
 
 
 def other_drains_ahead(cluster: ClusterView, pod: Pod, own_nodes: frozenset[str]) -> int:

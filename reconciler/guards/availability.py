@@ -11,7 +11,7 @@ def unready_nodes_holds(context: GuardContext, request: Request) -> Iterator[Hol
     index, share = context.cluster.node_index, context.settings.guards.max_unready_nodes
     total = len(context.cluster.nodes) - index.unreadable
     unready = total - index.ready
-    if index.ready < 2:
+    if index.ready < 2 and not context.args.takes_all_pods():  # A drain may be of a node that is down.
         yield _until_nodes_are_ready(
             "tooFewNodes", "the cluster has fewer than two ready nodes", "a second ready node"
         )

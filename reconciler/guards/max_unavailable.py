@@ -56,7 +56,7 @@ def _pods_hold(context: GuardContext, request: Request, share: Share) -> Hold | 
         if down - (1 if pod.leaving else 0) < allowed:
             continue
         wakes = count_wakes(context.cluster, pod.template)
-        if context.args.strands_pods():
+        if context.args.gives_up_on_broken_pods():
             wakes = UnscheduledPodsChanged(), *wakes
         together = sum(each.status.ready and each.template.workload in workloads for each in request.group)
         if together > max(1, allowed):

@@ -60,6 +60,8 @@ class PdbTracker:
                 lifted_by = "a looser budget, more replicas"
                 if pod.template.system.can_surge:
                     lifted_by += ", or moves.surge"
+            elif 0 < pdb.expected < pdb.desired:
+                lifted_by = "a looser budget, or more replicas"
             elif not pod.status.ready:
                 lifted_by += ", or unhealthyPodEvictionPolicy: AlwaysAllow"
             elif 0 < (most := pdb.expected - pdb.desired) < (together := self._using(pdb, group)):

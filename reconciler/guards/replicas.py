@@ -8,8 +8,12 @@ from reconciler.guards.roles import leads
 from reconciler.model.nodes import blocking_taint
 from reconciler.model.owners import system_of
 from reconciler.model.pods import Pod, Template
-from reconciler.placement.pending import unschedulable_pods
+from reconciler.placement.pending import is_unschedulable
 from reconciler.settings.profile import Settings
+
+_FAILING = frozenset(
+    ["CrashLoopBackOff", "ImagePullBackOff", "ErrImagePull", "InvalidImageName", "CreateContainerConfigError"]
+)
 
 
 def will_be_replaced(cluster: ClusterView, pod: Pod) -> bool:
@@ -30,11 +34,26 @@ def expects_replacement(context: GuardContext, pod: Pod) -> bool:
     return is_promised and will_be_replaced(context.cluster, pod)
 
 
+def why_broken(cluster: ClusterView, pod: Pod) -> str | None:
+    """What shows that an unready pod is not simply starting."""
+    if pod.status.ready or pod.status.finished or pod.leaving:
+        return None
+    if reasons := sorted(pod.status.reasons(init=True) & _FAILING):
+        return f"is in {reasons[0]}"
+    if is_unschedulable(pod):
+        return "is unschedulable"
+    return (
+        "is on a node that is not ready" if (node := cluster.nodes.get(pod.node)) and not node.ready else None
+    )
+
+
 def given_up(context: GuardContext, workloads: Collection[str]) -> int:
-    """How many pods of these workloads no node takes, if the instance does not wait for such pods."""
-    if not context.args.strands_pods():
+    """How many pods of these workloads are broken, if the instance does not wait for such pods."""
+    if not context.args.gives_up_on_broken_pods():
         return 0
-    return sum(pod.template.workload in workloads for pod in unschedulable_pods(context.cluster))
+    cluster = context.cluster
+    pods = (pod for workload in workloads for pod in cluster.pods_of(cluster.templates.by_workload[workload]))
+    return sum(why_broken(cluster, pod) is not None for pod in pods)
 
 
 def is_replicated(cluster: ClusterView, template: Template) -> bool:

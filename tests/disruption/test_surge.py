@@ -326,3 +326,13 @@ def test_cordon_moves_nothing_at_once_until_a_budget_would_block_the_drain(taint
 def test_cordon_that_does_not_count_moves_nothing(taints, keywords):
     sim = cordoned(taints, shut_budget(), **keywords).run(600)
     assert (sim.writes, sim.evicted) == ([], [])
+
+
+def test_eviction_that_is_put_off_is_tried_until_the_timeout():
+    sim = released()
+    sim.accepting = False
+    replace(sim)
+    while sim.engine.tracker.outbox:
+        sim.answer(sim.engine.tracker.outbox.popleft(), "throttled")
+        sim.run(5 if not sim.journal.call_offs else 0)
+    assert sim.writes == PUT_BACK and 595 < sim.now - START < 620

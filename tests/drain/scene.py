@@ -1,8 +1,8 @@
 """A drain of plain objects, with a clock that the test moves."""
 
-from reconciler.drain.plan import plan_drain
 from reconciler.drain.progress import Progress
 from reconciler.drain.request import DrainRequest
+from reconciler.drain.simulation import plan_drain
 from reconciler.drain.strategy import DrainArgs, drain_policy
 from reconciler.sandbox.objects import node
 from reconciler.testing.simulation import Simulation

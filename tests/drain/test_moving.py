@@ -2,7 +2,7 @@
 
 from reconciler.model.selectors import parse_selector
 from reconciler.sandbox.objects import node
-from reconciler.testing.objects import START, pod, running, unschedulable
+from reconciler.testing.objects import START, beside, pod, running, unschedulable
 from tests.drain.scene import Scene
 from tests.guards.scene import change
 from tests.support.simulation import deployed, replica
@@ -116,3 +116,9 @@ def test_two_drains_take_turns_with_a_workload_that_has_no_budget():
     first, second = drain("x", "y"), drain("y", "x")
     assert (first.evicted, second.evicted) == (["web-0"], [])
     assert second.run(2).evicted == ["web-0"]
+
+
+def test_a_pod_waits_until_the_one_that_it_must_run_beside_has_landed():
+    scene = Scene(*deployed("app", "old", affinity=beside("cache")), *deployed("cache", "old")).drain()
+    assert scene.writes == ["surge cache-0"]
+    assert arrive(scene, "new", "b", "cache", ready=False).writes == ["surge cache-0", "surge app-0"]

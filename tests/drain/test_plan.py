@@ -5,7 +5,7 @@ import pytest
 from reconciler.model.marks import EVICT, PAUSED, PROFILE, SAFE_TO_EVICT
 from reconciler.model.selectors import parse_selector
 from reconciler.sandbox.objects import node, node_affinity
-from reconciler.testing.objects import HOSTNAME, beside, budget, namespace, pod, running
+from reconciler.testing.objects import HOSTNAME, beside, budget, namespace, pod, running, spread
 from tests.drain.scene import Scene
 from tests.guards.scene import change
 from tests.support.simulation import deployed, replica, shut_budget
@@ -134,3 +134,65 @@ def test_a_shut_budget_that_waits_for_a_starting_replica_is_no_problem():
 def test_more_stranded_replicas_than_a_budget_allows_are_blocked():
     scene = Scene(*deployed("web", "old", "old", cpu="5"), with_expected(budget("web", 1, 2, 1), 2))
     assert [each.problem for each in scene.fates().values()] == ["stranded", "blocked"]
+
+
+def waiting(name, on, reason, **keywords):
+    """A pod of `web` whose container waits for this reason."""
+    unready = replica(name, on, ready=False, **keywords)
+    unready["status"]["containerStatuses"] = [{"name": "app", "state": {"waiting": {"reason": reason}}}]
+    return unready
+
+
+def test_a_wait_for_a_broken_replica_is_a_problem():
+    web = *deployed("web", "old", "a")[:2], waiting("web-1", "a", "CrashLoopBackOff")
+    fate = Scene(*web).fates()["web-0"]
+    assert (fate.problem, fate.goes_down, "web-1 is in CrashLoopBackOff" in fate.why) == ("down", True, True)
+    assert Scene(*web, force=True).drain().evicted == ["web-0"]
+    assert Scene(*web, with_expected(budget("web", 0, 1, 1), 2)).fates()["web-0"].problem == "blocked"
+
+
+def test_unready_replicas_of_a_dead_node_are_blocked_by_their_budget():
+    dead = (
+        node("old", ready=False),
+        replica("web-0", "old", ready=False),
+        replica("web-1", "old", ready=False),
+    )
+    scene = Scene(deployed("web", "old", "old")[0], *dead, with_expected(budget("web", 0, 0, 1), 2))
+    assert all(each.problem == "blocked" and "AlwaysAllow" in each.remedy for each in scene.fates().values())
+
+
+def test_a_dead_node_can_be_drained_onto_the_only_other():
+    scene = Scene(deployed("web", "old")[0], replica("web-0", "old", ready=False), node("old", ready=False))
+    scene.delete("Node", "b")
+    assert scene.drain().evicted == ["web-0"]
+
+
+def test_a_job_that_cannot_start_is_not_waited_for():
+    task = waiting("task", "old", "ImagePullBackOff", restartPolicy="Never")
+    task["status"]["phase"] = "Pending"
+    assert Scene(task).fates()["task"].problem == "blocked"
+
+
+def test_another_order_is_tried_before_a_pod_is_called_stranded():
+    apps = [
+        each
+        for name, cpu in {"x": "3", "y": "2", "z": "2"}.items()
+        for each in deployed(name, "old", cpu=cpu)
+    ]
+    assert Scene(*apps, node("b", cpu="3")).planned().obstacles(force=False) == []
+
+
+def test_it_goes_by_the_schedulers_pick_though_a_dependant_cannot_follow():
+    app, busy = (
+        deployed("app", "old", cpu="2", affinity=beside("cache")),
+        running(pod("busy", "b", cpu="1500m")),
+    )
+    fates = Scene(*app, *deployed("cache", "old"), node("a", cpu="1"), busy).fates()
+    assert (fates["cache-0"].destination, fates["app-0"].problem) == ("a", "stranded")
+
+
+@pytest.mark.parametrize(("policy", "problem"), [("Honor", None), ("Ignore", "stranded")])
+def test_a_drained_node_stops_counting_for_spread_that_honours_taints(policy, problem):
+    rules = [spread("web", HOSTNAME) | {"nodeTaintsPolicy": policy}]
+    scene = Scene(*deployed("web", "old", "a", "b", topologySpreadConstraints=rules))
+    assert scene.fates()["web-0"].problem == problem
