@@ -31,7 +31,7 @@ _STOPS = {
 
 
 class DrainDisplay:
-    """The output of one drain. A terminal gets a table that is redrawn, and a pipe a line for each change.
+    """The output of one drain. A terminal gets a table that is redrawn, and a pipe a line for each new state.
 
     With `as_json`, standard output gets only the result, and the progress goes to standard error.
     """
@@ -39,6 +39,7 @@ class DrainDisplay:
     def __init__(self, request: DrainRequest, as_json: bool) -> None:
         self._request, self._as_json, self._began = request, as_json, time.monotonic()
         self._shown: dict[str, PodProgress] = {}
+        self._said: set[PodProgress] = set()
         self._console = Console(stderr=as_json, markup=False, emoji=False, highlight=False)
         self._live: Live | None = None
 
@@ -66,7 +67,9 @@ class DrainDisplay:
         changed = [each for each in pods if self._shown.get(each.pod.uid) != each]
         self._shown |= {each.pod.uid: each for each in changed}
         for each in changed:
-            is_news = each.detail or each.state is not State.WAITING
+            # Each try of a refused eviction would repeat the same lines.
+            is_news = (each.detail or each.state is not State.WAITING) and each not in self._said
+            self._said.add(each)
             if each.state.is_final or (is_news and not self._console.is_interactive):
                 self.say(f"{each.pod}  {each.state}" + (f": {each.detail}" if each.detail else ""))
         if self._console.is_interactive and (changed or not self._live):

@@ -57,6 +57,7 @@ class _Record:
 
     pod: Pod
     surge: Write | None = None
+    is_evicted: bool = False
     has_no_destination: bool = False
     replacement: str = ""  # This is a UID, and is set only where the pairing is sure.
     setback: str = ""  # This is the latest refusal of its eviction, or why its move was called off.
@@ -89,6 +90,7 @@ class Progress(Observer):
 
     def evicted(self, command: Command, eviction: Eviction, in_background: bool = False) -> None:
         pod = eviction.pod
+        self._record(pod).is_evicted = True
         if not eviction.destination:
             self._record(pod).has_no_destination = True
             self._stranded[pod.template.workload] += 1 if pod.status.ready else 0
@@ -175,12 +177,12 @@ class Progress(Observer):
             return PodProgress(
                 was, State.WAITING, "its node has been deleted, and Kubernetes has yet to remove it"
             )
-        if pod.leaving:
+        if record.is_evicted:
+            return PodProgress(was, State.EVICTING)  # The watch has yet to show its eviction.
+        if pod.leaving and not record.setback:
             return PodProgress(was, State.WAITING, moved_by_another(pod))
         if is_left_to_finish(pod, self._request.force):
             return PodProgress(was, State.WAITING, "it runs to completion")
-        if (seen := cluster.pod(pod.uid)) and seen.leaving:
-            return PodProgress(was, State.EVICTING)  # The watch has yet to show its eviction.
         if hold and not ends_by_itself(hold):
             return PodProgress(was, State.BLOCKED, f"{hold.why}; lifted by {remedy(hold)}")
         return PodProgress(was, State.WAITING, self._wait(cluster, pod, hold) if hold else record.setback)
