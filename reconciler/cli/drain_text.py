@@ -141,7 +141,7 @@ def _plan_page(result: DrainResult, request: DrainRequest) -> Page:
 
 
 def _fate_row(fate: Fate) -> Row:
-    notes = [f"its workload goes down: {fate.why}" if fate.goes_down else "", fate.waits_for]
+    notes = [f"goes down: {fate.why}" if fate.goes_down else "", fate.waits_for]
     if fate.waits_for and fate.action is not Action.WAIT:
         notes[1] = f"waits: {fate.waits_for}"
     note = Styled("; ".join(filter(None, notes)), "red" if fate.goes_down else "yellow")

@@ -12,7 +12,7 @@ from reconciler.disruption.accounting import Accounting
 from reconciler.disruption.steps.base import Target
 from reconciler.disruption.steps.json_patch import Patch
 from reconciler.disruption.steps.surge import Surge, release_of
-from reconciler.drain.plan import Action, DrainPlan, Fate, Problem, Refusal
+from reconciler.drain.plan import Action, DrainPlan, Fate, Refusal
 from reconciler.guards.refused_surges import is_full_quota
 from reconciler.kube import patches
 from reconciler.kube.access import Access, is_allowed
@@ -84,9 +84,9 @@ async def _refusal(client: Client, accounting: Accounting, fate: Fate, now: floa
     pod, refused_surges = fate.pod, accounting.state.refused_surges
     reply = await _try_eviction(client, pod)
     if reply.kind is ReplyKind.REFUSED:
-        return Refusal(Problem.BLOCKED, f"its eviction is refused: {reply.message}")
+        return Refusal(f"its eviction is refused: {reply.message}")
     is_put_off = reply.kind is ReplyKind.THROTTLED and "admission webhook" in reply.message
-    later = Refusal(None, f"its eviction is refused for now: {reply.message}") if is_put_off else None
+    later = Refusal(f"its eviction is refused for now: {reply.message}", for_now=True) if is_put_off else None
     if not pod.template.controlled:
         return later
     target = Target(Surge, pod.name, pod.namespace, pod.uid)
@@ -96,7 +96,7 @@ async def _refusal(client: Client, accounting: Accounting, fate: Fate, now: floa
         return later
     why = await _creation_refusal(client, raw)
     if why and not is_full_quota(why):
-        return Refusal(Problem.LOST, f"its replacement would be refused: {why}")
+        return Refusal(f"its replacement would be refused: {why}")
     if fate.action is Action.SURGE and not refused_surges.of(pod.uid, now):
         patch = target.patch(raw, partial(release_of, accounting.cluster, pod), UndoRecord(), 0.0)
         if why:

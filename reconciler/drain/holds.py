@@ -6,7 +6,7 @@ from collections.abc import Collection
 from reconciler.cluster.view import ClusterView
 from reconciler.guards import backoff, last_replica, pdbs
 from reconciler.guards.holds import Hold
-from reconciler.guards.replicas import why_broken
+from reconciler.guards.replicas import has_failing_container, why_broken
 from reconciler.model.pods import Pod
 
 # These guards let a surge be tried again in time, but it would most likely fail again.
@@ -30,15 +30,17 @@ def remedy(hold: Hold) -> str:
 
 
 def broken_replica(cluster: ClusterView, pod: Pod, drained: Collection[str]) -> str | None:
-    """Words for an unready pod of its workload, itself included, if none of those shows a sign of starting.
+    """Words for an unready pod of its workload or PDB, itself included, if none shows a sign of starting.
 
     Another pod that is only down with a drained node does not count, since the drain moves it.
     """
-    found = None
-    for other in cluster.pods_of(cluster.templates.by_workload[pod.template.workload]):
+    found, templates = None, list(cluster.templates.by_workload[pod.template.workload])
+    for pdb in cluster.pdbs_of(pod.template):
+        templates += cluster.templates.selected(pdb.namespace, pdb.selector)
+    for other in cluster.pods_of(dict.fromkeys(templates)):
         if other.status.ready or other.status.finished or other.leaving:
             continue
-        is_moved = other.uid != pod.uid and other.node in drained and not other.status.reasons(init=True)
+        is_moved = other.uid != pod.uid and other.node in drained and not has_failing_container(other)
         if not (why := why_broken(cluster, other)) or (is_moved and pod.status.ready):
             return None
         found = found or f"{other.name} {why}"

@@ -5,9 +5,10 @@ from itertools import islice
 
 from reconciler.cluster.simulator import Simulator
 from reconciler.drain.strategy import Drain
-from reconciler.guards.context import GuardContext
+from reconciler.guards.context import GuardContext, Request
 from reconciler.guards.destination import find_route
-from reconciler.guards.holds import Hold, Route
+from reconciler.guards.holds import Hold, Motive, Route
+from reconciler.guards.leaders import leader_holds
 from reconciler.guards.surge import SurgeNeed, surge_need
 from reconciler.model.pods import Pod
 from reconciler.placement.prediction import Prediction
@@ -58,6 +59,8 @@ def _land(
     """Move the pod to the scheduler's pick, whether or not that suits the pods after it."""
     if not pod.template.controlled:
         return Route()
+    if follower := next(leader_holds(context, Request.about(pod, Motive.MISPLACED, 0.0)), None):
+        return follower
     if isinstance(route := find_route(context, strategy.proposal(pod, force=False), need), Hold):
         return route
     replacement = context.replacement(pod)

@@ -28,10 +28,10 @@ class Problem(StrEnum):
 
 
 class Refusal(NamedTuple):
-    """A problem that a dry run on the API server has shown."""
+    """The API server's refusal, in a dry run, of a pod's eviction or of its replacement."""
 
-    problem: Problem | None  # It is None for an answer that means "try again later".
     why: str
+    for_now: bool = False  # The answer means "try again later".
 
 
 class Fate(NamedTuple):
@@ -63,6 +63,7 @@ class DrainPlan:
             nodes=frozenset(self.nodes),
             order=tuple(each.pod.uid for each in self.fates),
             announced=frozenset(each.pod.template.workload for each in self.fates if each.goes_down),
+            overridden=frozenset(each.pod.template.workload for each in self.fates if each.problem),
         )
 
     def obstacles(self, force: bool) -> list[Fate]:

@@ -75,12 +75,10 @@ class _Judge:
             lasting.append(route)
         if lasting:
             return _blocked(pod, lasting[0].why, remedy(lasting[0]))
-        if refusal and refusal.problem is Problem.BLOCKED:
+        if refusal and not refusal.for_now:
             return _blocked(pod, refusal.why)
         if fate := self._behind_a_broken_replica(pod, holds):
             return fate
-        if refusal and refusal.problem:
-            return Fate(pod, Action.EVICT, "", refusal.problem, refusal.why, goes_down=is_alone)
         if not pod.template.controlled:
             return Fate(pod, Action.EVICT, "", Problem.LOST, NOT_REPLACED.why, "--force")
         if isinstance(route, Hold):
@@ -119,7 +117,7 @@ class _Judge:
         is_avoidable = refusal and not (never and context.cluster.owner_of(pod.template))
         cause = refusal.why if refusal and is_avoidable else never or route.unsurged
         fate = fate._replace(
-            why=f"it is its workload's only ready pod, and cannot be surged: {cause}", goes_down=True
+            why=f"no other pod stands in for it, and it cannot be surged: {cause}", goes_down=True
         )
         return (
             fate._replace(problem=Problem.DOWN, remedy="a change to that, or --force")
@@ -133,13 +131,18 @@ def _is_alone(context: GuardContext, pod: Pod) -> bool:
     cluster, template = context.cluster, pod.template
     if not template.controlled or not is_last_replica(context, pod):
         return False
-    replicas = cluster.replicas(template.workload)
-    size = cluster.declared_size_of(template) or (replicas.total if replicas else 1)
-    return (
-        size == 1
-        or gang_of(cluster, context.settings, template) is not None
-        or leads(context.settings, template)
+    size, is_leader = cluster.declared_size_of(template) or 0, leads(context.settings, template)
+    if size == 1 or gang_of(cluster, context.settings, template):
+        return True
+    others = [
+        each
+        for each in cluster.replicas_of(cluster.templates.by_workload[template.workload])
+        if each.uid != pod.uid
+    ]
+    has_peer = any(
+        not each.leaving and leads(context.settings, each.template) == is_leader for each in others
     )
+    return not has_peer and (is_leader or len(others) + 1 >= size)
 
 
 def _with_stranded_siblings(cluster: ClusterView, fates: list[Fate]) -> Iterator[Fate]:

@@ -43,12 +43,15 @@ class DrainArgs(CommonArgs):
     nodes: frozenset[str]
     order: tuple[str, ...] = ()  # The pods are moved in the order of these UIDs.
     announced: frozenset[str] = frozenset()  # The user has been told that these workloads will go down.
+    overridden: frozenset[str] = (
+        frozenset()
+    )  # These workloads have a problem, and the user goes on regardless.
 
     def takes_all_pods(self) -> bool:
         return True
 
-    def gives_up_on_broken_pods(self) -> bool:
-        return self.request.force
+    def gives_up_on(self, workload: str) -> bool:
+        return workload in self.overridden
 
 
 def drain_policy(args: DrainArgs) -> Policy:

@@ -50,12 +50,14 @@ class RoomForOthers:
         for name in booked:
             add_to(arriving, cluster.load(name).booked)
         arriving = {resource: arriving[resource] for resource in needs.requests}
-        for name in sorted(booked.union(self._kept)):
+        # An earlier pod may be waiting for the replacement of an unready one, so that must not wait in turn.
+        kept = self._kept if replacement.status.ready else {}
+        for name in sorted(booked.union(kept)):
             node = cluster.nodes.get(name)
             if not node or (NodeRules.of(needs).refusal(node) if name in booked else not fit.may_land(node)):
                 continue
             room = Room.now(cluster, node).after_removing(cluster.load(name).booked)
-            if room.after_adding(self._kept.get(name, {})).lacking(arriving) or fit.is_booked_out(node):
+            if room.after_adding(kept.get(name, {})).lacking(arriving) or fit.is_booked_out(node):
                 why = f"its replacement could take the room on {name} that an earlier pod needs"
                 hold = Hold(GUARD, why, "that pod landing", (PodsOnNodeChanged(name),), transient=True)
                 return hold.woken_also_by(*map(PodsOnNodeChanged, booked), *map(PodChanged, self._waiting))

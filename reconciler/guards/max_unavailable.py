@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 
-from reconciler.cluster.wakeups import UnscheduledPodsChanged
 from reconciler.guards.context import GuardContext, Request
 from reconciler.guards.gang_counts import other_gangs
 from reconciler.guards.holds import Hold
 from reconciler.guards.pod_counts import count_wakes, ended_member, pod_counts
-from reconciler.guards.replicas import given_up, will_be_replaced
+from reconciler.guards.replicas import given_up, unready_wakes, will_be_replaced
 from reconciler.guards.roles import gang_of, is_exempt
 from reconciler.model.roles import Gang
 from reconciler.settings.guards import Share
@@ -50,14 +49,12 @@ def _gangs_hold(context: GuardContext, request: Request, gang: Gang, share: Shar
 def _pods_hold(context: GuardContext, request: Request, share: Share) -> Hold | None:
     pod = request.pod
     for what, workloads, size, down in pod_counts(context, pod):
-        down -= given_up(context, workloads)
+        down -= given_up(context, pod.template.workload)
         allowed = share.rounded_up(max(1, size))
         # A pod that is admitted already is among those that are down.
         if down - (1 if pod.leaving else 0) < allowed:
             continue
         wakes = count_wakes(context.cluster, pod.template)
-        if context.args.gives_up_on_broken_pods():
-            wakes = UnscheduledPodsChanged(), *wakes
         together = sum(each.status.ready and each.template.workload in workloads for each in request.group)
         if together > max(1, allowed):
             why = f"{together} of {what} must go together, and only {allowed} may be down"
@@ -66,5 +63,6 @@ def _pods_hold(context: GuardContext, request: Request, share: Share) -> Hold | 
         lifted_by = "a replica turning ready"
         if name := ended_member(context, pod.template):
             lifted_by += f", or {name} being replaced or gone"
-        return Hold(GUARD, why, lifted_by, wakes, transient=True)
+        hold = Hold(GUARD, why, lifted_by, wakes, transient=True)
+        return hold.woken_also_by(*unready_wakes(context, pod.template.workload))
     return None

@@ -23,11 +23,19 @@ def never_allows(cluster: ClusterView, pdb: PodDisruptionBudget) -> bool:
 
 
 def _rest_have_finished(cluster: ClusterView, pdb: PodDisruptionBudget) -> bool:
-    """Whether all its pods but the healthy ones have finished. A whole `minAvailable` expects those too."""
+    """Whether all its pods but the healthy ones are over. A whole `minAvailable` expects those too."""
     pods = list(cluster.pods_of(cluster.templates.selected(pdb.namespace, pdb.selector)))
-    running = [pod for pod in pods if not pod.status.finished]
+    running = [pod for pod in pods if not (pod.status.finished or _is_replaced(cluster, pod))]
     all_serve = all(pod.status.ready and pod.presence is not TERMINATING for pod in running)
     return all_serve and (len(pods), len(running)) == (pdb.expected, pdb.healthy)
+
+
+def _is_replaced(cluster: ClusterView, pod: Pod) -> bool:
+    """Whether it is terminating, and its workload is whole without it. On a dead node that lasts."""
+    if pod.presence is not TERMINATING:
+        return False
+    replicas, size = cluster.replicas(pod.template.workload), cluster.declared_size_of(pod.template)
+    return replicas is not None and size is not None and replicas.ready >= size
 
 
 class PdbTracker:

@@ -1,8 +1,9 @@
 """Tells whether a pod will be replaced, which pods stand in for it, and how many its workload should have."""
 
-from collections.abc import Collection
+from collections.abc import Iterator
 
 from reconciler.cluster.view import ClusterView
+from reconciler.cluster.wakeups import PodChanged, UnscheduledPodsChanged, Wake
 from reconciler.guards.context import GuardContext
 from reconciler.guards.roles import leads
 from reconciler.model.nodes import blocking_taint
@@ -34,6 +35,10 @@ def expects_replacement(context: GuardContext, pod: Pod) -> bool:
     return is_promised and will_be_replaced(context.cluster, pod)
 
 
+def has_failing_container(pod: Pod) -> bool:
+    return not _FAILING.isdisjoint(pod.status.reasons(init=True))
+
+
 def why_broken(cluster: ClusterView, pod: Pod) -> str | None:
     """What shows that an unready pod is not simply starting."""
     if pod.status.ready or pod.status.finished or pod.leaving:
@@ -47,13 +52,24 @@ def why_broken(cluster: ClusterView, pod: Pod) -> str | None:
     )
 
 
-def given_up(context: GuardContext, workloads: Collection[str]) -> int:
-    """How many pods of these workloads are broken, if the instance does not wait for such pods."""
-    if not context.args.gives_up_on_broken_pods():
-        return 0
+def given_up(context: GuardContext, workload: str) -> int:
+    """How many of the workload's declared pods are broken, if the instance does not wait for those."""
     cluster = context.cluster
-    pods = (pod for workload in workloads for pod in cluster.pods_of(cluster.templates.by_workload[workload]))
-    return sum(why_broken(cluster, pod) is not None for pod in pods)
+    if not context.args.gives_up_on(workload) or not (replicas := cluster.replicas(workload)):
+        return 0
+    pods = cluster.pods_of(cluster.templates.by_workload[workload])
+    broken, size = sum(why_broken(cluster, pod) is not None for pod in pods), cluster.declared_size(workload)
+    # A pod beyond the declared size, as in a stuck rollout, is not among those that are down.
+    extra = 0 if size is None else replicas.staying + len(context.state.unreplaced[workload]) - size
+    return max(0, broken - max(0, extra))
+
+
+def unready_wakes(context: GuardContext, workload: str) -> Iterator[Wake]:
+    """What can raise `given_up`, besides a change in the workload's counts."""
+    if context.args.gives_up_on(workload):
+        pods = context.cluster.pods_of(context.cluster.templates.by_workload[workload])
+        yield from (PodChanged(pod.uid) for pod in pods if not pod.status.ready)
+        yield UnscheduledPodsChanged()
 
 
 def is_replicated(cluster: ClusterView, template: Template) -> bool:

@@ -21,7 +21,7 @@ from reconciler.cluster.wakeups import (
 from reconciler.guards.context import GuardContext, Request
 from reconciler.guards.holds import Hold
 from reconciler.guards.pdbs import never_allows
-from reconciler.guards.replicas import given_up, is_only_ready, is_replicated
+from reconciler.guards.replicas import is_only_ready, is_replicated, unready_wakes, why_broken
 from reconciler.guards.roles import gang_of, leads
 from reconciler.model.marks import SURGE, TEMPLATE_HASH
 from reconciler.model.pods import Pod
@@ -112,13 +112,18 @@ def settling_hold(context: GuardContext, pod: Pod, since: Callable[[], float], n
     need = surge_need(context, pod, now)
     if not need or need.for_budget or not need.obstacle or not need.obstacle.transient:
         return None
-    if given_up(context, [pod.template.workload]) or now >= (
-        until := since() + context.profile.moves.timeout
-    ):
+    if context.args.gives_up_on(pod.template.workload) and _has_broken_pod(context.cluster, pod):
+        return None
+    if now >= (until := since() + context.profile.moves.timeout):
         return None
     why = f"it is its workload's last ready pod, and cannot be surged yet: {need.obstacle.why}"
-    wakes: Wakes = Until(until), *need.obstacle.wakes
-    return Hold(GUARD, why, "its Deployment settling, or moves.timeout", wakes, transient=True)
+    hold = Hold(GUARD, why, "its Deployment settling, or moves.timeout", (Until(until),), transient=True)
+    return hold.woken_also_by(*need.obstacle.wakes, *unready_wakes(context, pod.template.workload))
+
+
+def _has_broken_pod(cluster: ClusterView, pod: Pod) -> bool:
+    siblings = cluster.pods_of(cluster.templates.by_workload[pod.template.workload])
+    return any(why_broken(cluster, each) for each in siblings)
 
 
 def preemption_obstacle(cluster: ClusterView, replacement: Pod) -> Hold | None:

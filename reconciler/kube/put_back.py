@@ -168,11 +168,17 @@ async def _consents(client: Client, released: Pod, record: UndoRecord) -> bool:
     pausing = {record.by.partition("/")[0], EngineOptions.lease_namespace} - {""}
     try:
         namespace = await fetch_namespace(client, released.namespace)
-        node = read_node(await client.request("GET", f"/api/v1/nodes/{released.node}"))
+        listed = client.list_all("/api/v1/nodes", {"fieldSelector": f"metadata.name={released.node}"})
+        nodes = [read_node(each) async for each in listed]
         homes = [await fetch_namespace(client, name) for name in pausing]
     except ApiError:
         return False
-    if not namespace or namespace.opted_out or node.opted_out or wants_to_stay(released):
+    if (
+        not namespace
+        or namespace.opted_out
+        or any(node.opted_out for node in nodes)
+        or wants_to_stay(released)
+    ):
         return False
     is_paused = any(home and home.pause and home.pause.in_force(now) for home in homes)
     return not is_paused and is_open(namespace.window, now) and is_open(released.template.marks.window, now)

@@ -28,8 +28,8 @@ class CommonArgs(Section):
         """Whether it takes the pods of unready nodes too, and those that are left to another profile."""
         return False
 
-    def gives_up_on_broken_pods(self) -> bool:
-        """Whether it does not wait for replicas that are unschedulable, or fail to start."""
+    def gives_up_on(self, workload: str) -> bool:
+        """Whether it does not wait for this workload's replicas that are unschedulable, or fail to start."""
         return False
 
     def takes_pending_pods_on_unready_nodes(self) -> bool:

@@ -32,7 +32,7 @@ from reconciler.model.pods import (
 from reconciler.model.roles import role_of
 from reconciler.model.systems import POD_GROUP
 from reconciler.wire.marks import MARK_LABELS, POD_ANNOTATIONS, read_marks
-from reconciler.wire.released import released_hash
+from reconciler.wire.released import is_bystander, released_hash
 from reconciler.wire.scheduling import WHOLE_POD, derived_qos, node_features, read_needs, requests_of
 from reconciler.wire.storage import PodVolumes, read_pod_volumes
 from reconciler.wire.values import (
@@ -207,7 +207,8 @@ def new_template(
     is_marked = annotations or not MARK_LABELS.isdisjoint(labels)
     marks = shared(read_marks(metadata)) if is_marked else NO_MARKS
     if marks.released:
-        references = references[:1]  # Its Deployment only stands in as its controller.
+        # Its Deployment only stands in as its controller.
+        references = [each for each in references if not is_bystander(each)][:1]
     references = sorted(references, key=lambda each: not each.get("controller"))
     owners = tuple(read_owner(namespace, each) for each in references)
     signs = {key: str(each) for key, each in annotations.items()}

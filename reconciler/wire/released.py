@@ -19,14 +19,15 @@ def released_hash(metadata: Raw) -> str:
     digest = str(annotations.get(RELEASED_FROM) or labels.get(RELEASED_FROM) or "")
     if TEMPLATE_HASH in labels or not _HASH.fullmatch(digest):
         return ""
-    owners = metadata.get("ownerReferences") or []
-    match [(each["kind"], bool(each.get("controller"))) for each in owners if not is_bystander(each)]:
+    references = metadata.get("ownerReferences") or []
+    owners = [each for each in references if not is_bystander(each)]
+    match [(each["kind"], bool(each.get("controller"))) for each in owners]:
         case []:
-            is_released = MOVE in annotations and not owners
+            is_released = MOVE in annotations and not references
         case [(DEPLOYMENT.kind, True)]:
             is_released = True
         case [(REPLICA_SET.kind, False)] | [(REPLICA_SET.kind, False), (DEPLOYMENT.kind, True)]:
-            is_released = owners[0]["kind"] == REPLICA_SET.kind and owners[0]["name"].endswith(f"-{digest}")
+            is_released = owners[0]["name"].endswith(f"-{digest}")
         case _:
             is_released = False
     return digest if is_released else ""

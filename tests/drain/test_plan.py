@@ -8,6 +8,7 @@ from reconciler.sandbox.objects import node, node_affinity
 from reconciler.testing.objects import HOSTNAME, beside, budget, namespace, pod, running, spread
 from tests.drain.scene import Scene
 from tests.guards.scene import change
+from tests.support.objects import statefulset
 from tests.support.simulation import deployed, replica, shut_budget
 
 
@@ -196,3 +197,55 @@ def test_a_drained_node_stops_counting_for_spread_that_honours_taints(policy, pr
     rules = [spread("web", HOSTNAME) | {"nodeTaintsPolicy": policy}]
     scene = Scene(*deployed("web", "old", "a", "b", topologySpreadConstraints=rules))
     assert scene.fates()["web-0"].problem == problem
+
+
+def test_force_keeps_an_app_up_whose_plan_shows_no_problem():
+    stuck = waiting("web-new", "a", "ImagePullBackOff", revision="7c8d9f5b6")
+    assert Scene(*deployed("web", "old", "old"), stuck, force=True).drain().evicted == ["web-0"]
+    scene = Scene(*deployed("web", "old", "old"), force=True).drain()
+    scene.put(waiting("new", "a", "ErrImagePull", age=0))
+    assert scene.run(60).evicted == ["web-0"]
+
+
+def test_a_broken_pod_of_another_workload_under_the_same_budget_blocks():
+    shared = with_expected(budget("web", 0, 1, 2), 2)
+    shared["spec"]["selector"] = {}
+    api = deployed("api", "a")[0], waiting("api-0", "a", "CrashLoopBackOff", app="api")
+    fate = Scene(*deployed("web", "old"), *api, shared).fates()["web-0"]
+    assert fate.problem == "blocked" and "api-0" in fate.why
+
+
+def test_a_replaced_pod_that_stays_terminating_does_not_hide_a_shut_budget():
+    stuck = replica("web-dead", "a", ready=False)
+    stuck["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:00Z"
+    assert Scene(*deployed("web", "old"), stuck, with_expected(shut_budget(), 2)).drain().writes == [
+        "surge web-0"
+    ]
+
+
+def test_a_sibling_on_a_dead_node_of_the_drain_goes_first_even_where_room_is_tight():
+    dead = replica("web-1", "dead", ready=False, cpu="3")
+    dead["status"]["initContainerStatuses"] = [
+        {"name": "i", "state": {"terminated": {"reason": "Completed"}}}
+    ]
+    objs = *deployed("web", "old", "dead", cpu="3")[:2], dead, node("dead", ready=False)
+    scene = Scene(*objs, nodes=("old", "dead"))
+    assert (scene.planned().obstacles(force=False), scene.drain().evicted) == ([], ["web-1"])
+
+
+def member(name, on, role, **template):
+    labels = {"app": role, "spilo-role": role, "application": "spilo"}
+    return running(pod(name, on, owner="db", owner_kind="StatefulSet", labels=labels, **template))
+
+
+def test_a_leaders_only_follower_is_announced_and_moved():
+    scene = Scene(statefulset("db", 2), member("db-0", "a", "master"), member("db-1", "old", "replica"))
+    assert (scene.fates()["db-1"].goes_down, scene.drain().evicted) == (True, ["db-1"])
+
+
+def test_a_follower_lands_before_its_leader():
+    leader = member("db-0", "old", "master")
+    free = Scene(statefulset("db", 2), leader, member("db-1", "old", "replica")).fates()
+    assert [(name, each.problem) for name, each in free.items()] == [("db-1", None), ("db-0", None)]
+    tied = member("db-1", "old", "replica", affinity=beside("master"))
+    assert Scene(statefulset("db", 2), leader, tied).fates()["db-1"].problem == "stranded"

@@ -171,7 +171,7 @@ def test_a_replacement_that_would_be_refused_is_seen_beforehand(cluster):
     cluster.add_quota(pods=1)
     with Drain(cluster, "old", "-o", "json") as drain:
         assert (drain.wait(), cordoned(cluster)) == (1, [])
-    assert fates(drain.result, "problem") == {"lone": "down", "db": "lost"}
+    assert fates(drain.result, "problem") == {"lone": "down", "db": "blocked"}
     assert "exceeded quota" in fates(drain.result, "why")["lone"]
     assert "violates PodSecurity" in fates(drain.result, "why")["db"]
 

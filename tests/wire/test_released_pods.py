@@ -17,7 +17,7 @@ def metadata(*owners, **fields):
 
 
 @pytest.mark.parametrize(
-    "owners", [(SET, DEPLOYMENT), (SET,), (DEPLOYMENT,), (), (SET, DEPLOYMENT, BYSTANDER)]
+    "owners", [(SET, DEPLOYMENT), (SET,), (DEPLOYMENT,), (), (BYSTANDER, SET, DEPLOYMENT)]
 )
 def test_released_pod_names_its_replica_set(owners):
     assert (released_hash(metadata(*owners)), replica_set_name(metadata(*owners))) == ("5d9f", "web-5d9f")
