@@ -12,7 +12,7 @@ from reconciler.guards.surge import budget_never_allows, budget_wakes
 from reconciler.model.durations import show_duration
 from reconciler.model.nodes import CORDON, Node, Taint, tolerates
 from reconciler.model.pods import Pod
-from reconciler.strategies.base import NamespacedArgs, Review
+from reconciler.strategies.base import NamespacedArgs, Review, Trigger, on
 from reconciler.strategies.pod_rule import PodRule
 
 # Their owners drain these nodes themselves, once replacements exist.
@@ -47,7 +47,11 @@ class NodeTaints(PodRule[NodeTaintsArgs]):
     name = "RemovePodsViolatingNodeTaints"
     Args = NodeTaintsArgs
     pod_fields = (Field.POD_RULES,)
-    node_fields = (Field.NODE_TAINTS, Field.NODE_CORDON)
+    node_fields = (Field.NODE_TAINTS,)
+
+    def triggers(self) -> list[Trigger]:
+        cordons = on(self._that_node, Field.NODE_CORDON) if self.profile.moves.surge else []
+        return super().triggers() + cordons
 
     def node_may_violate(self, node: Node) -> bool:
         return any(map(self._counts, node.taints)) or self._surges_off(node)
