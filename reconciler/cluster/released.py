@@ -8,7 +8,8 @@ from reconciler.model.pods import ADMITTED, STAYING, TERMINATING, Pod
 SURPLUS_GOES_WITHIN = 5.0  # A ReplicaSet that gets a pod back deletes another within this long.
 
 
-def _is_released(pod: Pod) -> bool:
+def is_released(pod: Pod) -> bool:
+    """Whether it is outside its ReplicaSet, and still runs."""
     return pod.presence is ADMITTED and pod.template.marks.released is not None
 
 
@@ -26,11 +27,11 @@ class ReleasedPods:
             self.marked.discard(old.uid)
         if new and new.template.marks.named_victim and new.presence is not TERMINATING:
             self.marked.add(new.uid)
-        if old and _is_released(old):
+        if old and is_released(old):
             self.of_workload.discard(old.template.workload, old.uid)
             if new and new.presence is STAYING:
                 self.surplus_until[new.template.workload] = self._now() + SURPLUS_GOES_WITHIN
-        if new and _is_released(new):
+        if new and is_released(new):
             self.of_workload.add(new.template.workload, new.uid)
 
     def prune(self) -> None:

@@ -163,9 +163,8 @@ class Controller:
     async def finish(self) -> None:
         """Let the requests under way end, undo what moves have written, then hand over."""
         self._stopping = True
-        with anyio.move_on_after(FINISH_WITHIN):
-            while self._executor and not self._executor.idle:
-                await anyio.sleep(0.01)
+        if self._executor:
+            await self._executor.wait_until_idle(FINISH_WITHIN)
         with anyio.move_on_after(UNDO_WITHIN):
             await self.undo_moves()
         if self._ledger_sync and self.leadership.in_charge():
@@ -212,10 +211,8 @@ class Controller:
 
     def _on_work(self) -> None:
         self.wakeup.set()
-        if self._executor and self.engine.tracker.outbox:
-            self._executor.wakeup.set()
-        if self.writer and self.writer.has_work:
-            self.writer.wakeup.set()
+        if self._executor:
+            self._executor.wake()
 
     async def _follow_lease(self) -> None:
         if self.leadership.in_charge():

@@ -76,6 +76,18 @@ class Executor:
     def idle(self) -> bool:
         return not self._tracker.outbox and self._slots.value == MAX_REQUESTS
 
+    def wake(self) -> None:
+        """Wake this task and the writer's, if they have work."""
+        if self._tracker.outbox:
+            self.wakeup.set()
+        if self._writer.has_work:
+            self._writer.wakeup.set()
+
+    async def wait_until_idle(self, timeout: float) -> None:
+        with anyio.move_on_after(timeout):
+            while not self.idle:
+                await anyio.sleep(0.01)
+
     async def run(self) -> None:
         async with anyio.create_task_group() as requests:
             while True:

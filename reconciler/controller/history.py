@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterable
 from itertools import islice
 
+from reconciler.cluster.released import is_released
 from reconciler.cluster.store import Store
 from reconciler.cluster.view import ClusterView
 from reconciler.disruption.command import Command
@@ -13,7 +14,7 @@ from reconciler.disruption.moves import Move
 from reconciler.disruption.steps.evict import Evict
 from reconciler.disruption.steps.surge import Surge
 from reconciler.guards.replicas import expects_replacement
-from reconciler.model.pods import ADMITTED, Pod
+from reconciler.model.pods import Pod
 from reconciler.model.workloads import workload_of
 from reconciler.report.history import LONGEST_TEXT, MOST_MOVES, NOT_REPLACED, STUCK, UNKNOWN, PastMove
 
@@ -103,7 +104,8 @@ class History:
                 uid = move.replacement  # An earlier leader wrote it into the ledger, but not into the record.
             if uid and not past.landed and (pod := cluster.pod(uid)) and pod.node:
                 past = past._replace(replacement=pod.name, replacement_uid=uid, landed=pod.node)
-            if past.outcome == STUCK and not _is_released(cluster.pod(past.uid.partition("@")[0])):
+            pod = cluster.pod(past.uid.partition("@")[0]) if past.outcome == STUCK else None
+            if past.outcome == STUCK and not (pod and is_released(pod)):
                 past = past._replace(
                     outcome=UNKNOWN, why="the pod could not be put back, and is no longer released"
                 )
@@ -145,10 +147,6 @@ class History:
             self.version += 1
         if len(self._moves) > MOST_MOVES * 1.1:
             self._moves = {each.uid: each for each in self.moves()[-MOST_MOVES:]}
-
-
-def _is_released(pod: Pod | None) -> bool:
-    return pod is not None and pod.presence is ADMITTED and pod.template.marks.released is not None
 
 
 def _of_eviction(command: Command, eviction: Eviction, now: float) -> PastMove:

@@ -28,6 +28,7 @@ MAX_WRITING = 8
 LOOK_EVERY = 0.02  # At most this often, however many changes come,
 LOOK_PER_TAINT = 0.0002  # and this much less often for each node that has our taint.
 RETRY_AFTER = 2.0  # Also how long an undo may take to show in the watch, before the object is read again.
+UNDO_WAITS = 0, 1, 3  # A process that is about to exit tries to undo its writes after each of these.
 # The chart's admission policies say this. Their denial means that they are older than this program, or
 # need to know of a webhook. That is ours to mend, and no reason to take an app down.
 OWN_POLICY = "The descheduler may"

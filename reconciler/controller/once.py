@@ -7,6 +7,7 @@ import anyio
 
 from reconciler.cluster.changes import Change
 from reconciler.controller.controller import Controller
+from reconciler.controller.move_writer import UNDO_WAITS
 from reconciler.disruption.command import CommandUndone
 from reconciler.disruption.instance import StrategyInstance
 from reconciler.engine.engine import SLICE
@@ -17,7 +18,6 @@ from reconciler.kube.pacing import TimeSlice
 
 PATIENCE = 60.0
 MAX_ROUNDS = 20
-UNDO_WAITS = 0, 1, 3
 UNFINISHED_WAIT = 0.5
 
 

@@ -11,7 +11,7 @@ from reconciler.controller.controller import FINISH_WITHIN, UNDO_WITHIN, UNSYNCE
 from reconciler.controller.executor import Executor
 from reconciler.controller.informers import Informers
 from reconciler.controller.loop_monitor import LoopMonitor
-from reconciler.controller.move_writer import MoveWriter, UndoObserver
+from reconciler.controller.move_writer import UNDO_WAITS, MoveWriter, UndoObserver
 from reconciler.controller.pause_check import PauseCheck
 from reconciler.controller.wakeup import Wakeup
 from reconciler.disruption.steps.base import Target
@@ -25,7 +25,6 @@ from reconciler.model.marks import Author
 from reconciler.wire.kinds import POLICIES
 
 AUTHOR = "drain"
-UNDO_WAITS = 0, 1, 3
 
 
 class Mover:
@@ -96,9 +95,7 @@ class Mover:
         self._stopping = True
         if not (self._writer and self._executor):
             return {}
-        with anyio.move_on_after(FINISH_WITHIN + UNDO_WITHIN):
-            while not self._executor.idle:
-                await anyio.sleep(0.01)
+        await self._executor.wait_until_idle(FINISH_WITHIN + UNDO_WITHIN)
         for wait in UNDO_WAITS:
             await anyio.sleep(wait)
             await self._writer.undo_all(lambda: True, "the drain is ending")
@@ -111,7 +108,5 @@ class Mover:
 
     def _on_work(self) -> None:
         self.wakeup.set()
-        if self._executor and self.engine.tracker.outbox:
-            self._executor.wakeup.set()
-        if self._writer and self._writer.has_work:
-            self._writer.wakeup.set()
+        if self._executor:
+            self._executor.wake()

@@ -43,9 +43,8 @@ class DrainArgs(CommonArgs):
     nodes: frozenset[str]
     order: tuple[str, ...] = ()  # The pods are moved in the order of these UIDs.
     announced: frozenset[str] = frozenset()  # The user has been told that these workloads will go down.
-    overridden: frozenset[str] = (
-        frozenset()
-    )  # These workloads have a problem, and the user goes on regardless.
+    # These workloads have a problem, and the user goes on regardless.
+    overridden: frozenset[str] = frozenset()
 
     def takes_all_pods(self) -> bool:
         return True

@@ -4,9 +4,9 @@ from collections.abc import AsyncIterator
 
 from reconciler.disruption.steps import UNDOABLE
 from reconciler.disruption.steps.base import Target, Undoable
-from reconciler.kube.client import Client, Raw
+from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
-from reconciler.kube.put_back import Undone, undo
+from reconciler.kube.put_back import MayUndo, Undone, undo
 from reconciler.model.marks import UndoRecord
 
 
@@ -22,17 +22,13 @@ async def clean_up(client: Client, only_of: str | None, dry_run: bool) -> AsyncI
     for kind in reversed(UNDOABLE):
         verb = kind.undo_words[0]
         try:
-            listed = client.list_all(f"/api/v1/{kind.resource}", {}, metadata_only=kind.resource == "pods")
-            # The list is read to its end first, since slow patches would let its pages expire.
-            for target in [
-                _target(kind, raw) async for raw in listed if _target(kind, raw).undo_patch(raw, may_undo)
-            ]:
+            for target in await _targets(client, kind, may_undo):
                 try:
                     if dry_run:
                         yield f"Would {verb} the {target}.", True
-                    elif (
-                        undone := await undo(client, target, may_undo, lambda: True)
-                    ) and not undone.is_gone:
+                        continue
+                    undone = await undo(client, target, may_undo, may_evict=lambda: True)
+                    if undone and not undone.is_gone:
                         yield _sentence(target, undone), True
                 except ApiError as error:
                     yield f"Cannot {verb} the {target}: {error}", False
@@ -48,6 +44,11 @@ def _sentence(target: Target, undone: Undone) -> str:
     return f"{target.kind.undo_words[1]} the {target}."
 
 
-def _target(kind: type[Undoable], raw: Raw) -> Target:
-    metadata = raw["metadata"]
-    return Target(kind, metadata["name"], metadata.get("namespace", ""))
+async def _targets(client: Client, kind: type[Undoable], may_undo: MayUndo) -> list[Target]:
+    """The writes to undo. They are all listed first, since slow patches would let the list expire."""
+    found = []
+    async for raw in client.list_all(f"/api/v1/{kind.resource}", {}, metadata_only=kind.resource == "pods"):
+        target = Target(kind, raw["metadata"]["name"], raw["metadata"].get("namespace", ""))
+        if target.undo_patch(raw, may_undo):
+            found.append(target)
+    return found
