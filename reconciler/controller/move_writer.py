@@ -15,6 +15,9 @@ from reconciler.disruption.leftovers import AVOIDED_FOR, GRACE, Leftovers, writt
 from reconciler.disruption.steps.base import Operations, Target, Write
 from reconciler.disruption.steps.steer import Steer
 from reconciler.engine.engine import Engine
+from reconciler.guards.chain import CONSENT
+from reconciler.guards.context import Request
+from reconciler.guards.holds import Motive
 from reconciler.kube import patches
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError, Withdrawn
@@ -221,7 +224,7 @@ class MoveWriter:
             return in_charge() and self._leftovers.includes(target, record)
 
         try:
-            undone = await undo(self._client, target, may_undo, self._is_unpaused)
+            undone = await undo(self._client, target, may_undo, lambda: self._may_evict(target))
         except ApiError as error:
             why = str(error)
             if error.status == 403 and not error.is_denial:
@@ -240,8 +243,18 @@ class MoveWriter:
                 self._observer.undone(target, undone)
         self._not_before[target] = self._engine.now() + RETRY_AFTER
 
-    def _is_unpaused(self) -> bool:
-        return self._pause_check.passes() and not self._engine.pauses()
+    def _may_evict(self, target: Target) -> bool:
+        """Whether the strategy that released the pod may still evict it, as far as the policy goes."""
+        engine = self._engine
+        pod = engine.accounting.cluster.pod(target.uid)
+        if not (pod and (record := pod.template.marks.released) and self._pause_check.passes()):
+            return False
+        request = Request.about(pod, Motive.MISPLACED, engine.now())
+        return any(
+            not each.selector.exclusion_reason(pod) and not any(each.guards.holds(request, CONSENT))
+            for each in engine.instances
+            if each.name == record.strategy and not each.on_trial
+        )
 
     def _lock(self, target: Target) -> anyio.Lock:
         return self._locks.setdefault(target, anyio.Lock(fast_acquire=True))

@@ -49,6 +49,10 @@ class DrainArgs(CommonArgs):
     def takes_all_pods(self) -> bool:
         return True
 
+    def trusts_pods_on(self, node: str, is_cordoned: bool) -> bool:
+        """Another drain may be evicting them. Of two drains, the later to cordon sees the other's cordon."""
+        return node in self.nodes or not is_cordoned
+
     def gives_up_on(self, workload: str) -> bool:
         return workload in self.overridden
 

@@ -76,8 +76,8 @@ def _peers_on_their_way(cluster: ClusterView, replacement: Pod) -> list[Booking]
 def other_drains_ahead(cluster: ClusterView, pod: Pod, own_nodes: frozenset[str]) -> int:
     """How many other drains may be about to evict the only pods that stand in for this one.
 
-    Two drains that begin together would each count on the other's replica. Only a PDB settles that for
-    certain. Without one, they take turns in the order of their nodes' names.
+    Two drains that begin together would each count on the other's replica. They take turns in the order
+    of their nodes' names, since such a pod may be one that cannot be surged.
     """
     if not pod.status.ready or not pod.template.workload or cluster.pdbs_of(pod.template):
         return 0

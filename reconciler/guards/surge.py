@@ -53,7 +53,14 @@ def surge_need(context: GuardContext, pod: Pod, now: float) -> SurgeNeed | None:
         return None
     for_budget = budget_never_allows(cluster, pod)
     if not for_budget and not is_only_ready(cluster, context.settings, pod):
-        return None
+        if cluster.pdbs_of(template) or _has_trusted_sibling(context, pod):
+            return None
+        refusal = context.state.refused_surges.of(pod.uid, now)
+        return (
+            None
+            if never_surged(context, pod) or refusal or _unsettled(cluster, pod)
+            else SurgeNeed(False, None)
+        )
     wakes: Wakes = (
         WorkloadChanged(template.workload),
         WorkloadWatchChanged(),
@@ -68,6 +75,16 @@ def surge_need(context: GuardContext, pod: Pod, now: float) -> SurgeNeed | None:
     if why := _unsettled(cluster, pod):
         return SurgeNeed(for_budget, obstacle(why, wakes, transient=True))
     return SurgeNeed(for_budget, None)
+
+
+def _has_trusted_sibling(context: GuardContext, pod: Pod) -> bool:
+    cluster = context.cluster
+    for other in cluster.replicas_of(cluster.templates.by_workload[pod.template.workload]):
+        if other.uid != pod.uid and other.status.ready and not other.leaving:
+            node = cluster.nodes.get(other.node)
+            if context.args.trusts_pods_on(other.node, node is not None and node.cordoned):
+                return True
+    return False
 
 
 def budget_never_allows(cluster: ClusterView, pod: Pod) -> bool:

@@ -28,6 +28,10 @@ class CommonArgs(Section):
         """Whether it takes the pods of unready nodes too, and those that are left to another profile."""
         return False
 
+    def trusts_pods_on(self, node: str, is_cordoned: bool) -> bool:
+        """Whether a ready pod on this node can be counted on to stay while a sibling is evicted."""
+        return True
+
     def gives_up_on(self, workload: str) -> bool:
         """Whether it does not wait for this workload's replicas that are unschedulable, or fail to start."""
         return False

@@ -107,13 +107,21 @@ def test_a_released_pod_still_matches_a_selector_on_its_hash():
     assert (scene.drain().states(), scene.writes) == ({"web-0": "surging"}, ["surge web-0"])
 
 
-def test_two_drains_take_turns_with_a_workload_that_has_no_budget():
-    def drain(own, other):
-        cordoned = node(other)
-        cordoned["spec"]["unschedulable"] = True
-        return Scene(node(own), cordoned, *deployed("web", own, other), nodes=[own]).drain()
+def beside_a_drain_of(other, own, **keywords):
+    web = deployed("web", own, other, **keywords)
+    return Scene(node(own), node(other, unschedulable=True), *web, nodes=[own]).drain()
 
-    first, second = drain("x", "y"), drain("y", "x")
+
+def test_a_pod_whose_sibling_another_drain_may_evict_is_surged():
+    scene = beside_a_drain_of("y", "x")
+    assert (scene.writes, scene.evicted) == (["surge web-0"], [])
+    scene.delete("Pod", "web-1")
+    assert (scene.run(10).evicted, arrive(scene, "new", "a").evicted) == ([], ["web-0"])
+
+
+def test_two_drains_take_turns_with_a_workload_that_has_no_budget_and_cannot_be_surged():
+    recreated = {"strategy": {"type": "Recreate"}}
+    first, second = beside_a_drain_of("y", "x", **recreated), beside_a_drain_of("x", "y", **recreated)
     assert (first.evicted, second.evicted) == (["web-0"], [])
     assert second.run(2).evicted == ["web-0"]
 

@@ -108,6 +108,23 @@ def test_pause_after_the_replacement_is_ready_costs_no_third_pod(cluster, contro
     wait_history(cluster, "ailing", "undone")
 
 
+def test_released_pod_that_the_policy_has_come_to_protect_is_not_evicted_in_place_of_a_put_back(
+    cluster, controller
+):
+    apps = crowded(cluster, "web")
+    web, process = apps["web"], controller(SURGING)
+    surge(cluster, apps)
+    cluster.api.delete(path_of(pdb("web")))
+    set_ready(cluster, web.siblings[0], False)
+    process.write_policy(
+        policy(TAINTS, evictor={"labelSelector": {"matchLabels": {"app": "other"}}}, moves={"surge": True})
+    )
+    assert web.siblings[0] in process.wait_log("Cannot undo a move")["error"]
+    assert (written(cluster), cluster.recorder.names) == ([web.moved], [])
+    set_ready(cluster, web.siblings[0], True)
+    wait_pods(cluster, "web", web.all)
+
+
 def test_final_eviction_is_sent_again_after_a_500(proxy, cluster, controller):
     [web] = crowded(cluster, "web", min_ready=0).values()
     process = controller(SURGING, kubeconfig=proxy.kubeconfig)
