@@ -43,8 +43,6 @@ HOLD_EVENTS_A_SECOND = 10
 PRUNE_EVERY = 30
 STUCK_AFTER = 60.0
 UNSYNCED_FOR_LONG = 5.0  # Moves are called off once the watches have been broken for this long.
-# Reviews rest this long for the first request, which would else wait for one at each turn of the loop.
-FIRST_REQUEST_TAKES = 0.015
 FINISH_WITHIN, UNDO_WITHIN = 15.0, 45.0  # A put-back takes two patches, and a webhook may hang on each.
 
 
@@ -234,8 +232,6 @@ class Controller:
         steps = 0
         while self.may_act() and engine.step():
             steps += 1
-            if engine.made_first_request:
-                await anyio.sleep(FIRST_REQUEST_TAKES)
             if time_slice.over:
                 await time_slice.checkpoint()
                 self._decided_at = time.monotonic()

@@ -24,8 +24,6 @@ from reconciler.wire.kinds import NODES
 from reconciler.wire.objects import read_node
 
 MAX_REQUESTS = 48
-# The first request after an idle time goes alone. Thirty at once would wait for each other's handshakes.
-HEAD_START = 0.03
 
 
 class _NodeReading:
@@ -101,9 +99,8 @@ class Executor:
         batch = len(outbox)
         unwritten = await self._write_ledger()
         readings: dict[str, _NodeReading] = {}
-        first = anyio.Event() if self._slots.value == MAX_REQUESTS else None
         for _ in range(batch):
-            command, answered = outbox[0], None
+            command = outbox[0]
             if not self._wanted(command):
                 self._tracker.cancelled(command)
             elif unwritten:
@@ -113,14 +110,9 @@ class Executor:
                 await self._slots.acquire()
                 name = command.eviction.node.name
                 reading = readings.get(name) or readings.setdefault(name, _NodeReading(self._client, name))
-                answered, first = first, None
-                if not answered:
-                    self._on_evicting()  # Now, or its task would run after those of the whole batch.
-                requests.start_soon(self._send, command, reading, answered)
+                self._on_evicting()  # Now, or its task would run after those of the whole batch.
+                requests.start_soon(self._send, command, reading)
             outbox.popleft()
-            if answered:
-                with anyio.move_on_after(HEAD_START):
-                    await answered.wait()
 
     async def _write_ledger(self) -> str | None:
         """Write down any use of a limit or of a usage sample, so that a crash cannot forget it.
@@ -143,7 +135,7 @@ class Executor:
         """The last check, made just before the request's body is written."""
         return self._wanted(command) and self._pause_check.passes()
 
-    async def _send(self, command: Command, reading: _NodeReading, answered: anyio.Event | None) -> None:
+    async def _send(self, command: Command, reading: _NodeReading) -> None:
         eviction, step = command.eviction, command.step
         try:
             # The watches are not ordered against each other: the pod may be newer than our node.
@@ -159,8 +151,6 @@ class Executor:
             else:
                 await self._evict(command)
         finally:
-            if answered:
-                answered.set()
             self._slots.release()
             self._on_reply()
 

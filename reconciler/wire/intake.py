@@ -29,6 +29,10 @@ class Intake(Generic[K, R]):
     def begin_list(self) -> None:
         self._unseen = set(self.table)
 
+    def spare(self, key: K) -> None:
+        """Keep this record even if the list under way lacks it."""
+        self._unseen.discard(key)
+
     def end_list(self) -> Iterator[None]:
         unseen, self._unseen = self._unseen, set()
         for key in unseen:
