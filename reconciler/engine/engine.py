@@ -51,6 +51,7 @@ class Engine:
         self.findings = Findings()
         self.scheduler = ReviewScheduler(cooldowns=not options.one_pass)
         self.started = False
+        self.only_enforcing = False  # While it is set, balancing, planners and trials stay queued.
         self._router = Router(self.findings)
         self._foreign = ForeignEvictions(self.accounting) if options.background_evictions else None
         self._full_reviews: dict[StrategyInstance, Cause] = {}  # Their scopes have yet to be queued.
@@ -121,7 +122,7 @@ class Engine:
             0.0
             if self._full_reviews or self._teams_to_check or self.instances.just_switched_off
             else math.inf,
-            self.scheduler.next_review if self._may_review else math.inf,
+            self.scheduler.next_review(self.only_enforcing) if self._may_review else math.inf,
             self.scheduler.next_timer,
             *(each.due for each in self._predicates),
             self._check_can_act_at,
@@ -135,7 +136,7 @@ class Engine:
         self.drop_switched_off()
         if self._prepare_reviews(now):
             return True
-        if not (work := self._may_review and self.scheduler.take(now)):
+        if not (work := self._may_review and self.scheduler.take(now, self.only_enforcing)):
             return False
         review = self.scheduler.running.get(work.key) or self.begin(work)
         if self.scheduler.gives_way(review, now):

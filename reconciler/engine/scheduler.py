@@ -52,9 +52,16 @@ class ReviewScheduler:
     def next_timer(self) -> float:
         return self._timers.first(math.inf)
 
-    @property
-    def next_review(self) -> float:
-        return min(due for due, _ in self._sources())
+    def next_review(self, only_enforcing: bool) -> float:
+        return min(due for due, _ in self._served(only_enforcing))
+
+    def _served(self, only_enforcing: bool) -> list[tuple[float, Lane | StrategyInstance]]:
+        last = Lane.TEAM_BULK if only_enforcing else Lane.TRIAL
+        return [
+            (due, source)
+            for due, source in self._sources()
+            if (source if isinstance(source, Lane) else lane_of(source, Lane.BULK)) <= last
+        ]
 
     def has_enforcement_before(self, since: float, now: float) -> bool:
         """Whether the administrator's enforcement goes before other work that has waited since then."""
@@ -92,9 +99,9 @@ class ReviewScheduler:
                 review.ranked_wait = review.ranked_wait._replace(outdated=True)
                 self.touch(key, Lane.BULK, Cause("retry", now), now)
 
-    def take(self, now: float) -> Work | None:
+    def take(self, now: float, only_enforcing: bool) -> Work | None:
         """The most urgent work that is due. It may be that of a suspended review."""
-        ready = [source for source in self._sources() if source[0] <= now]
+        ready = [source for source in self._served(only_enforcing) if source[0] <= now]
         if not ready:
             return None
         self._steps += 1
