@@ -23,16 +23,29 @@ from tests.benchmarks.shapes import SHAPES
 
 JOBS = list(outcomes.scenarios(0))
 OUTCOMES = ["pool-upgrade", *JOBS]
-SCENARIOS = ("reaction", "table", "devices", "tenfold", "prediction", *OUTCOMES, *SHAPES)
+TABLE = {"starts", "running"}
+SCENARIOS = (
+    "reaction",
+    "starts",
+    "running",
+    "sweeps",
+    "devices",
+    "tenfold",
+    "prediction",
+    *OUTCOMES,
+    *SHAPES,
+)
 
 
 @click.command(
     help="Measure the controller on a real API server. With no scenario named, run them all. "
     f"`outcomes` stands for {', '.join(OUTCOMES)}. "
-    "`shapes` stands for the rest but reaction, table, devices, tenfold, prediction and soak. "
-    "Shapes, devices, tenfold, prediction and the soak run for ours only, and pool-upgrade beside kubectl."
+    "`table` stands for starts, beside a peer, and running, beside a release. "
+    "`shapes` stands for the rest but reaction, sweeps, devices, tenfold, prediction and soak. "
+    "Shapes, devices, tenfold, prediction and the soak run for ours only, sweeps for a peer only, "
+    "and pool-upgrade beside kubectl."
 )
-@click.argument("scenarios", nargs=-1, type=click.Choice([*SCENARIOS, "outcomes", "shapes"]))
+@click.argument("scenarios", nargs=-1, type=click.Choice([*SCENARIOS, "table", "outcomes", "shapes"]))
 @click.option(
     "--nodes", default=500, show_default=True, type=click.IntRange(min=20), help="A multiple of 10."
 )
@@ -44,9 +57,16 @@ SCENARIOS = ("reaction", "table", "devices", "tenfold", "prediction", *OUTCOMES,
 @click.option(
     "--release",
     type=click.Path(exists=True, dir_okay=False, executable=True, resolve_path=True),
-    help="The `reconciler` command of another release, to put in the table in the same run.",
+    help="The `reconciler` command of another release, to measure in `running` too.",
 )
 @click.option("--seeds", default=20, show_default=True, type=click.IntRange(min=1), help="For twelve-nodes.")
+@click.option(
+    "--starts",
+    default=3,
+    show_default=True,
+    type=click.IntRange(min=1),
+    help="Of each kind, for each program.",
+)
 @click.option("--only-peer", is_flag=True, help="Leave ours out.")
 @click.option(
     "--seconds",
@@ -61,18 +81,24 @@ SCENARIOS = ("reaction", "table", "devices", "tenfold", "prediction", *OUTCOMES,
     help="Keep the loaded etcd data in this directory, and reuse what is there.",
 )
 @click.option("--json", "output", type=click.Path(dir_okay=False, path_type=Path), help="Write results here.")
-def main(scenarios, nodes, peer, release, seeds, only_peer, seconds, keep_data, output):
+def main(scenarios, nodes, peer, release, seeds, starts, only_peer, seconds, keep_data, output):
     if nodes % 10:
         raise click.BadParameter("must be a multiple of 10.", param_hint="--nodes")
     if only_peer and not peer:
         raise click.UsageError("--only-peer needs --peer.")
     chosen = set(scenarios or SCENARIOS) | (set(SHAPES) - {"soak"} if "shapes" in scenarios else set())
     chosen |= set(OUTCOMES) if "outcomes" in scenarios else set()
+    chosen |= TABLE if "table" in scenarios else set()
+    chosen -= ({"running"} if only_peer else set()) | (set() if peer else {"sweeps"})
+    if "running" in chosen and nodes < 30:
+        raise click.BadParameter("must be 30 or more for running.", param_hint="--nodes")
+    if "sweeps" in scenarios and not peer:
+        raise click.UsageError("sweeps needs --peer.")
     programs = ({} if only_peer else {"ours": None}) | ({"peer": peer} if peer else {})
     shapes = set() if only_peer else chosen & set(SHAPES)
-    if only_peer and not chosen & {"reaction", "table", *JOBS}:
+    if only_peer and not chosen & {"reaction", "starts", "sweeps", *JOBS}:
         raise click.UsageError(
-            "Only reaction, table and the outcomes other than pool-upgrade run for a peer."
+            "Only reaction, starts, sweeps and the outcomes other than pool-upgrade run for a peer."
         )
     compileall.compile_dir(Path(reconciler.__file__).parent, quiet=1)  # As in the image.
     try:
@@ -91,12 +117,18 @@ def main(scenarios, nodes, peer, release, seeds, only_peer, seconds, keep_data, 
         for job, measure in outcomes.scenarios(seeds).items():
             if job in chosen:
                 report.add(job, ((name, measure(path)) for name, path in programs.items()))
-        if "table" in chosen or shapes:
+        if chosen & {*TABLE, "sweeps"} or shapes:
             began = time.monotonic()
             with rig.loaded(nodes, keep_data) as cluster:
                 click.echo(f"{nodes} nodes are served after {time.monotonic() - began:.0f} s", err=True)
-                if "table" in chosen:
-                    report.add("table", _table_columns(cluster, programs, release, seconds))
+                if "starts" in chosen:
+                    report.add("starts", table.starts(cluster, programs, starts).items())
+                if "running" in chosen:
+                    report.add("running", _running(cluster, release, seconds))
+                if chosen & TABLE and not only_peer:
+                    report.add("targets", table.against_targets(report.joined(TABLE), nodes).items())
+                if "sweeps" in chosen:
+                    report.add("sweeps", [("peer", table.sweeps(cluster, peer, seconds))])
                 if shapes:
                     for name, figures in stage.measure(cluster, shapes, seconds):
                         report.add(name, [("ours", figures)])
@@ -104,11 +136,10 @@ def main(scenarios, nodes, peer, release, seeds, only_peer, seconds, keep_data, 
         raise click.ClickException(str(error)) from error
 
 
-def _table_columns(cluster, programs, release, seconds):
-    for name, path in programs.items():
-        yield name, table.measure(cluster, path, seconds)
+def _running(cluster, release, seconds):
+    yield "ours", table.running(cluster, seconds)
     if release:
-        yield "release", table.measure(cluster, None, min(seconds, 60), (release, "run"))
+        yield "release", table.running(cluster, min(seconds, 60), (release, "run"))
 
 
 class Report:
@@ -137,6 +168,14 @@ class Report:
             shown.add_row(figure, *(_text(figures.get(figure, "")) for figures in columns.values()))
         Console().print(shown)
 
+    def joined(self, scenarios):
+        """Each program's figures from those of these scenarios that have run."""
+        columns = {}
+        for scenario in scenarios:
+            for program, figures in self._results.get(scenario, {}).items():
+                columns[program] = columns.get(program, {}) | figures
+        return columns
+
     def _save(self):
         if self._output:
             self._output.write_text(json.dumps(self._results, indent=2) + "\n")
@@ -148,6 +187,8 @@ def _processor():
 
 
 def _text(value):
+    if isinstance(value, list):
+        return " ".join(map(_text, value))
     if not isinstance(value, float):
         return str(value)
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"

@@ -7,6 +7,7 @@ cluster in a moment. The proxy splices such events into the client's watches ins
 import asyncio
 import ssl
 import threading
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -19,6 +20,7 @@ from reconciler.sandbox import free_port
 from tests.support.protobuf import WATCH_TYPE, event_bytes, field, frame, whole_events
 
 _HOP_HEADERS = {"host", "connection", "content-length", "transfer-encoding"}
+_NARROWING = "fieldSelector", "labelSelector", "sendInitialEvents"
 _STATUS = {"kind": "Status", "apiVersion": "v1", "metadata": {}}
 _EXPIRED = _STATUS | {
     "status": "Failure",
@@ -44,6 +46,9 @@ class Proxy:
         self.absorb = None
         self.nodes = {}  # Injected nodes, which a read must show as the watch did.
         self.version = "1"
+        # Since the watches last expired: the size of the lists of all pods, and when each watch came back.
+        self.pod_list_bytes = 0
+        self.resumed_at = {}
         self._sandbox = sandbox
         self._watches = {}
         self._watch_type = WATCH_TYPE
@@ -71,9 +76,15 @@ class Proxy:
         self._call(self._write("pods", b"".join(frame(change, data + version) for change, data in events)))
 
     def expire(self):
-        """Cut every watch, and answer its resumption with 410, which forces a relist."""
+        """Cut every watch, and answer its resumption with 410, which forces a relist.
+
+        Returns the resources. It does nothing while the watch of pods or of nodes is being renewed.
+        """
 
         async def cut():
+            if not self.watching("pods", "nodes"):
+                return []
+            self.pod_list_bytes, self.resumed_at = 0, {}
             watches, self._watches = self._watches, {}
             self._expired = set(watches)
             for watch in watches.values():
@@ -131,9 +142,8 @@ class Proxy:
                 await self._write("pods", self._encode([("DELETED", pod)]))
                 return web.json_response(_STATUS | {"status": "Success", "code": 201}, status=201)
         # A streaming list fails on the sandbox's etcd, and must not pass for a synced client.
-        is_watch = request.query.get("watch", "").lower() in ("true", "1") and (
-            "sendInitialEvents" not in request.query
-        )
+        is_whole = "namespaces" not in parts[:-1] and not any(map(request.query.get, _NARROWING))
+        is_watch = is_whole and request.query.get("watch", "").lower() in ("true", "1")
         if is_watch and resource in self._expired:
             self._expired.remove(resource)
             event = orjson.dumps({"type": "ERROR", "object": _EXPIRED}, option=orjson.OPT_APPEND_NEWLINE)
@@ -150,10 +160,12 @@ class Proxy:
                 else:
                     async for chunk in source.content.iter_any():
                         await sink.write(chunk)
+                        self.pod_list_bytes += len(chunk) if is_whole and resource == "pods" else 0
             return sink
 
     async def _relay_watch(self, resource, watch):
         self._watches[resource] = watch
+        self.resumed_at.setdefault(resource, time.monotonic())
         if resource == "pods":
             self._watch_type = watch.source.content_type
         try:

@@ -23,6 +23,7 @@ from tests.support.protobuf import WATCH_TYPE, encoded, field, field_head, frame
 BLANK = b"@@@@"
 _NAMES = re.compile(rb"\b(node|team|app|job)-(?=\d)")
 _UIDS = re.compile(rb"\b[0-9a-f]{4}(?=[0-9a-f]{4}-[0-9a-f]{4}-)")
+_PLACE = re.compile(r"\b(node|team)-(\d{4})-(\d+)")
 _BY_PATH = {kind.path: kind for kind in KINDS.values() if kind.has_protobuf}
 _CHUNK = 100
 
@@ -42,8 +43,12 @@ class Replay:
         self.evictions = []  # When each was asked for.
         self._world, self._copies = World(size), copies
         self._items = defaultdict(list)
+        self._pods = defaultdict(list)  # By the name of their node, and by that of their namespace.
         for obj in map(_with_blanks, self._world.everything()):
-            self._items[obj["kind"]].append(field(2, encoded(obj)))
+            self._items[obj["kind"]].append(item := field(2, encoded(obj)))
+            if obj["kind"] == "Pod":
+                self._pods[obj["spec"]["nodeName"]].append(item)
+                self._pods[obj["metadata"]["namespace"]].append(item)
         self._version, self._nodes, self._events = 1, {}, asyncio.Queue()
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, name="replay", daemon=True).start()
@@ -79,6 +84,10 @@ class Replay:
             return web.json_response(await request.json(), status=201)
         if last == "version" or last in self._nodes:
             return web.json_response(self._nodes.get(last, {}))
+        if last == "pods" and (
+            place := _PLACE.search(f"{request.path} {request.query.get('fieldSelector')}")
+        ):
+            return self._pods_in(*place.groups())
         if not kind:
             return web.json_response({"kind": "Status", "reason": "NotFound", "code": 404}, status=404)
         if request.query.get("fieldSelector") == "metadata.name=kube-system":  # It looks for a pause.
@@ -87,6 +96,12 @@ class Replay:
             more = len(self._items[kind.name]) * self._copies - 1
             return web.json_response({"metadata": {"resourceVersion": "1", "remainingItemCount": more}})
         return await (self._watch if "watch" in request.query else self._list)(request, kind.name)
+
+    def _pods_in(self, prefix, copy, number):
+        """The pods of one node or one namespace."""
+        items = b"".join(self._pods[f"{prefix}-{BLANK.decode()}-{number}"])
+        body = field(1, field(2, b"%d" % self._version)) + _in_copy(items, int(copy))
+        return web.Response(body=MAGIC + field(2, body), content_type=MEDIA_TYPE)
 
     async def _list(self, request, kind):
         """Like a watch cache, it gives a list at a version in one reply."""

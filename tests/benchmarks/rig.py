@@ -1,5 +1,6 @@
 """A sandbox loaded with the world, with steady churn and a proxy in front."""
 
+import base64
 import itertools
 import threading
 import time
@@ -16,7 +17,8 @@ from tests.support.wait import wait_until
 
 UPDATES_A_SECOND = 50
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
-LEDGER = "/api/v1/namespaces/kube-system/configmaps/descheduler-ledger"
+CONFIG_MAPS = "/api/v1/namespaces/kube-system/configmaps"
+HISTORY = "descheduler-history"
 
 
 @contextmanager
@@ -30,8 +32,8 @@ def loaded(size, keep_in=None):
         with closing(Etcd(url)) as etcd:
             if marker and marker.exists():
                 # Undo what an interrupted run may have left.
-                etcd.put(map(world.node, (*world.trial_nodes, *world.probe_nodes)))
-                etcd.put(world.pod(number, slot) for number in world.trial_nodes for slot in range(SLOTS))
+                etcd.put(map(world.node, (*world.unrelated_nodes, *world.probe_nodes)))
+                etcd.put(world.pod(number, slot) for number in world.unrelated_nodes for slot in range(SLOTS))
                 etcd.delete(map(world.probe, world.probe_nodes))
             else:
                 etcd.put(world.everything())
@@ -117,17 +119,34 @@ class Rig:
         self.world, self.sandbox, self.etcd, self.proxy = world, sandbox, etcd, proxy
         self.api = sandbox.api
         self.updates = 0
+        self._churned = sorted(set(world.other_nodes) - set(world.unrelated_nodes))
+        self._churning, self._churn_lock = True, threading.Lock()
         self._update()
 
     def churn(self, stopped):
         for _ in ticks(1 / UPDATES_A_SECOND, stopped):
-            self._update()
+            with self._churn_lock:
+                if self._churning:
+                    self._update()
 
-    def start(self, peer, *args, **options):
-        """Start a program behind the proxy, with no memory of an earlier one."""
-        for path in (f"{LEASES}/descheduler", LEDGER):
+    @contextmanager
+    def without_churn(self):
+        with self._churn_lock:
+            self._churning = False
+        try:
+            yield
+        finally:
+            self._churning = True
+
+    def start(self, peer, *args, history=None, **options):
+        """Start a program behind the proxy, with no memory of an earlier one but the `history` given."""
+        records = "descheduler-ledger", HISTORY, f"{HISTORY}-pending"
+        for path in (f"{LEASES}/descheduler", *(f"{CONFIG_MAPS}/{name}" for name in records)):
             with ignoring(404):
                 self.api.delete(path)
+        if history:
+            content = {"binaryData": {"history.json.gz": base64.b64encode(history).decode()}}
+            self.api.create(CONFIG_MAPS, {"metadata": {"name": HISTORY}} | content)
         return Subject(self.sandbox, peer, policy(), *args, kubeconfig=self.proxy.kubeconfig, **options)
 
     def taint(self, number, *taints):
@@ -162,15 +181,23 @@ class Rig:
 
     def relist(self, subject):
         """Make the program list everything again, and return the seconds until it watches again."""
-        began = time.monotonic()
-        resources = self.proxy.expire()
-        subject.until(lambda: self.proxy.watching(*resources), "a relist")
-        return time.monotonic() - began
+        began, resources = self.expire(subject)
+        return self.relisted_at(subject, resources) - began
+
+    def expire(self, subject):
+        """Make the program's watches expire. Returns when that was, and their resources."""
+        resources = subject.until(self.proxy.expire, "the watches of pods and nodes")
+        return time.monotonic(), resources
+
+    def relisted_at(self, subject, resources):
+        """Wait until the program watches all of these again, and return when the last watch began."""
+        subject.until(lambda: all(each in self.proxy.resumed_at for each in resources), "a relist")
+        return max(self.proxy.resumed_at[each] for each in resources)
 
     def _update(self):
         """Only slot 0 is updated, which leaves the other slots to events that the proxy injects."""
         self.updates += 1
-        count, nodes = self.updates, self.world.other_nodes
+        count, nodes = self.updates, self._churned
         pod = templates.touched(self.world.pod(nodes[count % len(nodes)], 0), count)
         self.proxy.version = version = str(self.etcd.put([pod]))
         return version

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 import tempfile
 import time
 from contextlib import suppress
@@ -22,9 +23,11 @@ class Subject(Controller):
     def __init__(self, sandbox, peer, policy, *args, kubeconfig=None, ours=RUN):
         directory = Path(tempfile.mkdtemp(dir=sandbox.directory)) / "subject"
         rate = ("--client-connection-qps=100", "--client-connection-burst=200")
+        # Another release must not import this checkout's code.
+        env = None if ours[0] == sys.executable else {"PYTHONPATH": ""}
         self.started = time.monotonic()
         super().__init__(
-            sandbox, directory, policy, (*rate, *args), None, kubeconfig, [peer] if peer else ours
+            sandbox, directory, policy, (*rate, *args), env, kubeconfig, [peer] if peer else ours
         )
 
     def __enter__(self):

@@ -7,6 +7,7 @@ a block are a namespace. A pod is known by its place: (node number, slot).
 import random
 import re
 from collections import Counter, defaultdict
+from functools import cached_property
 
 from reconciler.model.pods import REQUIRED
 from reconciler.sandbox.objects import HOSTNAME, ZONE, node_affinity
@@ -17,6 +18,7 @@ SLOTS = 30
 REPLICAS = 10
 ZONES = 3
 TRIALS = 10
+UNRELATED = 24
 PROBES = 120
 KINDS = ["Deployment"] * 5 + ["StatefulSet"] * 2 + ["Job"] + ["Deployment"] * 2  # By the slot's last digit.
 COMPONENT, NAME = "app.kubernetes.io/component", "app.kubernetes.io/name"
@@ -59,6 +61,17 @@ class World:
         self._members = [defaultdict(list) for _ in range(SLOTS)]  # By slot and block: the nodes.
         for number, slot in self.places():
             self._members[slot][self._blocks[slot][number]].append(number)
+
+    @cached_property
+    def unrelated_nodes(self):
+        """The trial nodes, and in a large world more nodes, of which no two share a workload."""
+        numbers, taken = [], set()
+        for number in (*self.trial_nodes, *self.other_nodes[PROBES:]):
+            blocks = {(slot, self._blocks[slot][number]) for slot in range(SLOTS)}
+            if len(numbers) < UNRELATED and taken.isdisjoint(blocks):
+                numbers.append(number)
+                taken |= blocks
+        return numbers
 
     def node(self, number):
         return templates.node(node_name(number), f"zone-{number % ZONES}")
