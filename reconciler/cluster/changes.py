@@ -157,6 +157,14 @@ class WorkloadWatchChange(Change):
     """The watch on one kind of owner breaking or recovering."""
 
 
+class PodWatchChange(Change):
+    """Our copy of the pods falling behind, or catching up."""
+
+    @property
+    def trigger(self) -> str:
+        return "pods caught up"
+
+
 class AvailabilityChange(Change):
     """A kind becoming readable, or turning out to be forbidden or absent."""
 

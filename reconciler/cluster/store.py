@@ -4,7 +4,14 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from reconciler.cluster.change_queue import ChangeQueue
-from reconciler.cluster.changes import Field, NamespaceChange, PdbChange, RecordChange, UsageChange
+from reconciler.cluster.changes import (
+    Field,
+    NamespaceChange,
+    PdbChange,
+    PodWatchChange,
+    RecordChange,
+    UsageChange,
+)
 from reconciler.cluster.devices import DeviceTables
 from reconciler.cluster.indexes import SelectorIndex
 from reconciler.cluster.nodes import NodeTable
@@ -64,6 +71,8 @@ class Store:
         self.templates = TemplateIndex(self.namespaces)
         self.workloads: Workloads = Workloads(changes, lambda key, new: self.pods.follow_owner(key, new))
         self.pods: PodTable = PodTable(changes, self.templates, self.room_log, self.workloads, now)
+        # The pods are being listed again, or came from a cache that may be stale. Some may be read directly.
+        self.pods_are_behind = False
         self.nodes = NodeTable(changes, self.room_log, now)
         self.pdbs = SelectorTable[PodDisruptionBudget](changes, PdbChange)
         self.services = SelectorTable[Service](changes, Field.SERVICE)
@@ -90,6 +99,11 @@ class Store:
     def version(self) -> int:
         """A number that goes up with each change to any table."""
         return sum([table.version for table in self._tables])
+
+    def set_pods_behind(self, behind: bool) -> None:
+        if behind != self.pods_are_behind:
+            self.pods_are_behind = behind
+            self.changes.publish(PodWatchChange())
 
     def prune(self) -> None:
         """Drop the index entries that nothing uses any more."""

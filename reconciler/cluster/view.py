@@ -125,6 +125,15 @@ class ClusterView:
         return self._store.workloads[DEPLOYMENT.kind].behind
 
     @property
+    def pods_are_behind(self) -> bool:
+        """Whether any pod may be out of date, missing or gone, unless it has just been read directly."""
+        return self._store.pods_are_behind
+
+    def count_in(self, namespace: str) -> int:
+        """How many pods the namespace has, in any phase."""
+        return sum(len(self._store.pods.by_template[each]) for each in self.templates.by_namespace[namespace])
+
+    @property
     def steered(self) -> set[str]:
         """The nodes that have our soft taint, or are about to."""
         return {*self.node_index.steered, *self._overlay.steered, *self._overlay.avoided}

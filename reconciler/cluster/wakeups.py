@@ -19,6 +19,7 @@ from reconciler.cluster.changes import (
     PdbChange,
     PdbReleased,
     PodChange,
+    PodWatchChange,
     ReplacementExcused,
     WorkloadChange,
     WorkloadWatchChange,
@@ -226,6 +227,8 @@ NominationChanged = unkeyed(PodChange, lambda change: any(pod.nominated for pod 
 PodTemplateChanged = keyed(WorkloadChange, _workloads_with_new_template)
 # The watch on some kind of owner has broken or recovered.
 WorkloadWatchChanged = unkeyed(WorkloadWatchChange)
+# Our copy of the pods is no longer behind.
+PodsCaughtUp = unkeyed(PodWatchChange)
 # A scope that holds a pod on this node waits for a change to the node's marks. The router also uses this
 # condition to find the scope when the held pod changes.
 HeldOn = keyed(NodeChange, _node_with_new_marks)

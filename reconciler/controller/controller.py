@@ -8,6 +8,7 @@ from anyio.abc import TaskGroup
 
 from reconciler.cluster.store import Store
 from reconciler.controller.executor import Executor
+from reconciler.controller.fresh_pods import FreshPods
 from reconciler.controller.history_sync import HistorySync
 from reconciler.controller.informers import Informers
 from reconciler.controller.leadership import Leadership
@@ -42,7 +43,6 @@ log = structlog.get_logger()
 HOLD_EVENTS_A_SECOND = 10
 PRUNE_EVERY = 30
 STUCK_AFTER = 60.0
-UNSYNCED_FOR_LONG = 5.0  # Moves are called off once the watches have been broken for this long.
 FINISH_WITHIN, UNDO_WITHIN = 15.0, 45.0  # A put-back takes two patches, and a webhook may hang on each.
 
 
@@ -63,7 +63,12 @@ class Controller:
         self._events = None if options.engine.dry_run else EventWriter(client, now)
         self.telemetry = Telemetry(metrics, tracer, self._events, self.store)
         self.engine = Engine(self.store, now, self.telemetry, options.engine, self._on_work)
-        self.informers = Informers(client, self.store, self.wakeup.set, metrics.watch_restart)
+        reads_pods = not (options.engine.dry_run or options.engine.one_pass)
+        self.informers = Informers(
+            client, self.store, self._on_watch_state, metrics.watch_restart, reads_pods
+        )
+        order = self.informers.pod_order
+        self._fresh_pods = FreshPods(client, self.store, order) if order else None
         self._pause_check = PauseCheck(client, self.engine)
         self._selectors = SelectorWarmUp(self.engine.accounting.cluster)
         self._ledger_sync: LedgerSync | None = None
@@ -94,6 +99,7 @@ class Controller:
                 self.may_act,
                 self.wakeup.set,
                 self._history_sync.evicting.set,
+                self._fresh_pods,
             )
         elector = Elector(client, options.lease, self.wakeup.set) if options.elect else None
         self.leadership = Leadership(elector, self._ledger_sync)
@@ -103,12 +109,12 @@ class Controller:
         self.pause_log = PauseLog(self.engine)
         self._loop_monitor = LoopMonitor(metrics.loop_lag)
         self._loaded = self._stopping = False
-        self._decided_at = self._synced_at = time.monotonic()
+        self._decided_at = time.monotonic()
 
     def may_act(self) -> bool:
         """Whether to review or send anything now. A policy that has changed must be applied first."""
         current = (
-            not self.informers.unsynced_reason and not self.policies.stale and self._loop_monitor.responsive
+            not self.informers.blind_reason and not self.policies.stale and self._loop_monitor.responsive
         )
         return current and not self._stopping and self.leadership.in_charge()
 
@@ -118,10 +124,10 @@ class Controller:
         return "the decision loop is stuck" if stuck else None
 
     async def load(self, tasks: TaskGroup) -> None:
-        """Start the tasks that every mode needs, and return once the watches have synced."""
+        """Start the tasks that every mode needs, and return once there is enough to decide on."""
         tasks.start_soon(self._loop_monitor.run)
         self.informers.start(tasks)
-        while self.informers.unsynced_reason:
+        while self.informers.blind_reason:
             await self.wakeup.wait()
         check_priority_classes(self.policies.file.policy, self.store.priority_classes)
         self._apply_policy()
@@ -148,6 +154,9 @@ class Controller:
         tasks.start_soon(self.policies.file.follow, self.store, self.wakeup.set)
         tasks.start_soon(self.usage.run, lambda: self.engine.policy, in_charge)
         tasks.start_soon(self._maintain)
+        if self._fresh_pods:
+            self.store.changes.handlers.append(self._fresh_pods.observe)
+            tasks.start_soon(self._fresh_pods.run, in_charge)
         if not self.options.engine.dry_run:
             tasks.start_soon(self.policies.write_statuses, self._client, self.clock.now, in_charge)
         while True:
@@ -190,14 +199,11 @@ class Controller:
         """Follow the policy and the pauses, and call off the moves that we can no longer see to their end."""
         self._apply_policy()
         self.pause_log.update()
-        if not (why := self.informers.unsynced_reason):
-            self._synced_at = time.monotonic()
-        elif time.monotonic() > self._synced_at + UNSYNCED_FOR_LONG:
-            self.engine.tracker.expire_decisions(why)
+        self.informers.call_off_unseen_moves(self.engine.tracker)
 
     def _apply_policy(self) -> None:
         """Put the policy in force, if it has changed and the resources that are part of it are current."""
-        if not self.policies.stale or self.informers.unsynced_reason:
+        if not self.policies.stale or self.informers.blind_reason:
             return
         if (policy := self.policies.merged()) != self.engine.policy:
             self.engine.set_policy(policy)
@@ -206,6 +212,10 @@ class Controller:
     async def _write_ledger(self) -> str | None:
         assert self._ledger_sync
         return await self._ledger_sync.save() if self.may_act() else "this replica may not act now"
+
+    def _on_watch_state(self) -> None:
+        self.engine.only_enforcing = self.store.pods_are_behind
+        self.wakeup.set()
 
     def _on_work(self) -> None:
         self.wakeup.set()
@@ -218,7 +228,7 @@ class Controller:
         if self.engine.started:
             self.engine.stop()
             log.warning("Lost leadership")
-        if not self.informers.unsynced_reason and await self.leadership.take_charge():
+        if not self.informers.blind_reason and await self.leadership.take_charge():
             self.warn_of_checks_off()
             if elector := self.leadership.elector:
                 log.info("Became leader", identity=elector.identity)
@@ -227,7 +237,7 @@ class Controller:
 
     async def _decide(self) -> None:
         engine, time_slice, began = self.engine, TimeSlice(), time.monotonic()
-        if not engine.started and not self.informers.unsynced_reason:
+        if not engine.started and not self.informers.blind_reason:
             engine.step()  # A standby reviews nothing, but still sees its last requests to their end.
         steps = 0
         while self.may_act() and engine.step():

@@ -1,5 +1,6 @@
 """Sends commands' steps to the API server, concurrently, each checked once more just before it goes."""
 
+import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import assert_never
@@ -7,6 +8,7 @@ from typing import assert_never
 import anyio
 from anyio.abc import TaskGroup
 
+from reconciler.controller.fresh_pods import FreshPods
 from reconciler.controller.move_writer import MoveWriter
 from reconciler.controller.pause_check import PauseCheck
 from reconciler.controller.wakeup import Wakeup
@@ -24,6 +26,7 @@ from reconciler.wire.kinds import NODES
 from reconciler.wire.objects import read_node
 
 MAX_REQUESTS = 48
+MOST_DESTINATIONS = 3  # While the pods are behind, the pods of this many nodes are read for one eviction.
 
 
 class _NodeReading:
@@ -63,10 +66,12 @@ class Executor:
         may_act: Callable[[], bool],
         on_reply: Callable[[], None],
         on_evicting: Callable[[], None] = lambda: None,
+        fresh_pods: FreshPods | None = None,
     ) -> None:
         self._client, self._engine, self._tracker = client, engine, engine.tracker
         self._save_ledger, self._may_act, self._on_reply = save_ledger, may_act, on_reply
         self._writer, self._pause_check, self._on_evicting = writer, pause_check, on_evicting
+        self._fresh_pods = fresh_pods
         self._slots = anyio.Semaphore(MAX_REQUESTS, fast_acquire=True)
         self.wakeup = Wakeup()
 
@@ -96,7 +101,7 @@ class Executor:
 
     async def _send_batch(self, requests: TaskGroup) -> None:
         outbox = self._tracker.outbox
-        batch = len(outbox)
+        batch, decided_by = len(outbox), time.monotonic()
         unwritten = await self._write_ledger()
         readings: dict[str, _NodeReading] = {}
         for _ in range(batch):
@@ -111,7 +116,7 @@ class Executor:
                 name = command.eviction.node.name
                 reading = readings.get(name) or readings.setdefault(name, _NodeReading(self._client, name))
                 self._on_evicting()  # Now, or its task would run after those of the whole batch.
-                requests.start_soon(self._send, command, reading)
+                requests.start_soon(self._send, command, reading, decided_by)
             outbox.popleft()
 
     async def _write_ledger(self) -> str | None:
@@ -133,11 +138,36 @@ class Executor:
 
     def _may_send(self, command: Command) -> bool:
         """The last check, made just before the request's body is written."""
-        return self._wanted(command) and self._pause_check.passes()
+        is_fresh = not self._tracker.needs_confirming(command)
+        return is_fresh and self._wanted(command) and self._pause_check.passes()
 
-    async def _send(self, command: Command, reading: _NodeReading) -> None:
-        eviction, step = command.eviction, command.step
+    async def _confirm(self, command: Command, decided_by: float) -> bool:
+        """Read the pods that the decision rests on, and have it made again. False if it is not to be sent."""
+        assert self._fresh_pods  # Without it, the pods are never behind.
+        tracker, nodes = self._tracker, list[str | None]()
+        problem = "each node that seemed to have room for its replacement had none"
+        while len(nodes) < MOST_DESTINATIONS:
+            nodes.append(node := tracker.node_to_read(command))
+            if failure := await self._fresh_pods.read(command.eviction.pod.namespace, node, decided_by):
+                problem = f"the pods that the decision rests on could not be read: {failure}"
+                break
+            if not tracker.confirm(command, nodes):
+                return False
+            if not tracker.needs_confirming(command):
+                return True
+        tracker.postponed(command, problem)
+        return False
+
+    async def _send(self, command: Command, reading: _NodeReading, decided_by: float) -> None:
         try:
+            if self._tracker.needs_confirming(command):
+                if not self._wanted(command):
+                    self._tracker.cancelled(command)
+                    return
+                if not await self._confirm(command, decided_by):
+                    return
+                reading = _NodeReading(self._client, command.eviction.node.name)  # The batch's may be old.
+            eviction, step = command.eviction, command.step
             # The watches are not ordered against each other: the pod may be newer than our node.
             first = step.name == eviction.steps[0]
             objection = await reading.objection(eviction.node) if eviction.read_node and first else None
@@ -186,6 +216,7 @@ class Executor:
                 self._tracker.postponed(command, _why_no_migration(trial))
                 return
         self._on_evicting()
+        self._tracker.sending(command)
         report_reply(self._tracker, command, await request())
 
 

@@ -11,12 +11,14 @@ from anyio.abc import TaskGroup
 
 from reconciler.cluster.store import Store
 from reconciler.controller.wakeup import Wakeup
+from reconciler.disruption.tracker import CommandTracker
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
 from reconciler.kube.missing_rules import checks_off
+from reconciler.kube.ordering import PodOrder
 from reconciler.kube.watch import Watch, WatchState
 from reconciler.wire.intake import Intake
-from reconciler.wire.kinds import KINDS, AnyKind
+from reconciler.wire.kinds import KINDS, PODS, AnyKind
 from reconciler.wire.server_version import PLACEMENT_GROUPS, is_served, set_minor
 
 log = structlog.get_logger()
@@ -25,11 +27,21 @@ log = structlog.get_logger()
 # devices that is before the controller would call off every move.
 OWNERS_STALL, STALL = 5.0, 3.0
 VERSION_EVERY = 60.0
+UNSYNCED_FOR_LONG = 5.0  # Moves are called off once the watches have not been current for this long.
+SMALL_KINDS_FIRST = 3.0  # The relists of pods and owners wait this long at most for the other kinds.
 _BEHIND = WatchState.LOADING, WatchState.BROKEN
+_STILL_ENFORCING = "taints and required node affinity are still enforced, on pods that are read for each"
+_ONLY_ENFORCING = {
+    WatchState.RELISTING: f"listing pods again ({_STILL_ENFORCING})",
+    WatchState.UNCONFIRMED: f"confirming the cached list of pods ({_STILL_ENFORCING})",
+}
 
 
 class Informers:
-    """A watch for each kind that the cluster's version serves, feeding its table of the store."""
+    """A watch for each kind that the cluster's version serves, feeding its table of the store.
+
+    With `reads_pods`, the caller can enforce while the pods are behind, by reading some through `pod_order`.
+    """
 
     def __init__(
         self,
@@ -37,12 +49,19 @@ class Informers:
         store: Store,
         on_state: Callable[[], None],
         on_restart: Callable[[str, str], None],
+        reads_pods: bool = False,
     ) -> None:
         self._client, self._store = client, store
         self._on_state, self._on_restart = on_state, on_restart
         self.intakes = [Intake(store, kind) for kind in KINDS.values()]
         self._watches: dict[AnyKind, Watch] = {}
+        pods = next(each for each in self.intakes if each.kind is PODS)
+        self.pod_order = PodOrder(store, pods) if reads_pods else None
+        # The first says why the store is not current, and the second why nothing at all may be decided.
         self.unsynced_reason: str | None = "the watches have not started"
+        self.blind_reason: str | None = self.unsynced_reason
+        self._synced_at = time.monotonic()
+        self._changed = anyio.Event()
         self._awaits_owners = True
         self._stalled: set[AnyKind] = set()  # These kinds count as unknown until their watches catch up.
         self._resumed = Wakeup()
@@ -53,6 +72,13 @@ class Informers:
         self._apply_version(tasks)
         tasks.start_soon(self._follow_version, tasks)
         tasks.start_soon(self._limit_waits)
+
+    def call_off_unseen_moves(self, tracker: CommandTracker) -> None:
+        """Call off the moves that we can no longer see to their end."""
+        if not self.unsynced_reason:
+            self._synced_at = time.monotonic()
+        elif time.monotonic() > self._synced_at + UNSYNCED_FOR_LONG:
+            (tracker.expire_decisions if self.blind_reason else tracker.call_off_moves)(self.unsynced_reason)
 
     def checks_off(self) -> dict[str, str]:
         """Each check that a missing permission turns off, and what would turn it on."""
@@ -72,9 +98,19 @@ class Informers:
         for intake in self.intakes:
             if (kind := intake.kind) not in self._watches and is_served(kind, minor):
                 on_restart = partial(self._on_restart, kind.plural)
-                self._watches[kind] = Watch(self._client, kind, intake, self._state_changed, on_restart)
+                sink = self.pod_order if kind is PODS and self.pod_order else intake
+                wait = self._wait_for_small_kinds if _is_large(kind) else None
+                self._watches[kind] = Watch(
+                    self._client, kind, sink, self._state_changed, on_restart, before_relist=wait
+                )
                 tasks.start_soon(self._watches[kind].run)
         self._state_changed()
+
+    async def _wait_for_small_kinds(self) -> None:
+        """Let the kinds that enforcement cannot do without be listed first, when all watches expire."""
+        with anyio.move_on_after(SMALL_KINDS_FIRST):
+            while not all(map(_is_large, self._behind())):
+                await self._changed.wait()
 
     async def _follow_version(self, tasks: TaskGroup) -> None:
         """An upgrade breaks the watches, so we read when they resume. The timer is for a gentler one."""
@@ -140,13 +176,23 @@ class Informers:
             else:
                 table.set_available(state is not WatchState.UNAVAILABLE and kind not in self._stalled)
         behind = self._behind()
-        if self.unsynced_reason and not behind and not self._awaits_owners:
+        if self.blind_reason and not behind and not self._awaits_owners:
             self._resumed.set()
         self._awaits_owners = self._awaits_owners and bool(behind)
-        self.unsynced_reason = next(
+        self.blind_reason = next(
             (self._watches[kind].problem or f"loading {kind.plural}" for kind in behind), None
         )
+        pods = self._watches[PODS].state
+        self.unsynced_reason = self.blind_reason or _ONLY_ENFORCING.get(pods)
+        if pods in _ONLY_ENFORCING or pods is WatchState.SYNCED:
+            self._store.set_pods_behind(pods in _ONLY_ENFORCING)
+        self._changed.set()
+        self._changed = anyio.Event()
         self._on_state()
+
+
+def _is_large(kind: AnyKind) -> bool:
+    return kind is PODS or kind.inferable
 
 
 def _can_be_spared(kind: AnyKind) -> bool:

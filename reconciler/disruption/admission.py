@@ -118,7 +118,8 @@ def still_stands(owner: StrategyInstance, eviction: Eviction, peers_changed: boo
         return False
     if pod.template != was.template and not _has_only_gained_our_labels(was, pod):
         return False
-    if not owner.guards.still_allows(Request.about(pod, eviction.motive, now), eviction.route):
+    proposal = Proposal(pod, eviction.reason, eviction.motive, read_node=eviction.read_node)
+    if not owner.guards.still_allows(Request(proposal, now), eviction.route):
         return False
     # Where one victim can spare another, so can a peer that someone else removes or changes.
     if peers_changed and owner.strategy.victims_interact and eviction.motive is Motive.MISPLACED:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from itertools import chain
 
 from reconciler.cluster.changes import Field, PodChange, ReplacementExcused
 from reconciler.cluster.overlay import Overlay
@@ -40,6 +41,7 @@ class ReplacementTracker:
     Where a workload's size is not known, a waiting or overdue move counts as a pod down. A move is also
     dropped if its replacement is deleted. A surge is only paired and landed here, until it is `confirmed`.
     The guards act on every pairing, but the landing of an `uncertain` one is not reported.
+    While the pods are behind, no timeout runs out, and an earlier leader's moves are only kept.
     """
 
     def __init__(
@@ -57,10 +59,12 @@ class ReplacementTracker:
         self._recounts: dict[str, float] = {}  # Each workload is compared with its declared size then.
         # This has when each workload of unknown size last lost a pod that was no victim of ours.
         self._other_losses: dict[str, float] = {}
+        self._to_restore: list[Move] = []
+        self._unrestored = state.unrestored
         self.next_deadline = math.inf
 
     def __iter__(self) -> Iterator[Move]:
-        return (move for moves in self._moves.values() for move in moves)
+        return chain(*self._moves.values(), self._to_restore)
 
     def add(self, move: Move) -> None:
         self._moves.setdefault(move.workload, []).append(move)
@@ -97,6 +101,10 @@ class ReplacementTracker:
     def restore(self, moves: list[Move], now: float) -> None:
         """Take over another process's moves, and catch up with what happened since it wrote them."""
         known = {move.uid for move in self}
+        if self._cluster.pods_are_behind:
+            self._to_restore += [move for move in moves if move.uid not in known]
+            self._unrestored.update(move.workload for move in self._to_restore if not move.landed)
+            return
         restored: dict[str, list[Move]] = {}  # The key is the workload.
         for move in sorted(moves, key=lambda move: move.at):
             victim = self._cluster.pod(move.uid)
@@ -110,6 +118,12 @@ class ReplacementTracker:
             self.add(move)
         for workload, of_workload in restored.items():
             self._catch_up(workload, of_workload, now)
+
+    def resume(self, now: float) -> None:
+        """Take note that the pods are current again."""
+        moves, self._to_restore = self._to_restore, []
+        self._unrestored.clear()
+        self.restore(moves, now)
 
     def _catch_up(self, workload: str, moves: list[Move], now: float) -> None:
         cluster, unpaired = self._cluster, [move for move in moves if not move.replacement]
@@ -140,6 +154,8 @@ class ReplacementTracker:
             return
         if old is None and not pod.leaving:
             candidates = [move for move in moves if move.overdue or _may_replace(pod, move)]
+            if self._cluster.pods_are_behind:  # The pod may be much older than our first sight of it.
+                candidates = [move for move in candidates if not move.unsent]
             self._pair(pod, candidates, now, watched=True)
         if Field.POD_BOUND in change.fields:
             self._bound(pod, now)
@@ -286,6 +302,8 @@ class ReplacementTracker:
         """Whether the new pod could as well come from a scale-up, or from a deletion that was not ours."""
         if pod.template.system.stable_names:
             return pod.name != move.name
+        if self._cluster.pods_are_behind:  # Lists and reads do not show in which order things happened.
+            return True
         if self._is_running(move.uid):
             return not pod.template.system.migrates  # A migration's target starts before its source ends.
         if now < self._other_losses.get(move.workload, -math.inf) + RECOUNT_AFTER:

@@ -54,6 +54,7 @@ class Reservation:
                 deadline=now + REPLACEMENT_TIMEOUT,
                 predicted=eviction.destination or "",
                 scored=eviction.route.scored,
+                unsent=not eviction.route.surge,
                 surging=eviction.route.surge,
             )
             self._accounting.replacements.add(self.move)

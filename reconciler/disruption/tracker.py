@@ -2,13 +2,13 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 from enum import Enum
 
 import structlog
 
-from reconciler.cluster.changes import Change, PdbChange, PodChange, WorkloadChange
+from reconciler.cluster.changes import Change, PdbChange, PodChange, PodWatchChange, WorkloadChange
 from reconciler.cluster.keyed_heap import KeyedHeap
 from reconciler.disruption.accounting import Accounting
 from reconciler.disruption.admission import admit_again, still_stands
@@ -16,6 +16,7 @@ from reconciler.disruption.command import Command, CommandObserver, CommandUndon
 from reconciler.disruption.reservation import Reservation
 from reconciler.disruption.steps.base import Abort, Target, Write
 from reconciler.guards import pdbs
+from reconciler.guards.stale_pods import node_to_read
 from reconciler.model.pods import STAYING, TERMINATING, Pod
 
 log = structlog.get_logger()
@@ -50,6 +51,8 @@ class _Run:
     state: State = State.DECIDED
     problem: str = ""  # This is reported if the state times out.
     outdated: str = ""  # This says why the decision no longer stands, whatever the cluster shows.
+    needs_fresh_pods: bool = False  # It was decided on pods that were behind, and has not been confirmed.
+    is_confirmed: bool = False  # It was admitted again on pods that had just been read.
     has_evicted: bool = False
     is_delayed: bool = False  # The group has waited for a surge, or has had to try a request again.
     # The rest is about the pod whose turn it is.
@@ -99,6 +102,9 @@ class CommandTracker:
     A step whose turn comes more than FRESH_FOR after the admission is cancelled. But a group that has lost a
     pod and has a premise goes on: after any delay, its other pods are admitted again before each one goes.
 
+    While the pods are behind, nothing times out. The executor then reads the pods that a decision rests on,
+    and has it made again by `confirm`.
+
     Undoing calls off all remaining steps, and the later pods are always refunded. Except after `cancelled`,
     the present pod is then held for a while. The scope is reviewed again. Undoing writes nothing: see
     `leftovers.py`.
@@ -124,12 +130,10 @@ class CommandTracker:
 
     @property
     def due(self) -> float:
-        return min(
-            self._timeouts.first(math.inf),
-            self._not_in_pdb_status.first(math.inf),
-            self._accounting.replacements.next_deadline,
-            self._check_at,
-        )
+        due = min(self._not_in_pdb_status.first(math.inf), self._check_at)
+        if self._cluster.pods_are_behind:
+            return due
+        return min(due, self._timeouts.first(math.inf), self._accounting.replacements.next_deadline)
 
     @property
     def awaiting_replies(self) -> bool:
@@ -158,7 +162,7 @@ class CommandTracker:
 
     def start(self, command: Command) -> None:
         assert command.owner.accounting is self._accounting and not self._accounting.dry_run
-        self._runs[command] = _Run(self._foreign_pod_changes)
+        self._runs[command] = _Run(self._foreign_pod_changes, needs_fresh_pods=self._cluster.pods_are_behind)
         self._next_pod(command)
 
     def still_wanted(self, command: Command) -> bool:
@@ -167,21 +171,60 @@ class CommandTracker:
         if self._withdrawal(command):
             return False
         if write := run.costly_write:
-            return self._is_running(command) and write.progress(now) is None
+            is_seen_running = self._is_running(command) and not self._cluster.pods_are_behind
+            return is_seen_running and write.progress(now) is None
         peers_changed = run.foreign_pod_changes != self._foreign_pod_changes
         return now < command.decided_at + FRESH_FOR and all(
             still_stands(command.owner, each.eviction, peers_changed, now) for each in command.reservations
         )
 
+    def needs_confirming(self, command: Command) -> bool:
+        """Whether the decision may rest on pods that were out of date."""
+        run = self._runs[command]
+        return not run.is_confirmed and (run.needs_fresh_pods or self._cluster.pods_are_behind)
+
+    def node_to_read(self, command: Command) -> str | None:
+        """The node whose pods the decision rests on, besides the pods of the victim's namespace."""
+        context = command.owner.guards.context
+        return node_to_read(context, command.requests[-1].proposal, command.eviction.route)
+
+    def confirm(self, command: Command, nodes_read: Container[str | None]) -> bool:
+        """Admit the command again, on the pods that have just been read. False if that has undone it.
+
+        It still needs confirming if it now counts on the room of another node.
+        """
+        run = self._runs[command]
+        with self._accounting.changes.batch():
+            if why := self._withdrawal(command) or admit_again(command, self._now()):
+                self.undo(command, why)
+                return False
+        node = self.node_to_read(command) if self._cluster.pods_are_behind else None
+        run.is_confirmed, run.foreign_pod_changes = not node or node in nodes_read, self._foreign_pod_changes
+        return True
+
+    def sending(self, command: Command) -> None:
+        """Take note that the eviction is about to be sent, so that a new pod may be its replacement."""
+        if move := command.step.reservation.move:
+            move.unsent = False
+
+    def call_off_moves(self, why: str) -> None:
+        """Call off each command that has made a write, or has more than one pod: it needs to see pods."""
+        for command, run in list(self._runs.items()):
+            if run.write or len(command.requests) > 1:
+                self._expire(command, run, why)
+        self._check_waiting(self._now())
+
     def expire_decisions(self, why: str, about: Callable[[Pod], bool] = lambda pod: True) -> None:
         """Have what is not evicted yet decided again, if the command is about such a pod."""
         for command, run in list(self._runs.items()):
-            if not any(about(each.pod) for each in command.requests):
-                continue
-            run.outdated = why
-            if run.costly_write and run.state is State.UNSURE:
-                self.undo(command, why)  # Once the write is undone, a late eviction fails its precondition.
+            if any(about(each.pod) for each in command.requests):
+                self._expire(command, run, why)
         self._check_waiting(self._now())
+
+    def _expire(self, command: Command, run: _Run, why: str) -> None:
+        run.outdated = why
+        if run.costly_write and run.state is State.UNSURE:
+            self.undo(command, why)  # Once the write is undone, a late eviction fails its precondition.
 
     def wrote(self, command: Command) -> None:
         """Take note that the present step's write was made, or for a costly one that it may have been."""
@@ -284,17 +327,21 @@ class CommandTracker:
             self._accounting.changes.publish(CommandUndone(command, [each.eviction for each in reservations]))
 
     def expire(self, now: float) -> None:
+        for reservation, _ in self._not_in_pdb_status.pop_until(now):
+            reservation.release_pdb()
+        if not self._cluster.pods_are_behind:
+            self._time_out(now)
+        if now >= self._check_at:
+            self._check_waiting(now)
+
+    def _time_out(self, now: float) -> None:
         for command, _ in self._timeouts.pop_until(now):
             run = self._runs[command]
             if run.state is State.GONE or (run.state is State.UNSURE and run.costly_write):
                 self.refused(command, run.problem)
             else:
                 self._give_up(command, run.problem)
-        for reservation, _ in self._not_in_pdb_status.pop_until(now):
-            reservation.release_pdb()
         self._accounting.replacements.expire(now)
-        if now >= self._check_at:
-            self._check_waiting(now)
 
     def observe(self, change: Change) -> None:
         """Take note of a change that a watch has reported."""
@@ -303,6 +350,8 @@ class CommandTracker:
         if isinstance(change, PdbChange) and change.new:
             self._accounting.state.pdbs.observe(change.new)
             self._retries.observe(change.new)
+        elif isinstance(change, PodWatchChange) and not self._cluster.pods_are_behind:
+            self._accounting.replacements.resume(self._now())
         elif isinstance(change, WorkloadChange):
             self._accounting.replacements.recount(change.latest.key, self._now())
         elif isinstance(change, PodChange):
@@ -340,7 +389,8 @@ class CommandTracker:
             self._send(command)
 
     def _send(self, command: Command) -> None:
-        self._runs[command].state = State.DECIDED
+        run = self._runs[command]
+        run.state, run.is_confirmed = State.DECIDED, False
         self._waiting.pop(command, None)
         self.outbox.append(command)
         self._on_work()

@@ -1,13 +1,12 @@
 """The controller's parts that a drain needs: watches, engine, executor and writer, but no Lease."""
 
-import time
 from collections.abc import Callable
 
 import anyio
 from anyio.abc import TaskGroup
 
 from reconciler.cluster.store import Store
-from reconciler.controller.controller import FINISH_WITHIN, UNDO_WITHIN, UNSYNCED_FOR_LONG
+from reconciler.controller.controller import FINISH_WITHIN, UNDO_WITHIN
 from reconciler.controller.executor import Executor
 from reconciler.controller.informers import Informers
 from reconciler.controller.loop_monitor import LoopMonitor
@@ -40,7 +39,7 @@ class Mover:
         self._loop_monitor = LoopMonitor(lambda lag: None)
         self._executor: Executor | None = None
         self._writer: MoveWriter | None = None
-        self._stopping, self._synced_at = False, time.monotonic()
+        self._stopping = False
 
     async def load(self, tasks: TaskGroup) -> None:
         tasks.start_soon(self._loop_monitor.run)
@@ -81,10 +80,7 @@ class Mover:
 
     async def decide(self) -> None:
         """Do all that is due."""
-        if not (why := self.informers.unsynced_reason):
-            self._synced_at = time.monotonic()
-        elif time.monotonic() > self._synced_at + UNSYNCED_FOR_LONG:
-            self.engine.tracker.expire_decisions(why)
+        self.informers.call_off_unseen_moves(self.engine.tracker)
         time_slice = TimeSlice()
         while self._may_act() and self.engine.step():
             if time_slice.over:

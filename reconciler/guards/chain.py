@@ -18,6 +18,7 @@ from reconciler.guards.leaders import leader_holds
 from reconciler.guards.marks import mark_holds
 from reconciler.guards.max_unavailable import max_unavailable_holds
 from reconciler.guards.pause import pause_holds
+from reconciler.guards.stale_pods import stale_pods_holds, stale_route_hold
 from reconciler.guards.surge import surge_holds, surge_need
 from reconciler.guards.windows import window_holds
 from reconciler.model.pods import Pod
@@ -59,6 +60,7 @@ GUARDS = (
     Guard(lambda context, request: pause_holds(context, request.now), {CONSENT, RECHECK, FORESEE}),
     Guard(window_holds, {CONSENT, RECHECK, FORESEE}),
     Guard(unready_nodes_holds, {CONSENT, RECHECK, FORESEE}),
+    Guard(stale_pods_holds, {RECHECK}),
     Guard(job_holds, {RECHECK, FORESEE}),
     Guard(gang_holds, {RECHECK, FORESEE}),
     Guard(leader_holds, {RECHECK, FORESEE}),
@@ -107,6 +109,8 @@ class GuardChain:
                 return hold
             hold = proposal.last_check() if proposal.last_check else None
             found = hold or find_route(context, proposal, surge_need(context, pod, now), score)
+            if isinstance(found, Route) and (hold := stale_route_hold(context, proposal, found)):
+                return hold
         except Exception as error:
             return context.fault_hold(error, now)
         if isinstance(found, Hold) and not context.one_pass:
@@ -115,7 +119,7 @@ class GuardChain:
 
     def still_allows(self, request: Request, route: Route) -> bool:
         """Whether an admitted pod may go, after all that has happened to it and its workload since."""
-        if any(self.holds(request, RECHECK)):
+        if any(self.holds(request, RECHECK)) or stale_route_hold(self.context, request.proposal, route):
             return False
         if route.needs_stand_in and is_last_replica(self.context, request.pod):
             return False

@@ -49,6 +49,8 @@ class GuardState:
         self.unreplaced: Groups[str, str] = Groups()
         # This has the UID and name of each victim whose replacement is late.
         self.overdue: dict[str, str] = {}
+        # The ledger has unfinished moves of these workloads, which are taken over once the pods are current.
+        self.unrestored: set[str] = set()
         self.bad_landings: dict[tuple[str, str], BadLanding] = {}  # The key is the instance and the UID.
         self.faults = Faults()
         self.denied: Set[Method] = frozenset()  # We lack the permission for these.

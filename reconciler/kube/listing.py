@@ -1,9 +1,9 @@
-"""Read every object of a kind, page by page, decoding only one of them at a time."""
+"""Lists a kind from the watch cache or page by page, decoding only one object at a time."""
 
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
-from typing import Protocol
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple, Protocol
 
 import anyio
 import orjson
@@ -27,25 +27,46 @@ _PAGE_SECONDS = _SERVER_SECONDS + 5
 _PACE_SECONDS = 7.0
 _SHARED_SECONDS = 25.0  # For this long, a slow machine may be busy with the other kinds' lists too.
 _FEW = 2 * _PAGE_SIZE
-# We wait for a cache to reach the present version. The wait grows with the time that it would save.
-_CACHE_SECONDS, _CACHE_SECONDS_EACH = 0.2, 20e-6
+CACHE_SECONDS = 0.2  # We wait this long for a watch cache to reach the present version.
+ANY_VERSION = "0"
+_NOTHING = {"fieldSelector": "metadata.name=-"}
+_VERSION_SECONDS = 10.0
 _RETRIES = 5
 _ITEMS = b',"items":['
 _BETWEEN_ITEMS = b'},{"metadata":{'
 
 
 class Sink(Protocol):
-    """A receiver of the objects that a list or a watch brings."""
+    """A receiver of the objects that a list brings."""
 
     def begin_list(self) -> None:
         """Note that a full list starts, or starts over."""
 
     def put(self, raw: Raw) -> None: ...
 
-    def remove(self, raw: Raw) -> None: ...
-
     def end_list(self) -> Iterable[None]:
         """Delete what the list lacked, a step at a time."""
+
+
+class Part(NamedTuple):
+    """The objects to list: all of a kind, those of a namespace, or the pods of a node."""
+
+    namespace: str = ""
+    node: str = ""
+
+    def path(self, resource: AnyKind) -> str:
+        if not self.namespace:
+            return resource.path
+        return f"{resource.path.rpartition('/')[0]}/namespaces/{self.namespace}/{resource.plural}"
+
+    @property
+    def query(self) -> dict[str, str]:
+        return {"fieldSelector": f"spec.nodeName={self.node}"} if self.node else {}
+
+
+WHOLE = Part()
+# It gets a list's version, before the sink gets any of its objects.
+OnVersion = Callable[[str], None]
 
 
 class Pace:
@@ -68,26 +89,78 @@ class Pace:
         return now >= self._judged_from and self._best > 0 and now + left / self._best > self._cut_at
 
 
-async def list_cache_into(client: Client, resource: AnyKind, sink: Sink) -> str | None:
+async def present_version(client: Client, resource: AnyKind) -> str:
+    """Read the server's present version, by a list that costs it one key."""
+    reply = await client.request(
+        "GET",
+        _narrow_path(resource),
+        query=_NOTHING | {"limit": "1"},
+        timeout=_VERSION_SECONDS,
+        throttle=False,
+    )
+    return version_in(metadata_of(reply))
+
+
+async def version_if_large(client: Client, resource: AnyKind) -> str | None:
+    """Read the present version of a kind that is worth listing from the cache. None if pages do as well."""
+    if not resource.has_protobuf:
+        return None
+    metadata = metadata_of(await client.request("GET", resource.path, query={"limit": 1}, throttle=False))
+    count = metadata.get("remainingItemCount")
+    return version_in(metadata) or None if isinstance(count, int) and count >= _FEW else None
+
+
+async def cache_has_reached(client: Client, resource: AnyKind, version: str) -> bool:
+    """Whether the watch cache soon shows that it is no older than this version.
+
+    With an old etcd, a cache learns a version only from a change to its own kind, so a quiet one cannot.
+    """
+    query = _NOTHING | _no_older_than(version)
+    try:
+        async with client.stream(
+            _narrow_path(resource), query, answer_within=CACHE_SECONDS, timeout=_PAGE_SECONDS, protobuf=True
+        ) as stream:
+            return stream.is_protobuf
+    except ApiError as error:
+        if error.status in (0, 504):
+            return False
+        raise
+
+
+def _narrow_path(resource: AnyKind) -> str:
+    """The path under which a name selects one key. Without a namespace, the server would scan the kind."""
+    return Part("default" if "namespace" in resource.identity else "").path(resource)
+
+
+def _no_older_than(version: str) -> dict[str, str]:
+    return {"resourceVersion": version, "resourceVersionMatch": "NotOlderThan"}
+
+
+async def list_cache_into(
+    client: Client, resource: AnyKind, sink: Sink, at_least: str, on_version: OnVersion, part: Part = WHOLE
+) -> str | None:
     """Give `sink` what the server's watch cache holds, and return its version. None if that cannot be had.
 
     It spares the server reading and decoding all of etcd's copy. But it comes in one reply, which the
     server cuts after a minute.
     """
-    reader, time_slice = ListReader(), TimeSlice()
+    reader, time_slice, pace, version = ListReader(), TimeSlice(), Pace(time.monotonic()), ""
+    query = part.query | _no_older_than(at_least)
     try:
-        if not (query := await _cache_query(client, resource)):
-            return None
-        pace = Pace(time.monotonic())
         async with client.stream(
-            resource.path, query, answer_within=_PAGE_SECONDS, timeout=_PAGE_SECONDS, protobuf=True
+            part.path(resource), query, answer_within=_PAGE_SECONDS, timeout=_PAGE_SECONDS, protobuf=True
         ) as stream:
             if not stream.is_protobuf:
                 return None
-            sink.begin_list()
             with decoding():
                 while chunk := await stream.read():
-                    for raw in _decoded(resource, reader.feed(chunk)):
+                    items = list(reader.feed(chunk))
+                    if not version and (version := version_in(reader.metadata or {})):
+                        on_version(version)
+                        sink.begin_list()
+                    if items and not version:
+                        return None
+                    for raw in _decoded(resource, items):
                         sink.put(raw)
                         if time_slice.over:
                             await time_slice.checkpoint()
@@ -97,12 +170,11 @@ async def list_cache_into(client: Client, resource: AnyKind, sink: Sink) -> str 
         if error.status in (0, 504):
             return None
         raise
-    metadata: Raw = reader.metadata or {}
-    if not reader.is_complete or metadata.get("continue") or not version_in(metadata):
+    if not reader.is_complete or not version or (reader.metadata or {}).get("continue"):
         return None
     _warn_of_large_items(resource, reader)
     await end_list(sink)
-    return version_in(metadata)
+    return version
 
 
 def _decoded(resource: AnyKind, items: Iterable[bytes]) -> Iterator[Raw]:
@@ -118,36 +190,19 @@ def _warn_of_large_items(resource: AnyKind, reader: ListReader) -> None:
         log.warning("Skipping an object", kind=resource.name, why=f"it is over {MAX_OBJECT_BYTES >> 20} MiB")
 
 
-async def _cache_query(client: Client, resource: AnyKind) -> dict[str, str] | None:
-    """Return the query for a cached list that is no older than now. None if pages will do as well.
-
-    A cache learns the present version only from a change to its own kind, so a quiet one cannot show that
-    it is up to date. Asking it then raises ApiError.
-    """
-    if not resource.has_protobuf:
-        return None
-    first = await client.request("GET", resource.path, query={"limit": 1}, throttle=False)
-    metadata = metadata_of(first)
-    count = metadata.get("remainingItemCount")
-    if not isinstance(count, int) or count < _FEW or not version_in(metadata):
-        return None
-    # Evictions go on even while such a kind's watch is broken, so its list may be behind too.
-    version = "0" if resource.inferable else metadata["resourceVersion"]
-    query = {"resourceVersion": version, "resourceVersionMatch": "NotOlderThan"}
-    nothing = query | {"fieldSelector": "metadata.name=-"}
-    patience = _PAGE_SECONDS if resource.inferable else _CACHE_SECONDS + count * _CACHE_SECONDS_EACH
-    async with client.stream(
-        resource.path, nothing, answer_within=patience, timeout=_PAGE_SECONDS, protobuf=True
-    ) as stream:
-        return query if stream.is_protobuf else None
-
-
-async def list_into(client: Client, resource: AnyKind, sink: Sink, as_json: bool = False) -> str:
+async def list_into(
+    client: Client,
+    resource: AnyKind,
+    sink: Sink,
+    as_json: bool = False,
+    on_version: OnVersion = lambda version: None,
+    part: Part = WHOLE,
+) -> str:
     """Give `sink` a consistent list, and return its resource version. Raises ApiError.
 
     Without `as_json`, the objects may have only the fields that we read.
     """
-    listing = _Listing(client, resource, sink, resource.has_protobuf and not as_json)
+    listing = _Listing(client, resource, part, sink, on_version, resource.has_protobuf and not as_json)
     backoff = RetryDelay()
     restarts = 0
     while True:
@@ -177,11 +232,13 @@ async def end_list(sink: Sink) -> None:
 class _Listing:
     """One consistent list in progress."""
 
-    def __init__(self, client: Client, resource: AnyKind, sink: Sink, protobuf: bool) -> None:
+    def __init__(
+        self, client: Client, resource: AnyKind, part: Part, sink: Sink, on_version: OnVersion, protobuf: bool
+    ) -> None:
         self._client = client
         self._protobuf = protobuf
-        self._resource = resource
-        self._sink = sink
+        self._resource, self._part = resource, part
+        self._sink, self._on_version = sink, on_version
         self.token = ""  # It asks for the first page that the sink has not had.
         self.version = ""
 
@@ -191,7 +248,7 @@ class _Listing:
 
             def fetch(token: str) -> _Page:
                 page = _Page(self._resource)
-                tasks.start_soon(page.fetch, self._client, token, self._protobuf)
+                tasks.start_soon(page.fetch, self._client, self._part, token, self._protobuf)
                 return page
 
             try:
@@ -200,15 +257,16 @@ class _Listing:
                     metadata = await page.metadata()
                     token = metadata.get("continue") or ""
                     following = fetch(token) if token else None
-                    await self._reduce(await page.items())
+                    await self._reduce(await page.items(), metadata["resourceVersion"])
                     page, self.token, self.version = following, token, metadata["resourceVersion"]
             except ApiError as error:
                 tasks.cancel_scope.cancel()
                 return error
         return None
 
-    async def _reduce(self, items: Iterable[Raw]) -> None:
+    async def _reduce(self, items: Iterable[Raw], version: str) -> None:
         if not self.token:
+            self._on_version(version)
             self._sink.begin_list()
         time_slice = TimeSlice()
         with decoding():
@@ -230,11 +288,11 @@ class _Page:
         self._head_read = anyio.Event()
         self._done = anyio.Event()
 
-    async def fetch(self, client: Client, token: str, protobuf: bool) -> None:
-        query = {"limit": str(_PAGE_SIZE)} | ({"continue": token} if token else {})
+    async def fetch(self, client: Client, part: Part, token: str, protobuf: bool) -> None:
+        query = part.query | {"limit": str(_PAGE_SIZE)} | ({"continue": token} if token else {})
         try:
             async with client.stream(
-                self._resource.path,
+                part.path(self._resource),
                 query,
                 answer_within=_PAGE_SECONDS,
                 timeout=_PAGE_SECONDS,

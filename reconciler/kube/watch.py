@@ -5,7 +5,8 @@ import math
 import os
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from typing import Protocol
 
 import anyio
 import orjson
@@ -13,7 +14,17 @@ import structlog
 
 from reconciler.kube.client import Client, Stream, decode, decoding
 from reconciler.kube.errors import ApiError, ConnectError, error_from_reply
-from reconciler.kube.listing import Sink, end_list, list_cache_into, list_into
+from reconciler.kube.listing import (
+    ANY_VERSION,
+    Sink,
+    cache_has_reached,
+    end_list,
+    list_cache_into,
+    list_into,
+    present_version,
+    version_if_large,
+)
+from reconciler.kube.ordering import PodOrder
 from reconciler.kube.pacing import RetryDelay, TimeSlice
 from reconciler.kube.refusals import Refusals
 from reconciler.wire.event_splitter import EventSplitter, EventTooLarge
@@ -31,33 +42,48 @@ _OVERDUE_SECONDS = 3.0  # This long past the server's own timeout, the connectio
 _QUIET_SECONDS = 0.1
 _QUIET_SECONDS_AFTER_FAILURE = 0.3
 _STABLE_SECONDS = 2.0
+_CONFIRM_SECONDS = 5.0  # If the watch has not confirmed a cached list by then, the kind is listed again.
 # A kind that stays unavailable is tried ever more rarely, until it costs fewer requests than a watch.
 _UNAVAILABLE_SECONDS, _LONGEST_UNAVAILABLE_SECONDS = 3.0, 30.0
 
 
 class WatchState(enum.StrEnum):
-    """The state of a watch. Only when it is synced or unavailable may anything be decided."""
+    """The state of a watch. Only a watch with a PodOrder is ever relisting or unconfirmed."""
 
     LOADING = "loading"
     SYNCED = "synced"
     BROKEN = "broken"
     UNAVAILABLE = "unavailable"  # The kind is optional, and is forbidden or absent.
+    RELISTING = "relisting"  # It lasts until the watch that follows the list has caught up.
+    UNCONFIRMED = "unconfirmed"  # The first list came from a watch cache that may be behind.
+
+
+class WatchSink(Sink, Protocol):
+    """A receiver of the objects that a list and a watch bring."""
+
+    def remove(self, raw: Raw) -> None: ...
+
+
+class _Unconfirmed(Exception):
+    """The watch has not shown in time that the cached list was current."""
 
 
 class Watch:
     """A list and watch of one kind that recovers from every fault.
 
     `on_restart` gets one of: expired, rewound, closed, timeout, network, throttled, forbidden, error.
+    A PodOrder as the sink means that the caller can act on pods that are behind, by reading some directly.
     """
 
     def __init__(
         self,
         client: Client,
         resource: AnyKind,
-        sink: Sink,
+        sink: WatchSink,
         on_state: Callable[[], None],
         on_restart: Callable[[str], None],
         watch_seconds: int | None = None,
+        before_relist: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
         self.resource = resource
         self.state = WatchState.LOADING
@@ -65,6 +91,8 @@ class Watch:
         self.forbidden = False
         self._client = client
         self._sink = sink
+        self._order = sink if isinstance(sink, PodOrder) else None
+        self._before_relist = before_relist
         self._on_state = on_state
         self._on_restart = on_restart
         self._seconds = watch_seconds or _default_seconds()
@@ -76,6 +104,10 @@ class Watch:
         self._refusals = Refusals()
         self._last_status = 0
         self._has_listed = False
+        self._quiet_seconds = _QUIET_SECONDS
+        # Silence shows that the watch has caught up only once it has reached this version.
+        self._confirmed_from = ""
+        self._confirm_by = math.inf
 
     async def run(self) -> None:
         while True:
@@ -83,6 +115,10 @@ class Watch:
                 await self._follow()
             except ApiError as error:
                 await self._recover(error)
+            except _Unconfirmed:
+                log.info("Listing again, as the watch cache may be behind", resource=self.resource.plural)
+                self._version = ""
+                self._set(WatchState.RELISTING)
 
     async def _follow(self) -> None:
         if self.state is WatchState.UNAVAILABLE:
@@ -94,25 +130,50 @@ class Watch:
                 self.resource.path, query, answer_within=_ANSWER_SECONDS, timeout=_ANSWER_SECONDS
             ):
                 self._set(WatchState.LOADING)
+        self._quiet_seconds = _QUIET_SECONDS_AFTER_FAILURE if self._version else _QUIET_SECONDS
         if not self._version:
-            self._verb = "list"
-            # An owner's cached list may be behind, so a later one could take the sink back in time.
-            first, self._has_listed = not self._has_listed, True
-            cached = await list_cache_into(self._client, self.resource, self._sink) if first else None
-            self._version = cached or await list_into(self._client, self.resource, self._sink)
+            self._version = await self._list()
+        newest_read = str(self._order.newest_read if self._order else 0)
         present = await self._server_version()
-        if _is_before(present, self._version):
+        if _is_before(present, self._version) or _is_before(present, newest_read):
             # The server would answer a watch from the future with silence.
             raise ApiError(410, "Rewound", "the server's data went back in time, as after a restore of etcd")
         while True:
             await self._watch_once(present)
 
+    async def _list(self) -> str:
+        """List the kind, from the watch cache if it is large, and return the list's version."""
+        client, resource, sink = self._client, self.resource, self._sink
+        self._verb, self._confirmed_from, self._confirm_by = "list", "", math.inf
+        if self._before_relist and self._synced_at is not None:
+            await self._before_relist()
+        if self._order:
+            self._order.expect_list()
+        present = await version_if_large(client, resource)
+        # A cached list of any version is safe only in an empty sink, which it cannot take back in time.
+        may_be_behind = not self._has_listed and (resource.inferable or self._order is not None)
+        if present and (may_be_behind or await cache_has_reached(client, resource, present)):
+            at_least = ANY_VERSION if may_be_behind else present
+            if version := await list_cache_into(client, resource, sink, at_least, self._list_begins):
+                if self._order and _is_before(version, present):
+                    self._confirmed_from, self._confirm_by = present, time.monotonic() + _CONFIRM_SECONDS
+                return version
+        return await list_into(client, resource, sink, on_version=self._list_begins)
+
+    def _list_begins(self, version: str) -> None:
+        self._has_listed = True
+        if self._order:
+            self._order.list_is_at(version)
+            if self._synced_at is not None:
+                self._set(WatchState.RELISTING)
+
     async def _server_version(self) -> str:
         self._verb = "list"
-        reply = await self._client.request(
-            "GET", self.resource.path, query={"limit": 1}, timeout=_ANSWER_SECONDS, throttle=False
-        )
-        return version_in(metadata_of(reply))
+        return await present_version(self._client, self.resource)
+
+    @property
+    def _is_confirmed(self) -> bool:
+        return not _is_before(self._version, self._confirmed_from)
 
     async def _watch_once(self, present: str) -> None:
         self._verb = "watch"
@@ -132,6 +193,8 @@ class Watch:
             timeout=seconds + _OVERDUE_SECONDS,
             protobuf=self.resource.has_protobuf,
         ) as stream:
+            if not self._is_confirmed:
+                self._set(WatchState.UNCONFIRMED)
             await self._read(stream, present)
         if time.monotonic() - started < seconds * 0.9:
             # The server ends a watch early, and cleanly, when it stops or when we fall behind.
@@ -167,10 +230,14 @@ class Watch:
 
     async def _read_backlog(self, stream: Stream) -> bytes:
         """Read the next chunk, and count the watch as synced if none comes: nothing marks a replay's end."""
-        quiet = _QUIET_SECONDS if self._synced_at is None else _QUIET_SECONDS_AFTER_FAILURE
+        if not self._is_confirmed:
+            if (seconds := self._confirm_by - time.monotonic()) > 0:
+                with anyio.move_on_after(seconds):
+                    return await stream.read()
+            raise _Unconfirmed
         # We wait in steps, so that one stall of our own event loop cannot pass for the server's silence.
         for _ in range(4):
-            with anyio.move_on_after(quiet / 4):
+            with anyio.move_on_after(self._quiet_seconds / 4):
                 return await stream.read()
         self._set(WatchState.SYNCED)
         return await stream.read()
@@ -192,6 +259,8 @@ class Watch:
             raise ApiError(0, "BadReply", f"an event has the unknown type {kind!r:.40}")
         # If the event has no version, the next watch starts before it, and applying it twice does no harm.
         self._version = version_in(metadata) or self._version
+        if self._order:
+            self._order.watch_is_at(self._version)
 
     async def _recover(self, error: ApiError) -> None:
         resource = self.resource
@@ -224,7 +293,11 @@ class Watch:
             self._version = ""
         if self.state is not WatchState.BROKEN:
             log.warning("Watch interrupted", resource=resource.plural, problem=problem)
-        self._set(WatchState.BROKEN, problem, forbidden)
+        has_expired = _restart_reason(error) == "expired" and self._verb == "watch"
+        if self._order and has_expired and self._synced_at is not None:
+            self._set(WatchState.RELISTING)
+        else:
+            self._set(WatchState.BROKEN, problem, forbidden)
         self._on_restart(_restart_reason(error))
         await self._retry_delay.wait(error)
 
@@ -238,10 +311,10 @@ class Watch:
     def _set(self, state: WatchState, problem: str = "", forbidden: bool = False) -> None:
         if (state, problem) == (self.state, self.problem):
             return
-        if state is WatchState.SYNCED:
+        if state in (WatchState.SYNCED, WatchState.UNCONFIRMED):
             self._synced_at = time.monotonic()
             self._refusals.allowed()
-            if self.state is WatchState.BROKEN:
+            if self.state in (WatchState.BROKEN, WatchState.RELISTING):
                 log.info("Watch resumed", resource=self.resource.plural)
         if state is not self.state:
             self._state_since = time.monotonic()

@@ -1,0 +1,154 @@
+"""Reads a namespace's or a node's pods into the store, while the pods' watch is not current."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from weakref import WeakValueDictionary
+
+import anyio
+import structlog
+
+from reconciler.cluster.changes import Change, Field, NodeChange
+from reconciler.cluster.store import Store
+from reconciler.controller.wakeup import Wakeup
+from reconciler.kube.client import Client
+from reconciler.kube.errors import ApiError
+from reconciler.kube.listing import CACHE_SECONDS, Part, list_cache_into, list_into, present_version
+from reconciler.kube.ordering import DirectRead, PodOrder, number
+from reconciler.wire.kinds import PODS
+
+log = structlog.get_logger()
+
+# Few reads run at a time, so that the first ends early. For a node's pods, etcd goes through all pods.
+NAMESPACES_AT_A_TIME, NODES_AT_A_TIME = 4, 2
+# A namespace is read again for an eviction that has waited this long since its last read ended.
+NAMESPACE_FRESH_FOR = 1.0
+READ_SECONDS = 30.0
+_TRIES = 3
+_CHANGES_RULES = {Field.NODE_TAINTS, Field.NODE_LABELS}
+
+
+class FreshPods:
+    """The direct reads of pods. Those who ask at about the same time share them.
+
+    All times are those of `time.monotonic`.
+    """
+
+    def __init__(self, client: Client, store: Store, order: PodOrder) -> None:
+        self._client, self._store, self._order = client, store, order
+        self._namespace_slots = anyio.Semaphore(NAMESPACES_AT_A_TIME)
+        self._node_slots = anyio.Semaphore(NODES_AT_A_TIME)
+        self._locks: WeakValueDictionary[Part, anyio.Lock] = WeakValueDictionary()
+        # For each part, this has the time as of which the store shows it, and when that read ended.
+        self._read: dict[Part, tuple[float, float]] = {}
+        self._version_lock = anyio.Lock()
+        self._version, self._version_asked_at = 0, -math.inf
+        self._changed_nodes: dict[str, float] = {}
+        self._wakeup = Wakeup()
+
+    async def read(self, namespace: str, node: str | None, since: float) -> str | None:
+        """Have the store show these pods as they were at `since`, or later. Returns what failed."""
+        problems: list[str] = []
+
+        async def attempt(part: Part) -> None:
+            if problem := await self._ensure(part, since):
+                problems.append(problem)
+
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(attempt, Part(namespace=namespace))
+            if node:
+                tasks.start_soon(attempt, Part(node=node))
+        if node and not problems:
+            await attempt(Part(namespace=namespace))  # The node's read may have taken seconds.
+        return next(iter(problems), None)
+
+    def observe(self, change: Change) -> None:
+        if not self._store.pods_are_behind:
+            self._read.clear()
+            self._changed_nodes.clear()
+        elif isinstance(change, NodeChange) and not _CHANGES_RULES.isdisjoint(change.fields):
+            self._changed_nodes[change.latest.name] = time.monotonic()
+            self._wakeup.set()
+
+    async def run(self, in_charge: Callable[[], bool]) -> None:
+        """Read the pods of each node whose taints or labels change, to find those that we have not seen."""
+        while True:
+            while not self._changed_nodes:
+                await self._wakeup.wait()
+            node = next(iter(self._changed_nodes))
+            since = self._changed_nodes.pop(node)
+            if in_charge() and (problem := await self._ensure(Part(node=node), since)):
+                log.warning("Cannot read a node's pods", node=node, error=problem)
+
+    async def _ensure(self, part: Part, since: float) -> str | None:
+        async with self._locks.setdefault(part, anyio.Lock()):
+            as_of, ended = self._read.get(part, (-math.inf, math.inf))
+            if part.namespace and time.monotonic() > ended + NAMESPACE_FRESH_FOR:
+                since = max(since, ended)
+            if as_of >= since:
+                return None
+            async with self._namespace_slots if part.namespace else self._node_slots:
+                try:
+                    with anyio.fail_after(READ_SECONDS):
+                        await self._read_part(part, since)
+                except TimeoutError:
+                    return "no reply in time"
+                except ApiError as error:
+                    return str(error)
+        return None
+
+    async def _read_part(self, part: Part, since: float) -> None:
+        for _ in range(_TRIES):
+            if not self._store.pods_are_behind:
+                return
+            if part.namespace:
+                since = max(since, time.monotonic() - NAMESPACE_FRESH_FOR)
+            version, as_of = await self._version_since(since)
+            if not (await self._list(part, max(version, self._order.position))).is_overtaken:
+                self._read[part] = as_of, time.monotonic()
+                return
+        if self._store.pods_are_behind:
+            raise ApiError(0, "Outdated", "each reply was older than what the watch had brought")
+
+    async def _version_since(self, since: float) -> tuple[int, float]:
+        """A version that was the present one at `since` or later, and when it was asked for.
+
+        Sharing it lets a quiet watch cache serve every read after the first eviction, which is newer.
+        """
+        async with self._version_lock:
+            if self._version_asked_at < since:
+                asked_at = time.monotonic()
+                if not (version := number(await present_version(self._client, PODS))):
+                    raise ApiError(0, "BadReply", "the server's resourceVersion is not a number")
+                self._version, self._version_asked_at = version, asked_at
+            return self._version, self._version_asked_at
+
+    async def _list(self, part: Part, at_least: int) -> DirectRead:
+        """Ask the watch cache, and also etcd if the cache does not answer soon. The first to end counts."""
+        cached, paged = DirectRead(self._order, part), DirectRead(self._order, part)
+        cache_failed = anyio.Event()
+        outcomes: list[DirectRead | ApiError] = []
+
+        async def ask_cache() -> None:
+            with suppress(ApiError):
+                if await list_cache_into(self._client, PODS, cached, str(at_least), cached.list_is_at, part):
+                    outcomes.append(cached)
+                    tasks.cancel_scope.cancel()
+            cache_failed.set()
+
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(ask_cache)
+            with anyio.move_on_after(CACHE_SECONDS):
+                await cache_failed.wait()
+            if cached.version:
+                await cache_failed.wait()
+            try:
+                await list_into(self._client, PODS, paged, on_version=paged.list_is_at, part=part)
+                outcomes.append(paged)
+            except ApiError as error:
+                outcomes.append(error)
+            tasks.cancel_scope.cancel()
+        if isinstance(outcome := outcomes[0], ApiError):
+            raise outcome
+        return outcome
