@@ -200,6 +200,7 @@ class CommandTracker:
                 return False
         node = self.node_to_read(command) if self._cluster.pods_are_behind else None
         run.is_confirmed, run.foreign_pod_changes = not node or node in nodes_read, self._foreign_pod_changes
+        run.needs_fresh_pods = not run.is_confirmed
         return True
 
     def sending(self, command: Command) -> None:

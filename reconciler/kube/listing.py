@@ -170,7 +170,8 @@ async def list_cache_into(
         if error.status in (0, 504):
             return None
         raise
-    if not reader.is_complete or not version or (reader.metadata or {}).get("continue"):
+    metadata: Raw = reader.metadata or {}
+    if not reader.is_complete or not version or metadata.get("continue"):
         return None
     _warn_of_large_items(resource, reader)
     await end_list(sink)

@@ -30,7 +30,7 @@ class PodOrder:
         self._forget_reads()
 
     def list_is_at(self, version: str) -> None:
-        """Take the version of the list that begins. It is lower than before if the server's data was reset."""
+        """Take the version of the list that begins. It is lower than before after a restore of etcd."""
         self.position = number(version)
 
     def watch_is_at(self, version: str) -> None:

@@ -98,7 +98,7 @@ def test_a_server_without_protobuf_is_followed_in_json(cluster, loop, client, pr
 def many(cluster, monkeypatch):
     """Two objects count as enough to be listed from the cache."""
     monkeypatch.setattr(listing, "_FEW", 1)
-    monkeypatch.setattr(listing, "_CACHE_SECONDS", 2)
+    monkeypatch.setattr(listing, "CACHE_SECONDS", 2)
     cluster.add_nodes("a", "b")
 
 
@@ -127,17 +127,19 @@ def changing(cluster):
         writer.result()
 
 
-def test_only_the_first_list_comes_from_the_cache_and_it_is_no_older_than_the_start(
-    cluster, loop, client, proxy, many
-):
-    before = int(cluster.api.get("/api/v1/nodes")["metadata"]["resourceVersion"])
+def test_each_list_comes_from_the_cache_and_is_no_older_than_its_start(cluster, loop, client, proxy, many):
+    def present():
+        return int(cluster.api.get("/api/v1/nodes")["metadata"]["resourceVersion"])
+
     with changing(cluster):
+        start = present()
         mirror = Mirror().follow(loop, client)
         assert mirror.wait(SYNCED) == {"a", "b"}
-    proxy.expire_watch()
-    mirror.wait(SYNCED, BROKEN, SYNCED)
-    first, second = whole_lists(proxy)
-    assert int(first["resourceVersion"]) >= before and "resourceVersion" not in second
+        expiry = present()
+        proxy.expire_watch()
+        mirror.wait(SYNCED, BROKEN, SYNCED)
+    first, second = (int(each["resourceVersion"]) for each in whole_lists(proxy))
+    assert first >= start and second >= expiry
 
 
 def test_a_cache_that_is_behind_is_not_listed(loop, client, proxy, many):

@@ -5,7 +5,8 @@
         fault = proxy.fail(503, times=3, resource="eviction")
 
 Faults choose requests by the fields of `Request`: `method`, `path`, `resource` (the plural, or the
-subresource if there is one), `watch` and `continued`. `times=None` lasts until `fault.lift()`.
+subresource if there is one), `watch`, `continued`, `cached` and `selects`. `times=None` lasts until
+`fault.lift()`.
 """
 
 import asyncio
@@ -20,6 +21,7 @@ import aiohttp
 from aiohttp import web
 
 from reconciler.sandbox import free_port
+from reconciler.wire.protobuf.framing import MEDIA_TYPE
 from tests.support.protobuf import event_bytes, whole_events
 from tests.support.wait import wait_until
 
@@ -57,11 +59,18 @@ class Request:
         return bool(self.query.get("continue"))
 
     @property
+    def selects(self):
+        """Whether it asks for less than the whole kind."""
+        return "fieldSelector" in self.query or "/namespaces/" in self.path
+
+    @property
     def cached(self):
-        """For a list that the watch cache is to serve: "probe" if it selects nothing, else "whole"."""
-        return "resourceVersionMatch" in self.query and (
-            "probe" if "fieldSelector" in self.query else "whole"
-        )
+        """For a list that the watch cache is to serve: "whole", "part", or "probe" if it selects nothing."""
+        if "resourceVersionMatch" not in self.query:
+            return False
+        if self.query.get("fieldSelector") == "metadata.name=-":
+            return "probe"
+        return "part" if self.selects else "whole"
 
     def matches(self, fields):
         return all(value is None or getattr(self, name) == value for name, value in fields.items())
@@ -192,6 +201,24 @@ class Proxy:
             return web.Response(body=body, content_type=content_type)
 
         return self._add(self._faults, act, None, {"path": path})
+
+    def freeze_cache(self, path):
+        """From now on, a list of any version gets the present objects, and a newer cached one no answer."""
+
+        async def read():
+            headers = {"Authorization": f"Bearer {self._sandbox.token}", "Accept": MEDIA_TYPE}
+            async with self._upstream.get(self._sandbox.url + path, headers=headers) as reply:
+                return await reply.read()
+
+        async def act(fault, request, incoming):
+            if request.cached == "whole" and request.query["resourceVersion"] == "0":
+                return web.Response(body=old, content_type=MEDIA_TYPE)
+            if request.cached:
+                await fault.lifted.wait()
+            return await self._forward(request, incoming)
+
+        old = self._call(read())
+        return self._add(self._faults, act, None, {"resource": path.rpartition("/")[2], "watch": False})
 
     # Faults of watches. A resource of None means all; those that strike open watches wait for one.
 
