@@ -9,15 +9,17 @@ import pytest
 
 from reconciler.controller import pause_check
 from reconciler.controller.executor import Executor
+from reconciler.controller.fresh_pods import FreshPods
 from reconciler.controller.ledger_sync import LedgerSync
 from reconciler.controller.move_writer import MoveWriter, UndoObserver
 from reconciler.controller.pause_check import PauseCheck
 from reconciler.controller.usage_memory import UsageMemory
 from reconciler.kube.ledger import LedgerStore
+from reconciler.kube.ordering import PodOrder
 from reconciler.model.marks import Author
-from reconciler.testing.objects import pod
+from reconciler.testing.objects import pod, policy
 from tests.support.cluster import AT_ONCE
-from tests.support.scene import TAINTS, lingering_pod
+from tests.support.scene import lingering_pod
 from tests.support.simulation import Simulation
 from tests.support.wait import wait_until
 
@@ -32,7 +34,9 @@ def sim(cluster):
     nodes = (cluster.api.get(f"/api/v1/nodes/{name}") for name in ("bad", "good"))
     sim = Simulation(*nodes, cluster.api.get("/api/v1/namespaces/default/pods/victim"))
     sim.accepting = False
-    return sim.start(TAINTS | {"maxNoOfPodsToEvictTotal": 1})
+    return sim.start(
+        policy("RemovePodsViolatingNodeTaints", evictor={"nodeFit": True}, maxNoOfPodsToEvictTotal=1)
+    )
 
 
 @pytest.fixture
@@ -51,7 +55,10 @@ def send(cluster, sim, loop, client):
 
         pause_check = PauseCheck(client, sim.engine)
         writer = MoveWriter(client, sim.engine, Author("default/test"), UndoObserver(), pause_check)
-        executor = Executor(client, sim.engine, sync.save, writer, pause_check, may_act, on_reply)
+        fresh = FreshPods(client, sim.store, PodOrder(sim.store, sim.intakes["Pod"]))
+        executor = Executor(
+            client, sim.engine, sync.save, writer, pause_check, may_act, on_reply, fresh_pods=fresh
+        )
         with anyio.fail_after(30), anyio.CancelScope() as scope:
             await executor.run()
 
@@ -77,6 +84,22 @@ def test_nothing_is_sent_if_the_ledger_cannot_be_written(proxy, sim, send):
     proxy.fail(503, times=None, method="POST", resource="configmaps")
     send()
     assert (proxy.seen(resource="eviction"), sim.run(0.5).held) == ([], {"victim": "unconfirmed"})
+
+
+def test_nothing_is_sent_if_the_pods_are_behind_and_cannot_be_read(proxy, sim, send):
+    sim.store.set_pods_behind(True)
+    proxy.fail(403, times=None, resource="pods")
+    send()
+    assert (proxy.seen(resource="eviction"), sim.run(0.4).held) == ([], {"victim": "unconfirmed"})
+
+
+def test_nothing_is_sent_if_a_read_shows_that_the_destination_has_filled_up(cluster, proxy, sim, send):
+    sim.store.set_pods_behind(True)
+    cluster.add_namespace("other")
+    cpu = cluster.api.get("/api/v1/nodes/good")["status"]["allocatable"]["cpu"]
+    cluster.deploy(pod("large", "good", namespace="other", cpu=cpu))
+    send()
+    assert (proxy.seen(resource="eviction"), sim.run().held) == ([], {"victim": "nodeFit"})
 
 
 def test_nothing_is_sent_once_the_lead_is_lost_while_the_ledger_is_written(proxy, sim, send):
