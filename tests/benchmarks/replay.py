@@ -78,7 +78,8 @@ class Replay:
         await web.TCPSite(self._runner, "127.0.0.1", port).start()
 
     async def _handle(self, request):
-        last, kind = request.path.rpartition("/")[2], _BY_PATH.get(request.path)
+        last = request.path.rpartition("/")[2]
+        kind = _BY_PATH.get(re.sub(r"/namespaces/[^/]+(?=/)", "", request.path))
         if request.method != "GET":
             self.evictions += [time.monotonic()] * (last == "eviction")
             return web.json_response(await request.json(), status=201)
@@ -106,7 +107,8 @@ class Replay:
     async def _list(self, request, kind):
         """Like a watch cache, it gives a list at a version in one reply."""
         items, start = self._items[kind], int(request.query.get("continue", 0))
-        total = 0 if "fieldSelector" in request.query else len(items) * self._copies
+        is_narrow = "fieldSelector" in request.query or request.path not in _BY_PATH
+        total = 0 if is_narrow else len(items) * self._copies
         end = total if "resourceVersion" in request.query else min(total, start + int(request.query["limit"]))
         metadata = field(1, field(2, b"1") + (field(3, b"%d" % end) if end < total else b""))
         size = len(metadata) + sum(len(items[place % len(items)]) for place in range(start, end))
