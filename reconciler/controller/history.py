@@ -29,6 +29,7 @@ class History:
     def __init__(self) -> None:
         self.version = 0
         self._moves: dict[str, PastMove] = {}  # The key is the pod's UID.
+        self._open: set[str] = set()  # The moves of which `catch_up` may yet learn something.
         self._early: dict[str, PastMove] = {}  # Landings of pods that are not known to be evicted yet.
         self._unsaved: deque[str] = deque(maxlen=MOST_PENDING)  # The evictions that the record lacks.
 
@@ -98,7 +99,7 @@ class History:
     def catch_up(self, tracked: Iterable[Move], cluster: ClusterView) -> None:
         """Add the nodes of known replacements, and mark as unknown each outcome that nobody will judge."""
         followed = {move.uid: move for move in tracked if not move.uncertain}
-        for past in list(self._moves.values()):
+        for past in [self._moves[uid] for uid in self._open.union(followed) if uid in self._moves]:
             uid, move = past.replacement_uid, followed.get(past.uid)
             if move and move.landed and not uid:
                 uid = move.replacement  # An earlier leader wrote it into the ledger, but not into the record.
@@ -145,8 +146,11 @@ class History:
         if self._moves.get(move.uid) != move:
             self._moves[move.uid] = move
             self.version += 1
+            is_open = move.outcome in ("", STUCK) or (move.replacement_uid and not move.landed)
+            (self._open.add if is_open else self._open.discard)(move.uid)
         if len(self._moves) > MOST_MOVES * 1.1:
             self._moves = {each.uid: each for each in self.moves()[-MOST_MOVES:]}
+            self._open.intersection_update(self._moves)
 
 
 def _of_eviction(command: Command, eviction: Eviction, now: float) -> PastMove:

@@ -12,7 +12,7 @@ import structlog
 
 from reconciler.controller.history import History
 from reconciler.controller.policy_file import PolicyFile
-from reconciler.controller.wakeup import Wakeup
+from reconciler.controller.wakeup import Wakeup, until_tick
 from reconciler.engine.engine import Engine
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
@@ -118,7 +118,8 @@ class HistorySync:
                     self.evicting.set()
                 else:
                     self._record.is_loaded = self._pending.is_loaded = False
-                rest = max(SAVE_EVERY, (self._record.bytes_sent - before) / BYTES_A_SECOND)
+                sent = self._record.bytes_sent - before
+                rest = max(SAVE_EVERY, sent / BYTES_A_SECOND) if sent else until_tick(SAVE_EVERY)
                 await anyio.sleep(ASK_AGAIN_AFTER if self._record.forbidden else rest)
 
     async def save(self) -> None:

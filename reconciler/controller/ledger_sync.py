@@ -6,6 +6,7 @@ import anyio
 import structlog
 
 from reconciler.controller.usage_memory import UsageMemory
+from reconciler.controller.wakeup import until_tick
 from reconciler.disruption import ledger
 from reconciler.engine.engine import Engine
 from reconciler.kube.errors import ApiError
@@ -81,7 +82,7 @@ class LedgerSync:
 
     async def run(self, in_charge: Callable[[], bool]) -> None:
         while True:
-            await anyio.sleep(SAVE_EVERY)
+            await anyio.sleep(until_tick(SAVE_EVERY))
             if in_charge():
                 await self.save()
 

@@ -5,7 +5,9 @@ from collections.abc import Callable
 
 import anyio
 
-PERIOD = 0.1
+from reconciler.controller.wakeup import until_tick
+
+PERIOD = 0.5
 FROZEN_AFTER = 2.0
 CATCH_UP_SECONDS = 1.0
 
@@ -26,8 +28,8 @@ class LoopMonitor:
     async def run(self) -> None:
         while True:
             self._ran_at = time.monotonic()
-            await anyio.sleep(PERIOD)
-            lag = time.monotonic() - self._ran_at - PERIOD
-            self._on_lag(lag)
-            if lag + PERIOD >= FROZEN_AFTER:
+            await anyio.sleep(wait := until_tick(PERIOD))
+            passed = time.monotonic() - self._ran_at
+            self._on_lag(passed - wait)
+            if passed >= FROZEN_AFTER:
                 self._caught_up_at = time.monotonic() + CATCH_UP_SECONDS

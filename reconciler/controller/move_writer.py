@@ -9,7 +9,7 @@ import structlog
 
 from reconciler.controller.pause_check import PauseCheck
 from reconciler.controller.permissions import patch_rule
-from reconciler.controller.wakeup import Wakeup
+from reconciler.controller.wakeup import Wakeup, until_tick
 from reconciler.disruption.command import Command
 from reconciler.disruption.leftovers import AVOIDED_FOR, GRACE, Leftovers, written
 from reconciler.disruption.steps.base import Operations, Target, Write
@@ -125,7 +125,9 @@ class MoveWriter:
             return in_charge() and self._pause_check.passes()
 
         while True:
-            await self.wakeup.wait(1.0)
+            await self.wakeup.wait(until_tick(1.0))
+            if not (self.has_work or self._not_before):
+                continue
             if in_charge():
                 await self.undo_leftovers(in_charge)
             if may_taint():

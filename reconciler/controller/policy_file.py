@@ -9,6 +9,7 @@ import anyio
 import structlog
 
 from reconciler.cluster.store import Store
+from reconciler.controller.wakeup import until_tick
 from reconciler.policy.document import read_document
 from reconciler.policy.errors import PolicyError, Problems
 from reconciler.policy.file import read_policy_bytes
@@ -40,10 +41,11 @@ class PolicyFile:
 
     async def follow(self, store: Store, on_change: Callable[[], None]) -> None:
         """Reload the file when it changes. Polling sees a ConfigMap's symlink swap and a write alike."""
-        seen: bytes | str = self._data
+        before: bytes | str = self._data
+        seen = before
         judged: tuple[bytes | str, object] = self._data, None
         while True:
-            await anyio.sleep(POLL_SECONDS)
+            await anyio.sleep(until_tick(POLL_SECONDS) if seen == before else POLL_SECONDS)
             before, seen = seen, self._read()
             # A refused policy may only have been waiting for its PriorityClass.
             classes = dict(store.priority_classes) if self.error else None

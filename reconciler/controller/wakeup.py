@@ -1,6 +1,16 @@
-"""Lets one task wake another."""
+"""Lets one task wake another, and lets tasks that poll wake together."""
+
+import time
 
 import anyio
+
+
+def until_tick(period: float) -> float:
+    """The seconds until the clock next shows a multiple of the period.
+
+    Waking an idle process costs more than most polls do, so the polls share these moments.
+    """
+    return period - time.monotonic() % period
 
 
 class Wakeup:

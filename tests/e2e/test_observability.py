@@ -19,8 +19,8 @@ def test_probes_during_a_long_first_list_and_a_stuck_loop(proxy, controller):
     first_list, ledger = proxy.hold(resource="pods"), proxy.hold(resource="configmaps")
     running = controller(TAINTS, kubeconfig=proxy.kubeconfig, program=run_after(IMPATIENT), wait=False)
     first_list.wait()
-    # Thirty beats of 0.1 s: the list has outlasted the time after which a loop counts as stuck.
-    wait_until(lambda: running.metrics().value("descheduler_event_loop_lag_seconds_count") > 30, interval=0.3)
+    # Six beats of 0.5 s: the list has outlasted the time after which a loop counts as stuck.
+    wait_until(lambda: running.metrics().value("descheduler_event_loop_lag_seconds_count") > 5, interval=0.3)
     assert running.get("/healthz") == (200, "ok")
     assert running.get("/readyz") == (503, "loading pods")
     assert running.metrics().value("descheduler_synced") == 0

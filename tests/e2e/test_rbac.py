@@ -26,7 +26,7 @@ def test_upstreams_role_is_enough_to_evict_hold_and_hand_over(cluster, controlle
     leader = controller(limited, kubeconfig=kubeconfig)
     standby = controller(TAINTS, kubeconfig=kubeconfig)
     # The standby's housekeeping has had its turn at warning.
-    wait_until(lambda: standby.metrics().value("descheduler_event_loop_lag_seconds_count") > 20, interval=0.3)
+    wait_until(lambda: standby.metrics().value("descheduler_event_loop_lag_seconds_count") > 4, interval=0.3)
 
     scene.condemn("first")
     scene.audit(leader, standby)
