@@ -1,5 +1,7 @@
 """The `run` command, and `descheduler`, which is the same with upstream's defaults."""
 
+import gc
+import os
 import sys
 from importlib import import_module
 from typing import Any
@@ -24,11 +26,14 @@ def descheduler(**flags: Any) -> None:
 
 
 def _start(flags: dict[str, Any], upstream_defaults: bool) -> None:
+    gc.disable()  # One collection after the imports is quicker than many during them.
     _import_structlog_alone()
+    _import_aiohttp_alone()
     from reconciler.cli.logs import configure_logs
     from reconciler.cli.options import run_options_from
     from reconciler.controller.process import run_controller
 
+    gc.enable()
     options = run_options_from(flags, upstream_defaults=upstream_defaults)
     configure_logs(flags)
     run_controller(options)
@@ -42,3 +47,16 @@ def _import_structlog_alone() -> None:
             import_module("structlog")
         finally:
             del sys.modules["rich"]
+
+
+def _import_aiohttp_alone() -> None:
+    """Import aiohttp without the system's certificates, which it reads for contexts that we never use."""
+    given = os.environ.get("SSL_CERT_FILE")
+    os.environ["SSL_CERT_FILE"] = os.devnull
+    try:
+        import_module("aiohttp")
+    finally:
+        if given is None:
+            del os.environ["SSL_CERT_FILE"]
+        else:
+            os.environ["SSL_CERT_FILE"] = given

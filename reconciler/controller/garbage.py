@@ -1,11 +1,15 @@
 """Keeps the garbage collector's pauses short."""
 
+import asyncio
 import gc
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 SLOW_COLLECTION = 0.015
 # Against Python's (700, 10, 10), these give fewer young collections, and a full one while the heap is small.
 THRESHOLDS = 2000, 4, 4
+LONGEST_PAUSE = 60.0  # Failed requests leave cycles, so a load that keeps failing needs the collector.
 
 
 def shorten_collections() -> None:
@@ -25,3 +29,21 @@ def shorten_collections() -> None:
     gc.freeze()  # This leaves out the modules and classes.
     gc.set_threshold(*THRESHOLDS)
     gc.callbacks.append(on_collection)
+
+
+@contextmanager
+def without_collections() -> Iterator[None]:
+    """Keep the collector off while the block makes many records, and leave them out of later collections."""
+
+    def resume() -> None:
+        if not gc.isenabled():
+            gc.freeze()
+            gc.enable()
+
+    gc.disable()
+    timer = asyncio.get_running_loop().call_later(LONGEST_PAUSE, resume)
+    try:
+        yield
+    finally:
+        timer.cancel()
+        resume()

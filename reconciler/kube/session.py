@@ -10,6 +10,7 @@ from typing import Any
 
 import aiohttp
 import structlog
+from isal import isal_zlib
 
 from reconciler.kube.credentials import Credentials, Source, faults_of
 from reconciler.kube.errors import ConnectError
@@ -21,6 +22,8 @@ _READ_BUFFER = 1 << 16  # This is also the most that is decompressed at once.
 
 # asyncio gives each TLS connection a buffer of this size, by default 256 KiB. We can have 60 of them.
 asyncio.sslproto.SSLProtocol.max_size = _READ_BUFFER // 2
+# It decompresses a list three times as fast as zlib.
+aiohttp.set_zlib_backend(isal_zlib)
 
 
 class Session:

@@ -13,7 +13,7 @@ from aiohttp.typedefs import Handler
 
 from reconciler.model.errors import UserError
 from reconciler.server.metrics import Metrics
-from reconciler.server.tls import TlsSettings, server_context
+from reconciler.server.tls import TlsSettings, generate_certificate, server_context
 
 # A check returns None when all is well, and otherwise the reason.
 Check = Callable[[], str | None]
@@ -48,11 +48,20 @@ async def serve(serving: Serving, metrics: Metrics, alive: Check, ready: Check) 
         app.router.add_get("/metrics", _scrape(metrics))
 
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+
+    async def accept(listener: socket.socket) -> None:
+        if not serving.tls.default:
+            await generate_certificate(context, serving.tls)
+        await web.SockSite(runner, listener, ssl_context=context).start()
+
     with _listen(serving) as listener:
         try:
             await runner.setup()
-            await web.SockSite(runner, listener, ssl_context=context).start()
-            yield
+            # The caller does not wait for a new certificate. Early clients do, in the socket's queue.
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(accept, listener)
+                yield
+                tasks.cancel_scope.cancel()
         finally:
             with anyio.CancelScope(shield=True):
                 await runner.cleanup()

@@ -6,6 +6,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import anyio
 import structlog
 
 from reconciler.kube.tls import as_file
@@ -68,6 +69,7 @@ class TlsSettings:
 
 
 def server_context(settings: TlsSettings) -> ssl.SSLContext:
+    """The server's context. Without a default certificate, it needs `generate_certificate` before its use."""
     default = _Files(settings.default, settings) if settings.default else None
     # Names that were spelt out win over those found in a certificate.
     named = [_Files(pair, settings) for pair in sorted(settings.named, key=lambda pair: not pair.names)]
@@ -79,7 +81,7 @@ def server_context(settings: TlsSettings) -> ssl.SSLContext:
         if files:
             connection.context = files.current()
 
-    context = default.current() if default else _generated(settings)
+    context = default.current() if default else _bare_context(settings)
     context.sni_callback = choose
     return context
 
@@ -150,7 +152,8 @@ def _names_in(pem: bytes) -> tuple[str, ...]:
     return tuple(name.lower() for name in names)
 
 
-def _generated(settings: TlsSettings) -> ssl.SSLContext:
+async def generate_certificate(context: ssl.SSLContext, settings: TlsSettings) -> None:
+    """Give the context a new self-signed certificate."""
     # An RSA key is slow to make, but a list of suites written for upstream's generated key needs one.
     needs_rsa = any("_RSA_" in suite for suite in settings.cipher_suites) or settings.curve
     # It runs by its path and with -P, so that nothing is imported from the working directory.
@@ -158,11 +161,10 @@ def _generated(settings: TlsSettings) -> ssl.SSLContext:
     if needs_rsa:
         program.append("rsa")
     try:
-        made = subprocess.run(program, capture_output=True, check=True, timeout=120)
+        with anyio.fail_after(120):
+            made = await anyio.run_process(program)
     except (OSError, subprocess.SubprocessError) as error:
-        why = (getattr(error, "stderr", None) or b"").decode()[-300:] or error
+        why = (getattr(error, "stderr", None) or b"").decode()[-300:] or repr(error)
         raise UserError(f"cannot generate a certificate: {why}") from None
-    context = _bare_context(settings)
     with as_file(made.stdout) as path:
         context.load_cert_chain(path)
-    return context
