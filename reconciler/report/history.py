@@ -3,9 +3,10 @@
 It is stored as gzipped JSON: `version`, `moves` (oldest first), and the controller's `policy` as text.
 """
 
-import gzip
+import json
+import re
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import orjson
@@ -20,6 +21,7 @@ MOST_BYTES = 900_000  # A ConfigMap holds 1 MiB.
 LONGEST_TEXT = 300
 PENDING_FOR = 900.0  # A move that has no outcome after this long is shown as unknown.
 _MOST_UNPACKED = 16 << 20
+_MOVES_A_PIECE = 100
 
 NOT_REPLACED, UNKNOWN = "not replaced", "unknown"
 STUCK = "stuck"  # The move was called off, and its pod is still released.
@@ -69,31 +71,49 @@ def encode(stored: Stored) -> bytes:
     if policy and len(policy) > MOST_BYTES // 10:
         policy = None
     while True:
-        rows = [{key: value for key, value in each._asdict().items() if value} for each in moves]
-        data = gzip.compress(orjson.dumps({"version": VERSION, "moves": rows, "policy": policy}), 4, mtime=0)
+        packer = zlib.compressobj(4, wbits=31)
+        data = b"".join(filter(None, map(packer.compress, _json_pieces(moves, policy)))) + packer.flush()
         if len(data) <= MOST_BYTES:
             return data
         moves = moves[len(moves) // 10 + 1 :]
 
 
+def _json_pieces(moves: list[PastMove], policy: str | None) -> Iterator[bytes]:
+    """The record's JSON, a few moves at a time. All of it at once would take several MiB."""
+    yield b'{"version":%d,"moves":[' % VERSION
+    for start in range(0, len(moves), _MOVES_A_PIECE):
+        some = moves[start : start + _MOVES_A_PIECE]
+        rows = [{key: value for key, value in each._asdict().items() if value} for each in some]
+        yield (b"," if start else b"") + orjson.dumps(rows)[1:-1]
+    yield b'],"policy":%b}' % orjson.dumps(policy)
+
+
 def decode(data: bytes) -> Stored:
     """Read each move that can be read, whatever the version. Raises HistoryError."""
+    shared: dict[str, str] = {}
     try:
-        parsed = orjson.loads(zlib.decompressobj(wbits=31).decompress(data, _MOST_UNPACKED))
-    except (zlib.error, orjson.JSONDecodeError):
+        text = zlib.decompressobj(wbits=31).decompress(data, _MOST_UNPACKED).decode()
+        # Each row becomes a move as soon as it is parsed. orjson would hold them all, twice over.
+        parsed = json.loads(text, object_hook=lambda row: _read(row, shared) or row)
+    except (zlib.error, ValueError, RecursionError):
         raise HistoryError("it is not gzipped JSON") from None
     if not isinstance(parsed, dict) or not isinstance(parsed.get("moves"), list):
         raise HistoryError("it has no list of moves")
     policy = parsed.get("policy")
-    return Stored(
-        list(filter(None, map(_read, parsed["moves"]))), policy if isinstance(policy, str) else None
-    )
+    moves = [each for each in parsed["moves"] if isinstance(each, PastMove)]
+    return Stored(moves, policy if _is_text(policy) else None)
 
 
-def _read(row: Any) -> PastMove | None:
-    if not isinstance(row, dict) or type(at := row.get("at")) not in (int, float) or not 0 < row["at"] < 1e11:
+def _is_text(value: object) -> bool:
+    """Whether it is a string that UTF-8 can hold. JSON also allows lone surrogates."""
+    return isinstance(value, str) and (value.isascii() or not re.search("[\ud800-\udfff]", value))
+
+
+def _read(row: dict[str, Any], shared: dict[str, str]) -> PastMove | None:
+    """One move, if it can be read. Equal texts become one object, by way of `shared`."""
+    if type(at := row.get("at")) not in (int, float) or not 0 < row["at"] < 1e11:
         return None
-    texts = {key: value for key in PastMove._fields if isinstance(value := row.get(key), str)}
+    texts = {key: shared.setdefault(row[key], row[key]) for key in PastMove._fields if _is_text(row.get(key))}
     return PastMove(**{**texts, "at": at}) if texts.get("uid") else None  # type: ignore[arg-type]
 
 

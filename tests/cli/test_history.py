@@ -66,7 +66,12 @@ def test_the_last_moves_are_kept_even_with_the_longest_names():
 
 
 def test_what_cannot_be_read_is_left_out():
-    rows = [{"uid": "a", "at": 5, "pod": 7, "later": "key"}, {"uid": "b", "at": "noon"}, {"at": 5}, None]
+    rows = [
+        {"uid": "a", "at": 5, "pod": 7, "node": "\ud800", "later": "key"},
+        {"uid": "b", "at": "noon"},
+        {"at": 5},
+        None,
+    ]
     assert decode(gzip.compress(json.dumps({"version": 9, "moves": rows}).encode())).moves == [
         PastMove("a", 5)
     ]
