@@ -6,8 +6,7 @@ import orjson
 from google.protobuf.message import DecodeError
 
 from reconciler.model.errors import UserError
-from reconciler.wire.protobuf.framing import MAGIC, unwrapped
-from reconciler.wire.protobuf.view import view_of
+from reconciler.wire.protobuf.framing import MAGIC, read_status
 from reconciler.wire.values import MALFORMED
 
 
@@ -54,8 +53,7 @@ class ApiError(Exception):
 def error_from_reply(code: int, headers: Mapping[str, str], body: bytes) -> ApiError:
     """Read an error reply: a Status, or plain text when it comes from throttling or a proxy."""
     try:
-        encoded = body.startswith(MAGIC)
-        status = {"kind": "Status", **view_of("Status", unwrapped(body))} if encoded else orjson.loads(body)
+        status = read_status(body) if body.startswith(MAGIC) else orjson.loads(body)
     except (orjson.JSONDecodeError, DecodeError):
         status = None
     if not isinstance(status, dict) or status.get("kind") != "Status":

@@ -29,8 +29,7 @@ from reconciler.kube.pacing import RetryDelay, TimeSlice
 from reconciler.kube.refusals import Refusals
 from reconciler.wire.event_splitter import EventSplitter, EventTooLarge
 from reconciler.wire.kinds import AnyKind
-from reconciler.wire.protobuf.framing import MAX_OBJECT_BYTES, read_event, unwrapped
-from reconciler.wire.protobuf.view import view_of
+from reconciler.wire.protobuf.framing import MAX_OBJECT_BYTES, read_event, read_status, unwrapped
 from reconciler.wire.values import Raw, metadata_of, version_in
 
 log = structlog.get_logger()
@@ -245,7 +244,7 @@ class Watch:
     def _from_protobuf(self, frame: bytes) -> tuple[str, Raw]:
         kind, body = read_event(frame)
         if kind == "ERROR":
-            raise error_from_reply(view_of("Status", unwrapped(body)).get("code") or 500, {}, body)
+            raise error_from_reply(read_status(body).get("code") or 500, {}, body)
         return kind, self.resource.decode(unwrapped(body))
 
     def _handle(self, kind: str, raw: Raw) -> None:

@@ -117,6 +117,15 @@ class SchedulingSpec:
         """Its terms that affect where other pods land, with their weights. Required affinity weighs 1."""
         return [*self.preferred_terms, *((1, term) for term in self.affinity)]
 
+    def equals(self, other: "SchedulingSpec") -> bool:
+        return self is other or (self.requests == other.requests and _RULES(self) == _RULES(other))
+
+    def hash_of_values(self) -> int:
+        return hash((frozenset(self.requests.items()), _RULES(self)))
+
+
+_RULES = attrgetter(*(each.name for each in fields(SchedulingSpec) if each.name != "requests"))
+
 
 class Marks(NamedTuple):
     """What a pod's annotations and labels tell a descheduler."""
@@ -142,9 +151,9 @@ class Marks(NamedTuple):
 NO_MARKS = Marks()
 
 
-@dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
+@dataclass(slots=True, eq=False, weakref_slot=True)  # A frozen one would take three times as long to make.
 class Template:
-    """The part of a pod that its replicas have in common."""
+    """The part of a pod that its replicas have in common. It must never be changed."""
 
     namespace: str
     labels: Labels
@@ -198,7 +207,7 @@ class Template:
         return (
             self.labels == other.labels
             and _TEMPLATE_FIELDS(self) == _TEMPLATE_FIELDS(other)
-            and _same_spec(self.needs, other.needs)
+            and self.needs.equals(other.needs)
         )
 
     def sharing_with(self, sibling: "Template") -> "Template":
@@ -209,7 +218,7 @@ class Template:
         assert isinstance(labels, dict)
         labels.update({key: each for key, each in sibling.labels.items() if labels.get(key) == each})
         images = sibling.images if self.images == sibling.images else self.images
-        needs = sibling.needs if _same_spec(self.needs, sibling.needs) else self.needs
+        needs = sibling.needs if self.needs.equals(sibling.needs) else self.needs
         return replace(self, labels=labels, needs=needs, owners=sibling.owners, images=images)
 
     def as_released(self) -> "Template":
@@ -218,12 +227,6 @@ class Template:
 
 
 _TEMPLATE_FIELDS = attrgetter(*(each.name for each in fields(Template) if each.name != "needs"))
-_NEEDS_FIELDS = attrgetter(*(each.name for each in fields(SchedulingSpec)))
-
-
-def _same_spec(one: SchedulingSpec, other: SchedulingSpec) -> bool:
-    """Whether two specs are equal. They are mostly one object then, but not if their encodings differed."""
-    return one is other or _NEEDS_FIELDS(one) == _NEEDS_FIELDS(other)
 
 
 class Containers(NamedTuple):
@@ -292,17 +295,15 @@ def presence_of(terminating: bool, marks: Marks, status: Status) -> Presence:
     return ADMITTED if marks.released or (marks.in_progress and not status.finished) else STAYING
 
 
-def packed_times(times: Sequence[float]) -> bytes:
+def packed_times(times: Sequence[int]) -> bytes:
     """When a pod was created and started, and when each condition changed; zero where it does not say.
 
-    As floats, these would be a third of a pod's size. The first byte is the array's type.
+    As a tuple, these would be a third of a pod's size. The first byte is the array's type.
     """
     try:
-        if (whole := array("I", map(int, times))).tolist() == times:
-            return b"I" + whole.tobytes()
+        return b"I" + array("I", times).tobytes()
     except OverflowError:
-        pass
-    return b"d" + array("d", times).tobytes()
+        return b"q" + array("q", times).tobytes()
 
 
 def _unpacked(times: bytes) -> Sequence[float]:

@@ -22,8 +22,9 @@ from reconciler.model.devices import (
     Slice,
     TaintRule,
 )
-from reconciler.model.nodes import Taint
+from reconciler.model.nodes import NodeTerm, Taint
 from reconciler.model.quantities import thousandths
+from reconciler.wire.protobuf.conversion import message_of
 from reconciler.wire.scheduling import read_terms, read_tolerations
 from reconciler.wire.values import (
     MALFORMED,
@@ -48,7 +49,7 @@ _OF_REQUEST = "name", "deviceClassName", "selectors", "allocationMode", "count",
 def read_slice(raw: Raw) -> Slice:
     spec = raw["spec"]
     driver, pool = shared(text(spec["driver"])), spec["pool"]
-    node, terms = shared(text(spec.get("nodeName") or "")), read_terms(spec.get("nodeSelector"))
+    node, terms = shared(text(spec.get("nodeName") or "")), _node_terms(spec)
     unmodelled = _other_field(spec, _OF_SLICE)
     if not (node or terms or spec.get("allNodes") or unmodelled):
         unmodelled = "no nodes"
@@ -154,7 +155,7 @@ def _allocation(raw: Raw) -> Allocation:
         (shared(text(each["driver"])), shared(text(each["pool"])), shared(text(each["device"])))
         for each in results
     )
-    return Allocation(devices, shared(read_terms(raw.get("nodeSelector"))))
+    return Allocation(devices, shared(_node_terms(raw)))
 
 
 def _claim_spec(raw: Any) -> ClaimSpec:
@@ -201,7 +202,13 @@ def _request(name: str, raw: Raw) -> DeviceRequest:
     count = ALL if mode == "All" else integer(raw.get("count") or 1)
     if count < 0:
         raise ValueError("a count must be at least 1")
-    return DeviceRequest(name, text(raw["deviceClassName"]), count, _selectors(raw), read_tolerations(raw))
+    tolerations = read_tolerations(message_of("Toleration", each) for each in raw.get("tolerations") or ())
+    return DeviceRequest(name, text(raw["deviceClassName"]), count, _selectors(raw), tolerations)
+
+
+def _node_terms(raw: Raw) -> tuple[NodeTerm, ...] | None:
+    selector = raw.get("nodeSelector")
+    return None if selector is None else read_terms(message_of("NodeSelector", selector))
 
 
 def _constraint(raw: Raw) -> MatchAttribute:

@@ -1,8 +1,7 @@
-"""The fields that decisions read, by kind. A saved snapshot holds these and nothing else.
+"""The fields that a saved snapshot holds, by kind: those that decisions read, and nothing else.
 
 A dict names the keys to keep, a list of one shape applies it to each item, and WHOLE keeps a value
-as it is. DIGEST keeps a digest of a text that may be private, and is only compared with others. A field that
-a reader in this package starts to read must be added here; a test checks that.
+as it is. DIGEST keeps a digest of a text that may be private, and is only compared with others.
 """
 
 from collections.abc import Mapping
@@ -12,9 +11,9 @@ from typing import Any
 from reconciler.model import marks
 from reconciler.model.nodes import ZONE_LABELS
 from reconciler.wire.marks import POD_ANNOTATIONS
-from reconciler.wire.objects import BIND_COMPLETED, SELECTED_NODE, read_policy
-from reconciler.wire.pods import SCHEDULING_FIELDS
-from reconciler.wire.storage import BETA_CLASS, DEFAULT_CLASS_MARKS, MIGRATED
+from reconciler.wire.objects import read_policy
+from reconciler.wire.protobuf.schema import INLINE, MAPS, SCHEMA
+from reconciler.wire.storage import BETA_CLASS, BIND_COMPLETED, DEFAULT_CLASS_MARKS, SELECTED_NODE
 
 Fields = dict[str, Any]
 
@@ -25,103 +24,45 @@ def _whole(*keys: str) -> Fields:
     return dict.fromkeys(keys, WHOLE)
 
 
+# Only this much is kept of the fields that may hold something private. None keeps nothing.
+_PRIVATE = {
+    "PodMetadata.annotations": _whole(*POD_ANNOTATIONS),
+    "PodManager.fieldsV1": {"f:metadata": _whole("f:generateName"), "f:spec": _whole("f:nodeName")},
+    "Annotated.annotations": _whole(BETA_CLASS),
+    "NodeMetadata.annotations": _whole(*marks.ANNOTATIONS, *marks.KEEP_NODE_MARKS),
+    "NamespaceMetadata.annotations": _whole(*marks.ANNOTATIONS, marks.PAUSED, marks.PAUSED_UNTIL),
+    "NamespaceManager.fieldsV1": {
+        "f:metadata": {"f:annotations": _whole(f"f:{marks.PAUSED}", f"f:{marks.PAUSED_UNTIL}")}
+    },
+    "ClaimMetadata.annotations": _whole(BETA_CLASS, BIND_COMPLETED, SELECTED_NODE),
+    "VolumeMetadata.annotations": _whole(BETA_CLASS),
+    "VolumeMetadata.labels": _whole(*ZONE_LABELS),
+    "ClassMetadata.annotations": _whole(*DEFAULT_CLASS_MARKS),
+    "Failure.message": None,
+    **dict.fromkeys(("GceDisk.pdName", "DiskId.volumeID", "AzureDisk.diskURI"), DIGEST),
+    **dict.fromkeys(("CsiDisk.volumeHandle", "IscsiDisk.iqn"), DIGEST),
+}
+
+
+def fields_in_schema(message: str) -> Fields:
+    """The fields to save of a kind that the schema declares."""
+    fields: Fields = {}
+    for field in SCHEMA[message]:
+        if (path := f"{message}.{field.name}") in _PRIVATE or field.type in ("Annotation", "Json"):
+            fields[field.name] = _PRIVATE[path]
+        elif field.type in INLINE:
+            fields |= fields_in_schema(field.type)
+        elif field.type in SCHEMA and field.type not in (*MAPS, "Time", "IntOrString"):
+            inner = fields_in_schema(field.type)
+            fields[field.name] = [inner] if field.repeats else inner
+        elif field.name != "resourceVersion":
+            fields[field.name] = WHOLE
+    return {name: shape for name, shape in fields.items() if shape is not None}
+
+
+# The other kinds come only in JSON.
 _NAMED = _whole("name", "namespace")
-_MARKED = _NAMED | _whole("labels") | {"annotations": _whole(*marks.ANNOTATIONS)}
-_OWNED = {"ownerReferences": [_whole("apiVersion", "kind", "name", "uid", "controller")]}
-_MIGRATED_DISKS = {field: {name: DIGEST} for field, name, _, _ in MIGRATED}
-_CONTAINER = _whole("name", "image", "restartPolicy") | {
-    "resources": _whole("requests", "limits"),
-    "ports": [_whole("containerPort", "hostPort", "hostIP", "protocol")],
-    "restartPolicyRules": [_whole("action")],
-    "volumeMounts": [_whole("bindMountOptions")],
-}
-_CLAIM_TEMPLATE = {"metadata": {"annotations": _whole(BETA_CLASS)}, "spec": _whole("storageClassName")}
-_POD_CLAIM = _whole("name", "resourceClaimName", "resourceClaimTemplateName")
-_POD_VOLUME = _MIGRATED_DISKS | {
-    "name": WHOLE,
-    "persistentVolumeClaim": _whole("claimName"),
-    "emptyDir": {},
-    "iscsi": {"iqn": DIGEST},
-    "hostPath": {},
-    "ephemeral": {"volumeClaimTemplate": _CLAIM_TEMPLATE},
-    "image": _whole("reference"),
-}
-_CONTAINER_STATUS = _whole("name", "restartCount", "allocatedResources") | {
-    "resources": _whole("requests"),
-    "state": {"waiting": _whole("reason"), "terminated": _whole("reason", "exitCode")},
-}
-_CREATION_FIELDS = {"f:metadata": _whole("f:generateName"), "f:spec": _whole("f:nodeName")}
-POD = {
-    "metadata": _MARKED
-    | _whole("uid", "creationTimestamp", "deletionTimestamp", "finalizers")
-    | _OWNED
-    | {"annotations": _whole(*POD_ANNOTATIONS), "managedFields": [{"fieldsV1": _CREATION_FIELDS}]},
-    "spec": _whole("nodeName", "priority", "priorityClassName", *SCHEDULING_FIELDS)
-    | _whole("restartPolicy", "workloadRef", "schedulingGroup")
-    | {
-        "containers": [_CONTAINER],
-        "initContainers": [_CONTAINER],
-        "resourceClaims": [_POD_CLAIM],
-        "volumes": [_POD_VOLUME],
-    },
-    "status": _whole("phase", "reason", "startTime", "qosClass", "nominatedNodeName")
-    | {
-        "conditions": [_whole("type", "status", "reason", "lastTransitionTime")],
-        "resources": _whole("requests"),
-        "allocatedResources": WHOLE,
-        "extendedResourceClaimStatus": {"requestMappings": [_whole("resourceName")]},
-        "containerStatuses": [_CONTAINER_STATUS],
-        "initContainerStatuses": [_CONTAINER_STATUS],
-        "ephemeralContainerStatuses": [_CONTAINER_STATUS],
-    },
-}
-NODE = {
-    "metadata": _MARKED
-    | _whole("creationTimestamp", "deletionTimestamp")
-    | {"annotations": _whole(*marks.ANNOTATIONS, *marks.KEEP_NODE_MARKS)},
-    "spec": _whole("taints", "unschedulable"),
-    "status": _whole("allocatable", "capacity", "images", "declaredFeatures")
-    | {"conditions": [_whole("type", "status", "lastTransitionTime")]},
-}
-_PAUSE_FIELDS = {"f:metadata": {"f:annotations": _whole(f"f:{marks.PAUSED}", f"f:{marks.PAUSED_UNTIL}")}}
-NAMESPACE = {
-    "metadata": _MARKED
-    | _whole("deletionTimestamp")
-    | {"annotations": _whole(*marks.ANNOTATIONS, marks.PAUSED, marks.PAUSED_UNTIL)}
-    | {"managedFields": [_whole("time") | {"fieldsV1": _PAUSE_FIELDS}]}
-}
-PDB = {
-    "metadata": _NAMED | _whole("generation"),
-    "spec": _whole("selector", "unhealthyPodEvictionPolicy", "maxUnavailable"),
-    "status": _whole("observedGeneration", "disruptionsAllowed", "disruptedPods")
-    | _whole("currentHealthy", "desiredHealthy", "expectedPods"),
-}
-SERVICE = {"metadata": _NAMED, "spec": _whole("selector")}
-CLAIM = {
-    "metadata": _NAMED
-    | _whole("deletionTimestamp")
-    | _OWNED
-    | {"annotations": _whole(BETA_CLASS, BIND_COMPLETED, SELECTED_NODE)},
-    "spec": _whole("storageClassName", "volumeName", "accessModes"),
-    "status": _whole("phase"),
-}
-VOLUME = {
-    "metadata": _NAMED | {"labels": _whole(*ZONE_LABELS), "annotations": _whole(BETA_CLASS)},
-    "spec": _whole("nodeAffinity", "accessModes", "storageClassName")
-    | _MIGRATED_DISKS
-    | {"csi": {"driver": WHOLE, "volumeHandle": DIGEST}},
-    "status": _whole("phase"),
-}
-CSI_NODE = {"metadata": _NAMED, "spec": {"drivers": [{"name": WHOLE, "allocatable": _whole("count")}]}}
-CSI_DRIVER = {"metadata": _NAMED, "spec": _whole("storageCapacity", "preventPodSchedulingIfMissing")}
-ATTACHMENT = {
-    "metadata": _NAMED,
-    "spec": _whole("attacher", "nodeName") | {"source": _whole("persistentVolumeName")},
-}
-STORAGE_CLASS = _whole("provisioner", "volumeBindingMode", "allowedTopologies") | {
-    "metadata": _NAMED | _whole("creationTimestamp") | {"annotations": _whole(*DEFAULT_CLASS_MARKS)}
-}
-PRIORITY_CLASS = {"metadata": _NAMED, "value": WHOLE}
+_OWNED = {"ownerReferences": [fields_in_schema("OwnerReference")]}
 # Specs are kept whole, so that what we do not model still shows. Drivers' own configuration is left out.
 _CLAIM_SPEC = {"devices": _whole("requests", "constraints")}
 _RESULT = _whole("driver", "pool", "device", "adminAccess")
@@ -139,26 +80,6 @@ RESOURCE_CLAIM = {
         "allocation": _whole("nodeSelector") | {"devices": {"results": [_RESULT]}},
         "reservedFor": [_whole("apiGroup", "resource", "uid")],
     },
-}
-_TEMPLATE_CONTAINER = _whole("name", "restartPolicy") | {"resources": _whole("requests", "limits")}
-WORKLOAD = {
-    "metadata": _NAMED | _whole("uid", "generation", "deletionTimestamp") | _OWNED,
-    "spec": _whole(
-        "replicas", "podManagementPolicy", "parallelism", "completions", "suspend", "paused", "ordinals"
-    )
-    | _whole("backoffLimit", "backoffLimitPerIndex", "podFailurePolicy", "strategy", "minReadySeconds")
-    | {
-        "updateStrategy": _whole("type"),
-        "template": {
-            "metadata": _whole("labels"),
-            "spec": _whole("nodeName", "priorityClassName", "resources", "overhead", "tolerations")
-            | {"containers": [_TEMPLATE_CONTAINER], "initContainers": [_TEMPLATE_CONTAINER]}
-            | {"resourceClaims": [_POD_CLAIM]},
-        },
-    },
-    "status": _whole("observedGeneration", "replicas", "updatedReplicas", "currentRevision", "updateRevision")
-    | _whole("desiredNumberScheduled", "succeeded", "failed", "failedIndexes", "uncountedTerminatedPods")
-    | {"conditions": [_whole("type", "status", "reason")]},
 }
 POLICY = {"metadata": _NAMED | _whole("uid", "creationTimestamp", "deletionTimestamp"), "spec": WHOLE}
 

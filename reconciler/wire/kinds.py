@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Generic
 
 from reconciler.cluster.store import Store
@@ -10,15 +10,14 @@ from reconciler.cluster.table import K, R, Table
 from reconciler.model.devices import DeviceClass, TaintRule
 from reconciler.model.nodes import Taint
 from reconciler.model.objects import Namespace, Pause, PodDisruptionBudget
-from reconciler.model.pods import Pod
 from reconciler.model.selectors import EVERYTHING
 from reconciler.model.storage import CsiDriver, CsiNode
 from reconciler.model.systems import DAEMON_SET, DEPLOYMENT, JOB, REPLICA_SET, STATEFUL_SET, System
 from reconciler.model.workloads import Workload
-from reconciler.wire import devices, encoded_pods, fields, objects, storage, workloads
+from reconciler.wire import devices, fields, objects, storage, workloads
 from reconciler.wire.pods import read_pod
+from reconciler.wire.protobuf.decoding import Decoded
 from reconciler.wire.protobuf.schema import MESSAGES
-from reconciler.wire.protobuf.view import view_of
 from reconciler.wire.values import Raw, name_of, namespaced_name, uid_of
 
 
@@ -34,7 +33,7 @@ class Kind(Generic[K, R]):
     identity: tuple[str, ...] = ("name",)  # A watch event must have these fields in its metadata.
     read: Callable[[Raw], R | None]  # It gives None for an object that is not worth keeping.
     table: Callable[[Store], Table[K, R]]
-    saved: fields.Fields
+    json_fields: fields.Fields | None = None  # A snapshot saves these of a kind that the schema lacks.
     # This is turned off if the kind cannot be read. It is empty if we cannot do without the kind.
     off_without: str = ""
     # This says why `read` could understand only part of it.
@@ -49,7 +48,11 @@ class Kind(Generic[K, R]):
 
     def decode(self, data: bytes) -> Raw:
         """What `key` and `read` take, from an object in protobuf. Raises DecodeError."""
-        return encoded_pods.EncodedPod(data) if self.name == "Pod" else view_of(self.name, data)
+        return Decoded(self.name, data)
+
+    @cached_property
+    def saved(self) -> fields.Fields:
+        return self.json_fields or fields.fields_in_schema(self.name)
 
     @property
     def optional(self) -> bool:
@@ -69,21 +72,13 @@ class Kind(Generic[K, R]):
 AnyKind = Kind[Any, Any]
 
 
-def _read_pod(raw: Raw) -> Pod:
-    pod = encoded_pods.read_pod(raw) if type(raw) is encoded_pods.EncodedPod else read_pod(raw)
-    if not pod.name:
-        raise KeyError("name")
-    return pod
-
-
 PODS = Kind(
     name="Pod",
     plural="pods",
-    key=lambda raw: encoded_pods.uid_of(raw) if type(raw) is encoded_pods.EncodedPod else uid_of(raw),
+    key=uid_of,
     identity=("namespace", "name", "uid"),
-    read=_read_pod,
+    read=read_pod,
     table=lambda store: store.pods,
-    saved=fields.POD,
     unreadable=lambda pod: pod.template.unreadable,
 )
 NODES = Kind(
@@ -92,7 +87,6 @@ NODES = Kind(
     key=name_of,
     read=objects.read_node,
     table=lambda store: store.nodes,
-    saved=fields.NODE,
     unreadable=lambda node: node.unreadable,
 )
 NAMESPACES = Kind(
@@ -101,7 +95,6 @@ NAMESPACES = Kind(
     key=name_of,
     read=objects.read_namespace,
     table=lambda store: store.namespaces,
-    saved=fields.NAMESPACE,
     stand_in=lambda name: Namespace(name, {}, opted_out=True, pause=Pause("it cannot be understood")),
 )
 PDBS = Kind(
@@ -112,7 +105,6 @@ PDBS = Kind(
     identity=("namespace", "name"),
     read=objects.read_pdb,
     table=lambda store: store.pdbs,
-    saved=fields.PDB,
     off_without="holding pods for their PDBs before asking (PodsWithoutPDB protects all)",
     stand_in=lambda key: PodDisruptionBudget(*key, EVERYTHING, False, 0, 0, 0, False, frozenset()),
 )
@@ -123,7 +115,6 @@ SERVICES = Kind(
     identity=("namespace", "name"),
     read=objects.read_service,
     table=lambda store: store.services,
-    saved=fields.SERVICE,
     off_without="moves.surge, and the scheduler's default spread for the pods of a Service",
 )
 CLAIMS = Kind(
@@ -131,18 +122,16 @@ CLAIMS = Kind(
     plural="persistentvolumeclaims",
     key=namespaced_name,
     identity=("namespace", "name"),
-    read=objects.read_claim,
+    read=storage.read_claim,
     table=lambda store: store.claims,
-    saved=fields.CLAIM,
     off_without="volume zones in placement, and protectedStorageClasses (every claim protects)",
 )
 VOLUMES = Kind(
     name="PersistentVolume",
     plural="persistentvolumes",
     key=name_of,
-    read=objects.read_volume,
+    read=storage.read_volume,
     table=lambda store: store.volumes,
-    saved=fields.VOLUME,
     off_without="volume zones in placement",
 )
 CSI_NODES = Kind(
@@ -152,7 +141,6 @@ CSI_NODES = Kind(
     key=name_of,
     read=storage.read_csi_node,
     table=lambda store: store.csi_nodes,
-    saved=fields.CSI_NODE,
     off_without="nodes' attach limits (pods with CSI volumes have no destination)",
     stand_in=lambda name: CsiNode(name, (), unreadable=True),
 )
@@ -163,7 +151,6 @@ CSI_DRIVERS = Kind(
     key=name_of,
     read=storage.read_csi_driver,
     table=lambda store: store.csi_drivers,
-    saved=fields.CSI_DRIVER,
     off_without="what CSI drivers ask of the scheduler (pods that need a new volume have no destination)",
     stand_in=lambda name: CsiDriver(name, tracks_capacity=True, must_be_on_node=True),
 )
@@ -174,7 +161,6 @@ ATTACHMENTS = Kind(
     key=storage.attachment_key,
     read=storage.read_attachment,
     table=lambda store: store.attachments,
-    saved=fields.ATTACHMENT,
     off_without="counting attached disks (a node with an attach limit is no destination for more)",
 )
 STORAGE_CLASSES = Kind(
@@ -184,7 +170,6 @@ STORAGE_CLASSES = Kind(
     key=name_of,
     read=storage.read_storage_class,
     table=lambda store: store.storage_classes,
-    saved=fields.STORAGE_CLASS,
     off_without="where new volumes can be made (a pod that needs one stays in its zone)",
 )
 PRIORITY_CLASSES = Kind(
@@ -194,7 +179,6 @@ PRIORITY_CLASSES = Kind(
     key=name_of,
     read=objects.read_priority_class,
     table=lambda store: store.priority_classes,
-    saved=fields.PRIORITY_CLASS,
     off_without="priorityThreshold by name, and holding pods whose PriorityClass is gone",
 )
 POLICIES = Kind(
@@ -206,7 +190,7 @@ POLICIES = Kind(
     identity=("namespace", "name", "uid"),
     read=objects.read_policy,
     table=lambda store: store.policies,
-    saved=fields.POLICY,
+    json_fields=fields.POLICY,
     off_without="DeschedulingPolicy resources",
 )
 _RESOURCE_GROUP, _WITHOUT_DEVICES = "resource.k8s.io", "placing pods with resource claims (they are held)"
@@ -217,7 +201,7 @@ RESOURCE_SLICES = Kind(
     key=name_of,
     read=devices.read_slice,
     table=lambda store: store.devices.slices,
-    saved=fields.RESOURCE_SLICE,
+    json_fields=fields.RESOURCE_SLICE,
     off_without=_WITHOUT_DEVICES,
 )
 DEVICE_CLASSES = Kind(
@@ -227,7 +211,7 @@ DEVICE_CLASSES = Kind(
     key=name_of,
     read=devices.read_device_class,
     table=lambda store: store.devices.classes,
-    saved=fields.DEVICE_CLASS,
+    json_fields=fields.DEVICE_CLASS,
     off_without=_WITHOUT_DEVICES,
     stand_in=lambda name: DeviceClass(name, (), unmodelled="a part that cannot be understood"),
 )
@@ -239,7 +223,7 @@ RESOURCE_CLAIMS = Kind(
     identity=("namespace", "name"),
     read=devices.read_resource_claim,
     table=lambda store: store.devices.claims,
-    saved=fields.RESOURCE_CLAIM,
+    json_fields=fields.RESOURCE_CLAIM,
     off_without=_WITHOUT_DEVICES,
 )
 CLAIM_TEMPLATES = Kind(
@@ -250,7 +234,7 @@ CLAIM_TEMPLATES = Kind(
     identity=("namespace", "name"),
     read=devices.read_claim_template,
     table=lambda store: store.devices.templates,
-    saved=fields.CLAIM_TEMPLATE,
+    json_fields=fields.CLAIM_TEMPLATE,
     off_without=_WITHOUT_DEVICES,
 )
 DEVICE_TAINT_RULES = Kind(
@@ -260,7 +244,7 @@ DEVICE_TAINT_RULES = Kind(
     key=name_of,
     read=devices.read_taint_rule,
     table=lambda store: store.devices.taint_rules,
-    saved=fields.DEVICE_TAINT_RULE,
+    json_fields=fields.DEVICE_TAINT_RULE,
     off_without=_WITHOUT_DEVICES,
     stand_in=lambda name: TaintRule(name, ("", "", ""), Taint(name, "", "NoSchedule")),
 )
@@ -284,7 +268,6 @@ def _workloads(
         identity=("namespace", "name"),
         read=read,
         table=lambda store: store.workloads[system.kind],
-        saved=fields.WORKLOAD,
         off_without=off_without or f"sizes and templates of {system.kind}s (inferred from pods)",
         inferable=True,
     )

@@ -1,23 +1,25 @@
 """Reads the values that objects of every kind hold. A value of the wrong type raises one of MALFORMED."""
 
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from reconciler.model.durations import parse_time
 from reconciler.model.owners import Owner, group_of
 from reconciler.model.selectors import NOTHING, Labels, Requirement, Selector, requirement, selector_of
-from reconciler.wire.protobuf.view import Seconds
+from reconciler.wire.protobuf.compiler import Message
 
 Raw = Mapping[str, Any]
 T = TypeVar("T")
 
 MALFORMED = (AttributeError, LookupError, OverflowError, TypeError, ValueError)
 
+shared_text: Callable[[str], str] = lru_cache(maxsize=4096)(str)
+
 
 @lru_cache(maxsize=4096, typed=True)
-def _recent(value: object, item_type: object) -> object:
+def _recent(value: Any, item_type: Any) -> Any:
     return value
 
 
@@ -26,7 +28,8 @@ def shared(value: T) -> T:
     # Named tuples of different types can be equal: an owner must not come back as a toleration.
     key: Any = value
     item_type: Any = type(key[0]) if type(key) is tuple and key else None
-    return cast(T, _recent(key, item_type))
+    found: T = _recent(key, item_type)
+    return found
 
 
 def integer(value: object) -> int:
@@ -41,13 +44,14 @@ def text(value: object) -> str:
     return value
 
 
-def is_zero(value: object) -> bool:
+def optional(message: Message, field: str, default: Any = None) -> Any:
+    """A field's value, or the default if it is not set."""
+    return getattr(message, field) if message.HasField(field) else default
+
+
+def is_zero(value: Message | None) -> bool:
     """Whether a field that holds a number or a percentage is zero."""
-    return value is not None and int(str(value).removesuffix("%")) == 0
-
-
-def read_labels(raw: Mapping[str, Any] | None) -> dict[str, str]:
-    return {text(key): text(value) for key, value in (raw or {}).items()}
+    return value is not None and (int(value.strVal.removesuffix("%")) if value.type else value.intVal) == 0
 
 
 def describe(error: Exception) -> str:
@@ -57,7 +61,7 @@ def describe(error: Exception) -> str:
 def metadata_of(raw: Raw) -> Raw:
     """The metadata of an object or a list. It is empty if there is none that can be read."""
     metadata = raw.get("metadata")
-    return metadata if isinstance(metadata, Mapping) else {}
+    return metadata if isinstance(metadata, dict) else {}
 
 
 def version_in(metadata: Raw) -> str:
@@ -85,25 +89,37 @@ def uid_of(raw: Raw) -> str:
 
 def controller_of(raw: Raw) -> Raw | None:
     """The owner reference of the object's controller."""
-    return next(
-        (each for each in raw["metadata"].get("ownerReferences") or () if each.get("controller")), None
-    )
+    references = raw["metadata"].get("ownerReferences") or ()
+    return next((each for each in references if each.get("controller")), None)
 
 
-def read_owner(namespace: str, reference: Raw) -> Owner:
-    kind, name, uid = text(reference["kind"]), text(reference["name"]), text(reference.get("uid") or "")
-    group = group_of(text(reference.get("apiVersion") or ""), kind)
-    return Owner(namespace, shared(kind), shared(name), shared(uid), shared(group))
+def read_controller(namespace: str, metadata: Message) -> Owner | None:
+    for each in metadata.ownerReferences:
+        if each.controller:
+            return read_owner(namespace, each)
+    return None
 
 
-def read_time(raw: str | Seconds | None) -> float | None:
-    if isinstance(raw, Seconds):
-        return float(raw)
+def read_owner(namespace: str, reference: Message) -> Owner:
+    kind = shared_text(reference.kind)
+    group = shared_text(group_of(reference.apiVersion, kind))
+    return Owner(namespace, kind, shared_text(reference.name), shared_text(reference.uid), group)
+
+
+def read_time(raw: str | None) -> float | None:
     return parse_time(raw) if raw else None
 
 
-def shared_labels(raw: Raw | None) -> Labels:
-    return {shared(key): shared(value) for key, value in read_labels(raw).items()}
+def read_map(entries: Iterable[Message]) -> dict[str, str]:
+    return {each.key: each.value for each in entries}
+
+
+def read_quantities(entries: Iterable[Message]) -> dict[str, str]:
+    return {each.key: each.value.string for each in entries}
+
+
+def shared_labels(entries: Iterable[Message]) -> Labels:
+    return {shared_text(each.key): shared_text(each.value) for each in entries}
 
 
 def compact(labels: Labels) -> Labels:
@@ -128,22 +144,16 @@ def _blank_labels(keys: tuple[str, ...]) -> dict[str, str]:
     return blank
 
 
-def read_expressions(raw: Iterable[Mapping[str, Any]] | None) -> list[Requirement]:
-    return [requirement(text(each["key"]), each["operator"], _values(each)) for each in raw or ()]
+def read_expressions(expressions: Iterable[Message]) -> list[Requirement]:
+    return [requirement(each.key, each.operator, each.values) for each in expressions]
 
 
-def _values(expression: Raw) -> Iterable[str]:
-    if isinstance(values := expression.get("values"), str):
-        raise ValueError(f"the values of {expression['key']!r} must be a list")
-    return map(text, values or ())
+def equalities(labels: Iterable[Message]) -> list[Requirement]:
+    return [Requirement(shared_text(each.key), "In", (shared_text(each.value),)) for each in labels]
 
 
-def equalities(labels: Mapping[str, Any] | None) -> list[Requirement]:
-    return [Requirement(key, "In", (value,)) for key, value in read_labels(labels).items()]
-
-
-def read_selector(raw: Mapping[str, Any] | None) -> Selector:
+def read_selector(selector: Message | None) -> Selector:
     """An API label selector. A missing one matches nothing, an empty one everything."""
-    if raw is None:
+    if selector is None:
         return NOTHING
-    return selector_of(equalities(raw.get("matchLabels")) + read_expressions(raw.get("matchExpressions")))
+    return selector_of(equalities(selector.matchLabels) + read_expressions(selector.matchExpressions))

@@ -1,21 +1,27 @@
 """Reads the owners of pods. A reader returns None for one that adds nothing to what its pods tell."""
 
 import sys
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
 
 from reconciler.model.devices import PodClaim
 from reconciler.model.owners import Owner, infer_workload, workload_key
 from reconciler.model.roles import named_owner
 from reconciler.model.systems import DAEMON_SET, DEPLOYMENT, JOB, REPLICA_SET, STATEFUL_SET, System
 from reconciler.model.workloads import JobRetries, Workload
-from reconciler.wire.protobuf.view import by_content
-from reconciler.wire.scheduling import read_pod_claims, read_tolerations, template_requests
+from reconciler.wire.protobuf.compiler import Message, known_bytes
+from reconciler.wire.protobuf.conversion import message_of
+from reconciler.wire.protobuf.decoding import decode
+from reconciler.wire.requests import read_pod_claims, template_requests
+from reconciler.wire.scheduling import read_tolerations
 from reconciler.wire.values import (
     Raw,
-    controller_of,
-    integer,
     is_zero,
     namespace_of,
-    read_owner,
+    optional,
+    read_controller,
+    read_map,
     shared,
     text,
 )
@@ -34,148 +40,124 @@ def key_of(system: System, raw: Raw) -> str:
 
 
 def read_deployment(raw: Raw) -> Workload:
-    spec, status = raw["spec"], raw.get("status") or {}
-    strategy = spec.get("strategy") or {}
-    no_surge = strategy.get("type") == "Recreate" or is_zero(
-        (strategy.get("rollingUpdate") or {}).get("maxSurge")
-    )
-    record = _read(DEPLOYMENT, raw, _replicas(raw))._replace(
-        rolling_out=status.get("updatedReplicas", 0) < status.get("replicas", 0) or _unobserved(raw),
+    owner = message_of(DEPLOYMENT.kind, raw)
+    spec, status = owner.spec, owner.status
+    no_surge = spec.strategy.type == "Recreate" or is_zero(optional(spec.strategy.rollingUpdate, "maxSurge"))
+    record = _read(
+        key_of(DEPLOYMENT, raw),
+        owner,
+        optional(spec, "replicas", 1),
+        rolling_out=status.updatedReplicas < status.replicas or _unobserved(owner),
         allows_surge=not no_surge,
-        min_ready=integer(spec.get("minReadySeconds") or 0),
+        min_ready=spec.minReadySeconds,
         creation_failure=_creation_failure(status),
     )
     # The ReplicaSets of a paused one go on with the templates that they have.
-    return record._replace(rolling_out=True, paused=True, requests=()) if spec.get("paused") else record
+    return record._replace(rolling_out=True, paused=True, requests=()) if spec.paused else record
 
 
-def _creation_failure(status: Raw) -> str:
-    for each in status.get("conditions") or ():
-        if (each["type"], each["status"], each.get("reason")) == ("ReplicaFailure", "True", "FailedCreate"):
-            return text(each.get("message") or "no reason is given")[:LONGEST_MESSAGE]
+def _creation_failure(status: Message) -> str:
+    for each in status.conditions:
+        if (each.type, each.status, each.reason) == ("ReplicaFailure", "True", "FailedCreate"):
+            return text(each.message or "no reason is given")[:LONGEST_MESSAGE]
     return ""
 
 
 def read_replica_set(raw: Raw) -> Workload | None:
     """Read a ReplicaSet. Most are skipped, as their pods already tell which Deployment they belong to."""
-    namespace = namespace_of(raw)
-    if reference := controller_of(raw):
-        controller = read_owner(namespace, reference)
-        itself = Owner(namespace, REPLICA_SET.kind, raw["metadata"]["name"], "", REPLICA_SET.group)
-        inferred, _ = infer_workload(itself, _labels(raw))
-        node_name = _node_name(_template(raw).get("spec") or {})
+    owner, namespace = message_of(REPLICA_SET.kind, raw), namespace_of(raw)
+    if controller := read_controller(namespace, owner.metadata):
+        itself = Owner(namespace, REPLICA_SET.kind, owner.metadata.name, "", REPLICA_SET.group)
+        template = owner.spec.template
+        inferred, _ = infer_workload(itself, read_map(template.metadata.labels[:]))
+        node_name = template.spec.nodeName
         if inferred == controller.key and not node_name:
             return None
         if inferred == controller.key or controller.system is DEPLOYMENT:
             return Workload(key_of(REPLICA_SET, raw), node_name=node_name, part_of=controller.key)
-    return _read(REPLICA_SET, raw, _replicas(raw))
+    return _read(key_of(REPLICA_SET, raw), owner, optional(owner.spec, "replicas", 1))
 
 
 def read_stateful_set(raw: Raw) -> Workload:
-    spec, status = raw["spec"], raw.get("status") or {}
-    on_delete = (spec.get("updateStrategy") or {}).get("type") == "OnDelete"
-    reference = controller_of(raw)
-    return _read(STATEFUL_SET, raw, _replicas(raw))._replace(
-        controller=read_owner(namespace_of(raw), reference).key if reference else "",
-        rolling_out=status.get("currentRevision") != status.get("updateRevision") or _unobserved(raw),
-        parallel=spec.get("podManagementPolicy") == "Parallel",
-        first_ordinal=integer((spec.get("ordinals") or {}).get("start", 0)),
-        next_revision=text(status.get("updateRevision") or "") if on_delete else "",
-        part_of=named_owner(namespace_of(raw), _labels(raw)),
+    owner, namespace = message_of(STATEFUL_SET.kind, raw), namespace_of(raw)
+    spec, status, controller = owner.spec, owner.status, read_controller(namespace, owner.metadata)
+    return _read(
+        key_of(STATEFUL_SET, raw),
+        owner,
+        optional(spec, "replicas", 1),
+        controller=controller.key if controller else "",
+        rolling_out=status.currentRevision != status.updateRevision or _unobserved(owner),
+        parallel=spec.podManagementPolicy == "Parallel",
+        first_ordinal=spec.ordinals.start,
+        next_revision=status.updateRevision if spec.updateStrategy.type == "OnDelete" else "",
+        part_of=named_owner(namespace, read_map(spec.template.metadata.labels)),
     )
 
 
 def read_daemon_set(raw: Raw) -> Workload:
-    # Until its controller has counted the nodes, the status says 0.
-    size = integer((raw.get("status") or {}).get("desiredNumberScheduled", 0)) or None
-    tolerations = read_tolerations(_template(raw).get("spec") or {})
-    return _read(DAEMON_SET, raw, size)._replace(tolerations=shared(tolerations))
+    owner = message_of(DAEMON_SET.kind, raw)
+    size = owner.status.desiredNumberScheduled or None  # It is 0 until its controller has counted the nodes.
+    tolerations = read_tolerations(owner.spec.template.spec.tolerations)
+    return _read(key_of(DAEMON_SET, raw), owner, size, tolerations=shared(tolerations))
 
 
 def read_job(raw: Raw) -> Workload | None:
-    spec, status = raw["spec"], raw.get("status") or {}
-    conditions = {each["type"] for each in status.get("conditions") or () if each["status"] == "True"}
-    if conditions & {"Complete", "Failed"}:
+    owner = message_of(JOB.kind, raw)
+    spec, status = owner.spec, owner.status
+    if any(each.type in ("Complete", "Failed") and each.status == "True" for each in status.conditions[:]):
         return None
-    per_index = spec.get("backoffLimitPerIndex")
-    uncounted = tuple(map(text, (status.get("uncountedTerminatedPods") or {}).get("failed") or ()))
+    per_index, uncounted = optional(spec, "backoffLimitPerIndex"), status.uncountedTerminatedPods.failed[:]
     retries = JobRetries(
-        limit=integer(
-            spec.get("backoffLimit", DEFAULT_BACKOFF_LIMIT if per_index is None else NO_BACKOFF_LIMIT)
+        limit=optional(
+            spec, "backoffLimit", DEFAULT_BACKOFF_LIMIT if per_index is None else NO_BACKOFF_LIMIT
         ),
-        limit_per_index=None if per_index is None else integer(per_index),
-        on_eviction=_on_eviction((spec.get("podFailurePolicy") or {}).get("rules") or []),
-        failed=integer(status.get("failed", 0)) + len(uncounted),
-        uncounted=uncounted,
+        limit_per_index=per_index,
+        on_eviction=_on_eviction(spec.podFailurePolicy.rules) if spec.podFailurePolicy.rules else "Count",
+        failed=status.failed + len(uncounted),
+        uncounted=tuple(uncounted),
     )
-    return _read(JOB, raw, _wanted_by_job(spec, status))._replace(retries=shared(retries))
+    return _read(key_of(JOB, raw), owner, _wanted_by_job(spec, status), retries=shared(retries))
 
 
-def _read(system: System, raw: Raw, size: int | None) -> Workload:
-    return Workload(
-        key_of(system, raw),
-        # An owner that is being deleted replaces no pod, whatever it declares.
-        None if raw["metadata"].get("deletionTimestamp") else size,
-        *_asked_by(_template(raw).get("spec") or {}),
-        uid=text(raw["metadata"].get("uid") or ""),
-    )
+def _read(key: str, owner: Message, size: int | None, **fields: Any) -> Workload:
+    metadata = owner.metadata
+    if metadata.deletionTimestamp.HasField("seconds"):  # It replaces no pod, whatever it declares.
+        size = None
+    return Workload(key, size, *_asked_by(known_bytes(owner.spec.template.spec)), uid=metadata.uid, **fields)
 
 
-@by_content
-def _asked_by(spec: Raw) -> tuple[tuple[tuple[str, int], ...], str, str, tuple[PodClaim, ...]]:
+@lru_cache(maxsize=1024)
+def _asked_by(encoded: bytes) -> tuple[tuple[tuple[str, int], ...], str, str, tuple[PodClaim, ...]]:
     """A template's requests, priority class, node and resource claims."""
-    requests, priority_class = (
-        tuple(template_requests(spec).items()),
-        text(spec.get("priorityClassName") or ""),
-    )
-    return shared(requests), shared(priority_class), _node_name(spec), shared(read_pod_claims(spec))
+    spec = decode("TemplateSpec", encoded)
+    requests = tuple(template_requests(spec).items())
+    return shared(requests), shared(spec.priorityClassName), spec.nodeName, shared(read_pod_claims(spec))
 
 
-def _node_name(spec: Raw) -> str:
-    return text(spec.get("nodeName") or "")
+def _unobserved(owner: Message) -> bool:
+    return bool(owner.status.observedGeneration < owner.metadata.generation)
 
 
-def _template(raw: Raw) -> Raw:
-    return raw["spec"].get("template") or {}
-
-
-def _labels(raw: Raw) -> Raw:
-    """The labels of its pod template."""
-    return (_template(raw).get("metadata") or {}).get("labels") or {}
-
-
-def _replicas(raw: Raw) -> int:
-    return integer(raw["spec"].get("replicas", 1))
-
-
-def _unobserved(raw: Raw) -> bool:
-    observed = integer((raw.get("status") or {}).get("observedGeneration", 0))
-    return observed < integer(raw["metadata"].get("generation", 0))
-
-
-def _wanted_by_job(spec: Raw, status: Raw) -> int | None:
-    parallelism, succeeded = integer(spec.get("parallelism", 1)), integer(status.get("succeeded", 0))
-    if spec.get("suspend"):
+def _wanted_by_job(spec: Message, status: Message) -> int | None:
+    parallelism: int = optional(spec, "parallelism", 1)
+    if spec.suspend:
         return 0
-    if spec.get("completions") is None:
-        return None if succeeded else parallelism  # After one success it starts no more pods.
-    ranges = (each.split("-") for each in (status.get("failedIndexes") or "").split(",") if each)
-    given_up = sum(int(each[-1]) - int(each[0]) + 1 for each in ranges)
-    return max(0, min(parallelism, integer(spec["completions"]) - succeeded - given_up))
+    if not spec.HasField("completions"):
+        return None if status.succeeded else parallelism  # After one success it starts no more pods.
+    ranges = (each.split("-") for each in status.failedIndexes.split(",") if each)
+    left: int = spec.completions - status.succeeded - sum(int(each[-1]) - int(each[0]) + 1 for each in ranges)
+    return max(0, min(parallelism, left))
 
 
-def _on_eviction(rules: list[Raw]) -> str:
+def _on_eviction(rules: Sequence[Message]) -> str:
     """The worst action that an evicted pod may meet. The first rule that matches decides."""
-    actions = (
-        next((rule["action"] for rule in rules if _matches(rule, code)), "Count") for code in _EXIT_CODES
-    )
+    actions = (next((rule.action for rule in rules if _matches(rule, code)), "Count") for code in _EXIT_CODES)
     return _ACTIONS[max(map(_ACTIONS.index, actions))]
 
 
-def _matches(rule: Raw, exit_code: int) -> bool:
-    if rule["action"] not in _ACTIONS:
+def _matches(rule: Message, exit_code: int) -> bool:
+    if rule.action not in _ACTIONS:
         return False  # The Job controller skips such a rule too.
-    if codes := rule.get("onExitCodes"):
-        return bool((exit_code in codes["values"]) == (codes["operator"] == "In"))
-    patterns = rule.get("onPodConditions") or ()
-    return any((each["type"], each.get("status") or "True") in _CONDITIONS for each in patterns)
+    if codes := optional(rule, "onExitCodes"):
+        return bool((exit_code in codes.values) == (codes.operator == "In"))
+    return any((each.type, each.status or "True") in _CONDITIONS for each in rule.onPodConditions)

@@ -10,7 +10,8 @@ from reconciler.policy.resources import merge_resources
 from reconciler.sandbox.objects import node
 from reconciler.testing.objects import START, namespace, policy, profile, replicas
 from reconciler.testing.simulation import loaded
-from reconciler.wire.fields import NAMESPACE, trim
+from reconciler.wire.fields import trim
+from reconciler.wire.kinds import NAMESPACES
 from tests.engine.storm import Hesitant
 from tests.guards.scene import DUPLICATES, TAINTS, enforcing, hold_of, loner, loners, scene, seconds
 from tests.policy import policies
@@ -66,7 +67,7 @@ def test_an_end_that_had_passed_before_the_pause_was_written_is_not_its_own(writ
     paused = pause("incident", show_time(START - 600))
     fields = {"f:metadata": {"f:annotations": {f"f:{key}": {} for key in written}}}
     paused["metadata"]["managedFields"] = [{"time": show_time(START + at), "fieldsV1": fields}]
-    for seen in (paused, {"kind": "Namespace", **trim(paused, NAMESPACE)}):
+    for seen in (paused, {"kind": "Namespace", **trim(paused, NAMESPACES.saved)}):
         assert enforcing(seen, loner()).held == ({"victim": "paused"} if is_paused else {})
 
 

@@ -5,6 +5,7 @@ import pytest
 from reconciler.model.durations import parse_duration, parse_time, show_duration
 from reconciler.model.quantities import read_resources
 from reconciler.model.selectors import parse_selector
+from reconciler.wire.protobuf.conversion import message_of
 from reconciler.wire.values import read_selector
 
 
@@ -90,4 +91,4 @@ def test_bad_selector_strings(selector):
 
 def test_a_missing_selector_matches_nothing_and_an_empty_one_everything():
     assert not read_selector(None).matches({})
-    assert read_selector({}).matches({})
+    assert read_selector(message_of("Selector", {})).matches({})

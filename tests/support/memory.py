@@ -4,10 +4,13 @@ import gc
 from types import FunctionType, ModuleType
 
 from reconciler.model.pods import SchedulingSpec, Template
+from reconciler.wire import pods
 
 
 def shared_parts():
-    """How many of the parts that replicas share are alive. Each is freed with its last pod."""
+    """How many of the parts that replicas share are alive, apart from those in the reader's small caches."""
+    pods._template.cache_clear()
+    pods._needs.cache_clear()
     gc.collect()
     return sum(type(each) in (SchedulingSpec, Template) for each in gc.get_objects())
 

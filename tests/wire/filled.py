@@ -34,6 +34,7 @@ VALUES = {
     "Json": [{}, {"f:metadata": {}}],
     "IntOrString": ["25%", 0],
     "TextEntry": [{"key": "value"}, {"key": "other", marks.EVICT: "false"}],
+    "Annotation": [{"key": "value"}, {"key": "other", marks.EVICT: "false"}],
     "QuantityEntry": [{"cpu": "250m", "memory": "1Gi"}, {"cpu": "3"}],
     "TimeEntry": [{"one": "2029-01-02T03:04:05Z"}, {"two": "2029-01-02T03:04:05Z"}],
 }

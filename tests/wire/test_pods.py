@@ -81,6 +81,34 @@ def test_pods_that_differ_share_no_template(spec):
     assert read_pod(other).template is not first.template
 
 
+def test_what_differs_in_each_replica_and_is_not_read_splits_no_template():
+    def replica(name):
+        volumes = [{"name": f"token-{name}", "projected": {}}]
+        return read_pod(objects.pod(name, owner="web", annotations={"cni/address": name}, volumes=volumes))
+
+    assert replica("a").template is replica("b").template
+
+
+@pytest.mark.parametrize(
+    ("spec", "why"),
+    [
+        ({"containers": None}, "it has no 'containers'"),
+        ({"priority": "high"}, "expected an integer, found 'high'"),
+        ({"tolerations": {"key": "a"}}, "its tolerations must be a list"),
+        ({"nodeSelector": ["a"]}, "expected a mapping, found a list"),
+        (
+            {"topologySpreadConstraints": [{"maxSkew": 1, "topologyKey": "a"}]},
+            "it has no 'whenUnsatisfiable'",
+        ),
+    ],
+)
+def test_a_malformed_pod_keeps_its_node_and_its_labels(spec, why):
+    raw = objects.pod("p", "a", labels={"app": "web"})
+    raw["spec"] |= spec
+    pod = read_pod(raw)
+    assert (pod.template.unreadable, pod.node, pod.template.labels["app"]) == (why, "a", "web")
+
+
 def test_images_of_volumes_are_read():
     raw = objects.pod("p", volumes=[{"name": "v", "image": {"reference": "model:1"}}])
     assert read_pod(raw).template.volume_images == ("model:1",)

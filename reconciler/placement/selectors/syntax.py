@@ -3,25 +3,27 @@
 from google.protobuf.message import DecodeError
 
 from reconciler.placement.selectors.errors import SelectorError
-from reconciler.wire.protobuf.compiler import Message, compile_messages
+from reconciler.wire.protobuf.compiler import Message, compile_messages, parse_schema
 
 # A field that is not listed here survives decoding and encoding.
 _MESSAGES = compile_messages(
-    {
-        "Any": "type=1 parsed=2:Parsed",
-        "Parsed": "root=2:Expr",
-        "Expr": """
+    parse_schema(
+        {
+            "Any": "type=1 parsed=2:Parsed",
+            "Parsed": "root=2:Expr",
+            "Expr": """
             constant=3:Constant variable=4:Variable select=5:Select call=6:Call list=7:List map=8:Map
             loop=9:Loop""",
-        "Constant": "bool=2:bool int=3:int string=6",
-        "Variable": "name=1",
-        "Select": "operand=1:Expr field=2 is_test=3:bool",
-        "Call": "target=1:Expr function=2 arguments=3:*Expr",
-        "List": "items=1:*Expr",
-        "Map": "",
-        "Loop": """
+            "Constant": "bool=2:bool int=3:int string=6",
+            "Variable": "name=1",
+            "Select": "operand=1:Expr field=2 is_test=3:bool",
+            "Call": "target=1:Expr function=2 arguments=3:*Expr",
+            "List": "items=1:*Expr",
+            "Map": "",
+            "Loop": """
             item=1 range=2:Expr accumulator=3 start=4:Expr condition=5:Expr step=6:Expr result=7:Expr""",
-    }
+        }
+    )
 )
 Expr = _MESSAGES["Expr"]
 # This byte starts a constant's field 5, a double, for which our notation has no type.

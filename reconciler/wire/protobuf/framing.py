@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 from google.protobuf.message import DecodeError
 
+from reconciler.wire.protobuf.conversion import as_json
+from reconciler.wire.protobuf.decoding import decode
 from reconciler.wire.protobuf.schema import MESSAGES
-from reconciler.wire.protobuf.view import View, view_of
+from reconciler.wire.values import Raw
 
 MEDIA_TYPE = "application/vnd.kubernetes.protobuf"
 MAGIC = b"k8s\x00"
@@ -23,6 +25,11 @@ def unwrapped(body: bytes) -> bytes:
     return inner
 
 
+def read_status(body: bytes) -> Raw:
+    """The Status in an error's reply or event, as its JSON would look."""
+    return {"kind": "Status", **as_json(decode("Status", unwrapped(body)))}
+
+
 def read_event(frame: bytes) -> tuple[str, bytes]:
     """Return an event's type and its object, which is still wrapped."""
     event = MESSAGES["Event"].FromString(frame)
@@ -37,7 +44,7 @@ class ListReader:
     """
 
     def __init__(self) -> None:
-        self.metadata: View | None = None
+        self.metadata: Raw | None = None
         self.too_large = 0
         self._buffer = bytearray()
         self._to_skip = 0  # These bytes of a field that is too large have yet to arrive.
@@ -86,7 +93,7 @@ class ListReader:
                 if self._left is not None and tag == _SECOND:
                     yield content
                 elif self._left is not None and tag == _FIRST:
-                    self.metadata = view_of("ListMetadata", content)
+                    self.metadata = as_json(decode("ListMetadata", content))
 
     def _skip(self) -> None:
         count = min(self._to_skip, len(self._buffer))

@@ -1,10 +1,16 @@
-"""The fields that we read, with their numbers in the Kubernetes API and their names in its JSON.
+"""Every field that we read of a built-in kind, with its number in protobuf and its name in JSON.
 
-A field that a reader starts to read must be added here, as in `fields.py`.
+This is the only list of them. Both encodings are decoded by it, and a saved snapshot keeps what it names.
+`compiler.py` explains the notation.
 """
 
 from reconciler.model.pods import PREFERRED, REQUIRED
-from reconciler.wire.protobuf.compiler import compile_messages
+from reconciler.wire.protobuf.compiler import compile_messages, parse_schema, select_parts
+
+_NAMED = "name=1! namespace=3 uid=5 resourceVersion=6"
+_LABELS, _ANNOTATIONS = "labels=11:*TextEntry", "annotations=12:*Annotation"
+_CREATED, _DELETED = "creationTimestamp=8:Time", "deletionTimestamp=9:Time"
+_OWNERS = "ownerReferences=13:*OwnerReference"
 
 _VALUES = {
     "Time": "seconds=1:int",
@@ -12,19 +18,15 @@ _VALUES = {
     "IntOrString": "type=1:int intVal=2:int strVal=3",
     # A map is sent as a list of its entries.
     "TextEntry": "key=1 value=2",
+    "Annotation": "key=1 value=2",
     "QuantityEntry": "key=1 value=2:Quantity",
     "TimeEntry": "key=1 value=2:Time",
     "Json": "raw=1:bytes",
     "Present": "",
-    "Named": "name=1",
-    "Metadata": """
-        name=1 namespace=3 uid=5 resourceVersion=6 generation=7:int creationTimestamp=8:Time
-        deletionTimestamp=9:Time labels=11:*TextEntry annotations=12:*TextEntry
-        ownerReferences=13:*OwnerReference finalizers=14:*string""",
-    "OwnerReference": "kind=1 name=3 uid=4 apiVersion=5 controller=6:bool",
+    "Metadata": _NAMED,
+    "OwnerReference": "kind=1! name=3! uid=4 apiVersion=5 controller=6:bool",
     "Selector": "matchLabels=1:*TextEntry matchExpressions=2:*Expression",
-    "Expression": "key=1 operator=2 values=3:*string",
-    "Condition": "type=1 status=2 lastTransitionTime=4:Time reason=5",
+    "Expression": "key=1! operator=2! values=3:*string",
 }
 _ENVELOPES = {
     "Envelope": "raw=2:bytes",
@@ -35,25 +37,56 @@ _ENVELOPES = {
     "StatusDetails": "causes=4:*StatusCause retryAfterSeconds=5:int",
     "StatusCause": "reason=1",
 }
+# Each field of a pod belongs to a part, and the reader of a part is given nothing else. So pods whose parts
+# have equal bytes can share what is read from them. POD_PARTS has the parts.
 _PODS = {
-    "Pod": "metadata=1:ManagedMetadata spec=2:PodSpec status=3:PodStatus",
+    "Pod": "metadata=1:PodMetadata! spec=2:PodSpec! status=3:PodStatus",
+    "PodMetadata": f"""
+        name=1!@own namespace=3@own@template uid=5@own resourceVersion=6@own {_CREATED}@own {_DELETED}@own
+        {_LABELS}@template {_ANNOTATIONS}@template {_OWNERS}@template finalizers=14:*string@status
+        managedFields=17:*PodManager@creation""",
+    "PodManager": "fieldsV1=7:Json",
     "PodSpec": """
-        volumes=1:*Volume containers=2:*Container restartPolicy=3 nodeSelector=7:*TextEntry nodeName=10
-        hostNetwork=11:bool affinity=18:Affinity schedulerName=19 initContainers=20:*Container
-        tolerations=22:*Toleration priorityClassName=24 priority=25:int preemptionPolicy=31
-        overhead=32:*QuantityEntry topologySpreadConstraints=33:*Spread schedulingGates=38:*Named
-        resourceClaims=39:*PodClaim resources=40:Resources workloadRef=42:WorkloadReference
-        schedulingGroup=43:SchedulingGroup hostUsers=37:bool""",
+        volumes=1:*Volume@template containers=2:*Container restartPolicy=3@template
+        nodeSelector=7:*TextEntry@nodes nodeName=10@own hostNetwork=11:bool@requests affinity=18:Affinity
+        schedulerName=19@nodes initContainers=20:*Container tolerations=22:*Toleration@nodes
+        priorityClassName=24@template priority=25:int@template preemptionPolicy=31@nodes
+        overhead=32:*QuantityEntry@requests topologySpreadConstraints=33:*Spread@peers
+        hostUsers=37:bool@requests schedulingGates=38:*Gate@nodes resourceClaims=39:*PodClaim@requests
+        resources=40:Resources@requests workloadRef=42:WorkloadReference@template
+        schedulingGroup=43:SchedulingGroup@template""",
+    "Container": """
+        name=1@requests image=2@template ports=6:*Port@requests resources=8:Resources@requests
+        volumeMounts=9:*Mount@requests restartPolicy=24@requests
+        restartPolicyRules=25:*RestartRule@requests""",
+    "Affinity": """
+        nodeAffinity=1:NodeAffinity@nodes podAffinity=2:PodAffinity@peers
+        podAntiAffinity=3:PodAffinity@peers""",
+    "PodStatus": """
+        phase=1@status conditions=2:*PodCondition reason=4@status startTime=7:Time@own
+        containerStatuses=8:*ContainerStatus qosClass=9@template initContainerStatuses=10:*ContainerStatus
+        nominatedNodeName=11@status ephemeralContainerStatuses=13:*EphemeralStatus@status
+        extendedResourceClaimStatus=18:ExtendedClaim@requests allocatedResources=19:*QuantityEntry@requests
+        resources=20:Requests@requests""",
+    "PodCondition": "type=1!@status status=2!@status lastTransitionTime=4:Time@own reason=5@status",
+    "ContainerStatus": """
+        name=1@requests state=2:ContainerState@status restartCount=5:int@status
+        allocatedResources=10:*QuantityEntry@requests resources=11:Requests@requests""",
+    "EphemeralStatus": "state=2:ContainerState restartCount=5:int",
+    "ContainerState": "waiting=1:Waiting terminated=3:Terminated",
+    "Waiting": "reason=1",
+    "Terminated": "exitCode=1:int reason=3",
+    "ExtendedClaim": "requestMappings=1:*RequestMapping",
+    "RequestMapping": "resourceName=2!",
+    "Gate": "name=1",
     "PodClaim": "name=1 resourceClaimName=3 resourceClaimTemplateName=4",
     "WorkloadReference": "name=1 podGroup=2 podGroupReplicaKey=3",
     "SchedulingGroup": "podGroupName=1",
-    "Container": """
-        name=1 image=2 ports=6:*Port resources=8:Resources volumeMounts=9:*Mount restartPolicy=24
-        restartPolicyRules=25:*RestartRule""",
     "Mount": "bindMountOptions=8:*string",
     "RestartRule": "action=1",
     "Port": "hostPort=2:int containerPort=3:int protocol=4 hostIP=5",
     "Resources": "limits=1:*QuantityEntry requests=2:*QuantityEntry",
+    "Requests": "requests=2:*QuantityEntry",
     "Volume": "name=1 source=2:VolumeSource",
     "VolumeSource": """
         hostPath=1:Present emptyDir=2:Present gcePersistentDisk=3:GceDisk awsElasticBlockStore=4:DiskId
@@ -62,65 +95,66 @@ _PODS = {
     "IscsiDisk": "iqn=2",
     "EphemeralSource": "volumeClaimTemplate=1:VolumeClaimTemplate",
     "VolumeClaimTemplate": "metadata=1:Annotated spec=2:Classed",
-    "Annotated": "annotations=12:*TextEntry",
+    "Annotated": _ANNOTATIONS,
     "Classed": "storageClassName=5",
     "ImageSource": "reference=1",
-    "ClaimSource": "claimName=1",
+    "ClaimSource": "claimName=1!",
     "Toleration": "key=1 operator=2 value=3 effect=4",
-    "Affinity": "nodeAffinity=1:NodeAffinity podAffinity=2:PodAffinity podAntiAffinity=3:PodAffinity",
     "NodeAffinity": f"{REQUIRED}=1:NodeSelector {PREFERRED}=2:*NodePreference",
     "NodeSelector": "nodeSelectorTerms=1:*NodeTerm",
     "NodeTerm": "matchExpressions=1:*Expression matchFields=2:*Expression",
-    "NodePreference": "weight=1:int preference=2:NodeTerm",
+    "NodePreference": "weight=1:int! preference=2:NodeTerm!",
     "PodAffinity": f"{REQUIRED}=1:*PodTerm {PREFERRED}=2:*PodPreference",
-    "PodTerm": "labelSelector=1:Selector namespaces=2:*string topologyKey=3 namespaceSelector=4:Selector",
-    "PodPreference": "weight=1:int podAffinityTerm=2:PodTerm",
+    "PodTerm": "labelSelector=1:Selector namespaces=2:*string topologyKey=3! namespaceSelector=4:Selector",
+    "PodPreference": "weight=1:int! podAffinityTerm=2:PodTerm!",
     "Spread": """
-        maxSkew=1:int topologyKey=2 whenUnsatisfiable=3 labelSelector=4:Selector minDomains=5:int
+        maxSkew=1:int! topologyKey=2! whenUnsatisfiable=3! labelSelector=4:Selector minDomains=5:int
         nodeAffinityPolicy=6 nodeTaintsPolicy=7 matchLabelKeys=8:*string""",
-    "PodStatus": """
-        phase=1 conditions=2:*Condition reason=4 startTime=7:Time containerStatuses=8:*ContainerStatus
-        qosClass=9 initContainerStatuses=10:*ContainerStatus nominatedNodeName=11
-        ephemeralContainerStatuses=13:*ContainerStatus extendedResourceClaimStatus=18:ExtendedClaim
-        allocatedResources=19:*QuantityEntry resources=20:Resources""",
-    "ContainerStatus": """
-        name=1 state=2:ContainerState restartCount=5:int allocatedResources=10:*QuantityEntry
-        resources=11:Resources""",
-    "ContainerState": "waiting=1:Waiting terminated=3:Terminated",
-    "Waiting": "reason=1",
-    "Terminated": "exitCode=1:int reason=3",
-    "ExtendedClaim": "requestMappings=1:*RequestMapping",
-    "RequestMapping": "resourceName=2",
+}
+POD_PARTS = {
+    "OwnPart": ["own"],  # No two pods share these fields.
+    "StatusPart": ["status"],
+    "RequestsPart": ["requests"],  # These say what the pod takes of its node.
+    "NodesPart": ["nodes"],  # These say which nodes it can go to.
+    "PeersPart": ["peers"],  # These say which pods it wants to be near or apart from.
+    "NeedsPart": ["requests", "nodes", "peers"],
+    "TemplatePart": ["template", "requests", "nodes", "peers"],
+    "CreationPart": ["creation"],
 }
 _OBJECTS = {
-    "Node": "metadata=1:Metadata spec=2:NodeSpec status=3:NodeStatus",
+    "Node": "metadata=1:NodeMetadata spec=2:NodeSpec status=3:NodeStatus",
+    "NodeMetadata": f"{_NAMED} {_CREATED} {_LABELS} {_ANNOTATIONS}",
     "NodeSpec": "unschedulable=4:bool taints=5:*Taint",
-    "Taint": "key=1 value=2 effect=3 timeAdded=4:Time",
+    "Taint": "key=1! value=2 effect=3! timeAdded=4:Time",
     "NodeStatus": """
-        capacity=1:*QuantityEntry allocatable=2:*QuantityEntry conditions=4:*Condition images=8:*Image
+        capacity=1:*QuantityEntry allocatable=2:*QuantityEntry conditions=4:*NodeCondition images=8:*Image
         declaredFeatures=14:*string""",
+    "NodeCondition": "type=1! status=2! lastTransitionTime=4:Time",
     "Image": "names=1:*string sizeBytes=2:int",
-    "Namespace": "metadata=1:ManagedMetadata",
-    "ManagedMetadata": f"{_VALUES['Metadata']} managedFields=17:*ManagedFields",
-    "ManagedFields": "time=4:Time fieldsV1=7:Json",
-    "PodDisruptionBudget": "metadata=1:Metadata spec=2:BudgetSpec status=3:BudgetStatus",
+    "Namespace": "metadata=1:NamespaceMetadata",
+    "NamespaceMetadata": f"{_NAMED} {_DELETED} {_LABELS} {_ANNOTATIONS} managedFields=17:*NamespaceManager",
+    "NamespaceManager": "time=4:Time fieldsV1=7:Json",
+    "PodDisruptionBudget": "metadata=1:BudgetMetadata spec=2:BudgetSpec status=3:BudgetStatus",
+    "BudgetMetadata": f"{_NAMED} generation=7:int",
     "BudgetSpec": "selector=2:Selector maxUnavailable=3:IntOrString unhealthyPodEvictionPolicy=4",
     "BudgetStatus": """
         observedGeneration=1:int disruptedPods=2:*TimeEntry disruptionsAllowed=3:int currentHealthy=4:int
         desiredHealthy=5:int expectedPods=6:int""",
     "Service": "metadata=1:Metadata spec=2:ServiceSpec",
     "ServiceSpec": "selector=2:*TextEntry",
-    "PersistentVolumeClaim": "metadata=1:Metadata spec=2:ClaimSpec status=3:Phase",
-    "Phase": "phase=1",
+    "PriorityClass": "metadata=1:Metadata value=2:int",
+}
+_STORAGE = {
+    "PersistentVolumeClaim": "metadata=1:ClaimMetadata spec=2:ClaimSpec status=3:Phase",
+    "ClaimMetadata": f"{_NAMED} {_DELETED} {_ANNOTATIONS} {_OWNERS}",
     "ClaimSpec": "accessModes=1:*string volumeName=3 storageClassName=5",
-    "PersistentVolume": "metadata=1:Metadata spec=2:VolumeSpec status=3:Phase",
+    "Phase": "phase=1",
+    "PersistentVolume": "metadata=1:VolumeMetadata spec=2:VolumeSpec status=3:Phase",
+    "VolumeMetadata": f"{_NAMED} {_LABELS} {_ANNOTATIONS}",
     "VolumeSpec": """
         source=2:PersistentVolumeSource accessModes=3:*string storageClassName=6
         nodeAffinity=9:VolumeAffinity""",
     "VolumeAffinity": "required=1:NodeSelector",
-    "PriorityClass": "metadata=1:Metadata value=2:int",
-}
-_STORAGE = {
     "PersistentVolumeSource": """
         gcePersistentDisk=1:GceDisk awsElasticBlockStore=2:DiskId cinder=8:DiskId azureDisk=16:AzureDisk
         portworxVolume=18:DiskId csi=22:CsiDisk""",
@@ -130,59 +164,73 @@ _STORAGE = {
     "CsiDisk": "driver=1 volumeHandle=2",
     "CSINode": "metadata=1:Metadata spec=2:CsiNodeSpec",
     "CsiNodeSpec": "drivers=1:*NodeDriver",
-    "NodeDriver": "name=1 allocatable=4:AttachLimit",
+    "NodeDriver": "name=1! allocatable=4:AttachLimit",
     "AttachLimit": "count=1:int",
     "CSIDriver": "metadata=1:Metadata spec=2:CsiDriverSpec",
     "CsiDriverSpec": "storageCapacity=4:bool preventPodSchedulingIfMissing=11:bool",
-    "VolumeAttachment": "metadata=1:Metadata spec=2:AttachmentSpec",
-    "AttachmentSpec": "attacher=1 source=2:AttachmentSource nodeName=3",
+    "VolumeAttachment": "metadata=1:Metadata spec=2:AttachmentSpec!",
+    "AttachmentSpec": "attacher=1! source=2:AttachmentSource nodeName=3!",
     "AttachmentSource": "persistentVolumeName=1",
-    "StorageClass": "metadata=1:Metadata provisioner=2 volumeBindingMode=7 allowedTopologies=8:*TopologyTerm",
+    "StorageClass": """
+        metadata=1:ClassMetadata provisioner=2 volumeBindingMode=7 allowedTopologies=8:*TopologyTerm""",
+    "ClassMetadata": f"{_NAMED} {_CREATED} {_ANNOTATIONS}",
     "TopologyTerm": "matchLabelExpressions=1:*TopologyLabel",
-    "TopologyLabel": "key=1 values=2:*string",
+    "TopologyLabel": "key=1! values=2:*string",
 }
 _WORKLOADS = {
+    "OwnerMetadata": f"{_NAMED} generation=7:int {_DELETED} {_OWNERS}",
     "Template": "metadata=1:TemplateMetadata spec=2:TemplateSpec",
-    "TemplateMetadata": "labels=11:*TextEntry",
+    "TemplateMetadata": _LABELS,
     "TemplateSpec": """
         containers=2:*TemplateContainer initContainers=20:*TemplateContainer tolerations=22:*Toleration
         nodeName=10 priorityClassName=24 overhead=32:*QuantityEntry resourceClaims=39:*PodClaim
         resources=40:Resources""",
     "TemplateContainer": "resources=8:Resources restartPolicy=24",
-    "Deployment": "metadata=1:Metadata spec=2:DeploymentSpec status=3:DeploymentStatus",
+    "Deployment": "metadata=1:OwnerMetadata spec=2:DeploymentSpec! status=3:DeploymentStatus",
     "DeploymentSpec": """
         replicas=1:int template=3:Template strategy=4:Strategy minReadySeconds=5:int paused=7:bool""",
     "Strategy": "type=1 rollingUpdate=2:RollingUpdate",
     "RollingUpdate": "maxSurge=2:IntOrString",
     "DeploymentStatus": "observedGeneration=1:int replicas=2:int updatedReplicas=3:int conditions=6:*Failure",
-    "Failure": "type=1 status=2 reason=4 message=5",
-    "ReplicaSet": "metadata=1:Metadata spec=2:ReplicaSetSpec",
+    "Failure": "type=1! status=2! reason=4 message=5",
+    "ReplicaSet": "metadata=1:OwnerMetadata spec=2:ReplicaSetSpec!",
     "ReplicaSetSpec": "replicas=1:int template=3:Template",
-    "StatefulSet": "metadata=1:Metadata spec=2:StatefulSetSpec status=3:StatefulSetStatus",
+    "StatefulSet": "metadata=1:OwnerMetadata spec=2:StatefulSetSpec! status=3:StatefulSetStatus",
     "StatefulSetSpec": """
         replicas=1:int template=3:Template podManagementPolicy=6 updateStrategy=7:UpdateStrategy
         ordinals=11:Ordinals""",
     "UpdateStrategy": "type=1",
     "Ordinals": "start=1:int",
     "StatefulSetStatus": "observedGeneration=1:int currentRevision=6 updateRevision=7",
-    "DaemonSet": "metadata=1:Metadata spec=2:DaemonSetSpec status=3:DaemonSetStatus",
+    "DaemonSet": "metadata=1:OwnerMetadata spec=2:DaemonSetSpec! status=3:DaemonSetStatus",
     "DaemonSetSpec": "template=2:Template",
     "DaemonSetStatus": "desiredNumberScheduled=3:int",
-    "Job": "metadata=1:Metadata spec=2:JobSpec status=3:JobStatus",
+    "Job": "metadata=1:OwnerMetadata spec=2:JobSpec! status=3:JobStatus",
     "JobSpec": """
         parallelism=1:int completions=2:int template=6:Template backoffLimit=7:int suspend=10:bool
         podFailurePolicy=11:FailurePolicy backoffLimitPerIndex=12:int""",
     "FailurePolicy": "rules=1:*FailureRule",
-    "FailureRule": "action=1 onExitCodes=2:ExitCodes onPodConditions=3:*TypeAndStatus",
-    "ExitCodes": "operator=2 values=3:*int",
+    "FailureRule": "action=1! onExitCodes=2:ExitCodes onPodConditions=3:*TypeAndStatus",
+    "ExitCodes": "operator=2! values=3:*int",
     "JobStatus": """
         conditions=1:*TypeAndStatus succeeded=5:int failed=6:int uncountedTerminatedPods=8:Uncounted
         failedIndexes=10""",
-    "TypeAndStatus": "type=1 status=2",
+    "TypeAndStatus": "type=1! status=2",
     "Uncounted": "failed=2:*string",
 }
 
+MAPS = "TextEntry", "Annotation", "QuantityEntry", "TimeEntry"
 # JSON has the fields of these messages in the message that holds them.
 INLINE = "VolumeSource", "PersistentVolumeSource"
-DECLARED = _VALUES | _ENVELOPES | _PODS | _OBJECTS | _STORAGE | _WORKLOADS
-MESSAGES = compile_messages(DECLARED)
+SCHEMA = parse_schema(_VALUES | _ENVELOPES | _PODS | _OBJECTS | _STORAGE | _WORKLOADS)
+_PARTS = {
+    message: fields
+    for name, parts in POD_PARTS.items()
+    for message, fields in select_parts(SCHEMA, "Pod", parts, name).items()
+}
+# Many templates have the same label or owner, so each of those is looked up by its bytes too.
+_PARTS["TemplatePart_metadata"] = [
+    each._replace(type="bytes") if each.name in ("labels", "ownerReferences") else each
+    for each in _PARTS["TemplatePart_metadata"]
+]
+MESSAGES = compile_messages({**SCHEMA, **_PARTS})
