@@ -29,7 +29,7 @@ from reconciler.model.roles import role_of
 from reconciler.model.selectors import Labels
 from reconciler.model.systems import POD_GROUP
 from reconciler.wire.marks import MARK_LABELS, POD_ANNOTATIONS, read_marks
-from reconciler.wire.protobuf.compiler import Message, known_bytes
+from reconciler.wire.protobuf.compiler import known_bytes
 from reconciler.wire.protobuf.conversion import as_json, message_of
 from reconciler.wire.protobuf.decoding import Decoded, decode, with_valid_text
 from reconciler.wire.protobuf.schema import MESSAGES
@@ -39,6 +39,7 @@ from reconciler.wire.scheduling import read_node_rules, read_peer_rules
 from reconciler.wire.storage import read_pod_volumes
 from reconciler.wire.values import (
     MALFORMED,
+    Message,
     Raw,
     compact,
     describe,

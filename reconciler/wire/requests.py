@@ -6,8 +6,7 @@ from typing import Any
 from reconciler.model.devices import PodClaim
 from reconciler.model.pods import ASSUMED, HostPort
 from reconciler.model.quantities import add_to, from_thousandths, thousandths
-from reconciler.wire.protobuf.compiler import Message
-from reconciler.wire.values import optional, shared
+from reconciler.wire.values import Message, optional, shared
 
 _Amounts = dict[str, int]  # These are in thousandths.
 _SCORED_IF_MISSING = {"cpu": thousandths("100m"), "memory": thousandths("200Mi")}

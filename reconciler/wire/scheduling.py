@@ -6,8 +6,7 @@ from typing import Any
 from reconciler.model.nodes import ANY_NODE, NodeChoice, NodeTerm, Toleration, Tolerations
 from reconciler.model.pods import PREFERRED, REQUIRED, PodTerm, Spread, Topology
 from reconciler.model.selectors import NOTHING, Labels, Requirement, selector_of
-from reconciler.wire.protobuf.compiler import Message
-from reconciler.wire.values import equalities, optional, read_expressions, read_selector, shared
+from reconciler.wire.values import Message, equalities, optional, read_expressions, read_selector, shared
 
 
 def read_node_rules(spec: Message) -> dict[str, Any]:

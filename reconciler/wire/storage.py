@@ -8,10 +8,10 @@ from reconciler.model.nodes import ZONE_LABELS, NodeTerm
 from reconciler.model.objects import Claim, Volume
 from reconciler.model.selectors import Requirement, requirement, selector_of
 from reconciler.model.storage import Attachment, CsiDriver, CsiNode, Disk, EphemeralVolume, StorageClass
-from reconciler.wire.protobuf.compiler import Message
 from reconciler.wire.protobuf.conversion import message_of
 from reconciler.wire.scheduling import read_terms
 from reconciler.wire.values import (
+    Message,
     Raw,
     name_of,
     namespace_of,

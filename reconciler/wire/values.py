@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 from reconciler.model.durations import parse_time
 from reconciler.model.owners import Owner, group_of
 from reconciler.model.selectors import NOTHING, Labels, Requirement, Selector, requirement, selector_of
-from reconciler.wire.protobuf.compiler import Message
 
 Raw = Mapping[str, Any]
+Message = Any  # The fields of a protobuf message exist only at run time.
 T = TypeVar("T")
 
 MALFORMED = (AttributeError, LookupError, OverflowError, TypeError, ValueError)

@@ -10,12 +10,13 @@ from reconciler.model.owners import Owner, infer_workload, workload_key
 from reconciler.model.roles import named_owner
 from reconciler.model.systems import DAEMON_SET, DEPLOYMENT, JOB, REPLICA_SET, STATEFUL_SET, System
 from reconciler.model.workloads import JobRetries, Workload
-from reconciler.wire.protobuf.compiler import Message, known_bytes
+from reconciler.wire.protobuf.compiler import known_bytes
 from reconciler.wire.protobuf.conversion import message_of
 from reconciler.wire.protobuf.decoding import decode
 from reconciler.wire.requests import read_pod_claims, template_requests
 from reconciler.wire.scheduling import read_tolerations
 from reconciler.wire.values import (
+    Message,
     Raw,
     is_zero,
     namespace_of,

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from reconciler.placement.selectors import syntax, values, work
 from reconciler.placement.selectors.errors import SelectorError
-from reconciler.wire.protobuf.compiler import Message
+from reconciler.wire.values import Message
 
 # The API server's limits: a device has 32 attributes and capacities, and a name or value 64 characters.
 _MOST_NAMES, _LONGEST_TEXT = 32, 64

@@ -3,7 +3,8 @@
 from google.protobuf.message import DecodeError
 
 from reconciler.placement.selectors.errors import SelectorError
-from reconciler.wire.protobuf.compiler import Message, compile_messages, parse_schema
+from reconciler.wire.protobuf.compiler import compile_messages, parse_schema
+from reconciler.wire.values import Message
 
 # A field that is not listed here survives decoding and encoding.
 _MESSAGES = compile_messages(

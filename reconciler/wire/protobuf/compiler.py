@@ -11,11 +11,11 @@ Any field can be declared as `bytes`, and is then left undecoded. A field that i
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-Message = Any  # Their fields exist only at run time.
+from reconciler.wire.values import Message
 
 _NOTATION = re.compile(r"(\w+)=(\d+)(?::(\*?)(\w+))?(!?)((?:@\w+)*)")
 _Proto = descriptor_pb2.FieldDescriptorProto

@@ -8,10 +8,10 @@ import orjson
 
 from reconciler.model.durations import parse_time, show_time
 from reconciler.wire.json import loads
-from reconciler.wire.protobuf.compiler import Field, Message
+from reconciler.wire.protobuf.compiler import Field
 from reconciler.wire.protobuf.decoding import Decoded
 from reconciler.wire.protobuf.schema import INLINE, MAPS, MESSAGES, SCHEMA
-from reconciler.wire.values import Raw, integer, text
+from reconciler.wire.values import Message, Raw, integer, text
 
 _Convert = Callable[[Any], Any]
 

@@ -5,8 +5,9 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from reconciler.wire.protobuf.compiler import Message, compile_messages
+from reconciler.wire.protobuf.compiler import compile_messages
 from reconciler.wire.protobuf.schema import MESSAGES, SCHEMA
+from reconciler.wire.values import Message
 
 
 class Decoded(dict[str, Any]):
