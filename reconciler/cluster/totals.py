@@ -1,5 +1,6 @@
 """Running totals, so that no decision adds up pods."""
 
+import math
 from collections.abc import Set
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -90,8 +91,8 @@ class RunningReplicas:
             count(counts, revision, step)
             self._revisions = counts if len(counts) > 1 else next(iter(counts))
         self.total += step
-        if self.newest < pod.created < float("inf"):
-            self.newest = pod.created
+        if self.newest < (created := pod.created) < math.inf:
+            self.newest = created
         if pod.presence is STAYING:
             self.staying += step
             self.ready += step if pod.status.ready else 0

@@ -11,6 +11,7 @@ from copy import copy
 from dataclasses import dataclass, fields, replace
 from enum import Enum
 from operator import attrgetter
+from struct import Struct
 from typing import NamedTuple
 
 from reconciler.model.devices import PodClaim
@@ -298,16 +299,15 @@ def presence_of(terminating: bool, marks: Marks, status: Status) -> Presence:
 def packed_times(times: Sequence[int]) -> bytes:
     """When a pod was created and started, and when each condition changed; zero where it does not say.
 
-    As a tuple, these would be a third of a pod's size. The first byte is the array's type.
+    As a tuple, these would be a third of a pod's size. Times before 1970 or after 2106 are cut off there.
     """
     try:
-        return b"I" + array("I", times).tobytes()
+        return array("I", times).tobytes()
     except OverflowError:
-        return b"q" + array("q", times).tobytes()
+        return array("I", [min(max(each, 0), 2**32 - 1) for each in times]).tobytes()
 
 
-def _unpacked(times: bytes) -> Sequence[float]:
-    return array(chr(times[0]), times[1:])
+_CREATED_AND_STARTED = Struct("II").unpack_from
 
 
 class Pod(NamedTuple):
@@ -319,16 +319,16 @@ class Pod(NamedTuple):
     template: Template
     status: Status
     presence: Presence
-    times: bytes = b"I" + bytes(8)  # `packed_times` makes it.
+    times: bytes = bytes(8)  # `packed_times` makes it.
 
     @property
     def created(self) -> float:
         """When the pod was created. It is infinite if that is not known, so that the pod is never old."""
-        return _unpacked(self.times)[0] or math.inf
+        return _CREATED_AND_STARTED(self.times)[0] or math.inf
 
     @property
     def started(self) -> float | None:
-        return _unpacked(self.times)[1] or None
+        return _CREATED_AND_STARTED(self.times)[1] or None
 
     @property
     def namespace(self) -> str:
@@ -346,7 +346,7 @@ class Pod(NamedTuple):
     @property
     def transitions(self) -> list[float]:
         """When each of `status.conditions` last changed; zero where the pod does not say."""
-        return list(_unpacked(self.times)[2:])
+        return list(array("I", self.times)[2:])
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"

@@ -1,7 +1,5 @@
 """Unwraps objects, and cuts lists into them as the bytes arrive. Everything here raises DecodeError."""
 
-from collections.abc import Iterator
-
 from google.protobuf.message import DecodeError
 
 from reconciler.wire.protobuf.conversion import as_json
@@ -46,75 +44,64 @@ class ListReader:
     def __init__(self) -> None:
         self.metadata: Raw | None = None
         self.too_large = 0
-        self._buffer = bytearray()
-        self._to_skip = 0  # These bytes of a field that is too large have yet to arrive.
-        self._left: int | None = None  # This many of the list's bytes remain, once it has begun.
-        self._has_prefix = False
+        self._chunks: list[bytes] = []  # These have arrived last, and are not read yet.
+        # The rest are places in the reply, counted in bytes.
+        self._arrived = 0
+        self._next = len(MAGIC)  # The first field that is not read yet starts here.
+        self._awaited = 0  # That field ends here, if it has begun to arrive.
+        self._end: int | None = None  # The list ends here, once it has begun.
 
     @property
     def is_complete(self) -> bool:
-        return self._left == 0
+        return self._next == self._end and self._arrived >= self._next
 
     @property
     def bytes_left(self) -> int:
-        return self._left or 0
+        return max(0, (self._end or 0) - self._arrived)
 
-    def feed(self, chunk: bytes) -> Iterator[bytes]:
+    def feed(self, chunk: bytes) -> list[bytes]:
         """Return the items that a chunk completes. One over MAX_OBJECT_BYTES only counts in `too_large`."""
-        if self.is_complete:
-            return
-        buffer = self._buffer
-        buffer += chunk
-        if not self._has_prefix:
-            if len(buffer) < len(MAGIC):
-                return
-            if not buffer.startswith(MAGIC):
-                raise DecodeError("it lacks the prefix of Kubernetes' protobuf")
-            self._has_prefix = True
-            self._drop(len(MAGIC))
-        self._skip()
-        while not self.is_complete and (head := _first_field(buffer)):
-            tag, body, length = head
-            end = body + length
-            if self._left is None and tag == _SECOND:
-                self._drop(body)
-                self._left = length
-            elif self._left is not None and end > self._left:
+        items: list[bytes] = []
+        self._chunks.append(chunk)
+        self._arrived += len(chunk)
+        if self.is_complete or (self.too_large and self._arrived < self._next):
+            self._chunks.clear()
+        if self.is_complete or self._arrived < max(self._next, self._awaited):
+            return items
+        data = b"".join(self._chunks)
+        offset = self._arrived - len(data)
+        if not offset and not data.startswith(MAGIC):
+            raise DecodeError("it lacks the prefix of Kubernetes' protobuf")
+        while self._next != self._end and (head := _field_at(data, self._next - offset)):
+            tag, start, end = head
+            if self._end is None and tag == _SECOND:
+                self._end, end = offset + end, start
+            elif self._end is not None and offset + end > self._end:
                 raise DecodeError("an item is longer than its list")
-            elif length > MAX_OBJECT_BYTES:
+            elif end - start > MAX_OBJECT_BYTES:
                 self.too_large += 1
-                self._to_skip = end
-                self._skip()
-            elif end > len(buffer):
-                return
-            else:
-                content = bytes(buffer[body:end])
-                self._drop(end)
-                if self._left is not None and tag == _SECOND:
-                    yield content
-                elif self._left is not None and tag == _FIRST:
-                    self.metadata = as_json(decode("ListMetadata", content))
-
-    def _skip(self) -> None:
-        count = min(self._to_skip, len(self._buffer))
-        self._to_skip -= count
-        self._drop(count)
-
-    def _drop(self, count: int) -> None:
-        del self._buffer[:count]  # A bytearray drops its start without moving the rest.
-        if self._left is not None:
-            self._left -= count
+            elif end > len(data):
+                self._awaited = offset + end
+                break
+            elif self._end is not None and tag == _SECOND:
+                items.append(data[start:end])
+            elif self._end is not None and tag == _FIRST:
+                self.metadata = as_json(decode("ListMetadata", data[start:end]))
+            self._next = offset + end
+        self._chunks = [data[self._next - offset :]]
+        return items
 
 
-def _first_field(data: bytearray) -> tuple[int, int, int] | None:
-    """The field's tag, where its content starts, and its length. None if too little has arrived."""
-    length = 0
-    for place, byte in enumerate(data[1 : 1 + _LONGEST_NUMBER]):
-        length |= (byte & 0x7F) << 7 * place
+def _field_at(data: bytes, place: int) -> tuple[int, int, int] | None:
+    """The field's tag, and where its content starts and ends. None if too little has arrived to tell."""
+    length, count = 0, 0
+    for byte in data[place + 1 : place + 1 + _LONGEST_NUMBER]:
+        length |= (byte & 0x7F) << 7 * count
+        count += 1
         if byte < 0x80:
-            if data[0] & 0x87 != 2:
+            if data[place] & 0x87 != 2:
                 raise DecodeError("a list has a field of an unknown form")
-            return data[0], place + 2, length
-    if len(data) > _LONGEST_NUMBER:
+            return data[place], place + 1 + count, place + 1 + count + length
+    if count == _LONGEST_NUMBER:
         raise DecodeError("a field's length has no end")
     return None
