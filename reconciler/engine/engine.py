@@ -14,17 +14,16 @@ from reconciler.engine.instances import Instances
 from reconciler.engine.observer import Observer
 from reconciler.engine.options import EngineOptions
 from reconciler.engine.predicates import PredicateRounds
-from reconciler.engine.queue import Lane
 from reconciler.engine.review import ScopeReview, Work
 from reconciler.engine.router import Router
-from reconciler.engine.scheduler import ReviewScheduler, lane_of
+from reconciler.engine.scheduler import Chore, ReviewScheduler
 from reconciler.guards.limits import ChargeRefunded
 from reconciler.guards.pause import PauseInForce, pauses_in_force
 from reconciler.model.pods import Pod
 from reconciler.policy.policy import Policy
 from reconciler.settings.moves import Method
 
-SLICE = 0.01  # A review that runs longer is suspended at its next `yield`.
+SLICE = 0.004  # A review that runs longer is suspended at its next `yield`.
 MAX_OUTBOX = 256  # No review runs while this many commands wait to be sent.
 
 
@@ -54,13 +53,10 @@ class Engine:
         self.only_enforcing = False  # While it is set, balancing, planners and trials stay queued.
         self._router = Router(self.findings)
         self._foreign = ForeignEvictions(self.accounting) if options.background_evictions else None
-        self._full_reviews: dict[StrategyInstance, Cause] = {}  # Their scopes have yet to be queued.
         self._check_can_act_at = math.inf
-        self._teams_to_check: dict[StrategyInstance, None] = {}
         # Each has its own cool-down, so that a trial's many waiters cannot delay a live one.
         self._predicates = [PredicateRounds(self.findings.waiters, trial, now) for trial in (False, True)]
         self._reviewing = False
-        self.made_first_request = False  # The last step queued the first eviction after an idle period.
 
     def listen(self) -> None:
         """Follow the store's changes from here on. The first list needs no listener."""
@@ -119,9 +115,7 @@ class Engine:
     def due(self) -> float:
         """When `step` next has something to do."""
         return min(
-            0.0
-            if self._full_reviews or self._teams_to_check or self.instances.just_switched_off
-            else math.inf,
+            0.0 if self.instances.just_switched_off else math.inf,
             self.scheduler.next_review(self.only_enforcing) if self._may_review else math.inf,
             self.scheduler.next_timer,
             *(each.due for each in self._predicates),
@@ -130,25 +124,18 @@ class Engine:
         )
 
     def step(self) -> bool:
-        """Run one review until it ends or its time is up. False if none is due."""
-        now, self.made_first_request = self.now(), False
+        """Do one chore, or run one review until it ends or its time is up. False if none is due."""
+        now = self.now()
         self._run_timers(now)
         self.drop_switched_off()
-        if self._prepare_reviews(now):
-            return True
         if not (work := self._may_review and self.scheduler.take(now, self.only_enforcing)):
             return False
-        review = self.scheduler.running.get(work.key) or self.begin(work)
-        if self.scheduler.gives_way(review, now):
-            return True
-        waiting, fresh = len(self.tracker.outbox), work.lane is Lane.FRESH
-        leads = fresh and not waiting and not self.scheduler.has_urgent_request(now)
-        ended = self.advance(review, SLICE, until_request=leads)
-        if fresh and len(self.tracker.outbox) > waiting:
-            self.scheduler.note_urgent_request(self.now())
-            self.made_first_request = leads
-        if not ended:
-            self.scheduler.suspend(review, now, self.now())
+        if work.key.scope is Chore.LIST_SCOPES:
+            self._queue_scopes(work.key.instance, work.cause, now)
+        elif work.key.scope is Chore.CHECK_CAN_ACT:
+            self._check_can_act(work.key.instance)
+        elif not self.advance(review := self.scheduler.running.get(work.key) or self.begin(work), SLICE):
+            self.scheduler.suspend(review, self.now())
         return True
 
     def begin(self, work: Work) -> ScopeReview:
@@ -158,15 +145,13 @@ class Engine:
         self.scheduler.begin(review)
         return review
 
-    def advance(self, review: ScopeReview, seconds: float, until_request: bool = False) -> bool:
-        """Run the review for about this long, or until it has made a request. True if it has ended."""
+    def advance(self, review: ScopeReview, seconds: float) -> bool:
+        """Run the review for about this long. True if it has ended."""
         began = review.now = self.now()
         suspended = False
         self._reviewing = True
         for _ in review.steps:
             review.now = self.now()
-            if until_request and self.tracker.outbox:
-                seconds = 0.0
             if suspended := review.now - began > seconds or len(self.tracker.outbox) >= MAX_OUTBOX:
                 break
         self._reviewing = False
@@ -219,30 +204,7 @@ class Engine:
                 if instance.selector.team is None:
                     self._check_can_act(instance)
                 else:
-                    self._teams_to_check[instance] = None
-
-    def _prepare_reviews(self, now: float) -> bool:
-        """Queue one instance's full review, or check one team's instance. False if that has to wait.
-
-        It comes before any review, so that balancing cannot overtake enforcement. But the administrator's
-        enforcement that is queued already goes before the part for teams and for balancing.
-        """
-        first = next(iter(self._full_reviews or self._teams_to_check), None)
-        if not first:
-            return False
-        since = self._full_reviews[first].at if self._full_reviews else now
-        if (
-            lane_of(first, Lane.BULK) > Lane.BULK
-            and self._may_review
-            and self.scheduler.has_enforcement_before(since, now)
-        ):
-            return False
-        if self._full_reviews:
-            self._queue_scopes(first, now)
-        else:
-            del self._teams_to_check[first]
-            self._check_can_act(first)
-        return True
+                    self.scheduler.add_chore(instance, Chore.CHECK_CAN_ACT, Cause("timer", now))
 
     def _check_can_act(self, instance: StrategyInstance) -> None:
         if (reason := instance.strategy.cannot_act_reason()) != instance.cannot_act_reason:
@@ -272,7 +234,7 @@ class Engine:
     def _route(self, change: Change, now: float) -> None:
         if isinstance(change, RecordChange):
             for key, field in self._router.triggered(change):
-                self.scheduler.touch(key, Lane.FRESH, Cause(field, now), now)
+                self.scheduler.touch(key, Cause(field, now), now, fresh=True)
         for rounds in self._predicates:
             rounds.note(change)
         if woken := self._router.woken(change, self.scheduler.running):
@@ -307,22 +269,19 @@ class Engine:
     def _wake(self, keys: Iterable[ScopeKey], cause: Cause) -> None:
         now = self.now()
         for key in keys:
-            self.scheduler.touch(key, Lane.BULK, cause, now)
+            self.scheduler.touch(key, cause, now)
 
     def _review_all(self, instances: Iterable[StrategyInstance], trigger: str) -> None:
         self._check_can_act_at = now = self.now()
-        waiting = self._full_reviews | dict.fromkeys(instances, Cause(trigger, now))
-        self._full_reviews = dict(sorted(waiting.items(), key=lambda each: lane_of(each[0], Lane.BULK)))
+        for instance in instances:
+            self.scheduler.add_chore(instance, Chore.LIST_SCOPES, Cause(trigger, now))
         self._on_work()
 
-    def _queue_scopes(self, instance: StrategyInstance, now: float) -> None:
-        """Queue one instance's full review. All instances at once would stall a large cluster's watches."""
-        cause, lane = self._full_reviews.pop(instance), lane_of(instance, Lane.BULK)
+    def _queue_scopes(self, instance: StrategyInstance, cause: Cause, now: float) -> None:
         known = [key.scope for key in self.findings.by_key if key.instance is instance]
         if isinstance(runner := self.instances.runner_of(instance), DryRun):
             known += runner.scopes(instance)
-        for scope in (*instance.strategy.scopes(), *known):
-            self.scheduler.queue.put_now(ScopeKey(instance, scope), lane, cause, now)
+        self.scheduler.add_scopes(instance, (*instance.strategy.scopes(), *known), cause, now)
 
     def _forget(self, instances: Collection[StrategyInstance]) -> None:
         if not instances:
@@ -331,8 +290,6 @@ class Engine:
         for key in [key for key in self.findings.by_key if key.instance in instances]:
             self.findings.replace(key, NOTHING_FOUND, self.now())
         for instance in instances:
-            self._full_reviews.pop(instance, None)
-            self._teams_to_check.pop(instance, None)
             instance.accounting.overlay.avoid(instance.full_name, frozenset())
 
 

@@ -11,7 +11,6 @@ from reconciler.engine.engine import Engine
 from reconciler.engine.findings import Findings, Held
 from reconciler.engine.observer import Observer
 from reconciler.engine.plan import PlanRun
-from reconciler.engine.queue import Lane
 from reconciler.engine.ranked_queue import RankedWaitQueue
 from reconciler.engine.review import ScopeReview, Work
 from reconciler.guards.chain import WAIT, GuardChain
@@ -151,7 +150,7 @@ def _first_look(engine: Engine, instance: StrategyInstance, pod: Pod) -> Opinion
         )
     if skipped := strategy.exclusion_reason(pod) or instance.selector.node_exclusion_reason(pod, node):
         return Opinion(instance, "skipped", skipped)
-    work = Work(ScopeKey(instance, None), Lane.BULK, Cause("explain", now))
+    work = Work(ScopeKey(instance, None), Cause("explain", now))
     review = ScopeReview(
         work, engine.instances.runner_of(instance), RankedWaitQueue(), Findings(), Observer(), now
     )

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from reconciler.disruption.command import Cause
 from reconciler.disruption.instance import ScopeKey, StrategyInstance
 from reconciler.engine.engine import Engine
-from reconciler.engine.queue import Lane
 from reconciler.engine.review import Work
 from reconciler.strategies.base import Scope
 
@@ -18,7 +17,7 @@ def run_instance(
     cause, ranked = Cause("one pass", engine.now()), engine.scheduler.ranked[instance]
 
     def look(scope: Scope, has_turn: bool) -> Iterator[float]:
-        work = Work(ScopeKey(instance, scope), Lane.BULK, cause, has_turn)
+        work = Work(ScopeKey(instance, scope), cause, has_turn=has_turn)
         # A reload between two slices can abandon the review, which then begins again.
         while not engine.advance(engine.scheduler.running.get(work.key) or engine.begin(work), slice):
             yield 0.0

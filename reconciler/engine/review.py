@@ -14,7 +14,6 @@ from reconciler.disruption.tracker import CommandTracker
 from reconciler.engine.findings import Age, Finding, Findings, Held
 from reconciler.engine.observer import Observer
 from reconciler.engine.planner_api import ScopePlanning
-from reconciler.engine.queue import Lane
 from reconciler.engine.ranked_queue import Rank, RankedWaitQueue
 from reconciler.guards import marks, protections
 from reconciler.guards.chain import PROTECTION
@@ -36,8 +35,8 @@ class Work(NamedTuple):
     """A review that is due."""
 
     key: ScopeKey
-    lane: Lane
     cause: Cause
+    fresh: bool = False  # A change has just asked for this enforcement.
     has_turn: bool = False  # It comes from the head of its instance's RankedWaitQueue.
 
 
@@ -68,9 +67,8 @@ class ScopeReview:
         self.found = Finding()
         self.next_look = math.inf
         self.ranked_wait: RankedWait | None = None
-        self.again: tuple[Lane, Cause] | None = None  # This is set if the scope was touched while it ran.
+        self.again: Work | None = None  # This is set if the scope was touched while it ran.
         self.seconds = 0.0
-        self.is_slow = False  # Its last step was a long one.
         self._instance, self._runner, self._ranked = work.key.instance, runner, ranked
         self._waiters, self._observer = findings.waiters, observer
         self._choice = VictimChoice(self._instance.guards)
@@ -169,7 +167,7 @@ class ScopeReview:
         if None in (proposal.rank or ()):
             raise TypeError("a rank holds None, which cannot be ordered")
         # A fresh change is acted on at once; other work queues up by rank first.
-        fresh = self.work.lane.is_fresh and not self._instance.strategy.victims_interact
+        fresh = self.work.fresh and not self._instance.strategy.victims_interact
         if proposal.rank is None or (fresh and not _can_starve(proposal)) or self._charged(proposal.pod):
             return Standing.FIRST
         if self.ranked_wait:

@@ -1,44 +1,93 @@
-"""Decides which scope is reviewed next."""
+"""Decides which work is done next. The whole order of work is in this file.
+
+Of the work that is due, that with the lowest `Place` goes first, and within a place the oldest. So that
+nothing starves, every fourth step goes to the oldest work of all, if that is overdue.
+"""
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Container, Sequence
+from collections.abc import Collection, Container, Iterable
+from enum import Enum, IntEnum
 from operator import attrgetter
+from typing import NamedTuple
 
 from reconciler.cluster.keyed_heap import KeyedHeap
 from reconciler.disruption.admission import OUTRANKED
 from reconciler.disruption.command import Cause
 from reconciler.disruption.instance import ScopeKey, StrategyInstance
 from reconciler.engine.cooldown import Cooldown
-from reconciler.engine.queue import DEBOUNCE, Lane, WorkQueue
+from reconciler.engine.queue import Debounce, WorkQueue
 from reconciler.engine.ranked_queue import RankedWaitQueue
 from reconciler.engine.review import ScopeReview, Work
+from reconciler.strategies.base import Scope
 
-OVERDUE = 2.0  # Work that has waited this long gets every fourth step, whatever its lane.
+OVERDUE = 2.0
 LONGEST_SUSPENSION = 30.0  # This is well above any wait in a queue, or a long review might never end.
 # This keeps churn from making a costly balancing review run back to back.
 BALANCE_COOLDOWN = Cooldown(factor=9, longest=30.0, free_up_to=0.02)
-# An eviction takes many turns of the event loop, and must not wait for a balancing step at each of them.
-LONG_STEP = 0.005  # After a balancing step of this many seconds,
-GAP = 0.002  # the watches and timers get a fifth as long, and at least this.
-# The next step then waits for fresh enforcement, and for its requests, but for no longer than these.
-GIVES_WAY_TO_REVIEWS, GIVES_WAY_TO_REQUESTS = 0.01, 0.1
-REQUEST_TAKES = 0.05
 
-_LANES = tuple(Lane)
-_INSTANCE = attrgetter("instance")
+
+class Lane(IntEnum):
+    """Whose work it is. An instance has all its work in one lane."""
+
+    ENFORCEMENT = 0
+    TEAMS = 1  # Teams' enforcement comes later, since the administrator does not control its cost.
+    BACKGROUND = 2  # This is balancing, planners, and profiles on trial.
+
+
+class Stage(IntEnum):
+    """What kind of work it is."""
+
+    FRESH = 0  # A change has just asked for this enforcement.
+    BULK = 1  # This is any other review: for a full review, a timer or a lifted hold, or in the background.
+    CHORE = 2  # So in a full review, one instance evicts before the scopes of the next are listed.
+
+
+class Chore(Enum):
+    """Work on a whole instance. It stands for the scope in a key."""
+
+    LIST_SCOPES = "list the scopes of a full review"
+    CHECK_CAN_ACT = "check whether it can act at all"
+
+
+class Place(NamedTuple):
+    """How urgent some work is."""
+
+    lane: Lane
+    on_trial: bool
+    stage: Stage
+
+    @property
+    def debounce(self) -> Debounce:
+        if self.lane is Lane.BACKGROUND:
+            return Debounce(0.1, 1.0)
+        is_urgent = self.lane is Lane.ENFORCEMENT and self.stage is Stage.FRESH
+        return Debounce(0.001, 0.05) if is_urgent else Debounce(0.01, 0.1)
+
+
+def place_of(instance: StrategyInstance, stage: Stage) -> Place:
+    if instance.balancing or instance.on_trial:
+        return Place(Lane.BACKGROUND, instance.on_trial, max(stage, Stage.BULK))
+    return Place(Lane.ENFORCEMENT if instance.selector.team is None else Lane.TEAMS, False, stage)
+
+
+class _Offer(NamedTuple):
+    """The first work of one place in the queue, or of one instance's ranked queue."""
+
+    place: Place
+    due: float
+    ranked: StrategyInstance | None = None
 
 
 class ReviewScheduler:
-    """The scopes that wait for a review or are in one, and the order in which they are served.
+    """The scopes that wait for a review or are in one.
 
-    The order is: fresh enforcement, bulk enforcement, the same for teams, balancing, and trials. An
-    instance's ranked queue comes right after its own scopes in its lane. A suspended review waits in `queue`
-    like any other scope. A scope that is touched during its review is reviewed once more afterwards.
+    A suspended review waits in `queue` like any other scope. A scope that is touched during its review is
+    reviewed once more afterwards.
     """
 
     def __init__(self, cooldowns: bool) -> None:
-        self.queue: WorkQueue[ScopeKey] = WorkQueue(_INSTANCE)
+        self.queue: WorkQueue[Place] = WorkQueue()
         self.running: dict[ScopeKey, ScopeReview] = {}  # These have begun, and all but one are suspended.
         self.ranked: defaultdict[StrategyInstance, RankedWaitQueue] = defaultdict(RankedWaitQueue)
         self._timers: KeyedHeap[ScopeKey, float] = KeyedHeap()
@@ -46,48 +95,59 @@ class ReviewScheduler:
         self._cooldowns = cooldowns
         self._cooldown_until: dict[ScopeKey, float] = {}
         self._steps = 0
-        self._urgent_until = 0.0
 
     @property
     def next_timer(self) -> float:
         return self._timers.first(math.inf)
 
     def next_review(self, only_enforcing: bool) -> float:
-        return min(due for due, _ in self._served(only_enforcing))
+        return min((offer.due for offer in self._offers(only_enforcing)), default=math.inf)
 
-    def _served(self, only_enforcing: bool) -> list[tuple[float, Lane | StrategyInstance]]:
-        last = Lane.TEAM_BULK if only_enforcing else Lane.TRIAL
-        return [
-            (due, source)
-            for due, source in self._sources()
-            if (source if isinstance(source, Lane) else lane_of(source, Lane.BULK)) <= last
-        ]
+    def take(self, now: float, only_enforcing: bool) -> Work | None:
+        """The most urgent work that is due. It may be that of a suspended review."""
+        ready = [offer for offer in self._offers(only_enforcing) if offer.due <= now]
+        if not ready:
+            return None
+        self._steps += 1
+        offer = min(ready, key=attrgetter("due"))
+        if self._steps % 4 or offer.due >= now - OVERDUE:
+            offer = min(ready, key=attrgetter("place"))
+        if offer.ranked:
+            work = self._next_in_rank(offer.ranked)
+        else:
+            work = Work(*self.queue.pop(offer.place), fresh=offer.place.stage is Stage.FRESH)
+        if (suspended := self.running.get(work.key)) and now > suspended.now + LONGEST_SUSPENSION:
+            self._abandon(suspended)  # What it worked out before is too old to act on.
+        return work
 
-    def has_enforcement_before(self, since: float, now: float) -> bool:
-        """Whether the administrator's enforcement goes before other work that has waited since then."""
-        last = Lane.FRESH if now > since + OVERDUE else Lane.BULK
-        return any(
-            due <= now and (source if isinstance(source, Lane) else lane_of(source, Lane.BULK)) <= last
-            for due, source in self._sources()
-        )
+    def touch(self, key: ScopeKey, cause: Cause, now: float, fresh: bool = False) -> None:
+        """Have the scope reviewed after its debounce."""
+        place = place_of(key.instance, Stage.FRESH if fresh else Stage.BULK)
+        if review := self.running.get(key):
+            if not review.again or (place.stage is Stage.FRESH and not review.again.fresh):
+                review.again = Work(key, cause, fresh)
+        else:
+            debounce = place.debounce
+            self.queue.touch(key, place, cause, now, debounce, self._cooldown_until.get(key, 0.0))
+            self.ranked[key.instance].expect_until(now + debounce.quiet)
+
+    def add_scopes(
+        self, instance: StrategyInstance, scopes: Iterable[Scope], cause: Cause, now: float
+    ) -> None:
+        """Have the scopes of a full review reviewed, with no debounce."""
+        place = place_of(instance, Stage.BULK)
+        for scope in scopes:
+            self.queue.put_now(ScopeKey(instance, scope), place, cause, now)
+
+    def add_chore(self, instance: StrategyInstance, chore: Chore, cause: Cause) -> None:
+        self.queue.put_now(ScopeKey(instance, chore), place_of(instance, Stage.CHORE), cause, cause.at)
 
     def clear_queue(self) -> None:
-        self.queue = WorkQueue(_INSTANCE)
-
-    def touch(self, key: ScopeKey, lane: Lane, cause: Cause, now: float) -> None:
-        """Have the scope reviewed after its debounce."""
-        lane = lane_of(key.instance, lane)
-        if review := self.running.get(key):
-            if not review.again or lane < review.again[0]:
-                review.again = lane, cause
-        else:
-            self.queue.touch(key, lane, cause, now, self._cooldown_until.get(key, 0.0))
-            quiet_for, _ = DEBOUNCE[lane]
-            self.ranked[key.instance].expect_until(now + quiet_for)
+        self.queue = WorkQueue()
 
     def fire_timers(self, now: float) -> None:
         for key, at in self._timers.pop_until(now):
-            self.touch(key, Lane.BULK, Cause("timer", at), now)
+            self.touch(key, Cause("timer", at), now)
 
     def reopen_ranked_queues(self, now: float) -> None:
         """Let those try again that wait for the rate or a shared limit, since some was given back."""
@@ -97,49 +157,16 @@ class ReviewScheduler:
         for key, review in self.running.items():
             if review.ranked_wait:
                 review.ranked_wait = review.ranked_wait._replace(outdated=True)
-                self.touch(key, Lane.BULK, Cause("retry", now), now)
-
-    def take(self, now: float, only_enforcing: bool) -> Work | None:
-        """The most urgent work that is due. It may be that of a suspended review."""
-        ready = [source for source in self._served(only_enforcing) if source[0] <= now]
-        if not ready:
-            return None
-        self._steps += 1
-        oldest = min(ready, key=lambda source: source[0])
-        _, source = oldest if self._steps % 4 == 0 and oldest[0] < now - OVERDUE else ready[0]
-        if isinstance(source, Lane):
-            key, cause = self.queue.pop(source)
-            work = Work(key, source, cause)
-        else:
-            work = self._next_in_rank(source)
-        if (suspended := self.running.get(work.key)) and now > suspended.now + LONGEST_SUSPENSION:
-            self._abandon(suspended)  # What it worked out before is too old to act on.
-        return work
+                self.touch(key, Cause("retry", now), now)
 
     def begin(self, review: ScopeReview) -> None:
         self.queue.discard(review.key)
         self.ranked[review.key.instance].begin_review(review.key.scope)
         self.running[review.key] = review
 
-    def suspend(self, review: ScopeReview, began: float, now: float) -> None:
-        """`began` is when its last step did."""
-        review.is_slow = now - began > LONG_STEP and review.work.lane > Lane.BULK and not review.work.has_turn
-        gap = max(GAP, (now - began) / 5) if review.is_slow else 0.0
-        self.queue.put_now(review.key, review.work.lane, review.work.cause, now + gap)
-
-    def gives_way(self, review: ScopeReview, now: float) -> bool:
-        """Put off a review with long steps while fresh enforcement is under way. True if it was put off."""
-        for_request = now < min(self._urgent_until, review.now + GIVES_WAY_TO_REQUESTS)
-        for_review = self.queue.due(Lane.FRESH) < math.inf and now < review.now + GIVES_WAY_TO_REVIEWS
-        if waits := review.is_slow and (for_request or for_review):
-            self.queue.put_now(review.key, review.work.lane, review.work.cause, now + GAP)
-        return waits
-
-    def has_urgent_request(self, now: float) -> bool:
-        return now < self._urgent_until
-
-    def note_urgent_request(self, now: float) -> None:
-        self._urgent_until = now + REQUEST_TAKES
+    def suspend(self, review: ScopeReview, now: float) -> None:
+        place = place_of(review.key.instance, Stage.FRESH if review.work.fresh else Stage.BULK)
+        self.queue.put_now(review.key, place, review.work.cause, now)
 
     def finish(self, review: ScopeReview, now: float) -> None:
         """Arrange the scope's next review, from what this one asked for."""
@@ -154,7 +181,7 @@ class ReviewScheduler:
             self._cooldown_until[key] = now + rest
         self._join_ranked_queue(review, now)
         if review.again:
-            self.touch(key, *review.again, now)
+            self.touch(key, review.again.cause, now, review.again.fresh)
 
     def abandon(self, instances: Container[StrategyInstance]) -> None:
         """Drop these instances' suspended reviews."""
@@ -175,23 +202,24 @@ class ReviewScheduler:
     def prune(self, now: float) -> None:
         self._cooldown_until = {key: until for key, until in self._cooldown_until.items() if until > now}
 
-    def _sources(self) -> Sequence[tuple[float, Lane | StrategyInstance]]:
-        """Where work waits and since when, most urgent first."""
-        if not self._with_ranked_waits:
-            return [(self.queue.due(lane), lane) for lane in _LANES]
+    def _offers(self, only_enforcing: bool) -> list[_Offer]:
+        """Where work waits. The ranked queues come last, so that the scopes of the same place go first."""
+        offers = [_Offer(place, due) for place, due in self.queue.due().items()]
         self._with_ranked_waits = [
             each for each in self._with_ranked_waits if self.ranked[each].due < math.inf
         ]
-        places: list[tuple[float, float, Lane | StrategyInstance]] = [
-            (lane, self.queue.due(lane), lane) for lane in _LANES
+        offers += [
+            _Offer(self._place_of_ranked(each), self.ranked[each].due, each)
+            for each in self._with_ranked_waits
         ]
-        # Lanes in which an earlier instance is still at work, which a later one must not overtake.
-        busy = {Lane.BALANCE, Lane.TRIAL, *(review.work.lane for review in self.running.values())}
-        for each in self._with_ranked_waits:
-            if self.queue.has_keys_of(each, lane := lane_of(each, Lane.BULK)):
-                busy.add(lane)
-            places.append((lane + (0.4 if lane in busy else -0.4), self.ranked[each].due, each))
-        return [(due, source) for _, due, source in sorted(places, key=lambda place: place[0])]
+        return [each for each in offers if not (only_enforcing and each.place.lane is Lane.BACKGROUND)]
+
+    def _place_of_ranked(self, instance: StrategyInstance) -> Place:
+        """Right after the instance's other work, which may find a better victim."""
+        for stage in (Stage.CHORE, Stage.BULK):
+            if self.queue.has_keys_of(instance, place := place_of(instance, stage)):
+                return place
+        return place_of(instance, Stage.FRESH)
 
     def _next_in_rank(self, instance: StrategyInstance) -> Work:
         for key, suspended in self.running.items():
@@ -199,7 +227,7 @@ class ReviewScheduler:
                 self.queue.discard(key)  # It goes on first, since its next victim may outrank the queue's.
                 return suspended.work
         scope, cause = self.ranked[instance].pop()
-        return Work(ScopeKey(instance, scope), lane_of(instance, Lane.BULK), cause, has_turn=True)
+        return Work(ScopeKey(instance, scope), cause, has_turn=True)
 
     def _join_ranked_queue(self, review: ScopeReview, now: float) -> None:
         if not review.ranked_wait:
@@ -208,28 +236,18 @@ class ReviewScheduler:
         if instance not in self._with_ranked_waits:
             self._with_ranked_waits.append(instance)
         if hold is OUTRANKED:
-            lane = lane_of(instance, Lane.BULK)
-            is_early = review.work.lane.is_fresh and not instance.strategy.victims_interact
-            if is_early and self.queue.has_keys_of(instance, lane):
+            place = place_of(instance, Stage.BULK)
+            is_early = review.work.fresh and not instance.strategy.victims_interact
+            if is_early and self.queue.has_keys_of(instance, place):
                 # Further changes can put off the scopes that were woken before it, but by no more than this.
-                self.ranked[instance].expect_until(now + DEBOUNCE[lane][1])
+                self.ranked[instance].expect_until(now + place.debounce.ceiling)
             self.ranked[instance].defer(scope, rank, cause, now)
             return
         until = max(now if outdated else hold.until or now, self._cooldown_until.get(review.key, 0.0))
         for other in self.ranked[instance].wait(scope, rank, cause, until):
-            self.touch(ScopeKey(instance, other), Lane.BULK, cause, now)  # That review reports its hold.
+            self.touch(ScopeKey(instance, other), cause, now)  # That review reports its hold.
 
     def _abandon(self, review: ScopeReview) -> None:
         del self.running[review.key]
         self.ranked[review.key.instance].end_review(review.key.scope)
         review.abandon()
-
-
-def lane_of(instance: StrategyInstance, wanted: Lane) -> Lane:
-    if instance.on_trial:
-        return Lane.TRIAL
-    if instance.balancing:
-        return Lane.BALANCE
-    if instance.selector.team is None:
-        return wanted
-    return Lane.TEAM_FRESH if wanted.is_fresh else Lane.TEAM_BULK

@@ -1,16 +1,10 @@
 """Costly work is followed by a pause in proportion."""
 
-from dataclasses import replace
-
 import pytest
 
 from reconciler.engine.cooldown import Cooldown
-from reconciler.sandbox.objects import node
-from reconciler.strategies.duplicates import Duplicates
 from reconciler.testing.objects import policy
-from reconciler.testing.simulation import loaded
 from tests.guards.scene import TAINTS, loner, loners, scene
-from tests.support.simulation import Simulation
 
 LOW = {"LowNodeUtilization": {"thresholds": {"cpu": 20}, "targetThresholds": {"cpu": 50}}}
 
@@ -36,25 +30,3 @@ def test_a_balancing_review_that_took_a_second_waits_nine_and_enforcement_never(
     while not sim.journal.reviews:
         sim.run(0.1)
     assert sim.now - ended == pytest.approx(pause, abs=0.25)
-
-
-def test_a_balancing_review_with_long_steps_gives_way_to_an_urgent_eviction():
-    steps = []
-
-    class Slow(Duplicates):
-        def scopes(self):
-            return ["all"]
-
-        def review(self, scope, review):
-            for number in range(4):
-                sim.now += 0.125
-                steps.append(sim.now)
-                if number == 1:
-                    sim.taint("here", "broken")
-                yield
-
-    sim = Simulation(node("here"), node("there"), loner("victim", "here"))
-    rules = loaded(policy(TAINTS, "RemoveDuplicates"))
-    sim.start(replace(rules, instances=(rules.instances[0], replace(rules.instances[1], strategy=Slow))))
-    assert sim.evicted_at["victim"] < steps[1] + 0.01
-    assert steps[1] - steps[0] < 0.16 and steps[2] - 0.125 >= sim.evicted_at["victim"] + 0.04

@@ -8,7 +8,6 @@ from reconciler.disruption import ledger
 from reconciler.disruption.command import Cause
 from reconciler.disruption.instance import ScopeKey
 from reconciler.engine.engine import SLICE
-from reconciler.engine.queue import Lane
 from reconciler.engine.review import Work
 from reconciler.model.objects import Sample, Usage
 from reconciler.model.selectors import parse_selector
@@ -33,9 +32,9 @@ def key_of(sim, scope):
 
 
 def suspended(sim, scope):
-    review = sim.engine.begin(Work(key_of(sim, scope), Lane.FRESH, Cause("test", sim.now), has_turn=True))
+    review = sim.engine.begin(Work(key_of(sim, scope), Cause("test", sim.now), fresh=True, has_turn=True))
     assert not sim.engine.advance(review, -1)
-    sim.engine.scheduler.suspend(review, sim.now, sim.now)
+    sim.engine.scheduler.suspend(review, sim.now)
 
 
 def slow_down(sim, is_slow):
@@ -125,10 +124,8 @@ def test_a_backlog_that_overflows_within_a_review_is_cleared_after_it():
     sim = started(*replicas("web", "a"))
     engine = sim.engine
     sim.taint("a", "bad")
-    for number in range(10_100):
-        engine.scheduler.queue.put_now(
-            key_of(sim, f"gone-{number}"), Lane.BALANCE, Cause("test", 0), sim.now + 9
-        )
+    gone = [f"gone-{number}" for number in range(10_100)]
+    engine.scheduler.add_scopes(next(iter(engine.instances)), gone, Cause("test", 0), sim.now + 9)
     assert sim.run().waiting == ["web-0"]
     sim.taint("a", "bad", "worse")
     assert engine.step() and [key.scope for key in engine.scheduler.queue] == ["a"]
@@ -193,17 +190,3 @@ def test_label_keys_that_nothing_carries_are_not_indexed_for_ever():
     sim.engine.prune()
     assert not store.nodes.index._by_label
     assert list(store.templates._by_label["default"]) == ["app"]
-
-
-def test_the_first_request_after_a_calm_does_not_wait_for_the_other_victims_reviews():
-    sim = started(*replicas("web", *"aaaa"))
-    sim.journal.proposed = lambda *_: setattr(sim, "now", sim.now + SLICE / 10)
-    sim.run(1).taint("a", "drain")
-
-    engine = sim.engine
-    while not engine.made_first_request:
-        assert engine.step()
-    assert len(engine.tracker.outbox) == 1
-    while engine.step():
-        assert not engine.made_first_request
-    assert len(engine.tracker.outbox) == 4

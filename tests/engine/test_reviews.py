@@ -60,18 +60,22 @@ def test_heartbeats_and_irrelevant_updates_run_nothing(sim):
     assert sim.run().journal.reviews == []
 
 
-def test_a_burst_on_one_key_runs_at_its_start_and_at_its_end(sim):
+def test_a_lone_change_is_reviewed_within_a_millisecond(sim):
+    sim.taint("n7", "unknown")
+    assert sim.run(0.001).evicted == ["web-7"]
+
+
+def test_a_burst_on_one_key_runs_once(sim):
     for number in range(30):
         sim.taint("n7", f"known={number}")
-        sim.run(0.001)
-    # The first change after a calm is reviewed at once.
-    assert sim.run().journal.reviews == [(TAINTS, "n7")] * 2
+        sim.run(0.0005)
+    assert sim.run().journal.reviews == [(TAINTS, "n7")]
 
 
 def test_a_key_that_is_never_quiet_is_still_served(sim):
-    for number in range(100):
+    for number in range(120):
         sim.taint("n7", f"unknown={number}")
-        sim.run(0.001)
+        sim.run(0.0005)
     assert sim.evicted == ["web-7"]
 
 

@@ -6,7 +6,6 @@ from reconciler.cluster.overlay import Overlay
 from reconciler.cluster.view import ClusterView
 from reconciler.disruption.command import Cause
 from reconciler.engine.findings import Finding
-from reconciler.engine.queue import Lane
 from reconciler.engine.review import Work
 from reconciler.model.pods import REQUIRED
 from reconciler.placement.search import Placement
@@ -106,7 +105,7 @@ def test_source_that_changes_during_a_paused_review_is_reviewed_again():
     sim = Simulation(node("full"), node("empty"), *loners(3, "full", cpu="2"))
     engine = sim.start(policy(rule, guards={"settle": "10s"})).engine
     [key] = engine.findings.by_key
-    review = engine.begin(Work(key, Lane.BALANCE, Cause("test", sim.now)))
+    review = engine.begin(Work(key, Cause("test", sim.now)))
     assert not engine.advance(review, -1)
     engine.findings.replace(key, Finding(), sim.now)  # As in a first review: nothing is held yet.
     sim.put(node("full", labels={"patched": "yes"}))
