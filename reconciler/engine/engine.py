@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable, Set
+from functools import partial
 
 from reconciler.cluster.changes import AvailabilityChange, Change, Field, NodeChange, PodChange, RecordChange
 from reconciler.cluster.store import Store
@@ -16,14 +17,16 @@ from reconciler.engine.options import EngineOptions
 from reconciler.engine.predicates import PredicateRounds
 from reconciler.engine.review import ScopeReview, Work
 from reconciler.engine.router import Router
-from reconciler.engine.scheduler import Chore, ReviewScheduler
+from reconciler.engine.scheduler import Chore, ReviewScheduler, Stage
 from reconciler.guards.limits import ChargeRefunded
 from reconciler.guards.pause import PauseInForce, pauses_in_force
 from reconciler.model.pods import Pod
 from reconciler.policy.policy import Policy
 from reconciler.settings.moves import Method
+from reconciler.strategies.base import Scope
 
 SLICE = 0.004  # A review that runs longer is suspended at its next `yield`.
+BATCH = 200  # One step of a full review asks about this many scopes whether they need a review.
 MAX_OUTBOX = 256  # No review runs while this many commands wait to be sent.
 
 
@@ -56,7 +59,6 @@ class Engine:
         self._check_can_act_at = math.inf
         # Each has its own cool-down, so that a trial's many waiters cannot delay a live one.
         self._predicates = [PredicateRounds(self.findings.waiters, trial, now) for trial in (False, True)]
-        self._reviewing = False
 
     def listen(self) -> None:
         """Follow the store's changes from here on. The first list needs no listener."""
@@ -130,10 +132,8 @@ class Engine:
         self.drop_switched_off()
         if not (work := self._may_review and self.scheduler.take(now, self.only_enforcing)):
             return False
-        if work.key.scope is Chore.LIST_SCOPES:
-            self._queue_scopes(work.key.instance, work.cause, now)
-        elif work.key.scope is Chore.CHECK_CAN_ACT:
-            self._check_can_act(work.key.instance)
+        if isinstance(chore := work.key.scope, Chore):
+            chore.do(work.key.instance, work.cause)
         elif not self.advance(review := self.scheduler.running.get(work.key) or self.begin(work), SLICE):
             self.scheduler.suspend(review, self.now())
         return True
@@ -149,12 +149,10 @@ class Engine:
         """Run the review for about this long. True if it has ended."""
         began = review.now = self.now()
         suspended = False
-        self._reviewing = True
         for _ in review.steps:
             review.now = self.now()
             if suspended := review.now - began > seconds or len(self.tracker.outbox) >= MAX_OUTBOX:
                 break
-        self._reviewing = False
         review.seconds += self.now() - began
         if not suspended:
             self._finish(review)
@@ -186,6 +184,12 @@ class Engine:
         self.instances.prune(self.now())
         self.scheduler.prune(self.now())
         self.store.prune()
+        most = 10_000 + 2 * len(self.instances) * (len(self.store.pods) + len(self.store.nodes))
+        if len(self.scheduler.queue) > most:
+            # These are mostly scopes that have come and gone while we could not act.
+            self.scheduler.abandon(set(self.instances))
+            self.scheduler = ReviewScheduler(cooldowns=not self.options.one_pass)
+            self._review_all(self.instances, "backlog")
 
     @property
     def _may_review(self) -> bool:
@@ -204,9 +208,11 @@ class Engine:
                 if instance.selector.team is None:
                     self._check_can_act(instance)
                 else:
-                    self.scheduler.add_chore(instance, Chore.CHECK_CAN_ACT, Cause("timer", now))
+                    self.scheduler.add(
+                        instance, [Chore(self._check_can_act)], Stage.CHORE, Cause("timer", now), now
+                    )
 
-    def _check_can_act(self, instance: StrategyInstance) -> None:
+    def _check_can_act(self, instance: StrategyInstance, _: Cause | None = None) -> None:
         if (reason := instance.strategy.cannot_act_reason()) != instance.cannot_act_reason:
             instance.cannot_act_reason = reason
             self._observer.cannot_act(instance, reason)
@@ -251,12 +257,6 @@ class Engine:
             self.scheduler.reopen_ranked_queues(now)
         elif isinstance(change, CommandUndone) and not change.command.owner.retired:
             self._review_again(change)
-        most = 10_000 + 2 * len(self.instances) * (len(self.store.pods) + len(self.store.nodes))
-        if len(self.scheduler.queue) > most and not self._reviewing:
-            # These are mostly scopes that have come and gone while we could not act.
-            self.scheduler.abandon(set(self.instances))
-            self.scheduler.clear_queue()
-            self._review_all(self.instances, "backlog")
 
     def _review_again(self, undone: CommandUndone) -> None:
         key = undone.command.key
@@ -274,14 +274,21 @@ class Engine:
     def _review_all(self, instances: Iterable[StrategyInstance], trigger: str) -> None:
         self._check_can_act_at = now = self.now()
         for instance in instances:
-            self.scheduler.add_chore(instance, Chore.LIST_SCOPES, Cause(trigger, now))
+            self.scheduler.add(instance, [Chore(self._list_scopes)], Stage.CHORE, Cause(trigger, now), now)
         self._on_work()
 
-    def _queue_scopes(self, instance: StrategyInstance, cause: Cause, now: float) -> None:
+    def _list_scopes(self, instance: StrategyInstance, cause: Cause) -> None:
+        """Queue a full review: the strategy's scopes in batches, and those that have a finding."""
         known = [key.scope for key in self.findings.by_key if key.instance is instance]
         if isinstance(runner := self.instances.runner_of(instance), DryRun):
             known += runner.scopes(instance)
-        self.scheduler.add_scopes(instance, (*instance.strategy.scopes(), *known), cause, now)
+        scopes = instance.strategy.all_scopes()
+        batches = (scopes[first : first + BATCH] for first in range(0, len(scopes), BATCH))
+        chores = [Chore(partial(self._queue_batch, batch)) for batch in batches]
+        self.scheduler.add(instance, [*chores, *known], Stage.BULK, cause, self.now())
+
+    def _queue_batch(self, scopes: list[Scope], instance: StrategyInstance, cause: Cause) -> None:
+        self.scheduler.add(instance, instance.strategy.needing_review(scopes), Stage.BULK, cause, self.now())
 
     def _forget(self, instances: Collection[StrategyInstance]) -> None:
         if not instances:

@@ -6,17 +6,18 @@ nothing starves, every fourth step goes to the oldest work of all, if that is ov
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Container, Iterable
-from enum import Enum, IntEnum
+from collections.abc import Callable, Collection, Container, Iterable, Iterator
+from dataclasses import dataclass
+from enum import IntEnum
 from operator import attrgetter
 from typing import NamedTuple
 
+from reconciler.cluster.indexes import count
 from reconciler.cluster.keyed_heap import KeyedHeap
 from reconciler.disruption.admission import OUTRANKED
 from reconciler.disruption.command import Cause
 from reconciler.disruption.instance import ScopeKey, StrategyInstance
 from reconciler.engine.cooldown import Cooldown
-from reconciler.engine.queue import Debounce, WorkQueue
 from reconciler.engine.ranked_queue import RankedWaitQueue
 from reconciler.engine.review import ScopeReview, Work
 from reconciler.strategies.base import Scope
@@ -43,11 +44,17 @@ class Stage(IntEnum):
     CHORE = 2  # So in a full review, one instance evicts before the scopes of the next are listed.
 
 
-class Chore(Enum):
-    """Work on a whole instance. It stands for the scope in a key."""
+class Chore(NamedTuple):
+    """Work for an instance that is no review. It stands for the scope in a key."""
 
-    LIST_SCOPES = "list the scopes of a full review"
-    CHECK_CAN_ACT = "check whether it can act at all"
+    do: Callable[[StrategyInstance, Cause], None]
+
+
+class Debounce(NamedTuple):
+    """How long a key must be quiet, and the longest that it waits after its first touch."""
+
+    quiet: float
+    ceiling: float
 
 
 class Place(NamedTuple):
@@ -87,7 +94,7 @@ class ReviewScheduler:
     """
 
     def __init__(self, cooldowns: bool) -> None:
-        self.queue: WorkQueue[Place] = WorkQueue()
+        self.queue = WorkQueue()
         self.running: dict[ScopeKey, ScopeReview] = {}  # These have begun, and all but one are suspended.
         self.ranked: defaultdict[StrategyInstance, RankedWaitQueue] = defaultdict(RankedWaitQueue)
         self._timers: KeyedHeap[ScopeKey, float] = KeyedHeap()
@@ -127,23 +134,16 @@ class ReviewScheduler:
             if not review.again or (place.stage is Stage.FRESH and not review.again.fresh):
                 review.again = Work(key, cause, fresh)
         else:
-            debounce = place.debounce
-            self.queue.touch(key, place, cause, now, debounce, self._cooldown_until.get(key, 0.0))
-            self.ranked[key.instance].expect_until(now + debounce.quiet)
+            self.queue.touch(key, place, cause, now, self._cooldown_until.get(key, 0.0))
+            self.ranked[key.instance].expect_until(now + place.debounce.quiet)
 
-    def add_scopes(
-        self, instance: StrategyInstance, scopes: Iterable[Scope], cause: Cause, now: float
+    def add(
+        self, instance: StrategyInstance, scopes: Iterable[Scope], stage: Stage, cause: Cause, now: float
     ) -> None:
-        """Have the scopes of a full review reviewed, with no debounce."""
-        place = place_of(instance, Stage.BULK)
+        """Queue scopes or chores with no debounce."""
+        place = place_of(instance, stage)
         for scope in scopes:
             self.queue.put_now(ScopeKey(instance, scope), place, cause, now)
-
-    def add_chore(self, instance: StrategyInstance, chore: Chore, cause: Cause) -> None:
-        self.queue.put_now(ScopeKey(instance, chore), place_of(instance, Stage.CHORE), cause, cause.at)
-
-    def clear_queue(self) -> None:
-        self.queue = WorkQueue()
 
     def fire_timers(self, now: float) -> None:
         for key, at in self._timers.pop_until(now):
@@ -205,13 +205,11 @@ class ReviewScheduler:
     def _offers(self, only_enforcing: bool) -> list[_Offer]:
         """Where work waits. The ranked queues come last, so that the scopes of the same place go first."""
         offers = [_Offer(place, due) for place, due in self.queue.due().items()]
-        self._with_ranked_waits = [
-            each for each in self._with_ranked_waits if self.ranked[each].due < math.inf
-        ]
-        offers += [
-            _Offer(self._place_of_ranked(each), self.ranked[each].due, each)
-            for each in self._with_ranked_waits
-        ]
+        for instance in list(self._with_ranked_waits):
+            if (due := self.ranked[instance].due) < math.inf:
+                offers.append(_Offer(self._place_of_ranked(instance), due, instance))
+            else:
+                self._with_ranked_waits.remove(instance)
         return [each for each in offers if not (only_enforcing and each.place.lane is Lane.BACKGROUND)]
 
     def _place_of_ranked(self, instance: StrategyInstance) -> Place:
@@ -251,3 +249,64 @@ class ReviewScheduler:
         del self.running[review.key]
         self.ranked[review.key.instance].end_review(review.key.scope)
         review.abandon()
+
+
+@dataclass(slots=True)
+class _Waiting:
+    """A key's entry in the queue."""
+
+    place: Place
+    cause: Cause
+    latest: float  # Further touches cannot put it off beyond this.
+
+
+class WorkQueue:
+    """The keys that wait for a review. Each is in one place, however often it is touched."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[ScopeKey, _Waiting] = {}
+        self._places: defaultdict[Place, KeyedHeap[ScopeKey, float]] = defaultdict(KeyedHeap)
+        self._by_instance: dict[tuple[StrategyInstance, Place], int] = {}
+
+    def __len__(self) -> int:
+        return len(self._waiting)
+
+    def __iter__(self) -> Iterator[ScopeKey]:
+        return iter(self._waiting)
+
+    def touch(self, key: ScopeKey, place: Place, cause: Cause, now: float, not_before: float = 0.0) -> None:
+        (quiet, ceiling), waiting = place.debounce, self._waiting.get(key)
+        if waiting is None or place < waiting.place:
+            self.discard(key)
+            waiting = self._add(key, _Waiting(place, cause, now + ceiling))
+        elif now >= waiting.latest or place > waiting.place:
+            return
+        self._places[place].put(key, max(min(now + quiet, waiting.latest), not_before))
+
+    def put_now(self, key: ScopeKey, place: Place, cause: Cause, now: float) -> None:
+        """Due at once, behind what is due already."""
+        waiting = self._waiting.get(key) or self._add(key, _Waiting(place, cause, now))
+        waiting.latest = now
+        self._places[waiting.place].put(key, now)
+
+    def discard(self, key: ScopeKey) -> None:
+        if waiting := self._waiting.pop(key, None):
+            self._places[waiting.place].discard(key)
+            count(self._by_instance, (key.instance, waiting.place), -1)
+
+    def due(self) -> dict[Place, float]:
+        """When the first key is due, in each place that has one."""
+        return {place: keys.first(math.inf) for place, keys in self._places.items() if keys}
+
+    def pop(self, place: Place) -> tuple[ScopeKey, Cause]:
+        key = self._places[place].pop()
+        count(self._by_instance, (key.instance, place), -1)
+        return key, self._waiting.pop(key).cause
+
+    def has_keys_of(self, instance: StrategyInstance, place: Place) -> bool:
+        return (instance, place) in self._by_instance
+
+    def _add(self, key: ScopeKey, waiting: _Waiting) -> _Waiting:
+        self._waiting[key] = waiting
+        count(self._by_instance, (key.instance, waiting.place), 1)
+        return waiting

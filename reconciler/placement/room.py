@@ -82,13 +82,12 @@ class RoomIndex:
         self.refresh()
         if len(self._sorted) > MAX_SORTED_RESOURCES:
             self._forget_order()
-        options = []
-        for name, amount in requests.items():
-            if name not in self._sorted:
-                self._entries[name] = {node: self._entry(name, node) for node in self._cluster.nodes}
-                self._sorted[name] = sorted(self._entries[name].values())
-            options.append((bisect_right(self._sorted[name], (-amount, "\U0010ffff")), name))
-        enough, name = min(options)
+        if unsorted := [name for name in requests if name not in self._sorted]:
+            self._sort_by(unsorted)
+        enough, name = min(
+            (bisect_right(self._sorted[name], (-amount, "\U0010ffff")), name)
+            for name, amount in requests.items()
+        )
         return name, self._sorted[name], enough
 
     def position(self, resource: str, node: str) -> tuple[int, str]:
@@ -111,6 +110,14 @@ class RoomIndex:
     def clear(self) -> None:
         self._forget_order()
         self._columns = ClusterColumns(self._cluster)
+
+    def _sort_by(self, resources: list[str]) -> None:
+        """This runs for every node, so it reads each load once, and inlines `_entry`."""
+        load = self._cluster.load
+        rooms = [(name, node.allocatable, load(name).taken) for name, node in self._cluster.nodes.items()]
+        for each in resources:
+            entries = {name: (taken.get(each, 0) - total.get(each, 0), name) for name, total, taken in rooms}
+            self._entries[each], self._sorted[each] = entries, sorted(entries.values())
 
     def _forget_order(self) -> None:
         self._sorted.clear()

@@ -143,7 +143,11 @@ class Strategy(ABC, Generic[A]):
 
     @abstractmethod
     def scopes(self) -> Iterable[Scope]:
-        """Everything that a full review covers."""
+        """Everything that a full review covers. Costly tests of each belong in `needs_review`."""
+
+    def needs_review(self, scope: Any) -> bool:
+        """False if a review of the scope would find nothing. A full review then skips it."""
+        return True
 
     @abstractmethod
     def review(self, scope: Any, review: Review) -> Iterator[None]:

@@ -45,13 +45,14 @@ class Duplicates(GroupRule[NamespacedArgs]):
         index = self.cluster.templates
         if self.selector.team is not None:
             return sorted({owner for each in index.by_namespace[self.selector.team] for owner in each.owners})
-        selected = (owner for owner in index.by_owner if self.selector.namespace_selected(owner.namespace))
-        return sorted(filter(self._has_several_pods, selected))
+        return sorted(owner for owner in index.by_owner if self.selector.namespace_selected(owner.namespace))
+
+    def needs_review(self, scope: Owner) -> bool:
+        return any(map(_share_a_node, self._groups(scope).values()))
 
     def candidates(self, scope: Owner, review: Review) -> Iterator[Candidate]:
-        for pods in self._groups(scope).values():
-            if len({pod.node for pod in pods}) < len(pods):
-                yield from self._surplus(scope, pods, review)
+        for pods in filter(_share_a_node, self._groups(scope).values()):
+            yield from self._surplus(scope, pods, review)
 
     def facts(self, pod: Pod, review: Review) -> str:
         if pod.status.finished or not pod.template.owners:
@@ -74,10 +75,6 @@ class Duplicates(GroupRule[NamespacedArgs]):
         if not self.selector.namespace_selected(change.latest.namespace):
             return ()
         return {owner for pod in change.sides for owner in pod.template.owners}
-
-    def _has_several_pods(self, owner: Owner) -> bool:
-        pods = iter(self.cluster.pods_of(self.cluster.templates.by_owner[owner]))
-        return bool(next(pods, None) and next(pods, None))
 
     def _groups(self, owner: Owner) -> dict[tuple[str, ...], list[Pod]]:
         groups: dict[tuple[str, ...], list[Pod]] = {}
@@ -159,3 +156,7 @@ class Duplicates(GroupRule[NamespacedArgs]):
             return -held[node.name] if held[node.name] <= here - 2 and self.selector.in_pool(node) else None
 
         return Goal("not two replicas fewer", score, harmless=lambda node: held[node.name] <= here - 2)
+
+
+def _share_a_node(pods: list[Pod]) -> bool:
+    return len({pod.node for pod in pods}) < len(pods)

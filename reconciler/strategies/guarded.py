@@ -33,7 +33,14 @@ class GuardedStrategy:
         )
 
     def scopes(self) -> list[Scope]:
+        """The scopes that need a review."""
+        return self.needing_review(self.all_scopes())
+
+    def all_scopes(self) -> list[Scope]:
         return self.call(lambda: list(dict.fromkeys(self.inner.scopes())), [])
+
+    def needing_review(self, scopes: Iterable[Scope]) -> list[Scope]:
+        return self.call(lambda: list(filter(self.inner.needs_review, scopes)), [])
 
     def review(self, scope: Any, review: Review) -> Iterator[None]:
         if self.error:

@@ -61,13 +61,13 @@ class PodRule(Strategy[A]):
     def scopes(self) -> Iterable[str]:
         unscheduled = [""] if self.selector.unscheduled else []
         if self.selector.team is None:
-            return sorted(filter(self._has_suspects, self.cluster.nodes)) + unscheduled
+            return sorted(self.cluster.nodes) + unscheduled
         pods = self.cluster.pods_of(self.cluster.templates.by_namespace[self.selector.team])
-        names, nodes = {pod.node for pod in pods if self.pod_may_violate(pod)}, self.cluster.nodes
-        return (
-            sorted(name for name in names if name in nodes and self.node_may_violate(nodes[name]))
-            + unscheduled
-        )
+        return sorted({pod.node for pod in pods if pod.node and self.pod_may_violate(pod)}) + unscheduled
+
+    def needs_review(self, scope: str) -> bool:
+        node, pods = self.cluster.node(scope), self.cluster.pods_on(scope)
+        return node is not None and self.node_may_violate(node) and any(map(self.pod_may_violate, pods))
 
     def review(self, scope: str, review: Review) -> Iterator[None]:
         node = self.cluster.node(scope)
@@ -103,10 +103,6 @@ class PodRule(Strategy[A]):
         """Keep timing a violation across retries, which come every five minutes and would reset `for`."""
         if (self.args.for_ or 0) >= STATE_WAIT:
             review.since(pod.uid, STATE_GAP)
-
-    def _has_suspects(self, name: str) -> bool:
-        node, pods = self.cluster.nodes[name], self.cluster.pods_on(name)
-        return self.node_may_violate(node) and any(map(self.pod_may_violate, pods))
 
     def _eligible(self, pod: Pod) -> bool:
         return self.pod_may_violate(pod) and self.selects(pod)

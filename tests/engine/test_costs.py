@@ -12,6 +12,7 @@ import pytest
 from reconciler.cluster.store import Store
 from reconciler.controller.policy_file import PolicyFile
 from reconciler.controller.policy_source import PolicySource
+from reconciler.engine import engine
 from reconciler.engine.plan import PlanRun
 from reconciler.guards import max_unavailable, pod_counts
 from reconciler.model.pods import PodTerm
@@ -22,6 +23,7 @@ from reconciler.sandbox import objects as sandbox_objects
 from reconciler.sandbox.objects import taint
 from reconciler.strategies import group_rule
 from reconciler.strategies.base import Strategy
+from reconciler.strategies.duplicates import Duplicates
 from reconciler.testing import objects
 from reconciler.testing.chaos import rules_of
 from reconciler.testing.objects import budget, replicas, running
@@ -303,6 +305,18 @@ def test_a_full_review_evicts_for_one_strategy_before_it_has_reviewed_for_the_ne
     sim.start(objects.policy(TAINTS, "RemovePodsViolatingInterPodAntiAffinity", "RemoveDuplicates"))
     assert sim.waiting == ["api-0"] and len(sim.journal.reviews) > 40
     assert sim.journal.reviews[:2] == [(TAINTS, "tainted")] * 2  # To learn its rank, and then in its turn.
+
+
+def test_a_full_review_looks_at_one_batch_of_scopes_in_a_step_and_skips_the_idle(monkeypatch):
+    real, asked = Duplicates.needs_review, []
+    monkeypatch.setattr(Duplicates, "needs_review", lambda *args: asked.append(1) or real(*args))
+    monkeypatch.setattr(engine, "BATCH", 10)
+    pods = (pod for number in range(35) for pod in replicas(f"app-{number}", "a", "b", cpu="1m"))
+    sim = Simulation(*map(sandbox_objects.node, "ab"), *pods, *replicas("doubled", "a", "a"))
+    sim.start(objects.policy(TAINTS)).engine.set_policy(loaded(objects.policy("RemoveDuplicates")))
+    counts = [len(asked) for _ in iter(sim.engine.step, False)]
+    assert counts[:5] == [0, 10, 20, 30, 36]
+    assert [scope.name for _, scope in sim.journal.reviews] == ["doubled"]
 
 
 def test_a_status_that_comes_back_costs_no_merge(tmp_path):

@@ -3,14 +3,14 @@
 from reconciler.cluster.keyed_heap import KeyedHeap
 from reconciler.disruption.command import Cause
 from reconciler.disruption.instance import ScopeKey
-from reconciler.engine.queue import Debounce, WorkQueue
+from reconciler.engine.scheduler import Lane, Place, Stage, WorkQueue
 
-QUIET, CEILING = DEBOUNCE = Debounce(0.1, 1.0)
-URGENT, USUAL = (0,), (1,)
+URGENT, USUAL = (Place(Lane.ENFORCEMENT, False, stage) for stage in (Stage.FRESH, Stage.BULK))
+QUIET, CEILING = USUAL.debounce
 
 
 def touch(queue, now, place=USUAL, trigger="change"):
-    queue.touch(ScopeKey("instance", "scope"), place, Cause(trigger, now), now, DEBOUNCE)
+    queue.touch(ScopeKey("instance", "scope"), place, Cause(trigger, now), now)
 
 
 def test_each_touch_puts_the_review_off_until_the_ceiling():

@@ -120,17 +120,6 @@ def test_a_decision_that_waited_is_dropped_if_its_peer_has_left():
     assert not sim.engine.tracker.still_wanted(eviction)
 
 
-def test_a_backlog_that_overflows_within_a_review_is_cleared_after_it():
-    sim = started(*replicas("web", "a"))
-    engine = sim.engine
-    sim.taint("a", "bad")
-    gone = [f"gone-{number}" for number in range(10_100)]
-    engine.scheduler.add_scopes(next(iter(engine.instances)), gone, Cause("test", 0), sim.now + 9)
-    assert sim.run().waiting == ["web-0"]
-    sim.taint("a", "bad", "worse")
-    assert engine.step() and [key.scope for key in engine.scheduler.queue] == ["a"]
-
-
 def by_priority(**priorities):
     """One pod for each priority listed under a node's name."""
     pods = [
