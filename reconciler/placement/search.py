@@ -133,6 +133,12 @@ class Placement:
             wakes = [PodsOnNodeChanged(own.name), *self._wakes(fit, [rule] if rule else [])]
         return NoFit(rule, (NodeChanged(own.name), *wakes), isinstance(rule, Doubt)) if rule else own.name
 
+    def warm_up(self) -> Iterator[None]:
+        """Build the indexes of room one at a time. The first move would otherwise build all in one step."""
+        self.room.scarcest({"cpu": 1, "memory": 1, "pods": 1})
+        yield
+        self.room.columns()
+
     def prune(self) -> None:
         """Empty the caches, which keep pods and goals alive."""
         self.room.refresh()

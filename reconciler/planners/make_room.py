@@ -111,6 +111,7 @@ class MakeRoom(Strategy[MakeRoomArgs]):
             return no_room(f"it has been unschedulable for under {show_duration(wait)}")
         if hold := review.planning.backoff_hold(pod):
             return no_room(hold.why)
+        yield  # The search above and the one below each go through all nodes.
         found = yield from search.plan_for(pod)
         if isinstance(found, str):
             hopeless[pod.template] = found

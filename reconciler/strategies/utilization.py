@@ -170,6 +170,9 @@ class Utilization(Strategy[U]):
 
     def _relieve_sources(self, classified: NodeClassification, review: Review) -> Iterator[None]:
         guarded = self.settings.guards.placement
+        if guarded and classified.sources:
+            yield
+            yield from self.placement.warm_up()
         for source in classified.sources:
             yield
             for proposal in self.victims_of(source, classified, review):
