@@ -20,6 +20,7 @@ from reconciler.guards.jobs import must_migrate
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
 from reconciler.kube.evictions import Reply, ReplyKind, evict
+from reconciler.kube.listing import Part
 from reconciler.model.marks import EVICT
 from reconciler.model.nodes import Node
 from reconciler.wire.kinds import NODES
@@ -144,18 +145,18 @@ class Executor:
     async def _confirm(self, command: Command, decided_by: float) -> bool:
         """Read the pods that the decision rests on, and have it made again. False if it is not to be sent."""
         assert self._fresh_pods  # Without it, the pods are never behind.
-        tracker, nodes = self._tracker, list[str | None]()
-        problem = "each node that seemed to have room for its replacement had none"
-        while len(nodes) < MOST_DESTINATIONS:
-            nodes.append(node := tracker.node_to_read(command))
-            if failure := await self._fresh_pods.read(command.eviction.pod.namespace, node, decided_by):
-                problem = f"the pods that the decision rests on could not be read: {failure}"
+        tracker, fresh, nodes = self._tracker, self._fresh_pods, list[str]()
+        problem = await fresh.read(namespace := Part(command.eviction.pod.namespace), decided_by)
+        while not problem:
+            if not (node := tracker.confirm(command, nodes, fresh.most_unseen_changes)):
+                return bool(command.steps)  # An undone command has none.
+            if len(nodes) == MOST_DESTINATIONS:
+                problem = "its destination keeps changing"
                 break
-            if not tracker.confirm(command, nodes):
-                return False
-            if not tracker.needs_confirming(command):
-                return True
-        tracker.postponed(command, problem)
+            nodes.append(node)
+            # The node's read may take seconds, after which the namespace is read again.
+            problem = await fresh.read(Part(node=node), decided_by) or await fresh.read(namespace, decided_by)
+        tracker.postponed(command, f"the pods that the decision rests on could not be read: {problem}")
         return False
 
     async def _send(self, command: Command, reading: _NodeReading, decided_by: float) -> None:

@@ -24,6 +24,7 @@ log = structlog.get_logger()
 NAMESPACES_AT_A_TIME, NODES_AT_A_TIME = 4, 2
 # A namespace is read again for an eviction that has waited this long since its last read ended.
 NAMESPACE_FRESH_FOR = 1.0
+NAMESPACE_CACHE_SECONDS = 0.05  # We wait less for the cache where etcd is quick too.
 READ_SECONDS = 30.0
 _TRIES = 3
 _CHANGES_RULES = {Field.NODE_TAINTS, Field.NODE_LABELS}
@@ -47,21 +48,11 @@ class FreshPods:
         self._changed_nodes: dict[str, float] = {}
         self._wakeup = Wakeup()
 
-    async def read(self, namespace: str, node: str | None, since: float) -> str | None:
-        """Have the store show these pods as they were at `since`, or later. Returns what failed."""
-        problems: list[str] = []
-
-        async def attempt(part: Part) -> None:
-            if problem := await self._ensure(part, since):
-                problems.append(problem)
-
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(attempt, Part(namespace=namespace))
-            if node:
-                tasks.start_soon(attempt, Part(node=node))
-        if node and not problems:
-            await attempt(Part(namespace=namespace))  # The node's read may have taken seconds.
-        return next(iter(problems), None)
+    @property
+    def most_unseen_changes(self) -> float:
+        """How many changes to pods the store may lack, as of the latest read. Each takes a version."""
+        complete_at = self._order.complete_at
+        return max(0, self._version - complete_at) if complete_at else math.inf
 
     def observe(self, change: Change) -> None:
         if not self._store.pods_are_behind:
@@ -78,10 +69,11 @@ class FreshPods:
                 await self._wakeup.wait()
             node = next(iter(self._changed_nodes))
             since = self._changed_nodes.pop(node)
-            if in_charge() and (problem := await self._ensure(Part(node=node), since)):
+            if in_charge() and (problem := await self.read(Part(node=node), since)):
                 log.warning("Cannot read a node's pods", node=node, error=problem)
 
-    async def _ensure(self, part: Part, since: float) -> str | None:
+    async def read(self, part: Part, since: float) -> str | None:
+        """Have the store show these pods as they were at `since`, or later. Returns what failed."""
         async with self._locks.setdefault(part, anyio.Lock()):
             as_of, ended = self._read.get(part, (-math.inf, math.inf))
             if part.namespace and time.monotonic() > ended + NAMESPACE_FRESH_FOR:
@@ -139,7 +131,7 @@ class FreshPods:
 
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(ask_cache)
-            with anyio.move_on_after(CACHE_SECONDS):
+            with anyio.move_on_after(NAMESPACE_CACHE_SECONDS if part.namespace else CACHE_SECONDS):
                 await cache_failed.wait()
             if cached.version:
                 await cache_failed.wait()

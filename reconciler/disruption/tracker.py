@@ -183,25 +183,25 @@ class CommandTracker:
         run = self._runs[command]
         return not run.is_confirmed and (run.needs_fresh_pods or self._cluster.pods_are_behind)
 
-    def node_to_read(self, command: Command) -> str | None:
-        """The node whose pods the decision rests on, besides the pods of the victim's namespace."""
-        context = command.owner.guards.context
-        return node_to_read(context, command.requests[-1].proposal, command.eviction.route)
+    def confirm(self, command: Command, nodes_read: Container[str], unseen: float) -> str | None:
+        """Admit the command again, on the pods that have just been read, or else undo it.
 
-    def confirm(self, command: Command, nodes_read: Container[str | None]) -> bool:
-        """Admit the command again, on the pods that have just been read. False if that has undone it.
-
-        It still needs confirming if it now counts on the room of another node.
+        Returns a node whose pods must be read too. We may have missed up to `unseen` changes to pods.
         """
         run = self._runs[command]
         with self._accounting.changes.batch():
             if why := self._withdrawal(command) or admit_again(command, self._now()):
                 self.undo(command, why)
-                return False
-        node = self.node_to_read(command) if self._cluster.pods_are_behind else None
-        run.is_confirmed, run.foreign_pod_changes = not node or node in nodes_read, self._foreign_pod_changes
-        run.needs_fresh_pods = not run.is_confirmed
-        return True
+                return None
+        context, proposal = command.owner.guards.context, command.requests[-1].proposal
+        if self._cluster.pods_are_behind:
+            node = node_to_read(context, proposal, command.eviction.route, unseen)
+            if node and node not in nodes_read:
+                run.needs_fresh_pods = True
+                return node
+        run.is_confirmed, run.needs_fresh_pods = True, False
+        run.foreign_pod_changes = self._foreign_pod_changes
+        return None
 
     def sending(self, command: Command) -> None:
         """Take note that the eviction is about to be sent, so that a new pod may be its replacement."""

@@ -4,15 +4,18 @@ The executor reads the pods of the victim's namespace, and those of `node_to_rea
 """
 
 from collections.abc import Iterator
+from itertools import islice
 
 from reconciler.cluster.wakeups import PodsCaughtUp
 from reconciler.guards.context import GuardContext, Request
 from reconciler.guards.holds import Hold, Motive, Proposal, Route
 from reconciler.guards.last_replica import is_last_replica
 from reconciler.guards.roles import gang_of
+from reconciler.model.selectors import parse_selector
 
 GUARD = "stalePods"
 MOST_PODS_TO_READ = 10_000
+MOST_NODES_TO_COUNT = 300
 
 
 def stale_pods_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
@@ -34,7 +37,7 @@ def stale_route_hold(context: GuardContext, proposal: Proposal, route: Route) ->
         return None
     if route.surge or route.unsurged or route.steer or route.scored:
         return _hold("its move is one to surge, steer or score")
-    if not node_to_read(context, proposal, route):
+    if not _needs_destination(context, proposal, route):
         return None
     template = context.replacement(proposal.pod).template
     needs, against = template.needs, context.cluster.templates.terms_against(template)
@@ -49,11 +52,33 @@ def stale_route_hold(context: GuardContext, proposal: Proposal, route: Route) ->
     return None
 
 
-def node_to_read(context: GuardContext, proposal: Proposal, route: Route) -> str | None:
-    """The route's destination, if the pod may go only because it has one."""
+def node_to_read(context: GuardContext, proposal: Proposal, route: Route, unseen: float) -> str | None:
+    """The destination whose pods must be read, if we may have missed up to `unseen` changes to pods.
+
+    Each of those, and each pod that waits, can fill only one node. If more nodes than that would take the
+    replacement, one still does. That spares a quiet cluster the read, which is slowest there.
+    """
+    if not _needs_destination(context, proposal, route):
+        return None
+    cluster, goal = context.cluster, proposal.goal
+    most_filled = unseen + len(cluster.pods_on("")) + len(cluster.bookings_on(""))
+    if most_filled >= MOST_NODES_TO_COUNT:
+        return route.destination
+    within = [parse_selector(each.node_selector) for each in context.profile.evictors if each.node_fit]
+    takers = (
+        node
+        for node in context.placement.fitting(context.replacement(proposal.pod))
+        if all(each.matches(node.labels) for each in within) and (not goal or goal.score(node) is not None)
+    )
+    return None if next(islice(takers, int(most_filled), None), None) else route.destination
+
+
+def _needs_destination(context: GuardContext, proposal: Proposal, route: Route) -> bool:
+    """Whether the pod may go only because its route has a destination."""
     node_fit = any(each.node_fit for each in context.profile.evictors)
-    is_needed = proposal.must_fit or node_fit or is_last_replica(context, proposal.pod)
-    return route.destination if is_needed else None
+    return bool(route.destination) and (
+        proposal.must_fit or node_fit or is_last_replica(context, proposal.pod)
+    )
 
 
 def _hold(why: str) -> Hold:

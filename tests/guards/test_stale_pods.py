@@ -1,5 +1,7 @@
 """What is held, and what is concluded of moves, while our copy of the pods is behind."""
 
+import math
+
 import pytest
 
 from reconciler.disruption import ledger
@@ -43,6 +45,17 @@ def test_an_eviction_that_the_reads_cannot_cover_waits(cause, monkeypatch):
     assert (sim.run().held, sim.evicted, sim.writes) == ({"web-0": "stalePods"}, [], [])
     sim.store.set_pods_behind(False)
     assert sim.run().evicted or sim.writes
+
+
+@pytest.mark.parametrize(("unseen", "is_read"), [(1, False), (2, True), (math.inf, True)])
+def test_the_destination_is_read_unless_more_nodes_have_room_than_can_have_filled_up(unseen, is_read):
+    sim = behind(policy(TAINTS), node("spare"), *replicas("web", "bad"))
+    sim.accepting = False
+    sim.taint("bad", "broken")
+    [command] = sim.run().engine.tracker.outbox
+    to_read = sim.engine.tracker.confirm(command, [], unseen)
+    assert to_read == (command.eviction.destination if is_read else None)
+    assert sim.engine.tracker.needs_confirming(command) == is_read
 
 
 def test_a_replacement_that_we_could_not_see_is_not_late():
