@@ -107,6 +107,12 @@ class RoomIndex:
                     entries[node] = self._entry(name, node)
                     insort(order, entries[node])
 
+    def prune(self) -> None:
+        """Let go of the nodes that have changed or gone."""
+        self.refresh()
+        if self._columns.names:
+            self._columns.refresh()
+
     def clear(self) -> None:
         self._forget_order()
         self._columns = ClusterColumns(self._cluster)

@@ -141,7 +141,7 @@ class Placement:
 
     def prune(self) -> None:
         """Empty the caches, which keep pods and goals alive."""
-        self.room.refresh()
+        self.room.prune()
         self._verdicts.cache_clear()
         self._forget(None)
 
