@@ -9,6 +9,7 @@ from anyio.abc import TaskGroup
 from reconciler.cluster.store import Store
 from reconciler.controller.executor import Executor
 from reconciler.controller.fresh_pods import FreshPods
+from reconciler.controller.garbage import without_collections
 from reconciler.controller.history_sync import HistorySync
 from reconciler.controller.informers import Informers
 from reconciler.controller.leadership import Leadership
@@ -24,7 +25,7 @@ from reconciler.controller.policy_source import PolicySource
 from reconciler.controller.selectors import SelectorWarmUp
 from reconciler.controller.telemetry import Telemetry
 from reconciler.controller.usage import UsagePoller
-from reconciler.controller.wakeup import Wakeup
+from reconciler.controller.wakeup import Wakeup, until_tick
 from reconciler.disruption.steps.base import Target
 from reconciler.engine.clock import SteadyClock
 from reconciler.engine.engine import Engine
@@ -127,8 +128,9 @@ class Controller:
         """Start the tasks that every mode needs, and return once there is enough to decide on."""
         tasks.start_soon(self._loop_monitor.run)
         self.informers.start(tasks)
-        while self.informers.blind_reason:
-            await self.wakeup.wait()
+        with without_collections():
+            while self.informers.blind_reason:
+                await self.wakeup.wait()
         check_priority_classes(self.policies.file.policy, self.store.priority_classes)
         self._apply_policy()
         if self.permissions:
@@ -165,7 +167,7 @@ class Controller:
             await self._follow_lease()
             await self._decide()
             wait = self.engine.due - self.clock.now() if self.may_act() else 0.25
-            await self.wakeup.wait(min(max(wait, 0), 1.0))
+            await self.wakeup.wait(min(max(wait, 0), until_tick(1.0)))
 
     async def finish(self) -> None:
         """Let the requests under way end, undo what moves have written, then hand over."""
@@ -252,7 +254,7 @@ class Controller:
         """Warn of missing permissions, announce lasting holds, and prune caches and series."""
         while True:
             for _ in range(PRUNE_EVERY):
-                await anyio.sleep(1)
+                await anyio.sleep(until_tick(1.0))
                 self.clock.follow(self._client.server_now())
                 if self._ledger_sync:
                     await self._ledger_sync.probe()

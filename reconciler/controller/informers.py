@@ -142,7 +142,7 @@ class Informers:
                 since = time.monotonic()
             elif behind and time.monotonic() >= since + patience and all(map(_can_be_spared, behind)):
                 self._go_on_without(behind)
-            await anyio.sleep(STALL / 10)
+            await (anyio.sleep(STALL / 10) if behind else self._changed.wait())
 
     def _go_on_without(self, kinds: list[AnyKind]) -> None:
         if owners := [kind.plural for kind in kinds if kind.inferable]:

@@ -40,7 +40,7 @@ function showState() {
   fill("state", role(), sync, status.dryRun && pill("warn", "Dry run"), paused && pill("warn", "Paused"), trials > 0 && pill("plain", `${trials} on trial`));
   fill(
     "alerts",
-    status.blind && make("p.bad", `Nothing is evicted until the watches are in step: ${status.blind}`),
+    status.blind && make("p.bad", `The watches are not in step: ${status.blind}`),
     ...status.paused.map((each) => make("p.warn", `Paused: ${each.why}. Lifted by ${each.liftedBy}.`)),
     ...status.policy.errors.map((error) => make("p.bad", `Policy refused: ${error}`)),
     ...status.policy.instances.filter((each) => each.switchedOff).map((each) => make("p.bad", `${instance(each)} in profile ${each.profile}: ${each.obstacle}`)),
