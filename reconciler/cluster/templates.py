@@ -16,7 +16,7 @@ R = TypeVar("R", bound=PodTerm | Spread)
 
 
 def is_of_replica_set(template: Template) -> bool:
-    return template.controller is not None and template.controller.system is REPLICA_SET
+    return template.controlled and template.owners[0].system is REPLICA_SET
 
 
 class _Carriers(Groups[R, Template]):

@@ -45,10 +45,11 @@ class RunningLoad(Load):
             self._staying.update(start.staying)
 
     def add_pod(self, pod: Pod, step: int = 1) -> None:
-        amounts = pod.template.needs.load
-        add_to(self._taken, amounts, step)
-        if pod.presence is STAYING:
-            add_to(self._staying, amounts, step)
+        taken, staying, stays = self._taken, self._staying, pod.presence is STAYING
+        for name, amount in pod.template.needs.load.items():
+            taken[name] = taken.get(name, 0) + step * amount
+            if stays:
+                staying[name] = staying.get(name, 0) + step * amount
 
     def add_booking(self, needs: SchedulingSpec) -> None:
         add_to(self._taken, needs.load)

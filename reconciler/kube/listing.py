@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import NamedTuple, Protocol
 
 import anyio
@@ -32,6 +33,7 @@ ANY_VERSION = "0"
 _NOTHING = {"fieldSelector": "metadata.name=-"}
 _VERSION_SECONDS = 10.0
 _RETRIES = 5
+_BATCH = 32
 _ITEMS = b',"items":['
 _BETWEEN_ITEMS = b'},{"metadata":{'
 
@@ -42,7 +44,7 @@ class Sink(Protocol):
     def begin_list(self) -> None:
         """Note that a full list starts, or starts over."""
 
-    def put(self, raw: Raw) -> None: ...
+    def put(self, *raws: Raw) -> None: ...
 
     def end_list(self) -> Iterable[None]:
         """Delete what the list lacked, a step at a time."""
@@ -154,16 +156,13 @@ async def list_cache_into(
                 return None
             with decoding():
                 while chunk := await stream.read():
-                    items = list(reader.feed(chunk))
+                    items = reader.feed(chunk)
                     if not version and (version := version_in(reader.metadata or {})):
                         on_version(version)
                         sink.begin_list()
                     if items and not version:
                         return None
-                    for raw in _decoded(resource, items):
-                        sink.put(raw)
-                        if time_slice.over:
-                            await time_slice.checkpoint()
+                    await _put_all(sink, _decoded(resource, items), time_slice)
                     if pace.is_too_slow(reader.bytes_left, time.monotonic()):
                         return None
     except ApiError as error:
@@ -176,6 +175,13 @@ async def list_cache_into(
     _warn_of_large_items(resource, reader)
     await end_list(sink)
     return version
+
+
+async def _put_all(sink: Sink, raws: Iterator[Raw], time_slice: TimeSlice) -> None:
+    while batch := list(islice(raws, _BATCH)):
+        sink.put(*batch)
+        if time_slice.over:
+            await time_slice.checkpoint()
 
 
 def _decoded(resource: AnyKind, items: Iterable[bytes]) -> Iterator[Raw]:
@@ -269,12 +275,8 @@ class _Listing:
         if not self.token:
             self._on_version(version)
             self._sink.begin_list()
-        time_slice = TimeSlice()
         with decoding():
-            for raw in items:
-                self._sink.put(raw)
-                if time_slice.over:
-                    await time_slice.checkpoint()
+            await _put_all(self._sink, iter(items), TimeSlice())
 
 
 class _Page:

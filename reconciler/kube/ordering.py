@@ -44,11 +44,15 @@ class PodOrder:
     def begin_list(self) -> None:
         self._intake.begin_list()
 
-    def put(self, raw: Raw) -> None:
-        if self.newest_read and self._is_outdated(raw):
-            self._intake.spare(_uid(raw))
-        else:
-            self._intake.put(raw)
+    def put(self, *raws: Raw) -> None:
+        if not self.newest_read:
+            self._intake.put(*raws)
+            return
+        for raw in raws:
+            if self._is_outdated(raw):
+                self._intake.spare(_uid(raw))
+            else:
+                self._intake.put(raw)
 
     def remove(self, raw: Raw) -> None:
         if not (self.newest_read and self._is_outdated(raw)):
@@ -128,8 +132,8 @@ class DirectRead:
     def begin_list(self) -> None:
         self._found = set()
 
-    def put(self, raw: Raw) -> None:
-        self._found.add(self._order.put_read(raw, self.version))
+    def put(self, *raws: Raw) -> None:
+        self._found.update(self._order.put_read(raw, self.version) for raw in raws)
 
     def end_list(self) -> Iterator[None]:
         return self._order.end_read(self._part, self._found, self.version)

@@ -50,11 +50,12 @@ class _ObservedIntake(Intake[Hashable, object]):
         self._progress(f"Loading {self.kind.name} objects")
         super().begin_list()
 
-    def put(self, raw: Raw) -> None:
+    def put(self, *raws: Raw) -> None:
         if self.recording:
-            self.recording.add(self.kind, raw)
-        super().put(raw)
-        if self.events % TELL_EVERY == 0:
+            for raw in raws:
+                self.recording.add(self.kind, raw)
+        super().put(*raws)
+        if self.events % TELL_EVERY < len(raws):
             self._progress(f"Loading {self.kind.name} objects: {self.events:,}")
 
 

@@ -6,6 +6,7 @@ small cache. A list has a workload's pods next to each other, so most pods find 
 
 import sys
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 from weakref import WeakValueDictionary
@@ -25,8 +26,9 @@ from reconciler.model.pods import (
     packed_times,
     presence_of,
 )
-from reconciler.model.roles import role_of
+from reconciler.model.roles import NO_ROLE, role_of
 from reconciler.model.selectors import Labels
+from reconciler.model.storage import EphemeralVolume
 from reconciler.model.systems import POD_GROUP
 from reconciler.wire.marks import MARK_LABELS, POD_ANNOTATIONS, read_marks
 from reconciler.wire.protobuf.compiler import known_bytes
@@ -36,7 +38,7 @@ from reconciler.wire.protobuf.schema import MESSAGES
 from reconciler.wire.released import is_bystander, released_hash
 from reconciler.wire.requests import derived_qos, read_requests
 from reconciler.wire.scheduling import read_node_rules, read_peer_rules
-from reconciler.wire.storage import read_pod_volumes
+from reconciler.wire.storage import read_ephemeral_volumes, read_pod_volumes
 from reconciler.wire.values import (
     MALFORMED,
     Message,
@@ -46,7 +48,6 @@ from reconciler.wire.values import (
     name_of,
     namespace_of,
     optional,
-    read_map,
     read_owner,
     shared,
     shared_text,
@@ -57,12 +58,24 @@ _JOB_TRACKING = "batch.kubernetes.io/job-tracking"
 _BUILT_IN_OWNERS = "v1", "apps/v1", "batch/v1"
 _QOS = {"BestEffort": 0, "Burstable": 1, "Guaranteed": 2}
 _ONE_SLOT = SchedulingSpec({"pods": 1})
-_STATUS, _TEMPLATE, _NEEDS, _REQUESTS, _NODES, _PEERS = (
+_SHARED, _STATUS, _BODY, _NEEDS, _REQUESTS, _NODES, _PEERS, _RARE = (
     MESSAGES[f"{name}Part"].FromString
-    for name in ("Status", "Template", "Needs", "Requests", "Nodes", "Peers")
+    for name in ("Shared", "Status", "Body", "Needs", "Requests", "Nodes", "Peers", "Rare")
 )
 # The specs that are in use, by the hash of their values. Equal ones are then one object, however far apart.
 _specs: WeakValueDictionary[int, SchedulingSpec] = WeakValueDictionary()
+
+
+@dataclass(slots=True, eq=False)
+class _Body:
+    """What a pod's template has from its spec. Replicas share it even if their labels differ."""
+
+    fields: dict[str, Any]  # These go into the Template as they are.
+    needs_part: bytes
+    resize_is_infeasible: bool
+    spread_keys: list[str]  # Its spread constraints read these of its labels.
+    pod_group: str
+    has_ephemeral_volumes: bool
 
 
 def read_pod(raw: Raw) -> Pod:
@@ -81,14 +94,25 @@ def read_pod(raw: Raw) -> Pod:
 
 def _read(pod: Decoded, data: bytes) -> Pod:
     own, identity = pod.message, pod["metadata"]
-    metadata, own_status = own.metadata, own.status
-    status, resize_is_infeasible = _status(known_bytes(_STATUS(data)))
-    template = _template(_template_part(data), resize_is_infeasible, _preset_node(data, own))
-    transitions = [each.lastTransitionTime.seconds for each in own_status.conditions[:]]
+    metadata, own_status, node = own.metadata, own.status, sys.intern(own.spec.nodeName)
+    status, body = _status_and_body(known_bytes(_SHARED(data)))
+    template = _template(
+        body,
+        identity["namespace"],
+        tuple(metadata.labels[:]),
+        _annotations(*metadata.annotations[:]),
+        tuple(metadata.ownerReferences[:]),
+        read_ephemeral_volumes(_RARE(data).spec.volumes) if body.has_ephemeral_volumes else (),
+        # Searching the bytes spares nearly every pod the decoding of its managedFields.
+        node if b'"f:nodeName"' in data and _was_created_on_node(_RARE(data).metadata) else "",
+    )
+    transitions = own_status.conditions.lastTransitionTime.seconds[:]
+    if len(transitions) != len(status.conditions):  # Some condition has no time.
+        transitions = [each.lastTransitionTime.seconds for each in _RARE(data).status.conditions]
     return Pod(
         identity["uid"] or uid_of(pod),
         identity["name"],
-        sys.intern(own.spec.nodeName),
+        node,
         template,
         status,
         presence_of(metadata.deletionTimestamp.HasField("seconds"), template.marks, status),
@@ -106,27 +130,11 @@ def _unreadable(raw: Raw, why: str) -> Pod:
     return Pod(uid_of(raw), name_of(raw), node if isinstance(node, str) else "", template, Status(), presence)
 
 
-def _template_part(data: bytes) -> bytes:
-    """The bytes of a pod's template, without the values that differ in each pod and that we do not read."""
-    part = _TEMPLATE(data)
-    annotations = part.metadata.annotations
-    for place in range(len(annotations) - 1, -1, -1):
-        if annotations[place].key not in POD_ANNOTATIONS:
-            del annotations[place]
-    for volume in part.spec.volumes[:]:
-        if not volume.source.HasField("ephemeral"):
-            volume.ClearField("name")
-    return known_bytes(part)
-
-
-def _preset_node(data: bytes, own: Message) -> str:
-    """The `nodeName` that the pod's controller created it with; empty if it had none.
+def _was_created_on_node(metadata: Message) -> bool:
+    """Whether the pod's controller created it with a `nodeName`.
 
     The API server lists that field in `managedFields` when a client writes it, and not when a pod is bound.
     """
-    if b'"f:nodeName"' not in data:  # This spares nearly every pod the decoding of its managedFields.
-        return ""
-    metadata = decode("Pod", data).metadata
     for entry in metadata.managedFields:
         written = as_json(entry.fieldsV1)
         if "f:nodeName" not in written.get("f:spec", ()):
@@ -135,55 +143,89 @@ def _preset_node(data: bytes, own: Message) -> str:
         is_generated = "f:generateName" in written.get("f:metadata", ())
         for owner in metadata.ownerReferences:
             if owner.controller and (is_generated or owner.apiVersion not in _BUILT_IN_OWNERS):
-                return sys.intern(own.spec.nodeName)
-    return ""
+                return True
+    return False
+
+
+@lru_cache(maxsize=256)
+def _status_and_body(part: bytes) -> tuple[Status, _Body]:
+    status, resize_is_infeasible = _status(known_bytes(_STATUS(part)))
+    return status, _body(known_bytes(_BODY(part)), resize_is_infeasible)
+
+
+@lru_cache(maxsize=256)
+def _body(part: bytes, resize_is_infeasible: bool) -> _Body:
+    pod = _BODY(part)
+    spec, qos = pod.spec, _QOS.get(pod.status.qosClass)
+    if not (images := [each.image for each in spec.containers[:]]):
+        raise KeyError("containers")
+    volumes = [each.source for each in spec.volumes[:] if each.source.ListFields()]
+    fields = {
+        "priority": optional(spec, "priority"),
+        "priority_class": shared_text(spec.priorityClassName),
+        "qos": derived_qos(spec) if qos is None else qos,
+        "images": shared(tuple(sorted(images))),
+        "init_images": shared(tuple([each.image for each in spec.initContainers[:]])),
+        "restarts": spec.restartPolicy in ("", "Always"),
+    }
+    return _Body(
+        fields=fields | read_pod_volumes(volumes) if volumes else fields,
+        needs_part=known_bytes(_NEEDS(part)),
+        resize_is_infeasible=resize_is_infeasible,
+        spread_keys=[key for each in spec.topologySpreadConstraints[:] for key in each.matchLabelKeys],
+        pod_group=_pod_group(spec),
+        has_ephemeral_volumes=any(each.HasField("ephemeral") for each in volumes),
+    )
 
 
 @lru_cache(maxsize=256)  # The store finds the twin of a template that has dropped out of this cache.
-def _template(part: bytes, resize_is_infeasible: bool, preset_node: str) -> Template:
-    pod = _TEMPLATE(part)
-    metadata, spec = pod.metadata, pod.spec
-    if not (images := [each.image for each in spec.containers[:]]):
-        raise KeyError("containers")
-    namespace, references = sys.intern(metadata.namespace or "default"), tuple(metadata.ownerReferences[:])
-    labels, annotations = dict(map(_label, metadata.labels[:])), read_map(metadata.annotations[:])
+def _template(
+    body: _Body,
+    namespace: str,
+    encoded_labels: tuple[bytes, ...],
+    annotation_pairs: tuple[tuple[str, str], ...],
+    references: tuple[bytes, ...],
+    ephemeral_volumes: tuple[EphemeralVolume, ...],
+    preset_node: str,
+) -> Template:
+    namespace = sys.intern(namespace or "default")
+    labels, annotations = dict(map(_label, encoded_labels)), dict(annotation_pairs)
     marks, released_from = NO_MARKS, ""
     if annotations or not MARK_LABELS.isdisjoint(labels):
         owned_by = [as_json(decode("OwnerReference", each)) for each in references]
         marked = {"labels": labels, "annotations": annotations, "ownerReferences": owned_by}
         marks, released_from = shared(read_marks(marked)), released_hash(marked)
     owners, controlled = _owners(namespace, references, bool(released_from))
-    pod_group = _pod_group(spec)
-    role = role_of(namespace, labels, {**annotations, POD_GROUP: pod_group} if pod_group else annotations)
-    workload = revision = ""
+    signs = {**annotations, POD_GROUP: body.pod_group} if body.pod_group else annotations
+    role, workload, revision = role_of(namespace, labels, signs), "", ""
     if owners and released_from:
         workload, revision = infer_workload(owners[0], {TEMPLATE_HASH: released_from})
     elif owners:
         workload, revision = infer_workload(owners[0], labels)
         if role.owner and owners[0].system.stable_names:  # Its StatefulSet is one part of that owner.
             workload = role.owner
-    keys = [key for each in spec.topologySpreadConstraints[:] for key in each.matchLabelKeys]
-    spread_labels = tuple([(key, labels[key]) for key in keys if key in labels])
-    qos = _QOS.get(pod.status.qosClass)
+    spread_labels = tuple([(key, labels[key]) for key in body.spread_keys if key in labels])
     return Template(
-        namespace=namespace,
-        labels=compact(labels),
-        needs=_needs(known_bytes(_NEEDS(part)), resize_is_infeasible, namespace, spread_labels),
-        marks=marks,
-        owners=owners,
+        namespace,
+        compact(labels),
+        _needs(body.needs_part, body.resize_is_infeasible, namespace, spread_labels),
+        marks,
+        owners,
+        sys.intern(workload),
+        shared_text(revision),
         controlled=controlled,
-        workload=sys.intern(workload),
-        revision=shared_text(revision),
-        role=shared(role),
-        priority=optional(spec, "priority"),
-        priority_class=shared_text(spec.priorityClassName),
-        qos=derived_qos(spec) if qos is None else qos,
-        images=shared(tuple(sorted(images))),
-        init_images=shared(tuple([each.image for each in spec.initContainers[:]])),
-        restarts=spec.restartPolicy in ("", "Always"),
+        role=role if role is NO_ROLE else shared(role),
+        ephemeral_volumes=ephemeral_volumes,
         preset_node=preset_node,
-        **read_pod_volumes(spec.volumes[:]),
+        **body.fields,
     )
+
+
+@lru_cache(maxsize=16)  # One pod's annotations can take 256 KiB.
+def _annotations(*entries: bytes) -> tuple[tuple[str, str], ...]:
+    """The annotations that we read."""
+    pairs = [decode("Annotation", each) for each in entries]
+    return tuple([(each.key, each.value) for each in pairs if each.key in POD_ANNOTATIONS])
 
 
 @lru_cache(maxsize=2048)

@@ -43,22 +43,15 @@ _DRIVERS["kubernetes.io/no-provisioner"] = ""
 _MANY_NODES = {"ReadWriteMany", "ReadOnlyMany"}
 
 
-def read_pod_volumes(volumes: Iterable[Message]) -> dict[str, Any]:
-    """Return the fields of a Template that come from a pod's volumes. It is empty if we read none of them."""
-    if not (volumes := [each for each in volumes if each.source.ListFields()]):
-        return {}
-    claims, ephemeral, disks, images = [], [], [], []
+def read_pod_volumes(sources: Iterable[Message]) -> dict[str, Any]:
+    """Return the fields of a Template that come from the sources of a pod's volumes."""
+    claims, disks, images = [], [], []
     local_storage = empty_dir = False
-    for volume in volumes:
-        source = volume.source
+    for source in sources:
         if source.HasField("persistentVolumeClaim"):
             claims.append(source.persistentVolumeClaim.claimName)
         elif source.HasField("emptyDir") or source.HasField("hostPath"):
             local_storage, empty_dir = True, empty_dir or source.HasField("emptyDir")
-        elif source.HasField("ephemeral"):
-            claim = source.ephemeral.volumeClaimTemplate
-            storage_class = _class_in_annotation(claim) or optional(claim.spec, "storageClassName")
-            ephemeral.append(EphemeralVolume(volume.name, storage_class))
         elif source.HasField("image"):
             images.append(source.image.reference)
         elif source.HasField("iscsi"):  # Two pods on a node may not name one target.
@@ -67,12 +60,21 @@ def read_pod_volumes(volumes: Iterable[Message]) -> dict[str, Any]:
             disks.append(disk)
     return {
         "claims": tuple(claims),
-        "ephemeral_volumes": shared(tuple(ephemeral)),
         "inline_disks": tuple(disks),
         "volume_images": shared(tuple(images)),
         "local_storage": local_storage,
         "empty_dir": empty_dir,
     }
+
+
+def read_ephemeral_volumes(volumes: Iterable[Message]) -> tuple[EphemeralVolume, ...]:
+    found = []
+    for volume in volumes:
+        if volume.source.HasField("ephemeral"):
+            claim = volume.source.ephemeral.volumeClaimTemplate
+            storage_class = _class_in_annotation(claim) or optional(claim.spec, "storageClassName")
+            found.append(EphemeralVolume(volume.name, storage_class))
+    return shared(tuple(found))
 
 
 def _class_in_annotation(claim_or_volume: Message) -> str:

@@ -44,9 +44,10 @@ class Mirror:
         self.lists += 1
         self._stale = set(self.objects)
 
-    def put(self, raw):
-        self.objects[raw["metadata"]["name"]] = raw
-        self._stale.discard(raw["metadata"]["name"])
+    def put(self, *raws):
+        for raw in raws:
+            self.objects[raw["metadata"]["name"]] = raw
+            self._stale.discard(raw["metadata"]["name"])
 
     def remove(self, raw):
         del self.objects[raw["metadata"]["name"]]

@@ -43,8 +43,8 @@ class Collected(list):
     def begin_list(self):
         self.clear()
 
-    def put(self, raw):
-        self.append(raw)
+    def put(self, *raws):
+        self.extend(raws)
 
     def end_list(self):
         return ()

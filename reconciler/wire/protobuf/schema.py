@@ -4,8 +4,10 @@ This is the only list of them. Both encodings are decoded by it, and a saved sna
 `compiler.py` explains the notation.
 """
 
+from typing import Any
+
 from reconciler.model.pods import PREFERRED, REQUIRED
-from reconciler.wire.protobuf.compiler import compile_messages, parse_schema, select_parts
+from reconciler.wire.protobuf.compiler import Field, Schema, compile_messages, parse_schema, select_parts
 
 _NAMED = "name=1! namespace=3 uid=5 resourceVersion=6"
 _LABELS, _ANNOTATIONS = "labels=11:*TextEntry", "annotations=12:*Annotation"
@@ -42,21 +44,21 @@ _ENVELOPES = {
 _PODS = {
     "Pod": "metadata=1:PodMetadata! spec=2:PodSpec! status=3:PodStatus",
     "PodMetadata": f"""
-        name=1!@own namespace=3@own@template uid=5@own resourceVersion=6@own {_CREATED}@own {_DELETED}@own
-        {_LABELS}@template {_ANNOTATIONS}@template {_OWNERS}@template finalizers=14:*string@status
-        managedFields=17:*PodManager@creation""",
+        name=1!@own namespace=3@own uid=5@own resourceVersion=6@own {_CREATED}@own {_DELETED}@own
+        {_LABELS}@own {_ANNOTATIONS}@own {_OWNERS}@own@rare finalizers=14:*string@status
+        managedFields=17:*PodManager@rare""",
     "PodManager": "fieldsV1=7:Json",
     "PodSpec": """
-        volumes=1:*Volume@template containers=2:*Container restartPolicy=3@template
+        volumes=1:*Volume containers=2:*Container restartPolicy=3@body
         nodeSelector=7:*TextEntry@nodes nodeName=10@own hostNetwork=11:bool@requests affinity=18:Affinity
         schedulerName=19@nodes initContainers=20:*Container tolerations=22:*Toleration@nodes
-        priorityClassName=24@template priority=25:int@template preemptionPolicy=31@nodes
+        priorityClassName=24@body priority=25:int@body preemptionPolicy=31@nodes
         overhead=32:*QuantityEntry@requests topologySpreadConstraints=33:*Spread@peers
         hostUsers=37:bool@requests schedulingGates=38:*Gate@nodes resourceClaims=39:*PodClaim@requests
-        resources=40:Resources@requests workloadRef=42:WorkloadReference@template
-        schedulingGroup=43:SchedulingGroup@template""",
+        resources=40:Resources@requests workloadRef=42:WorkloadReference@body
+        schedulingGroup=43:SchedulingGroup@body""",
     "Container": """
-        name=1@requests image=2@template ports=6:*Port@requests resources=8:Resources@requests
+        name=1@requests image=2@body ports=6:*Port@requests resources=8:Resources@requests
         volumeMounts=9:*Mount@requests restartPolicy=24@requests
         restartPolicyRules=25:*RestartRule@requests""",
     "Affinity": """
@@ -64,11 +66,11 @@ _PODS = {
         podAntiAffinity=3:PodAffinity@peers""",
     "PodStatus": """
         phase=1@status conditions=2:*PodCondition reason=4@status startTime=7:Time@own
-        containerStatuses=8:*ContainerStatus qosClass=9@template initContainerStatuses=10:*ContainerStatus
+        containerStatuses=8:*ContainerStatus qosClass=9@body initContainerStatuses=10:*ContainerStatus
         nominatedNodeName=11@status ephemeralContainerStatuses=13:*EphemeralStatus@status
         extendedResourceClaimStatus=18:ExtendedClaim@requests allocatedResources=19:*QuantityEntry@requests
         resources=20:Requests@requests""",
-    "PodCondition": "type=1!@status status=2!@status lastTransitionTime=4:Time@own reason=5@status",
+    "PodCondition": "type=1!@status status=2!@status lastTransitionTime=4:Time@own@rare reason=5@status",
     "ContainerStatus": """
         name=1@requests state=2:ContainerState@status restartCount=5:int@status
         allocatedResources=10:*QuantityEntry@requests resources=11:Requests@requests""",
@@ -87,7 +89,7 @@ _PODS = {
     "Port": "hostPort=2:int containerPort=3:int protocol=4 hostIP=5",
     "Resources": "limits=1:*QuantityEntry requests=2:*QuantityEntry",
     "Requests": "requests=2:*QuantityEntry",
-    "Volume": "name=1 source=2:VolumeSource",
+    "Volume": "name=1@rare source=2:VolumeSource@body@rare",
     "VolumeSource": """
         hostPath=1:Present emptyDir=2:Present gcePersistentDisk=3:GceDisk awsElasticBlockStore=4:DiskId
         iscsi=8:IscsiDisk persistentVolumeClaim=10:ClaimSource cinder=13:DiskId azureDisk=22:AzureDisk
@@ -112,14 +114,15 @@ _PODS = {
         nodeAffinityPolicy=6 nodeTaintsPolicy=7 matchLabelKeys=8:*string""",
 }
 POD_PARTS = {
-    "OwnPart": ["own"],  # No two pods share these fields.
+    "OwnPart": ["own"],  # These differ even between replicas.
     "StatusPart": ["status"],
     "RequestsPart": ["requests"],  # These say what the pod takes of its node.
     "NodesPart": ["nodes"],  # These say which nodes it can go to.
     "PeersPart": ["peers"],  # These say which pods it wants to be near or apart from.
     "NeedsPart": ["requests", "nodes", "peers"],
-    "TemplatePart": ["template", "requests", "nodes", "peers"],
-    "CreationPart": ["creation"],
+    "BodyPart": ["body", "requests", "nodes", "peers"],  # This is all that replicas have of their spec.
+    "SharedPart": ["status", "body", "requests", "nodes", "peers"],
+    "RarePart": ["rare"],  # These are read only of the few pods for which they matter.
 }
 _OBJECTS = {
     "Node": "metadata=1:NodeMetadata spec=2:NodeSpec status=3:NodeStatus",
@@ -223,14 +226,24 @@ MAPS = "TextEntry", "Annotation", "QuantityEntry", "TimeEntry"
 # JSON has the fields of these messages in the message that holds them.
 INLINE = "VolumeSource", "PersistentVolumeSource"
 SCHEMA = parse_schema(_VALUES | _ENVELOPES | _PODS | _OBJECTS | _STORAGE | _WORKLOADS)
-_PARTS = {
-    message: fields
-    for name, parts in POD_PARTS.items()
-    for message, fields in select_parts(SCHEMA, "Pod", parts, name).items()
-}
-# Many templates have the same label or owner, so each of those is looked up by its bytes too.
-_PARTS["TemplatePart_metadata"] = [
-    each._replace(type="bytes") if each.name in ("labels", "ownerReferences") else each
-    for each in _PARTS["TemplatePart_metadata"]
-]
-MESSAGES = compile_messages({**SCHEMA, **_PARTS})
+
+
+def _pod_parts() -> Schema:
+    parts: dict[str, list[Field]] = {"Times": [SCHEMA["Time"][0]._replace(repeats=True)]}
+    for name, tags in POD_PARTS.items():
+        parts |= select_parts(SCHEMA, "Pod", tags, name)
+
+    def change(message: str, names: str, **changes: Any) -> None:
+        parts[message] = [
+            each._replace(**changes) if each.name in names.split() else each for each in parts[message]
+        ]
+
+    # These are left undecoded, so that they can be looked up by their bytes.
+    change("OwnPart_metadata", "labels annotations ownerReferences", type="bytes")
+    # Protobuf merges a field that is not meant to repeat. That gives the times of all conditions in one list.
+    change("OwnPart_status", "conditions", repeats=False)
+    change("OwnPart_status_conditions", "lastTransitionTime", type="Times")
+    return parts
+
+
+MESSAGES = compile_messages({**SCHEMA, **_pod_parts()})
