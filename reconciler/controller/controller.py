@@ -242,7 +242,7 @@ class Controller:
         if not engine.started and not self.informers.blind_reason:
             engine.step()  # A standby reviews nothing, but still sees its last requests to their end.
         steps = 0
-        while self.may_act() and engine.step():
+        while self.may_act() and (await self._executor.step_engine() if self._executor else engine.step()):
             steps += 1
             if time_slice.over:
                 await time_slice.checkpoint()

@@ -27,6 +27,9 @@ from reconciler.wire.kinds import NODES
 from reconciler.wire.objects import read_node
 
 MAX_REQUESTS = 48
+# A request takes a dozen turns of the event loop, and a review would run in each. So the first command after
+# a calm is sent alone, and reviews wait this long at most for its reply.
+HEAD_START, CALM_AFTER = 0.03, 0.25
 MOST_DESTINATIONS = 3  # While the pods are behind, the pods of this many nodes are read for one eviction.
 
 
@@ -75,10 +78,22 @@ class Executor:
         self._fresh_pods = fresh_pods
         self._slots = anyio.Semaphore(MAX_REQUESTS, fast_acquire=True)
         self.wakeup = Wakeup()
+        self._replied, self._replied_at = anyio.Event(), 0.0
 
     @property
     def idle(self) -> bool:
         return not self._tracker.outbox and self._slots.value == MAX_REQUESTS
+
+    async def step_engine(self) -> bool:
+        """Step the engine, and give the first command after a calm a head start. False if nothing is due."""
+        if not self.idle or time.monotonic() < self._replied_at + CALM_AFTER:
+            return self._engine.step()
+        has_worked = self._engine.step(most_commands=1)
+        if self._tracker.outbox:
+            self._replied = anyio.Event()
+            with anyio.move_on_after(HEAD_START):
+                await self._replied.wait()
+        return has_worked
 
     def wake(self) -> None:
         """Wake this task and the writer's, if they have work."""
@@ -183,6 +198,8 @@ class Executor:
                 await self._evict(command)
         finally:
             self._slots.release()
+            self._replied.set()
+            self._replied_at = time.monotonic()
             self._on_reply()
 
     async def _evict(self, command: Command) -> None:

@@ -125,8 +125,8 @@ class Engine:
             math.inf if self.options.dry_run else self.tracker.due,
         )
 
-    def step(self) -> bool:
-        """Do one chore, or run one review until it ends or its time is up. False if none is due."""
+    def step(self, most_commands: int = MAX_OUTBOX) -> bool:
+        """Do one chore, or advance one review. False if nothing is due."""
         now = self.now()
         self._run_timers(now)
         self.drop_switched_off()
@@ -134,7 +134,9 @@ class Engine:
             return False
         if isinstance(chore := work.key.scope, Chore):
             chore.do(work.key.instance, work.cause)
-        elif not self.advance(review := self.scheduler.running.get(work.key) or self.begin(work), SLICE):
+            return True
+        review = self.scheduler.running.get(work.key) or self.begin(work)
+        if not self.advance(review, SLICE, most_commands):
             self.scheduler.suspend(review, self.now())
         return True
 
@@ -145,13 +147,13 @@ class Engine:
         self.scheduler.begin(review)
         return review
 
-    def advance(self, review: ScopeReview, seconds: float) -> bool:
-        """Run the review for about this long. True if it has ended."""
+    def advance(self, review: ScopeReview, seconds: float, most_commands: int = MAX_OUTBOX) -> bool:
+        """Run the review for about this long, or until so many commands wait. True if it has ended."""
         began = review.now = self.now()
         suspended = False
         for _ in review.steps:
             review.now = self.now()
-            if suspended := review.now - began > seconds or len(self.tracker.outbox) >= MAX_OUTBOX:
+            if suspended := review.now - began > seconds or len(self.tracker.outbox) >= most_commands:
                 break
         review.seconds += self.now() - began
         if not suspended:
