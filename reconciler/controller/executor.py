@@ -175,6 +175,7 @@ class Executor:
         return False
 
     async def _send(self, command: Command, reading: _NodeReading, decided_by: float) -> None:
+        self._client.steps_under_way += 1
         try:
             if self._tracker.needs_confirming(command):
                 if not self._wanted(command):
@@ -197,6 +198,7 @@ class Executor:
             else:
                 await self._evict(command)
         finally:
+            self._client.steps_under_way -= 1
             self._slots.release()
             self._replied.set()
             self._replied_at = time.monotonic()

@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from weakref import WeakValueDictionary
 
 import anyio
@@ -14,7 +13,7 @@ from reconciler.cluster.store import Store
 from reconciler.controller.wakeup import Wakeup
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
-from reconciler.kube.listing import CACHE_SECONDS, Part, list_cache_into, list_into, present_version
+from reconciler.kube.listing import Part, cache_has_reached, list_cache_into, list_into, present_version
 from reconciler.kube.ordering import DirectRead, PodOrder, number
 from reconciler.wire.kinds import PODS
 
@@ -24,7 +23,7 @@ log = structlog.get_logger()
 NAMESPACES_AT_A_TIME, NODES_AT_A_TIME = 4, 2
 # A namespace is read again for an eviction that has waited this long since its last read ended.
 NAMESPACE_FRESH_FOR = 1.0
-NAMESPACE_CACHE_SECONDS = 0.05  # We wait less for the cache where etcd is quick too.
+NAMESPACE_CACHE_SECONDS, NODE_CACHE_SECONDS = 0.1, 1.0  # We wait less for the cache where etcd is quick too.
 READ_SECONDS = 30.0
 _TRIES = 3
 _CHANGES_RULES = {Field.NODE_TAINTS, Field.NODE_LABELS}
@@ -45,6 +44,7 @@ class FreshPods:
         self._read: dict[Part, tuple[float, float]] = {}
         self._version_lock = anyio.Lock()
         self._version, self._version_asked_at = 0, -math.inf
+        self._cache_reached = 0  # The watch cache has shown this version.
         self._changed_nodes: dict[str, float] = {}
         self._wakeup = Wakeup()
 
@@ -117,30 +117,13 @@ class FreshPods:
             return self._version, self._version_asked_at
 
     async def _list(self, part: Part, at_least: int) -> DirectRead:
-        """Ask the watch cache, and also etcd if the cache does not answer soon. The first to end counts."""
-        cached, paged = DirectRead(self._order, part), DirectRead(self._order, part)
-        cache_failed = anyio.Event()
-        outcomes: list[DirectRead | ApiError] = []
-
-        async def ask_cache() -> None:
-            with suppress(ApiError):
-                if await list_cache_into(self._client, PODS, cached, str(at_least), cached.list_is_at, part):
-                    outcomes.append(cached)
-                    tasks.cancel_scope.cancel()
-            cache_failed.set()
-
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(ask_cache)
-            with anyio.move_on_after(NAMESPACE_CACHE_SECONDS if part.namespace else CACHE_SECONDS):
-                await cache_failed.wait()
-            if cached.version:
-                await cache_failed.wait()
-            try:
-                await list_into(self._client, PODS, paged, on_version=paged.list_is_at, part=part)
-                outcomes.append(paged)
-            except ApiError as error:
-                outcomes.append(error)
-            tasks.cancel_scope.cancel()
-        if isinstance(outcome := outcomes[0], ApiError):
-            raise outcome
-        return outcome
+        """List the part from the watch cache if that soon reaches the version, and else from etcd."""
+        client, read, version = self._client, DirectRead(self._order, part), str(at_least)
+        patience = NAMESPACE_CACHE_SECONDS if part.namespace else NODE_CACHE_SECONDS
+        if at_least <= self._cache_reached or await cache_has_reached(client, PODS, version, patience):
+            self._cache_reached = max(self._cache_reached, at_least)
+            if await list_cache_into(client, PODS, read, version, read.list_is_at, part):
+                return read
+        self._cache_reached = 0
+        await list_into(client, PODS, read, on_version=read.list_is_at, part=part)
+        return read

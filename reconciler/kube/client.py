@@ -60,6 +60,9 @@ class Client:
         # This holds the time in the latest Date header, and time.monotonic() when it came.
         self.server_time: tuple[float, float] | None = None
         self.kubernetes_minor: int | None = None  # This is the last that the server told.
+        self.steps_under_way = (
+            0  # The executor is sending this many steps of moves. Long lists wait for them.
+        )
 
     async def read_version(self) -> None:
         """Bring `kubernetes_minor` up to date. Raises ApiError."""

@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 
 from reconciler.kube.client import Client, Stream, decode, decoding
 from reconciler.kube.errors import ApiError
-from reconciler.kube.pacing import RetryDelay, TimeSlice
+from reconciler.kube.pacing import PatientTimeSlice, RetryDelay, TimeSlice
 from reconciler.wire import json
 from reconciler.wire.kinds import AnyKind
 from reconciler.wire.protobuf.framing import MAX_OBJECT_BYTES, ListReader
@@ -28,7 +28,6 @@ _PAGE_SECONDS = _SERVER_SECONDS + 5
 _PACE_SECONDS = 7.0
 _SHARED_SECONDS = 25.0  # For this long, a slow machine may be busy with the other kinds' lists too.
 _FEW = 2 * _PAGE_SIZE
-CACHE_SECONDS = 0.2  # We wait this long for a watch cache to reach the present version.
 ANY_VERSION = "0"
 _NOTHING = {"fieldSelector": "metadata.name=-"}
 _VERSION_SECONDS = 10.0
@@ -112,15 +111,15 @@ async def version_if_large(client: Client, resource: AnyKind) -> str | None:
     return version_in(metadata) or None if isinstance(count, int) and count >= _FEW else None
 
 
-async def cache_has_reached(client: Client, resource: AnyKind, version: str) -> bool:
-    """Whether the watch cache soon shows that it is no older than this version.
+async def cache_has_reached(client: Client, resource: AnyKind, version: str, seconds: float) -> bool:
+    """Whether the watch cache shows within these seconds that it is no older than this version.
 
     With an old etcd, a cache learns a version only from a change to its own kind, so a quiet one cannot.
     """
     query = _NOTHING | _no_older_than(version)
     try:
         async with client.stream(
-            _narrow_path(resource), query, answer_within=CACHE_SECONDS, timeout=_PAGE_SECONDS, protobuf=True
+            _narrow_path(resource), query, answer_within=seconds, timeout=_PAGE_SECONDS, protobuf=True
         ) as stream:
             return stream.is_protobuf
     except ApiError as error:
@@ -146,7 +145,7 @@ async def list_cache_into(
     It spares the server reading and decoding all of etcd's copy. But it comes in one reply, which the
     server cuts after a minute.
     """
-    reader, time_slice, pace, version = ListReader(), TimeSlice(), Pace(time.monotonic()), ""
+    reader, time_slice, pace, version = ListReader(), _time_slice(client, part), Pace(time.monotonic()), ""
     query = part.query | _no_older_than(at_least)
     try:
         async with client.stream(
@@ -175,6 +174,11 @@ async def list_cache_into(
     _warn_of_large_items(resource, reader)
     await end_list(sink)
     return version
+
+
+def _time_slice(client: Client, part: Part) -> TimeSlice:
+    """An eviction would wait for each list at each turn of the event loop. But it needs a part."""
+    return PatientTimeSlice(lambda: client.steps_under_way > 0) if part == WHOLE else TimeSlice()
 
 
 async def _put_all(sink: Sink, raws: Iterator[Raw], time_slice: TimeSlice) -> None:
@@ -246,6 +250,7 @@ class _Listing:
         self._protobuf = protobuf
         self._resource, self._part = resource, part
         self._sink, self._on_version = sink, on_version
+        self._time_slice = _time_slice(client, part)
         self.token = ""  # It asks for the first page that the sink has not had.
         self.version = ""
 
@@ -276,7 +281,7 @@ class _Listing:
             self._on_version(version)
             self._sink.begin_list()
         with decoding():
-            await _put_all(self._sink, iter(items), TimeSlice())
+            await _put_all(self._sink, iter(items), self._time_slice)
 
 
 class _Page:

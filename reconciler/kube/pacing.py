@@ -2,6 +2,7 @@
 
 import random
 import time
+from collections.abc import Callable
 
 import anyio
 import anyio.lowlevel
@@ -13,6 +14,7 @@ _LONGEST_WAIT = 2.0  # It is short, because nothing is enforced until the next a
 _LONGEST_RETRY_AFTER = 60.0
 _SLICE_SECONDS = 0.004
 _LONG_OVERRUN = 0.015
+_PATIENCE_SECONDS = 5.0
 
 
 class TokenBucket:
@@ -70,3 +72,18 @@ class TimeSlice:
         else:
             await anyio.lowlevel.checkpoint()
         self._ends = time.monotonic() + _SLICE_SECONDS
+
+
+class PatientTimeSlice(TimeSlice):
+    """A time slice whose checkpoint waits while more urgent work is under way, for a few seconds in all."""
+
+    def __init__(self, must_wait: Callable[[], bool]) -> None:
+        super().__init__()
+        self._must_wait, self._patience = must_wait, _PATIENCE_SECONDS
+
+    async def checkpoint(self) -> None:
+        began = time.monotonic()
+        while self._must_wait() and time.monotonic() < began + self._patience:
+            await anyio.sleep(2 * _SLICE_SECONDS)
+        self._patience -= time.monotonic() - began
+        await super().checkpoint()

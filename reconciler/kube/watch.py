@@ -41,6 +41,8 @@ _OVERDUE_SECONDS = 3.0  # This long past the server's own timeout, the connectio
 _QUIET_SECONDS = 0.1
 _QUIET_SECONDS_AFTER_FAILURE = 0.3
 _STABLE_SECONDS = 2.0
+# We wait this long for a watch cache to reach a version. Pods and owners can wait, as enforcement goes on.
+_CACHE_SECONDS, _LARGE_CACHE_SECONDS = 0.2, 2.0
 _CONFIRM_SECONDS = 5.0  # If the watch has not confirmed a cached list by then, the kind is listed again.
 # A kind that stays unavailable is tried ever more rarely, until it costs fewer requests than a watch.
 _UNAVAILABLE_SECONDS, _LONGEST_UNAVAILABLE_SECONDS = 3.0, 30.0
@@ -102,7 +104,7 @@ class Watch:
         self._state_since = time.monotonic()
         self._refusals = Refusals()
         self._last_status = 0
-        self._has_listed = False
+        self._newest = ""  # The sink has had objects of this version.
         self._quiet_seconds = _QUIET_SECONDS
         # Silence shows that the watch has caught up only once it has reached this version.
         self._confirmed_from = ""
@@ -148,19 +150,29 @@ class Watch:
             await self._before_relist()
         if self._order:
             self._order.expect_list()
-        present = await version_if_large(client, resource)
-        # A cached list of any version is safe only in an empty sink, which it cannot take back in time.
-        may_be_behind = not self._has_listed and (resource.inferable or self._order is not None)
-        if present and (may_be_behind or await cache_has_reached(client, resource, present)):
-            at_least = ANY_VERSION if may_be_behind else present
-            if version := await list_cache_into(client, resource, sink, at_least, self._list_begins):
+        if present := await version_if_large(client, resource):
+            at_least = await self._version_for_cache(present)
+            if at_least and (
+                version := await list_cache_into(client, resource, sink, at_least, self._list_begins)
+            ):
                 if self._order and _is_before(version, present):
                     self._confirmed_from, self._confirm_by = present, time.monotonic() + _CONFIRM_SECONDS
                 return version
         return await list_into(client, resource, sink, on_version=self._list_begins)
 
+    async def _version_for_cache(self, present: str) -> str | None:
+        """The version that a list from the watch cache must have reached. None if the cache is behind that.
+
+        Evictions go on while an owner's watch is broken, so its list may be behind, but not behind the sink.
+        """
+        if not self._newest and (self.resource.inferable or self._order):
+            return ANY_VERSION
+        version = self._newest if self.resource.inferable and _is_before(self._newest, present) else present
+        seconds = _LARGE_CACHE_SECONDS if self.resource.inferable or self._order else _CACHE_SECONDS
+        return version if await cache_has_reached(self._client, self.resource, version, seconds) else None
+
     def _list_begins(self, version: str) -> None:
-        self._has_listed = True
+        self._newest = version
         if self._order:
             self._order.list_is_at(version)
             if self._synced_at is not None:
@@ -257,7 +269,7 @@ class Watch:
         elif kind != "BOOKMARK":
             raise ApiError(0, "BadReply", f"an event has the unknown type {kind!r:.40}")
         # If the event has no version, the next watch starts before it, and applying it twice does no harm.
-        self._version = version_in(metadata) or self._version
+        self._newest = self._version = version_in(metadata) or self._version
         if self._order:
             self._order.watch_is_at(self._version)
 
@@ -298,7 +310,11 @@ class Watch:
         else:
             self._set(WatchState.BROKEN, problem, forbidden)
         self._on_restart(_restart_reason(error))
-        await self._retry_delay.wait(error)
+        # A watch that has expired is no sign of trouble, unless that happens again and again.
+        if has_expired and self._retry_delay.failures < 2:
+            self._retry_delay.failures = 2
+        else:
+            await self._retry_delay.wait(error)
 
     async def _do_without(self, problem: str, forbidden: bool) -> None:
         if self.state is not WatchState.UNAVAILABLE:

@@ -99,7 +99,7 @@ def test_a_server_without_protobuf_is_followed_in_json(cluster, loop, client, pr
 def many(cluster, monkeypatch):
     """Two objects count as enough to be listed from the cache."""
     monkeypatch.setattr(listing, "_FEW", 1)
-    monkeypatch.setattr(listing, "CACHE_SECONDS", 2)
+    monkeypatch.setattr("reconciler.kube.watch._CACHE_SECONDS", 2)
     cluster.add_nodes("a", "b")
 
 
