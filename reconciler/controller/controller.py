@@ -7,6 +7,7 @@ import structlog
 from anyio.abc import TaskGroup
 
 from reconciler.cluster.store import Store
+from reconciler.controller.batching import PodBatching
 from reconciler.controller.executor import Executor
 from reconciler.controller.fresh_pods import FreshPods
 from reconciler.controller.garbage import without_collections
@@ -63,10 +64,11 @@ class Controller:
         self.usage = UsagePoller(client, self.store, now)
         self._events = None if options.engine.dry_run else EventWriter(client, now)
         self.telemetry = Telemetry(metrics, tracer, self._events, self.store)
+        self._batching = PodBatching(self.store, lambda: not self._executor or self._executor.idle)
         self.engine = Engine(self.store, now, self.telemetry, options.engine, self._on_work)
         reads_pods = not (options.engine.dry_run or options.engine.one_pass)
         self.informers = Informers(
-            client, self.store, self._on_watch_state, metrics.watch_restart, reads_pods
+            client, self.store, self._on_watch_state, metrics.watch_restart, reads_pods, self._batching
         )
         order = self.informers.pod_order
         self._fresh_pods = FreshPods(client, self.store, order) if order else None
@@ -220,6 +222,7 @@ class Controller:
         self.wakeup.set()
 
     def _on_work(self) -> None:
+        self._batching.wakeup.set()  # It is first, so that the pods are current for the other two.
         self.wakeup.set()
         if self._executor:
             self._executor.wake()

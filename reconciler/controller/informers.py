@@ -10,6 +10,7 @@ import structlog
 from anyio.abc import TaskGroup
 
 from reconciler.cluster.store import Store
+from reconciler.controller.batching import PodBatching
 from reconciler.controller.wakeup import Wakeup
 from reconciler.disruption.tracker import CommandTracker
 from reconciler.kube.client import Client
@@ -50,8 +51,9 @@ class Informers:
         on_state: Callable[[], None],
         on_restart: Callable[[str, str], None],
         reads_pods: bool = False,
+        batching: PodBatching | None = None,
     ) -> None:
-        self._client, self._store = client, store
+        self._client, self._store, self._batching = client, store, batching
         self._on_state, self._on_restart = on_state, on_restart
         self.intakes = [Intake(store, kind) for kind in KINDS.values()]
         self._watches: dict[AnyKind, Watch] = {}
@@ -99,9 +101,14 @@ class Informers:
             if (kind := intake.kind) not in self._watches and is_served(kind, minor):
                 on_restart = partial(self._on_restart, kind.plural)
                 sink = self.pod_order if kind is PODS and self.pod_order else intake
-                wait = self._wait_for_small_kinds if _is_large(kind) else None
                 self._watches[kind] = Watch(
-                    self._client, kind, sink, self._state_changed, on_restart, before_relist=wait
+                    self._client,
+                    kind,
+                    sink,
+                    self._state_changed,
+                    on_restart,
+                    before_relist=self._wait_for_small_kinds if _is_large(kind) else None,
+                    between_reads=self._batching.wait if kind is PODS and self._batching else None,
                 )
                 tasks.start_soon(self._watches[kind].run)
         self._state_changed()

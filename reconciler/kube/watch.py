@@ -41,6 +41,7 @@ _OVERDUE_SECONDS = 3.0  # This long past the server's own timeout, the connectio
 _QUIET_SECONDS = 0.1
 _QUIET_SECONDS_AFTER_FAILURE = 0.3
 _STABLE_SECONDS = 2.0
+_BACKLOG_BYTES = 1 << 16  # After a read of this size, more is likely to be waiting.
 # We wait this long for a watch cache to reach a version. Pods and owners can wait, as enforcement goes on.
 _CACHE_SECONDS, _LARGE_CACHE_SECONDS = 0.2, 2.0
 _CONFIRM_SECONDS = 5.0  # If the watch has not confirmed a cached list by then, the kind is listed again.
@@ -85,6 +86,7 @@ class Watch:
         on_restart: Callable[[str], None],
         watch_seconds: int | None = None,
         before_relist: Callable[[], Awaitable[None]] | None = None,
+        between_reads: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
         self.resource = resource
         self.state = WatchState.LOADING
@@ -93,7 +95,7 @@ class Watch:
         self._client = client
         self._sink = sink
         self._order = sink if isinstance(sink, PodOrder) else None
-        self._before_relist = before_relist
+        self._before_relist, self._between_reads = before_relist, between_reads
         self._on_state = on_state
         self._on_restart = on_restart
         self._seconds = watch_seconds or _default_seconds()
@@ -227,6 +229,9 @@ class Watch:
                 raise ApiError(0, "BadReply", f"an event is over {MAX_OBJECT_BYTES >> 20} MiB") from None
             with decoding():
                 await self._handle_events(events, stream.is_protobuf, present)
+            has_caught_up = self.state is WatchState.SYNCED and len(chunk) < _BACKLOG_BYTES
+            if self._between_reads and has_caught_up and not splitter.in_mid_event:
+                await self._between_reads()
         if splitter.in_mid_event:
             raise ApiError(0, "Network", "the stream ended in the middle of an event")
 
