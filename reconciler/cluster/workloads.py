@@ -27,6 +27,8 @@ class WorkloadTable(Table[str, Workload]):
         super().__init__(changes, WorkloadChange)
         self._on_put = on_put
         self.behind = False  # True while its watch is loading or broken, but not forbidden.
+        # These were read directly while it was behind. They stand before its records until it has caught up.
+        self.just_read: dict[str, Workload | None] = {}
         # For each workload, these are the keys of the owners that are part of it.
         self.parts: Groups[str, str] = Groups()
         self.by_controller: Groups[str, str] = Groups()
@@ -34,7 +36,12 @@ class WorkloadTable(Table[str, Workload]):
     def set_behind(self, behind: bool) -> None:
         if behind != self.behind:
             self.behind, self.version = behind, self.version + 1
+            self.just_read = {}
             self._changes.publish(WorkloadWatchChange())
+
+    def note_read(self, key: str, record: Workload | None) -> None:
+        if self.behind:
+            self.just_read[key], self.version = record, self.version + 1
 
     def put(self, key: str, new: Workload | None) -> None:
         with self._changes.batch():
@@ -62,12 +69,21 @@ class Workloads:
 
     def last_seen(self, key: str) -> Workload | None:
         table = self.tables.get(kind_of(key))
-        return table.get(key) if table else None
+        return None if table is None else table.just_read.get(key, table.get(key))
 
     def size(self, key: str) -> int | None:
-        """How many pods the owner wants, if its watch is working."""
-        record = self.last_seen(key)
-        return record.size if record and self.tables[kind_of(key)].available else None
+        """How many pods the owner wants, if its watch is working or it has been read directly."""
+        if not (record := self.last_seen(key)):
+            return None
+        table = self.tables[kind_of(key)]
+        return record.size if table.available or key in table.just_read else None
+
+    def behind_for(self, template: Template) -> set[str]:
+        """The keys of such a pod's owners whose records may be out of date."""
+        keys = {template.workload}
+        if (controller := template.controller) and controller.system is not REPLICA_SET:
+            keys.add(controller.key)
+        return {key for key in keys if kind_of(key) in self.tables and self.tables[kind_of(key)].behind}
 
     def size_of_parts(self, key: str) -> int:
         """How many pods the StatefulSets that are part of this workload want together."""

@@ -1,6 +1,7 @@
 """Builds the parts of a running controller, and steps the engine while it may act."""
 
 import time
+from functools import partial
 
 import anyio
 import structlog
@@ -159,7 +160,7 @@ class Controller:
         tasks.start_soon(self.usage.run, lambda: self.engine.policy, in_charge)
         tasks.start_soon(self._maintain)
         if self._fresh_pods:
-            self.store.changes.handlers.append(self._fresh_pods.observe)
+            self.store.changes.handlers.append(partial(self._fresh_pods.observe, self.engine.is_enforced_on))
             tasks.start_soon(self._fresh_pods.run, in_charge)
         if not self.options.engine.dry_run:
             tasks.start_soon(self.policies.write_statuses, self._client, self.clock.now, in_charge)

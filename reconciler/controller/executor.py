@@ -8,6 +8,7 @@ from typing import assert_never
 import anyio
 from anyio.abc import TaskGroup
 
+from reconciler.controller.fresh_owners import read_owners
 from reconciler.controller.fresh_pods import FreshPods
 from reconciler.controller.move_writer import MoveWriter
 from reconciler.controller.pause_check import PauseCheck
@@ -158,20 +159,24 @@ class Executor:
         return is_fresh and self._wanted(command) and self._pause_check.passes()
 
     async def _confirm(self, command: Command, decided_by: float) -> bool:
-        """Read the pods that the decision rests on, and have it made again. False if it is not to be sent."""
-        assert self._fresh_pods  # Without it, the pods are never behind.
+        """Read what the decision rests on, and have it made again. False if it is not to be sent."""
         tracker, fresh, nodes = self._tracker, self._fresh_pods, list[str]()
-        problem = await fresh.read(namespace := Part(command.eviction.pod.namespace), decided_by)
+        store, namespace = self._engine.store, Part(command.eviction.pod.namespace)
+        problem = await fresh.read(namespace, decided_by) if fresh else None
+        unread = problem or await read_owners(self._client, store, tracker.owners_to_read(command))
+        # An owner that cannot be read is inferred from its pods, if their watch is current.
+        problem = unread if store.pods_are_behind else problem
         while not problem:
-            if not (node := tracker.confirm(command, nodes, fresh.most_unseen_changes)):
+            if not (node := tracker.confirm(command, nodes, fresh.most_unseen_changes if fresh else 0)):
                 return bool(command.steps)  # An undone command has none.
+            assert fresh  # Without it, the pods are never behind.
             if len(nodes) == MOST_DESTINATIONS:
                 problem = "its destination keeps changing"
                 break
             nodes.append(node)
             # The node's read may take seconds, after which the namespace is read again.
             problem = await fresh.read(Part(node=node), decided_by) or await fresh.read(namespace, decided_by)
-        tracker.postponed(command, f"the pods that the decision rests on could not be read: {problem}")
+        tracker.postponed(command, f"what the decision rests on could not be read: {problem}")
         return False
 
     async def _send(self, command: Command, reading: _NodeReading, decided_by: float) -> None:

@@ -26,7 +26,10 @@ NAMESPACE_FRESH_FOR = 1.0
 NAMESPACE_CACHE_SECONDS, NODE_CACHE_SECONDS = 0.1, 1.0  # We wait less for the cache where etcd is quick too.
 READ_SECONDS = 30.0
 _TRIES = 3
-_CHANGES_RULES = {Field.NODE_TAINTS, Field.NODE_LABELS}
+
+
+def _changes_rules(change: NodeChange) -> bool:
+    return Field.NODE_TAINTS in change.fields or Field.NODE_LABELS in change.fields
 
 
 class FreshPods:
@@ -54,11 +57,11 @@ class FreshPods:
         complete_at = self._order.complete_at
         return max(0, self._version - complete_at) if complete_at else math.inf
 
-    def observe(self, change: Change) -> None:
+    def observe(self, is_enforced_on: Callable[[NodeChange], bool], change: Change) -> None:
         if not self._store.pods_are_behind:
             self._read.clear()
             self._changed_nodes.clear()
-        elif isinstance(change, NodeChange) and not _CHANGES_RULES.isdisjoint(change.fields):
+        elif isinstance(change, NodeChange) and _changes_rules(change) and is_enforced_on(change):
             self._changed_nodes[change.latest.name] = time.monotonic()
             self._wakeup.set()
 

@@ -192,7 +192,8 @@ class Telemetry(Observer):
         self.history.note(move)
 
     def judged(self, move: Move, outcome: Outcome) -> None:
-        self._metrics.move(move.strategy, outcome)
+        if not (move.uncertain and outcome is Outcome.HELPED):
+            self._metrics.move(move.strategy, outcome)
         self.history.note(move, outcome=outcome.value, why=move.futile_because[:LONGEST_TEXT])
 
     def excused(self, move: Move) -> None:

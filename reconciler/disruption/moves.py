@@ -39,6 +39,7 @@ class Move:
     scored: bool = False  # `predicted` is the scheduler's predicted pick.
     harm: str = ""  # This says what is wrong with where the replacement landed.
     futile_because: str = ""
+    seen_late: bool = False  # The pods were behind, so the new node may have changed since the landing.
     unsent: bool = False  # The executor has yet to send its eviction.
     surging: bool = False  # Its pod has yet to be evicted, and may be put back. It is not judged until then.
 

@@ -123,6 +123,8 @@ class ReplacementTracker:
         """Take note that the pods are current again."""
         moves, self._to_restore = self._to_restore, []
         self._unrestored.clear()
+        for move in moves:
+            move.seen_late = True
         self.restore(moves, now)
 
     def _catch_up(self, workload: str, moves: list[Move], now: float) -> None:
@@ -367,6 +369,9 @@ class ReplacementTracker:
         if move.domain and node and node.labels.get(move.domain[0]) == move.domain[1]:
             return f"{move.new_pod} returned to {'='.join(move.domain)}"
         harm = self._harm(move, pod) if node else None
+        if harm and (move.seen_late or self._cluster.pods_are_behind):
+            move.uncertain = True
+            return None
         return harm and f"{move.new_pod} {harm}"
 
     def _futile(self, move: Move, why: str, now: float) -> None:

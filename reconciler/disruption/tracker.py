@@ -179,9 +179,17 @@ class CommandTracker:
         )
 
     def needs_confirming(self, command: Command) -> bool:
-        """Whether the decision may rest on pods that were out of date."""
+        """Whether the decision may rest on pods or owners that were out of date."""
         run = self._runs[command]
-        return not run.is_confirmed and (run.needs_fresh_pods or self._cluster.pods_are_behind)
+        is_behind = run.needs_fresh_pods or self._cluster.pods_are_behind or self.owners_to_read(command)
+        return bool(is_behind) and not run.is_confirmed
+
+    def owners_to_read(self, command: Command) -> set[str]:
+        """The keys of the victims' owners whose watch is behind. A move that has begun needs none."""
+        run, owners = self._runs[command], self._accounting.overlay.store.workloads
+        if run.write or run.has_evicted:
+            return set()
+        return {key for each in command.requests for key in owners.behind_for(each.pod.template)}
 
     def confirm(self, command: Command, nodes_read: Container[str], unseen: float) -> str | None:
         """Admit the command again, on the pods that have just been read, or else undo it.

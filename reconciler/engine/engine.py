@@ -160,6 +160,11 @@ class Engine:
             self._finish(review)
         return not suspended
 
+    def is_enforced_on(self, change: NodeChange) -> bool:
+        """Whether the change has some live instance enforce on the node's pods."""
+        instances = (key.instance for key, _ in self._router.triggered(change))
+        return any(not (each.balancing or each.on_trial) for each in instances)
+
     def pauses(self) -> list[PauseInForce]:
         cluster, policy = self.accounting.cluster, self.policy
         return list(
