@@ -40,13 +40,14 @@ def _start(flags: dict[str, Any], upstream_defaults: bool) -> None:
 
 
 def _import_structlog_alone() -> None:
-    """Import structlog without rich and pygments. They take 7 MiB, for a renderer that we do not use."""
-    if "rich" not in sys.modules:
-        sys.modules["rich"] = None  # type: ignore[assignment]
-        try:
-            import_module("structlog")
-        finally:
-            del sys.modules["rich"]
+    """Import structlog without rich and greenlet. They take 8 MiB, for features that we do not use."""
+    hidden = [name for name in ("rich", "greenlet") if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        import_module("structlog")
+    finally:
+        for name in hidden:
+            del sys.modules[name]
 
 
 def _import_aiohttp_alone() -> None:

@@ -4,7 +4,7 @@ import asyncio
 import asyncio.sslproto
 import ssl
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -19,6 +19,7 @@ log = structlog.get_logger()
 
 _RETRY_SECONDS = 5.0
 _READ_BUFFER = 1 << 16  # This is also the most that is decompressed at once.
+_WRITE_BYTES = 1 << 14  # This is the most that one TLS record holds.
 
 # asyncio gives each TLS connection a buffer of this size, by default 256 KiB. We can have 60 of them.
 asyncio.sslproto.SSLProtocol.max_size = _READ_BUFFER // 2
@@ -71,6 +72,8 @@ class Session:
     async def _send(
         self, method: str, path: str, headers: dict[str, str], options: dict[str, Any]
     ) -> aiohttp.ClientResponse:
+        if len(body := options.get("data") or b"") > _WRITE_BYTES:
+            headers, options = headers | {"Content-Length": str(len(body))}, options | {"data": _pieces(body)}
         return await self._pool.request(
             method,
             self.host + path,
@@ -106,6 +109,12 @@ class Session:
     def _tls_context(self, credentials: Credentials) -> ssl.SSLContext:
         with faults_of(self._source.name):
             return credentials.tls.context()
+
+
+async def _pieces(body: bytes) -> AsyncIterator[bytes]:
+    """Yield a body in pieces. A TLS connection keeps a buffer as large as its largest write."""
+    for start in range(0, len(body), _WRITE_BYTES):
+        yield body[start : start + _WRITE_BYTES]
 
 
 def _new_pool() -> aiohttp.ClientSession:

@@ -24,17 +24,17 @@ class Intake(Generic[K, R]):
         self.kind = kind
         self.table = kind.table(store)
         self.events = 0
-        self._unseen: set[K] = set()
+        self._unseen: dict[K, R] = {}  # A set of the keys would be twice as large.
 
     def begin_list(self) -> None:
-        self._unseen = set(self.table)
+        self._unseen = dict(self.table)
 
     def spare(self, key: K) -> None:
         """Keep this record even if the list under way lacks it."""
-        self._unseen.discard(key)
+        self._unseen.pop(key, None)
 
     def end_list(self) -> Iterator[None]:
-        unseen, self._unseen = self._unseen, set()
+        unseen, self._unseen = self._unseen, {}
         for key in unseen:
             self.table.put(key, None)
             yield
@@ -43,7 +43,7 @@ class Intake(Generic[K, R]):
         """Store objects. Reading them all and then storing them all is a tenth quicker than taking turns."""
         self.events += len(raws)
         for key, record in [each for each in map(self._read, raws) if each]:
-            self._unseen.discard(key)
+            self._unseen.pop(key, None)
             self.table.put(key, record)
 
     def remove(self, raw: Raw) -> None:
