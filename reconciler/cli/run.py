@@ -1,6 +1,7 @@
 """The `run` command, and `descheduler`, which is the same with upstream's defaults."""
 
 import gc
+import mimetypes
 import os
 import sys
 from importlib import import_module
@@ -51,7 +52,8 @@ def _import_structlog_alone() -> None:
 
 
 def _import_aiohttp_alone() -> None:
-    """Import aiohttp without the system's certificates, which it reads for contexts that we never use."""
+    """Import aiohttp without the system's certificates and file types, which it reads and we never use."""
+    mimetypes.knownfiles.clear()
     given = os.environ.get("SSL_CERT_FILE")
     os.environ["SSL_CERT_FILE"] = os.devnull
     try:

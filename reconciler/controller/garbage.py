@@ -1,7 +1,9 @@
-"""Keeps the garbage collector's pauses short."""
+"""Keeps the garbage collector's pauses short, and gives freed memory back to the system."""
 
 import asyncio
+import ctypes
 import gc
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +12,18 @@ SLOW_COLLECTION = 0.015
 # Against Python's (700, 10, 10), these give fewer young collections, and a full one while the heap is small.
 THRESHOLDS = 2000, 4, 4
 LONGEST_PAUSE = 60.0  # Failed requests leave cycles, so a load that keeps failing needs the collector.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # These are from glibc's malloc.h.
+
+
+def return_freed_memory() -> None:
+    """Have glibc give back each large block when it is freed, and use one heap for all threads.
+
+    Otherwise it stops doing so after the first such block, and later ones leave gaps of several MiB.
+    """
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_MMAP_THRESHOLD, 192 << 10)
+        mallopt(_M_TRIM_THRESHOLD, 512 << 10)
+        mallopt(_M_ARENA_MAX, 1)
 
 
 def shorten_collections() -> None:

@@ -9,7 +9,7 @@ import structlog
 
 from reconciler import __version__
 from reconciler.controller.controller import Controller
-from reconciler.controller.garbage import shorten_collections
+from reconciler.controller.garbage import return_freed_memory, shorten_collections
 from reconciler.controller.once import run_once
 from reconciler.controller.options import RunOptions
 from reconciler.controller.policy_file import PolicyFile
@@ -24,6 +24,7 @@ log = structlog.get_logger()
 
 def run_controller(options: RunOptions) -> None:
     with tracing(options.tracing) as tracer:
+        return_freed_memory()
         shorten_collections()
         anyio.run(_run, options, tracer)
 

@@ -18,11 +18,11 @@ from reconciler.kube.errors import ConnectError
 log = structlog.get_logger()
 
 _RETRY_SECONDS = 5.0
-_READ_BUFFER = 1 << 16  # This is also the most that is decompressed at once.
-_WRITE_BYTES = 1 << 14  # This is the most that one TLS record holds.
+_READ_BUFFER = 1 << 15  # An open list holds up to nine times this. With less, a list takes longer.
+_TLS_RECORD = 1 << 14  # This is the most that one TLS record holds.
 
 # asyncio gives each TLS connection a buffer of this size, by default 256 KiB. We can have 60 of them.
-asyncio.sslproto.SSLProtocol.max_size = _READ_BUFFER // 2
+asyncio.sslproto.SSLProtocol.max_size = _TLS_RECORD
 # It decompresses a list three times as fast as zlib.
 aiohttp.set_zlib_backend(isal_zlib)
 
@@ -72,7 +72,7 @@ class Session:
     async def _send(
         self, method: str, path: str, headers: dict[str, str], options: dict[str, Any]
     ) -> aiohttp.ClientResponse:
-        if len(body := options.get("data") or b"") > _WRITE_BYTES:
+        if len(body := options.get("data") or b"") > _TLS_RECORD:
             headers, options = headers | {"Content-Length": str(len(body))}, options | {"data": _pieces(body)}
         return await self._pool.request(
             method,
@@ -113,8 +113,8 @@ class Session:
 
 async def _pieces(body: bytes) -> AsyncIterator[bytes]:
     """Yield a body in pieces. A TLS connection keeps a buffer as large as its largest write."""
-    for start in range(0, len(body), _WRITE_BYTES):
-        yield body[start : start + _WRITE_BYTES]
+    for start in range(0, len(body), _TLS_RECORD):
+        yield body[start : start + _TLS_RECORD]
 
 
 def _new_pool() -> aiohttp.ClientSession:

@@ -55,6 +55,7 @@ from reconciler.wire.values import (
 )
 
 _JOB_TRACKING = "batch.kubernetes.io/job-tracking"
+_POD_NAME = "statefulset.kubernetes.io/pod-name"
 _BUILT_IN_OWNERS = "v1", "apps/v1", "batch/v1"
 _QOS = {"BestEffort": 0, "Burstable": 1, "Guaranteed": 2}
 _ONE_SLOT = SchedulingSpec({"pods": 1})
@@ -109,9 +110,10 @@ def _read(pod: Decoded, data: bytes) -> Pod:
     transitions = own_status.conditions.lastTransitionTime.seconds[:]
     if len(transitions) != len(status.conditions):  # Some condition has no time.
         transitions = [each.lastTransitionTime.seconds for each in _RARE(data).status.conditions]
+    name, name_in_label = identity["name"], template.labels.get(_POD_NAME)
     return Pod(
         identity["uid"] or uid_of(pod),
-        identity["name"],
+        name_in_label if name_in_label == name else name,  # The two then take the memory of one.
         node,
         template,
         status,
@@ -228,7 +230,7 @@ def _annotations(*entries: bytes) -> tuple[tuple[str, str], ...]:
     return tuple([(each.key, each.value) for each in pairs if each.key in POD_ANNOTATIONS])
 
 
-@lru_cache(maxsize=2048)
+@lru_cache(maxsize=512)
 def _label(entry: bytes) -> tuple[str, str]:
     pair = decode("TextEntry", entry)
     return shared_text(pair.key), shared_text(pair.value)

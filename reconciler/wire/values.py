@@ -15,10 +15,10 @@ T = TypeVar("T")
 
 MALFORMED = (AttributeError, LookupError, OverflowError, TypeError, ValueError)
 
-shared_text: Callable[[str], str] = lru_cache(maxsize=4096)(str)
+shared_text: Callable[[str], str] = lru_cache(maxsize=1024)(str)
 
 
-@lru_cache(maxsize=4096, typed=True)
+@lru_cache(maxsize=1024, typed=True)
 def _recent(value: Any, item_type: Any) -> Any:
     return value
 
