@@ -41,6 +41,7 @@ def test_lost_replies_a_new_label_and_deletion_are_no_conflicts(cluster, loop, c
     assert cluster.api.get(PATH)["metadata"]["labels"] == {"team": "red"}
     cluster.api.delete(PATH)
     save("deleted")
+    save("sent in pieces " * 5000)
 
 
 def test_a_missing_permission_or_namespace_is_named(loop, client, account):
