@@ -1,6 +1,7 @@
 """Connections to the API server, under credentials that are kept fresh."""
 
 import asyncio
+import asyncio.constants
 import asyncio.sslproto
 import ssl
 import time
@@ -23,6 +24,8 @@ _TLS_RECORD = 1 << 14  # This is the most that one TLS record holds.
 
 # asyncio gives each TLS connection a buffer of this size, by default 256 KiB. We can have 60 of them.
 asyncio.sslproto.SSLProtocol.max_size = _TLS_RECORD
+# It reads this many KiB ahead of a slow reader, by default 256, and the connection keeps that memory.
+asyncio.constants.FLOW_CONTROL_HIGH_WATER_SSL_READ = 32  # type: ignore[misc]
 # It decompresses a list three times as fast as zlib.
 aiohttp.set_zlib_backend(isal_zlib)
 

@@ -110,7 +110,7 @@ def _read(pod: Decoded, data: bytes) -> Pod:
     transitions = own_status.conditions.lastTransitionTime.seconds[:]
     if len(transitions) != len(status.conditions):  # Some condition has no time.
         transitions = [each.lastTransitionTime.seconds for each in _RARE(data).status.conditions]
-    name, name_in_label = identity["name"], template.labels.get(_POD_NAME)
+    name, name_in_label = identity["name"], template.labels.get(_POD_NAME, "")
     return Pod(
         identity["uid"] or uid_of(pod),
         name_in_label if name_in_label == name else name,  # The two then take the memory of one.
