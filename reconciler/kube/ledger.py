@@ -9,6 +9,9 @@ from reconciler.kube.errors import ApiError
 
 _WRITER = "reconciler.descheduler.io/writer"
 _ATTEMPTS = 3
+_JSON = "application/json"
+# The reply to a write would otherwise repeat the text, which can be large.
+_METADATA_ONLY = f"{_JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1, {_JSON}"
 
 
 class LedgerConflict(Exception):
@@ -72,7 +75,7 @@ class LedgerStore:
         method, path = ("PUT", f"{self._maps}/{self._name}") if self._known else ("POST", self._maps)
         was_in_doubt, self._in_doubt = self._in_doubt, True  # The request may be cancelled.
         try:
-            self._known = await self._request(method, path, body)
+            reply = await self._request(method, path, body, _METADATA_ONLY)
         except ApiError as error:
             self._in_doubt = was_in_doubt or error.maybe_applied
             if method == "POST" and error.status == 404:
@@ -80,7 +83,7 @@ class LedgerStore:
                     f"the {self._what}'s namespace {self._namespace} does not exist"
                 ) from None
             raise
-        self._in_doubt = False
+        self._known, self._in_doubt = {**body, "metadata": reply["metadata"]}, False
 
     async def _catch_up(self) -> None:
         """Read the ConfigMap again. Raises LedgerConflict if someone else has written its text."""
@@ -98,9 +101,9 @@ class LedgerStore:
                 return None
             raise
 
-    async def _request(self, method: str, path: str, body: Raw | None = None) -> Raw:
+    async def _request(self, method: str, path: str, body: Raw | None = None, accept: str = _JSON) -> Raw:
         try:
-            return await self._client.request(method, path, body=body, throttle=False)
+            return await self._client.request(method, path, body=body, throttle=False, accept=accept)
         except ApiError as error:
             if error.status != 403:
                 raise

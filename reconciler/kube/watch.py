@@ -41,7 +41,7 @@ _OVERDUE_SECONDS = 3.0  # This long past the server's own timeout, the connectio
 _QUIET_SECONDS = 0.1
 _QUIET_SECONDS_AFTER_FAILURE = 0.3
 _STABLE_SECONDS = 2.0
-_BACKLOG_BYTES = 1 << 16  # After a read of this size, more is likely to be waiting.
+_BACKLOG_BYTES = 1 << 15  # After a read of this size, more is likely to be waiting.
 # We wait this long for a watch cache to reach a version. Pods and owners can wait, as enforcement goes on.
 _CACHE_SECONDS, _LARGE_CACHE_SECONDS = 0.2, 2.0
 _CONFIRM_SECONDS = 5.0  # If the watch has not confirmed a cached list by then, the kind is listed again.

@@ -93,9 +93,9 @@ def test_what_differs_in_each_replica_and_is_not_read_splits_no_template():
     ("spec", "why"),
     [
         ({"containers": None}, "it has no 'containers'"),
-        ({"priority": "high"}, "expected an integer, found 'high'"),
-        ({"tolerations": {"key": "a"}}, "its tolerations must be a list"),
-        ({"nodeSelector": ["a"]}, "expected a mapping, found a list"),
+        ({"priority": "high"}, "spec: priority: expected an integer, found 'high'"),
+        ({"tolerations": {"key": "a"}}, "spec: tolerations: expected a list, found a dict"),
+        ({"nodeSelector": ["a"]}, "spec: nodeSelector: expected a mapping, found a list"),
         (
             {"topologySpreadConstraints": [{"maxSkew": 1, "topologyKey": "a"}]},
             "it has no 'whenUnsatisfiable'",

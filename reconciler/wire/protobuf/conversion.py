@@ -81,11 +81,13 @@ def _converter(kind: str) -> _Convert:
     nullable = {each.name for each in fields if each.type == "Present"}
 
     def convert(raw: Any) -> dict[str, Any]:
-        found = {
-            name: converters[name](value)
-            for name, value in _mapping(raw).items()
-            if name in converters and (value is not None or name in nullable)
-        }
+        found = {}
+        for name, value in _mapping(raw).items():
+            if name in converters and (value is not None or name in nullable):
+                try:
+                    found[name] = converters[name](value)
+                except ValueError as error:
+                    raise ValueError(f"{name}: {error}") from None
         for name in required:
             if name not in found:
                 raise KeyError(name)
@@ -100,7 +102,7 @@ def _field_converter(field: Field) -> _Convert:
     convert = _VALUES.get(field.type) or _converter(field.type)
     if field.type in MAPS:
         return partial(_entries, convert)
-    return partial(_items, field.name, convert) if field.repeats else convert
+    return partial(_items, convert) if field.repeats else convert
 
 
 def _mapping(raw: Any) -> Raw:
@@ -113,7 +115,7 @@ def _entries(convert: _Convert, raw: Any) -> list[Any]:
     return [{"key": text(key), "value": convert(each)} for key, each in _mapping(raw or {}).items()]
 
 
-def _items(name: str, convert: _Convert, raw: Any) -> list[Any]:
+def _items(convert: _Convert, raw: Any) -> list[Any]:
     if raw and not isinstance(raw, list | tuple):
-        raise ValueError(f"its {name} must be a list")
+        raise ValueError(f"expected a list, found a {type(raw).__name__}")
     return list(map(convert, raw or ()))
