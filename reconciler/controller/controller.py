@@ -134,6 +134,7 @@ class Controller:
         with without_collections():
             while self.informers.blind_reason:
                 await self.wakeup.wait()
+        self._client.saves_memory = True
         check_priority_classes(self.policies.file.policy, self.store.priority_classes)
         self._apply_policy()
         if self.permissions:

@@ -30,6 +30,8 @@ WRITE_TIMEOUT = 40.0
 _CONNECT_SECONDS = 5.0
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1, application/json"
 _PROBE_RETRIES = 3
+# An open list holds up to nine times its buffer. The small one makes it take a tenth longer.
+_LARGE_BUFFER, _SMALL_BUFFER = 1 << 17, 1 << 14
 _FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError)
 _NEVER_SENT = (
     aiohttp.ClientConnectorError,
@@ -60,6 +62,7 @@ class Client:
         # This holds the time in the latest Date header, and time.monotonic() when it came.
         self.server_time: tuple[float, float] | None = None
         self.kubernetes_minor: int | None = None  # This is the last that the server told.
+        self.saves_memory = False  # It is set once the cluster is loaded, as a relist comes on top of that.
         self.steps_under_way = (
             0  # The executor is sending this many steps of moves. Long lists wait for them.
         )
@@ -164,6 +167,7 @@ class Client:
             before_body,
             params=query,
             data=data,
+            read_bufsize=_SMALL_BUFFER if self.saves_memory else _LARGE_BUFFER,
             timeout=aiohttp.ClientTimeout(total=timeout, connect=_CONNECT_SECONDS),
             middlewares=() if method == "GET" else (_send_once,),
         )

@@ -19,7 +19,6 @@ from reconciler.kube.errors import ConnectError
 log = structlog.get_logger()
 
 _RETRY_SECONDS = 5.0
-_READ_BUFFER = 1 << 15  # An open list holds up to nine times this. With less, a list takes longer.
 _TLS_RECORD = 1 << 14  # This is the most that one TLS record holds.
 
 # asyncio gives each TLS connection a buffer of this size, by default 256 KiB. We can have 60 of them.
@@ -126,7 +125,6 @@ def _new_pool() -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0),  # A Lease renewal must never queue.
         cookie_jar=aiohttp.DummyCookieJar(),
-        read_bufsize=_READ_BUFFER,
         trace_configs=[hooks],
     )
 
