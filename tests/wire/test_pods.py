@@ -94,8 +94,8 @@ def test_what_differs_in_each_replica_and_is_not_read_splits_no_template():
     [
         ({"containers": None}, "it has no 'containers'"),
         ({"priority": "high"}, "spec: priority: expected an integer, found 'high'"),
-        ({"tolerations": {"key": "a"}}, "spec: tolerations: expected a list, found a dict"),
-        ({"nodeSelector": ["a"]}, "spec: nodeSelector: expected a mapping, found a list"),
+        ({"tolerations": {"key": "a"}}, "spec: tolerations: expected a list"),
+        ({"nodeSelector": ["a"]}, "spec: nodeSelector: expected a mapping"),
         (
             {"topologySpreadConstraints": [{"maxSkew": 1, "topologyKey": "a"}]},
             "it has no 'whenUnsatisfiable'",

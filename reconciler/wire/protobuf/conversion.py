@@ -107,7 +107,7 @@ def _field_converter(field: Field) -> _Convert:
 
 def _mapping(raw: Any) -> Raw:
     if not isinstance(raw, dict):
-        raise ValueError(f"expected a mapping, found a {type(raw).__name__}")
+        raise ValueError("expected a mapping")
     return raw
 
 
@@ -117,5 +117,5 @@ def _entries(convert: _Convert, raw: Any) -> list[Any]:
 
 def _items(convert: _Convert, raw: Any) -> list[Any]:
     if raw and not isinstance(raw, list | tuple):
-        raise ValueError(f"expected a list, found a {type(raw).__name__}")
+        raise ValueError("expected a list")
     return list(map(convert, raw or ()))
