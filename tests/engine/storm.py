@@ -29,7 +29,7 @@ ANSWERS = ["accepted"] * 4 + [
 class Hesitant(Engine):
     """An engine that suspends each review at every `yield`."""
 
-    def advance(self, review, seconds, **_):
+    def advance(self, review, *_):
         return super().advance(review, -1)
 
 
