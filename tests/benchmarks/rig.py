@@ -175,6 +175,7 @@ class Rig:
     @contextmanager
     def probes(self, numbers):
         """Put a probe pod on these nodes for the length of the block."""
+        self.world.probe_turn += 1
         self.etcd.put(map(self.world.probe, numbers))
         yield
         self.etcd.delete(map(self.world.probe, numbers))

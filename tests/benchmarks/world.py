@@ -56,6 +56,8 @@ class World:
         self.trial_nodes = range(0, size, REPLICAS)[:TRIALS]
         self.other_nodes = [number for number in range(size) if number not in self.trial_nodes]
         self.probe_nodes = self.other_nodes[:PROBES]
+        # Each turn's probes are new workloads, or one would count as an earlier one's replacement.
+        self.probe_turn = 0
         self.generations = Counter()  # How often a place's pod was replaced in etcd.
         self._blocks = [self._scatter(slot) for slot in range(SLOTS)]
         self._members = [defaultdict(list) for _ in range(SLOTS)]  # By slot and block: the nodes.
@@ -127,7 +129,8 @@ class World:
     def probe(self, number):
         """A pod that is a workload of its own, and alone on its node in minding the probe taint."""
         name = f"probe-{number}"
-        return templates.pod(name, "default", name, node_name(number), tolerant=False)
+        app, turn = f"{name}-{self.probe_turn}", self.probe_turn
+        return templates.pod(name, "default", app, node_name(number), generation=turn, tolerant=False)
 
     def places(self):
         return ((number, slot) for number in range(self.size) for slot in range(SLOTS))
