@@ -47,17 +47,20 @@ def shorten_collections() -> None:
 
 @contextmanager
 def without_collections() -> Iterator[None]:
-    """Keep the collector off while the block makes many records, and leave them out of later collections."""
+    """Collect only once a minute while the block makes many records, and leave them out afterwards."""
+    loop = asyncio.get_running_loop()
 
-    def resume() -> None:
-        if not gc.isenabled():
-            gc.freeze()
-            gc.enable()
+    def collect() -> None:
+        nonlocal timer
+        gc.collect()
+        gc.freeze()
+        timer = loop.call_later(LONGEST_PAUSE, collect)
 
     gc.disable()
-    timer = asyncio.get_running_loop().call_later(LONGEST_PAUSE, resume)
+    timer = loop.call_later(LONGEST_PAUSE, collect)
     try:
         yield
     finally:
         timer.cancel()
-        resume()
+        gc.freeze()
+        gc.enable()
