@@ -49,6 +49,7 @@ def shorten_collections() -> None:
 def without_collections() -> Iterator[None]:
     """Collect only once a minute while the block makes many records, and leave them out afterwards."""
     loop = asyncio.get_running_loop()
+    timer: asyncio.TimerHandle
 
     def collect() -> None:
         nonlocal timer
