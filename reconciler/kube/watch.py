@@ -106,7 +106,7 @@ class Watch:
         self._state_since = time.monotonic()
         self._refusals = Refusals()
         self._last_status = 0
-        self._newest = ""  # The sink has had objects of this version.
+        self._has_listed = False
         self._quiet_seconds = _QUIET_SECONDS
         # Silence shows that the watch has caught up only once it has reached this version.
         self._confirmed_from = ""
@@ -165,16 +165,16 @@ class Watch:
     async def _version_for_cache(self, present: str) -> str | None:
         """The version that a list from the watch cache must have reached. None if the cache is behind that.
 
-        Evictions go on while an owner's watch is broken, so its list may be behind, but not behind the sink.
+        The first list of pods or owners may be of any version: it cannot take an empty sink back in time.
         """
-        if not self._newest and (self.resource.inferable or self._order):
+        is_large = self.resource.inferable or self._order is not None
+        if is_large and not self._has_listed:
             return ANY_VERSION
-        version = self._newest if self.resource.inferable and _is_before(self._newest, present) else present
-        seconds = _LARGE_CACHE_SECONDS if self.resource.inferable or self._order else _CACHE_SECONDS
-        return version if await cache_has_reached(self._client, self.resource, version, seconds) else None
+        seconds = _LARGE_CACHE_SECONDS if is_large else _CACHE_SECONDS
+        return present if await cache_has_reached(self._client, self.resource, present, seconds) else None
 
     def _list_begins(self, version: str) -> None:
-        self._newest = version
+        self._has_listed = True
         if self._order:
             self._order.list_is_at(version)
             if self._synced_at is not None:
@@ -274,7 +274,7 @@ class Watch:
         elif kind != "BOOKMARK":
             raise ApiError(0, "BadReply", f"an event has the unknown type {kind!r:.40}")
         # If the event has no version, the next watch starts before it, and applying it twice does no harm.
-        self._newest = self._version = version_in(metadata) or self._version
+        self._version = version_in(metadata) or self._version
         if self._order:
             self._order.watch_is_at(self._version)
 
