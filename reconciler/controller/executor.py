@@ -31,7 +31,6 @@ MAX_REQUESTS = 48
 # A request takes a dozen turns of the event loop, and a review would run in each. So the first command after
 # a calm is sent alone, and reviews wait this long at most for its reply.
 HEAD_START, CALM_AFTER = 0.03, 0.25
-MOST_DESTINATIONS = 3  # While the pods are behind, the pods of this many nodes are read for one eviction.
 
 
 class _NodeReading:
@@ -160,24 +159,12 @@ class Executor:
 
     async def _confirm(self, command: Command, decided_by: float) -> bool:
         """Read what the decision rests on, and have it made again. False if it is not to be sent."""
-        tracker, fresh, nodes = self._tracker, self._fresh_pods, list[str]()
-        store, namespace = self._engine.store, Part(command.eviction.pod.namespace)
-        problem = await fresh.read(namespace, decided_by) if fresh else None
-        unread = problem or await read_owners(self._client, store, tracker.owners_to_read(command))
-        # An owner that cannot be read is inferred from its pods, if their watch is current.
-        problem = unread if store.pods_are_behind else problem
-        while not problem:
-            if not (node := tracker.confirm(command, nodes, fresh.most_unseen_changes if fresh else 0)):
-                return bool(command.steps)  # An undone command has none.
-            assert fresh  # Without it, the pods are never behind.
-            if len(nodes) == MOST_DESTINATIONS:
-                problem = "its destination keeps changing"
-                break
-            nodes.append(node)
-            # The node's read may take seconds, after which the namespace is read again.
-            problem = await fresh.read(Part(node=node), decided_by) or await fresh.read(namespace, decided_by)
-        tracker.postponed(command, f"what the decision rests on could not be read: {problem}")
-        return False
+        tracker, fresh, store = self._tracker, self._fresh_pods, self._engine.store
+        problem = await fresh.read(Part(command.eviction.pod.namespace), decided_by) if fresh else None
+        if problem := problem or await read_owners(self._client, store, tracker.owners_to_read(command)):
+            tracker.postponed(command, f"what the decision rests on could not be read: {problem}")
+            return False
+        return tracker.confirm(command)
 
     async def _send(self, command: Command, reading: _NodeReading, decided_by: float) -> None:
         self._client.steps_under_way += 1

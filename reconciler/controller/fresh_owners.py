@@ -23,6 +23,6 @@ async def read_owners(client: Client, store: Store, keys: Iterable[str]) -> str 
             )
             record = next(map(kind.read, reply.get("items") or ()), None)
         except (ApiError, *MALFORMED) as error:
-            return describe(error)
+            return f"its owner {key}: {describe(error)}"
         store.workloads[kind_name].note_read(key, record)
     return None

@@ -28,10 +28,6 @@ READ_SECONDS = 30.0
 _TRIES = 3
 
 
-def _changes_rules(change: NodeChange) -> bool:
-    return Field.NODE_TAINTS in change.fields or Field.NODE_LABELS in change.fields
-
-
 class FreshPods:
     """The direct reads of pods. Those who ask at about the same time share them.
 
@@ -51,22 +47,16 @@ class FreshPods:
         self._changed_nodes: dict[str, float] = {}
         self._wakeup = Wakeup()
 
-    @property
-    def most_unseen_changes(self) -> float:
-        """How many changes to pods the store may lack, as of the latest read. Each takes a version."""
-        complete_at = self._order.complete_at
-        return max(0, self._version - complete_at) if complete_at else math.inf
-
     def observe(self, is_enforced_on: Callable[[NodeChange], bool], change: Change) -> None:
         if not self._store.pods_are_behind:
             self._read.clear()
             self._changed_nodes.clear()
-        elif isinstance(change, NodeChange) and _changes_rules(change) and is_enforced_on(change):
+        elif isinstance(change, NodeChange) and Field.NODE_TAINTS in change.fields and is_enforced_on(change):
             self._changed_nodes[change.latest.name] = time.monotonic()
             self._wakeup.set()
 
     async def run(self, in_charge: Callable[[], bool]) -> None:
-        """Read the pods of each node whose taints or labels change, to find those that we have not seen."""
+        """Read the pods of each node whose taints change, to find those that we have not seen."""
         while True:
             while not self._changed_nodes:
                 await self._wakeup.wait()

@@ -31,7 +31,7 @@ VERSION_EVERY = 60.0
 UNSYNCED_FOR_LONG = 5.0  # Moves are called off once the watches have not been current for this long.
 SMALL_KINDS_FIRST = 3.0  # The relists of pods and owners wait this long at most for the other kinds.
 _BEHIND = WatchState.LOADING, WatchState.BROKEN
-_STILL_ENFORCING = "taints and required node affinity are still enforced, on pods that are read for each"
+_STILL_ENFORCING = "taints are still enforced for pods that need no destination"
 _ONLY_ENFORCING = {
     WatchState.RELISTING: f"listing pods again ({_STILL_ENFORCING})",
     WatchState.UNCONFIRMED: f"confirming the cached list of pods ({_STILL_ENFORCING})",

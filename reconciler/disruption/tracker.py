@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import Enum
 
@@ -16,7 +16,6 @@ from reconciler.disruption.command import Command, CommandObserver, CommandUndon
 from reconciler.disruption.reservation import Reservation
 from reconciler.disruption.steps.base import Abort, Target, Write
 from reconciler.guards import pdbs
-from reconciler.guards.stale_pods import node_to_read
 from reconciler.model.pods import STAYING, TERMINATING, Pod
 
 log = structlog.get_logger()
@@ -51,7 +50,7 @@ class _Run:
     state: State = State.DECIDED
     problem: str = ""  # This is reported if the state times out.
     outdated: str = ""  # This says why the decision no longer stands, whatever the cluster shows.
-    needs_fresh_pods: bool = False  # It was decided on pods that were behind, and has not been confirmed.
+    was_behind: bool = False  # It was decided on pods or owners that were behind, and has not been confirmed.
     is_confirmed: bool = False  # It was admitted again on pods that had just been read.
     has_evicted: bool = False
     is_delayed: bool = False  # The group has waited for a surge, or has had to try a request again.
@@ -162,7 +161,8 @@ class CommandTracker:
 
     def start(self, command: Command) -> None:
         assert command.owner.accounting is self._accounting and not self._accounting.dry_run
-        self._runs[command] = _Run(self._foreign_pod_changes, needs_fresh_pods=self._cluster.pods_are_behind)
+        run = self._runs[command] = _Run(self._foreign_pod_changes)
+        run.was_behind = self.needs_confirming(command)
         self._next_pod(command)
 
     def still_wanted(self, command: Command) -> bool:
@@ -181,7 +181,7 @@ class CommandTracker:
     def needs_confirming(self, command: Command) -> bool:
         """Whether the decision may rest on pods or owners that were out of date."""
         run = self._runs[command]
-        is_behind = run.needs_fresh_pods or self._cluster.pods_are_behind or self.owners_to_read(command)
+        is_behind = run.was_behind or self._cluster.pods_are_behind or self.owners_to_read(command)
         return bool(is_behind) and not run.is_confirmed
 
     def owners_to_read(self, command: Command) -> set[str]:
@@ -191,25 +191,16 @@ class CommandTracker:
             return set()
         return {key for each in command.requests for key in owners.behind_for(each.pod.template)}
 
-    def confirm(self, command: Command, nodes_read: Container[str], unseen: float) -> str | None:
-        """Admit the command again, on the pods that have just been read, or else undo it.
-
-        Returns a node whose pods must be read too. We may have missed up to `unseen` changes to pods.
-        """
+    def confirm(self, command: Command) -> bool:
+        """Admit the command again, on what has just been read. If that fails, undo it and return False."""
         run = self._runs[command]
         with self._accounting.changes.batch():
             if why := self._withdrawal(command) or admit_again(command, self._now()):
                 self.undo(command, why)
-                return None
-        context, proposal = command.owner.guards.context, command.requests[-1].proposal
-        if self._cluster.pods_are_behind:
-            node = node_to_read(context, proposal, command.eviction.route, unseen)
-            if node and node not in nodes_read:
-                run.needs_fresh_pods = True
-                return node
-        run.is_confirmed, run.needs_fresh_pods = True, False
+                return False
+        run.is_confirmed, run.was_behind = True, False
         run.foreign_pod_changes = self._foreign_pod_changes
-        return None
+        return True
 
     def sending(self, command: Command) -> None:
         """Take note that the eviction is about to be sent, so that a new pod may be its replacement."""

@@ -20,7 +20,6 @@ class PodOrder:
     def __init__(self, store: Store, intake: Intake[str, Pod]) -> None:
         self._store, self._intake = store, intake
         self.position = 0  # The list or the watch has brought pods of this version.
-        self.complete_at = 0  # The store has every change up to this version. It is zero if that is unknown.
         self.newest_read = 0  # It is zero while there are no notes.
         self._pods: dict[str, int] = {}  # The key is the UID. A pod that was found missing is here too.
         self._namespaces: dict[str, int] = {}
@@ -33,11 +32,9 @@ class PodOrder:
     def list_is_at(self, version: str) -> None:
         """Take the version of the list that begins. It is lower than before after a restore of etcd."""
         self.position = number(version)
-        if self.position < self.complete_at:
-            self.complete_at = 0
 
     def watch_is_at(self, version: str) -> None:
-        self.position = self.complete_at = number(version)
+        self.position = number(version)
         if 0 < self.newest_read <= self.position:
             self._forget_reads()
 
@@ -63,7 +60,6 @@ class PodOrder:
             if version > self.position:
                 self._intake.spare(uid)
         yield from self._intake.end_list()
-        self.complete_at = self.position
 
     def put_read(self, raw: Raw, version: int) -> str:
         """Store a pod that a direct read has brought, unless we have a later state of it. Returns its UID."""

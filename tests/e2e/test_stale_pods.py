@@ -18,11 +18,16 @@ FEW_PODS_ARE_MANY = """
 """
 
 
+def with_sibling(name, **fields):
+    """A pod on the node `bad` that needs no destination, as it is not its workload's last."""
+    return pod(name, "bad", **fields), pod(f"{name}-sibling", "good", owner=name, **fields)
+
+
 def deploy_victims(cluster):
     cluster.add_nodes("bad", "good")
     cluster.deploy_as_scheduled(
-        pod("plain", "bad"),
-        pod("marked", "bad"),
+        *with_sibling("plain"),
+        *with_sibling("marked"),
         pod("web-0", "bad", owner="web"),
         pod("web-1", "good", owner="web"),
     )
@@ -41,7 +46,9 @@ def test_a_taint_is_enforced_on_fresh_pods_during_a_relist(proxy, cluster, contr
     twins = (pod(f"twin-{n}", "crowded", owner="twins", nodeSelector={"pool": "twins"}) for n in range(2))
     cluster.deploy_as_scheduled(*twins)
     cluster.add_namespace("other")
-    rules = policy(TAINTS, "RemoveDuplicates", evictor={"nodeFit": True}, guards={"settle": "0s"})
+    new, its_sibling = with_sibling("new", namespace="other")
+    cluster.deploy_as_scheduled(its_sibling, pod("lone", "bad"))
+    rules = policy(TAINTS, "RemoveDuplicates", guards={"settle": "0s"})
     running = controller(rules, kubeconfig=proxy.kubeconfig)
     wait_until(lambda: not running.metrics().value("descheduler_queue_depth"))
 
@@ -49,18 +56,19 @@ def test_a_taint_is_enforced_on_fresh_pods_during_a_relist(proxy, cluster, contr
         proxy.expire_watch()
         relist.wait()
         protect_two(cluster)
-        cluster.deploy_as_scheduled(pod("new", "bad", namespace="other"))
+        cluster.deploy_as_scheduled(new)
         cluster.label("good", {"pool": "twins"})
         cluster.taint("bad", "broken")
         cluster.recorder.wait_for("plain", "new")
         running.wait_log("Holding pod", pod="web-0", heldBy="maxUnavailable")
+        running.wait_log("Holding pod", pod="lone", heldBy="stalePods")
         status, why = running.get("/readyz")
         assert (status, "listing pods again" in why) == (503, True)
         assert sorted(cluster.recorder.names) == ["new", "plain"]
 
-    assert cluster.recorder.wait(3)[2].name.startswith("twin-")
+    assert sorted(each.name.split("-")[0] for each in cluster.recorder.wait(4)[2:]) == ["lone", "twin"]
     wait_holds(running, mark=1, maxUnavailable=1)
-    assert (len(cluster.recorder.names), running.get("/readyz")[0]) == (3, 200)
+    assert (len(cluster.recorder.names), running.get("/readyz")[0]) == (4, 200)
 
 
 def test_a_stale_cache_at_the_start_causes_no_wrong_eviction(proxy, cluster, controller):
@@ -118,7 +126,7 @@ def test_a_landing_that_is_seen_late_is_not_blamed_for_a_later_taint(proxy, clus
     cluster.add_nodes("a")
     [first] = cluster.deploy(deployment("web", 1))
     cluster.add_nodes("b")
-    running = controller(policy(TAINTS), kubeconfig=proxy.kubeconfig)
+    running = controller(policy(TAINTS, guards={"lastReplica": False}), kubeconfig=proxy.kubeconfig)
     with proxy.hold(**EVERY_POD) as relist:
         proxy.expire_watch("pods")
         relist.wait()

@@ -14,7 +14,6 @@ from tests.support.objects import daemonset, job, kubelet, statefulset
 from tests.support.wait import wait_until
 
 HELM_POLICY = {key: value for key, value in POLICY.items() if not key.startswith("maxNoOfPods")}
-OWNERS = ("deployments", "replicasets", "statefulsets", "daemonsets", "jobs")
 
 
 def exiting_statefulset(cluster):
@@ -138,17 +137,20 @@ def test_scale_down_that_takes_the_replacement_holds_nothing(cluster, controller
 
 
 @pytest.mark.parametrize("code", [403, 500])
-def test_owner_watches_that_break_stop_no_eviction(proxy, cluster, controller, code):
-    first, _ = exiting_statefulset(cluster)
+def test_owners_are_inferred_once_forbidden_and_awaited_while_broken(proxy, cluster, controller, code):
+    cluster.add_nodes("bad")
+    cluster.deploy(deployment("web", 1))
+    cluster.add_nodes("good")
     process = controller(policy(TAINTS), kubeconfig=proxy.kubeconfig)
-    for resource in OWNERS:
-        proxy.fail(code, times=None, resource=resource)
-        proxy.end_watch(resource)
-        process.wait_log("Watch interrupted", resource=resource)
-    cluster.taint(first["spec"]["nodeName"], "broken")
-    process.wait_log("Holding pod", pod="db-0", heldBy="maxUnavailable")
-    assert evict_sentinel(cluster) == []
-    assert process.get("/readyz")[0] == 200
+    fault = proxy.fail(code, times=None, resource="deployments")
+    proxy.end_watch("deployments")
+    process.wait_log("Watch interrupted", resource="deployments")
+    cluster.taint("bad", "broken")
+    if code == 500:
+        assert "default/Deployment/web" in process.wait_log("Holding pod", heldBy="unconfirmed")["why"]
+        assert (cluster.recorder.names, process.get("/readyz")[0]) == ([], 200)
+        fault.lift()
+    cluster.recorder.wait(1)
 
 
 def test_owners_that_cannot_be_listed_do_not_keep_it_from_starting(proxy, cluster, controller):

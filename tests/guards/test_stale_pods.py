@@ -1,45 +1,49 @@
 """What is held, and what is concluded of moves, while our copy of the pods is behind."""
 
-import math
-
 import pytest
 
 from reconciler.disruption import ledger
 from reconciler.guards import stale_pods
 from reconciler.sandbox.objects import node
-from reconciler.testing.objects import beside, pod, policy, replicas, running
+from reconciler.testing.objects import pod, policy, replicas, running
 from tests.support.simulation import Simulation, deployed
 
 TAINTS = "RemovePodsViolatingNodeTaints"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 def behind(rules, *pods):
-    sim = Simulation(node("bad"), node("good"), *pods).start(rules)
+    sim = Simulation(node("bad"), node("good", labels={"pool": "web"}), *pods)
     sim.store.set_pods_behind(True)
-    return sim
+    return sim.start(rules)
 
 
-def test_only_a_nodes_rules_are_enforced_and_the_rest_is_woken():
-    rules = policy(TAINTS, {"PodLifeTime": {"maxPodLifeTimeSeconds": 3700}})
-    sim = behind(rules, *replicas("old", "good"), *replicas("web", "bad"))
+def test_only_taints_are_enforced_and_the_rest_is_woken():
+    old = {"matchLabels": {"app": "old"}}
+    rules = policy(TAINTS, {"PodLifeTime": {"maxPodLifeTimeSeconds": 3700, "labelSelector": old}})
+    sim = behind(rules, *replicas("old", "good"), *replicas("web", "bad", "good"))
     sim.taint("bad", "broken")
     assert (sim.run(200).evicted, sim.held) == (["web-0"], {"old-0": "stalePods"})
     sim.store.set_pods_behind(False)
     assert sim.run().evicted == ["web-0", "old-0"]
 
 
-@pytest.mark.parametrize("cause", ["surge", "large namespace", "affinity to another namespace"])
+@pytest.mark.parametrize("cause", ["surge", "large namespace", "last replica", "nodeFit", "node affinity"])
 def test_an_eviction_that_the_reads_cannot_cover_waits(cause, monkeypatch):
-    rules, pods = policy(TAINTS), replicas("web", "bad")
+    rules, pods = policy(TAINTS), replicas("web", "bad", "good")
     if cause == "surge":
         rules, pods = policy(TAINTS, moves={"surge": True}), deployed("web", "bad")
     elif cause == "large namespace":
         monkeypatch.setattr(stale_pods, "MOST_PODS_TO_READ", 0)
+    elif cause == "last replica":
+        pods = replicas("web", "bad")
+    elif cause == "nodeFit":
+        rules = policy(TAINTS, evictor={"nodeFit": True})
     else:
-        affinity = beside("db")
-        [[term]] = affinity["podAffinity"].values()
-        term["namespaces"] = ["data"]
-        pods = [*replicas("web", "bad", affinity=affinity), *replicas("db", "good", namespace="data")]
+        rules = policy({"RemovePodsViolatingNodeAffinity": {"nodeAffinityType": [REQUIRED]}})
+        term = {"matchExpressions": [{"key": "pool", "operator": "Exists"}]}
+        affinity = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [term]}}}
+        pods = replicas("web", "bad", "good", affinity=affinity)
     sim = behind(rules, *pods)
     sim.taint("bad", "broken")
     assert (sim.run().held, sim.evicted, sim.writes) == ({"web-0": "stalePods"}, [], [])
@@ -47,15 +51,24 @@ def test_an_eviction_that_the_reads_cannot_cover_waits(cause, monkeypatch):
     assert sim.run().evicted or sim.writes
 
 
-@pytest.mark.parametrize(("unseen", "is_read"), [(1, False), (2, True), (math.inf, True)])
-def test_the_destination_is_read_unless_more_nodes_have_room_than_can_have_filled_up(unseen, is_read):
-    sim = behind(policy(TAINTS), node("spare"), *replicas("web", "bad"))
+def test_an_eviction_that_needs_a_destination_is_called_off_when_the_pods_fall_behind():
+    sim = Simulation(node("bad"), node("good"), *replicas("web", "bad")).start(policy(TAINTS))
     sim.accepting = False
     sim.taint("bad", "broken")
     [command] = sim.run().engine.tracker.outbox
-    to_read = sim.engine.tracker.confirm(command, [], unseen)
-    assert to_read == (command.eviction.destination if is_read else None)
-    assert sim.engine.tracker.needs_confirming(command) == is_read
+    assert sim.engine.tracker.still_wanted(command)
+    sim.store.set_pods_behind(True)
+    assert not sim.engine.tracker.still_wanted(command)
+
+
+def test_a_decision_on_an_owner_that_was_behind_is_made_again_though_its_watch_has_caught_up():
+    sim = Simulation(node("bad"), node("good"), *deployed("web", "bad", "good")).start(policy(TAINTS))
+    sim.accepting = False
+    sim.store.workloads["Deployment"].set_behind(True)
+    sim.taint("bad", "broken")
+    [command] = sim.run().engine.tracker.outbox
+    sim.store.workloads["Deployment"].set_behind(False)
+    assert sim.engine.tracker.needs_confirming(command)
 
 
 def test_a_replacement_that_we_could_not_see_is_not_late():

@@ -35,7 +35,7 @@ def sim(cluster):
     sim = Simulation(*nodes, cluster.api.get("/api/v1/namespaces/default/pods/victim"))
     sim.accepting = False
     return sim.start(
-        policy("RemovePodsViolatingNodeTaints", evictor={"nodeFit": True}, maxNoOfPodsToEvictTotal=1)
+        policy("RemovePodsViolatingNodeTaints", guards={"lastReplica": False}, maxNoOfPodsToEvictTotal=1)
     )
 
 
@@ -93,13 +93,11 @@ def test_nothing_is_sent_if_the_pods_are_behind_and_cannot_be_read(proxy, sim, s
     assert (proxy.seen(resource="eviction"), sim.run(0.4).held) == ([], {"victim": "unconfirmed"})
 
 
-def test_nothing_is_sent_if_a_read_shows_that_the_destination_has_filled_up(cluster, proxy, sim, send):
-    sim.store.set_pods_behind(True)
-    cluster.add_namespace("other")
-    cpu = cluster.api.get("/api/v1/nodes/good")["status"]["allocatable"]["cpu"]
-    cluster.deploy(pod("large", "good", namespace="other", cpu=cpu))
+def test_nothing_is_sent_if_the_owner_is_behind_and_cannot_be_read(proxy, sim, send):
+    sim.store.workloads["ReplicaSet"].set_behind(True)
+    proxy.fail(500, times=None, resource="replicasets")
     send()
-    assert (proxy.seen(resource="eviction"), sim.run().held) == ([], {"victim": "nodeFit"})
+    assert (proxy.seen(resource="eviction"), sim.run(0.4).held) == ([], {"victim": "unconfirmed"})
 
 
 def test_nothing_is_sent_once_the_lead_is_lost_while_the_ledger_is_written(proxy, sim, send):

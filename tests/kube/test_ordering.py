@@ -119,10 +119,6 @@ class Run:
             for uid, stored in versions(self.store, Part(namespace)).items():
                 is_as_read = uid in then and stored == int(then[uid]["metadata"]["resourceVersion"])
                 assert is_as_read or stored > version, "it is older than a read of its namespace"
-        if complete_at := self.order.complete_at:
-            for uid, each in self.server.states[complete_at].items():
-                if uid in self.server.states[-1]:
-                    assert now[uid] >= int(each["metadata"]["resourceVersion"]), "a change is lacking"
         newest.update(now)
         return now
 
