@@ -42,8 +42,9 @@ _QUIET_SECONDS = 0.1
 _QUIET_SECONDS_AFTER_FAILURE = 0.3
 _STABLE_SECONDS = 2.0
 _BACKLOG_BYTES = 1 << 15  # After a read of this size, more is likely to be waiting.
-# We wait this long for a watch cache to reach a version. Pods and owners can wait, as enforcement goes on.
-_CACHE_SECONDS, _LARGE_CACHE_SECONDS = 0.2, 2.0
+# We wait this long for a watch cache to reach a version. A relist of pods or owners can wait longer, as
+# enforcement goes on.
+_CACHE_SECONDS, _LONG_CACHE_SECONDS = 0.2, 2.0
 _CONFIRM_SECONDS = 5.0  # If the watch has not confirmed a cached list by then, the kind is listed again.
 # A kind that stays unavailable is tried ever more rarely, until it costs fewer requests than a watch.
 _UNAVAILABLE_SECONDS, _LONGEST_UNAVAILABLE_SECONDS = 3.0, 30.0
@@ -163,15 +164,15 @@ class Watch:
         return await list_into(client, resource, sink, on_version=self._list_begins)
 
     async def _version_for_cache(self, present: str) -> str | None:
-        """The version that a list from the watch cache must have reached. None if the cache is behind that.
+        """The version that a list from the watch cache must have reached. None if it must be in pages.
 
-        The first list of pods or owners may be of any version: it cannot take an empty sink back in time.
+        Only the first list into a PodOrder may be older than the present, as the watch then confirms it.
         """
-        is_large = self.resource.inferable or self._order is not None
-        if is_large and not self._has_listed:
-            return ANY_VERSION
-        seconds = _LARGE_CACHE_SECONDS if is_large else _CACHE_SECONDS
-        return present if await cache_has_reached(self._client, self.resource, present, seconds) else None
+        can_wait = self._has_listed and (self.resource.inferable or self._order is not None)
+        seconds = _LONG_CACHE_SECONDS if can_wait else _CACHE_SECONDS
+        if await cache_has_reached(self._client, self.resource, present, seconds):
+            return present
+        return ANY_VERSION if self._order and not self._has_listed else None
 
     def _list_begins(self, version: str) -> None:
         self._has_listed = True

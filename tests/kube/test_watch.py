@@ -10,12 +10,15 @@ import pytest
 from reconciler.kube import listing
 from reconciler.kube.errors import ConnectError
 from reconciler.kube.listing import list_into
+from reconciler.kube.ordering import PodOrder
 from reconciler.kube.watch import Watch, WatchState
 from reconciler.sandbox.objects import node
 from reconciler.testing import objects
-from reconciler.wire.kinds import NODES, PDBS, PODS, POLICIES
+from reconciler.wire.kinds import KINDS, NODES, PDBS, PODS, POLICIES
 from reconciler.wire.protobuf.framing import MAGIC, ListReader
+from tests.support.objects import job
 from tests.support.protobuf import field
+from tests.support.simulation import Simulation
 from tests.support.wait import wait_until
 
 SYNCED, BROKEN, UNAVAILABLE = WatchState.SYNCED, WatchState.BROKEN, WatchState.UNAVAILABLE
@@ -109,13 +112,13 @@ def whole_lists(proxy):
 
 
 @contextmanager
-def changing(cluster):
-    """Keeps the cache of nodes at the present version."""
+def changing(cluster, changed):
+    """Keeps the cache of this object's kind at the present version."""
     done = threading.Event()
 
     def annotate():
         for number in itertools.count():
-            cluster.annotate(node("a"), {"beat": str(number)})
+            cluster.annotate(changed, {"beat": str(number)})
             if done.wait(0.02):
                 return
 
@@ -132,7 +135,7 @@ def test_each_list_comes_from_the_cache_and_is_no_older_than_its_start(cluster, 
     def present():
         return int(cluster.api.get("/api/v1/nodes")["metadata"]["resourceVersion"])
 
-    with changing(cluster):
+    with changing(cluster, node("a")):
         start = present()
         mirror = Mirror().follow(loop, client)
         assert mirror.wait(SYNCED) == {"a", "b"}
@@ -150,9 +153,47 @@ def test_a_cache_that_is_behind_is_not_listed(loop, client, proxy, many):
     assert ["resourceVersion" in each for each in whole_lists(proxy)] == [False]
 
 
+@pytest.mark.parametrize("is_first", [True, False], ids=["first list", "relist"])
+def test_owners_are_not_listed_from_a_cache_that_is_behind(
+    cluster, loop, client, proxy, monkeypatch, is_first
+):
+    monkeypatch.setattr(listing, "_FEW", 1)
+    monkeypatch.setattr("reconciler.kube.watch._LONG_CACHE_SECONDS", 0.2)
+    jobs, mirror = KINDS["Job"], Mirror()
+    for name in "a", "b":
+        cluster.create(job(name, spec={"suspend": True}))
+    if not is_first:
+        mirror.follow(loop, client, jobs).wait(SYNCED)
+    with proxy.hold(resource="jobs", times=1) as first_request:
+        if is_first:
+            mirror.follow(loop, client, jobs)
+        else:
+            proxy.expire_watch("jobs")
+        first_request.wait()
+        proxy.freeze_cache(jobs.path)
+        proxy.pause_watch("jobs")
+        new = cluster.create(job("new", spec={"suspend": True}))
+        proxy.requests.clear()
+    states = [SYNCED] if is_first else [SYNCED, BROKEN, SYNCED]
+    assert mirror.wait(*states) == {"a", "b", "new"}
+    [probe] = proxy.seen(cached="probe")
+    assert int(probe.query["resourceVersion"]) >= int(new["metadata"]["resourceVersion"])
+
+
+def test_a_first_list_of_pods_is_current_if_the_cache_can_show_that(cluster, loop, client, proxy, many):
+    cluster.deploy_as_scheduled(changed := objects.pod("one", "a"), objects.pod("two", "b"))
+    sim = Simulation()
+    watch = Watch(client, PODS, PodOrder(sim.store, sim.intakes["Pod"]), lambda: None, lambda why: None)
+    with changing(cluster, changed):
+        loop.start(watch.run)
+        wait_until(lambda: watch.state is SYNCED)
+    [whole] = proxy.seen(cached="whole")
+    assert whole.query["resourceVersion"] != listing.ANY_VERSION
+
+
 def test_a_first_list_that_is_cut_is_read_again_in_pages(cluster, loop, client, proxy, many):
     proxy.lose_reply(resource="nodes", cached="whole", times=2)  # aiohttp sends a GET twice.
-    with changing(cluster):
+    with changing(cluster, node("a")):
         mirror = Mirror().follow(loop, client)
         assert (mirror.wait(SYNCED), mirror.restarts) == ({"a", "b"}, [])
     assert ["resourceVersion" in each for each in whole_lists(proxy)] == [True, True, False]
