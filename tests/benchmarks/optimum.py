@@ -1,13 +1,23 @@
-"""The most nodes that any placement could leave empty, within ConsolidateNodes' default limits."""
+"""The best that any placement could do: the nodes left empty, and the queued jobs started."""
+
+from collections import Counter
+from functools import cache
+from itertools import accumulate
+from typing import NamedTuple
 
 import highspy
+
+from tests.support.fleets import GPUS_A_NODE, NODES, SIZES
 
 TARGET = 0.85
 RESOURCES = "millicores", "mib"
 
 
 def exact(machines, apps):
-    """An integer program: every pod may move, soft rules do not count, and each zone keeps a node."""
+    """The most nodes that can be left empty, within ConsolidateNodes' default limits.
+
+    It is an integer program: every pod may move, soft rules do not count, and each zone keeps a node.
+    """
     model = highspy.Highs()
     model.silent()
     used = {each: model.addBinary() for each in machines}
@@ -34,3 +44,57 @@ def by_totals(machines, apps):
         return max(count for count in range(len(sizes)) if sum(sizes[count:]) >= requested)
 
     return min(map(spared, RESOURCES))
+
+
+class Served(NamedTuple):
+    """The best result for a fleet's queue."""
+
+    jobs: int
+    nodes: int
+    moves: int
+
+
+def any_jobs(fleet):
+    """The most jobs that can start, and then the fewest moves, if any jobs of the queue may be picked."""
+    return _serve(fleet, sorted(each.members for each in fleet.queue))
+
+
+def in_order(fleet):
+    """The same if the oldest job goes first, and the queue stops before one that cannot start whole."""
+    return _serve(fleet, [each.members for each in fleet.queue])
+
+
+def _serve(fleet, sizes):
+    best = Served(0, 0, 0)
+    for jobs, nodes in enumerate(accumulate(sizes), 1):
+        if (moves := fewest_moves(fleet, nodes)) is None:
+            break
+        best = Served(jobs, nodes, moves)
+    return best
+
+
+@cache
+def fewest_moves(fleet, nodes):
+    """The fewest moves that leave this many of a fleet's nodes empty, or None if no moves do.
+
+    It is an integer program. Any replica may move to any node, and no Job's pod may. Replicas of one size
+    are alike, so it counts those that leave and those that reach each node. The order of moves is ignored.
+    """
+    before = Counter((each.gpus, node) for each in fleet.models for node in each.nodes)
+    model = highspy.Highs()
+    model.silent()
+    empty = {node: model.addBinary() for node in NODES}
+    left = {(size, node): model.addIntegral(0, before[size, node]) for size in SIZES for node in NODES}
+    came = {(size, node): model.addIntegral(0, GPUS_A_NODE // size) for size, node in left}
+    for size in SIZES:
+        model.addConstr(sum(came[size, node] - left[size, node] for node in NODES) == 0)
+    for node in NODES:
+        pinned = sum(each.gpus * each.nodes.count(node) for each in fleet.jobs)
+        replicas = sum(size * (before[size, node] + came[size, node] - left[size, node]) for size in SIZES)
+        model.addConstr(replicas + GPUS_A_NODE * empty[node] <= GPUS_A_NODE - pinned)
+    model.addConstr(sum(empty.values()) >= nodes)
+    model.minimize(sum(left.values()))
+    if model.getModelStatus() == highspy.HighsModelStatus.kInfeasible:
+        return None
+    assert model.getModelStatus() == highspy.HighsModelStatus.kOptimal
+    return round(model.getObjectiveValue())
