@@ -80,6 +80,7 @@ class Proposal:
     must_stay_up: bool = False  # If it is its workload's last ready pod, it goes only by a surge.
     must_land_well: bool = False  # Its landing is scored as in a move for balance.
     may_strand: bool = False  # It goes at once even if no node would take its replacement.
+    may_take_spare_room: bool = False  # It makes room for a real pod, which comes before `spareCapacity`.
     rank: tuple[Any, ...] | None = None  # This is its place among the strategy's victims on all nodes.
     domain: tuple[str, str] | None = None  # It is moved off this label, and not only off its node.
     read_node: bool = False  # The verdict rests on the node's taints or labels.

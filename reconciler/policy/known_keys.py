@@ -20,6 +20,8 @@ _HARMLESS = {
     "evictLocalStoragePods", "evictSystemCriticalPods", "evictFailedBarePods", "evictDaemonSetPods",
     "defaultDisabled", "includingInitContainers", "includingEphemeralContainers", "includePreferNoSchedule",
     "includeSoftConstraints", "constraints", "nodeAffinityType", "preferLabelSelector",
+    # An entry of `spareCapacity` loses no key. Anywhere else, these are strays from a pod's spec.
+    "requests", "count", "tolerations", "effect", "tolerationSeconds",
 }  # fmt: skip
 # These only hold other keys, and are judged by what is in them.
 _HOLDERS = {

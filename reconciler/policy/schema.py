@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from pydantic import Field, field_validator, model_validator
 
 from reconciler.settings.evictor import EvictorArgs
+from reconciler.settings.exact import refuse_repeats
 from reconciler.settings.guards import GuardSettings
 from reconciler.settings.moves import MoveSettings
 from reconciler.settings.schedulers import Scheduler
@@ -19,6 +20,7 @@ from reconciler.settings.section import (
     Section,
     SelectorText,
 )
+from reconciler.settings.spare import MAX_ENTRIES, SpareEntry
 from reconciler.settings.windows import MAX_WINDOWS, Window
 from reconciler.settings.workloads import WorkloadSettings
 from reconciler.strategies.registry import STRATEGIES
@@ -153,6 +155,7 @@ class TopLevel(Section):
     moves: MoveSettings = MoveSettings()
     schedulers: list[Scheduler] = []
     workloads: WorkloadSettings = WorkloadSettings()
+    spare_capacity: list[SpareEntry] = Field(default=[], max_length=MAX_ENTRIES)
 
     @field_validator("schedulers")
     @classmethod
@@ -160,6 +163,11 @@ class TopLevel(Section):
         if len({each.name for each in schedulers}) < len(schedulers):
             raise ValueError("two entries have the same name; keep one")
         return schedulers
+
+    @model_validator(mode="after")
+    def _spare_names_differ(self) -> Self:
+        refuse_repeats("spareCapacity", (each.name for each in self.spare_capacity), "name")
+        return self
 
 
 class Document(TopLevel):

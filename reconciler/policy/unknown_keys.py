@@ -10,6 +10,7 @@ from reconciler.policy.other_distributions import foreign_plugin
 from reconciler.policy.schema import EVICTOR, V1ALPHA1, V1ALPHA2, Document, OldDocument, Plugins
 from reconciler.settings.schedulers import Scheduler
 from reconciler.settings.section import Section
+from reconciler.settings.spare import SpareEntry
 from reconciler.strategies.registry import STRATEGIES
 
 MAX_UNKNOWN_KEYS = 200
@@ -34,6 +35,8 @@ class UnknownKeys:
             return data
         if model is Scheduler and "scoring" not in data:
             return data  # Without a lost key it could pass for the default profile, so it refuses them all.
+        if model is SpareEntry:
+            return data  # Without a lost key it would keep other room, so it refuses them all.
         keys, kept = keys_of(model), {}
         for key, value in data.items():
             if model is Plugins and key == "preEvictionFilter":

@@ -67,6 +67,7 @@ def build(data: dict[str, Any], problems: Problems) -> Policy:
             moves=document.moves,
             schedulers=tuple(document.schedulers),
             workloads=document.workloads,
+            spare_capacity=tuple(document.spare_capacity),
         ),
         grace_seconds=document.grace_period_seconds,
         failure_events=document.eviction_failure_event_notification,

@@ -42,6 +42,7 @@ def describe_settings(policy: Policy, interval: float) -> list[tuple[str, str]]:
     rows += [("window", _show(window)) for window in settings.windows]
     rows += [("scheduler", _show(scheduler)) for scheduler in settings.schedulers]
     rows += _fields(settings.workloads, written_only=True)
+    rows += [("spareCapacity", _show(entry)) for entry in settings.spare_capacity]
     if policy.grace_seconds is not None:
         rows.append(("gracePeriodSeconds", str(policy.grace_seconds)))
     if policy.prometheus:

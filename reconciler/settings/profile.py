@@ -8,6 +8,7 @@ from reconciler.settings.evictor import EvictorArgs
 from reconciler.settings.guards import GuardSettings
 from reconciler.settings.moves import MoveSettings
 from reconciler.settings.schedulers import DEFAULT_SCHEDULER, Scheduler
+from reconciler.settings.spare import SpareEntry
 from reconciler.settings.windows import Window
 from reconciler.settings.workloads import WorkloadSettings
 
@@ -26,6 +27,7 @@ class Settings:
     moves: MoveSettings = field(default_factory=MoveSettings)
     schedulers: tuple[Scheduler, ...] = ()
     workloads: WorkloadSettings = field(default_factory=WorkloadSettings)
+    spare_capacity: tuple[SpareEntry, ...] = ()
 
     def scheduler(self, scheduler: str) -> SchedulerProfile | None:
         """Return the profile of a scheduler ("" for the default one), or None if it is not listed."""

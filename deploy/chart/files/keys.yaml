@@ -131,6 +131,7 @@ restrictingPolicyKeys:
   - moves
   - schedulers
   - workloads
+  - spareCapacity
 restrictingProfileKeys:
   - pluginConfig
   - plugins
