@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Mapping
 
 from reconciler.cli.phrases import Entry, grouped
-from reconciler.cli.terminal import Page, Row
+from reconciler.cli.terminal import Page, Row, Styled
 
 MOST_KINDS = 3
+MOST_REASONS = 3
 
 
 def device_use(devices: Mapping[str, Entry], everything: bool = True) -> str:
@@ -22,6 +23,37 @@ def device_use(devices: Mapping[str, Entry], everything: bool = True) -> str:
 
 def device_amounts(devices: Mapping[str, int], everything: bool = True) -> str:
     return _listed((f"{amount:,} {name}" for name, amount in sorted(devices.items())), everything)
+
+
+def print_supply(page: Page, kinds: list[Entry], everything: bool) -> None:
+    """Show how many of the cluster's devices are free now, and after the pass where that differs."""
+    titles = "DEVICE", "TOTAL", "IN USE", "FREE", "LARGEST REQUEST THAT WOULD START"
+    rows: list[Row] = [[Styled(title, "dim") for title in titles]]
+    for kind in kinds:
+        now, after = kind["now"], kind["after"]
+        rows.append([kind["name"], f"{kind['total']:,}", *_supply_cells(now)])
+        rows += _unusable_rows(now["unusable"], everything)
+        if after != now:
+            rows.append(["  after the pass", "", *_supply_cells(after)])
+        if after["unusable"] != now["unusable"]:
+            rows += _unusable_rows(after["unusable"], everything)
+    page.heading("Devices")
+    page.table(rows, indent=2)
+
+
+def _supply_cells(supply: Entry) -> list[str]:
+    largest = f"{supply['largestRequest']:,} on {supply['node']}" if supply["node"] else "none"
+    if supply["taints"]:
+        largest += f", if it tolerates {', '.join(supply['taints'])}"
+    return [f"{supply['used']:,}", f"{supply['free']:,}", largest]
+
+
+def _unusable_rows(unusable: list[Entry], everything: bool) -> list[Row]:
+    lines = [f"{each['count']:,} unusable: {each['why']}" for each in unusable]
+    if not everything and len(lines) > MOST_REASONS + 1:
+        more = sum(each["count"] for each in unusable[MOST_REASONS:])
+        lines[MOST_REASONS:] = [f"and {more:,} for other reasons (--all lists them)"]
+    return [["", Styled(line, "yellow")] for line in lines]
 
 
 def print_requests(page: Page, result: Entry) -> None:

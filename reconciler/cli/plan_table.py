@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from reconciler.cli.device_text import device_use
+from reconciler.cli.device_text import device_use, print_supply
 from reconciler.cli.forecast_table import print_forecasts
 from reconciler.cli.phrases import (
     Entry,
@@ -39,6 +39,8 @@ def print_plan(plan: Entry, everything: bool) -> None:
     if plan["nodes"]:
         _nodes(page, plan["nodes"], everything)
     print_forecasts(page, plan, everything)
+    if plan["devices"]:
+        print_supply(page, plan["devices"], everything)
     _summary(page, plan)
     page.show()
 

@@ -6,6 +6,7 @@ from reconciler.cluster.view import ClusterView
 from reconciler.model.devices import ALL, ClaimSpec, ResourceClaim
 from reconciler.model.pods import Pod
 from reconciler.placement.devices.claims import claims_made_per_pod
+from reconciler.placement.devices.free import FreeDevices
 from reconciler.placement.devices.usage import DeviceCount, devices_of
 from reconciler.report.fields import Json
 
@@ -21,6 +22,25 @@ def device_changes(before: Counts, after: Counts) -> Json:
             "total": count.total,
         }
         for name, count in sorted({**before, **after}.items())
+    }
+
+
+def supply_report(now: Mapping[str, FreeDevices], after: Mapping[str, FreeDevices]) -> list[Json]:
+    """For each kind of the cluster's devices: how many are free now, and how many after the pass."""
+    return [
+        {"name": name, "total": each.total, "now": _supply(each), "after": _supply(after[name])}
+        for name, each in now.items()
+    ]
+
+
+def _supply(devices: FreeDevices) -> Json:
+    return {
+        "used": devices.used,
+        "free": devices.free,
+        "unusable": [{"count": count, "why": why} for why, count in devices.unusable.most_common()],
+        "largestRequest": devices.largest,
+        "node": devices.node,
+        "taints": list(map(str, devices.taints)),
     }
 
 

@@ -10,8 +10,9 @@ from reconciler.engine.plan import PlanRun
 from reconciler.model.durations import show_time
 from reconciler.model.pods import Pod
 from reconciler.model.workloads import workload_of
+from reconciler.placement.devices.free import free_devices
 from reconciler.placement.devices.usage import devices_now, devices_settled
-from reconciler.report.devices import Counts, device_changes
+from reconciler.report.devices import Counts, device_changes, supply_report
 from reconciler.report.fields import RESOURCES, Json, hold_fields, instance_fields, pause_fields
 from reconciler.strategies.forecast import FREED, Forecast, ForecastKind
 from reconciler.strategies.utilization import percentages
@@ -30,6 +31,7 @@ def plan_report(plan_run: PlanRun) -> Json:
     engine = plan_run.engine
     cluster = engine.accounting.cluster
     before = {name: node_use(cluster, name) for name in cluster.nodes}
+    free_before = free_devices(cluster)
     plan = plan_run.run()
     evictions: list[Json] = [
         {
@@ -56,6 +58,7 @@ def plan_report(plan_run: PlanRun) -> Json:
             for name in sorted(cluster.nodes)
             if (after := node_use(cluster, name)) != before[name]
         ],
+        "devices": supply_report(free_before, free_devices(cluster, settled=True)),
         "freed": _node_forecasts(engine, FREED),
         "staying": sorted(_node_forecasts(engine, [ForecastKind.STAYS]), key=lambda each: each["name"]),
         "pending": [

@@ -12,11 +12,13 @@ from tests.support.devices import (
     asking,
     claim_spec,
     claim_template,
+    device,
     device_class,
     gpu_pod,
     made_for,
     resource_claim,
     resource_slice,
+    taint_rule,
 )
 from tests.support.simulation import replica
 
@@ -137,3 +139,104 @@ def test_plan_says_how_many_devices_would_be_freed(tmp_path):
     text = "\n".join(lines_of("plan", *flags))
     assert f"2 nodes would be freed: 16 CPU, 64 GiB, 3 {DRIVER}, 8 {GPU}" in text
     assert f"spare 8 32 GiB already empty 1 {DRIVER}, 8 {GPU}" in text
+
+
+def using(name, on, gpus, **keywords):
+    pod = replica(name, on, name, **keywords)
+    pod["spec"]["containers"][0]["resources"]["requests"] |= {GPU: str(gpus)}
+    return pod
+
+
+def terminating(pod):
+    pod["metadata"]["deletionTimestamp"] = pod["metadata"]["creationTimestamp"]
+    return pod
+
+
+def supply_of(tmp_path, *objects):
+    """The one kind of device in a plan whose policy has nothing to do with devices or taints."""
+    [kind] = json_of("plan", *input_flags(tmp_path, policy("RemoveFailedPods"), *objects))["devices"]
+    for each in kind["now"], kind["after"]:
+        assert each["used"] + each["free"] + sum(part["count"] for part in each["unusable"]) == kind["total"]
+    return kind
+
+
+def gpu_node(name, allocatable=None, cordoned=False, ready=True, **keywords):
+    made = node_with(name, {GPU: "8"} | (allocatable or {}), **keywords)
+    made["spec"]["unschedulable"] = cordoned
+    made["status"]["conditions"] = [{"type": "Ready", "status": str(ready)}]
+    return made
+
+
+def test_plan_says_how_many_devices_are_free_and_the_largest_request_that_would_start(tmp_path):
+    nodes = [gpu_node(name, taints=[GPU]) for name in "ab"]
+    nodes.append(gpu_node("c", cordoned=True))
+    tolerant = {"tolerations": [{"key": GPU, "operator": "Exists"}]}
+    pods = using("old", "a", 1, **tolerant), using("other", "b", 2, **tolerant)
+    lines = lines_of("plan", *input_flags(tmp_path, TAINTS, *nodes, *pods))
+    assert f"{GPU} 24 3 13 7 on a, if it tolerates {GPU}:NoSchedule" in lines
+    assert "8 unusable: the node is cordoned" in lines
+    assert not any(each.startswith("after the pass") for each in lines)
+
+
+def test_plan_shows_the_largest_request_after_the_pass(claimed):
+    assert f"{DRIVER} 6 2 3 3 on b" in (lines := lines_of("plan", *claimed))
+    assert "after the pass 2 2 2 on b" in lines
+
+
+@pytest.mark.parametrize(
+    ("closed", "why"),
+    [
+        (gpu_node("b", cordoned=True), "is cordoned"),
+        (gpu_node("b", taints=["ToBeDeletedByClusterAutoscaler"]), "is being removed"),
+        (gpu_node("b", taints=["repair"]), "has the taint repair:NoSchedule"),
+        (gpu_node("b", {"pods": "1"}), "has no free pod slot"),
+        (gpu_node("b", {"cpu": "100m"}), "has no free CPU"),
+        (gpu_node("b", {"memory": "64Mi"}), "has no free memory"),
+        (gpu_node("b", ready=False), "is not ready"),
+    ],
+)
+def test_devices_are_not_free_on_a_node_that_starts_nothing(tmp_path, closed, why):
+    agent = using("agent", "b", 1, tolerations=[{"operator": "Exists"}])
+    now = supply_of(tmp_path, gpu_node("a"), closed, using("model", "a", 5), agent)["now"]
+    assert (now["free"], now["largestRequest"], now["node"]) == (3, 3, "a")
+    assert now["unusable"] == [{"count": 7, "why": f"the node {why}"}]
+
+
+@pytest.mark.parametrize(
+    ("on_a", "on_b", "tolerated", "free"),
+    [
+        ([], [GPU], "", 15),
+        (["ml"], ["ml"], "", 15),
+        ([], ["ml"], "ml", 15),
+        (["node.kubernetes.io/disk-pressure"], ["node.kubernetes.io/disk-pressure"], "", 0),
+    ],
+)
+def test_the_taint_that_keeps_nodes_for_jobs_leaves_their_devices_free(tmp_path, on_a, on_b, tolerated, free):
+    job = using("job", "a", 1, tolerations=[{"key": tolerated, "operator": "Exists"}])
+    now = supply_of(tmp_path, gpu_node("a", taints=on_a), gpu_node("b", taints=on_b), job)["now"]
+    assert (now["free"], now["taints"]) == (free, [f"{on_b[0]}:NoSchedule"] if free else [])
+
+
+def test_the_devices_of_a_terminating_pod_are_free_only_afterwards(tmp_path):
+    pod, claim = gpu_pod("model", "a", "gpu-0", "gpu-1")
+    by_claim = node("a"), resource_slice("a", 8), device_class(), claim_template(), terminating(pod), claim
+    for objects in by_claim, (gpu_node("a"), terminating(using("model", "a", 2))):
+        kind = supply_of(tmp_path, *objects)
+        assert (kind["now"]["largestRequest"], kind["after"]["largestRequest"]) == (6, 8)
+
+
+def test_devices_that_a_nominated_pod_will_take_are_not_free(tmp_path):
+    waiting = using("job", None, 6)
+    waiting["status"] = {"phase": "Pending", "nominatedNodeName": "a"}
+    assert supply_of(tmp_path, gpu_node("a"), waiting)["now"]["free"] == 2
+
+
+def test_devices_that_are_tainted_or_in_an_incomplete_pool_are_not_free(tmp_path):
+    broken = device("broken", {"taints": [{"key": "hot", "effect": "NoSchedule"}]})
+    slices = resource_slice("a", [broken, device("ruled"), device("good")]), resource_slice("b", 4, size=2)
+    now = supply_of(tmp_path, node("a"), node("b"), *slices, taint_rule("r", device="ruled"))["now"]
+    assert (now["free"], now["node"]) == (1, "a")
+    assert now["unusable"] == [
+        {"count": 4, "why": "the pool is incomplete"},
+        {"count": 2, "why": "the device is tainted"},
+    ]

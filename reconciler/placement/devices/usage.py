@@ -13,7 +13,7 @@ from reconciler.cluster.store import Store
 from reconciler.cluster.view import ClusterView
 from reconciler.model.devices import DeviceId
 from reconciler.model.nodes import Node
-from reconciler.model.pods import Pod
+from reconciler.model.pods import Pod, Template
 from reconciler.model.quantities import Resources
 from reconciler.placement.devices.allocation import TooHard
 from reconciler.placement.devices.claims import Use, specs_of, use_of
@@ -58,7 +58,8 @@ def devices_settled(cluster: ClusterView, node: Node) -> dict[str, DeviceCount]:
 
     counts = _extended(node, cluster.load(node.name).settled)
     if own := _own(cluster.devices, node):
-        counts |= _by_driver(own, {*filter(lasts, own), *(own & _booked(cluster, node))})
+        booked = devices_taken_by(cluster, node, [each.template for each in cluster.bookings_on(node.name)])
+        counts |= _by_driver(own, {*filter(lasts, own), *(own & booked)})
     return counts
 
 
@@ -80,11 +81,11 @@ def _extended(node: Node, requested: Resources) -> dict[str, DeviceCount]:
     return {
         name: DeviceCount(requested.get(name, 0), total)
         for name, total in node.allocatable.items()
-        if "/" in name and is_extended(name) and (requested.get(name) or _is_hardware(name, total))
+        if "/" in name and is_extended(name) and (requested.get(name) or is_hardware(name, total))
     }
 
 
-def _is_hardware(resource: str, total: int) -> bool:
+def is_hardware(resource: str, total: int) -> bool:
     return 0 < total <= MOST_OF_A_KIND and not resource.startswith(NOT_HARDWARE)
 
 
@@ -98,10 +99,10 @@ def _by_driver(own: Iterable[DeviceId], used: Iterable[DeviceId]) -> dict[str, D
     return {driver: DeviceCount(in_use[driver], totals[driver]) for driver in sorted(totals)}
 
 
-def _booked(cluster: ClusterView, node: Node) -> set[DeviceId]:
-    """The devices that the replacements on their way to the node will get."""
+def devices_taken_by(cluster: ClusterView, node: Node, templates: list[Template]) -> set[DeviceId]:
+    """The devices that these pods, which are on their way to the node, will get."""
     booked: set[DeviceId] = set()
-    if templates := [each.template for each in cluster.bookings_on(node.name)]:
+    if templates:
         selection = Selection(cluster)
         supply = Supply(selection, node)
         for specs in specs_of(cluster, templates):
