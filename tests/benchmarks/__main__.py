@@ -5,6 +5,7 @@ import json
 import os
 import platform
 import re
+import sys
 import time
 from pathlib import Path
 
@@ -18,7 +19,7 @@ os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 
 import reconciler
 from reconciler.sandbox import SandboxError
-from tests.benchmarks import devices, outcomes, pool, prediction, reaction, rig, stage, table, tenfold
+from tests.benchmarks import devices, outcomes, pool, prediction, reaction, rig, room, stage, table, tenfold
 from tests.benchmarks.shapes import SHAPES
 
 JOBS = list(outcomes.scenarios(0))
@@ -32,6 +33,7 @@ SCENARIOS = (
     "devices",
     "tenfold",
     "prediction",
+    "room",
     *OUTCOMES,
     *SHAPES,
 )
@@ -41,7 +43,7 @@ SCENARIOS = (
     help="Measure the controller on a real API server. With no scenario named, run them all. "
     f"`outcomes` stands for {', '.join(OUTCOMES)}. "
     "`table` stands for starts, beside a peer, and running, beside a release. "
-    "`shapes` stands for the rest but reaction, sweeps, devices, tenfold, prediction and soak. "
+    "`shapes` stands for the rest but reaction, sweeps, devices, tenfold, prediction, room and soak. "
     "Shapes, devices, tenfold, prediction and the soak run for ours only, sweeps for a peer only, "
     "and pool-upgrade beside kubectl."
 )
@@ -57,9 +59,17 @@ SCENARIOS = (
 @click.option(
     "--release",
     type=click.Path(exists=True, dir_okay=False, executable=True, resolve_path=True),
-    help="The `reconciler` command of another release, to measure in `running` too.",
+    help="The `reconciler` command of another release, to measure in `running` and `room` too.",
 )
-@click.option("--seeds", default=20, show_default=True, type=click.IntRange(min=1), help="For twelve-nodes.")
+@click.option(
+    "--seeds", default=20, show_default=True, type=click.IntRange(min=1), help="For twelve-nodes and room."
+)
+@click.option("--first-seed", default=0, show_default=True, type=click.IntRange(min=0), help="For room.")
+@click.option(
+    "--keep-logs",
+    type=click.Path(exists=True, file_okay=False, writable=True, path_type=Path),
+    help="Copy the log of each run of room to this directory.",
+)
 @click.option(
     "--starts",
     default=3,
@@ -81,7 +91,20 @@ SCENARIOS = (
     help="Keep the loaded etcd data in this directory, and reuse what is there.",
 )
 @click.option("--json", "output", type=click.Path(dir_okay=False, path_type=Path), help="Write results here.")
-def main(scenarios, nodes, peer, release, seeds, starts, only_peer, seconds, keep_data, output):
+def main(
+    scenarios,
+    nodes,
+    peer,
+    release,
+    seeds,
+    first_seed,
+    keep_logs,
+    starts,
+    only_peer,
+    seconds,
+    keep_data,
+    output,
+):
     if nodes % 10:
         raise click.BadParameter("must be a multiple of 10.", param_hint="--nodes")
     if only_peer and not peer:
@@ -96,9 +119,9 @@ def main(scenarios, nodes, peer, release, seeds, starts, only_peer, seconds, kee
         raise click.UsageError("sweeps needs --peer.")
     programs = ({} if only_peer else {"ours": None}) | ({"peer": peer} if peer else {})
     shapes = set() if only_peer else chosen & set(SHAPES)
-    if only_peer and not chosen & {"reaction", "starts", "sweeps", *JOBS}:
+    if only_peer and not chosen & {"reaction", "starts", "sweeps", "room", *JOBS}:
         raise click.UsageError(
-            "Only reaction, starts, sweeps and the outcomes other than pool-upgrade run for a peer."
+            "Only reaction, starts, sweeps, room and the outcomes other than pool-upgrade run for a peer."
         )
     compileall.compile_dir(Path(reconciler.__file__).parent, quiet=1)  # As in the image.
     try:
@@ -117,6 +140,9 @@ def main(scenarios, nodes, peer, release, seeds, starts, only_peer, seconds, kee
         for job, measure in outcomes.scenarios(seeds).items():
             if job in chosen:
                 report.add(job, ((name, measure(path)) for name, path in programs.items()))
+        if "room" in chosen:
+            fleets = range(first_seed, first_seed + seeds)
+            report.add("room", _room(report, room.measure(fleets, programs, release, keep_logs)))
         if chosen & {*TABLE, "sweeps"} or shapes:
             began = time.monotonic()
             with rig.loaded(nodes, keep_data) as cluster:
@@ -140,6 +166,12 @@ def _running(cluster, release, seconds):
     yield "ours", table.running(cluster, seconds)
     if release:
         yield "release", table.running(cluster, min(seconds, 60), (release, "run"))
+
+
+def _room(report, measurements):
+    for name, runs in measurements:
+        report.add_rows(f"room, {name}", {f"seed {seed}": room.row(run) for seed, run in runs.items()})
+        yield name, room.totals(runs)
 
 
 class Report:
@@ -166,7 +198,16 @@ class Report:
         shown = Table(scenario, *columns, box=box.SIMPLE_HEAD)
         for figure in dict.fromkeys(key for figures in columns.values() for key in figures):
             shown.add_row(figure, *(_text(figures.get(figure, "")) for figures in columns.values()))
-        Console().print(shown)
+        _print(shown)
+
+    def add_rows(self, title, rows):
+        """Like `add`, but with a row for each measurement and a column for each figure."""
+        self._results[title] = rows
+        self._save()
+        shown = Table("", *next(iter(rows.values())), title=title, box=box.SIMPLE_HEAD)
+        for name, figures in rows.items():
+            shown.add_row(name, *map(_text, figures.values()))
+        _print(shown)
 
     def joined(self, scenarios):
         """Each program's figures from those of these scenarios that have run."""
@@ -179,6 +220,11 @@ class Report:
     def _save(self):
         if self._output:
             self._output.write_text(json.dumps(self._results, indent=2) + "\n")
+
+
+def _print(shown):
+    # A file or a pipe would get 80 columns, which cuts the names of figures short.
+    Console(width=None if sys.stdout.isatty() else 160).print(shown)
 
 
 def _processor():

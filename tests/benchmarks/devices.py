@@ -152,7 +152,7 @@ class Side:
             return len(page["items"]) + page["metadata"].get("remainingItemCount", 0) >= total
 
         wait_until(are_made, f"{total} claims", PATIENCE, 1)
-        _in_parallel(allocate, api.list(CLAIMS))
+        in_parallel(allocate, api.list(CLAIMS))
 
     def _wait_ready(self, count):
         def are_ready():
@@ -163,10 +163,10 @@ class Side:
         wait_until(are_ready, f"{count} ready pods", PATIENCE, 2)
 
     def _create(self, objs):
-        _in_parallel(self.cluster.api.add, objs)
+        in_parallel(self.cluster.api.add, objs)
 
 
-def _in_parallel(work, items):
+def in_parallel(work, items):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(work, items))
 
