@@ -153,7 +153,7 @@ class Informers:
 
     def _go_on_without(self, kinds: list[AnyKind]) -> None:
         if owners := [kind.plural for kind in kinds if kind.inferable]:
-            log.warning("Going on without some owners, which are inferred from pods", kinds=owners)
+            log.warning("Going on without some owners, which are read for each eviction", kinds=owners)
         if others := [kind for kind in kinds if not kind.inferable]:
             log.warning(
                 "Going on without some kinds, so the pods that need them cannot be judged",

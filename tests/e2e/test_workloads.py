@@ -160,7 +160,8 @@ def test_owners_that_cannot_be_listed_do_not_keep_it_from_starting(proxy, cluste
     cluster.taint(working["spec"]["nodeName"], "broken")
     proxy.fail(500, times=None, resource="jobs")
     process = controller(policy(TAINTS), kubeconfig=proxy.kubeconfig)
-    assert process.wait_log("Going on without some owners, which are inferred from pods")["kinds"] == ["jobs"]
+    warning = process.wait_log("Going on without some owners, which are read for each eviction")
+    assert warning["kinds"] == ["jobs"]
     assert (
         process.wait_log("Holding pod", heldBy="jobs")["why"]
         == "Jobs cannot be read, so its retries are unknown"
