@@ -19,6 +19,7 @@ from reconciler.guards.last_replica import (
     stranded_member_hold,
 )
 from reconciler.guards.replicas import will_be_replaced
+from reconciler.guards.spare import SpareGuard
 from reconciler.guards.surge import SurgeNeed, obstacle, preemption_obstacle
 from reconciler.model.pods import Pod
 from reconciler.model.selectors import Selector, parse_selector
@@ -34,8 +35,11 @@ def find_route(
     """Without `score`, it is enough that a good node exists, whichever the scheduler would pick."""
     replacement = context.replacement(proposal.pod)
     found = _find(context, proposal, replacement, need)
+    spare = SpareGuard.of(context, proposal, replacement) if isinstance(found, Route) else None
+    if spare and isinstance(found, Route):
+        found = _around_spare_room(context, proposal, need, spare, found)
     if isinstance(found, Route) and found.destination and score and is_scored(context, proposal):
-        found = _simulated(context, proposal, found) or judge_landing(
+        found = _simulated(context, proposal, found, spare) or judge_landing(
             context, proposal, replacement, found.surge
         )
     if isinstance(found, Route) and (hold := _outage_hold(context, proposal, found, need)):
@@ -48,6 +52,20 @@ def find_route(
             why = f"{found.why}; its owner's template asks for more {more} than the pod has"
             return found._replace(why=why)
     return found
+
+
+def _around_spare_room(
+    context: GuardContext, proposal: Proposal, need: SurgeNeed | None, spare: SpareGuard, route: Route
+) -> Route | Hold:
+    """This route, or another if it would take the last of some spare room."""
+    if hold := spare.source_hold() or (None if is_scored(context, proposal) else spare.unscored_hold()):
+        return hold
+    if not route.destination or not spare.harm_on(route.destination):
+        return route
+    other = _find(context, spare.sparing_proposal(), context.replacement(proposal.pod), need)
+    if isinstance(other, Route):
+        return other
+    return spare.only_destination_hold(route.destination).woken_also_by(*other.wakes)
 
 
 def _outage_hold(
@@ -82,10 +100,14 @@ def unsurgeable_hold(need: SurgeNeed, cause: Hold) -> Hold:
     return Hold(guard, why, lifted_by, cause.wakes, transient=cause.transient)
 
 
-def _simulated(context: GuardContext, proposal: Proposal, unscored: Route) -> Route | Hold | None:
+def _simulated(
+    context: GuardContext, proposal: Proposal, unscored: Route, spare: SpareGuard | None
+) -> Route | Hold | None:
     """What scoring has just found, unless its node has since stopped taking the pod."""
     if not isinstance(route := proposal.simulated, Route):
         return route
+    if spare and spare.harm_on(route.destination):
+        return None
     node = context.cluster.nodes.get(route.destination or "")
     fit = context.placement.fit(context.replacement(proposal.pod), route.surge)
     return route if node and route.surge == unscored.surge and not fit.refusal(node) else None

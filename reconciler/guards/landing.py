@@ -3,6 +3,7 @@
 from reconciler.cluster.wakeups import PodTemplateChanged, ScoresChanged, Until
 from reconciler.guards.context import GuardContext
 from reconciler.guards.holds import Hold, Proposal, Route
+from reconciler.guards.spare import SpareGuard
 from reconciler.guards.state import BadLanding
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
@@ -44,6 +45,7 @@ def judge_landing(context: GuardContext, proposal: Proposal, replacement: Pod, s
     """The route to the scheduler's pick, steered if that is needed and enough."""
     goal, domain = proposal.goal, proposal.domain
     bound = list(dependants(context.cluster, proposal.pod))
+    spare = SpareGuard.of(context, proposal, replacement)
 
     def harm(node: Node) -> str | None:
         if node.name == replacement.node:
@@ -55,7 +57,9 @@ def judge_landing(context: GuardContext, proposal: Proposal, replacement: Pod, s
         for key, value, other in bound:
             if node.labels.get(key) != value:
                 return f"away from {other}, which requires it"
-        return goal.otherwise if goal and goal.score(node) is None and not goal.harmless(node) else None
+        if goal and goal.score(node) is None and not goal.harmless(node):
+            return goal.otherwise
+        return spare.harm(node) if spare else None
 
     scheduler = (
         context.settings.scheduler(replacement.template.needs.other_scheduler) or context.assumed_scheduler
@@ -70,13 +74,14 @@ def judge_landing(context: GuardContext, proposal: Proposal, replacement: Pod, s
         return Route(steered.node, steer=True, surge=surge, scored=True)
     pick = steered if may_steer else plain
     why = _describe(pick, scheduler, len(context.cluster.nodes))
-    return Hold(
+    hold = Hold(
         GUARD,
         f"even with its node soft-tainted, {why}" if may_steer else why,
         "a change in the nodes' scores, or moves.steer" if enough else "a change in the nodes' scores",
         (ScoresChanged(), PodTemplateChanged(replacement.template.workload)),
         rival=pick.rival.node if pick.rival else "",
     )
+    return spare.explained(hold) if spare else hold
 
 
 def _describe(pick: Pick, scheduler: SchedulerProfile, nodes: int) -> str:

@@ -12,11 +12,12 @@ from typing import Any
 
 from reconciler.cluster.overlay import ARRIVALS_KEPT
 from reconciler.cluster.view import ClusterView
-from reconciler.cluster.wakeups import PodChanged, ScoresChanged
+from reconciler.cluster.wakeups import NominationChanged, PodChanged, ScoresChanged
 from reconciler.model.durations import show_time
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
 from reconciler.model.schedulers import SchedulerProfile
+from reconciler.placement.spare_room import SpareRoom, last_room
 from reconciler.planners.node_pool import NodePool, Selection, residents
 from reconciler.planners.packing_simulation import PackingSimulation
 from reconciler.strategies.base import Review, Steps, Strategy
@@ -72,7 +73,9 @@ class Packing:
     def select(self, empty: list[str], order: Iterable[str], ask_guards: bool) -> Steps[Choice]:
         """As many of these nodes as the floors and the totals allow, in this order."""
         pool, selection, choice = self._pool, Selection(self._pool), Choice()
-        for name in (*empty, *order):
+        names = [*empty, *order]
+        spare_on = self._spare_room(names)
+        for name in names:
             yield
             self._steps_left -= STEPS_A_NODE
             if not (node := pool.nodes.get(name)) or not pool.selects(node):
@@ -91,6 +94,9 @@ class Packing:
                     f"the nodes that stay have too little {resource} for {pod}, within targetThresholds",
                     pod,
                 )
+            # The nodes that have turned out to stay may have the room, so it is looked for again.
+            elif name in spare_on and name in (spare_on := self._spare_room(names, choice.stays)):
+                choice.keep(name, f"it has {last_room(spare_on[name])}")
             else:
                 selection.add(node, pods)
                 (choice.order if pods else choice.empty).append(name)
@@ -188,7 +194,12 @@ class Packing:
         with self._cluster.fork() as (cluster, simulator):
             steers = self._review.planning.steers
             simulation = PackingSimulation(
-                cluster, simulator, [*choice.empty, *choice.order], steers, self._harm
+                cluster,
+                simulator,
+                [*choice.empty, *choice.order],
+                steers,
+                self._harm,
+                self._strategy.settings.spare_capacity,
             )
             for name in choice.order:
                 if simulation.steps >= self._steps_left:
@@ -202,6 +213,14 @@ class Packing:
         self._steps_left -= simulation.steps
         choice.lead = min(simulation.least_lead, ENOUGH_LEAD)
         return failures
+
+    def _spare_room(self, emptied: list[str], staying: Container[str] = ()) -> Mapping[str, str]:
+        """The nodes that `spareCapacity` counts on, each with an entry. It takes few of the `emptied`."""
+        if not (entries := self._strategy.settings.spare_capacity):
+            return {}
+        self._review.wait_for(ScoresChanged(), NominationChanged())
+        going = (name for name in emptied if name not in staying)
+        return SpareRoom(self._strategy.placement, entries, going).entry_on
 
     def _hardness(self, node: str, workloads: set[str]) -> float:
         """How many of these workloads it has, per share of load that emptying it adds elsewhere."""

@@ -14,6 +14,8 @@ from reconciler.placement.prediction import AVOIDED, Prediction
 from reconciler.placement.room import Room
 from reconciler.placement.sampling import ONE_SAMPLE
 from reconciler.placement.search import Placement
+from reconciler.placement.spare_room import SpareRoom, last_room
+from reconciler.settings.spare import SpareEntry
 from reconciler.strategies.base import Steps
 
 # A pod is scored on this many of the nodes that stay, the likeliest first, and of those that are emptied.
@@ -33,11 +35,17 @@ class PackingSimulation:
     """One order of moves. `steps` counts the work that it has taken."""
 
     def __init__(
-        self, cluster: ClusterView, simulator: Simulator, emptied: Sequence[str], steers: bool, harm: Harm
+        self,
+        cluster: ClusterView,
+        simulator: Simulator,
+        emptied: Sequence[str],
+        steers: bool,
+        harm: Harm,
+        spare: Sequence[SpareEntry],
     ) -> None:
         """`cluster` and `simulator` are a fork. `emptied` has the emptiest nodes first."""
         self._cluster, self._simulator, self._harm, self._steers = cluster, simulator, harm, steers
-        self._placement = Placement(cluster)
+        self._placement, self._spare = Placement(cluster), spare
         self._emptied, self._others = dict.fromkeys(emptied), cluster.avoided.difference(emptied)
         self._tainted = {*self._others, *(emptied if steers else ())}
         self._shares = {name: self._share(name) for name in cluster.nodes if name not in self._emptied}
@@ -78,17 +86,27 @@ class PackingSimulation:
         among = {name for name in (*rivals, *self._likeliest(pod, scheduler)) if name in self._cluster.nodes}
         if not among:
             return "has lost its node", ""
+        spare = SpareRoom(self._placement, self._spare, self._emptied) if self._spare else None
+        taken: list[
+            str
+        ] = []  # It would take the last room of these entries, on nodes that would do otherwise.
 
         def harm(node: Node) -> str | None:
             avoided = node.name in self._emptied or node.name in self._others or node.name in full
             if avoided:
                 return AVOIDED
-            return prediction.doubts.get(node.name) or self._harm(self._cluster, pod, node)
+            if why := prediction.doubts.get(node.name) or self._harm(self._cluster, pod, node):
+                return why
+            if spare and (entry := spare.taken_by(pod, node)):
+                taken.append(entry)
+                return last_room(entry)
+            return None
 
         prediction = Prediction(self._placement, pod, scheduler, among=among)
         chance, node, rival, lead = prediction.late.pick(harm, self._tainted, [ONE_SAMPLE])
         if not node:
-            return "fits on no node that stays, within targetThresholds", ""
+            but = f", but for {last_room(taken[0])}" if taken else ""
+            return f"fits on no node that stays, within targetThresholds{but}", ""
         if not chance and rival:
             back = rival.node == pod.node
             where = "would come back" if back else f"would land on {rival.node} ({rival.harm})"

@@ -6,6 +6,7 @@ from typing import Literal
 
 from reconciler.cluster.wakeups import NodeChanged, PodsOnNodeChanged
 from reconciler.guards.holds import Hold
+from reconciler.guards.spare import EmptyingGoal
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
 from reconciler.model.quantities import Resources, add_to
@@ -89,11 +90,12 @@ class HighNodeUtilization(Utilization[HighUtilizationArgs]):
                 else classified.score(size, node)
             )
 
-        return Goal(
+        return EmptyingGoal(
             "underused too",
             score,
             nodes=classified.destinations,
             harmless=lambda node: not self.selector.in_pool(node),
+            emptied=tuple(node.name for node in classified.sources) if self.settings.spare_capacity else (),
         )
 
     def harm_of_landing(self, pod: Pod, source: str) -> str | None:
