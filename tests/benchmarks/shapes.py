@@ -23,6 +23,8 @@ from tests.support.protobuf import encoded
 STORM_RATE = 2000
 STORM_TICK = 0.01
 SOAK_RATE = 1_000_000 / 60
+MAKING_ROOM = "Making room for pod"
+ROOM_PATIENCE = 60
 
 
 def storm(stage):
@@ -168,9 +170,7 @@ def planners(stage):
             stage.overlay.send("pods", stage.overlay.replace(stage.overlay.some_place()))
 
     def use(*plugins):
-        # Every node runs a Job's pod, which would keep it from being emptied.
-        settings = {"guards": {"settle": "1s", "jobs": False}, "moves": {"steer": True}}
-        stage.load_policy(objects.policy("RemovePodsViolatingNodeTaints", *plugins, **settings), settle=False)
+        stage.load_policy(planners_policy(*plugins), settle=False)
 
     def soft_tainted():
         return any(node["spec"].get("taints") for node in rig.api.list("/api/v1/nodes", resourceVersion=0))
@@ -180,10 +180,11 @@ def planners(stage):
         stage.settle()
         reactions("at_rest")
         use({"MakeRoomForPendingPods": {"for": "0s"}})
-        large = (templates.pod(f"large-{i}", "default", f"large-{i}", None, cpu=5800 + i) for i in range(50))
-        stage.overlay.add_pods([unschedulable(pod, time.time() - 3600) for pod in large])
+        pods, arrived = large_pods(time.time()), time.time()
+        stage.overlay.add_pods(pods)
         reactions("making_room")
-        figures["pods_made_room_for"] = len(subject.logs("Making room for pod"))
+        figures["pods_made_room_for"] = len(subject.logs(MAKING_ROOM))
+        figures["first_room_after_s"] = _seconds_to_room(subject, arrived)
         stage.overlay.remove_pods("default")
         probed = ",".join(map(node_name, world.probe_nodes))
         use({"ConsolidateNodes": {"nodeSelector": f"{HOSTNAME} notin ({probed})"}})
@@ -195,6 +196,27 @@ def planners(stage):
         use()
         subject.until(lambda: not soft_tainted(), "our taints to go", interval=5)
     return figures
+
+
+def planners_policy(*plugins):
+    # Every node runs a Job's pod, which would keep it from being emptied.
+    settings = {"guards": {"settle": "1s", "jobs": False}, "moves": {"steer": True}}
+    return objects.policy("RemovePodsViolatingNodeTaints", *plugins, **settings)
+
+
+def large_pods(now):
+    """50 pods that fit on no node. At 5,000 nodes, five moves or fewer make room for each."""
+    pods = (templates.pod(f"large-{i}", "default", f"large-{i}", None, cpu=5800 + i) for i in range(50))
+    return [unschedulable(pod, now - 3600) for pod in pods]
+
+
+def _seconds_to_room(subject, arrived):
+    """The seconds until the log first says that room is being made. The search may outlast the taints."""
+    deadline = time.monotonic() + ROOM_PATIENCE
+    subject.until(lambda: subject.logs(MAKING_ROOM) or time.monotonic() > deadline, "room", interval=1)
+    if lines := subject.logs(MAKING_ROOM):
+        return lines[0]["ts"] / 1000 - arrived
+    return f"over {time.time() - arrived:.0f}"
 
 
 def team_policies(stage):
