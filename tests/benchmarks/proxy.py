@@ -22,6 +22,7 @@ from tests.support.protobuf import WATCH_TYPE, event_bytes, field, frame, whole_
 _HOP_HEADERS = {"host", "connection", "content-length", "transfer-encoding"}
 _NARROWING = "fieldSelector", "labelSelector", "sendInitialEvents"
 _STATUS = {"kind": "Status", "apiVersion": "v1", "metadata": {}}
+_ACCEPTED = _STATUS | {"status": "Success", "code": 201}
 _EXPIRED = _STATUS | {
     "status": "Failure",
     "reason": "Expired",
@@ -135,12 +136,15 @@ class Proxy:
         body = await request.read()
         if parts[-2] == "nodes" and resource in self.nodes:
             return web.json_response(self.nodes[resource])
-        if resource == "eviction":
+        if resource == "eviction" and "dryRun" in request.query:
+            if self.absorb:  # The API server may not know the pod, and a dry run must not remove it.
+                return web.json_response(_ACCEPTED, status=201)
+        elif resource == "eviction":
             self.evictions += 1
             uid = orjson.loads(body)["deleteOptions"]["preconditions"]["uid"] if self.absorb else None
             if uid and (pod := self.absorb(parts[-4], parts[-2], uid)):
                 await self._write("pods", self._encode([("DELETED", pod)]))
-                return web.json_response(_STATUS | {"status": "Success", "code": 201}, status=201)
+                return web.json_response(_ACCEPTED, status=201)
         # A streaming list fails on the sandbox's etcd, and must not pass for a synced client.
         is_whole = "namespaces" not in parts[:-1] and not any(map(request.query.get, _NARROWING))
         is_watch = is_whole and request.query.get("watch", "").lower() in ("true", "1")
