@@ -6,7 +6,8 @@ from collections.abc import Collection
 from reconciler.cluster.view import ClusterView
 from reconciler.guards import backoff, last_replica, pdbs
 from reconciler.guards.holds import Hold
-from reconciler.guards.replicas import has_failing_container, why_broken
+from reconciler.guards.replicas import why_broken
+from reconciler.guards.stalls import failure_of
 from reconciler.model.pods import Pod
 
 # These guards let a surge be tried again in time, but it would most likely fail again.
@@ -15,8 +16,8 @@ _SETTING = re.compile(r"guards\.|moves\.")
 
 
 def ends_by_itself(hold: Hold) -> bool:
-    """Whether it is worth waiting for."""
-    return hold.transient or (hold.until is not None and hold.guard not in _AFTER_A_FAILED_SURGE)
+    """Whether a drain waits for it. It also waits for a stalled workload, which a person may yet mend."""
+    return hold.awaits_workload or (hold.until is not None and hold.guard not in _AFTER_A_FAILED_SURGE)
 
 
 def remedy(hold: Hold) -> str:
@@ -40,7 +41,7 @@ def broken_replica(cluster: ClusterView, pod: Pod, drained: Collection[str]) -> 
     for other in cluster.pods_of(dict.fromkeys(templates)):
         if other.status.ready or other.status.finished or other.leaving:
             continue
-        is_moved = other.uid != pod.uid and other.node in drained and not has_failing_container(other)
+        is_moved = other.uid != pod.uid and other.node in drained and not failure_of(other)
         if not (why := why_broken(cluster, other)) or (is_moved and pod.status.ready):
             return None
         found = found or f"{other.name} {why}"

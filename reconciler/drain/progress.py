@@ -188,6 +188,8 @@ class Progress(Observer):
         return PodProgress(was, State.WAITING, self._wait(cluster, pod, hold) if hold else record.setback)
 
     def _wait(self, cluster: ClusterView, pod: Pod, hold: Hold) -> str:
+        if hold.stalled:
+            return f"{hold.why}; lifted by {remedy(hold)}"
         if hold.transient and (broken := broken_replica(cluster, pod, self._nodes)):
             return f"{hold.why}, and {broken}"
         size, owner = cluster.declared_size_of(pod.template) or 0, cluster.owner_of(pod.template)

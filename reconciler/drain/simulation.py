@@ -101,13 +101,18 @@ class _Judge:
 
     def _behind_a_broken_replica(self, pod: Pod, holds: list[Hold]) -> Fate | None:
         """The fate of a pod that would wait for another which shows no sign of turning ready."""
-        waits = [each for each in holds if each.transient and each.until is None]
+        waits = [each for each in holds if each.awaits_workload and each.until is None]
         broken = waits and broken_replica(self._context.cluster, pod, self._strategy.args.nodes)
         if not broken:
             return None
-        if hard := [each for each in waits if each.guard in (pdbs.GUARD, replacement.GUARD)]:
-            return _blocked(pod, f"{hard[0].why}, and {broken}", f"mending that pod, or {remedy(hard[0])}")
-        why, is_last = f"{waits[0].why}, and {broken}", is_last_replica(self._context, pod)
+        hard = next((each for each in waits if each.guard in (pdbs.GUARD, replacement.GUARD)), None)
+        hold = hard or waits[0]
+        why = hold.why if hold.stalled else f"{hold.why}, and {broken}"
+        if hard:
+            return _blocked(
+                pod, why, remedy(hard) if hard.stalled else f"mending that pod, or {remedy(hard)}"
+            )
+        is_last = is_last_replica(self._context, pod)
         return Fate(pod, Action.EVICT, "", Problem.DOWN, why, "mending that pod, or --force", is_last)
 
     def _going_down(self, fate: Fate, route: Route) -> Fate:

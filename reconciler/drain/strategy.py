@@ -100,7 +100,7 @@ class Drain(Strategy[DrainArgs]):
                     proposal.obstacle = CAME_BACK
                 hold = review.propose(proposal).hold
                 # A leader waits for pods that come after it, so those must not wait for it.
-                if hold and hold.transient and hold.guard != leaders.GUARD:
+                if hold and hold.awaits_workload and hold.guard != leaders.GUARD:
                     room.keep_for(self.replacement(pod))
                 yield
 

@@ -1,5 +1,7 @@
 """Finds each pod's route, and holds pods that must have somewhere to go, and have not."""
 
+from itertools import islice
+
 from reconciler.cluster.wakeups import (
     Always,
     PodTemplateChanged,
@@ -20,10 +22,12 @@ from reconciler.guards.last_replica import (
 )
 from reconciler.guards.replicas import will_be_replaced
 from reconciler.guards.spare import SpareGuard
+from reconciler.guards.stalls import behind, lasting
 from reconciler.guards.surge import SurgeNeed, obstacle, preemption_obstacle
 from reconciler.model.pods import Pod
 from reconciler.model.selectors import Selector, parse_selector
 from reconciler.placement.filters.node_rules import NodeRules
+from reconciler.placement.room import Room
 from reconciler.placement.schedulers import scheduler_of
 from reconciler.placement.search import ANY_ROOM, NoFit
 from reconciler.settings.moves import Method
@@ -78,7 +82,7 @@ def _outage_hold(
             "its gang goes down with it" if context.uses(Method.SURGE) else "surging is off"
         )
         cause = need.obstacle if need and need.obstacle else obstacle(why, wakes)
-        return unsurgeable_hold(SurgeNeed(for_budget=False, obstacle=cause), cause)
+        return unsurgeable_hold(SurgeNeed(False, cause, need.stall if need else None), cause)
     return None if proposal.may_strand else stranded_member_hold(context, pod, route.destination)
 
 
@@ -95,9 +99,10 @@ def unsurgeable_hold(need: SurgeNeed, cause: Hold) -> Hold:
         if need.for_budget
         else (last_replica.GUARD, "it is its workload's last ready pod")
     )
-    lifted_by = f"a change to that, or {'a looser budget' if need.for_budget else 'a second ready replica'}"
+    otherwise = "a looser budget" if need.for_budget else "a second ready replica"
     why = f"{what}, and it cannot be surged: {cause.why}"
-    return Hold(guard, why, lifted_by, cause.wakes, transient=cause.transient)
+    hold = Hold(guard, why, f"a change to that, or {otherwise}", cause.wakes, transient=cause.transient)
+    return behind(hold, [need.stall] if need.stall else [], 0, otherwise)
 
 
 def _simulated(
@@ -179,7 +184,27 @@ def _plain(context: GuardContext, proposal: Proposal, pod: Pod) -> Route | Hold:
     why = f"it has nowhere to go ({found.why})"
     hold = Hold(guard, why, found.remedy or f"a node that has room and {wanted}", (owner, *found.wakes))
     may_stay_pending = proposal.calls_autoscaler and not node_fit and not found.remedy
-    return _pending(context, pod, hold) if may_stay_pending else hold
+    if may_stay_pending:
+        return _pending(context, pod, hold)
+    if not found.doubted and (cause := _unfit_for_any_node(context, pod)):
+        return lasting(hold, "a new node that suits it, or another pod template", cause)
+    return hold
+
+
+def _unfit_for_any_node(context: GuardContext, pod: Pod) -> str:
+    """Why no other node would take the pod even if it were empty, ready and untainted; else empty."""
+    cluster, needs = context.cluster, pod.template.needs
+
+    def large_enough() -> list[str]:
+        nodes = cluster.node_index.matching(needs.choice)
+        return list(islice((node.name for node in nodes if not Room.empty(node).lacking(needs.requests)), 2))
+
+    question = "large enough", needs.choice, tuple(needs.requests.items())
+    if any(name != pod.node for name in cluster.cached(question, large_enough, cluster.node_index.version)):
+        return ""
+    if any(node.name != pod.node for node in cluster.node_index.matching(needs.choice)):
+        return "it is larger than every other node that it may use"
+    return "there is no other node that it may use"
 
 
 def _pending(context: GuardContext, pod: Pod, nowhere: Hold) -> Route | Hold:
@@ -197,7 +222,7 @@ def _pending(context: GuardContext, pod: Pod, nowhere: Hold) -> Route | Hold:
         or replicas.staying < (cluster.declared_size(workload) or 0)
     ):
         why = f"{nowhere.why}, and another pod of its workload is already waiting for a node"
-        hold = nowhere._replace(why=why, lifted_by="that pod landing", transient=True)
+        hold = nowhere._replace(why=why, lifted_by="a node for that pod", transient=True)
         return hold.woken_also_by(UnscheduledPodsChanged())
     if not isinstance(taker := context.placement.search_with_own_node(pod), NoFit):
         hold = nowhere._replace(

@@ -7,6 +7,7 @@ from reconciler.cluster.wakeups import GangChanged, Until, Wake, Wakes, Workload
 from reconciler.guards.context import GuardContext
 from reconciler.guards.replicas import inferred_size
 from reconciler.guards.roles import named_gang, templates_of
+from reconciler.guards.stalls import FaultChanged, Stall, stalls_of
 from reconciler.model.roles import Gang
 
 
@@ -34,7 +35,7 @@ def other_gangs(context: GuardContext, gang: Gang) -> OtherGangs:
     own = cluster.cached(("workloads", gang), lambda: _workloads_of(context, [gang]))
     whole, broken, lacking, workloads = cluster.cached(("service", own), lambda: _service_of(context, own))
     wakes: list[Wake] = [GangChanged((each.namespace, each.keys, each.name)) for each in {gang, *broken}]
-    wakes += map(WorkloadChanged, workloads)
+    wakes += [FaultChanged(gang.namespace), *map(WorkloadChanged, workloads)]
     wakes += (Until(until) for each in workloads for until in cluster.awaited_pods(each).values())
     # We cannot tell which gang any other missing pod belongs to, so each is taken to break one more.
     missing = max(0, sum(_missing(context, each) for each in workloads) - lacking)
@@ -50,6 +51,18 @@ def other_gangs(context: GuardContext, gang: Gang) -> OtherGangs:
         why_down=why_down,
         wakes=(WorkloadWatchChanged(), *wakes),
     )
+
+
+def stalled_gangs(context: GuardContext, gang: Gang, now: float) -> list[Stall]:
+    """One stall for each other gang of the service that has any."""
+    cluster = context.cluster
+    own = cluster.cached(("workloads", gang), lambda: _workloads_of(context, [gang]))
+    workloads = cluster.cached(("service", own), lambda: _service_of(context, own)).workloads
+    found: dict[Gang | None, Stall] = {}
+    for stall in stalls_of(cluster, sorted(workloads), now):
+        if stall.pod:
+            found.setdefault(named_gang(context.settings, stall.pod.template), stall._replace(down=1))
+    return [stall for other, stall in found.items() if other and other != gang]
 
 
 def _workloads_of(context: GuardContext, gangs: Iterable[Gang]) -> frozenset[str]:

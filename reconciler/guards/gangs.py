@@ -7,9 +7,10 @@ from itertools import chain
 from reconciler.cluster.wakeups import PdbChanged, PodChanged, Wakes
 from reconciler.guards import marks
 from reconciler.guards.context import GuardContext, Request
-from reconciler.guards.gang_counts import other_gangs
+from reconciler.guards.gang_counts import other_gangs, stalled_gangs
 from reconciler.guards.holds import Hold, Motive
 from reconciler.guards.roles import gang_of, is_exempt, templates_of
+from reconciler.guards.stalls import behind, lasting
 from reconciler.guards.windows import pod_window_holds
 from reconciler.model.marks import EVICT
 from reconciler.model.pods import Pod
@@ -70,9 +71,12 @@ def gang_budget_holds(context: GuardContext, request: Request) -> Iterator[Hold]
         size, limit = sizes[pdb.name], f"PodDisruptionBudget {pdb.name} lets only {pdb.most_down} be down"
         if size > pdb.most_down:
             why = f"its gang would be restarted with it, which takes {size} pods down, and {limit}"
-            yield Hold(GUARD, why, "a budget with room for a whole gang, or guards.gangs: false", wakes)
+            remedy = "a budget with room for a whole gang, or guards.gangs: false"
+            yield lasting(Hold(GUARD, why, "", wakes), remedy)
             return
         if (others.down + 1) * size > pdb.most_down:
             why = f"its gang's {size} pods would be restarted while {others.why_down}, and {limit}"
-            yield Hold(GUARD, why, "a gang turning ready", wakes, transient=True)
+            hold = Hold(GUARD, why, "a gang turning ready", wakes, transient=True)
+            stalls = stalled_gangs(context, gang, request.now)
+            yield behind(hold, stalls, pdb.most_down // size - 1, "a looser budget")
             return

@@ -24,6 +24,12 @@ class Hold(NamedTuple):
     shared_budget: bool = False  # It waits for a budget that all share, so waiters are woken one by one.
     transient: bool = False  # It ends by itself once its workload has recovered or settled.
     rival: str = ""  # The scheduler would pick this node, if that is what is wrong.
+    stalled: bool = False  # It would be transient, but its workload cannot recover as things stand.
+
+    @property
+    def awaits_workload(self) -> bool:
+        """Whether it is transient or stalled. No more fragile pod is to go in place of such a pod."""
+        return self.transient or self.stalled
 
     @property
     def until(self) -> float | None:

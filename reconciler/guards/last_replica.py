@@ -116,8 +116,8 @@ def booked_room_hold(context: GuardContext, replacement: Pod) -> Hold | None:
         if fit.is_booked_out(node) and not NodeRules.of(needs).refusal(node):
             why = f"its replacement could take the room on {node.name} that the last pod of {workload} needs"
             wakes = PodsOnNodeChanged(node.name), NodeChanged(node.name), NodeWithRoom.of(cluster, needs)
-            hold = Hold(GUARD, why, "that pod landing", wakes).woken_also_by(*fit.refusal_wakes())
-            return hold.woken_also_by(*_stand_in_wakes(context, booking.template))
+            hold = Hold(GUARD, why, "that pod landing", wakes, transient=True)
+            return hold.woken_also_by(*fit.refusal_wakes(), *_stand_in_wakes(context, booking.template))
     return None
 
 

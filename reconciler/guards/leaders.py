@@ -1,11 +1,14 @@
 """Holds the pod that leads others, such as a head, a driver or a database's primary."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 from reconciler.cluster.wakeups import Always, NodeChanged, PodChanged
 from reconciler.guards.context import GuardContext, Request
 from reconciler.guards.holds import Hold, Motive
+from reconciler.guards.marks import opt_out_holds
 from reconciler.guards.roles import leads
+from reconciler.guards.stalls import lasting
 from reconciler.model.marks import EVICT
 from reconciler.model.pods import ADMITTED, STAYING, Pod
 
@@ -34,8 +37,18 @@ def leader_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
                     f'that pod leaving, which may be held too; {EVICT}: "true"; or guards.leaders: false'
                 )
                 wakes = PodChanged(other.uid), NodeChanged(pod.node)
-                yield Hold(GUARD, why, lifted_by, wakes, transient=True)
+                hold = Hold(GUARD, why, lifted_by, wakes, transient=True)
+                if kept := _kept_for_good(context, other, request.now):
+                    remedy = f'moving that pod yourself, {EVICT}: "true", or guards.leaders: false'
+                    hold = lasting(hold, remedy, f"that pod stays, as {kept.why}").woken_also_by(*kept.wakes)
+                yield hold
                 return
+
+
+def _kept_for_good(context: GuardContext, pod: Pod, now: float) -> Hold | None:
+    """A mark or a protection that keeps the pod, and that time does not end."""
+    holds = chain(opt_out_holds(context, pod, now), context.protection_holds(pod, now))
+    return next((each for each in holds if each.until is None), None)
 
 
 def _follows(context: GuardContext, pod: Pod, leader: Pod) -> bool:

@@ -60,7 +60,8 @@ def _autoscaler_holds(pod: Pod, node: Node | None, now: float) -> Iterator[Hold]
         until = math.inf if pod.started is None else pod.started + marks.undisrupted_for
         if now < until:
             why = f"it is marked {DO_NOT_DISRUPT} for {show_duration(marks.undisrupted_for)} from its start"
-            yield Hold(GUARD, why, "time", (Until(until),))
+            lifted_by = "its start and then time, or removing the mark" if pod.started is None else "time"
+            yield Hold(GUARD, why, lifted_by, (Until(until),))
     if node and node.keep_mark == DO_NOT_DISRUPT:
         yield Hold(
             GUARD, f"its node is marked {DO_NOT_DISRUPT}", "removing the mark", (NodeChanged(node.name),)

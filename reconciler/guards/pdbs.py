@@ -5,12 +5,18 @@ from collections.abc import Sequence
 from reconciler.cluster.indexes import Groups
 from reconciler.cluster.store import NamespacedName
 from reconciler.cluster.view import ClusterView
-from reconciler.cluster.wakeups import PdbChanged, PodChanged, Wakes, WorkloadChanged
+from reconciler.cluster.wakeups import PdbChanged, PodChanged, WorkloadChanged
 from reconciler.guards.holds import Hold
+from reconciler.guards.stalls import lasting
 from reconciler.model.objects import PodDisruptionBudget
 from reconciler.model.pods import TERMINATING, Pod
 
 GUARD = "pdb"
+ALWAYS_ALLOW = "unhealthyPodEvictionPolicy: AlwaysAllow"
+
+_REOPENING = "the budget reopening"
+_LOOSER = "a looser budget, or more replicas"
+_NEEDS_NO_SCALE = "a whole number as minAvailable, which needs no owner with a scale subresource"
 
 
 def never_allows(cluster: ClusterView, pdb: PodDisruptionBudget) -> bool:
@@ -53,37 +59,58 @@ class PdbTracker:
         pdbs = self._consulted(pod)
         if not pdbs:
             return None
-        pdb, lifted_by, is_shut = pdbs[0], "the budget reopening", False
+        pdb, wakes = pdbs[0], (PdbChanged(pod.namespace),)
         name = f"PodDisruptionBudget {pdb.name}"
         if len(pdbs) > 1:
             why = f"more than one PodDisruptionBudget covers it: {', '.join(sorted(b.name for b in pdbs))}"
-            lifted_by = "selectors that do not overlap"
-        elif self._needs_no_budget(pod, pdb):
+            return lasting(Hold(GUARD, why, "", wakes), "selectors that do not overlap")
+        if self._needs_no_budget(pod, pdb):
             return None
-        elif not pdb.current:
-            why = f"the status of {name} is behind its spec"
-        elif pdb.allowed <= len(self._not_in_status[pdb.key]):
-            why = f"{name} allows no more disruptions"
-            if is_shut := never_allows(self._cluster, pdb):
-                lifted_by = "a looser budget, more replicas"
-                if pod.template.system.can_surge:
-                    lifted_by += ", or moves.surge"
-            elif 0 < pdb.expected < pdb.desired:
-                lifted_by = "a looser budget, or more replicas"
-            elif not pod.status.ready:
-                lifted_by += ", or unhealthyPodEvictionPolicy: AlwaysAllow"
-            elif 0 < (most := pdb.expected - pdb.desired) < (together := self._using(pdb, group)):
-                why = f"{together} pods of {name} must go together, and it allows {most} at most"
-                return Hold(GUARD, why, "a looser budget, or more replicas", (PdbChanged(pod.namespace),))
-        elif pdb.allowed <= len(self._not_in_status[pdb.key]) + len(marked := self._being_removed(pdb, pod)):
+        if pdb.sync_failed and (pdb.allowed <= 0 or not pdb.current):
+            why = f"Kubernetes cannot work out the status of {name} (SyncFailed)"
+            hold = Hold(GUARD, why, "", wakes, stalled=not pdb.current or pdb.expected > pdb.desired)
+            return lasting(hold, f"{_NEEDS_NO_SCALE}, or mending the cause that its events name")
+        if not pdb.current:
+            return Hold(GUARD, f"the status of {name} is behind its spec", _REOPENING, wakes, transient=True)
+        if pdb.allowed <= len(self._not_in_status[pdb.key]):
+            return self._used_up_hold(pod, pdb, group)
+        if pdb.allowed <= len(self._not_in_status[pdb.key]) + len(marked := self._being_removed(pdb, pod)):
             why = f"{name} allows no more disruptions, as {marked[0]} is being removed by its operator"
-            wakes: Wakes = PdbChanged(pod.namespace), *(PodChanged(each.uid) for each in marked)
-            hold = Hold(GUARD, why, "that pod being replaced", wakes, transient=True)
-            return hold.woken_also_by(WorkloadChanged(pod.template.workload))
-        else:
-            return None
-        recovers = len(pdbs) == 1 and (pdb.allowed > 0 or pdb.expected > pdb.desired or not pdb.current)
-        return Hold(GUARD, why, lifted_by, (PdbChanged(pod.namespace),), transient=recovers and not is_shut)
+            return Hold(GUARD, why, "that pod being replaced", wakes, transient=True).woken_also_by(
+                *(PodChanged(each.uid) for each in marked), WorkloadChanged(pod.template.workload)
+            )
+        return None
+
+    def _used_up_hold(self, pod: Pod, pdb: PodDisruptionBudget, group: Sequence[Pod]) -> Hold:
+        name, most = f"PodDisruptionBudget {pdb.name}", pdb.expected - pdb.desired
+        hold = Hold(GUARD, f"{name} allows no more disruptions", _REOPENING, (PdbChanged(pod.namespace),))
+        # A whole `minAvailable` expects only the pods that exist, and so looks shut while one is missing.
+        if most <= 0 < pdb.expected and self._is_short(pod, pdb):
+            return hold._replace(transient=True).woken_also_by(WorkloadChanged(pod.template.workload))
+        if never_allows(self._cluster, pdb):
+            remedy = "a looser budget, more replicas, or moves.surge"
+            cause = "it needs all its running pods"
+            return lasting(hold, remedy if pod.template.system.can_surge else _LOOSER, cause)
+        hold = hold._replace(transient=pdb.allowed > 0 or most > 0)
+        if not hold.transient and pdb.expected == pdb.desired == 0:
+            return lasting(hold, _NEEDS_NO_SCALE, "it finds no controller that says how many pods to expect")
+        if not hold.transient and pdb.expected:
+            remedy = _LOOSER if pod.status.ready else f"a looser budget, or {ALWAYS_ALLOW}"
+            return lasting(hold, remedy, f"it needs {pdb.desired} healthy pods of {pdb.expected}")
+        if not pod.status.ready:
+            return hold._replace(lifted_by=f"{_REOPENING}, or {ALWAYS_ALLOW}")
+        if 0 < most < (together := self.using(pdb, group)):
+            why = f"{together} pods of {name} must go together, and it allows {most} at most"
+            return lasting(Hold(GUARD, why, "", hold.wakes), _LOOSER)
+        return hold
+
+    def _is_short(self, pod: Pod, pdb: PodDisruptionBudget) -> bool:
+        """Whether the pod's workload lacks pods, and has more than the budget needs once they exist."""
+        replicas, size = (
+            self._cluster.replicas(pod.template.workload),
+            self._cluster.declared_size_of(pod.template),
+        )
+        return replicas is not None and max(replicas.total, pdb.desired) < (size or 0)
 
     def is_open_for(self, pod: Pod) -> bool:
         """Whether its budget's status allows the eviction of a pod that is charged already."""
@@ -119,7 +146,7 @@ class PdbTracker:
             if (pod.status.ready or pod.presence is TERMINATING) and pdb in self._consulted(pod)
         ]
 
-    def _using(self, pdb: PodDisruptionBudget, pods: Sequence[Pod]) -> int:
+    def using(self, pdb: PodDisruptionBudget, pods: Sequence[Pod]) -> int:
         """How many of these pods' evictions would count against the budget."""
         return sum(pdb in self._consulted(pod) and not self._needs_no_budget(pod, pdb) for pod in pods)
 

@@ -8,6 +8,7 @@ from reconciler.cluster.wakeups import Always, Until
 from reconciler.guards.context import GuardContext, Request
 from reconciler.guards.holds import Hold
 from reconciler.guards.limits import TEAMS, TOTAL, Bucket, LimitFreed, LimitKey, Limits
+from reconciler.guards.stalls import lasting
 from reconciler.model.durations import show_duration
 from reconciler.model.pods import Pod
 
@@ -23,14 +24,19 @@ def used_up_holds(context: GuardContext, limits: Limits, pod: Pod, now: float) -
         if (until := limits.frees_at(key, most, now, retry_of=pod.uid)) is not None:
             per = "one pass" if limits.window == math.inf else show_duration(limits.window)
             shared = key in (TOTAL, TEAMS)
-            yield Hold(
+            hold = Hold(
                 setting,
                 f"the limit of {most} in {per} is used up",
-                "an earlier eviction leaving the window" if most else "a higher limit",
+                "the next pass" if limits.window == math.inf else "an earlier eviction leaving the window",
                 (Until(until),) if shared else (Until(until), LimitFreed(key)),
                 applies_to_all_pods=shared or key.instance is not None,
                 shared_budget=shared,
             )
+            yield hold if most else lasting(hold._replace(why="the limit is 0"), _higher_limit(setting))
+
+
+def _higher_limit(setting: str) -> str:
+    return "a higher maxNoOfPodsToEvictTotal" if setting == "teamShare" else "a higher limit"
 
 
 def rate_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
@@ -53,8 +59,14 @@ def group_limit_holds(context: GuardContext, pods: Sequence[Pod], now: float) ->
     ).items():
         if (until := limits.frees_at(key, max(0, most - count + 1), now)) is not None:
             why = f"{count} pods must go, and the limit of {most} has too little left"
-            lifted_by = "earlier evictions leaving the window" if count <= most else "a higher limit"
-            yield Hold(setting, why, lifted_by, (Until(until), LimitFreed(key)), key in (TOTAL, TEAMS))
+            lifted_by = (
+                "the next pass" if limits.window == math.inf else "earlier evictions leaving the window"
+            )
+            hold = Hold(setting, why, lifted_by, (Until(until), LimitFreed(key)), key in (TOTAL, TEAMS))
+            if count > most:
+                why = f"{count} pods must go, and the limit is {most}"
+                hold = lasting(hold._replace(why=why), _higher_limit(setting))
+            yield hold
 
 
 def group_size_hold(context: GuardContext, pods: Sequence[Pod], at_once: bool = True) -> Hold | None:
@@ -65,7 +77,8 @@ def group_size_hold(context: GuardContext, pods: Sequence[Pod], at_once: bool = 
     for guard, what, most, count in sizes:
         if count > most:
             why = f"{count} pods must go together, and the {what} is {most}"
-            return Hold(guard, why, f"a higher {what}", (Always.POLICY_CHANGE,))
+            remedy = _higher_limit(guard) if what == "limit" else "a higher burst"
+            return lasting(Hold(guard, why, "", (Always.POLICY_CHANGE,)), remedy)
     return None
 
 

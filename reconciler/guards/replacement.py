@@ -21,6 +21,7 @@ from reconciler.cluster.wakeups import (
 from reconciler.guards.context import GuardContext, Request
 from reconciler.guards.holds import Hold, Motive
 from reconciler.guards.replicas import is_wanted, ordinal_of, will_be_replaced
+from reconciler.guards.stalls import FaultChanged, behind, stalls_of
 from reconciler.model.pods import Pod, Template
 from reconciler.placement.devices.claims import nodes_reached_by
 from reconciler.placement.devices.demand import Demand
@@ -88,10 +89,18 @@ def order_holds(context: GuardContext, request: Request) -> Iterator[Hold]:
     wakes: Wakes = WorkloadChanged(workload), *map(Until, cluster.awaited_pods(workload).values())
     if is_wanted(cluster, pod) and (lower := _lower_pod_down(context, pod)):
         why = f"its StatefulSet would not recreate it while {lower} is down"
-        yield Hold(GUARD, why, "that pod turning ready", wakes, transient=True)
+        hold = Hold(GUARD, why, "that pod turning ready", wakes, transient=True)
+        stalls = stalls_of(cluster, [workload], request.now)
+        in_the_way = [each for each in stalls if each.pod and _starts_before(each.pod, pod)]
+        yield behind(hold.woken_also_by(FaultChanged(pod.namespace)), in_the_way, 0)
     elif pod.status.ready and _awaits_a_victim(context, pod):
         why = "its StatefulSet would not recreate another pod, which was just evicted, while this one is down"
         yield Hold(GUARD, why, "that pod coming back", wakes, transient=True)
+
+
+def _starts_before(other: Pod, pod: Pod) -> bool:
+    is_lower = (ordinal_of(other.name) or 0) < (ordinal_of(pod.name) or 0)
+    return is_lower and other.template.owners[0] == pod.template.owners[0]
 
 
 def _awaits_a_victim(context: GuardContext, pod: Pod) -> bool:

@@ -6,15 +6,12 @@ from reconciler.cluster.view import ClusterView
 from reconciler.cluster.wakeups import PodChanged, UnscheduledPodsChanged, Wake
 from reconciler.guards.context import GuardContext
 from reconciler.guards.roles import leads
+from reconciler.guards.stalls import failure_of
 from reconciler.model.nodes import blocking_taint
 from reconciler.model.owners import system_of
 from reconciler.model.pods import Pod, Template
 from reconciler.placement.pending import is_unschedulable
 from reconciler.settings.profile import Settings
-
-_FAILING = frozenset(
-    ["CrashLoopBackOff", "ImagePullBackOff", "ErrImagePull", "InvalidImageName", "CreateContainerConfigError"]
-)
 
 
 def will_be_replaced(cluster: ClusterView, pod: Pod) -> bool:
@@ -35,16 +32,12 @@ def expects_replacement(context: GuardContext, pod: Pod) -> bool:
     return is_promised and will_be_replaced(context.cluster, pod)
 
 
-def has_failing_container(pod: Pod) -> bool:
-    return not _FAILING.isdisjoint(pod.status.reasons(init=True))
-
-
 def why_broken(cluster: ClusterView, pod: Pod) -> str | None:
     """What shows that an unready pod is not simply starting."""
     if pod.status.ready or pod.status.finished or pod.leaving:
         return None
-    if reasons := sorted(pod.status.reasons(init=True) & _FAILING):
-        return f"is in {reasons[0]}"
+    if failure := failure_of(pod):
+        return f"is in {failure}"
     if is_unschedulable(pod):
         return "is unschedulable"
     return (

@@ -23,6 +23,7 @@ from reconciler.guards.holds import Hold
 from reconciler.guards.pdbs import never_allows
 from reconciler.guards.replicas import is_only_ready, is_replicated, unready_wakes, why_broken
 from reconciler.guards.roles import gang_of, leads
+from reconciler.guards.stalls import FaultChanged, Stall, stalls_of
 from reconciler.model.marks import SURGE, TEMPLATE_HASH
 from reconciler.model.pods import Pod
 from reconciler.model.systems import REPLICA_SET
@@ -42,6 +43,7 @@ class SurgeNeed(NamedTuple):
 
     for_budget: bool  # Its PodDisruptionBudget never allows an eviction. Otherwise it is the last ready pod.
     obstacle: Hold | None
+    stall: Stall | None = None  # This keeps a transient obstacle from passing.
 
 
 def surge_need(context: GuardContext, pod: Pod, now: float) -> SurgeNeed | None:
@@ -73,8 +75,16 @@ def surge_need(context: GuardContext, pod: Pod, now: float) -> SurgeNeed | None:
     if refusal := context.state.refused_surges.of(pod.uid, now):
         return SurgeNeed(for_budget, obstacle(refusal.why, (Until(refusal.until), *wakes)))
     if why := _unsettled(cluster, pod):
-        return SurgeNeed(for_budget, obstacle(why, wakes, transient=True))
+        unsettled = obstacle(why, wakes, transient=True).woken_also_by(FaultChanged(pod.namespace))
+        return SurgeNeed(for_budget, unsettled, _stall(cluster, template.workload, now))
     return SurgeNeed(for_budget, None)
+
+
+def _stall(cluster: ClusterView, workload: str, now: float) -> Stall | None:
+    """What keeps the Deployment from settling by itself."""
+    if (owner := cluster.workload(workload)) and owner.paused:
+        return Stall("", "resuming its Deployment")
+    return next(iter(stalls_of(cluster, [workload], now)), None)
 
 
 def _has_trusted_sibling(context: GuardContext, pod: Pod) -> bool:
@@ -205,8 +215,10 @@ def never_surged(context: GuardContext, pod: Pod) -> str | None:
 def _unsettled(cluster: ClusterView, pod: Pod) -> str | None:
     workload = pod.template.workload
     owner, replicas = cluster.workload(workload), cluster.replicas(workload)
+    if owner and owner.paused:
+        return "its Deployment is paused"
     if not owner or not replicas or owner.rolling_out or has_other_revision(cluster, pod):
-        return "its Deployment is paused or rolling out"
+        return "its Deployment is rolling out"
     if not owner.size == replicas.staying == replicas.ready:
         return "its Deployment does not have just its declared replicas, all ready"
     return None

@@ -63,18 +63,20 @@ class VictimChoice:
         guards, imbalance = self._guards, proposal.imbalance
         if imbalance is None or not guards.context.settings.guards.spares_lone_pods:
             return hold
-        if imbalance in self._passed_over or not passes_by_itself(hold):
+        if imbalance in self._passed_over or not (hold.stalled or passes_by_itself(hold)):
             return hold
-        if not hold.transient and self._is_only_ready(proposal.pod):
+        if not hold.awaits_workload and self._is_only_ready(proposal.pod):
             return hold
         found = guards.route(proposal, review.now, score=False)
         if isinstance(found, Hold):
             hold = hold.woken_also_by(*found.wakes)
-            if not found.transient:
+            if not found.awaits_workload:
                 return hold
         elif node := found.destination:
             hold = hold.woken_also_by(NodeChanged(node), PodsOnNodeChanged(node))
-        if hold.transient and review.now < (until := self._waits_since(proposal, review) + LONGEST_WAIT):
+        if hold.awaits_workload and review.now < (
+            until := self._waits_since(proposal, review) + LONGEST_WAIT
+        ):
             review.look_again(until)
             return hold._replace(applies_to_all_pods=True)
         self._passed_over[imbalance] = proposal.pod, hold

@@ -45,6 +45,7 @@ class PodDisruptionBudget(NamedTuple):
     disrupted: frozenset[str]
     expected: int = 0  # It covers this many pods when none is missing.
     forbids: bool = False  # It says maxUnavailable: 0, which may mean "never move".
+    sync_failed: bool = False  # Kubernetes cannot work out its status, and so keeps it shut.
 
     @property
     def key(self) -> tuple[str, str]:

@@ -14,6 +14,7 @@ from reconciler.model.marks import MAX_MARK_LENGTH
 from reconciler.settings.section import Duration, Section
 
 MAX_WINDOWS = 16
+MOST_OPENINGS = 128  # This bounds the search for a time at which several lists of windows are all open.
 
 _MACROS = {
     "@hourly": "0 * * * *",
@@ -80,6 +81,16 @@ def next_opening(windows: Iterable[Window], now: float) -> float | None:
     """Return when the first window opens. None if one is open, or there are none."""
     opening = min((window.opens(now) for window in windows), default=now)
     return opening if opening > now else None
+
+
+@lru_cache(maxsize=256)
+def apart_until(lists: tuple[tuple[Window, ...], ...], start: float) -> float:
+    """Return a time before which the lists are never all open. It is their first overlap, if that is near."""
+    for _ in range(MOST_OPENINGS // sum(map(len, lists))):
+        if not (later := max(next_opening(each, start) or 0 for each in lists)):
+            break
+        start = later
+    return start
 
 
 @lru_cache(maxsize=256)

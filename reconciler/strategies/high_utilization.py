@@ -147,7 +147,7 @@ class HighNodeUtilization(Utilization[HighUtilizationArgs]):
         for pod in pods:
             if left_out := self.exclusion_reason(pod):
                 why = f"its node cannot be emptied: {pod} stays, as {left_out}"
-                return Hold("placement", why, "that pod leaving", wakes)
+                return Hold("placement", why, "moving that pod yourself, or arguments that cover it", wakes)
         hold, destinations, _ = yield from review.planning.simulate(
             [self.proposal(pod, "", classified) for pod in pods]
         )
@@ -157,7 +157,8 @@ class HighNodeUtilization(Utilization[HighUtilizationArgs]):
         if not hold:
             return None
         why = f"its node cannot be emptied{' yet' if hold.transient else ''}: {hold.why}"
-        return Hold("placement", why, hold.lifted_by, (*wakes, *hold.wakes), transient=hold.transient)
+        named = Hold("placement", why, hold.lifted_by, (*wakes, *hold.wakes))
+        return named._replace(transient=hold.transient, stalled=hold.stalled)
 
     def _keep_room(self, classified: NodeClassification, review: Review) -> None:
         """Keep room for the rest of each node that is partly emptied, so that the next does not take it."""

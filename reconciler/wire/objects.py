@@ -99,6 +99,7 @@ def read_pdb(raw: Raw) -> PodDisruptionBudget:
         disrupted=shared(frozenset(each.key for each in status.disruptedPods)),
         expected=status.expectedPods,
         forbids=is_zero(optional(spec, "maxUnavailable")),
+        sync_failed=any(each.reason == "SyncFailed" for each in status.conditions),
     )
 
 

@@ -142,7 +142,8 @@ def test_if_one_is_held_none_goes_and_nothing_stays_reserved(guard):
 def test_a_group_that_no_limit_will_ever_let_go_says_so_and_waits_for_the_policy():
     sim = scene(*loners(3)).start(scripted(together, maxNoOfPodsToEvictTotal=2)).run(86400)
     hold = hold_of(sim, "bad-2")
-    assert (hold.why, hold.lifted_by) == ("3 pods must go together, and the limit is 2", "a higher limit")
+    assert hold.why == "3 pods must go together, and the limit is 2, so waiting will not help"
+    assert hold.lifted_by == "a higher limit"
     assert len(sim.journal.reviews) == 1
 
 

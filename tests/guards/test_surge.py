@@ -74,7 +74,7 @@ NEVER = {
     "never move": [*deployed("web", "bad"), shut_budget(maxUnavailable=0)],
     "it is marked": deployed("web", "bad", annotations={SURGE: "false"}),
     "resource claims": deployed("web", "bad", resourceClaims=[{"name": "gpu"}]),
-    "paused or rolling out": paused(*deployed("web", "bad")),
+    "is paused": paused(*deployed("web", "bad")),
     "rolling out": [*deployed("web", "bad"), replica("new", "a", revision="7c6f5d4b8", ready=False)],
     "all ready": [deployed("web", "bad", "a")[0], replica("web-0", "bad")],
     "its Deployment is not known": deployed("web", "bad")[1:],

@@ -142,7 +142,8 @@ _OBJECTS = {
     "BudgetSpec": "selector=2:Selector maxUnavailable=3:IntOrString unhealthyPodEvictionPolicy=4",
     "BudgetStatus": """
         observedGeneration=1:int disruptedPods=2:*TimeEntry disruptionsAllowed=3:int currentHealthy=4:int
-        desiredHealthy=5:int expectedPods=6:int""",
+        desiredHealthy=5:int expectedPods=6:int conditions=7:*BudgetCondition""",
+    "BudgetCondition": "type=1 status=2 reason=5",
     "Service": "metadata=1:Metadata spec=2:ServiceSpec",
     "ServiceSpec": "selector=2:*TextEntry",
     "PriorityClass": "metadata=1:Metadata value=2:int",
