@@ -34,9 +34,12 @@ class Retries:
             return None
         sooner = [PdbChanged(pod.namespace)] if last.guard == pdbs.GUARD else []
         # A webhook may refuse one pod for ever.
-        return Hold(
-            last.guard, last.why, "the next try", (Until(last.until), *sooner), transient=last.earlier < 2
-        )
+        may_pass, lifted_by = last.earlier < 2, "the next try"
+        if not may_pass:
+            lifted_by = (
+                f"a change to what has stopped its last {last.earlier + 1} tries, and then the next try"
+            )
+        return Hold(last.guard, last.why, lifted_by, (Until(last.until), *sooner), transient=may_pass)
 
     def record(self, pod: Pod, guard: str, why: str, now: float, retry_after: float | None = None) -> None:
         earlier = last.earlier + 1 if (last := self._failures.get(pod.uid)) else 0

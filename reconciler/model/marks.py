@@ -29,6 +29,8 @@ DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 AUTOSCALER_MARKS = SAFE_TO_EVICT, DO_NOT_DISRUPT
 # With the value "true", each keeps its autoscaler from removing a node. The first also covers its pods.
 KEEP_NODE_MARKS = (DO_NOT_DISRUPT, "cluster-autoscaler.kubernetes.io/scale-down-disabled")
+# An autoscaler puts one of these taints on a node that it is removing.
+REMOVAL_TAINTS = "karpenter.sh/disrupted", "ToBeDeletedByClusterAutoscaler"
 # These are read on pods. A pause is read on namespaces alone.
 ANNOTATIONS = frozenset(
     [EVICT, PREFER_NO_EVICTION, REQUEST_EVICT_ONLY, EVICTION_IN_PROGRESS, WINDOW, PROFILE, SURGE, MOVE]

@@ -11,11 +11,11 @@ from typing import Any
 from reconciler.cluster.wakeups import Always, PodChanged
 from reconciler.guards.holds import INVALID, TAINTS_PENDING, Hold, Motive, Proposal
 from reconciler.guards.landing import RESCORE_AFTER
+from reconciler.guards.spare import EmptyingGoal
 from reconciler.model.durations import show_duration
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
 from reconciler.model.workloads import occupies_node
-from reconciler.placement.search import Goal
 from reconciler.planners.drain_state import DrainState, FailedDrains, NodeDrain
 from reconciler.planners.node_pool import NodePool
 from reconciler.planners.packing import Packing
@@ -172,7 +172,8 @@ class Drain:
 
     def _proposals(self, pods: list[Pod]) -> list[Proposal]:
         choice, pool = self._state.choice, self._pool
-        chosen = {*choice.empty, *choice.order}
+        emptied = *choice.empty, *choice.order
+        chosen = set(emptied)
         reason = f"its node is one of {len(chosen)} that the pool can do without"
 
         def proposal(pod: Pod) -> Proposal:
@@ -186,7 +187,9 @@ class Drain:
             def score(node: Node) -> float | None:
                 return 0 if node.name in pool.nodes and takes(node) else None
 
-            goal = Goal("to be emptied, or past targetThresholds", score, harmless=takes)
+            goal = EmptyingGoal(
+                "to be emptied, or past targetThresholds", score, harmless=takes, emptied=emptied
+            )
             return Proposal(pod, reason, Motive.BALANCE, imbalance=pod.node, goal=goal, must_fit=True)
 
         return list(map(proposal, pods))

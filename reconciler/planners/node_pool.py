@@ -9,7 +9,7 @@ import pydantic
 from reconciler.cluster.view import ClusterView
 from reconciler.guards.holds import Premise
 from reconciler.guards.instance_selector import InstanceSelector
-from reconciler.model.marks import EVICT
+from reconciler.model.marks import EVICT, REMOVAL_TAINTS
 from reconciler.model.nodes import ZONE_LABELS, Node, Taint, blocking_taint
 from reconciler.model.pods import Pod
 from reconciler.model.quantities import Resources
@@ -23,7 +23,6 @@ DEFAULT_TARGETS = {"cpu": 85.0, "memory": 85.0}
 _RESOURCES = "cpu", "memory", "pods", "ephemeral-storage"
 _KARPENTER_LABELS = "karpenter.sh/nodepool", "karpenter.sh/provisioner-name"
 _CONTROL_PLANE_LABELS = "node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"
-_REMOVAL_TAINTS = "karpenter.sh/disrupted", "ToBeDeletedByClusterAutoscaler"
 _ZONE_LABELS = [label for label in ZONE_LABELS if label.endswith("/zone")]
 
 
@@ -195,4 +194,4 @@ def _zone(node: Node) -> str:
 
 
 def _is_being_removed(node: Node) -> bool:
-    return any(taint.key in _REMOVAL_TAINTS for taint in node.taints)
+    return any(taint.key in REMOVAL_TAINTS for taint in node.taints)

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from reconciler.cluster.view import ClusterView
 from reconciler.model.devices import Device, Slice
+from reconciler.model.marks import REMOVAL_TAINTS
 from reconciler.model.nodes import Node, Taint, Toleration
 from reconciler.model.pods import Template
 from reconciler.placement.devices.claims import Use, arrivals_on, use_of
 from reconciler.placement.devices.usage import devices_taken_by, is_extended, is_hardware
 from reconciler.placement.room import Room
 
-_REMOVAL_TAINTS = "karpenter.sh/disrupted", "ToBeDeletedByClusterAutoscaler"
 # Taints with these prefixes report a node's state. No job is meant to tolerate them.
 _STATE_TAINTS = "node.kubernetes.io/", "node.cloudprovider.kubernetes.io/"
 _EVERY_POD_NEEDS = {"pods": "pod slot", "cpu": "CPU", "memory": "memory"}
@@ -117,7 +117,7 @@ def _add_up(cluster: ClusterView, kind: str, stocks: list[_Stock]) -> FreeDevice
 def _node_obstacle(room: Room, tolerated: Set[Taint]) -> str | None:
     """Why the node would start no pod, however few devices it asked for."""
     node = room.node
-    if any(taint.key in _REMOVAL_TAINTS for taint in node.taints):
+    if any(taint.key in REMOVAL_TAINTS for taint in node.taints):
         return "the node is being removed"
     if not node.ready:
         return "the node is not ready"
