@@ -5,6 +5,7 @@ from collections import Counter
 from reconciler.cli.device_text import device_amounts
 from reconciler.cli.phrases import Entry, grouped, instance_name, profile_name
 from reconciler.cli.terminal import Page, Row, Styled, counted
+from reconciler.placement import spare
 
 MOST_ROWS = 20
 _WHEN = {"empty": "already empty", "emptying": "in this pass", "planned": "later"}
@@ -41,7 +42,8 @@ def print_forecasts(page: Page, plan: Entry, everything: bool) -> None:
         table("Light nodes that stay", nodes, "NODE WHY", rows)
     for pods in _by_instance(plan["pending"]):
         rows = [[f"{each['namespace']}/{each['name']}", each["node"] or "-", each["why"]] for each in pods]
-        table("Unschedulable pods", pods, "POD ROOM WHY", rows)
+        has_spare = any(each["namespace"] == spare.NAMESPACE for each in pods)
+        table("Unschedulable pods" + (" and spare capacity" if has_spare else ""), pods, "POD ROOM WHY", rows)
 
 
 def _by_instance(entries: list[Entry]) -> list[list[Entry]]:

@@ -9,6 +9,7 @@ from anyio.abc import TaskGroup
 
 from reconciler.cluster.store import Store
 from reconciler.controller.batching import PodBatching
+from reconciler.controller.eviction_checker import EvictionChecker
 from reconciler.controller.executor import Executor
 from reconciler.controller.fresh_pods import FreshPods
 from reconciler.controller.garbage import without_collections
@@ -78,6 +79,7 @@ class Controller:
         self._ledger_sync: LedgerSync | None = None
         self._history_sync: HistorySync | None = None
         self._executor: Executor | None = None
+        self._eviction_checker = EvictionChecker(client, self.engine)
         self.writer: MoveWriter | None = None
         self.permissions: Permissions | None = None
         if not options.engine.dry_run:  # A dry run has no part that could write.
@@ -147,6 +149,7 @@ class Controller:
             tasks.start_soon(self._pause_check.run)  # A standby reads too, so that a takeover need not wait.
             tasks.start_soon(self.writer.run, self.leadership.in_charge)
             tasks.start_soon(self._executor.run)
+            tasks.start_soon(self._eviction_checker.run, self.may_act)
             tasks.start_soon(self._events.run)
             tasks.start_soon(self._ledger_sync.run, self.leadership.in_charge)
         if self._history_sync:

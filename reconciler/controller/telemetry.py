@@ -44,6 +44,7 @@ FORECASTS = {
     ForecastKind.STAYS: "Node stays",
     ForecastKind.ROOM: "Making room for pod",
     ForecastKind.NO_ROOM: "No room is made for pod",
+    ForecastKind.SPARE: "Spare capacity is free",
 }
 
 

@@ -3,9 +3,11 @@
 from reconciler.cluster.overlay import Overlay
 from reconciler.cluster.store import Store
 from reconciler.cluster.view import ClusterView
+from reconciler.disruption.eviction_checks import EvictionChecks
 from reconciler.disruption.moves import MoveObserver
 from reconciler.disruption.replacements import LandingCheck, ReplacementTracker
 from reconciler.guards.state import GuardState
+from reconciler.model.pods import ADMITTED
 from reconciler.placement.search import Placement
 
 
@@ -34,6 +36,7 @@ class Accounting:
         self.placement = Placement(self.cluster)
         self.state = GuardState(self.cluster, window, one_pass)
         self.replacements = ReplacementTracker(self.overlay, self.cluster, self.state, harm, observer)
+        self.eviction_checks = EvictionChecks(self.overlay, self.state.retries)
         # A dry run that goes on must tell when a violation has really ended, so it also reads the bare store.
         self.real_placement = Placement(ClusterView(Overlay(store))) if dry_run and not one_pass else None
 
@@ -47,6 +50,11 @@ class Accounting:
     def awaits_landing(self, uid: str) -> bool:
         """Whether this victim's replacement has yet to get a node. In a dry run none ever would."""
         return not self.dry_run and uid in self.overlay.bookings
+
+    def is_being_evicted(self, uid: str) -> bool:
+        """Whether this victim has been admitted, and the watch has yet to show it leaving for good."""
+        pod = self.overlay.pods.get(uid)
+        return not self.dry_run and pod is not None and pod.presence is ADMITTED
 
     def forget_verdicts(self) -> None:
         """Drop what the guards have cached, since the policy or our permissions have changed."""
@@ -62,6 +70,7 @@ class Accounting:
             key: each for key, each in self.state.bad_landings.items() if now < each.until
         }
         self.replacements.prune(now)
+        self.eviction_checks.prune(now)
         self.overlay.prune()
         self.cluster.prune()
         self.placement.prune()

@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from enum import Enum, auto
 from functools import partial
 from typing import NamedTuple
@@ -94,9 +93,7 @@ def admit_again(command: Command, now: float) -> str | None:
         return "the decision no longer stands"
     for reservation in reversed(remaining):
         reservation.release()
-    first, *later = (each._replace(now=now, choice=None) for each in command.requests[-len(remaining) :])
-    # Only the pod whose turn it is gets scored afresh, since scoring them all would block the event loop.
-    requests = [first._replace(proposal=replace(first.proposal, simulated=None)), *later]
+    requests = [each._replace(now=now, choice=None) for each in command.requests[-len(remaining) :]]
     again = partial(admit, command.key, command.cause, requests, Standing.FIRST, now)
     outcome = command.owner.strategy.call(again, None)  # A proposal can hold functions of the strategy's.
     if not isinstance(outcome, Command):

@@ -92,6 +92,8 @@ def restore(accounting: Accounting, ledger: Ledger, now: float) -> None:
     for of_node in ledger.node_backoffs:
         _merge(backoffs.nodes, (of_node.node, of_node.strategy), of_node, now)
     moves = [Move(**vars(row), strategy=_strategy_of(row.instance)) for row in ledger.moves]
+    for move in moves:
+        move.awaits_purpose = move.strategy in STRATEGIES and STRATEGIES[move.strategy].judges_its_moves
     with accounting.changes.batch():
         accounting.replacements.restore(moves, now)
         _restore_exits(accounting.overlay, ledger.usage, now)

@@ -42,6 +42,8 @@ class Move:
     seen_late: bool = False  # The pods were behind, so the new node may have changed since the landing.
     unsent: bool = False  # The executor has yet to send its eviction.
     surging: bool = False  # Its pod has yet to be evicted, and may be put back. It is not judged until then.
+    # A good landing does not show that it helped: its strategy will say whether its purpose was met.
+    awaits_purpose: bool = False
 
     @property
     def kind(self) -> str:

@@ -19,7 +19,7 @@ class _ProbePlanning:
     def __init__(self, planning: Planning, cluster: ClusterView, proposed: set[str]) -> None:
         self._cluster, self._proposed = cluster, proposed
         self.steers, self.lasting_hold = planning.steers, planning.lasting_hold
-        self.avoided_by_others = planning.avoided_by_others
+        self.surges, self.avoided_by_others = planning.surges, planning.avoided_by_others
 
     def simulate(
         self, proposals: Sequence[Proposal], avoided: frozenset[str] = frozenset()
@@ -27,11 +27,17 @@ class _ProbePlanning:
         yield
         return _NOTED
 
-    def simulate_together(self, proposals: Sequence[Proposal]) -> Steps[Hold | None]:
-        yield
-        # Which of them the guards let go is not known here, so each choice is noted, and the next asked for.
-        self._proposed.update(each.pod.uid for each in proposals)
-        return _NOTED.hold
+    def destination(self, proposal: Proposal, avoided: frozenset[str]) -> str | Hold:
+        # Which pods the guards let go is not known here, so each choice is noted, and the next asked for.
+        self._proposed.add(proposal.pod.uid)
+        return _HOLD
+
+    def hold_on(self, pod: Pod) -> Hold | None:
+        found = self.lasting_hold([pod])
+        return found[1] if found else None
+
+    def server_hold(self, pods: Sequence[Pod]) -> Hold | None:
+        return None
 
     def needs_last_check(self, proposal: Proposal) -> bool:
         return False
@@ -44,6 +50,9 @@ class _ProbePlanning:
 
     def is_landing(self, victims: Collection[str]) -> bool:
         return False
+
+    def judge(self, victims: Collection[str], unmet_because: str = "") -> None:
+        """Nothing has really moved, so there is nothing to judge."""
 
     def back_off(self, pod: Pod, moved_at: float, why: str) -> None:
         """Nothing has really moved, so nothing was futile."""

@@ -14,6 +14,7 @@ from reconciler.model.owners import system_of
 from reconciler.model.pods import STAYING, TERMINATING, Pod
 
 REPLACEMENT_TIMEOUT = 120.0
+PURPOSE_KNOWN_WITHIN = 86400.0  # A move that its strategy has not judged by then stays unknown.
 RECOUNT_AFTER = 5.0  # An owner that has its declared size, and starts no pod for this long, will start none.
 
 # It returns what the move's strategy finds wrong with a replacement that has just bound.
@@ -59,6 +60,7 @@ class ReplacementTracker:
         self._recounts: dict[str, float] = {}  # Each workload is compared with its declared size then.
         # This has when each workload of unknown size last lost a pod that was no victim of ours.
         self._other_losses: dict[str, float] = {}
+        self._awaiting_purpose: dict[str, Move] = {}  # These may have ended. The key is the victim's UID.
         self._to_restore: list[Move] = []
         self._unrestored = state.unrestored
         self.next_deadline = math.inf
@@ -72,7 +74,21 @@ class ReplacementTracker:
             self._unreplaced.add(move.workload, move.uid)
         if move.overdue:
             self._overdue[move.uid] = move.name
+        if move.awaits_purpose:
+            self._awaiting_purpose[move.uid] = move
         self._extend(move, move.deadline)
+
+    def judge_purpose(self, uid: str, unmet_because: str) -> None:
+        """Take note of whether a move has served its purpose. It has also to land well to have helped."""
+        if not (move := self._awaiting_purpose.pop(uid, None)) or move.futile_because:
+            return
+        if unmet_because:
+            move.futile_because = unmet_because
+            self._observer.judged(move, Outcome.FUTILE)
+            return
+        move.awaits_purpose = False
+        if move.landed and not move.surging:
+            self._observer.judged(move, Outcome.HELPED)
 
     def confirmed(self, move: Move, now: float) -> None:
         """Take note that a surge has ended in its eviction."""
@@ -172,6 +188,10 @@ class ReplacementTracker:
         self.recount(pod.template.workload, now)
 
     def prune(self, now: float) -> None:
+        oldest = now - PURPOSE_KNOWN_WITHIN
+        self._awaiting_purpose = {
+            uid: each for uid, each in self._awaiting_purpose.items() if each.at > oldest
+        }
         self._other_losses = {key: at for key, at in self._other_losses.items() if now < at + RECOUNT_AFTER}
 
     def _is_other_loss(self, old: Pod, change: PodChange) -> bool:
@@ -352,7 +372,8 @@ class ReplacementTracker:
             self._futile(move, move.harm, now)
             return
         settings = self._backoffs.settings
-        if move.motive is not Motive.FAILURE or not settings:  # Only time tells whether a failure is over.
+        awaits_time = move.motive is Motive.FAILURE and settings  # Only time tells whether a failure is over.
+        if not (awaits_time or move.awaits_purpose):
             self._observer.judged(move, Outcome.HELPED)
         if settings:
             # A crash loop can take hours to reach its threshold again.

@@ -36,6 +36,7 @@ class Reservation:
         if team:
             state.quota.team_rate.take()
         state.pdbs.charge(pod)
+        self._accounting.eviction_checks.forget(pod.uid)
         overlay.set_victim(pod.uid, Victim.LEAVING)
         if expects_replacement(owner.guards.context, pod):
             overlay.book(
@@ -56,6 +57,7 @@ class Reservation:
                 scored=eviction.route.scored,
                 unsent=not eviction.route.surge,
                 surging=eviction.route.surge,
+                awaits_purpose=owner.spec.strategy.judges_its_moves,
             )
             self._accounting.replacements.add(self.move)
 

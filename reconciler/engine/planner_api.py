@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Sequence
 
 from reconciler.cluster.wakeups import AnyNodeChanged, AvoidedChanged, NamespaceChanged, Until
-from reconciler.disruption.admission import Invalid, Refused, Standing, decide
 from reconciler.disruption.instance import StrategyInstance
 from reconciler.disruption.steps.steer import Steer
 from reconciler.guards import simulation
@@ -38,6 +37,10 @@ class ScopePlanning:
         return self._context.uses(Method.STEER)
 
     @property
+    def surges(self) -> bool:
+        return self._context.uses(Method.SURGE)
+
+    @property
     def avoided_by_others(self) -> frozenset[str]:
         overlay = self._instance.accounting.overlay
         if others := overlay.avoided.difference(overlay.avoided_by.get(self._context.instance, ())):
@@ -52,17 +55,24 @@ class ScopePlanning:
         destinations = tuple(each.destination for each in routes)
         return Verdict(self._awaited(hold), destinations, any(each.small_score_margin for each in routes))
 
-    def simulate_together(self, proposals: Sequence[Proposal]) -> Steps[Hold | None]:
-        routes, hold = yield from simulation.score_in_turn(self._context, proposals, self._review.now)
-        for proposal, found in zip(proposals, [*routes, hold], strict=False):
-            proposal.simulated = found
-        review = self._review
-        requests = [Request(each, review.now, each.began or review.since(each.timed)) for each in proposals]
-        outcome = decide(self._instance, requests, Standing.FIRST, self._review.now)
-        if isinstance(outcome, Invalid):
-            self._review.look_again(self._review.now + 1)
-            return outcome.hold
-        return self._awaited(outcome.hold) if isinstance(outcome, Refused) else None
+    def destination(self, proposal: Proposal, avoided: frozenset[str]) -> str | Hold:
+        tainted = avoided if self.steers else frozenset()
+        found = simulation.route_in_turn(self._context, proposal, self._review.now, tainted)
+        if isinstance(found, Hold):
+            self._await(found)
+            return found
+        return found.destination or ""
+
+    def hold_on(self, pod: Pod) -> Hold | None:
+        return self._awaited(simulation.hold_on(self._guards, pod, self._review.now))
+
+    def server_hold(self, pods: Sequence[Pod]) -> Hold | None:
+        accounting = self._instance.accounting
+        return (
+            None
+            if accounting.dry_run
+            else self._awaited(accounting.eviction_checks.hold(pods, self._review.now))
+        )
 
     def needs_last_check(self, proposal: Proposal) -> bool:
         review = self._review
@@ -102,7 +112,13 @@ class ScopePlanning:
         return None
 
     def is_landing(self, victims: Collection[str]) -> bool:
-        return any(map(self._instance.accounting.awaits_landing, victims))
+        accounting = self._instance.accounting
+        return any(accounting.is_being_evicted(uid) or accounting.awaits_landing(uid) for uid in victims)
+
+    def judge(self, victims: Collection[str], unmet_because: str = "") -> None:
+        if not (accounting := self._instance.accounting).dry_run:
+            for uid in victims:
+                accounting.replacements.judge_purpose(uid, unmet_because)
 
     def back_off(self, pod: Pod, moved_at: float, why: str) -> None:
         kind = kind_of_move(Motive.MISPLACED, self._instance.name)

@@ -43,9 +43,7 @@ def find_route(
     if spare and isinstance(found, Route):
         found = _around_spare_room(context, proposal, need, spare, found)
     if isinstance(found, Route) and found.destination and score and is_scored(context, proposal):
-        found = _simulated(context, proposal, found, spare) or judge_landing(
-            context, proposal, replacement, found.surge
-        )
+        found = judge_landing(context, proposal, replacement, found.surge)
     if isinstance(found, Route) and (hold := _outage_hold(context, proposal, found, need)):
         return hold
     if isinstance(found, Route) and proposal.must_stay_up and not found.surge:
@@ -103,19 +101,6 @@ def unsurgeable_hold(need: SurgeNeed, cause: Hold) -> Hold:
     why = f"{what}, and it cannot be surged: {cause.why}"
     hold = Hold(guard, why, f"a change to that, or {otherwise}", cause.wakes, transient=cause.transient)
     return behind(hold, [need.stall] if need.stall else [], 0, otherwise)
-
-
-def _simulated(
-    context: GuardContext, proposal: Proposal, unscored: Route, spare: SpareGuard | None
-) -> Route | Hold | None:
-    """What scoring has just found, unless its node has since stopped taking the pod."""
-    if not isinstance(route := proposal.simulated, Route):
-        return route
-    if spare and spare.harm_on(route.destination):
-        return None
-    node = context.cluster.nodes.get(route.destination or "")
-    fit = context.placement.fit(context.replacement(proposal.pod), route.surge)
-    return route if node and route.surge == unscored.surge and not fit.refusal(node) else None
 
 
 def _find(context: GuardContext, proposal: Proposal, pod: Pod, need: SurgeNeed | None) -> Route | Hold:

@@ -94,8 +94,6 @@ class Proposal:
     obstacle: Hold | None = None  # The strategy has this hold of its own, which always applies.
     # This finds an obstacle that is costly to find. It is asked only when nothing else holds the pod.
     last_check: Callable[[], Hold | None] | None = None
-    # A simulation has just found this, so admission need not score a whole group in one step.
-    simulated: Route | Hold | None = None
     premise: Premise | None = None  # The cluster changes while a plan is made, so admission checks this.
     earliest: float = 0.0  # The objects show that the violation did not begin before this.
 

@@ -27,7 +27,7 @@ def simulate(
     context, version = guards.context, guards.context.cluster.version
     if (hold := _first_hold(guards, proposals, now)) and not hold.transient:
         return hold, ()
-    routes, lasting = yield from score_in_turn(context, proposals, now, avoided)
+    routes, lasting = yield from _score_in_turn(context, proposals, now, avoided)
     if lasting:
         return _naming(proposals[len(routes)].pod, lasting), ()
     if context.cluster.version != version:  # The cluster has changed while we were suspended.
@@ -61,8 +61,8 @@ def _lost_room(
     return None
 
 
-def score_in_turn(
-    context: GuardContext, proposals: Sequence[Proposal], now: float, avoided: frozenset[str] | None = None
+def _score_in_turn(
+    context: GuardContext, proposals: Sequence[Proposal], now: float, avoided: frozenset[str]
 ) -> Generator[None, None, tuple[list[Route], Hold | None]]:
     """Each pod's route once those before it have moved, up to the first that has a hold instead."""
     routes: list[Route] = []
@@ -85,29 +85,50 @@ def _route_after(
     proposal: Proposal,
     earlier: Iterable[tuple[Proposal, Route]],
     now: float,
-    avoided: frozenset[str] | None,
+    avoided: frozenset[str],
 ) -> Route | Hold:
     # Each pod goes once the last is replaced, so the earlier moves do not make it a last replica.
     need = surge_need(context, proposal.pod, now)
     with context.cluster.draft() as simulator:
-        if avoided is not None:
-            simulator.avoid(context.instance, avoided)
+        simulator.avoid(context.instance, avoided)
         for moved, route in earlier:
             simulator.move(context.replacement(moved.pod), route.destination)
         return find_route(context, proposal, need)
+
+
+def route_in_turn(
+    context: GuardContext, proposal: Proposal, now: float, avoided: frozenset[str]
+) -> Route | Hold:
+    """The pod's route once its workload has settled. The nodes in `avoided` are taken to have our taint."""
+    try:
+        need = surge_need(context, proposal.pod, now)
+        if need and need.obstacle and need.obstacle.transient:
+            need = None
+        with context.cluster.draft() as simulator:
+            simulator.avoid(context.instance, avoided)
+            found = find_route(context, proposal, need)
+    except Exception as error:
+        found = context.fault_hold(error, now)
+    return _naming(proposal.pod, found) if isinstance(found, Hold) else found
+
+
+def hold_on(guards: GuardChain, pod: Pod, now: float) -> Hold | None:
+    """What holds this pod, and not all pods, in a move for balance. A lasting hold comes first."""
+    context = guards.context
+    holds = [*guards.holds(Request.about(pod, Motive.BALANCE, now), FORESEE), unjudgeable_hold(context, pod)]
+    if (need := surge_need(context, pod, now)) and need.obstacle:
+        holds.append(unsurgeable_hold(need, need.obstacle))
+    own = (hold for hold in holds if hold and not hold.applies_to_all_pods)
+    first = min(own, key=lambda hold: hold.transient, default=None)
+    return _naming(pod, first) if first else None
 
 
 def lasting_hold(guards: GuardChain, pods: Sequence[Pod], now: float) -> tuple[Pod, Hold] | None:
     """One of these pods that cannot be moved for balance however long it waits for its turn, and why."""
     context = guards.context
     for pod in pods:
-        request = Request.about(pod, Motive.BALANCE, now)
-        holds = [*guards.holds(request, FORESEE), unjudgeable_hold(context, pod)]
-        if (need := surge_need(context, pod, now)) and need.obstacle:
-            holds.append(unsurgeable_hold(need, need.obstacle))
-        for hold in holds:
-            if hold and not (hold.transient or hold.applies_to_all_pods):
-                return pod, _naming(pod, hold)
+        if (hold := hold_on(guards, pod, now)) and not hold.transient:
+            return pod, hold
     # A limit of 0 holds every pod alike, so it tells nothing about these.
     if (
         len(pods) > 1

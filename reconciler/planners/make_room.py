@@ -1,41 +1,38 @@
-"""Moves the fewest pods that let an unschedulable pod run."""
+"""Moves the fewest pods that let unschedulable pods run, and restores spare capacity.
+
+Each review reads the queue, keeps the last plan if that still leads to room or else searches for another,
+makes the moves that are due, and keeps our soft taint on the nodes until their pods are bound.
+"""
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import Annotated, NamedTuple, Self
+from typing import Annotated, Self
 
 import pydantic
 
 from reconciler.cluster.changes import Field, PodChange, PodField
-from reconciler.cluster.wakeups import PdbChanged, PodChanged, ScoresChanged
-from reconciler.guards.holds import INVALID
-from reconciler.guards.landing import RESCORE_AFTER
+from reconciler.cluster.wakeups import DevicesChanged, NominationChanged, ScoresChanged
 from reconciler.model.durations import show_duration
-from reconciler.model.pods import Pod, Template
-from reconciler.placement.pending import is_unschedulable, unschedulable_pods, unschedulable_since
-from reconciler.planners.room_search import MOST_WORK, RoomSearch
+from reconciler.model.pods import Pod
+from reconciler.placement.pending import is_unschedulable
+from reconciler.planners.room.forecasts import forecasts
+from reconciler.planners.room.movable import MovablePods
+from reconciler.planners.room.moving import Mover, Stop
+from reconciler.planners.room.pending import read_queue
+from reconciler.planners.room.planning import Planner
+from reconciler.planners.room.progress import Progress
 from reconciler.settings.section import Count, Duration
-from reconciler.strategies.base import NamespacedArgs, Review, Steps, Strategy, Trigger, on
-from reconciler.strategies.forecast import Forecast, ForecastKind
+from reconciler.strategies.base import NamespacedArgs, Review, Strategy, Trigger, on
 
 PENDING = "pending"
-MOST_PODS = 100  # One review looks at this many pending pods.
 
 
 class MakeRoomArgs(NamespacedArgs):
     """The arguments of MakeRoomForPendingPods."""
 
     max_moves: Annotated[Count, pydantic.Field(ge=1, le=20)] = 5
+    including_higher_priority_pods: bool = False
     for_: Duration | None = pydantic.Field(120.0, alias="for")  # An autoscaler gets to act first.
-
-
-class _Attempt(NamedTuple):
-    """The moves that were made for one pending pod."""
-
-    node: str
-    victims: tuple[str, ...]
-    at: float
-    others: frozenset[str]  # These pods were waiting too. Room that one of them gets is not wasted.
 
 
 class MakeRoom(Strategy[MakeRoomArgs]):
@@ -45,8 +42,8 @@ class MakeRoom(Strategy[MakeRoomArgs]):
     Args = MakeRoomArgs
     balancing = True
     cluster_wide = True
-    # A review that reaches MOST_WORK leaves here why its pods get no room, and the next goes on from there.
-    _hopeless: dict[Template, str] | None = None
+    judges_its_moves = True
+    _unfinished = False
 
     def triggers(self) -> list[Trigger]:
         fields: list[PodField] = [Field.POD_CREATED, Field.POD_CONDITIONS, Field.POD_LEAVING]
@@ -56,103 +53,70 @@ class MakeRoom(Strategy[MakeRoomArgs]):
         return [PENDING]
 
     def review(self, scope: str, review: Review) -> Iterator[None]:
-        pods = unschedulable_pods(self.cluster)[:MOST_PODS]
-        for uid in self._attempts.keys() - {pod.uid for pod in pods}:
-            del self._attempts[uid]
-        if pods:
-            review.wait_for(ScoresChanged())
-        search = RoomSearch(self, review, self.args.max_moves)
-        hopeless, self._hopeless = self._hopeless or {}, None
-        if hopeless:  # This review does not wait for what would help them, so it sets a timer.
-            review.look_again(review.now + RESCORE_AFTER * len(self.cluster.nodes))
-        for pod in pods:
-            review.wait_for(PodChanged(pod.uid))
-            forecast = yield from self._serve(pod, search, hopeless, review)
-            review.planning.report(forecast)
+        progress, planner, planning = self._progress, self._planner, review.planning
+        progress.catch_up(review)
+        ours = (self.cluster.avoided - planning.avoided_by_others) | progress.nodes
+        self._wait_for_changes(review)
+        queue = yield from read_queue(self, review, ours)
+        movable = MovablePods(self, review, progress)
+        plan = yield from planner.plan_for(queue, self, review, movable)
+        mover = Mover(self, review, progress, movable, queue)
+        stop = yield from mover.run(plan)
+        is_over = stop.is_outdated or self._has_stalled(stop, review)
+        planner.moves = () if is_over else stop.plan.moves
+        if is_over:
+            review.look_again(review.now)
+        yield from mover.show_as_held(stop)
+        # New nodes get our taint only once the API server has accepted the first move's dry run.
+        has_begun = mover.has_tainted or any(each.node in ours for each in plan.cleared)
+        without_moves = queue.last_spare_nodes | (queue.without_moves.kept & ours)
+        planning.avoid(stop.plan.nodes if has_begun else without_moves)
+        progress.judge(plan, review)
+        self._unfinished = bool(stop.plan.moves) or progress.awaits_binding(review.now)
+        for forecast in forecasts(queue, plan, stop.hold, planner.why_none):
+            planning.report(forecast)
 
     def facts(self, pod: Pod, review: Review) -> str:
-        return "no unschedulable pod needs its room"
+        return "no unschedulable pod or spare capacity needs its room"
 
-    def take_over(self, previous: Self) -> None:
-        self._attempts = previous._attempts
-
-    @cached_property
-    def _attempts(self) -> dict[str, _Attempt]:
-        """The latest attempt for each pending pod, by its UID."""
-        return {}
-
-    def _serve(
-        self, pod: Pod, search: RoomSearch, hopeless: dict[Template, str], review: Review
-    ) -> Steps[Forecast]:
-        def no_room(why: str) -> Forecast:
-            return Forecast(ForecastKind.NO_ROOM, why, pod=pod)
-
-        if why := self._unjudgeable(pod) or hopeless.get(pod.template):
-            return no_room(why)
-        attempt = self._attempts.get(pod.uid)
-        if search.work >= MOST_WORK and not attempt:
-            self._hopeless = hopeless
-            review.look_again(review.now)
-            return no_room("the search for other pending pods comes first")
-        yield
-        if fitting := search.node_with_room(pod, attempt and attempt.node):
-            node, doubt = fitting
-            search.free.claim(node, pod)
-            if doubt:
-                return no_room(f"it may land on {node} with no move ({doubt})")
-            return Forecast(
-                ForecastKind.ROOM, f"it fits on {node} once the pods that are leaving have gone", node, pod
-            )
-        if attempt:
-            self._judge(pod, self._attempts.pop(pod.uid), review)
-        wait = self.args.for_ or 0.0
-        if review.now < (until := unschedulable_since(pod) + wait):
-            review.look_again(until)
-            return no_room(f"it has been unschedulable for under {show_duration(wait)}")
-        if hold := review.planning.backoff_hold(pod):
-            return no_room(hold.why)
-        yield  # The search above and the one below each go through all nodes.
-        found = yield from search.plan_for(pod)
-        if isinstance(found, str):
-            hopeless[pod.template] = found
-            return no_room(found)
-        node, count = found[0].pod.node, len(found)
-        if (hold := review.propose(*found).hold) and hold.guard == INVALID:
-            review.look_again(review.now)
-            return no_room("the cluster changed during the search")
-        if hold:
-            why = f"moving {count} off {node} would do, but {hold.why} ({hold.guard})"
-            hopeless[pod.template] = why
-            # A new budget may call for other victims.
-            review.wait_for(*(PdbChanged(each.pod.namespace) for each in found))
-            return no_room(why)
-        search.free.claim(node, pod)
-        others = frozenset(each.uid for each in unschedulable_pods(self.cluster))
-        self._attempts[pod.uid] = _Attempt(node, tuple(each.pod.uid for each in found), review.now, others)
-        return Forecast(
-            ForecastKind.ROOM,
-            f"it fits on {node} after {count} {'moves' if count > 1 else 'move'}",
-            node,
-            pod,
+    def nodes_to_keep_avoided(self) -> frozenset[str]:
+        return frozenset(
+            name for name, record in self.cluster.node_index.moves.items() if record.strategy == self.name
         )
 
-    def _judge(self, pod: Pod, attempt: _Attempt, review: Review) -> None:
-        """Back off for a pod that does not fit after all, unless its room was never made or is well used."""
-        stayed = any((each := self.cluster.pod(uid)) and not each.leaving for uid in attempt.victims)
-        used = any(each.uid in attempt.others for each in self.cluster.pods_on(attempt.node))
-        if not stayed and not used:
-            why = f"something else took the room that was made for {pod} on {attempt.node}"
-            review.planning.back_off(pod, attempt.at, why)
+    def take_over(self, previous: Self) -> None:
+        self._progress.take_over(previous._progress)
 
-    def _unjudgeable(self, pod: Pod) -> str | None:
-        needs = pod.template.needs
-        if pod.nominated:
-            return f"the scheduler is already clearing {pod.nominated} for it"
-        if why := pod.template.unreadable or self.placement.fit(pod).unjudgeable():
-            return f"where it fits cannot be judged: {why}"
-        if needs.other_scheduler and not self.settings.scheduler(needs.other_scheduler):
-            return f"where it fits cannot be judged: {needs.other_scheduler} schedules it"
-        return None
+    @property
+    def unfinished(self) -> bool:
+        return self._unfinished
+
+    @cached_property
+    def _progress(self) -> Progress:
+        return Progress(self.cluster, self.settings, self.profile.moves.timeout)
+
+    @cached_property
+    def _planner(self) -> Planner:
+        return Planner(self._progress)
+
+    def _wait_for_changes(self, review: Review) -> None:
+        """While anything waits for room, any change to pods, nodes or devices can matter."""
+        waiting = [pod for pod in self.cluster.pods_on("") if is_unschedulable(pod)]
+        if waiting or self.settings.spare_capacity or self._progress.is_open:
+            review.wait_for(ScoresChanged(), DevicesChanged(), NominationChanged())
+
+    def _has_stalled(self, stop: Stop, review: Review) -> bool:
+        """Whether the plan's next move has been held for `moves.timeout`. Its pods then back off."""
+        if not stop.hold:
+            return False
+        timeout = self.profile.moves.timeout
+        if review.now < (until := review.since(("held", self._progress.moves_made)) + timeout):
+            review.look_again(until)
+            return False
+        for target in stop.plan.cleared:
+            why = f"nothing moved for {target.group} in {show_duration(timeout)}: {stop.hold.why}"
+            review.planning.back_off(target.pod, review.now, why)
+        return True
 
     def _if_unschedulable(self, change: PodChange) -> Iterable[str]:
         return [PENDING] if any(map(is_unschedulable, change.sides)) else []

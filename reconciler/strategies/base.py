@@ -77,6 +77,10 @@ class Planning(Protocol):
         """Whether we may put our soft taint on nodes."""
 
     @property
+    def surges(self) -> bool:
+        """Whether we may start a pod's replacement before we evict it."""
+
+    @property
     def avoided_by_others(self) -> frozenset[str]:
         """The nodes that other instances have passed to `avoid`, and this one has not."""
 
@@ -88,8 +92,14 @@ class Planning(Protocol):
         With a transient hold, the destinations may be given too.
         """
 
-    def simulate_together(self, proposals: Sequence[Proposal]) -> Steps[Hold | None]:
-        """The hold that proposing these pods together would meet. Each keeps the route that is found."""
+    def destination(self, proposal: Proposal, avoided: frozenset[str]) -> str | Hold:
+        """Where the pod would land in its turn, were `avoided` passed to `avoid`. A draft may be open."""
+
+    def hold_on(self, pod: Pod) -> Hold | None:
+        """What holds this pod, and not all pods, wherever it would land. A lasting hold comes first."""
+
+    def server_hold(self, pods: Sequence[Pod]) -> Hold | None:
+        """The hold until the API server has accepted a dry-run eviction of each of these pods."""
 
     def needs_last_check(self, proposal: Proposal) -> bool:
         """Whether proposing it now would get as far as its `last_check`."""
@@ -104,7 +114,10 @@ class Planning(Protocol):
         """Keep our soft taint on just these nodes. The hold lasts until the scheduler can see them all."""
 
     def is_landing(self, victims: Collection[str]) -> bool:
-        """Whether one of these evicted pods, by UID, has a replacement that is yet to get a node."""
+        """Whether one of these victims, by UID, is yet to be evicted, or its replacement to get a node."""
+
+    def judge(self, victims: Collection[str], unmet_because: str = "") -> None:
+        """Say that the moves of these victims, by UID, have served their purpose, or why they have not."""
 
     def back_off(self, pod: Pod, moved_at: float, why: str) -> None:
         """Take note that moves made for this pod's sake were futile."""
@@ -127,6 +140,7 @@ class Strategy(ABC, Generic[A]):
     balancing: ClassVar[bool] = False  # It is enabled under `balance`, not `deschedule`.
     cluster_wide: ClassVar[bool] = False  # Namespaced policies cannot use it.
     victims_interact: ClassVar[bool] = False  # One victim can spare another, so their order always matters.
+    judges_its_moves: ClassVar[bool] = False  # A move has helped only once `Planning.judge` says so.
     motive: ClassVar[Motive | None] = None  # Most proposals have this, if not balance or a broken rule.
     assumed_scheduler: ClassVar[SchedulerProfile] = DEFAULT_PROFILE  # A policy can override it.
 

@@ -15,6 +15,7 @@ class ForecastKind(StrEnum):
     STAYS = "stays"
     ROOM = "room"  # For a pending pod: room is being made.
     NO_ROOM = "no room"
+    SPARE = "spare"  # For a stand-in of `spareCapacity`: its room is free.
 
 
 FREED = ForecastKind.EMPTY, ForecastKind.EMPTYING, ForecastKind.PLANNED

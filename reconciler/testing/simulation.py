@@ -8,6 +8,7 @@ from itertools import count
 from typing import Any, Self, cast
 
 from reconciler.cluster.store import Store
+from reconciler.controller.eviction_checker import report_check
 from reconciler.controller.executor import report_reply
 from reconciler.disruption.command import Command
 from reconciler.disruption.eviction import Eviction
@@ -52,6 +53,7 @@ class Simulation:
         self.intakes = {kind.name: Intake(self.store, kind) for kind in KINDS.values()}
         self.observer = Observer()
         self.accepting = self.strict = True
+        self.refusing: set[str] = set()  # A webhook refuses to evict the pods with these names.
         self.evicted_at: dict[str, float] = {}
         self.writes: list[str] = []
         self._uids = count()
@@ -111,10 +113,10 @@ class Simulation:
         """Move the clock on, stopping wherever something is due."""
         end = self.now + seconds
         for _ in range(1_000_000):
-            self._send()
+            self.send()
             while self.engine.step():
-                self._send()
-            self._send()  # A step can end a move's wait without reviewing anything.
+                self.send()
+            self.send()  # A step can end a move's wait without reviewing anything.
             if self.engine.due > end:
                 self.now = max(self.now, end)
                 self.raise_errors(self.engine)
@@ -154,8 +156,10 @@ class Simulation:
             return f"{obj['metadata'].get('namespace', 'default')}-{name}"
         return f"{name}/{next(self._uids)}"
 
-    def _send(self) -> None:
+    def send(self) -> None:
+        """Answer the requests that are waiting, and tend the writes."""
         tracker = self.engine.tracker
+        self.answer_dry_runs()
         while self.accepting and tracker.outbox:
             command = tracker.outbox.popleft()
             eviction, name = command.eviction, command.eviction.pod.name
@@ -163,6 +167,8 @@ class Simulation:
                 tracker.cancelled(command)
             elif isinstance(command.step, Write):
                 self.write(command, command.step)
+            elif name in self.refusing:
+                report_reply(tracker, command, self._reply_for(name))
             else:
                 self.answer(command, "accepted")
                 self.evicted_at[name] = self.now
@@ -170,6 +176,18 @@ class Simulation:
                 self.delete("Pod", name)
                 self.after_eviction(eviction, old)
         self.tend_writes()
+
+    def answer_dry_runs(self) -> None:
+        while outbox := self.engine.accounting.eviction_checks.outbox:
+            pod = outbox.pop(0)
+            report_check(self.engine, pod, self._reply_for(pod.name))
+
+    def _reply_for(self, name: str) -> Reply:
+        return (
+            Reply(ReplyKind.REFUSED, "a webhook says no")
+            if name in self.refusing
+            else Reply(ReplyKind.ACCEPTED)
+        )
 
     def after_eviction(self, eviction: Eviction, old: Object) -> None:
         """Do nothing. A subclass can play the pod's controller here."""
@@ -181,8 +199,9 @@ class Simulation:
             obj = self._object_of(target)
             self.writes.append(f"undo {target.name}")
             self.put(_patched(obj, target.undo_patch(obj, lambda record: True)))
-        for name, _ in list(leftovers.taints_due()):
-            self.put(self._written(Target(Steer, name), Steer.operations, "ConsolidateNodes", AVOIDED_FOR))
+        strategies = {each.full_name: each.name for each in self.engine.instances}
+        for name, instance in list(leftovers.taints_due()):
+            self.put(self._written(Target(Steer, name), Steer.operations, strategies[instance], AVOIDED_FOR))
 
     def write(self, command: Command, step: Write) -> None:
         """Make the write of a command from the outbox, and tell the tracker."""

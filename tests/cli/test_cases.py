@@ -32,7 +32,7 @@ def cases():
             rules = policy(TAINTS, {name: variants[0]}, **moves_for(name))
             snapshot = {"kind": "List", "items": list(chaos.objects.values())}
             yield f"{name} {seed}", {"policy": rules, "snapshot": snapshot, "now": show_time(chaos.now)}
-    for file in (*case_files("cases"), *case_files("goals/placement")):
+    for file in (*case_files("cases"), *case_files("goals/placement"), *case_files("goals/room")):
         yield file.name, json.loads(file.read_text())
 
 

@@ -77,6 +77,7 @@ class Storm(Chaos):
 
     def send(self):
         if self.engine.started:
+            self.answer_dry_runs()
             self.tend_writes()
         if not self.tracker.outbox:
             return

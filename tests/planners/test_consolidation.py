@@ -331,12 +331,12 @@ def test_tainted_nodes_keep_no_floor_for_the_others(args, zones):
 class Refusing(Replacing):
     """A webhook denies every eviction of `two`."""
 
-    def _send(self):
+    def send(self):
         outbox = self.engine.tracker.outbox
         for command in [each for each in outbox if each.eviction.pod.name == "two"]:
             outbox.remove(command)
             self.answer(command, "refused")
-        super()._send()
+        super().send()
 
 
 def test_a_pod_that_is_always_refused_costs_no_later_pod_its_place():

@@ -12,6 +12,7 @@ from reconciler.testing.objects import START, beside, budget, pod, policy, runni
 from reconciler.testing.simulation import loaded
 from tests.guards.scene import change, loner
 from tests.support.replacing import Replacing
+from tests.support.scheduling import Scheduling
 from tests.support.simulation import deployed, replica
 
 
@@ -27,7 +28,7 @@ def fragmented(*objs, victims=None, **big):
         for n, cpu in zip("abc", ("1.5", "2.5", "2.5"), strict=True)
     )
     small = (loner(name, "a", cpu="500m", labels={"app": "small"}, **victims or {}) for name in "xy")
-    return Replacing(*nodes, *fixed, *small, unschedulable(pod("big", **{"cpu": "2500m"} | big)), *objs)
+    return Scheduling(*nodes, *fixed, *small, unschedulable(pod("big", **{"cpu": "2500m"} | big)), *objs)
 
 
 STEER = {"moves": {"steer": True}}
@@ -35,8 +36,32 @@ STEER = {"moves": {"steer": True}}
 
 def test_two_moves_make_room_and_no_more_follow():
     sim = fragmented().start(making_room(**STEER)).run(60)
-    assert sorted(sim.evicted) == ["x", "y"] and sim.tainted == []
+    assert sorted(sim.evicted) == ["x", "y"]
     assert (sim.forecast_kinds["big"], sim.forecasts["big"].node) == ("room", "a")
+
+
+def test_the_taint_stays_and_the_moves_have_not_helped_until_the_pod_is_bound():
+    sim = fragmented().start(making_room(**STEER)).run(60)
+    assert (sim.tainted, sim.journal.outcomes) == (["a"], [])
+    assert (sim.play(2).tainted, sim.journal.outcomes) == ([], ["helped", "helped"])
+
+
+def test_room_that_the_scheduler_does_not_use_is_given_back_and_was_futile():
+    sim = fragmented().start(making_room(**STEER)).run(1300)
+    assert (sim.tainted, sim.journal.outcomes, len(sim.evicted)) == ([], ["futile", "futile"], 2)
+
+
+def test_moves_for_a_pod_that_runs_elsewhere_were_futile():
+    sim = fragmented().start(making_room(**STEER)).run(5)
+    sim.put(node("new"))
+    change(sim, "Pod", "big", spec={"nodeName": "new"}).run(5)
+    assert (sim.tainted, sim.journal.outcomes) == ([], ["futile", "futile"])
+
+
+def test_a_new_leader_keeps_the_taint_until_the_pod_is_bound():
+    sim = fragmented().start(making_room(**STEER)).run(5)
+    assert sim.start(making_room(**STEER)).run(60).writes == ["steer a"]
+    assert sim.play(2).tainted == []
 
 
 def test_it_waits_two_minutes_for_an_autoscaler():
@@ -49,12 +74,12 @@ def test_it_waits_two_minutes_for_an_autoscaler():
 @pytest.mark.parametrize(
     ("sim", "args", "why"),
     [
-        (lambda: fragmented(victims={"priority": 10}), {}, "no 5 or fewer pods"),
-        (lambda: fragmented(victims={"annotations": {EVICT: "false"}}), {}, "no 5 or fewer pods"),
-        (lambda: fragmented(victims={"nodeSelector": {"kubernetes.io/hostname": "a"}}), {}, "no 5 or fewer"),
-        (lambda: fragmented(budget("small", 1)), {}, "(pdb)"),
-        (fragmented, {"maxMoves": 1}, "no 1 or fewer pods"),
-        (fragmented, {"namespaces": {"exclude": ["default"]}}, "no 5 or fewer pods"),
+        (lambda: fragmented(victims={"priority": 10}), {}, "has a higher priority"),
+        (lambda: fragmented(victims={"annotations": {EVICT: "false"}}), {}, "holds default/x"),
+        (lambda: fragmented(victims={"nodeSelector": {"kubernetes.io/hostname": "a"}}), {}, "nowhere to go"),
+        (lambda: fragmented(budget("small", 0, 2, 2)), {}, "pdb holds"),
+        (fragmented, {"maxMoves": 1}, "it would take 2 moves off a, and maxMoves allows 1"),
+        (fragmented, {"namespaces": {"exclude": ["default"]}}, "is left out"),
         (lambda: fragmented(nodeSelector={"gpu": "yes"}), {}, "more than a lack of room"),
         (lambda: fragmented(cpu="5"), {}, "more than a lack of room"),
         (lambda: fragmented(schedulerName="volcano"), {}, "volcano schedules it"),
@@ -70,8 +95,9 @@ def test_a_limit_lets_all_go_or_none():
     assert sim.evicted == []
 
 
-def test_it_acts_once_the_budget_allows_both():
-    sim = fragmented(budget("small", 1)).start(making_room(**STEER))
+def test_it_acts_once_the_budget_opens():
+    sim = fragmented(budget("small", 0)).start(making_room(**STEER))
+    assert sim.run(60).writes == []
     assert (
         len(change(sim, "PodDisruptionBudget", "small", status={"disruptionsAllowed": 2}).run(5).evicted) == 2
     )
@@ -87,9 +113,17 @@ def test_a_pod_that_is_nominated_or_not_yet_turned_away_is_the_schedulers(status
 
 def test_it_backs_off_when_something_else_takes_the_room():
     sim = fragmented().start(making_room(**STEER)).run(5)
-    sim.put(loner("thief", "a", cpu="500m"))
-    assert len(sim.run(200).evicted) == 2 and "something else took the room" in sim.forecasts["big"].why
-    assert sim.run(200).evicted[2:] == ["thief"]
+    sim.put(loner("thief", "a", cpu="500m", owner=None))
+    assert "default/thief took the room" in sim.run(5).forecasts["big"].why and sim.tainted == []
+    assert (len(sim.run(1000).evicted), sim.journal.outcomes) == (2, ["futile", "futile"])
+
+
+def test_pods_that_keep_taking_the_room_are_moved_only_within_max_moves():
+    sim = fragmented().start(making_room({"maxMoves": 3}, **STEER)).run(5)
+    for number in range(4):
+        sim.put(loner(f"thief-{number}", "a", cpu="100m"))
+        sim.run(5)
+    assert sim.evicted[2:] == ["thief-0"]
 
 
 def test_two_pending_pods_do_not_count_on_the_same_room():
@@ -158,18 +192,19 @@ def test_the_partner_that_the_pending_pod_requires_is_no_victim():
 )
 def test_nothing_moves_for_a_pod_that_stopped_needing_room_during_the_search(monkeypatch, event):
     monkeypatch.setattr(engine, "SLICE", -1)
-    for steps in range(1000):
+    for steps in range(200):
         sim = fragmented()
         sim.accepting = False
         sim.start(making_room(paused=True, **STEER)).engine.set_policy(loaded(making_room(**STEER)))
         for _ in range(steps):
+            sim.send()
             if not sim.engine.step():
                 sim.now = max(sim.now, sim.engine.due)
         if sim.waiting:
             break
         event(sim)
         assert sim.run(1).waiting == [], f"after {steps} steps"
-    assert steps > 5
+    assert 5 < steps < 199
 
 
 @pytest.mark.parametrize(
@@ -186,11 +221,10 @@ def test_after_a_slow_first_victim_the_second_goes_only_if_that_still_helps(mean
     sim = fragmented()
     sim.accepting = False
     tracker = sim.start(making_room(**STEER)).engine.tracker
-    command = tracker.outbox.popleft()
-    sim.write(command, command.step)
-    sim.answer(sim.run().engine.tracker.outbox.popleft(), "evacuating")
+    sim.answer(tracker.outbox.popleft(), "evacuating")
     meanwhile(sim.run(60))
     sim.run().delete("Pod", "x")
+    sim.put(loner("x+", "b", cpu="500m", owner="x"))
     sim.accepting = True
     assert sim.run(1).journal.done == gone
 

@@ -16,8 +16,9 @@ from reconciler.sandbox.objects import node, node_affinity
 from reconciler.testing.objects import START, namespace, pod, policy, replicas, running, unschedulable
 from tests.policy.policies import load
 from tests.policy.policies import running as instances
-from tests.support import jobs
+from tests.support import fleets, jobs
 from tests.support.replacing import Replacing
+from tests.support.scheduling import Scheduling
 from tests.support.simulation import Simulation, deployed
 
 ROOT = Path(__file__).parents[2]
@@ -258,6 +259,22 @@ def test_room(recipe):
     sim = Replacing(node("a"), node("b"), *small, unschedulable(pod("big", cpu="6"), START))
     assert sim.start(written(recipe)).run(110).moves == []
     assert len(sim.run(600).moves) == 1 and sim.forecast_kinds == {"big": "room"}
+
+
+@proves("Defragment GPU nodes, and keep one free")
+def test_gpus(recipe):
+    fleet = fleets.generate(3)
+    *queue, last = fleet.queue
+    objs = fleets.as_objects(fleet._replace(queue=tuple(queue)))
+    for each in objs:
+        if each["kind"] == "Pod" and each["metadata"]["name"].startswith("model"):
+            each["spec"]["priority"] = 1000
+    sim = Scheduling(*objs).start(written(recipe)).play(150)
+    assert last.members == 1 and all(each.node for each in sim.store.pods.values())
+    assert sim.tainted == sorted(set(fleets.NODES) - sim.occupied) and len(sim.tainted) == 1
+    assert all(name.startswith("model") for name in sim.evicted) and sim.journal.outcomes == ["helped"] * len(
+        sim.evicted
+    )
 
 
 @proves("Spread replicas again after nodes return")

@@ -38,7 +38,7 @@ class TooHard(Exception):
     """A search that was given up, so that it is not known whether the claims can be met."""
 
 
-class _Want(NamedTuple):
+class Want(NamedTuple):
     """One choice of a request, with the devices that it can take."""
 
     claim: int  # This is the claim's place in the list.
@@ -54,31 +54,38 @@ Selected = Callable[[DeviceRequest], list[Offer]]
 
 def allocate(specs: Sequence[ClaimSpec], selected: Selected, free: Set[DeviceId]) -> Assignment | None:
     """The first way to meet all the claims, in the scheduler's order of preference. Raises TooHard."""
+    for count, wants in enumerate(ways_to_meet(specs, selected, free)):
+        if count == MOST_TRIES:
+            raise TooHard
+        if wants is not None and (devices := _distinct_devices(wants)) is not None:
+            return Assignment(devices, tuple(each.rank for each in wants))
+    return None
+
+
+def ways_to_meet(
+    specs: Sequence[ClaimSpec], selected: Selected, free: Set[DeviceId]
+) -> Iterator[list[Want] | None]:
+    """Each way to pick the requests' choices and the constrained values. None stands for a dead end."""
     options = []
     for place, spec in enumerate(specs):
         for choices in spec.requests:
             wants = (_want(place, rank, each, selected(each), free) for rank, each in enumerate(choices))
             options.append([each for each in wants if 0 < each.amount <= len(each.offers)])
             if not options[-1]:
-                return None
+                return
     constraints = [(place, each) for place, spec in enumerate(specs) for each in spec.constraints]
-    tries = (narrowed for wants in product(*options) for narrowed in _narrowed(list(wants), constraints))
-    for count, narrowed in enumerate(tries):
-        if count == MOST_TRIES:
-            raise TooHard
-        if narrowed is not None and (devices := _distinct_devices(narrowed)) is not None:
-            return Assignment(devices, tuple(each.rank for each in narrowed))
-    return None
+    for chosen in product(*options):
+        yield from _narrowed(list(chosen), constraints)
 
 
-def _want(claim: int, rank: int, request: DeviceRequest, offers: list[Offer], free: Set[DeviceId]) -> _Want:
+def _want(claim: int, rank: int, request: DeviceRequest, offers: list[Offer], free: Set[DeviceId]) -> Want:
     usable = [each for each in offers if each.id in free and each.suits(request)]
-    return _Want(claim, rank, request, len(offers) if request.amount == ALL else request.amount, usable)
+    return Want(claim, rank, request, len(offers) if request.amount == ALL else request.amount, usable)
 
 
 def _narrowed(
-    wants: list[_Want], constraints: list[tuple[int, MatchAttribute]]
-) -> Iterator[list[_Want] | None]:
+    wants: list[Want], constraints: list[tuple[int, MatchAttribute]]
+) -> Iterator[list[Want] | None]:
     """The wants for each way to fix the constrained values. None stands for a dead end, so that it counts."""
     if not constraints:
         yield wants
@@ -116,16 +123,16 @@ def _by_value(offers: list[Offer], attribute: str) -> dict[object, list[Offer]]:
     return found
 
 
-def _distinct_devices(wants: list[_Want]) -> frozenset[DeviceId] | None:
+def _distinct_devices(wants: list[Want]) -> frozenset[DeviceId] | None:
     """Enough devices for each want, with none given twice; None if there is no such choice."""
     per_claim: Counter[int] = Counter()
     for want in wants:
         per_claim[want.claim] += want.amount
     if any(amount > MOST_PER_CLAIM for amount in per_claim.values()):
         return None
-    holders: dict[DeviceId, _Want] = {}
+    holders: dict[DeviceId, Want] = {}
 
-    def give_one(want: _Want, tried: set[DeviceId]) -> bool:
+    def give_one(want: Want, tried: set[DeviceId]) -> bool:
         """Give it the first device that is left, or else one whose holder can take another instead."""
         if spare := next((each.id for each in want.offers if each.id not in holders), None):
             holders[spare] = want

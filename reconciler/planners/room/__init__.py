@@ -1,0 +1,1 @@
+"""The parts of MakeRoomForPendingPods. Start reading at `planners/make_room.py`."""

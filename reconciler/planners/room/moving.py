@@ -1,0 +1,143 @@
+"""Makes a plan's moves, each as soon as the budgets allow it and the one before has landed."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from reconciler.cluster.wakeups import Always, WorkloadChanged
+from reconciler.guards import last_replica
+from reconciler.guards.holds import INVALID, Hold
+from reconciler.model.pods import Pod
+from reconciler.planners.room.movable import MovablePods
+from reconciler.planners.room.pending import PendingQueue
+from reconciler.planners.room.plan import PlannedMove, RoomPlan
+from reconciler.planners.room.progress import Progress
+from reconciler.planners.room.simulation import PlanSimulation, proposal_for
+from reconciler.strategies.base import Review, Steps, Strategy
+
+MOST_OUT_OF_TURN = (
+    2  # This many moves are simulated ahead of their turn, before the plan's own order is kept.
+)
+
+
+class Stop(NamedTuple):
+    """Where one review's moves have ended."""
+
+    plan: RoomPlan  # It has the moves that are left.
+    hold: Hold | None = None  # The next of them waits for this.
+    is_outdated: bool = False  # They no longer lead to room.
+
+
+class Mover:
+    """One review's moves."""
+
+    def __init__(
+        self,
+        strategy: Strategy[Any],
+        review: Review,
+        progress: Progress,
+        movable: MovablePods,
+        queue: PendingQueue,
+    ) -> None:
+        self._strategy, self._review, self._progress, self._movable = strategy, review, progress, movable
+        self._simulation = PlanSimulation(strategy, review)
+        self._turns = _turns(queue)
+        self.has_tainted = False
+
+    def run(self, plan: RoomPlan) -> Steps[Stop]:
+        review = self._review
+        while plan.moves:
+            if awaited := self._progress.awaited_move(review):
+                why = f"the move of {awaited.victim} is not over"
+                return Stop(plan, Hold("placement", why, "that", (Always.STRATEGY_TRIGGER,), transient=True))
+            found = yield from self._with_next_move_first(plan)
+            if isinstance(found, Stop):
+                return found
+            self.has_tainted = True
+            if hold := review.planning.avoid(plan.nodes) or self._propose(found):
+                return Stop(plan, hold, is_outdated=hold.guard == INVALID)
+            plan = found._replace(moves=found.moves[1:], kept=found.kept | {found.moves[0].target.node})
+            self._progress.note(found.moves[0], plan, review.now)
+        return Stop(plan)
+
+    def show_as_held(self, stop: Stop) -> Steps[None]:
+        """Have `plan`, `explain` and the status page list the pods that go later."""
+        for move in stop.plan.moves if stop.hold else ():
+            yield
+            if (pod := self._strategy.cluster.pod(move.victim.uid)) and not pod.leaving and stop.hold:
+                proposal = proposal_for(move._replace(victim=pod), stop.plan.nodes)
+                proposal.obstacle = self._own_hold(move) or stop.hold
+                self._review.propose(proposal)
+
+    def _with_next_move_first(self, plan: RoomPlan) -> Steps[RoomPlan | Stop]:
+        """The plan, simulated afresh, in an order whose first move can be made now.
+
+        Groups are served one after another where that harms no later move.
+        """
+        first_hold, tries = None, MOST_OUT_OF_TURN
+        for move in sorted(plan.moves, key=lambda each: self._turns.get(each.target.pod.uid, 0)):
+            is_in_turn = move is plan.moves[0]
+            if not (tries or is_in_turn):
+                continue
+            victims = [each.victim for each in plan.moves_for(move.target.group)]
+            if hold := self._own_hold(move) or self._review.planning.server_hold(victims):
+                first_hold = first_hold or hold
+                continue
+            others = (each for each in plan.moves if each is not move)
+            found = yield from self._simulation.run(plan._replace(moves=(move, *others)))
+            if not isinstance(found, str):
+                return found
+            if is_in_turn:
+                return Stop(plan, is_outdated=True)
+            tries -= 1
+        return Stop(plan, first_hold)
+
+    def _own_hold(self, move: PlannedMove) -> Hold | None:
+        if hold := self._review.planning.hold_on(move.victim):
+            return hold
+        if not self._movable.would_go_down(move.victim, move.target.group):
+            return None
+        why, wakes = (
+            f"{move.victim} is its workload's only ready pod",
+            (WorkloadChanged(move.victim.template.workload),),
+        )
+        return Hold(last_replica.GUARD, why, "a replica turning ready", wakes, transient=True)
+
+    def _propose(self, plan: RoomPlan) -> Hold | None:
+        move, cluster = plan.moves[0], self._strategy.cluster
+
+        def premise(_: Sequence[Pod]) -> str | None:
+            for pod in () if move.target.group.is_spare else move.target.group.pods:
+                latest = cluster.pod(pod.uid)
+                if not latest or latest.node or latest.leaving or latest.nominated:
+                    return f"{pod} no longer waits for room"
+            if self._has_found_room(move, plan):
+                return f"{move.target.pod} no longer needs the room"
+            if self._movable.would_go_down(move.victim, move.target.group):
+                return f"{move.victim} has become its workload's only ready pod"
+            return self._simulation.unmet(plan)
+
+        proposal = proposal_for(move, plan.nodes)
+        proposal.premise = premise
+        return self._review.propose(proposal).hold
+
+    def _has_found_room(self, move: PlannedMove, plan: RoomPlan) -> bool:
+        """Whether a node that no other pending pod counts on has gained room for the move's pod."""
+        taken = {each.node for each in plan.fitting} | plan.nodes
+        return any(node.name not in taken for node in self._strategy.placement.fitting(move.target.pod))
+
+
+def _turns(queue: PendingQueue) -> dict[str, int]:
+    """Each pending pod's place in the order of serving.
+
+    That is the queue's, but a pod goes before a larger one, whose room it would take while that grows.
+    """
+    order: list[Pod] = []
+    for pod in (pod for need in queue.needs for pod in need.lacking):
+        larger = (place for place, other in enumerate(order) if _is_smaller(pod, other))
+        order.insert(next(larger, len(order)), pod)
+    return {pod.uid: place for place, pod in enumerate(order)}
+
+
+def _is_smaller(pod: Pod, other: Pod) -> bool:
+    ours, theirs = pod.template.needs.requests, other.template.needs.requests
+    return ours != theirs and all(amount <= theirs.get(name, 0) for name, amount in ours.items())

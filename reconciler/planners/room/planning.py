@@ -1,0 +1,111 @@
+"""Keeps one plan for the whole queue, so that no victim lands on a node that is cleared later."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from reconciler.guards.landing import RESCORE_AFTER
+from reconciler.model.pods import Pod, Template
+from reconciler.model.systems import POD_GROUP
+from reconciler.planners.room.movable import MovablePods
+from reconciler.planners.room.pending import Need, PendingQueue
+from reconciler.planners.room.plan import PlannedMove, RoomPlan
+from reconciler.planners.room.progress import Progress
+from reconciler.planners.room.search import MOST_WORK, RoomSearch
+from reconciler.strategies.base import Review, Steps, Strategy
+
+# The whole plan is simulated before each move. So it takes on no more groups once it has this many moves, or
+# once its moves times the cluster's nodes are this many.
+MOST_MOVES, MOST_MOVES_TIMES_NODES = 60, 20_000
+
+
+class Planner:
+    """The plan that is being carried out, and why the other pending pods are not in it."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self.moves: Sequence[PlannedMove] = ()  # These are left of the last plan.
+        self._keeps_spare = True
+        self.why_none: dict[str, str] = {}  # The key is a pending pod's UID.
+        # A search that reaches MOST_WORK leaves here why its pods get no room. The next one skips them.
+        self._hopeless: dict[tuple[Template, ...], str] = {}
+
+    def plan_for(
+        self, queue: PendingQueue, strategy: Strategy[Any], review: Review, movable: MovablePods
+    ) -> Steps[RoomPlan]:
+        """The last plan as the cluster is now, if it still holds, and else a new one."""
+        if plan := self._continued(queue, strategy, review, movable):
+            return plan
+        plan = yield from self._search(queue, strategy, review, movable)
+        if self._progress.give_up_unplanned(plan, self.why_none, review):
+            review.look_again(review.now)
+            return queue.without_moves  # A pod that has just backed off may be in the plan.
+        return plan
+
+    def _continued(
+        self, queue: PendingQueue, strategy: Strategy[Any], review: Review, movable: MovablePods
+    ) -> RoomPlan | None:
+        needs = {pod.uid: (pod, need.group) for need in queue.needs if not need.hold for pod in need.lacking}
+        moves: list[PlannedMove] = []
+        for move in self.moves:
+            victim = strategy.cluster.pod(move.victim.uid)
+            if not victim or victim.leaving or move.target.pod.uid not in needs:
+                return None
+            pod, group = needs[move.target.pod.uid]
+            if movable.why_it_stays(victim, group, strategy.args.including_higher_priority_pods):
+                return None
+            moves.append(move._replace(victim=victim, target=move.target._replace(pod=pod, group=group)))
+        planned = {move.target.pod.uid for move in moves}
+        if not moves or not planned.union(self.why_none).issuperset(needs):
+            return None
+        since = max(move.target.group.since for move in moves)
+        if review.planning.start_hold([move.victim for move in moves], since):
+            return None
+        start = queue.without_moves if self._keeps_spare else queue.without_moves.without_spare()
+        return start._replace(moves=tuple(moves))
+
+    def _search(
+        self, queue: PendingQueue, strategy: Strategy[Any], review: Review, movable: MovablePods
+    ) -> Steps[RoomPlan]:
+        plan, self.why_none = queue.without_moves, {}
+        hopeless, self._hopeless = self._hopeless, {}
+        if not queue.due:
+            return plan
+        nodes, search = len(strategy.cluster.nodes), RoomSearch(strategy, review, self._progress, movable)
+        if hopeless:  # This review does not wait for what would help them, so it sets a timer.
+            review.look_again(review.now + RESCORE_AFTER * nodes)
+        for need in (each for each in queue.needs if each.lacking):
+            alike = tuple(pod.template for pod in need.lacking)
+            is_full = len(plan.moves) >= min(MOST_MOVES, MOST_MOVES_TIMES_NODES / nodes)
+            found: RoomPlan | str
+            if need.hold or alike in hopeless:
+                found = need.hold or hopeless[alike]
+            elif need.group.is_spare and any(not each.group.is_spare for each in plan.cleared):
+                found = "the moves for pending pods come first"
+            elif (is_full or search.work >= MOST_WORK) and not self._progress.has_unplanned(plan):
+                found = "other pending pods come first"
+                if not plan.moves:
+                    self._hopeless = hopeless
+                    review.look_again(review.now)
+            elif isinstance(found := (yield from search.add(plan, need)), str):
+                hopeless[alike] = found
+            if isinstance(found, RoomPlan):
+                plan = found
+            else:
+                self.why_none |= {pod.uid: found for pod in need.lacking if not need.hold}
+                search.half_gangs += _members_that_start_alone(need)
+        self._keeps_spare = plan.fitting == queue.without_moves.fitting
+        return plan
+
+
+def _members_that_start_alone(need: Need) -> list[Pod]:
+    """One of each kind of a gang's pods that the scheduler would bind, though the others get no node.
+
+    The default scheduler knows only the gangs of Kubernetes' own PodGroups.
+    """
+    gang = need.group.gang
+    if not gang or len(need.lacking) < 2 or gang.keys == POD_GROUP:
+        return []
+    pods = (
+        pod for pod in need.lacking if not (pod.template.needs.other_scheduler or pod.template.needs.gated)
+    )
+    return list({pod.template.needs: pod for pod in pods}.values())

@@ -1,0 +1,237 @@
+"""Adds to a plan the fewest moves that get one more group of pending pods running."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from reconciler.cluster.simulator import Simulator
+from reconciler.cluster.view import ClusterView
+from reconciler.model.pods import Pod
+from reconciler.placement.search import NoFit, Placement
+from reconciler.planners.room.free_room import FreeRoom
+from reconciler.planners.room.movable import MovablePods, outranks
+from reconciler.planners.room.pending import Need
+from reconciler.planners.room.plan import (
+    PendingGroup,
+    PlannedMove,
+    RoomPlan,
+    Target,
+    refusal_on,
+    suppose_bound,
+    suppose_exited,
+)
+from reconciler.planners.room.progress import Progress
+from reconciler.planners.room.simulation import PlanSimulation
+from reconciler.planners.room.victim_sets import Rules, VictimSets
+from reconciler.strategies.base import Review, Steps, Strategy
+
+# These bound the search for one pending pod. A unit of work is a node, a pod or a set that is looked at.
+MOST_WORK = 600_000
+WORK_OF_A_PREDICTION = 100  # It also takes one unit for each node.
+MOST_WAYS = 3  # This many sets are simulated for a victim that has nowhere to go.
+_MANY = 1000
+
+
+class RoomSearch:
+    """One review's search."""
+
+    def __init__(
+        self, strategy: Strategy[Any], review: Review, progress: Progress, movable: MovablePods
+    ) -> None:
+        self._strategy, self._review, self._progress, self._movable = strategy, review, progress, movable
+        self._cluster, self._most_moves = strategy.cluster, strategy.args.max_moves
+        self._simulation = PlanSimulation(strategy, review)
+        self._free: FreeRoom = FreeRoom(strategy.cluster)
+        self._sources = list(filter(strategy.selector.is_source, strategy.cluster.nodes.values()))
+        self._work_of_sets = 0
+        self._has_added_up = False
+        # These are set for each group in turn.
+        self._including_higher_priority, self._has_met_higher_priority = False, False
+        # The scheduler would give any room to these members of gangs first, though their gangs cannot start.
+        self.half_gangs: list[Pod] = []
+
+    @property
+    def work(self) -> int:
+        return self._work_of_sets + self._simulation.predictions * (
+            WORK_OF_A_PREDICTION + len(self._cluster.nodes)
+        )
+
+    def add(self, plan: RoomPlan, need: Need) -> Steps[RoomPlan | str]:
+        """The plan with room for all that the group lacks, or else why there is none."""
+        if not self._has_added_up:
+            self._has_added_up = True
+            yield from self._free.add_up()
+        allowed = self._strategy.args.including_higher_priority_pods
+        self._has_met_higher_priority = False
+        found = yield from self._add_all(plan, need, allowed)
+        if isinstance(found, str) and not need.group.is_spare and plan.without_spare().kept != plan.kept:
+            plan = plan.without_spare()
+            found = yield from self._add_all(plan, need, allowed)
+        if allowed or not (isinstance(found, str) and self._has_met_higher_priority):
+            return found
+        if isinstance(otherwise := (yield from self._add_all(plan, need, True)), str):
+            return f"{found}. With includingHigherPriorityPods, {otherwise}"
+        moves = otherwise.moves_for(need.group)
+        higher = next((each.victim for each in moves if outranks(each.victim, need.group)), moves[0].victim)
+        return (
+            f"moving {len(moves)} off {moves[0].target.node} would do, but {higher} has a higher priority; "
+            "includingHigherPriorityPods: true lets such pods move where that costs no downtime"
+        )
+
+    def _add_all(self, plan: RoomPlan, need: Need, including_higher_priority: bool) -> Steps[RoomPlan | str]:
+        self._including_higher_priority, group = including_higher_priority, need.group
+        for served, pod in enumerate(need.lacking):
+            with self._cluster.fork() as (view, simulator):
+                found = yield from self._add_one(plan, pod, group, view, simulator)
+            if not isinstance(found, str):
+                plan = found
+            elif len(group.pods) == 1:
+                return found
+            else:
+                with_room = len(group.pods) - len(need.lacking) + served
+                return f"only {with_room} of its gang's {len(group.pods)} could get room; for {pod}, {found}"
+        return plan
+
+    def _add_one(
+        self, plan: RoomPlan, pod: Pod, group: PendingGroup, view: ClusterView, simulator: Simulator
+    ) -> Steps[RoomPlan | str]:
+        """In the fork, the pods that are in the plan already have their nodes, and no victim has landed."""
+        direct = [move for move in plan.moves if not move.is_indirect]
+        suppose_exited(view, simulator, self._strategy.placement.room.columns().unsettled)
+        for move in direct:
+            simulator.replace(move.victim)
+        for target in (*plan.fitting, *plan.cleared):
+            suppose_bound(simulator, target)
+        sets, limit = VictimSets(view, pod, self._rules(group)), self.work + MOST_WORK
+        yield from sets.find_nodes(self._sources)
+        best, best_moves, why = None, _MANY, ""
+        while victims := (yield from sets.next_set(best_moves, limit - self.work)):
+            # Making way for a victim takes long, so half of the work is left for sets that do not need it.
+            may_make_way = self.work + sets.work < limit - MOST_WORK // 2
+            if not may_make_way and sets.needs_indirect_moves(victims):
+                continue
+            target = Target(pod, victims[0].node, group)
+            found = self._objection(plan, target, victims, view) or (
+                yield from self._simulated(
+                    plan, [*direct, *(PlannedMove(each, target) for each in victims)], may_make_way
+                )
+            )
+            if isinstance(found, str):
+                why = why or f"moving {len(victims)} off {target.node} would do, but {found}"
+            elif len(found.moves) - len(plan.moves) < best_moves:
+                best, best_moves = found, len(found.moves) - len(plan.moves)
+                if self._progress.has_begun(target.node):
+                    break
+        self._work_of_sets += sets.work
+        return best or self._why_none(sets, why, is_spent=self.work >= limit)
+
+    def _why_none(self, sets: VictimSets, failure: str, is_spent: bool) -> str:
+        if sets.other_rules:
+            return (
+                f"no move can help, as more than a lack of room keeps it off each node that may lose pods "
+                f"({sets.other_rules})"
+            )
+        why = (
+            "; ".join(filter(None, (failure, sets.nearest_miss)))
+            or "no pods that may move would leave it room"
+        )
+        return f"{why}; the search has stopped at its bound" if is_spent else why
+
+    def _objection(
+        self, plan: RoomPlan, target: Target, victims: Sequence[Pod], view: ClusterView
+    ) -> str | None:
+        """What rules the victims out before any landing is predicted."""
+        everyone = [*(move.victim for move in plan.moves if not move.is_indirect), *victims]
+        if resource := self._free.lacking_for(everyone, plan.nodes | {target.node}):
+            return f"the other nodes have too little {resource} free for them, even in total"
+        with view.draft() as simulator:
+            for victim in victims:
+                simulator.replace(victim)
+            placement = Placement(view)
+            if refusal := refusal_on(placement.fit(target.pod), target.node):
+                return f"it would still not fit there ({refusal})"
+            for member in self.half_gangs:
+                if not refusal_on(placement.fit(member), target.node):
+                    return f"the scheduler would give the room to {member}, whose gang cannot start"
+        hold = self._review.planning.start_hold(everyone, target.group.since)
+        return f"{hold.why} ({hold.guard}; lifted by {hold.lifted_by})" if hold else None
+
+    def _simulated(
+        self, plan: RoomPlan, direct: list[PlannedMove], may_make_way: bool
+    ) -> Steps[RoomPlan | str]:
+        # The largest go first, so that the scheduler cannot put a smaller one into their room.
+        direct.sort(key=lambda move: -self._free.size_of(move.victim))
+        found = yield from self._simulation.run(
+            plan._replace(moves=tuple(direct)), self._make_way if may_make_way else None
+        )
+        if isinstance(found, str) or len(found.moves) == len(direct):
+            return found
+        counts = Counter((move.target.pod.uid, move.target.node) for move in found.moves)
+        for (_, node), count in counts.items():
+            if count > self._moves_left(node):
+                return f"with the pods that must make way for them that is {count} moves, over maxMoves"
+        since = max(each.group.since for each in found.cleared)
+        hold = self._review.planning.start_hold([move.victim for move in found.moves], since)
+        return f"{hold.why} ({hold.guard}; lifted by {hold.lifted_by})" if hold else found
+
+    def _make_way(self, done: RoomPlan, move: PlannedMove, avoided: frozenset[str]) -> Steps[RoomPlan | None]:
+        """Move smaller pods off some other node, so that this victim fits there."""
+        rules, size = self._rules(move.target.group), self._free.size_of(move.victim)
+        arrivals = {(each.destination, each.victim.template.workload) for each in done.moves}
+
+        def why_it_stays(pod: Pod) -> str:
+            if self._free.size_of(pod) >= size or self._free.is_too_large(pod):
+                return "it is no easier to place"
+            return (
+                "a sibling arrives there"
+                if (pod.node, pod.template.workload) in arrivals
+                else rules.why_it_stays(pod)
+            )
+
+        with self._cluster.fork() as (view, simulator):
+            self._simulation.suppose(view, simulator, done, self._strategy.placement.room.columns().unsettled)
+            most = self._moves_left(move.target.node) - 1
+            smaller = rules._replace(
+                why_it_stays=why_it_stays, most_moves=lambda node: most, is_begun=lambda node: False
+            )
+            sets, found = VictimSets(view, self._strategy.replacement(move.victim), smaller), None
+            yield from sets.find_nodes([node for node in self._sources if node.name not in avoided])
+            for _ in range(MOST_WAYS):
+                if not (victims := (yield from sets.next_set(most + 1, MOST_WORK // 4))):
+                    break
+                indirect = (
+                    PlannedMove(each, move.target)
+                    for each in sorted(victims, key=self._free.size_of, reverse=True)
+                )
+                if not isinstance(
+                    result := (yield from self._simulation.extend(done, [*indirect, move], avoided)), str
+                ):
+                    found = result
+                    break
+            self._work_of_sets += sets.work
+        return found
+
+    def _rules(self, group: PendingGroup) -> Rules:
+        strategy = self._strategy
+        why_it_stays: Callable[[Pod], str] = partial(self._why_it_stays, group)
+        return Rules(
+            most_moves=self._moves_left,
+            is_begun=self._progress.has_begun,
+            why_it_stays=why_it_stays,
+            is_too_large=self._free.is_too_large,
+            fits_elsewhere=lambda pod: (
+                not isinstance(strategy.placement.search(strategy.replacement(pod)), NoFit)
+            ),
+            is_alone=self._movable.is_alone,
+            order=strategy.order,
+        )
+
+    def _why_it_stays(self, group: PendingGroup, pod: Pod) -> str:
+        self._has_met_higher_priority |= outranks(pod, group)
+        return self._movable.why_it_stays(pod, group, self._including_higher_priority)
+
+    def _moves_left(self, node: str) -> int:
+        """`maxMoves` also counts the moves that have been made for the node already."""
+        most: int = self._most_moves
+        return most - self._progress.moves_made_for(node)
