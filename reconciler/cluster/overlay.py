@@ -54,6 +54,7 @@ class Overlay:
         self.avoided: frozenset[str] = frozenset()  # These nodes keep our soft taint between moves.
         # This has the same nodes, under the instance that asks for them.
         self.avoided_by: dict[str, frozenset[str]] = {}
+        self.served_by: dict[str, frozenset[str]] = {}  # Each instance is making room for these pending pods.
         self._victims: dict[str, Victim] = {}
         self._undo_log: list[Callable[[], None]] | None = None
 
@@ -105,6 +106,14 @@ class Overlay:
         self.avoided = frozenset().union(*self.avoided_by.values())
         self._changed(partial(self.avoid, instance, before))
         self.publish(AvoidedNodesChanged(self))
+
+    def serve(self, instance: str, uids: frozenset[str]) -> None:
+        """Replace the pending pods that this instance makes room for. Not in a draft."""
+        if uids != self.served_by.get(instance, frozenset()):
+            self.served_by = {
+                name: each for name, each in (self.served_by | {instance: uids}).items() if each
+            }
+            self.publish(AvoidedNodesChanged(self))
 
     def set_node(self, name: str, node: Node | None) -> None:
         """Change a node, or with None remove it, in this overlay alone."""

@@ -211,7 +211,7 @@ GangChanged = keyed(PodChange, _changed_gangs)
 
 # A device, a class or a claim has changed, or a pod or booking with claims has arrived or left.
 DevicesChanged = unkeyed(Change, _changes_devices)
-# Some instance keeps our soft taint on other nodes than before.
+# Some instance keeps our soft taint on other nodes than before, or makes room for other pods.
 AvoidedChanged = unkeyed(AvoidedNodesChanged)
 # A StorageClass, CSIDriver or CSINode has changed.
 StorageSetupChanged = unkeyed(KindChange, lambda change: change.field in _STORAGE_SETUP)

@@ -1,6 +1,6 @@
 """A review that evicts nothing, with which a dry run asks what a strategy wants of the real cluster."""
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 
 from reconciler.cluster.view import ClusterView
 from reconciler.cluster.wakeups import Always, WakeCondition
@@ -46,6 +46,12 @@ class _ProbePlanning:
         return _NOTED_FOR_ALL
 
     def avoid(self, nodes: frozenset[str]) -> Hold | None:
+        return None
+
+    def serve(self, pods: Iterable[Pod]) -> bool:
+        return True
+
+    def other_server_of(self, pod: Pod) -> str | None:
         return None
 
     def is_landing(self, victims: Collection[str]) -> bool:

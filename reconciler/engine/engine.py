@@ -76,10 +76,13 @@ class Engine:
         self._observer.policy_changed(policy)
         # Retiring an instance ends its simulated moves. Those changes wait until it is out of the router.
         with self.store.changes.batch():
+            before = set(self.instances)
             changed, retired = self.instances.update(policy)
             self._router.set_instances(self.instances)
             self._forget(retired)
             self.scheduler.abandon(set(changed))
+            if self.started:
+                self._keep_taints(each for each in changed if each not in before)
         for instance in retired:
             self._observer.retired(instance)
         if self.started:
@@ -88,10 +91,13 @@ class Engine:
     def start(self, trigger: str = "start") -> None:
         """Review everything, and from then on what changes."""
         self.started = True
-        # Without this, an earlier leader's taints would be undone before the first review.
-        for instance in self.instances:
-            instance.accounting.overlay.avoid(instance.full_name, instance.strategy.nodes_to_keep_avoided())
+        self._keep_taints(self.instances)
         self._review_all(self.instances, trigger)
+
+    def _keep_taints(self, instances: Iterable[StrategyInstance]) -> None:
+        """Keep an earlier leader's or instance's taints from being undone before the first review."""
+        for instance in instances:
+            instance.accounting.overlay.avoid(instance.full_name, instance.strategy.nodes_to_keep_avoided())
 
     def stop(self) -> None:
         """Become a standby. Ages start afresh, since nobody watches them meanwhile."""
@@ -305,6 +311,7 @@ class Engine:
             self.findings.replace(key, NOTHING_FOUND, self.now())
         for instance in instances:
             instance.accounting.overlay.avoid(instance.full_name, frozenset())
+            instance.accounting.overlay.serve(instance.full_name, frozenset())
 
 
 def _has_claims(pod: Pod) -> bool:

@@ -1,6 +1,6 @@
 """The part of a review that strategies use to plan several moves ahead."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from reconciler.cluster.wakeups import AnyNodeChanged, AvoidedChanged, NamespaceChanged, Until
 from reconciler.disruption.instance import StrategyInstance
@@ -109,6 +109,20 @@ class ScopePlanning:
         if review.now < (until := review.since(("tainted", nodes)) + Steer.lag):
             why = "the scheduler may not have seen our soft taints yet"
             return Hold(TAINTS_PENDING, why, "time", (Until(until),), True, transient=True)
+        return None
+
+    def serve(self, pods: Iterable[Pod]) -> bool:
+        wanted = list(pods)
+        is_free = not any(map(self.other_server_of, wanted))
+        uids = frozenset(pod.uid for pod in wanted if is_free)
+        self._instance.accounting.overlay.serve(self._context.instance, uids)
+        return is_free
+
+    def other_server_of(self, pod: Pod) -> str | None:
+        for name, uids in self._instance.accounting.overlay.served_by.items():
+            if name != self._context.instance and pod.uid in uids:
+                self._review.wait_for(AvoidedChanged())
+                return name
         return None
 
     def is_landing(self, victims: Collection[str]) -> bool:

@@ -299,6 +299,7 @@ def presence_of(terminating: bool, marks: Marks, status: Status) -> Presence:
 def packed_times(times: Sequence[int]) -> bytes:
     """When a pod was created and started, and when each condition changed; zero where it does not say.
 
+    A terminating pod has the end of its grace period after those.
     As a tuple, these would be a third of a pod's size. Times before 1970 or after 2106 are cut off there.
     """
     try:
@@ -346,7 +347,12 @@ class Pod(NamedTuple):
     @property
     def transitions(self) -> list[float]:
         """When each of `status.conditions` last changed; zero where the pod does not say."""
-        return list(array("I", self.times)[2:])
+        return list(array("I", self.times)[2 : 2 + len(self.status.conditions)])
+
+    @property
+    def exit_due(self) -> float | None:
+        """When its grace period ends, if it is terminating."""
+        return next(iter(array("I", self.times)[2 + len(self.status.conditions) :]), None)
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"

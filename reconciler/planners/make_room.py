@@ -12,12 +12,11 @@ import pydantic
 
 from reconciler.cluster.changes import Field, PodChange, PodField
 from reconciler.cluster.wakeups import DevicesChanged, NominationChanged, ScoresChanged
-from reconciler.model.durations import show_duration
 from reconciler.model.pods import Pod
 from reconciler.placement.pending import is_unschedulable
 from reconciler.planners.room.forecasts import forecasts
 from reconciler.planners.room.movable import MovablePods
-from reconciler.planners.room.moving import Mover, Stop
+from reconciler.planners.room.moving import Mover
 from reconciler.planners.room.pending import read_queue
 from reconciler.planners.room.planning import Planner
 from reconciler.planners.room.progress import Progress
@@ -43,7 +42,7 @@ class MakeRoom(Strategy[MakeRoomArgs]):
     balancing = True
     cluster_wide = True
     judges_its_moves = True
-    _unfinished = False
+    _unfinished = _has_reviewed = False
 
     def triggers(self) -> list[Trigger]:
         fields: list[PodField] = [Field.POD_CREATED, Field.POD_CONDITIONS, Field.POD_LEAVING]
@@ -54,25 +53,31 @@ class MakeRoom(Strategy[MakeRoomArgs]):
 
     def review(self, scope: str, review: Review) -> Iterator[None]:
         progress, planner, planning = self._progress, self._planner, review.planning
+        if not self._has_reviewed:
+            self._has_reviewed = True
+            progress.inherit(self.cluster.avoided - planning.avoided_by_others, review.now)
         progress.catch_up(review)
         ours = (self.cluster.avoided - planning.avoided_by_others) | progress.nodes
         self._wait_for_changes(review)
-        queue = yield from read_queue(self, review, ours)
+        queue = yield from read_queue(self, review, progress, ours)
         movable = MovablePods(self, review, progress)
         plan = yield from planner.plan_for(queue, self, review, movable)
+        if not planning.serve(pod for each in plan.cleared for pod in each.group.pods):
+            plan = queue.without_moves  # Another instance has been quicker.
+            review.look_again(review.now)
         mover = Mover(self, review, progress, movable, queue)
         stop = yield from mover.run(plan)
-        is_over = stop.is_outdated or self._has_stalled(stop, review)
-        planner.moves = () if is_over else stop.plan.moves
-        if is_over:
+        has_stalled = stop.hold is not None and progress.has_stalled(stop.plan, stop.hold, review)
+        planner.moves = () if has_stalled or stop.is_outdated else stop.plan.moves
+        if has_stalled:
             review.look_again(review.now)
         yield from mover.show_as_held(stop)
         # New nodes get our taint only once the API server has accepted the first move's dry run.
         has_begun = mover.has_tainted or any(each.node in ours for each in plan.cleared)
-        without_moves = queue.last_spare_nodes | (queue.without_moves.kept & ours)
-        planning.avoid(stop.plan.nodes if has_begun else without_moves)
-        progress.judge(plan, review)
-        self._unfinished = bool(stop.plan.moves) or progress.awaits_binding(review.now)
+        planning.avoid(stop.plan.nodes if has_begun else queue.tainted_anyway)
+        progress.outcomes.judge(plan, progress.deadline, review)
+        awaits_binding = bool(progress.outcomes.nodes_in_progress) and review.now < progress.deadline
+        self._unfinished = bool(stop.plan.moves) or awaits_binding
         for forecast in forecasts(queue, plan, stop.hold, planner.why_none):
             planning.report(forecast)
 
@@ -85,7 +90,8 @@ class MakeRoom(Strategy[MakeRoomArgs]):
         )
 
     def take_over(self, previous: Self) -> None:
-        self._progress.take_over(previous._progress)
+        self._progress, self._has_reviewed = previous._progress, previous._has_reviewed
+        self._progress.timeout, self._progress.outcomes.settings = self.profile.moves.timeout, self.settings
 
     @property
     def unfinished(self) -> bool:
@@ -104,19 +110,6 @@ class MakeRoom(Strategy[MakeRoomArgs]):
         waiting = [pod for pod in self.cluster.pods_on("") if is_unschedulable(pod)]
         if waiting or self.settings.spare_capacity or self._progress.is_open:
             review.wait_for(ScoresChanged(), DevicesChanged(), NominationChanged())
-
-    def _has_stalled(self, stop: Stop, review: Review) -> bool:
-        """Whether the plan's next move has been held for `moves.timeout`. Its pods then back off."""
-        if not stop.hold:
-            return False
-        timeout = self.profile.moves.timeout
-        if review.now < (until := review.since(("held", self._progress.moves_made)) + timeout):
-            review.look_again(until)
-            return False
-        for target in stop.plan.cleared:
-            why = f"nothing moved for {target.group} in {show_duration(timeout)}: {stop.hold.why}"
-            review.planning.back_off(target.pod, review.now, why)
-        return True
 
     def _if_unschedulable(self, change: PodChange) -> Iterable[str]:
         return [PENDING] if any(map(is_unschedulable, change.sides)) else []

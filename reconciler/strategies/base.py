@@ -113,6 +113,12 @@ class Planning(Protocol):
     def avoid(self, nodes: frozenset[str]) -> Hold | None:
         """Keep our soft taint on just these nodes. The hold lasts until the scheduler can see them all."""
 
+    def serve(self, pods: Iterable[Pod]) -> bool:
+        """Make room for just these pending pods from here on. False if another instance does so for one."""
+
+    def other_server_of(self, pod: Pod) -> str | None:
+        """The name of another instance that has passed this pod to `serve`."""
+
     def is_landing(self, victims: Collection[str]) -> bool:
         """Whether one of these victims, by UID, is yet to be evicted, or its replacement to get a node."""
 

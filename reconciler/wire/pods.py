@@ -110,6 +110,9 @@ def _read(pod: Decoded, data: bytes) -> Pod:
     transitions = own_status.conditions.lastTransitionTime.seconds[:]
     if len(transitions) != len(status.conditions):  # Some condition has no time.
         transitions = [each.lastTransitionTime.seconds for each in _RARE(data).status.conditions]
+    is_terminating = metadata.deletionTimestamp.HasField("seconds")
+    if is_terminating:
+        transitions = [*transitions, metadata.deletionTimestamp.seconds]
     name, name_in_label = identity["name"], template.labels.get(_POD_NAME, "")
     return Pod(
         identity["uid"] or uid_of(pod),
@@ -117,7 +120,7 @@ def _read(pod: Decoded, data: bytes) -> Pod:
         node,
         template,
         status,
-        presence_of(metadata.deletionTimestamp.HasField("seconds"), template.marks, status),
+        presence_of(is_terminating, template.marks, status),
         packed_times([metadata.creationTimestamp.seconds, own_status.startTime.seconds, *transitions]),
     )
 

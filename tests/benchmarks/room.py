@@ -136,7 +136,8 @@ def _wait_for_rest(until, seen, began):
 
     def is_at_rest():
         quiet = time.monotonic() - max(began, seen.changed_at)
-        return quiet > (LONG_QUIET if seen.is_unfinished() else QUIET)
+        # A controller rests after a long review, so its first move can come late on a slow machine.
+        return quiet > (LONG_QUIET if seen.is_unfinished() or seen.changed_at < began else QUIET)
 
     until(lambda: is_at_rest() or time.monotonic() > began + LONGEST_RUN, "rest", interval=0.1)
     return {"seconds": max(0.0, seen.changed_at - began), "came_to_rest": int(is_at_rest())}

@@ -167,7 +167,7 @@ def test_no_hold_sleeps_through_what_lifts_it(name, sampled, few_seeds):
             settle(chaos)
             if name == "ConsolidateNodes" and instance.strategy.inner._state.begun:
                 continue  # The next node waits for this one, which a fresh plan does not know of.
-            if name == "MakeRoomForPendingPods" and instance.strategy.inner._progress._latest:
+            if name == "MakeRoomForPendingPods" and instance.strategy.inner._progress._under_way:
                 continue  # The same goes for a move whose replacement has no node yet.
             plan_run = PlanRun(chaos.store, one)
             overlay, ours = plan_run.engine.accounting.overlay, chaos.engine.accounting.overlay

@@ -93,7 +93,7 @@ _STATUS = Status(
     nominated="b",
     job_tracked=True,
 )
-_TIMES = packed_times([_NEW_YEAR, _NEW_YEAR + 5, _NEW_YEAR + 9])
+_TIMES = packed_times([_NEW_YEAR, _NEW_YEAR + 5, _NEW_YEAR + 9, _NEW_YEAR + 3600])
 _ONE_SLOT = (("pods", 1),)
 RECORDS = {
     "Pod": Pod("pod-uid", "web-5d8-x", "a", _TEMPLATE, _STATUS, TERMINATING, _TIMES),

@@ -24,6 +24,10 @@ def forecasts(
                 yield Forecast(
                     ForecastKind.ROOM, why + (f"; the next waits: {hold.why}" if hold else ""), node, pod
                 )
+            elif pod.nominated and pod.uid not in fitting:
+                yield Forecast(
+                    ForecastKind.NO_ROOM, f"the scheduler is already clearing {pod.nominated} for it", pod=pod
+                )
             elif why_not is not None or pod.uid not in fitting:
                 yield Forecast(ForecastKind.NO_ROOM, why_not or "other pending pods come first", pod=pod)
             elif need.group.is_spare:

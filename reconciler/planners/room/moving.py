@@ -9,7 +9,7 @@ from reconciler.guards.holds import INVALID, Hold
 from reconciler.model.pods import Pod
 from reconciler.planners.room.movable import MovablePods
 from reconciler.planners.room.pending import PendingQueue
-from reconciler.planners.room.plan import PlannedMove, RoomPlan
+from reconciler.planners.room.plan import PlannedMove, RoomPlan, refusal_on, suppose_bound
 from reconciler.planners.room.progress import Progress
 from reconciler.planners.room.simulation import PlanSimulation, proposal_for
 from reconciler.strategies.base import Review, Steps, Strategy
@@ -24,7 +24,11 @@ class Stop(NamedTuple):
 
     plan: RoomPlan  # It has the moves that are left.
     hold: Hold | None = None  # The next of them waits for this.
-    is_outdated: bool = False  # They no longer lead to room.
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether those moves no longer lead to room."""
+        return self.hold is not None and self.hold.guard == INVALID
 
 
 class Mover:
@@ -40,7 +44,7 @@ class Mover:
     ) -> None:
         self._strategy, self._review, self._progress, self._movable = strategy, review, progress, movable
         self._simulation = PlanSimulation(strategy, review)
-        self._turns = _turns(queue)
+        self._turns, self._room_changes = _turns(queue), queue.room_changes
         self.has_tainted = False
 
     def run(self, plan: RoomPlan) -> Steps[Stop]:
@@ -54,14 +58,14 @@ class Mover:
                 return found
             self.has_tainted = True
             if hold := review.planning.avoid(plan.nodes) or self._propose(found):
-                return Stop(plan, hold, is_outdated=hold.guard == INVALID)
+                return Stop(plan, hold)
             plan = found._replace(moves=found.moves[1:], kept=found.kept | {found.moves[0].target.node})
             self._progress.note(found.moves[0], plan, review.now)
         return Stop(plan)
 
     def show_as_held(self, stop: Stop) -> Steps[None]:
         """Have `plan`, `explain` and the status page list the pods that go later."""
-        for move in stop.plan.moves if stop.hold else ():
+        for move in () if stop.is_outdated else stop.plan.moves:
             yield
             if (pod := self._strategy.cluster.pod(move.victim.uid)) and not pod.leaving and stop.hold:
                 proposal = proposal_for(move._replace(victim=pod), stop.plan.nodes)
@@ -71,15 +75,24 @@ class Mover:
     def _with_next_move_first(self, plan: RoomPlan) -> Steps[RoomPlan | Stop]:
         """The plan, simulated afresh, in an order whose first move can be made now.
 
-        Groups are served one after another where that harms no later move.
+        Groups are served one after another where that harms no later move. A pod whose workload would go
+        down goes last, and not while another victim of its group is held: that wave may never come.
         """
-        first_hold, tries = None, MOST_OUT_OF_TURN
-        for move in sorted(plan.moves, key=lambda each: self._turns.get(each.target.pod.uid, 0)):
+        holds = {}
+        for move in plan.moves:
+            yield
+            holds[move.victim.uid] = self._own_hold(move)
+        first_hold, tries, is_alone = None, MOST_OUT_OF_TURN, self._movable.is_alone
+        for move in sorted(
+            plan.moves, key=lambda each: (self._turns[each.target.pod.uid], is_alone(each.victim))
+        ):
             is_in_turn = move is plan.moves[0]
             if not (tries or is_in_turn):
                 continue
             victims = [each.victim for each in plan.moves_for(move.target.group)]
-            if hold := self._own_hold(move) or self._review.planning.server_hold(victims):
+            awaited = [move.victim, *victims] if is_alone(move.victim) else [move.victim]
+            hold = next(filter(None, (holds[each.uid] for each in awaited)), None)
+            if hold := hold or self._review.planning.server_hold(victims):
                 first_hold = first_hold or hold
                 continue
             others = (each for each in plan.moves if each is not move)
@@ -87,7 +100,8 @@ class Mover:
             if not isinstance(found, str):
                 return found
             if is_in_turn:
-                return Stop(plan, is_outdated=True)
+                self._review.look_again(self._review.now)
+                return Stop(plan, Hold(INVALID, found, "a new plan", (Always.STRATEGY_TRIGGER,)))
             tries -= 1
         return Stop(plan, first_hold)
 
@@ -122,8 +136,19 @@ class Mover:
 
     def _has_found_room(self, move: PlannedMove, plan: RoomPlan) -> bool:
         """Whether a node that no other pending pod counts on has gained room for the move's pod."""
-        taken = {each.node for each in plan.fitting} | plan.nodes
-        return any(node.name not in taken for node in self._strategy.placement.fitting(move.target.pod))
+        cluster = self._strategy.cluster
+        changed, _ = cluster.room_changes(self._room_changes)
+        if not (nodes := set(cluster.nodes if changed is None else changed) - plan.nodes):
+            return False
+        with cluster.draft() as simulator:
+            for target in (*plan.fitting, *plan.cleared):
+                if (
+                    target.pod.uid != move.target.pod.uid
+                    and target.group.is_spare == move.target.group.is_spare
+                ):
+                    suppose_bound(simulator, target)
+            fit = self._strategy.placement.fit(move.target.pod)
+            return not all(refusal_on(fit, node) for node in nodes)
 
 
 def _turns(queue: PendingQueue) -> dict[str, int]:

@@ -1,5 +1,6 @@
 """Goes through the pods that wait for room, in the scheduler's order, and finds those that need moves."""
 
+import sys
 from collections.abc import Iterator
 from itertools import groupby, islice
 from typing import Any, NamedTuple
@@ -21,9 +22,11 @@ from reconciler.planners.room.plan import (
     RoomPlan,
     Target,
     refusal_on,
+    stuck_from,
     suppose_bound,
     suppose_exited,
 )
+from reconciler.planners.room.progress import Progress
 from reconciler.strategies.base import Review, Steps, Strategy
 
 MOST_GROUPS = 100  # One review looks at this many pending pods or gangs.
@@ -43,7 +46,8 @@ class PendingQueue(NamedTuple):
 
     needs: list[Need]  # Spare capacity comes last.
     without_moves: RoomPlan
-    last_spare_nodes: frozenset[str] = frozenset()
+    tainted_anyway: frozenset[str] = frozenset()  # These nodes have our taint even while no move is planned.
+    room_changes: int = 0  # `ClusterView.room_changes` gave this when the queue was read.
 
     @property
     def due(self) -> set[str]:
@@ -51,12 +55,14 @@ class PendingQueue(NamedTuple):
         return {pod.uid for need in self.needs if not need.hold for pod in need.lacking}
 
 
-def read_queue(strategy: Strategy[Any], review: Review, ours: frozenset[str]) -> Steps[PendingQueue]:
+def read_queue(
+    strategy: Strategy[Any], review: Review, progress: Progress, ours: frozenset[str]
+) -> Steps[PendingQueue]:
     """`ours` has the nodes on which we have been making or keeping room."""
     if not (groups := list(_groups(strategy, review))):
         return PendingQueue([], RoomPlan())
     with strategy.cluster.fork() as (view, simulator):
-        return (yield from _QueueReader(strategy, review, ours, view, simulator).read(groups))
+        return (yield from _QueueReader(strategy, review, progress, ours, view, simulator).read(groups))
 
 
 def _groups(strategy: Strategy[Any], review: Review) -> Iterator[PendingGroup]:
@@ -83,11 +89,12 @@ class _QueueReader:
         self,
         strategy: Strategy[Any],
         review: Review,
+        progress: Progress,
         ours: frozenset[str],
         view: ClusterView,
         simulator: Simulator,
     ) -> None:
-        self._strategy, self._review, self._ours = strategy, review, ours
+        self._strategy, self._review, self._progress, self._ours = strategy, review, progress, ours
         self._view, self._simulator, self._placement = view, simulator, Placement(view)
         self._unsettled = sorted(strategy.placement.room.columns().unsettled)
         self._booting = BootingNodes(view, review.now)
@@ -95,29 +102,33 @@ class _QueueReader:
         self._fit_nowhere: set[Template] = set()
 
     def read(self, groups: list[PendingGroup]) -> Steps[PendingQueue]:
-        suppose_exited(self._view, self._simulator, self._unsettled)
+        _, room_changes = self._view.room_changes(sys.maxsize)
+        suppose_exited(self._view, self._simulator, self._unsettled, self._review.now)
         needs = []
         for group in groups:
             needs.append((yield from self._need(group)))
-        awaited = {
-            each.node for each in self._fitting if not each.group.is_spare and self._is_awaited(each.node)
-        }
+        # A gang's scheduler binds none of its members until all have room, however long that takes.
+        incomplete = [need.group for need in needs if need.lacking]
+        real = [each for each in self._fitting if not each.group.is_spare]
+        of_gangs = {each.node for each in real if each.group in incomplete}
+        awaited = {each.node for each in real if each.group not in incomplete and self._is_awaited(each.node)}
         spare = frozenset((yield from self._last_spare_nodes()))
-        return PendingQueue(needs, RoomPlan(tuple(self._fitting), spare | awaited), spare)
+        without_moves = RoomPlan(tuple(self._fitting), spare | awaited | of_gangs)
+        return PendingQueue(needs, without_moves, spare | (awaited & self._ours), room_changes)
 
     def _need(self, group: PendingGroup) -> Steps[Need]:
         if why := self._unjudgeable(group):
             return Need(group, group.pods, why)
         lacking, why = [], ""
         for pod in group.pods:
-            node, doubt = yield from self._node_for(pod)
+            if pod.nominated and pod.nominated not in self._ours:
+                continue  # The scheduler keeps that node for it.
+            node, doubt = (pod.nominated, None) if pod.nominated else (yield from self._node_for(pod))
             if doubt:
                 why = why or f"it may land on {node} with no move ({doubt})"
             elif not node and (booting := self._booting.node_for(pod)):
-                node, why = (
-                    booting.name,
-                    why or f"it waits for the new node {booting.name}, which is starting",
-                )
+                node = booting.name
+                why = why or f"it waits for the new node {node}, which is starting"
                 self._review.look_again(booting.created + BOOTS_WITHIN)
             elif node:
                 self._fitting.append(Target(pod, node, group))
@@ -164,8 +175,6 @@ class _QueueReader:
             return f"no move can help, as it fits no node, even an empty one ({never})" if never else ""
         for pod in group.pods:
             needs, it = pod.template.needs, "it" if len(group.pods) == 1 else str(pod)
-            if pod.nominated:
-                return f"the scheduler is already clearing {pod.nominated} for {it}"
             if needs.gated:
                 return f"{it} has a scheduling gate"
             if why := pod.template.unreadable or self._placement.fit(pod).unjudgeable():
@@ -184,11 +193,19 @@ class _QueueReader:
         if not group.is_spare and review.now < group.since + wait:
             review.look_again(group.since + wait)
             return f"it has been unschedulable for under {show_duration(wait)}"
-        return next((hold.why for pod in group.pods if (hold := review.planning.backoff_hold(pod))), "")
+        for pod in group.pods:
+            if other := review.planning.other_server_of(pod):
+                return f"{other} is making room for it"
+            hold = review.planning.backoff_hold(pod)
+            if why := self._progress.why_it_rests(pod, review) or (hold.why if hold else ""):
+                return why
+        return ""
 
     def _is_awaited(self, node: str) -> bool:
         """Whether the scheduler has not yet had a long time to put a pod that fits there on the node."""
-        if node in self._unsettled:
+        leaving = (pod for pod in self._strategy.cluster.pods_on(node) if pod.leaving)
+        if exiting := [at for at in map(stuck_from, leaving) if self._review.now < at]:
+            self._review.look_again(min(exiting))
             return True
         until = self._review.since((node, "has room")) + self._strategy.profile.moves.timeout
         if self._review.now < until:

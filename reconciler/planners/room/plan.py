@@ -1,5 +1,6 @@
 """A plan for making room: which node each pending pod is to get, and which pods must move for that."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -10,6 +11,10 @@ from reconciler.model.roles import Gang
 from reconciler.placement.filters.devices import STILL_IN_USE
 from reconciler.placement.fit import Fit
 from reconciler.placement.spare import is_spare
+
+STUCK_AFTER = (
+    300.0  # A pod that outlasts its grace period by this long is held by a finalizer or a dead node.
+)
 
 
 class PendingGroup(NamedTuple):
@@ -76,10 +81,15 @@ class RoomPlan(NamedTuple):
         return self._replace(fitting=real, kept=self.kept & {each.node for each in real})
 
 
-def suppose_exited(cluster: ClusterView, simulator: Simulator, nodes: Iterable[str]) -> None:
-    """Suppose that the leaving pods of these nodes had gone."""
+def stuck_from(pod: Pod) -> float:
+    """From when a leaving pod is no longer expected to exit."""
+    return (pod.exit_due or math.inf) + STUCK_AFTER
+
+
+def suppose_exited(cluster: ClusterView, simulator: Simulator, nodes: Iterable[str], now: float) -> None:
+    """Suppose that the leaving pods of these nodes had gone, unless they are stuck."""
     for node in nodes:
-        for pod in [each for each in cluster.pods_on(node) if each.leaving]:
+        for pod in [each for each in cluster.pods_on(node) if each.leaving and now < stuck_from(each)]:
             simulator.replace(pod)
 
 

@@ -25,6 +25,9 @@ class Planner:
         self._progress = progress
         self.moves: Sequence[PlannedMove] = ()  # These are left of the last plan.
         self._keeps_spare = True
+        self._only_waiting: set[str] = (
+            set()
+        )  # A pause, a window or the like keeps these pods out of the plan.
         self.why_none: dict[str, str] = {}  # The key is a pending pod's UID.
         # A search that reaches MOST_WORK leaves here why its pods get no room. The next one skips them.
         self._hopeless: dict[tuple[Template, ...], str] = {}
@@ -36,10 +39,13 @@ class Planner:
         if plan := self._continued(queue, strategy, review, movable):
             return plan
         plan = yield from self._search(queue, strategy, review, movable)
-        if self._progress.give_up_unplanned(plan, self.why_none, review):
-            review.look_again(review.now)
-            return queue.without_moves  # A pod that has just backed off may be in the plan.
-        return plan
+        lost = self._progress.outcomes.give_up_unplanned(plan, self.why_none)
+        if not (failed := [each for each in lost if each[0].uid not in self._only_waiting]):
+            return plan
+        for pod, moved_at, why in failed:
+            review.planning.back_off(pod, moved_at, why)
+        review.look_again(review.now)
+        return queue.without_moves  # A pod that has just backed off may be in the plan.
 
     def _continued(
         self, queue: PendingQueue, strategy: Strategy[Any], review: Review, movable: MovablePods
@@ -66,7 +72,7 @@ class Planner:
     def _search(
         self, queue: PendingQueue, strategy: Strategy[Any], review: Review, movable: MovablePods
     ) -> Steps[RoomPlan]:
-        plan, self.why_none = queue.without_moves, {}
+        plan, self.why_none, self._only_waiting = queue.without_moves, {}, set()
         hopeless, self._hopeless = self._hopeless, {}
         if not queue.due:
             return plan
@@ -81,13 +87,16 @@ class Planner:
                 found = need.hold or hopeless[alike]
             elif need.group.is_spare and any(not each.group.is_spare for each in plan.cleared):
                 found = "the moves for pending pods come first"
-            elif (is_full or search.work >= MOST_WORK) and not self._progress.has_unplanned(plan):
+            elif (is_full or search.work >= MOST_WORK) and self._progress.nodes <= plan.nodes:
                 found = "other pending pods come first"
                 if not plan.moves:
                     self._hopeless = hopeless
                     review.look_again(review.now)
             elif isinstance(found := (yield from search.add(plan, need)), str):
-                hopeless[alike] = found
+                if search.is_held_for_all:
+                    self._only_waiting.update(pod.uid for pod in need.group.pods)
+                else:
+                    hopeless[alike] = found
             if isinstance(found, RoomPlan):
                 plan = found
             else:

@@ -43,11 +43,14 @@ class RoomSearch:
         self._cluster, self._most_moves = strategy.cluster, strategy.args.max_moves
         self._simulation = PlanSimulation(strategy, review)
         self._free: FreeRoom = FreeRoom(strategy.cluster)
-        self._sources = list(filter(strategy.selector.is_source, strategy.cluster.nodes.values()))
+        taken = review.planning.avoided_by_others
+        sources = filter(strategy.selector.is_source, strategy.cluster.nodes.values())
+        self._sources = [node for node in sources if node.name not in taken]
         self._work_of_sets = 0
         self._has_added_up = False
         # These are set for each group in turn.
         self._including_higher_priority, self._has_met_higher_priority = False, False
+        self.is_held_for_all = False  # A pause, a window or the like has ended the last search.
         # The scheduler would give any room to these members of gangs first, though their gangs cannot start.
         self.half_gangs: list[Pod] = []
 
@@ -63,8 +66,10 @@ class RoomSearch:
             self._has_added_up = True
             yield from self._free.add_up()
         allowed = self._strategy.args.including_higher_priority_pods
-        self._has_met_higher_priority = False
+        self._has_met_higher_priority = self.is_held_for_all = False
         found = yield from self._add_all(plan, need, allowed)
+        if self.is_held_for_all:
+            return found
         if isinstance(found, str) and not need.group.is_spare and plan.without_spare().kept != plan.kept:
             plan = plan.without_spare()
             found = yield from self._add_all(plan, need, allowed)
@@ -98,7 +103,7 @@ class RoomSearch:
     ) -> Steps[RoomPlan | str]:
         """In the fork, the pods that are in the plan already have their nodes, and no victim has landed."""
         direct = [move for move in plan.moves if not move.is_indirect]
-        suppose_exited(view, simulator, self._strategy.placement.room.columns().unsettled)
+        suppose_exited(view, simulator, self._strategy.placement.room.columns().unsettled, self._review.now)
         for move in direct:
             simulator.replace(move.victim)
         for target in (*plan.fitting, *plan.cleared):
@@ -117,6 +122,8 @@ class RoomSearch:
                     plan, [*direct, *(PlannedMove(each, target) for each in victims)], may_make_way
                 )
             )
+            if isinstance(found, str) and self.is_held_for_all:
+                return best or f"moving {len(victims)} off {target.node} would do, but {found}"
             if isinstance(found, str):
                 why = why or f"moving {len(victims)} off {target.node} would do, but {found}"
             elif len(found.moves) - len(plan.moves) < best_moves:
@@ -154,8 +161,13 @@ class RoomSearch:
             for member in self.half_gangs:
                 if not refusal_on(placement.fit(member), target.node):
                     return f"the scheduler would give the room to {member}, whose gang cannot start"
-        hold = self._review.planning.start_hold(everyone, target.group.since)
-        return f"{hold.why} ({hold.guard}; lifted by {hold.lifted_by})" if hold else None
+        return self._start_hold(everyone, target.group.since)
+
+    def _start_hold(self, victims: Sequence[Pod], since: float) -> str | None:
+        if not (hold := self._review.planning.start_hold(victims, since)):
+            return None
+        self.is_held_for_all = hold.applies_to_all_pods
+        return f"{hold.why} ({hold.guard}; lifted by {hold.lifted_by})"
 
     def _simulated(
         self, plan: RoomPlan, direct: list[PlannedMove], may_make_way: bool
@@ -172,8 +184,7 @@ class RoomSearch:
             if count > self._moves_left(node):
                 return f"with the pods that must make way for them that is {count} moves, over maxMoves"
         since = max(each.group.since for each in found.cleared)
-        hold = self._review.planning.start_hold([move.victim for move in found.moves], since)
-        return f"{hold.why} ({hold.guard}; lifted by {hold.lifted_by})" if hold else found
+        return self._start_hold([move.victim for move in found.moves], since) or found
 
     def _make_way(self, done: RoomPlan, move: PlannedMove, avoided: frozenset[str]) -> Steps[RoomPlan | None]:
         """Move smaller pods off some other node, so that this victim fits there."""
@@ -234,4 +245,4 @@ class RoomSearch:
     def _moves_left(self, node: str) -> int:
         """`maxMoves` also counts the moves that have been made for the node already."""
         most: int = self._most_moves
-        return most - self._progress.moves_made_for(node)
+        return most - self._progress.outcomes.moves_made_for(node)

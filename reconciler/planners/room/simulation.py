@@ -76,9 +76,8 @@ class PlanSimulation:
 
         A kept node stays free, as the scheduler will see it until its pod is bound.
         """
-        suppose_exited(
-            view, simulator, {*nodes, *(each.node for each in plan.fitting), *_sources(plan.moves)}
-        )
+        nodes = {*nodes, *(each.node for each in plan.fitting), *_sources(plan.moves)}
+        suppose_exited(view, simulator, nodes, self._review.now)
         for target in plan.fitting:
             if target.node not in plan.kept and not target.group.is_spare:
                 suppose_bound(simulator, target)

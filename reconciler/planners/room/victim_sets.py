@@ -132,6 +132,8 @@ class VictimSets:
         rank, lack, size, rules = entry.rank, entry.lack, entry.size, self._rules
         pods, missing = self._useful_pods(rank.node, lack), tuple(lack.values())
         if (fewest := _fewest(missing, [amounts for _, amounts in pods])) is None:
+            if stuck := next((pod for pod in self._view.pods_on(rank.node) if pod.leaving), None):
+                self._misses.setdefault(False, f"{stuck} is stuck terminating on {rank.node}")
             return
         if fewest > (most := rules.most_moves(rank.node)):
             self._misses.setdefault(
