@@ -21,7 +21,7 @@ class FreeRoom:
         self._cluster = cluster
         self._by_node: dict[str, Resources] = {}
         self._total: Counter[str] = Counter()
-        self._most: dict[str, int] = {}  # This is the most that any one node has free.
+        self._most: dict[str, int] = {}  # This is the most that any one node has free, unless it is barred.
 
     def add_up(self) -> Steps[None]:
         cluster, has_slices = self._cluster, bool(self._cluster.devices.slices)
@@ -35,9 +35,12 @@ class FreeRoom:
             if has_slices and not cluster.devices.slices.has_unattached:
                 counts = devices_settled(cluster, node).items()
                 free.update({name: each.total - each.used for name, each in counts if name not in free})
-            for name, amount in free.items():
-                self._total[name] += amount
-                self._most[name] = max(self._most.get(name, 0), amount)
+            self._total.update(free)
+
+    def bar(self, nodes: Collection[str]) -> None:
+        """Leave these nodes out of `is_too_large` from here on."""
+        others = [free for node, free in self._by_node.items() if node not in nodes]
+        self._most = {name: max((free.get(name, 0) for free in others), default=0) for name in self._total}
 
     def size_of(self, pod: Pod) -> float:
         """The pod's size as a share of the free room, so that the scarcest resources count most."""
@@ -63,4 +66,4 @@ class FreeRoom:
         drivers = (
             Counter(each[0] for each in devices_held_by(self._cluster, pod)) if needs.has_devices else {}
         )
-        return {name: amount for name, amount in {**needs.requests, **drivers}.items() if name in self._most}
+        return {name: amount for name, amount in {**needs.requests, **drivers}.items() if name in self._total}

@@ -1,14 +1,14 @@
 """Adds to a plan the fewest moves that get one more group of pending pods running."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from reconciler.cluster.simulator import Simulator
 from reconciler.cluster.view import ClusterView
 from reconciler.model.pods import Pod
-from reconciler.placement.search import NoFit, Placement
+from reconciler.placement.search import Goal, NoFit, Placement
 from reconciler.planners.room.free_room import FreeRoom
 from reconciler.planners.room.movable import MovablePods, outranks
 from reconciler.planners.room.pending import Need
@@ -22,13 +22,13 @@ from reconciler.planners.room.plan import (
     suppose_exited,
 )
 from reconciler.planners.room.progress import Progress
-from reconciler.planners.room.simulation import PlanSimulation
+from reconciler.planners.room.simulation import PlanSimulation, kept_off, work_of_a_search
 from reconciler.planners.room.victim_sets import Rules, VictimSets
 from reconciler.strategies.base import Review, Steps, Strategy
 
 # These bound the search for one pending pod. A unit of work is a node, a pod or a set that is looked at.
 MOST_WORK = 600_000
-WORK_OF_A_PREDICTION = 100  # It also takes one unit for each node.
+WORK_FOR_FEWER_MOVES = 50_000  # The search goes on for this long once it has found room.
 MOST_WAYS = 3  # This many sets are simulated for a victim that has nowhere to go.
 _MANY = 1000
 
@@ -56,9 +56,7 @@ class RoomSearch:
 
     @property
     def work(self) -> int:
-        return self._work_of_sets + self._simulation.predictions * (
-            WORK_OF_A_PREDICTION + len(self._cluster.nodes)
-        )
+        return self._work_of_sets + self._simulation.work
 
     def add(self, plan: RoomPlan, need: Need) -> Steps[RoomPlan | str]:
         """The plan with room for all that the group lacks, or else why there is none."""
@@ -108,12 +106,13 @@ class RoomSearch:
             simulator.replace(move.victim)
         for target in (*plan.fitting, *plan.cleared):
             suppose_bound(simulator, target)
-        sets, limit = VictimSets(view, pod, self._rules(group)), self.work + MOST_WORK
+        self._free.bar(plan.nodes)
+        sets, began = VictimSets(view, pod, self._rules(group, plan.nodes)), self.work
         yield from sets.find_nodes(self._sources)
-        best, best_moves, why = None, _MANY, ""
+        best, best_moves, why, limit = None, _MANY, "", began + MOST_WORK
         while victims := (yield from sets.next_set(best_moves, limit - self.work)):
             # Making way for a victim takes long, so half of the work is left for sets that do not need it.
-            may_make_way = self.work + sets.work < limit - MOST_WORK // 2
+            may_make_way = self.work + sets.work < began + MOST_WORK // 2
             if not may_make_way and sets.needs_indirect_moves(victims):
                 continue
             target = Target(pod, victims[0].node, group)
@@ -128,6 +127,7 @@ class RoomSearch:
                 why = why or f"moving {len(victims)} off {target.node} would do, but {found}"
             elif len(found.moves) - len(plan.moves) < best_moves:
                 best, best_moves = found, len(found.moves) - len(plan.moves)
+                limit = min(limit, self.work + sets.work + WORK_FOR_FEWER_MOVES)
                 if self._progress.has_begun(target.node):
                     break
         self._work_of_sets += sets.work
@@ -188,7 +188,7 @@ class RoomSearch:
 
     def _make_way(self, done: RoomPlan, move: PlannedMove, avoided: frozenset[str]) -> Steps[RoomPlan | None]:
         """Move smaller pods off some other node, so that this victim fits there."""
-        rules, size = self._rules(move.target.group), self._free.size_of(move.victim)
+        rules, size = self._rules(move.target.group, avoided), self._free.size_of(move.victim)
         arrivals = {(each.destination, each.victim.template.workload) for each in done.moves}
 
         def why_it_stays(pod: Pod) -> str:
@@ -223,20 +223,22 @@ class RoomSearch:
             self._work_of_sets += sets.work
         return found
 
-    def _rules(self, group: PendingGroup) -> Rules:
-        strategy = self._strategy
-        why_it_stays: Callable[[Pod], str] = partial(self._why_it_stays, group)
+    def _rules(self, group: PendingGroup, barred: frozenset[str]) -> Rules:
         return Rules(
             most_moves=self._moves_left,
             is_begun=self._progress.has_begun,
-            why_it_stays=why_it_stays,
+            why_it_stays=partial(self._why_it_stays, group),
             is_too_large=self._free.is_too_large,
-            fits_elsewhere=lambda pod: (
-                not isinstance(strategy.placement.search(strategy.replacement(pod)), NoFit)
-            ),
+            fits_elsewhere=partial(self._has_destination, kept_off(barred)),
             is_alone=self._movable.is_alone,
-            order=strategy.order,
+            order=self._strategy.order,
         )
+
+    def _has_destination(self, goal: Goal, pod: Pod) -> bool:
+        if isinstance(self._strategy.placement.search(self._strategy.replacement(pod), goal), NoFit):
+            self._work_of_sets += work_of_a_search(self._cluster, pod) // 10
+            return False
+        return True
 
     def _why_it_stays(self, group: PendingGroup, pod: Pod) -> str:
         self._has_met_higher_priority |= outranks(pod, group)

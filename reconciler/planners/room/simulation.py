@@ -7,6 +7,7 @@ from typing import Any
 from reconciler.cluster.simulator import Simulator
 from reconciler.cluster.view import ClusterView
 from reconciler.guards.holds import Hold, Motive, Proposal
+from reconciler.model.pods import Pod
 from reconciler.placement.search import Goal
 from reconciler.planners.room.movable import must_stay_up
 from reconciler.planners.room.plan import (
@@ -27,7 +28,7 @@ class PlanSimulation:
 
     def __init__(self, strategy: Strategy[Any], review: Review) -> None:
         self._strategy, self._review = strategy, review
-        self.predictions = 0
+        self.work = 0
 
     def run(self, plan: RoomPlan, make_way: MakeWay | None = None) -> Steps[RoomPlan | str]:
         """The plan with each move's destination, or why it would not get its pods running."""
@@ -85,7 +86,7 @@ class PlanSimulation:
             self._suppose_made(simulator, move)
 
     def _destination(self, done: RoomPlan, move: PlannedMove, avoided: frozenset[str]) -> str | Hold:
-        self.predictions += 1
+        self.work += work_of_a_search(self._strategy.cluster, move.victim)
         with self._draft(done, avoided):
             return self._review.planning.destination(proposal_for(move, avoided, in_turn=True), avoided)
 
@@ -100,6 +101,15 @@ class PlanSimulation:
         simulator.place(self._strategy.replacement(move.victim), move.destination)
 
 
+def work_of_a_search(cluster: ClusterView, pod: Pod) -> int:
+    """What it costs to ask every node about the pod, in the units of `VictimSets.work`."""
+    return 100 + len(cluster.nodes) * (10 if pod.template.needs.has_devices else 1)
+
+
+def kept_off(nodes: frozenset[str]) -> Goal:
+    return Goal("kept for a pending pod", lambda node: None if node.name in nodes else 0)
+
+
 def proposal_for(move: PlannedMove, avoided: frozenset[str], in_turn: bool = False) -> Proposal:
     """With `in_turn`, it is asked about ahead of time, when its siblings may not have recovered yet."""
     group = move.target.group
@@ -111,7 +121,7 @@ def proposal_for(move: PlannedMove, avoided: frozenset[str], in_turn: bool = Fal
         Motive.BALANCE,
         imbalance=group.pods[0].uid,
         began=None if group.is_spare else group.since,
-        goal=Goal("kept for a pending pod", lambda node: None if node.name in avoided else 0),
+        goal=kept_off(avoided),
         must_fit=True,
         must_stay_up=must_stay_up(move.victim, group) and not in_turn,
         may_take_spare_room=not group.is_spare,

@@ -96,7 +96,7 @@ class VictimSets:
                     refused["being cleared for a nominated pod"] += 1
                 elif not self._queue_node(node, shortfalls):
                     refused[refusal or "not short of room"] += 1
-        self.work += len(nodes)
+        self.work += len(nodes) * (10 if pod.template.needs.has_devices else 1)
         self.other_rules = "" if self._heap else summarize(refused, len(nodes))
 
     def next_set(self, fewer_than: int, most_work: int) -> Steps[tuple[Pod, ...] | None]:
