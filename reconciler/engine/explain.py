@@ -116,7 +116,8 @@ def _conclude(opinion: Opinion, pod: Pod, forecast: Forecast | None, stop: Held 
     """Add what the pass as a whole means for the pod."""
     if forecast and forecast.subject == pod.uid:
         opinion.verdict, opinion.facts = "fine", f"it is unschedulable; {forecast.why}"
-    elif forecast and opinion.verdict == "fine" and occupies_node(pod):
+        return
+    if forecast and opinion.verdict == "fine" and occupies_node(pod):
         fate = "stays" if forecast.kind is ForecastKind.STAYS else "is to be emptied later"
         opinion.facts += f", and {fate}: {forecast.why}"
     if opinion.instance.accounting.is_victim(pod.uid):

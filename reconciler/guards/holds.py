@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from reconciler.cluster.wakeups import Until, Wake, Wakes
+from reconciler.cluster.wakeups import PodChanged, Until, Wake, Wakes
 from reconciler.model.pods import Pod
 from reconciler.placement.search import Goal
 
@@ -34,6 +34,11 @@ class Hold(NamedTuple):
     @property
     def until(self) -> float | None:
         return min((each.at for each in self.wakes if isinstance(each, Until)), default=None)
+
+    def naming(self, pod: Pod) -> "Hold":
+        """The hold, worded for a message about something other than the pod that it holds."""
+        named = self._replace(why=f"{self.guard} holds {pod}, as {self.why}")
+        return named._replace(wakes=(PodChanged(pod.uid), *self.wakes))
 
     def woken_also_by(self, *wakes: Wake) -> "Hold":
         first, *rest = *self.wakes, *wakes

@@ -29,7 +29,7 @@ def simulate(
         return hold, ()
     routes, lasting = yield from _score_in_turn(context, proposals, now, avoided)
     if lasting:
-        return _naming(proposals[len(routes)].pod, lasting), ()
+        return lasting.naming(proposals[len(routes)].pod), ()
     if context.cluster.version != version:  # The cluster has changed while we were suspended.
         hold = _first_hold(guards, proposals, now) or _lost_room(context, proposals, routes, now)
     return hold, () if hold and not hold.transient else routes
@@ -42,8 +42,8 @@ def _first_hold(guards: GuardChain, proposals: Sequence[Proposal], now: float) -
         pod = guards.context.cluster.pod(proposal.pod.uid) or proposal.pod
         for hold in guards.holds(Request(replace(proposal, pod=pod), now), FORESEE):
             if not hold.transient:
-                return _naming(pod, hold)
-            transient = transient or _naming(pod, hold)
+                return hold.naming(pod)
+            transient = transient or hold.naming(pod)
     return transient
 
 
@@ -109,7 +109,7 @@ def route_in_turn(
             found = find_route(context, proposal, need)
     except Exception as error:
         found = context.fault_hold(error, now)
-    return _naming(proposal.pod, found) if isinstance(found, Hold) else found
+    return found.naming(proposal.pod) if isinstance(found, Hold) else found
 
 
 def hold_on(guards: GuardChain, pod: Pod, now: float) -> Hold | None:
@@ -120,7 +120,7 @@ def hold_on(guards: GuardChain, pod: Pod, now: float) -> Hold | None:
         holds.append(unsurgeable_hold(need, need.obstacle))
     own = (hold for hold in holds if hold and not hold.applies_to_all_pods)
     first = min(own, key=lambda hold: hold.transient, default=None)
-    return _naming(pod, first) if first else None
+    return first.woken_also_by(PodChanged(pod.uid)) if first else None
 
 
 def lasting_hold(guards: GuardChain, pods: Sequence[Pod], now: float) -> tuple[Pod, Hold] | None:
@@ -128,7 +128,7 @@ def lasting_hold(guards: GuardChain, pods: Sequence[Pod], now: float) -> tuple[P
     context = guards.context
     for pod in pods:
         if (hold := hold_on(guards, pod, now)) and not hold.transient:
-            return pod, hold
+            return pod, hold.naming(pod)
     # A limit of 0 holds every pod alike, so it tells nothing about these.
     if (
         len(pods) > 1
@@ -150,8 +150,3 @@ def start_holds(guards: GuardChain, pods: Sequence[Pod], since: float, now: floa
     for pod in pods:
         for hold in window_holds(guards.context, Request.about(pod, Motive.BALANCE, ends)):
             yield hold._replace(why=f"a window would shut before {len(pods)} pods have moved")
-
-
-def _naming(pod: Pod, hold: Hold) -> Hold:
-    why = f"{hold.guard} holds {pod}, as {hold.why}"
-    return hold._replace(why=why, wakes=(PodChanged(pod.uid), *hold.wakes))

@@ -14,6 +14,8 @@ from reconciler.placement.pending import is_unschedulable, unschedulable_since
 
 UNSCHEDULABLE_FOR = 600.0  # Until then, a pod may be exiting to make room, or a node may be booting.
 UNREADY_FOR = 3600.0  # A large model can take much of this to load.
+PULLS_FAIL_FOR = 300.0  # The kubelet tries again, and the pull of a large image often fails once.
+_PULL_FAILURES = "ImagePullBackOff", "ErrImagePull"
 _FAILING = frozenset(
     ["CrashLoopBackOff", "ImagePullBackOff", "ErrImagePull", "InvalidImageName", "CreateContainerConfigError"]
 )
@@ -107,7 +109,8 @@ def _stall_of(cluster: ClusterView, pod: Pod, now: float) -> Stall | None:
             why = f"{pod.name} cannot finish terminating while {node.name} is not ready"
             return Stall(why, f"mending or deleting the node {node.name}", pod)
         return None
-    if failure := failure_of(pod):
+    failure = failure_of(pod)
+    if failure and (failure not in _PULL_FAILURES or now - _unready_since(pod) > PULLS_FAIL_FOR):
         return Stall(f"{pod.name} is in {failure}", f"mending {pod.name}", pod)
     if is_unschedulable(pod):
         if now - unschedulable_since(pod) > UNSCHEDULABLE_FOR:

@@ -29,6 +29,12 @@ def add_nodes(cluster, *names, by_claim=False):
     cluster.create(*(fleets.claim_templates() if by_claim else ()), *nodes)
 
 
+def add_priorities(cluster):
+    kind = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
+    values = {"serving": 1000, "training": 10}
+    cluster.create(*(kind | {"metadata": {"name": name}, "value": value} for name, value in values.items()))
+
+
 def deploy_on(cluster, app, *nodes, by_claim=False, **template):
     """Deploy a replica with one GPU on each of these nodes. Cordons place them, so they are free to move."""
 
@@ -47,9 +53,11 @@ def deploy_on(cluster, app, *nodes, by_claim=False, **template):
     wait_until(lambda: not any(each["spec"].get("taints") for each in cluster.api.list("/api/v1/nodes")))
 
 
-def submit(cluster, members=1, by_claim=False):
+def submit(cluster, members=1, by_claim=False, **spec):
     """Create a Job whose pods need eight GPUs each, and wait until the scheduler has turned them away."""
-    cluster.create(fleets.queued_job(Queued("job", members), by_claim))
+    job = fleets.queued_job(Queued("job", members), by_claim)
+    job["spec"]["template"]["spec"] |= spec
+    cluster.create(job)
 
     def turned_away():
         conditions = (each for pod in cluster.pods("job") for each in pod["status"].get("conditions", ()))
@@ -132,8 +140,7 @@ def test_a_webhook_that_refuses_the_second_victim_spares_the_first(cluster, cont
 
 def test_serving_that_outranks_training_moves_only_if_asked(cluster, controller, tmp_path):
     add_nodes(cluster, A, B)
-    serving = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "serving"}}
-    cluster.create(serving | {"value": 1000})
+    add_priorities(cluster)
     deploy_on(cluster, "model", A, B, priorityClassName="serving")
     submit(cluster)
     flags = policy_flag(tmp_path, making_room()), f"--kubeconfig={cluster.kubeconfig}"
@@ -142,6 +149,17 @@ def test_serving_that_outranks_training_moves_only_if_asked(cluster, controller,
     assert GPU in text_of("plan", *flags)
     controller(making_room(includingHigherPriorityPods=True))
     assert runs_on(cluster) == [A] and len(cluster.recorder.names) == 1
+
+
+def test_no_move_lets_the_scheduler_preempt(cluster, controller):
+    add_nodes(cluster, A, B)
+    add_priorities(cluster)
+    deploy_on(cluster, "high", A, B, B, B, B, priorityClassName="serving")
+    deploy_on(cluster, "low", A, A)
+    submit(cluster, priorityClassName="training")
+    controller(making_room(includingHigherPriorityPods=True))
+    assert runs_on(cluster) == [A] and not cluster.events("Preempted")
+    assert [each.labels["app"] for each in cluster.recorder.evictions] == ["low", "low", "high"]
 
 
 def test_it_waits_for_a_node_that_is_starting(cluster, controller):

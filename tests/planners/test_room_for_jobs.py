@@ -221,3 +221,48 @@ def test_an_entry_that_fits_no_node_says_so():
     entry = {"name": "training", "requests": {"nvidia.com/gpus": 8}}
     sim = fleet(queue=()).start(making_room(spareCapacity=[entry]))
     assert "fits no node, even an empty one" in sim.forecasts["training"].why
+
+
+def ranked(app, priority, gpus, *nodes):
+    return deployed(app, *nodes, priority=priority, **pod_spec(gpus, False))
+
+
+@pytest.mark.parametrize(("preemption", "moves"), [("PreemptLowerPriority", 0), ("Never", 2)])
+def test_no_move_lets_the_scheduler_preempt_a_running_job(preemption, moves):
+    batch = pod("batch", B, owner_kind="Job", restartPolicy="Never", **pod_spec(4, False))
+    pinned = pod("pinned", C, owner=None, priority=1000, **pod_spec(2, False))
+    job = unschedulable(pod("job", priority=10, preemptionPolicy=preemption, **pod_spec(8, False)))
+    serving = *ranked("large", 1000, 4, A, C), *ranked("small", 1000, 1, B, C)
+    sim = Scheduling(*map(gpu_node, (A, B, C)), running(batch), running(pinned), *serving, job)
+    assert len(sim.start(making_room({"includingHigherPriorityPods": True})).play(10).evicted) == moves
+
+
+def test_a_victim_that_the_pod_cannot_preempt_leaves_after_those_that_it_can():
+    job = unschedulable(pod("job", priority=10, **pod_spec(8, False)))
+    pinned = running(pod("pinned", B, owner=None, priority=1000, **pod_spec(1, False)))
+    sim = Scheduling(
+        gpu_node(A), gpu_node(B), pinned, *ranked("high", 1000, 2, A, B), *ranked("low", 0, 1, A, A), job
+    )
+    sim.ready_after = 3
+    assert sim.start(making_room({"includingHigherPriorityPods": True})).play(15).evicted == [
+        "low-0",
+        "low-1",
+        "high-0",
+    ]
+
+
+@pytest.mark.parametrize(("on_last_node", "started"), [(5, {"small", "job0-0"}), (7, {"small"})])
+def test_a_smaller_job_that_would_take_the_growing_room_gets_its_own_first(on_last_node, started):
+    sim = fleet(Workload("model", 1, (*[A, B, C] * 5, *[D] * on_last_node)), nodes=4)
+    sim.put(unschedulable(pod("small", **pod_spec(4, False)), START))
+    assert sim.start(making_room({"maxMoves": 12})).play(110).writes == []
+    assert "default/small waits too" in sim.forecasts["job0-0"].why
+    assert set(filter(sim.play(30).node_of, ("small", "job0-0"))) == started
+    assert set(sim.journal.outcomes) == {"helped"}
+
+
+@BOTH_WAYS
+def test_with_too_few_gpus_in_all_the_reason_says_that_no_move_can_help(by_claim):
+    sim = fleet(Workload("model", 2, (A, A, A, B, B, B)), by_claim=by_claim).start(making_room())
+    why = sim.forecasts["job0-0"].why
+    assert why.startswith("no move can help") and "4 of the 8" in why

@@ -124,3 +124,13 @@ def test_a_victim_may_take_its_whole_grace_period_to_exit():
     sim.answer(sim.start(making_room()).engine.tracker.outbox.popleft(), "accepted")
     assert terminating(sim, "lone0-0", START + 900).run(800).tainted == [A]
     assert backed_off(sim) == []
+
+
+def test_a_replacement_that_fails_for_a_moment_does_not_end_the_plan():
+    sim = in_waves()
+    failing = sim.get("Pod", "model-0+")
+    failing["status"]["containerStatuses"] = [
+        {"name": "app", "state": {"waiting": {"reason": "CrashLoopBackOff"}}}
+    ]
+    sim.put(failing)
+    assert (sim.play(80).node_of("job0-0"), backed_off(sim)) == (A, [])

@@ -7,9 +7,9 @@ from itertools import islice
 from reconciler.cluster.view import ClusterView
 from reconciler.model.devices import DeviceId
 from reconciler.model.nodes import Node
-from reconciler.model.pods import Pod
+from reconciler.model.pods import Pod, Template
 from reconciler.placement.devices.allocation import MOST_TRIES, ways_to_meet
-from reconciler.placement.devices.claims import arrivals_on
+from reconciler.placement.devices.claims import arrivals_on, specs_of
 from reconciler.placement.devices.demand import Demand
 from reconciler.placement.devices.supply import Selection, Supply
 from reconciler.placement.devices.usage import devices_taken_by
@@ -39,6 +39,12 @@ class DeviceShortfalls:
                 wanted[frozenset(each.id for each in want.offers)] += want.amount
             missing = ((devices, amount - len(devices & free)) for devices, amount in wanted.items())
             yield {devices: amount for devices, amount in missing if amount > 0}
+
+
+def devices_asked(cluster: ClusterView, template: Template) -> int:
+    """The fewest devices that the claims of a new pod with this template take."""
+    [specs] = specs_of(cluster, [template])
+    return sum(min(each.amount for each in choices) for spec in specs for choices in spec.requests)
 
 
 def devices_held_by(cluster: ClusterView, pod: Pod) -> set[DeviceId]:

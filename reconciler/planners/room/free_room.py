@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable
 from reconciler.cluster.view import ClusterView
 from reconciler.model.pods import Pod
 from reconciler.model.quantities import Resources
-from reconciler.placement.devices.shortfall import devices_held_by
-from reconciler.placement.devices.usage import devices_settled
+from reconciler.placement.devices.shortfall import devices_asked, devices_held_by
+from reconciler.placement.devices.usage import devices_settled, is_extended
 from reconciler.placement.room import Room
 from reconciler.strategies.base import Steps
 
@@ -21,6 +21,7 @@ class FreeRoom:
         self._cluster = cluster
         self._by_node: dict[str, Resources] = {}
         self._total: Counter[str] = Counter()
+        self._drivers: set[str] = set()
         self._most: dict[str, int] = {}  # This is the most that any one node has free, unless it is barred.
 
     def add_up(self) -> Steps[None]:
@@ -36,6 +37,7 @@ class FreeRoom:
                 counts = devices_settled(cluster, node).items()
                 free.update({name: each.total - each.used for name, each in counts if name not in free})
             self._total.update(free)
+            self._drivers |= free.keys() - node.allocatable.keys()
 
     def bar(self, nodes: Collection[str]) -> None:
         """Leave these nodes out of `is_too_large` from here on."""
@@ -49,6 +51,21 @@ class FreeRoom:
     def is_too_large(self, pod: Pod) -> bool:
         """Whether it needs more of something than any node has free."""
         return any(amount > self._most[name] for name, amount in self._amounts(pod).items())
+
+    def shortage(self, pod: Pod, earlier: Collection[Pod]) -> str | None:
+        """Why there is too little for a pending pod after the earlier ones, even in total."""
+        left = "once the earlier pending pods have theirs, " if earlier else ""
+        for name, amount in pod.template.needs.requests.items():
+            free = self._total[name] - sum(each.template.needs.requests.get(name, 0) for each in earlier)
+            if free < amount and name in self._total:
+                counts = f": {max(0, free)} of the {amount} that it needs" if is_extended(name) else ""
+                return f"{left}all nodes together have too little {name} free{counts}"
+        free = sum(self._total[name] for name in self._drivers)
+        free -= sum(devices_asked(self._cluster, each.template) for each in earlier)
+        if self._drivers and max(0, free) < (amount := devices_asked(self._cluster, pod.template)):
+            counts = f"{max(0, free)} of the {amount} that it claims"
+            return f"{left}all nodes together have too few devices free: {counts}"
+        return None
 
     def lacking_for(self, pods: Iterable[Pod], without: Collection[str]) -> str | None:
         """The resource of which the other nodes have too little for these pods, even in total."""

@@ -30,6 +30,7 @@ class MovablePods:
     def __init__(self, strategy: Strategy[Any], review: Review, progress: Progress) -> None:
         self._strategy, self._review, self._progress = strategy, review, progress
         self._known: dict[str, str] = {}
+        self.has_met_window = False  # Some pod that was asked about has a window that is shut.
 
     def why_it_stays(self, pod: Pod, group: PendingGroup, including_higher_priority: bool) -> str:
         """It is empty if the pod may move, now or in its turn."""
@@ -66,11 +67,12 @@ class MovablePods:
         hold = review.planning.hold_on(pod)
         if not hold or self._is_worth_waiting_for(pod, hold):
             return ""
-        return f"{hold.why} (lifted by {hold.lifted_by})"
+        self.has_met_window |= hold.guard == "window"
+        return f"{hold.naming(pod).why} (lifted by {hold.lifted_by})"
 
     def _is_worth_waiting_for(self, pod: Pod, hold: Hold) -> bool:
         # A webhook that allows one disruption at a time refuses until the last replacement is ready.
-        passes = (hold.transient or hold.guard == "refused") and hold.until != math.inf
+        passes = (hold.awaits_workload or hold.guard == "refused") and hold.until != math.inf
         return passes and self._progress.is_moving(pod, self._review.now)
 
     def _has_siblings(self, pod: Pod) -> bool:

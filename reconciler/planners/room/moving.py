@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from reconciler.cluster.wakeups import Always, WorkloadChanged
+from reconciler.cluster.wakeups import Always, PodChanged, WorkloadChanged
 from reconciler.guards import last_replica
 from reconciler.guards.holds import INVALID, Hold
 from reconciler.model.pods import Pod
 from reconciler.planners.room.movable import MovablePods
 from reconciler.planners.room.pending import PendingQueue
-from reconciler.planners.room.plan import PlannedMove, RoomPlan, refusal_on, suppose_bound
+from reconciler.planners.room.plan import PlannedMove, RoomPlan, refusal_on, stuck_from, suppose_bound
+from reconciler.planners.room.preemption import may_preempt
 from reconciler.planners.room.progress import Progress
 from reconciler.planners.room.simulation import PlanSimulation, proposal_for
 from reconciler.strategies.base import Review, Steps, Strategy
@@ -81,7 +82,8 @@ class Mover:
         holds = {}
         for move in plan.moves:
             yield
-            holds[move.victim.uid] = self._own_hold(move)
+            own = self._own_hold(move)
+            holds[move.victim.uid] = own.naming(move.victim) if own else None
         first_hold, tries, is_alone = None, MOST_OUT_OF_TURN, self._movable.is_alone
         for move in sorted(
             plan.moves, key=lambda each: (self._turns[each.target.pod.uid], is_alone(each.victim))
@@ -106,15 +108,18 @@ class Mover:
         return Stop(plan, first_hold)
 
     def _own_hold(self, move: PlannedMove) -> Hold | None:
-        if hold := self._review.planning.hold_on(move.victim):
+        victim, pending = move.victim, move.target.pod
+        if hold := self._review.planning.hold_on(victim):
             return hold
-        if not self._movable.would_go_down(move.victim, move.target.group):
-            return None
-        why, wakes = (
-            f"{move.victim} is its workload's only ready pod",
-            (WorkloadChanged(move.victim.template.workload),),
-        )
-        return Hold(last_replica.GUARD, why, "a replica turning ready", wakes, transient=True)
+        if self._movable.would_go_down(victim, move.target.group):
+            why, wakes = "it is its workload's only ready pod", (WorkloadChanged(victim.template.workload),)
+            return Hold(last_replica.GUARD, why, "a replica turning ready", wakes, transient=True)
+        # The scheduler counts an exiting pod as present, and might preempt another in its place.
+        for other in () if may_preempt(pending, victim) else self._strategy.cluster.pods_on(victim.node):
+            if other.leaving and may_preempt(pending, other) and self._review.now < stuck_from(other):
+                why = f"{pending} could preempt pods on its node until {other} has exited"
+                return Hold("placement", why, "that", (PodChanged(other.uid),), transient=True)
+        return None
 
     def _propose(self, plan: RoomPlan) -> Hold | None:
         move, cluster = plan.moves[0], self._strategy.cluster

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from reconciler.cluster.view import ClusterView
 from reconciler.guards.roles import named_gang, templates_of
 from reconciler.model.pods import Pod, Template
-from reconciler.placement.devices.claims import specs_of
+from reconciler.placement.devices.shortfall import devices_asked
+from reconciler.placement.pending import is_unschedulable
 from reconciler.planners.room.plan import PlannedMove, RoomPlan, Target
 from reconciler.settings.profile import Settings
 from reconciler.strategies.base import Review
@@ -20,6 +21,7 @@ class _Clearing:
     victims: set[str] = field(default_factory=set)
     # The scheduler may give the room to any of these pods of the plan, even to a smaller one.
     planned: set[str] = field(default_factory=set)
+    waiting: set[str] = field(default_factory=set)  # If one of these takes the room, it is not wasted.
     moved_at: float = 0.0
     is_complete: bool = False  # No move was left to make.
     is_given_up: bool = False
@@ -54,6 +56,7 @@ class Outcomes:
         clearing = self._clearings[node]
         clearing.victims.add(move.victim.uid)
         clearing.planned.update(each.target.pod.uid for each in (move, *plan.moves))
+        clearing.waiting.update(each.uid for each in self._cluster.pods_on("") if is_unschedulable(each))
         clearing.moved_at, clearing.is_complete = now, all(each.target.node != node for each in plan.moves)
 
     def drop_called_off(self) -> int:
@@ -103,7 +106,10 @@ class Outcomes:
             has_other_room = pod and (
                 pod.node or pod.nominated or any(each.pod.uid == pod.uid for each in plan.fitting)
             )
-            if pod and not has_other_room and not self._users(clearing):
+            is_used = self._users(clearing) or any(
+                each.uid in clearing.waiting for each in self._arrivals(clearing)
+            )
+            if pod and not has_other_room and not is_used:
                 lost.append((pod, clearing.moved_at, self._failure(clearing, why_none.get(pod.uid, ""))))
         return lost
 
@@ -158,17 +164,13 @@ class Outcomes:
         def is_as_large(template: Template) -> bool:
             asks = template.needs.requests
             covers = all(asks.get(name, 0) >= amount for name, amount in wanted.needs.requests.items())
-            return covers and self._claimed_devices(template) >= self._claimed_devices(wanted)
+            return covers and devices_asked(self._cluster, template) >= devices_asked(self._cluster, wanted)
 
         return [
             pod
             for pod in self._arrivals(clearing)
             if pod.uid in clearing.planned or is_as_large(pod.template)
         ]
-
-    def _claimed_devices(self, template: Template) -> int:
-        [specs] = specs_of(self._cluster, [template])
-        return sum(min(each.amount for each in choices) for spec in specs for choices in spec.requests)
 
     def _has_waiting_members(self, pod: Pod) -> bool:
         if not (gang := named_gang(self.settings, pod.template)):

@@ -11,6 +11,7 @@ from reconciler.guards.roles import named_gang, templates_of
 from reconciler.model.durations import show_duration
 from reconciler.model.pods import Pod, Template
 from reconciler.placement.devices.extended import is_served_by_class
+from reconciler.placement.devices.usage import is_extended
 from reconciler.placement.filters.base import Doubt
 from reconciler.placement.pending import is_unschedulable, unschedulable_pods, unschedulable_since
 from reconciler.placement.search import Placement
@@ -171,8 +172,7 @@ class _QueueReader:
     def _unjudgeable(self, group: PendingGroup) -> str:
         settings = self._strategy.settings
         if group.is_spare:
-            never = why_it_never_fits(self._strategy.cluster, group.pods[0].template)
-            return f"no move can help, as it fits no node, even an empty one ({never})" if never else ""
+            return self._never_fits(group.pods[0].template)
         for pod in group.pods:
             needs, it = pod.template.needs, "it" if len(group.pods) == 1 else str(pod)
             if needs.gated:
@@ -186,6 +186,14 @@ class _QueueReader:
             if (count := sum(not each.leaving for each in members)) < size:
                 return f"only {count} of its gang's {size} members exist"
         return ""
+
+    def _never_fits(self, spare: Template) -> str:
+        if not (refusals := why_it_never_fits(self._strategy.cluster, spare)):
+            return ""
+        why = f"no move can help, as it fits no node, even an empty one ({refusals})"
+        if self._view.devices.classes and any(map(is_extended, spare.needs.requests)):
+            why += "; for claimed devices, request deviceclass.resource.kubernetes.io/CLASS"
+        return why
 
     def _wait(self, group: PendingGroup) -> str:
         """Why it is too early for moves. Spare capacity is timed as any imbalance is, by the guards."""

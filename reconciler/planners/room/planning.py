@@ -1,15 +1,16 @@
 """Keeps one plan for the whole queue, so that no victim lands on a node that is cleared later."""
 
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
 from reconciler.guards.landing import RESCORE_AFTER
-from reconciler.model.pods import Pod, Template
-from reconciler.model.systems import POD_GROUP
+from reconciler.model.pods import Template
 from reconciler.planners.room.movable import MovablePods
-from reconciler.planners.room.pending import Need, PendingQueue
+from reconciler.planners.room.pending import PendingQueue
 from reconciler.planners.room.plan import PlannedMove, RoomPlan
 from reconciler.planners.room.progress import Progress
+from reconciler.planners.room.rivals import Rivals
 from reconciler.planners.room.search import MOST_WORK, RoomSearch
 from reconciler.strategies.base import Review, Steps, Strategy
 
@@ -76,10 +77,13 @@ class Planner:
         hopeless, self._hopeless = self._hopeless, {}
         if not queue.due:
             return plan
-        nodes, search = len(strategy.cluster.nodes), RoomSearch(strategy, review, self._progress, movable)
+        nodes, rivals = len(strategy.cluster.nodes), Rivals(queue.needs)
+        search = RoomSearch(strategy, review, self._progress, movable, rivals)
         if hopeless:  # This review does not wait for what would help them, so it sets a timer.
             review.look_again(review.now + RESCORE_AFTER * nodes)
-        for need in (each for each in queue.needs if each.lacking):
+        turns = deque((need, True) for need in queue.needs if need.lacking)
+        while turns:
+            need, is_first_turn = turns.popleft()
             alike = tuple(pod.template for pod in need.lacking)
             is_full = len(plan.moves) >= min(MOST_MOVES, MOST_MOVES_TIMES_NODES / nodes)
             found: RoomPlan | str
@@ -93,28 +97,18 @@ class Planner:
                     self._hopeless = hopeless
                     review.look_again(review.now)
             elif isinstance(found := (yield from search.add(plan, need)), str):
-                if search.is_held_for_all:
+                if search.has_met_smaller_pod and is_first_turn:
+                    # It gets another turn once the smaller pod has its own room, before the spare capacity.
+                    turns.insert(sum(not each.group.is_spare for each, _ in turns), (need, False))
+                    continue
+                if search.is_held_for_all or movable.has_met_window:
                     self._only_waiting.update(pod.uid for pod in need.group.pods)
-                else:
+                if not search.is_held_for_all:
                     hopeless[alike] = found
             if isinstance(found, RoomPlan):
                 plan = found
             else:
                 self.why_none |= {pod.uid: found for pod in need.lacking if not need.hold}
-                search.half_gangs += _members_that_start_alone(need)
+                rivals.note_unserved(need)
         self._keeps_spare = plan.fitting == queue.without_moves.fitting
         return plan
-
-
-def _members_that_start_alone(need: Need) -> list[Pod]:
-    """One of each kind of a gang's pods that the scheduler would bind, though the others get no node.
-
-    The default scheduler knows only the gangs of Kubernetes' own PodGroups.
-    """
-    gang = need.group.gang
-    if not gang or len(need.lacking) < 2 or gang.keys == POD_GROUP:
-        return []
-    pods = (
-        pod for pod in need.lacking if not (pod.template.needs.other_scheduler or pod.template.needs.gated)
-    )
-    return list({pod.template.needs: pod for pod in pods}.values())

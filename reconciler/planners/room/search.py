@@ -21,7 +21,9 @@ from reconciler.planners.room.plan import (
     suppose_bound,
     suppose_exited,
 )
+from reconciler.planners.room.preemption import with_blockers_last
 from reconciler.planners.room.progress import Progress
+from reconciler.planners.room.rivals import Rivals
 from reconciler.planners.room.simulation import PlanSimulation, kept_off, work_of_a_search
 from reconciler.planners.room.victim_sets import Rules, VictimSets
 from reconciler.strategies.base import Review, Steps, Strategy
@@ -37,11 +39,16 @@ class RoomSearch:
     """One review's search."""
 
     def __init__(
-        self, strategy: Strategy[Any], review: Review, progress: Progress, movable: MovablePods
+        self,
+        strategy: Strategy[Any],
+        review: Review,
+        progress: Progress,
+        movable: MovablePods,
+        rivals: Rivals,
     ) -> None:
         self._strategy, self._review, self._progress, self._movable = strategy, review, progress, movable
         self._cluster, self._most_moves = strategy.cluster, strategy.args.max_moves
-        self._simulation = PlanSimulation(strategy, review)
+        self._simulation, self._rivals = PlanSimulation(strategy, review), rivals
         self._free: FreeRoom = FreeRoom(strategy.cluster)
         taken = review.planning.avoided_by_others
         sources = filter(strategy.selector.is_source, strategy.cluster.nodes.values())
@@ -51,8 +58,7 @@ class RoomSearch:
         # These are set for each group in turn.
         self._including_higher_priority, self._has_met_higher_priority = False, False
         self.is_held_for_all = False  # A pause, a window or the like has ended the last search.
-        # The scheduler would give any room to these members of gangs first, though their gangs cannot start.
-        self.half_gangs: list[Pod] = []
+        self.has_met_smaller_pod = False  # In the last search, such a pod would have taken some room.
 
     @property
     def work(self) -> int:
@@ -64,7 +70,7 @@ class RoomSearch:
             self._has_added_up = True
             yield from self._free.add_up()
         allowed = self._strategy.args.including_higher_priority_pods
-        self._has_met_higher_priority = self.is_held_for_all = False
+        self._has_met_higher_priority = self.is_held_for_all = self.has_met_smaller_pod = False
         found = yield from self._add_all(plan, need, allowed)
         if self.is_held_for_all:
             return found
@@ -109,6 +115,11 @@ class RoomSearch:
         self._free.bar(plan.nodes)
         sets, began = VictimSets(view, pod, self._rules(group, plan.nodes)), self.work
         yield from sets.find_nodes(self._sources)
+        others = [
+            each.pod for each in (*plan.fitting, *plan.cleared) if group.is_spare or not each.group.is_spare
+        ]
+        if not sets.other_rules and (short := self._free.shortage(pod, others)):
+            return f"no move can help, as {short}"
         best, best_moves, why, limit = None, _MANY, "", began + MOST_WORK
         while victims := (yield from sets.next_set(best_moves, limit - self.work)):
             # Making way for a victim takes long, so half of the work is left for sets that do not need it.
@@ -155,12 +166,19 @@ class RoomSearch:
         with view.draft() as simulator:
             for victim in victims:
                 simulator.replace(victim)
-            placement = Placement(view)
-            if refusal := refusal_on(placement.fit(target.pod), target.node):
+            if refusal := refusal_on(Placement(view).fit(target.pod), target.node):
                 return f"it would still not fit there ({refusal})"
-            for member in self.half_gangs:
-                if not refusal_on(placement.fit(member), target.node):
-                    return f"the scheduler would give the room to {member}, whose gang cannot start"
+            if member := self._rivals.half_gang(view, target.node):
+                return f"the scheduler would give the room to {member}, whose gang cannot start"
+        in_order = sorted(victims, key=self._free.size_of, reverse=True)
+        smaller = (
+            None
+            if self._progress.has_begun(target.node)
+            else self._rivals.smaller_pod(view, plan, target, in_order)
+        )
+        if smaller:
+            self.has_met_smaller_pod = True
+            return f"{smaller} waits too, and would take the room before it is complete"
         return self._start_hold(everyone, target.group.since)
 
     def _start_hold(self, victims: Sequence[Pod], since: float) -> str | None:
@@ -173,7 +191,7 @@ class RoomSearch:
         self, plan: RoomPlan, direct: list[PlannedMove], may_make_way: bool
     ) -> Steps[RoomPlan | str]:
         # The largest go first, so that the scheduler cannot put a smaller one into their room.
-        direct.sort(key=lambda move: -self._free.size_of(move.victim))
+        direct = with_blockers_last(sorted(direct, key=lambda move: -self._free.size_of(move.victim)))
         found = yield from self._simulation.run(
             plan._replace(moves=tuple(direct)), self._make_way if may_make_way else None
         )

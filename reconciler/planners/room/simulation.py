@@ -7,7 +7,10 @@ from typing import Any
 from reconciler.cluster.simulator import Simulator
 from reconciler.cluster.view import ClusterView
 from reconciler.guards.holds import Hold, Motive, Proposal
+from reconciler.model.marks import AVOID
+from reconciler.model.nodes import Taint, tolerates
 from reconciler.model.pods import Pod
+from reconciler.placement.pending import is_unschedulable
 from reconciler.placement.search import Goal
 from reconciler.planners.room.movable import must_stay_up
 from reconciler.planners.room.plan import (
@@ -17,6 +20,7 @@ from reconciler.planners.room.plan import (
     suppose_bound,
     suppose_exited,
 )
+from reconciler.planners.room.preemption import may_preempt, preemptor_after
 from reconciler.strategies.base import Review, Steps, Strategy
 
 # Given a plan that ends before a victim with nowhere to go, this adds moves that make way for it, and it.
@@ -46,13 +50,15 @@ class PlanSimulation:
         """The plan with these moves after its own, or what keeps one of them from being made."""
         for move in moves:
             yield
+            if why := self._preemption(done, move, avoided):
+                return why
             found = self._destination(done, move, avoided)
             if isinstance(found, str):
                 done = done._replace(moves=(*done.moves, move._replace(destination=found)))
             elif make_way and not found.rival and (helped := (yield from make_way(done, move, avoided))):
                 done = helped
             else:
-                return found.why
+                return _why_no_destination(move, found, avoided)
         return done
 
     def unmet(self, plan: RoomPlan) -> str | None:
@@ -85,6 +91,26 @@ class PlanSimulation:
         for move in plan.moves:
             self._suppose_made(simulator, move)
 
+    def _preemption(self, done: RoomPlan, move: PlannedMove, avoided: frozenset[str]) -> str | None:
+        cluster, victim = self._strategy.cluster, move.victim
+        lowest = min(cluster.pods_on(victim.node), key=lambda pod: pod.template.priority or 0, default=victim)
+        served = {each.pod.uid for each in done.fitting}
+        pods = (pod for pod in cluster.pods_on("") if may_preempt(pod, lowest) and is_unschedulable(pod))
+        kinds = {
+            (pod.template.needs, pod.template.priority): pod
+            for pod in pods
+            if not (pod.uid in served or pod.nominated)
+        }
+        if not kinds:
+            return None
+        with self._draft(done, avoided):
+            pod = preemptor_after(self._strategy.placement, victim, kinds.values())
+        return (
+            f"once {victim} has left, the scheduler would preempt other pods on {victim.node} for {pod}"
+            if pod
+            else None
+        )
+
     def _destination(self, done: RoomPlan, move: PlannedMove, avoided: frozenset[str]) -> str | Hold:
         self.work += work_of_a_search(self._strategy.cluster, move.victim)
         with self._draft(done, avoided):
@@ -99,6 +125,13 @@ class PlanSimulation:
     def _suppose_made(self, simulator: Simulator, move: PlannedMove) -> None:
         simulator.replace(move.victim)
         simulator.place(self._strategy.replacement(move.victim), move.destination)
+
+
+def _why_no_destination(move: PlannedMove, hold: Hold, avoided: frozenset[str]) -> str:
+    ours = Taint(AVOID, "", "PreferNoSchedule")
+    if hold.rival in avoided and tolerates(move.victim.template.needs.tolerations, ours):
+        return f"{move.victim} tolerates our soft taint, so its replacement would land on {hold.rival}"
+    return f"{hold.why} (lifted by {hold.lifted_by})"
 
 
 def work_of_a_search(cluster: ClusterView, pod: Pod) -> int:
