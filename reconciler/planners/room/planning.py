@@ -26,9 +26,8 @@ class Planner:
         self._progress = progress
         self.moves: Sequence[PlannedMove] = ()  # These are left of the last plan.
         self._keeps_spare = True
-        self._only_waiting: set[str] = (
-            set()
-        )  # A pause, a window or the like keeps these pods out of the plan.
+        # A pause, a window or the like keeps these pods out of the plan.
+        self._only_waiting: set[str] = set()
         self.why_none: dict[str, str] = {}  # The key is a pending pod's UID.
         # A search that reaches MOST_WORK leaves here why its pods get no room. The next one skips them.
         self._hopeless: dict[tuple[Template, ...], str] = {}

@@ -31,6 +31,7 @@ from reconciler.strategies.base import Review, Steps, Strategy
 # These bound the search for one pending pod. A unit of work is a node, a pod or a set that is looked at.
 MOST_WORK = 600_000
 WORK_FOR_FEWER_MOVES = 50_000  # The search goes on for this long once it has found room.
+MOST_WORK_FOR_A_GANG = 10 * MOST_WORK
 MOST_WAYS = 3  # This many sets are simulated for a victim that has nowhere to go.
 _MANY = 1000
 
@@ -90,7 +91,10 @@ class RoomSearch:
 
     def _add_all(self, plan: RoomPlan, need: Need, including_higher_priority: bool) -> Steps[RoomPlan | str]:
         self._including_higher_priority, group = including_higher_priority, need.group
+        began = self.work
         for served, pod in enumerate(need.lacking):
+            if self.work > began + MOST_WORK_FOR_A_GANG:
+                return f"the search has stopped at its bound, after {served} of its gang's pods"
             with self._cluster.fork() as (view, simulator):
                 found = yield from self._add_one(plan, pod, group, view, simulator)
             if not isinstance(found, str):
@@ -150,10 +154,8 @@ class RoomSearch:
                 f"no move can help, as more than a lack of room keeps it off each node that may lose pods "
                 f"({sets.other_rules})"
             )
-        why = (
-            "; ".join(filter(None, (failure, sets.nearest_miss)))
-            or "no pods that may move would leave it room"
-        )
+        reasons = filter(None, (failure, sets.nearest_miss))
+        why = "; ".join(reasons) or "no pods that may move would leave it room"
         return f"{why}; the search has stopped at its bound" if is_spent else why
 
     def _objection(
@@ -170,13 +172,8 @@ class RoomSearch:
                 return f"it would still not fit there ({refusal})"
             if member := self._rivals.half_gang(view, target.node):
                 return f"the scheduler would give the room to {member}, whose gang cannot start"
-        in_order = sorted(victims, key=self._free.size_of, reverse=True)
-        smaller = (
-            None
-            if self._progress.has_begun(target.node)
-            else self._rivals.smaller_pod(view, plan, target, in_order)
-        )
-        if smaller:
+        is_new = not self._progress.has_begun(target.node)
+        if is_new and (smaller := self._rivals.smaller_pod(view, plan, target, self._largest_first(victims))):
             self.has_met_smaller_pod = True
             return f"{smaller} waits too, and would take the room before it is complete"
         return self._start_hold(everyone, target.group.since)
@@ -212,11 +209,9 @@ class RoomSearch:
         def why_it_stays(pod: Pod) -> str:
             if self._free.size_of(pod) >= size or self._free.is_too_large(pod):
                 return "it is no easier to place"
-            return (
-                "a sibling arrives there"
-                if (pod.node, pod.template.workload) in arrivals
-                else rules.why_it_stays(pod)
-            )
+            if (pod.node, pod.template.workload) in arrivals:
+                return "a sibling arrives there"
+            return rules.why_it_stays(pod)
 
         with self._cluster.fork() as (view, simulator):
             self._simulation.suppose(view, simulator, done, self._strategy.placement.room.columns().unsettled)
@@ -229,17 +224,16 @@ class RoomSearch:
             for _ in range(MOST_WAYS):
                 if not (victims := (yield from sets.next_set(most + 1, MOST_WORK // 4))):
                     break
-                indirect = (
-                    PlannedMove(each, move.target)
-                    for each in sorted(victims, key=self._free.size_of, reverse=True)
-                )
-                if not isinstance(
-                    result := (yield from self._simulation.extend(done, [*indirect, move], avoided)), str
-                ):
+                indirect = [PlannedMove(each, move.target) for each in self._largest_first(victims)]
+                result = yield from self._simulation.extend(done, [*indirect, move], avoided)
+                if not isinstance(result, str):
                     found = result
                     break
             self._work_of_sets += sets.work
         return found
+
+    def _largest_first(self, pods: Sequence[Pod]) -> list[Pod]:
+        return sorted(pods, key=self._free.size_of, reverse=True)
 
     def _rules(self, group: PendingGroup, barred: frozenset[str]) -> Rules:
         return Rules(
