@@ -21,6 +21,7 @@ from reconciler.guards.limits import Charge
 from reconciler.model.marks import AVOID, MOVE
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod, Template
+from reconciler.planners.room.plan import STUCK_AFTER
 from reconciler.strategies.forecast import ForecastKind
 from reconciler.testing.chaos import APPS, NAMESPACES, OPT_OUT
 from reconciler.testing.objects import namespace, policy
@@ -126,6 +127,8 @@ def check_no_write_is_left(storm):
             assert until > storm.now, f"the write to {name} is overdue"
     storm.put(*(namespace(name, annotations=OPT_OUT) for name in NAMESPACES))  # No further move can begin.
     storm.calm(TIMEOUT + 10)
+    if any(each.name == "MakeRoomForPendingPods" for each in storm.engine.instances):
+        storm.calm(STUCK_AFTER)  # It keeps a room while its pods exit, and in a calm none does.
     may_stay = set()
     if any(each.name == "ConsolidateNodes" for each in storm.engine.instances):
         pods = filter(is_active, (storm.objects["Pod", name] for name in storm.names("Pod")))
