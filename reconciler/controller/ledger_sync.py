@@ -33,9 +33,11 @@ class LedgerSync:
 
     async def probe(self) -> None:
         """Try to read the ledger, so that a standby warns of a missing permission before it leads."""
-        if self._refusals.has_answer or self._lock.locked():
+        if self._refusals.has_answer:
             return
         async with self._lock:
+            if self._refusals.has_answer:  # A read that was under way has brought it.
+                return
             try:
                 await self._store.load()
                 self._refusals.allowed()

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from reconciler.cluster.changes import Change
 from reconciler.cluster.overlay import Overlay
 from reconciler.cluster.wakeups import keyed
-from reconciler.guards.holds import Hold
+from reconciler.guards.holds import DRY_RUN_PENDING, Hold
 from reconciler.guards.retries import Retries
 from reconciler.model.pods import Pod
 
-GUARD = "dryRunEviction"
 ACCEPTED_FOR = 60.0  # After this long, the server is asked again.
 
 
@@ -49,7 +48,7 @@ class EvictionChecks:
         self._unanswered.update(pod.uid for pod in unknown)
         self.on_asked()
         why = f"the API server has yet to say whether it would evict {unknown[0]}"
-        return Hold(GUARD, why, "its answer", (_Checked(unknown[0].uid),), transient=True)
+        return Hold(DRY_RUN_PENDING, why, "its answer", (_Checked(unknown[0].uid),), transient=True)
 
     def accepted(self, pod: Pod, now: float) -> None:
         self._accepted_at[pod.uid] = now

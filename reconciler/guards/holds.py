@@ -11,6 +11,7 @@ from reconciler.placement.search import Goal
 
 INVALID = "invalid"  # This guard refuses a proposal that is mistaken or out of date.
 TAINTS_PENDING = "steer"  # This guard waits until the scheduler can see a planner's soft taints.
+DRY_RUN_PENDING = "dryRunEviction"  # This guard waits for the answers to dry-run evictions.
 
 
 class Hold(NamedTuple):

@@ -4,8 +4,7 @@ import math
 from collections.abc import Iterable
 
 from reconciler.cluster.view import ClusterView
-from reconciler.disruption import eviction_checks
-from reconciler.guards.holds import Hold
+from reconciler.guards.holds import DRY_RUN_PENDING, Hold
 from reconciler.model.durations import show_duration
 from reconciler.model.pods import Pod
 from reconciler.placement.devices.shortfall import has_devices_being_freed
@@ -108,7 +107,7 @@ class Progress:
             until = max(until, self.deadline)
         if review.now < until:
             review.look_again(until)
-        if review.now < until or hold.guard == eviction_checks.GUARD:  # An answer always comes.
+        if review.now < until or hold.guard == DRY_RUN_PENDING:  # An answer always comes.
             return False
         self._under_way.clear()
         for target in plan.cleared:
