@@ -134,3 +134,11 @@ def test_a_replacement_that_fails_for_a_moment_does_not_end_the_plan():
     ]
     sim.put(failing)
     assert (sim.play(80).node_of("job0-0"), backed_off(sim)) == (A, [])
+
+
+def test_a_gang_gets_the_rest_of_its_room_while_one_member_is_nominated():
+    sim = fleet(*lone(A, B), queue=(2,), nodes=3)
+    nominated = sim.get("Pod", "job0-0")
+    nominated["status"]["nominatedNodeName"] = C
+    sim.put(nominated)
+    assert sim.start(making_room()).run(10).moves == [("lone0-0", A, B)]

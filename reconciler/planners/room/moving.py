@@ -127,7 +127,7 @@ class Mover:
         def premise(_: Sequence[Pod]) -> str | None:
             for pod in () if move.target.group.is_spare else move.target.group.pods:
                 latest = cluster.pod(pod.uid)
-                if not latest or latest.node or latest.leaving or latest.nominated:
+                if not latest or latest.node or latest.leaving or latest.nominated != pod.nominated:
                     return f"{pod} no longer waits for room"
             if self._has_found_room(move, plan):
                 return f"{move.target.pod} no longer needs the room"
