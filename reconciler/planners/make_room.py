@@ -53,11 +53,12 @@ class MakeRoom(Strategy[MakeRoomArgs]):
 
     def review(self, scope: str, review: Review) -> Iterator[None]:
         progress, planner, planning = self._progress, self._planner, review.planning
+        tainted = self.cluster.avoided - planning.avoided_by_others
         if not self._has_reviewed:
             self._has_reviewed = True
-            progress.inherit(self.cluster.avoided - planning.avoided_by_others, review.now)
+            progress.inherit(tainted, review.now)
         progress.catch_up(review)
-        ours = (self.cluster.avoided - planning.avoided_by_others) | progress.nodes
+        ours = tainted | progress.nodes
         self._wait_for_changes(review)
         queue = yield from read_queue(self, review, progress, ours)
         movable = MovablePods(self, review, progress)
@@ -107,8 +108,8 @@ class MakeRoom(Strategy[MakeRoomArgs]):
 
     def _wait_for_changes(self, review: Review) -> None:
         """While anything waits for room, any change to pods, nodes or devices can matter."""
-        waiting = [pod for pod in self.cluster.pods_on("") if is_unschedulable(pod)]
-        if waiting or self.settings.spare_capacity or self._progress.is_open:
+        is_waiting = any(map(is_unschedulable, self.cluster.pods_on("")))
+        if is_waiting or self.settings.spare_capacity or self._progress.is_open:
             review.wait_for(ScoresChanged(), DevicesChanged(), NominationChanged())
 
     def _if_unschedulable(self, change: PodChange) -> Iterable[str]:

@@ -15,9 +15,8 @@ from reconciler.planners.room.progress import Progress
 from reconciler.planners.room.simulation import PlanSimulation, proposal_for
 from reconciler.strategies.base import Review, Steps, Strategy
 
-MOST_OUT_OF_TURN = (
-    2  # This many moves are simulated ahead of their turn, before the plan's own order is kept.
-)
+# This many moves are simulated ahead of their turn, before the plan's own order is kept.
+MOST_OUT_OF_TURN = 2
 
 
 class Stop(NamedTuple):
