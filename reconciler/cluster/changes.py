@@ -56,6 +56,8 @@ class Field(StrEnum):
     PRIORITY_CLASS = "priority class"
     WORKLOAD = "workload"
     USAGE = "usage sample"
+    PRICES = "prices"
+    AUTOSCALER = "autoscaler status"
     POLICY = "policy"
     VERSION = "Kubernetes version"
     BOOKING = "booking"

@@ -49,7 +49,7 @@ class Overlay:
         self.steered: Groups[str, str] = Groups()  # For each node, these bookings need our soft taint on it.
         self.expected: set[str] = set()  # These replacements are not bound yet, and bookings stand for them.
         self.vacated: dict[str, float] = {}  # For each node, this is when a victim last exited.
-        # This is when a balancing move last brought each workload to each node.
+        # This is when a balancing move last brought each workload to each node. The latest is last.
         self.arrived: dict[tuple[str, str], float] = {}
         self.avoided: frozenset[str] = frozenset()  # These nodes keep our soft taint between moves.
         # This has the same nodes, under the instance that asks for them.
@@ -164,6 +164,9 @@ class Overlay:
         if old.node and (not new or (new.status.finished and not old.status.finished)):
             self.vacated[old.node] = self.store.now()
         return True
+
+    def note_arrival(self, workload: str, node: str, at: float) -> None:
+        self.arrived[workload, node] = max(at, self.arrived.pop((workload, node), at))
 
     def prune(self) -> None:
         self.vacated = {node: at for node, at in self.vacated.items() if node in self.store.nodes}

@@ -87,6 +87,8 @@ class Store:
         self.policies: Table[str, Mapping[str, Any]] = Table(changes, Field.POLICY)
         # The key is a Prometheus query, or "" for metrics-server.
         self.usage: Table[str, Usage] = Table(changes, UsageChange)
+        # The key is a Prometheus query, and the value has each node's hourly price.
+        self.prices: Table[str, Mapping[str, float]] = Table(changes, Field.PRICES)
         # This has the minor version of Kubernetes under the key "", once that is known.
         self.kubernetes_minor: Table[str, int] = Table(changes, Field.VERSION)
         # The policy in force gives these, by the scheduler's name.

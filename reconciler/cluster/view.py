@@ -94,6 +94,10 @@ class ClusterView:
     def knows_attachments(self) -> bool:
         return self._store.attachments.available
 
+    def queried_prices(self, query: str) -> Mapping[str, float]:
+        """The hourly price of each node that this Prometheus query has given one."""
+        return self._store.prices.get(query, {})
+
     def attachments_on(self, node: str) -> list[Attachment]:
         return self._store.attachments.on_node(node)
 

@@ -213,6 +213,8 @@ GangChanged = keyed(PodChange, _changed_gangs)
 DevicesChanged = unkeyed(Change, _changes_devices)
 # Some instance keeps our soft taint on other nodes than before, or makes room for other pods.
 AvoidedChanged = unkeyed(AvoidedNodesChanged)
+# The autoscaler's status or the queried prices have changed.
+SavingsChanged = unkeyed(KindChange, lambda change: change.field in (Field.AUTOSCALER, Field.PRICES))
 # A StorageClass, CSIDriver or CSINode has changed.
 StorageSetupChanged = unkeyed(KindChange, lambda change: change.field in _STORAGE_SETUP)
 # Some node may have fewer disks attached than before.

@@ -1,5 +1,6 @@
 """Everything that the commands of one group of profiles have changed or used up."""
 
+from reconciler.cluster.changes import AvoidedNodesChanged
 from reconciler.cluster.overlay import Overlay
 from reconciler.cluster.store import Store
 from reconciler.cluster.view import ClusterView
@@ -9,6 +10,7 @@ from reconciler.disruption.replacements import LandingCheck, ReplacementTracker
 from reconciler.guards.state import GuardState
 from reconciler.model.pods import ADMITTED
 from reconciler.placement.search import Placement
+from reconciler.policy.policy import InstanceSpec
 
 
 class Accounting:
@@ -31,6 +33,7 @@ class Accounting:
     ) -> None:
         self.one_pass, self.dry_run = one_pass, dry_run
         self.changes = store.changes
+        self.specs: list[InstanceSpec] = []  # The instances that share it are made from these.
         self.overlay = Overlay(store)
         self.cluster = ClusterView(self.overlay)
         self.placement = Placement(self.cluster)
@@ -39,6 +42,12 @@ class Accounting:
         self.eviction_checks = EvictionChecks(self.overlay, self.state.retries)
         # A dry run that goes on must tell when a violation has really ended, so it also reads the bare store.
         self.real_placement = Placement(ClusterView(Overlay(store))) if dry_run and not one_pass else None
+
+    def set_specs(self, specs: list[InstanceSpec]) -> None:
+        """Take note of the instances that share it. A planner's choice can depend on the others."""
+        if specs != self.specs:
+            self.specs = specs
+            self.overlay.publish(AvoidedNodesChanged(self.overlay))
 
     def is_charged(self, uid: str) -> bool:
         """Whether an eviction of this pod has a place in the limits."""
@@ -66,6 +75,7 @@ class Accounting:
         self.state.quota.limits.expire(now)
         self.state.backoffs.expire(now)
         self.state.refused_surges.expire(now)
+        self.state.drains.prune(now)
         self.state.bad_landings = {
             key: each for key, each in self.state.bad_landings.items() if now < each.until
         }

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import fields
+from dataclasses import fields, replace
+from itertools import islice
 from operator import attrgetter
 
 import structlog
@@ -10,6 +11,7 @@ import structlog
 from reconciler.cluster.overlay import Overlay, Victim
 from reconciler.disruption.accounting import Accounting
 from reconciler.disruption.ledger_format import (
+    ArrivalRow,
     BackoffRow,
     ChargeRow,
     Ledger,
@@ -22,6 +24,7 @@ from reconciler.disruption.ledger_format import (
 )
 from reconciler.disruption.moves import Move
 from reconciler.guards.backoff import BackoffEntry
+from reconciler.guards.drains import LONGEST_WAIT, Drains
 from reconciler.guards.limits import Charge, Limits
 from reconciler.model.pods import TERMINATING
 from reconciler.strategies.registry import STRATEGIES
@@ -45,6 +48,7 @@ def encode(accounting: Accounting, now: float, usage: Iterable[UsageRow] = ()) -
     evicted = (move for move in accounting.replacements if not move.surging)
     moves = sorted(evicted, key=lambda move: (bool(move.landed), -move.at))
     usage_rows = sorted(usage, key=lambda row: -math.inf if row.victims else -row.exited)
+    arrived, drains = accounting.overlay.arrived, accounting.state.drains
     most = MAX_ENTRIES
     while True:
         dropped = min(charges[most].at, now) if len(charges) > most else 0.0
@@ -59,6 +63,10 @@ def encode(accounting: Accounting, now: float, usage: Iterable[UsageRow] = ()) -
             ],
             moves=[MoveRow(*_move_values(move)) for move in moves[: most // 4]],
             usage=usage_rows[: most // 4],
+            arrivals=[ArrivalRow(*key, arrived[key]) for key in islice(reversed(arrived), most // 2)][::-1],
+            failed_drains=list(islice(drains.failed.values(), most // 16)),
+            emptied=list(islice(drains.emptied.values(), most // 4)),
+            not_removed=list(islice(drains.not_removed.values(), most // 16)),
         )
         if len(text := ledger.encode()) <= MAX_BYTES:
             return text.decode()
@@ -91,6 +99,9 @@ def restore(accounting: Accounting, ledger: Ledger, now: float) -> None:
         _merge(backoffs.workloads, (of_workload.workload, of_workload.kind), of_workload, now)
     for of_node in ledger.node_backoffs:
         _merge(backoffs.nodes, (of_node.node, of_node.strategy), of_node, now)
+    for arrival in ledger.arrivals:
+        accounting.overlay.note_arrival(arrival.workload, arrival.node, min(arrival.at, now))
+    _restore_drains(accounting.state.drains, ledger, now)
     moves = [Move(**vars(row), strategy=_strategy_of(row.instance)) for row in ledger.moves]
     for move in moves:
         move.awaits_purpose = move.strategy in STRATEGIES and STRATEGIES[move.strategy].judges_its_moves
@@ -106,6 +117,15 @@ def restore_limits(limits: Limits, ledger: Ledger, now: float) -> None:
         if row.uid not in limits.charges or limits.charges[row.uid].at < at:
             limits.charge(Charge(row.uid, row.node, row.namespace, row.instance, row.team, min(at, now)))
     limits.forgotten_until = max(limits.forgotten_until, min(ledger.forgotten_until, now))
+
+
+def _restore_drains(drains: Drains, ledger: Ledger, now: float) -> None:
+    for known, stored in (drains.failed, ledger.failed_drains), (drains.not_removed, ledger.not_removed):
+        for each in stored:
+            if each.name not in known or known[each.name].at < each.at:
+                known[each.name] = replace(each, at=min(each.at, now), wait=min(each.wait, LONGEST_WAIT))
+    for node in ledger.emptied:
+        drains.emptied.setdefault(node.name, replace(node, at=min(node.at, now)))
 
 
 def _restore_exits(overlay: Overlay, rows: list[UsageRow], now: float) -> None:

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
 from reconciler.guards.backoff import kind_of_move
+from reconciler.guards.drains import EmptiedNode, Failure
 from reconciler.guards.holds import Motive
 from reconciler.strategies.registry import STRATEGIES
 
@@ -101,6 +102,15 @@ class UsageRow:
     readings: dict[str, tuple[float, Time]]  # A value and its time, by the digest of its query.
 
 
+@dataclass
+class ArrivalRow:
+    """The last time that a move for balance brought a pod of a workload to a node."""
+
+    workload: str
+    node: str
+    at: Time
+
+
 class Ledger(BaseModel):
     """The JSON object that is stored."""
 
@@ -115,6 +125,10 @@ class Ledger(BaseModel):
     node_backoffs: list[NodeBackoffRow] = []
     moves: list[MoveRow] = []
     usage: list[UsageRow] = []
+    arrivals: list[ArrivalRow] = []
+    failed_drains: list[Failure] = []
+    emptied: list[EmptiedNode] = []
+    not_removed: list[Failure] = []
 
     def encode(self) -> bytes:
         """Its JSON. Evictions wait for this, and orjson is faster at it than pydantic."""

@@ -5,6 +5,7 @@ from collections.abc import Collection, Hashable, Iterable, Sequence
 from reconciler.cluster.view import ClusterView
 from reconciler.cluster.wakeups import Always, WakeCondition
 from reconciler.guards.holds import Hold, Proposal
+from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
 from reconciler.strategies.base import Planning, Review, Steps, Verdict
 from reconciler.strategies.forecast import FREED, Forecast
@@ -20,6 +21,10 @@ class _ProbePlanning:
         self._cluster, self._proposed = cluster, proposed
         self.steers, self.lasting_hold = planning.steers, planning.lasting_hold
         self.surges, self.avoided_by_others = planning.surges, planning.avoided_by_others
+        self.drains, self.enabled, self.untaintable = planning.drains, planning.enabled, planning.untaintable
+
+    def note_emptied(self, node: Node, group: str) -> None:
+        """Nothing has really moved, so no node is empty."""
 
     def simulate(
         self, proposals: Sequence[Proposal], avoided: frozenset[str] = frozenset()

@@ -367,7 +367,7 @@ class ReplacementTracker:
 
     def _note_arrival(self, move: Move, at: float) -> None:
         if move.motive is Motive.BALANCE:
-            self._overlay.arrived[move.workload, move.landed] = at
+            self._overlay.note_arrival(move.workload, move.landed, at)
 
     def _judge_landing(self, move: Move, now: float) -> None:
         if move.harm:

@@ -68,6 +68,8 @@ class Instances:
                 changed.append(instance)
             self._all.append(instance)
         self._settings = settings
+        for accounting in {each.accounting for each in self._all}:
+            accounting.set_specs([each.spec for each in self._all if each.accounting is accounting])
         for instance in changed:
             instance.accounting.forget_verdicts()
         self.accounting.state.backoffs.settings = settings.guards.backoff

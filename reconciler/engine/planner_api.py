@@ -1,6 +1,6 @@
 """The part of a review that strategies use to plan several moves ahead."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from reconciler.cluster.wakeups import AnyNodeChanged, AvoidedChanged, NamespaceChanged, Until
 from reconciler.disruption.instance import StrategyInstance
@@ -8,12 +8,17 @@ from reconciler.disruption.steps.steer import Steer
 from reconciler.guards import simulation
 from reconciler.guards.backoff import kind_of_move
 from reconciler.guards.context import Request
+from reconciler.guards.drains import Drains, EmptiedNode
 from reconciler.guards.holds import TAINTS_PENDING, Hold, Motive, Proposal
 from reconciler.guards.landing import recent_bad_landing
 from reconciler.guards.pause import pause_holds
 from reconciler.guards.victim_choice import passes_by_itself
+from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
 from reconciler.model.workloads import workload_of
+from reconciler.placement.costs import hourly_price
+from reconciler.placement.devices.usage import devices_settled
+from reconciler.settings.args import CommonArgs
 from reconciler.settings.moves import Method
 from reconciler.strategies.base import Review, Steps, Verdict
 from reconciler.strategies.forecast import Forecast
@@ -39,6 +44,35 @@ class ScopePlanning:
     @property
     def surges(self) -> bool:
         return self._context.uses(Method.SURGE)
+
+    @property
+    def drains(self) -> Drains:
+        return self._context.state.drains
+
+    def note_emptied(self, node: Node, group: str) -> None:
+        if self._instance.accounting.dry_run:
+            return
+        cluster, prices = self._context.cluster, self._context.settings.prices
+        self.drains.emptied[node.name] = EmptiedNode(
+            name=node.name,
+            created=node.created,
+            at=self._review.now,
+            instance=self._context.instance,
+            group=group,
+            cpu=node.allocatable.get("cpu", 0) / 1000,
+            memory=node.allocatable.get("memory", 0),
+            devices={name: each.total for name, each in devices_settled(cluster, node).items()},
+            hourly=hourly_price(cluster, prices, node),
+            currency=prices.currency,
+        )
+
+    def enabled(self, strategy: str) -> list[CommonArgs]:
+        self._review.wait_for(AvoidedChanged())
+        return [spec.args for spec in self._instance.accounting.specs if spec.strategy.name == strategy]
+
+    @property
+    def untaintable(self) -> Mapping[str, str]:
+        return {}
 
     @property
     def avoided_by_others(self) -> frozenset[str]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from reconciler.cluster.indexes import Groups
 from reconciler.cluster.view import ClusterView
 from reconciler.guards.backoff import Backoffs
+from reconciler.guards.drains import Drains
 from reconciler.guards.faults import Faults
 from reconciler.guards.holds import Hold
 from reconciler.guards.limits import Bucket, Limits
@@ -43,6 +44,7 @@ class GuardState:
         self.quota_in_ledger = Quota(Limits(math.inf)) if one_pass else self.quota
         self.pdbs = PdbTracker(cluster)
         self.backoffs = Backoffs()
+        self.drains = Drains(cluster)
         self.retries = Retries(one_pass)
         self.refused_surges = RefusedSurges()
         # For each workload, nothing has replaced these victims yet.

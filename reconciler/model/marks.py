@@ -31,6 +31,8 @@ AUTOSCALER_MARKS = SAFE_TO_EVICT, DO_NOT_DISRUPT
 KEEP_NODE_MARKS = (DO_NOT_DISRUPT, "cluster-autoscaler.kubernetes.io/scale-down-disabled")
 # An autoscaler puts one of these taints on a node that it is removing.
 REMOVAL_TAINTS = "karpenter.sh/disrupted", "ToBeDeletedByClusterAutoscaler"
+# The cluster autoscaler puts this soft taint on a node that it will remove if it stays unneeded.
+DELETION_CANDIDATE = "DeletionCandidateOfClusterAutoscaler"
 # These are read on pods. A pause is read on namespaces alone.
 ANNOTATIONS = frozenset(
     [EVICT, PREFER_NO_EVICTION, REQUEST_EVICT_ONLY, EVICTION_IN_PROGRESS, WINDOW, PROFILE, SURGE, MOVE]

@@ -5,7 +5,7 @@ from array import array
 from bisect import bisect_left
 from typing import NamedTuple
 
-from reconciler.model.marks import UndoRecord
+from reconciler.model.marks import DELETION_CANDIDATE, REMOVAL_TAINTS, UndoRecord
 from reconciler.model.quantities import Resources
 from reconciler.model.selectors import EVERYTHING, Labels, Requirement, Selector, compare_integers
 
@@ -58,6 +58,16 @@ class Node(NamedTuple):
         place = bisect_left(self.images, image)
         found = self.images[place : place + 1] == (image,)
         return array("q", self.packed_image_sizes)[place] if found else 0
+
+    @property
+    def is_being_removed(self) -> bool:
+        """Whether an autoscaler has begun to remove it."""
+        return any(taint.key in REMOVAL_TAINTS for taint in self.taints)
+
+    @property
+    def is_deletion_candidate(self) -> bool:
+        """Whether the cluster autoscaler will remove it unless it is needed again."""
+        return any(taint.key == DELETION_CANDIDATE for taint in self.taints)
 
     def has_rules_of(self, other: "Node") -> bool:
         """Whether the two differ only in what affects the scheduler's scores."""

@@ -9,13 +9,13 @@ import pydantic
 from reconciler.cluster.view import ClusterView
 from reconciler.guards.holds import Premise
 from reconciler.guards.instance_selector import InstanceSelector
-from reconciler.model.marks import EVICT, REMOVAL_TAINTS
+from reconciler.model.marks import EVICT
 from reconciler.model.nodes import ZONE_LABELS, Node, Taint, blocking_taint
 from reconciler.model.pods import Pod
 from reconciler.model.quantities import Resources
 from reconciler.model.workloads import occupies_node
 from reconciler.placement.pending import unschedulable_pods
-from reconciler.settings.section import Count
+from reconciler.settings.section import Count, Duration
 from reconciler.strategies.base import NamespacedArgs
 from reconciler.strategies.utilization import Thresholds, within
 
@@ -31,6 +31,8 @@ class ConsolidationArgs(NamespacedArgs):
 
     target_thresholds: Thresholds = DEFAULT_TARGETS
     thresholds: Thresholds | None = None
+    min_node_age: Duration = 600.0
+    removal_timeout: Duration = 1800.0
     min_nodes: Annotated[Count, pydantic.Field(ge=1)] | None = None
     max_concurrent_nodes: Annotated[Count, pydantic.Field(ge=1)] = 1
 
@@ -78,7 +80,7 @@ class NodePool:
             for name, node in cluster.nodes.items()
             if selector.in_pool(node)
             and not node.cordoned
-            and not _is_being_removed(node)
+            and not node.is_being_removed
             and name not in without
         }
 
@@ -191,7 +193,3 @@ def _hard_taints(node: Node) -> frozenset[Taint]:
 
 def _zone(node: Node) -> str:
     return next((node.labels[label] for label in _ZONE_LABELS if label in node.labels), "")
-
-
-def _is_being_removed(node: Node) -> bool:
-    return any(taint.key in REMOVAL_TAINTS for taint in node.taints)

@@ -6,10 +6,12 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator, model_validator
 
+from reconciler.settings.autoscaler import AutoscalerSettings
 from reconciler.settings.evictor import EvictorArgs
 from reconciler.settings.exact import refuse_repeats
 from reconciler.settings.guards import GuardSettings
 from reconciler.settings.moves import MoveSettings
+from reconciler.settings.prices import Prices
 from reconciler.settings.schedulers import Scheduler
 from reconciler.settings.section import (
     Count,
@@ -156,6 +158,8 @@ class TopLevel(Section):
     schedulers: list[Scheduler] = []
     workloads: WorkloadSettings = WorkloadSettings()
     spare_capacity: list[SpareEntry] = Field(default=[], max_length=MAX_ENTRIES)
+    prices: Prices = Prices()
+    cluster_autoscaler: AutoscalerSettings = AutoscalerSettings()
 
     @field_validator("schedulers")
     @classmethod

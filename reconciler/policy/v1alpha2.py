@@ -68,6 +68,8 @@ def build(data: dict[str, Any], problems: Problems) -> Policy:
             schedulers=tuple(document.schedulers),
             workloads=document.workloads,
             spare_capacity=tuple(document.spare_capacity),
+            prices=document.prices,
+            cluster_autoscaler=document.cluster_autoscaler,
         ),
         grace_seconds=document.grace_period_seconds,
         failure_events=document.eviction_failure_event_notification,

@@ -4,9 +4,11 @@ from dataclasses import dataclass, field
 
 from reconciler.model.schedulers import SchedulerProfile
 from reconciler.model.selectors import EVERYTHING, Selector
+from reconciler.settings.autoscaler import AutoscalerSettings
 from reconciler.settings.evictor import EvictorArgs
 from reconciler.settings.guards import GuardSettings
 from reconciler.settings.moves import MoveSettings
+from reconciler.settings.prices import Prices
 from reconciler.settings.schedulers import DEFAULT_SCHEDULER, Scheduler
 from reconciler.settings.spare import SpareEntry
 from reconciler.settings.windows import Window
@@ -28,6 +30,8 @@ class Settings:
     schedulers: tuple[Scheduler, ...] = ()
     workloads: WorkloadSettings = field(default_factory=WorkloadSettings)
     spare_capacity: tuple[SpareEntry, ...] = ()
+    prices: Prices = field(default_factory=Prices)
+    cluster_autoscaler: AutoscalerSettings = field(default_factory=AutoscalerSettings)
 
     def scheduler(self, scheduler: str) -> SchedulerProfile | None:
         """Return the profile of a scheduler ("" for the default one), or None if it is not listed."""

@@ -1,15 +1,17 @@
 """What every strategy is: arguments, triggers, and a review of one scope."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Generator, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Generator, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 
 from reconciler.cluster.view import ClusterView
 from reconciler.cluster.wakeups import WakeCondition
+from reconciler.guards.drains import Drains
 from reconciler.guards.holds import Hold, Motive, Proposal
 from reconciler.guards.instance_selector import InstanceSelector
 from reconciler.guards.replicas import has_stand_in
 from reconciler.guards.roles import leads
+from reconciler.model.nodes import Node
 from reconciler.model.objects import Usage
 from reconciler.model.pods import STAYING, Pod
 from reconciler.model.schedulers import DEFAULT_PROFILE, SchedulerProfile
@@ -79,6 +81,20 @@ class Planning(Protocol):
     @property
     def surges(self) -> bool:
         """Whether we may start a pod's replacement before we evict it."""
+
+    @property
+    def drains(self) -> Drains:
+        """What has become of the nodes that any instance, or an earlier leader, set out to empty."""
+
+    def note_emptied(self, node: Node, group: str) -> None:
+        """Take note that the node's last pod is being evicted, unless evictions are only simulated."""
+
+    def enabled(self, strategy: str) -> list[CommonArgs]:
+        """The arguments of each instance of this strategy whose moves this instance would see."""
+
+    @property
+    def untaintable(self) -> Mapping[str, str]:
+        """The nodes on which the API server has lately refused our soft taint, each with its reason."""
 
     @property
     def avoided_by_others(self) -> frozenset[str]:

@@ -132,6 +132,8 @@ restrictingPolicyKeys:
   - schedulers
   - workloads
   - spareCapacity
+  - prices
+  - clusterAutoscaler
 restrictingProfileKeys:
   - pluginConfig
   - plugins

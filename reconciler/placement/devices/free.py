@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from reconciler.cluster.view import ClusterView
 from reconciler.model.devices import Device, Slice
-from reconciler.model.marks import REMOVAL_TAINTS
 from reconciler.model.nodes import Node, Taint, Toleration
 from reconciler.model.pods import Template
 from reconciler.placement.devices.claims import Use, arrivals_on, use_of
@@ -117,7 +116,7 @@ def _add_up(cluster: ClusterView, kind: str, stocks: list[_Stock]) -> FreeDevice
 def _node_obstacle(room: Room, tolerated: Set[Taint]) -> str | None:
     """Why the node would start no pod, however few devices it asked for."""
     node = room.node
-    if any(taint.key in REMOVAL_TAINTS for taint in node.taints):
+    if node.is_being_removed:
         return "the node is being removed"
     if not node.ready:
         return "the node is not ready"

@@ -3,6 +3,7 @@
 An extended resource goes by its own name, and a claimed device by its driver's.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
@@ -27,6 +28,7 @@ NOT_HARDWARE = (
     "vpc.amazonaws.com/PrivateIPv4Address",
 )
 MOST_OF_A_KIND = 999
+_ACCELERATOR = re.compile(r"gpu|tpu|npu|mig-|neuron|gaudi|fpga|ascend|accelerator", re.IGNORECASE)
 
 
 class DeviceCount(NamedTuple):
@@ -87,6 +89,11 @@ def _extended(node: Node, requested: Resources) -> dict[str, DeviceCount]:
 
 def is_hardware(resource: str, total: int) -> bool:
     return 0 < total <= MOST_OF_A_KIND and not resource.startswith(NOT_HARDWARE)
+
+
+def is_accelerator(name: str) -> bool:
+    """Whether an extended resource or a driver of this name stands for GPUs or the like."""
+    return bool(_ACCELERATOR.search(name))
 
 
 def _own(tables: DeviceTables, node: Node) -> set[DeviceId]:
