@@ -23,7 +23,7 @@ OPT_OUT = {"descheduler.alpha.kubernetes.io/evict": "false"}
 UNREAD = (
     *(Field.CLAIM, Field.VOLUME, Field.ATTACHMENT, Field.STORAGE_CLASS, Field.CSI_NODE, Field.CSI_DRIVER),
     *(Field.DEVICES, Field.RESOURCE_CLAIM),
-    *(Field.PRIORITY_CLASS, Field.POLICY, Field.VERSION),
+    *(Field.PRIORITY_CLASS, Field.POLICY, Field.VERSION, Field.PRICES, Field.AUTOSCALER),
 )
 FIELDS = [field for field in Field if field not in UNREAD]
 
