@@ -72,7 +72,10 @@ class StrategyInstance:
             placement=shared.placement,
             state=shared.state,
             assumed_scheduler=spec.strategy.assumed_scheduler,
-            protections=[Protections(args, shared.cluster) for args in spec.profile.evictors],
+            protections=[
+                Protections(args, shared.cluster, spec.strategy.discards_scratch)
+                for args in spec.profile.evictors
+            ],
             one_pass=shared.one_pass,
             is_misplaced=is_misplaced,
             strategy_modules=frozenset(

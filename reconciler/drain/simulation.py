@@ -18,7 +18,7 @@ from reconciler.guards.last_replica import is_last_replica
 from reconciler.guards.replicas import why_broken
 from reconciler.guards.roles import gang_of, leads
 from reconciler.guards.surge import never_surged, surge_need
-from reconciler.model.marks import EVICT
+from reconciler.model.marks import DAEMON_POD, EVICT
 from reconciler.model.pods import TERMINATING, Pod
 from reconciler.model.workloads import occupies_node
 
@@ -31,7 +31,7 @@ def plan_drain(
     assert isinstance(strategy, Drain)
     request = strategy.args.request
     pods = sorted((pod for node in nodes for pod in cluster.pods_on(node)), key=str)
-    daemons = [pod for pod in pods if pod.template.system.per_node and not pod.status.finished]
+    daemons = [pod for pod in pods if pod.template.is_daemon and not pod.status.finished]
     covered = {pod: _not_moved(cluster, pod, request) for pod in pods if request.covers(pod)}
     with cluster.draft() as simulator:
         for node in nodes:
@@ -42,8 +42,12 @@ def plan_drain(
         moved = [judge.fate(pod, route, refused.get(pod.uid)) for pod, route in landings]
     fates = [*_with_stranded_siblings(cluster, moved), *filter(None, covered.values())]
     if not request.ignore_daemonsets:
-        fates += [_blocked(pod, "a DaemonSet owns it", "--ignore-daemonsets") for pod in daemons]
+        fates += [_blocked(pod, _why_daemon(pod), "--ignore-daemonsets") for pod in daemons]
     return DrainPlan(sorted(nodes), fates, len(daemons), sum(map(occupies_node, pods)) - len(covered))
+
+
+def _why_daemon(pod: Pod) -> str:
+    return "a DaemonSet owns it" if pod.template.system.per_node else f"it is marked {DAEMON_POD}"
 
 
 def _blocked(pod: Pod, why: str, lifted_by: str = "") -> Fate:

@@ -16,6 +16,7 @@ from reconciler.cluster.wakeups import (
 )
 from reconciler.guards.holds import Hold
 from reconciler.model.durations import show_duration
+from reconciler.model.marks import DAEMON_POD
 from reconciler.model.pods import Pod
 from reconciler.settings.evictor import SYSTEM_CRITICAL_PRIORITY, EvictorArgs
 
@@ -38,14 +39,15 @@ _STATIC = _hold("it is a static or mirror pod", "nothing: its kubelet owns it", 
 _BARE = _hold("it has no owner to replace it", "an owner", Always.POD_CHANGE)
 _FAILED_BARE = _by_default("it has no owner", "FailedBarePods")
 _DAEMON = _by_default("a DaemonSet owns it", "DaemonSetPods")
+_MARKED_DAEMON = _by_default(f"it is marked {DAEMON_POD}", "DaemonSetPods")
 _LOCAL = _by_default("it has local storage", "PodsWithLocalStorage")
 
 
 class Protections:
     """The protections of one DefaultEvictor."""
 
-    def __init__(self, args: EvictorArgs, cluster: ClusterView) -> None:
-        self._args, self._cluster = args, cluster
+    def __init__(self, args: EvictorArgs, cluster: ClusterView, discards_scratch: bool) -> None:
+        self._args, self._cluster, self._discards_scratch = args, cluster, discards_scratch
         self._on = args.protections()
         self._classes = {
             each.name for each in args.pod_protections.config.pods_with_pvc.protected_storage_classes
@@ -83,7 +85,10 @@ class Protections:
             each.system.per_node or each.kind == "DaemonSet" for each in template.owners
         ):
             yield _DAEMON
-        if template.local_storage and "PodsWithLocalStorage" in on:
+        elif "DaemonSetPods" in on and template.marks.daemon:
+            yield _MARKED_DAEMON
+        is_discarded = self._discards_scratch and template.has_only_scratch
+        if template.local_storage and "PodsWithLocalStorage" in on and not is_discarded:
             yield _LOCAL
         if "SystemCriticalPods" in on and (hold := self._priority(template.priority)):
             yield hold

@@ -25,6 +25,8 @@ SOURCE = "kubernetes.io/config.source"
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+SAFE_VOLUMES = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
+DAEMON_POD = "cluster-autoscaler.kubernetes.io/daemonset-pod"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 AUTOSCALER_MARKS = SAFE_TO_EVICT, DO_NOT_DISRUPT
 # With the value "true", each keeps its autoscaler from removing a node. The first also covers its pods.
@@ -36,7 +38,10 @@ DELETION_CANDIDATE = "DeletionCandidateOfClusterAutoscaler"
 # These are read on pods. A pause is read on namespaces alone.
 ANNOTATIONS = frozenset(
     [EVICT, PREFER_NO_EVICTION, REQUEST_EVICT_ONLY, EVICTION_IN_PROGRESS, WINDOW, PROFILE, SURGE, MOVE]
-).union([MIRROR, SOURCE, DELETION_COST, INDEX_FAILURES, RELEASED_FROM, COST_BEFORE], AUTOSCALER_MARKS)
+).union(
+    [MIRROR, SOURCE, DELETION_COST, INDEX_FAILURES, RELEASED_FROM, COST_BEFORE],
+    [*AUTOSCALER_MARKS, SAFE_VOLUMES, DAEMON_POD],
+)
 
 MAX_MARK_LENGTH = 4096
 

@@ -147,6 +147,8 @@ class Marks(NamedTuple):
     surge: bool | None = None
     released: UndoRecord | None = None  # It is set while a move has taken the pod out of its ReplicaSet.
     named_victim: UndoRecord | None = None  # It is set while a put-back has lowered its deletion cost.
+    daemon: bool = False  # The cluster autoscaler is to treat it like a DaemonSet's pod.
+    safe_volumes: bool = False  # The cluster autoscaler may discard all that it keeps on its node's disk.
 
 
 NO_MARKS = Marks()
@@ -170,6 +172,7 @@ class Template:
     claims: tuple[str, ...] = ()
     local_storage: bool = False
     empty_dir: bool = False  # Some of that storage is an emptyDir, whose data ends with the pod.
+    local_disk: bool = False  # Some of that storage is not in memory.
     unreadable: str = ""  # This says why it could not be understood. Such a pod is never evicted.
     ephemeral_volumes: tuple[EphemeralVolume, ...] = ()
     inline_disks: tuple[Disk, ...] = ()  # The pod names these in-tree disks itself, with no claim.
@@ -193,6 +196,16 @@ class Template:
     @property
     def runs_once(self) -> bool:
         return not self.restarts or self.system.runs_once
+
+    @property
+    def is_daemon(self) -> bool:
+        """Whether it belongs to its node, by its owner's kind or by the cluster autoscaler's mark."""
+        return self.system.per_node or self.marks.daemon
+
+    @property
+    def has_only_scratch(self) -> bool:
+        """Whether the cluster autoscaler would discard all of its local storage."""
+        return not self.local_disk or self.marks.safe_volumes
 
     @property
     def has_volumes(self) -> bool:

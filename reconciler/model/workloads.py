@@ -49,4 +49,4 @@ def workload_of(pod: Pod) -> str:
 
 def occupies_node(pod: Pod) -> bool:
     """Whether the pod must be gone before its node counts as empty."""
-    return not (pod.template.system.per_node or pod.template.marks.static or pod.status.finished)
+    return not (pod.template.is_daemon or pod.template.marks.static or pod.status.finished)

@@ -36,6 +36,7 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
     Args = ConsolidationArgs
     balancing = True
     cluster_wide = True
+    discards_scratch = True
 
     def triggers(self) -> list[Trigger]:
         pods: list[PodField] = [Field.POD_BOUND, Field.POD_LEAVING, Field.POD_REMOVED]

@@ -163,6 +163,7 @@ class Strategy(ABC, Generic[A]):
     cluster_wide: ClassVar[bool] = False  # Namespaced policies cannot use it.
     victims_interact: ClassVar[bool] = False  # One victim can spare another, so their order always matters.
     judges_its_moves: ClassVar[bool] = False  # A move has helped only once `Planning.judge` says so.
+    discards_scratch: ClassVar[bool] = False  # Volumes that the autoscaler would discard protect no pod.
     motive: ClassVar[Motive | None] = None  # Most proposals have this, if not balance or a broken rule.
     assumed_scheduler: ClassVar[SchedulerProfile] = DEFAULT_PROFILE  # A policy can override it.
 

@@ -58,6 +58,8 @@ class HighNodeUtilization(Utilization[HighUtilizationArgs]):
     assumed_scheduler = PACKING_PROFILE
 
     def exclusion_reason(self, pod: Pod) -> str | None:
+        if pod.template.marks.daemon:
+            return "it is marked as a daemon pod, which does not keep its node from counting as empty"
         if self._left_out_by_mode(pod):
             return "it requests none of the resources in thresholds"
         return super().exclusion_reason(pod)

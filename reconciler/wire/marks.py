@@ -8,6 +8,7 @@ from reconciler.model.durations import parse_duration, parse_time, show_time
 from reconciler.model.marks import (
     ANNOTATIONS,
     COST_BEFORE,
+    DAEMON_POD,
     DELETION_COST,
     DO_NOT_DISRUPT,
     EVICT,
@@ -24,6 +25,7 @@ from reconciler.model.marks import (
     RELEASED_FROM,
     REQUEST_EVICT_ONLY,
     SAFE_TO_EVICT,
+    SAFE_VOLUMES,
     SOURCE,
     SURGE,
     WINDOW,
@@ -113,7 +115,8 @@ def read_undo_record(metadata: Raw) -> UndoRecord:
         return UndoRecord()
 
 
-def read_marks(metadata: Raw) -> Marks:
+def read_marks(metadata: Raw, disk_volumes: tuple[str, ...] = ()) -> Marks:
+    """`disk_volumes` names the volumes on its node's disk. Only a pod with SAFE_VOLUMES needs it."""
     annotations = metadata.get("annotations") or {}
     autoscaler, undisrupted_for = _autoscaler_mark(metadata)
     return Marks(
@@ -135,6 +138,10 @@ def read_marks(metadata: Raw) -> Marks:
         surge=set(values) == {"true"} if (values := _values(metadata, SURGE)) else None,
         released=read_undo_record(metadata) if released_hash(metadata) else None,
         named_victim=read_undo_record(metadata) if COST_BEFORE in annotations else None,
+        # These two let more happen, so they count only in the very spelling that the autoscaler accepts.
+        daemon=annotations.get(DAEMON_POD) == "true",
+        safe_volumes=annotations.get(SAFE_TO_EVICT) == "true"
+        or (bool(disk_volumes) and set(annotations[SAFE_VOLUMES].split(",")).issuperset(disk_volumes)),
     )
 
 

@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 
 from google.protobuf.message import DecodeError
 
-from reconciler.model.marks import TEMPLATE_HASH
+from reconciler.model.marks import SAFE_VOLUMES, TEMPLATE_HASH
 from reconciler.model.owners import Owner, infer_workload
 from reconciler.model.pods import (
     NO_MARKS,
@@ -38,7 +38,7 @@ from reconciler.wire.protobuf.schema import MESSAGES
 from reconciler.wire.released import is_bystander, released_hash
 from reconciler.wire.requests import derived_qos, read_requests
 from reconciler.wire.scheduling import read_node_rules, read_peer_rules
-from reconciler.wire.storage import read_ephemeral_volumes, read_pod_volumes
+from reconciler.wire.storage import read_disk_volumes, read_ephemeral_volumes, read_pod_volumes
 from reconciler.wire.values import (
     MALFORMED,
     Message,
@@ -97,13 +97,16 @@ def _read(pod: Decoded, data: bytes) -> Pod:
     own, identity = pod.message, pod["metadata"]
     metadata, own_status, node = own.metadata, own.status, sys.intern(own.spec.nodeName)
     status, body = _status_and_body(known_bytes(_SHARED(data)))
+    annotations = _annotations(*metadata.annotations[:])
+    names_volumes = annotations and SAFE_VOLUMES in dict(annotations)
     template = _template(
         body,
         identity["namespace"],
         tuple(metadata.labels[:]),
-        _annotations(*metadata.annotations[:]),
+        annotations,
         tuple(metadata.ownerReferences[:]),
         read_ephemeral_volumes(_RARE(data).spec.volumes) if body.has_ephemeral_volumes else (),
+        read_disk_volumes(_RARE(data).spec.volumes) if names_volumes else (),
         # Searching the bytes spares nearly every pod the decoding of its managedFields.
         node if b'"f:nodeName"' in data and _was_created_on_node(_RARE(data).metadata) else "",
     )
@@ -191,6 +194,7 @@ def _template(
     annotation_pairs: tuple[tuple[str, str], ...],
     references: tuple[bytes, ...],
     ephemeral_volumes: tuple[EphemeralVolume, ...],
+    disk_volumes: tuple[str, ...],
     preset_node: str,
 ) -> Template:
     namespace = sys.intern(namespace or "default")
@@ -199,7 +203,7 @@ def _template(
     if annotations or not MARK_LABELS.isdisjoint(labels):
         owned_by = [as_json(decode("OwnerReference", each)) for each in references]
         marked = {"labels": labels, "annotations": annotations, "ownerReferences": owned_by}
-        marks, released_from = shared(read_marks(marked)), released_hash(marked)
+        marks, released_from = shared(read_marks(marked, disk_volumes)), released_hash(marked)
     owners, controlled = _owners(namespace, references, bool(released_from))
     signs = {**annotations, POD_GROUP: body.pod_group} if body.pod_group else annotations
     role, workload, revision = role_of(namespace, labels, signs), "", ""

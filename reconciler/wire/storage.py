@@ -46,12 +46,13 @@ _MANY_NODES = {"ReadWriteMany", "ReadOnlyMany"}
 def read_pod_volumes(sources: Iterable[Message]) -> dict[str, Any]:
     """Return the fields of a Template that come from the sources of a pod's volumes."""
     claims, disks, images = [], [], []
-    local_storage = empty_dir = False
+    local_storage = empty_dir = local_disk = False
     for source in sources:
         if source.HasField("persistentVolumeClaim"):
             claims.append(source.persistentVolumeClaim.claimName)
         elif source.HasField("emptyDir") or source.HasField("hostPath"):
             local_storage, empty_dir = True, empty_dir or source.HasField("emptyDir")
+            local_disk = local_disk or _is_on_node_disk(source)
         elif source.HasField("image"):
             images.append(source.image.reference)
         elif source.HasField("iscsi"):  # Two pods on a node may not name one target.
@@ -64,7 +65,18 @@ def read_pod_volumes(sources: Iterable[Message]) -> dict[str, Any]:
         "volume_images": shared(tuple(images)),
         "local_storage": local_storage,
         "empty_dir": empty_dir,
+        "local_disk": local_disk,
     }
+
+
+def read_disk_volumes(volumes: Iterable[Message]) -> tuple[str, ...]:
+    """Return the names of the volumes that are on the node's own disk."""
+    return tuple([volume.name for volume in volumes if _is_on_node_disk(volume.source)])
+
+
+def _is_on_node_disk(source: Message) -> bool:
+    is_on_disk = source.HasField("emptyDir") and source.emptyDir.medium != "Memory"
+    return bool(is_on_disk or source.HasField("hostPath"))
 
 
 def read_ephemeral_volumes(volumes: Iterable[Message]) -> tuple[EphemeralVolume, ...]:

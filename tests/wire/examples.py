@@ -77,6 +77,7 @@ _TEMPLATE = Template(
     claims=("data-0",),
     local_storage=True,
     empty_dir=True,
+    local_disk=True,
     ephemeral_volumes=(EphemeralVolume("own", "fast"),),
     inline_disks=(Disk("pd.csi.storage.gke.io", hash("disk-1")),),
     restarts=False,

@@ -63,6 +63,7 @@ _VALUES: dict[str, _Convert] = {
     "IntOrString": _int_or_string,
     "Json": _encoded_json,
     "Present": lambda value: {},
+    "EmptyDir": lambda value: {"medium": text(_mapping(value or {}).get("medium") or "")},
     "TextEntry": text,
     "Annotation": str,
     "QuantityEntry": lambda value: {"string": str(value)},
@@ -78,7 +79,7 @@ def _converter(kind: str) -> _Convert:
     inline = [(each.name, _converter(each.type)) for each in fields if each.type in INLINE]
     required = [each.name for each in fields if each.required]
     # In YAML, `emptyDir:` is often written with no value.
-    nullable = {each.name for each in fields if each.type == "Present"}
+    nullable = {each.name for each in fields if each.type in ("Present", "EmptyDir")}
 
     def convert(raw: Any) -> dict[str, Any]:
         found = {}

@@ -91,9 +91,10 @@ _PODS = {
     "Requests": "requests=2:*QuantityEntry",
     "Volume": "name=1@rare source=2:VolumeSource@body@rare",
     "VolumeSource": """
-        hostPath=1:Present emptyDir=2:Present gcePersistentDisk=3:GceDisk awsElasticBlockStore=4:DiskId
+        hostPath=1:Present emptyDir=2:EmptyDir gcePersistentDisk=3:GceDisk awsElasticBlockStore=4:DiskId
         iscsi=8:IscsiDisk persistentVolumeClaim=10:ClaimSource cinder=13:DiskId azureDisk=22:AzureDisk
         portworxVolume=24:DiskId ephemeral=29:EphemeralSource image=30:ImageSource""",
+    "EmptyDir": "medium=1",
     "IscsiDisk": "iqn=2",
     "EphemeralSource": "volumeClaimTemplate=1:VolumeClaimTemplate",
     "VolumeClaimTemplate": "metadata=1:Annotated spec=2:Classed",
