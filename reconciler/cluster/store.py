@@ -21,6 +21,7 @@ from reconciler.cluster.storage import AttachmentTable, VolumeTable
 from reconciler.cluster.table import Table
 from reconciler.cluster.templates import TemplateIndex
 from reconciler.cluster.workloads import Workloads
+from reconciler.model.autoscaler import AutoscalerStatus
 from reconciler.model.objects import (
     Claim,
     Namespace,
@@ -60,7 +61,7 @@ class SelectorTable(Table[NamespacedName, S]):
 class Store:
     """A table for each kind, holding what was observed and nothing of what we intend.
 
-    Only watches, lists, snapshots, usage polls and the policy write to it. Decisions read a ClusterView.
+    Only watches, lists, snapshots, polls and the policy write to it. Decisions read a ClusterView.
     """
 
     def __init__(self, now: Callable[[], float]) -> None:
@@ -89,6 +90,8 @@ class Store:
         self.usage: Table[str, Usage] = Table(changes, UsageChange)
         # The key is a Prometheus query, and the value has each node's hourly price.
         self.prices: Table[str, Mapping[str, float]] = Table(changes, Field.PRICES)
+        # The key is the NAMESPACE/NAME of the ConfigMap. It has no entry if no autoscaler is known.
+        self.autoscaler: Table[str, AutoscalerStatus] = Table(changes, Field.AUTOSCALER)
         # This has the minor version of Kubernetes under the key "", once that is known.
         self.kubernetes_minor: Table[str, int] = Table(changes, Field.VERSION)
         # The policy in force gives these, by the scheduler's name.

@@ -15,6 +15,7 @@ from reconciler.cluster.pods import spec_key, waits
 from reconciler.cluster.simulator import Simulator
 from reconciler.cluster.templates import Templates
 from reconciler.cluster.totals import Load, Replicas, RunningLoad
+from reconciler.model.autoscaler import AutoscalerStatus
 from reconciler.model.nodes import NO_NODE, Node
 from reconciler.model.objects import PodDisruptionBudget, Service, Volume
 from reconciler.model.owners import Owner
@@ -97,6 +98,10 @@ class ClusterView:
     def queried_prices(self, query: str) -> Mapping[str, float]:
         """The hourly price of each node that this Prometheus query has given one."""
         return self._store.prices.get(query, {})
+
+    def autoscaler_status(self, config_map: str) -> AutoscalerStatus | None:
+        """The status in the ConfigMap with this NAMESPACE/NAME. None if there is none that we may read."""
+        return self._store.autoscaler.get(config_map)
 
     def attachments_on(self, node: str) -> list[Attachment]:
         return self._store.attachments.on_node(node)

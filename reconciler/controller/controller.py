@@ -8,6 +8,7 @@ import structlog
 from anyio.abc import TaskGroup
 
 from reconciler.cluster.store import Store
+from reconciler.controller.autoscaler import AutoscalerPoller
 from reconciler.controller.batching import PodBatching
 from reconciler.controller.eviction_checker import EvictionChecker
 from reconciler.controller.executor import Executor
@@ -25,6 +26,7 @@ from reconciler.controller.pause_log import PauseLog
 from reconciler.controller.permissions import Permissions
 from reconciler.controller.policy_file import PolicyFile
 from reconciler.controller.policy_source import PolicySource
+from reconciler.controller.prices import PricePoller
 from reconciler.controller.selectors import SelectorWarmUp
 from reconciler.controller.telemetry import Telemetry
 from reconciler.controller.usage import UsagePoller
@@ -64,6 +66,8 @@ class Controller:
         self.store = Store(now)
         self.policies = PolicySource(policy_file, self.store)
         self.usage = UsagePoller(client, self.store, now)
+        self.autoscaler = AutoscalerPoller(client, self.store, now)
+        self.prices = PricePoller(client, self.store)
         self._events = None if options.engine.dry_run else EventWriter(client, now)
         self.telemetry = Telemetry(metrics, tracer, self._events, self.store)
         self._batching = PodBatching(self.store, lambda: not self._executor or self._executor.idle)
@@ -141,6 +145,7 @@ class Controller:
         self._apply_policy()
         if self.permissions:
             await self.permissions.update()
+        await self.autoscaler.poll()
         await self._selectors.update()
         self.engine.listen()
         self._loaded, self._decided_at = True, time.monotonic()
@@ -157,11 +162,13 @@ class Controller:
 
     async def run(self, tasks: TaskGroup) -> None:
         in_charge = self.leadership.in_charge
+        await self.prices.start(tasks)
         # The election starts after loading, so that a loading replica never takes the Lease from a ready one.
         if self.leadership.elector:
             tasks.start_soon(self.leadership.elector.run)
         tasks.start_soon(self.policies.file.follow, self.store, self.wakeup.set)
         tasks.start_soon(self.usage.run, lambda: self.engine.policy, in_charge)
+        tasks.start_soon(self.autoscaler.run)  # A standby polls too, so that a takeover need not wait.
         tasks.start_soon(self._maintain)
         if self._fresh_pods:
             self.store.changes.handlers.append(partial(self._fresh_pods.observe, self.engine.is_enforced_on))
@@ -215,6 +222,8 @@ class Controller:
         if not self.policies.stale or self.informers.blind_reason:
             return
         if (policy := self.policies.merged()) != self.engine.policy:
+            self.autoscaler.follow(policy.autoscaler_config_map)
+            self.prices.follow(policy)
             self.engine.set_policy(policy)
             self.usage.wakeup.set()
 
@@ -275,7 +284,8 @@ class Controller:
             self._prune()
 
     def checks_off(self) -> dict[str, str]:
-        return self.informers.checks_off() | (self.permissions.checks_off() if self.permissions else {})
+        of_moves = self.permissions.checks_off() if self.permissions else {}
+        return self.informers.checks_off() | of_moves | self.autoscaler.checks_off()
 
     def warn_of_checks_off(self) -> None:
         off = self.checks_off()

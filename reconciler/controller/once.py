@@ -30,6 +30,7 @@ async def run_once(controller: Controller) -> None:
         raise ConnectError("the ledger could not be read")
     controller.warn_of_checks_off()
     await controller.usage.poll(engine.policy)
+    await controller.prices.poll()
     engine.check_can_act()
     given_back: list[Change] = []
 

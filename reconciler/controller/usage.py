@@ -80,9 +80,7 @@ class UsagePoller:
         if not provider:
             raise UsageError("the policy has no Prometheus provider")
         asked = self._now()
-        named = provider.auth_token.secret_reference if provider.auth_token else None
-        secret = (named.namespace, named.name) if named else None
-        async with Prometheus(self._client, provider.url, secret) as prometheus:
+        async with Prometheus(self._client, provider.url, provider.secret) as prometheus:
             shares = await prometheus.query(query)
         if prometheus.warnings and prometheus.warnings != self._warnings.get(query):
             log.warning("Prometheus warns of the query's result", query=query, warnings=prometheus.warnings)

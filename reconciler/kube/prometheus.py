@@ -1,4 +1,4 @@
-"""Each node's share of use, from a Prometheus query."""
+"""Each node's share of use, or its price, from a Prometheus query."""
 
 import base64
 import ssl
@@ -16,6 +16,7 @@ from reconciler.kube.errors import ApiError
 from reconciler.kube.proxies import proxy_for
 from reconciler.kube.tls import Tls
 from reconciler.kube.usage import UsageError
+from reconciler.settings.prices import MOST_HOURLY
 
 _TOKEN_KEY = "prometheusAuthToken"
 _TIMEOUT = 15.0
@@ -45,6 +46,13 @@ class Prometheus:
 
     async def query(self, query: str) -> dict[str, tuple[float, float]]:
         """The time and value of each sample that names a node and lies between 0 and 1."""
+        return _shares(await self._vector(query))
+
+    async def prices(self, query: str) -> dict[str, float]:
+        """The price of each node that a sample names in its label `node`."""
+        return _prices(await self._vector(query))
+
+    async def _vector(self, query: str) -> list[Any]:
         token, form = await self._token(), {"query": query}
         long = len(urlencode(form)) > _LONGEST_GET
         try:
@@ -58,7 +66,7 @@ class Prometheus:
                 allow_redirects=False,
             ) as response:
                 vector, self.warnings = _result(response.status, await response.read())
-                return _shares(vector)
+                return vector
         except TimeoutError:
             raise UsageError(f"Prometheus did not answer within {_TIMEOUT:.0f} s") from None
         except (aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError):
@@ -122,3 +130,17 @@ def _shares(vector: list[Any]) -> dict[str, tuple[float, float]]:
             if 0 <= share <= 1:
                 shares[sample["metric"]["instance"]] = (at, share)
     return shares
+
+
+def _prices(vector: list[Any]) -> dict[str, float]:
+    """Of a node's several series the lowest counts, so that no saving is overstated.
+
+    Zero is no price: an exporter gives it for a node whose price it could not find.
+    """
+    prices: dict[str, float] = {}
+    for sample in vector:
+        with suppress(KeyError, TypeError, ValueError):
+            node, (_, price) = sample["metric"]["node"], map(float, sample["value"])
+            if 0 < price <= MOST_HOURLY:
+                prices[node] = min(price, prices.get(node, price))
+    return prices

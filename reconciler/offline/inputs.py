@@ -12,7 +12,7 @@ from reconciler.disruption import ledger
 from reconciler.disruption.ledger_format import Ledger
 from reconciler.engine.plan import PlanRun
 from reconciler.offline.saved_snapshot import Recording
-from reconciler.offline.snapshot import fill, read_snapshot
+from reconciler.offline.snapshot import fill, put_autoscaler_status, read_snapshot
 from reconciler.policy.file import load_policy_file
 from reconciler.policy.load import Loaded
 from reconciler.policy.policy import Policy
@@ -67,6 +67,7 @@ def load_inputs(
         if header:
             reading = Reading(header.ledger, [], header.now)
         fill(store, objects, header, recording)
+        put_autoscaler_status(store, objects, policy.settings.cluster_autoscaler.status_config_map)
     else:
         reading = source(store, policy, recording)
     if recording:  # It is saved first, so that a crash in planning can be reported too.

@@ -1,4 +1,4 @@
-"""One reading of the live cluster, for `plan` and `explain`. It only lists."""
+"""One reading of the live cluster, for `plan` and `explain`. It only reads."""
 
 import re
 from collections.abc import Callable, Hashable, Iterable
@@ -8,6 +8,8 @@ import anyio
 import structlog
 
 from reconciler.cluster.store import Store
+from reconciler.controller.autoscaler import AutoscalerPoller
+from reconciler.controller.prices import PricePoller
 from reconciler.controller.usage import UsagePoller
 from reconciler.disruption.ledger_format import LedgerError, decode
 from reconciler.engine.clock import SteadyClock
@@ -78,8 +80,16 @@ def list_once(
             forbidden: dict[AnyKind, str] = {}
             for kind in KINDS.values():
                 forbidden |= await _list(client, _ObservedIntake(store, kind, progress, recording))
-            if forbidden:
-                log.warning("Some checks are off for lack of permission", checks=checks_off(forbidden))
+            autoscaler, prices = AutoscalerPoller(client, store, clock.now), PricePoller(client, store)
+            # A saved snapshot may be planned with other strategies, so it always gets the status.
+            named = policy.settings.cluster_autoscaler.status_config_map
+            autoscaler.follow(named if recording else policy.autoscaler_config_map)
+            await autoscaler.poll()
+            prices.follow(policy)
+            await prices.poll()
+            off = checks_off(forbidden) | (autoscaler.checks_off() if policy.autoscaler_config_map else {})
+            if off:
+                log.warning("Some checks are off for lack of permission", checks=off)
             ledger, poller = await _ledger(client, *lease), UsagePoller(client, store, clock.now)
             with suppress(LedgerError):  # The plan reads the ledger too, and warns of its faults.
                 poller.memory.restore(decode(ledger or "")[0].usage, clock.now())

@@ -8,7 +8,9 @@ import orjson
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from reconciler.cluster.store import Store
+from reconciler.model.autoscaler import AutoscalerStatus
 from reconciler.model.objects import Sample, Usage
+from reconciler.settings.prices import MOST_HOURLY
 from reconciler.wire.fields import trim
 from reconciler.wire.kinds import KINDS, AnyKind
 from reconciler.wire.server_version import PLACEMENT_GROUPS
@@ -48,6 +50,8 @@ class Header(_Part):
     unavailable: list[str]
     usage: dict[str, _Usage]
     ledger: str | None
+    autoscaler: dict[str, AutoscalerStatus] = {}
+    prices: dict[str, dict[str, Annotated[float, Field(ge=0, le=MOST_HOURLY)]]] = {}
 
     def apply(self, store: Store) -> None:
         for kind in KINDS.values():
@@ -59,6 +63,10 @@ class Header(_Part):
             }
             pods = {(namespace, name): used for namespace, name, used in usage.pods}
             store.usage.put(source, Usage(nodes, pods))
+        for config_map, status in self.autoscaler.items():
+            store.autoscaler.put(config_map, status)
+        for query, prices in self.prices.items():
+            store.prices.put(query, prices)
 
 
 def read_header(raw: object) -> Header:
@@ -102,9 +110,11 @@ class Recording:
         unavailable = sorted(name for name, kind in KINDS.items() if not kind.table(store).available)
         minor = store.kubernetes_minor.get("")
         header = {"version": VERSION, "now": now, "kubernetesMinor": minor, "unavailable": unavailable}
+        polled = {"autoscaler": dict(store.autoscaler), "prices": dict(store.prices)}
+        polled = {key: records for key, records in polled.items() if records}
         text = b'{"kind":"List","%s":%s,"items":[\n%s\n]}\n' % (
             KEY.encode(),
-            self._encode({**header, "usage": usage, "ledger": ledger}),
+            self._encode({**header, "usage": usage, "ledger": ledger, **polled}),
             b",\n".join(line for lines in self._lines.values() for line in lines),
         )
         try:

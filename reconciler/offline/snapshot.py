@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from reconciler.offline.placement_gaps import in_our_version, mark_unknown_kinds
 from reconciler.offline.saved_snapshot import KEY, Header, Recording, SnapshotError, read_header
 from reconciler.wire.documents import read_objects
 from reconciler.wire.intake import Intake
-from reconciler.wire.kinds import CLAIMS, KINDS, NAMESPACES, VOLUMES, WORKLOADS
+from reconciler.wire.kinds import AUTOSCALER_STATUS, CLAIMS, KINDS, NAMESPACES, VOLUMES, WORKLOADS
 from reconciler.wire.objects import read_namespace
 from reconciler.wire.server_version import minor_of_newest_kubelet, set_minor
 from reconciler.wire.values import MALFORMED, describe, name_of, namespace_of
@@ -50,6 +51,14 @@ def fill(
         mark_unknown_kinds(store, objects)
     nodes = (raw for raw in objects if raw["kind"] == "Node")
     set_minor(store, (header and header.kubernetes_minor) or minor_of_newest_kubelet(nodes))
+
+
+def put_autoscaler_status(store: Store, objects: list[dict[str, Any]], config_map: str) -> None:
+    """Store the status in the ConfigMap with this NAMESPACE/NAME, if the snapshot has it."""
+    for raw in objects:
+        with suppress(*MALFORMED):  # A ConfigMap without a name is not the one.
+            if raw["kind"] == AUTOSCALER_STATUS.name and AUTOSCALER_STATUS.key(raw) == config_map:
+                store.autoscaler.put(config_map, AUTOSCALER_STATUS.read(raw))
 
 
 def read_snapshot(path: Path) -> tuple[list[dict[str, Any]], Header | None]:

@@ -8,6 +8,8 @@ from reconciler.policy.schema import Prometheus
 from reconciler.settings.profile import Profile, Settings
 from reconciler.strategies.base import CommonArgs, Strategy
 
+READ_THE_AUTOSCALER = "ConsolidateNodes", "MakeRoomForPendingPods"
+
 
 @dataclass(frozen=True)
 class InstanceSpec:
@@ -34,3 +36,9 @@ class Policy:
     grace_seconds: int | None = None
     failure_events: bool = False
     prometheus: Prometheus | None = None
+
+    @property
+    def autoscaler_config_map(self) -> str:
+        """The NAMESPACE/NAME of the autoscaler's status. It is empty if no strategy reads that."""
+        is_read = any(each.strategy.name in READ_THE_AUTOSCALER for each in self.instances)
+        return self.settings.cluster_autoscaler.status_config_map if is_read else ""

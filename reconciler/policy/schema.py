@@ -109,6 +109,12 @@ class Prometheus(Section):
     url: str
     auth_token: AuthToken | None = None
 
+    @property
+    def secret(self) -> tuple[str, str] | None:
+        """The namespace and name of the Secret with its token."""
+        named = self.auth_token.secret_reference if self.auth_token else None
+        return (named.namespace, named.name) if named else None
+
     @field_validator("url")
     @classmethod
     def _reachable(cls, url: str) -> str:

@@ -30,6 +30,10 @@ def build(data: dict[str, Any], problems: Problems) -> Policy:
     if document is None:
         return Policy()
     providers = _providers(document, problems)
+    if document.prices.query and "Prometheus" not in providers:
+        problems.error(
+            ("prices", "query"), "it needs Prometheus; add `- source: Prometheus` to metricsProviders"
+        )
     for path, text in scheduler_warnings(document.schedulers):
         problems.warn(path, text)
     profiles, instances, paths = [], [], []

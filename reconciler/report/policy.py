@@ -43,6 +43,10 @@ def describe_settings(policy: Policy, interval: float) -> list[tuple[str, str]]:
     rows += [("scheduler", _show(scheduler)) for scheduler in settings.schedulers]
     rows += _fields(settings.workloads, written_only=True)
     rows += [("spareCapacity", _show(entry)) for entry in settings.spare_capacity]
+    if settings.prices.model_fields_set:
+        rows.append(("prices", _show(settings.prices)))
+    if settings.cluster_autoscaler.model_fields_set:
+        rows.append(("clusterAutoscaler", _show(settings.cluster_autoscaler)))
     if policy.grace_seconds is not None:
         rows.append(("gracePeriodSeconds", str(policy.grace_seconds)))
     if policy.prometheus:

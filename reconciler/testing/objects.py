@@ -3,10 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
+import yaml
+
 from reconciler.model.durations import show_time
 from reconciler.model.owners import group_of
 from reconciler.model.pods import PREFERRED, REQUIRED
 from reconciler.sandbox.objects import HOSTNAME, ZONE, Object, deployment, pod_template
+from reconciler.settings.autoscaler import STATUS_CONFIG_MAP
 from reconciler.strategies.registry import STRATEGIES
 
 START = 1_900_000_000.0  # A simulation's clock starts here.
@@ -161,3 +164,30 @@ def unschedulable(pod: Object, since: float = START - 3600) -> Object:
     pod["metadata"]["creationTimestamp"] = show_time(since)
     pod["status"] = {"phase": "Pending", "conditions": [condition | {"lastTransitionTime": show_time(since)}]}
     return pod
+
+
+def autoscaler_status(
+    groups: Mapping[str, tuple[int, int]],
+    *,
+    growing: Mapping[str, float] | None = None,
+    nodes: int | None = None,
+    config_map: str = STATUS_CONFIG_MAP,
+) -> Object:
+    """The cluster autoscaler's ConfigMap, with each group's size and minimum: `{"web": (5, 3)}`.
+
+    `growing` has the time at which a group was asked for one more node. `nodes` counts the whole cluster.
+    """
+    listed = []
+    for name, (size, minimum) in groups.items():
+        counts = {"nodeCounts": {"registered": {"total": size}}, "minSize": minimum}
+        target, scale_up = size, {"status": "NoActivity"}
+        if growing and name in growing:
+            target += 1
+            scale_up = {"status": "InProgress", "lastTransitionTime": show_time(growing[name])}
+        listed.append({"name": name, "health": counts | {"cloudProviderTarget": target}, "scaleUp": scale_up})
+    status: Object = {"autoscalerStatus": "Running", "nodeGroups": listed}
+    if nodes is not None:
+        status["clusterWide"] = {"health": {"nodeCounts": {"registered": {"total": nodes}}}}
+    metadata = dict(zip(("namespace", "name"), config_map.split("/"), strict=True))
+    data = {"status": yaml.safe_dump(status)}
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}

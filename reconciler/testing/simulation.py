@@ -28,7 +28,7 @@ from reconciler.sandbox.objects import Object, taint
 from reconciler.testing import objects
 from reconciler.testing.objects import START
 from reconciler.wire.intake import Intake
-from reconciler.wire.kinds import KINDS
+from reconciler.wire.kinds import AUTOSCALER_STATUS, KINDS
 
 SETTLE = 1.5  # Longer than any debounce.
 INSTALLATION = "kube-system/descheduler"
@@ -50,7 +50,7 @@ class Simulation:
         self.now = now
         self.objects: dict[tuple[str, str], Object] = {}
         self.store = Store(lambda: self.now)
-        self.intakes = {kind.name: Intake(self.store, kind) for kind in KINDS.values()}
+        self.intakes = {kind.name: Intake(self.store, kind) for kind in (*KINDS.values(), AUTOSCALER_STATUS)}
         self.observer = Observer()
         self.accepting = self.strict = True
         self.refusing: set[str] = set()  # A webhook refuses to evict the pods with these names.

@@ -14,7 +14,7 @@ from reconciler.model.selectors import EVERYTHING
 from reconciler.model.storage import CsiDriver, CsiNode
 from reconciler.model.systems import DAEMON_SET, DEPLOYMENT, JOB, REPLICA_SET, STATEFUL_SET, System
 from reconciler.model.workloads import Workload
-from reconciler.wire import devices, fields, objects, storage, workloads
+from reconciler.wire import autoscaler, devices, fields, objects, storage, workloads
 from reconciler.wire.pods import read_pod
 from reconciler.wire.protobuf.decoding import Decoded
 from reconciler.wire.protobuf.schema import MESSAGES
@@ -286,3 +286,12 @@ _ALL += WORKLOADS
 _ALL += [CSI_NODES, CSI_DRIVERS, ATTACHMENTS, STORAGE_CLASSES]
 _ALL += DEVICE_KINDS
 KINDS = {kind.name: kind for kind in _ALL}
+
+# This is not among KINDS: only the one ConfigMap that the policy names is read.
+AUTOSCALER_STATUS = Kind(
+    name="ConfigMap",
+    plural="configmaps",
+    key=autoscaler.config_map_key,
+    read=autoscaler.read_status,
+    table=lambda store: store.autoscaler,
+)
