@@ -1,11 +1,10 @@
 """The part of a plan's table that looks past one pass: nodes that would be freed, and pods that get room."""
 
-from collections import Counter
-
-from reconciler.cli.device_text import device_amounts
 from reconciler.cli.phrases import Entry, grouped, instance_name, profile_name
+from reconciler.cli.savings_text import optional_cells, optional_titles, size_cells, size_phrase, would_save
 from reconciler.cli.terminal import Page, Row, Styled, counted
 from reconciler.placement import spare
+from reconciler.report.savings import totals
 
 MOST_ROWS = 20
 _WHEN = {"empty": "already empty", "emptying": "in this pass", "planned": "later"}
@@ -20,23 +19,20 @@ def print_forecasts(page: Page, plan: Entry, everything: bool) -> None:
         page.table([[Styled(each, "dim") for each in columns.split()], *shown], indent=2)
 
     for nodes in _by_instance(plan["freed"]):
-        total = {name: sum(each[name] for each in nodes) for name in ("cpu", "memory")}
-        cpu, memory = _size(total)
-        title, columns = (
-            f"{counted(len(nodes), 'node')} would be freed: {cpu} CPU, {memory}",
-            "NODE CPU MEMORY WHEN",
-        )
-        devices: Counter[str] = Counter()
-        rows: list[Row] = []
-        for each in nodes:
-            devices.update(each["devices"])
-            row: list[str | Styled] = [Styled(each["name"], "green"), *_size(each), _WHEN[each["state"]]]
-            if each["devices"]:
-                row.append(device_amounts(each["devices"], everything))
-            rows.append(row)
-        if devices:
-            title, columns = f"{title}, {device_amounts(devices, everything)}", f"{columns} DEVICES"
-        table(title, nodes, columns, rows)
+        total = totals(nodes)
+        rows: list[Row] = [
+            [
+                Styled(each["name"], "green"),
+                *size_cells(each),
+                _WHEN[each["state"]],
+                *optional_cells(each, total, everything),
+            ]
+            for each in nodes
+        ]
+        title = f"{counted(len(nodes), 'node')} would be freed: {size_phrase(total, everything)}"
+        table(title, nodes, " ".join(["NODE CPU MEMORY WHEN", *optional_titles(total)]), rows)
+        if total["money"]:
+            page.line(would_save(total), "green", indent=2)
     for nodes in _by_instance(plan["staying"]):
         rows = [[each["name"], each["why"]] for each in nodes]
         table("Light nodes that stay", nodes, "NODE WHY", rows)
@@ -48,7 +44,3 @@ def print_forecasts(page: Page, plan: Entry, everything: bool) -> None:
 
 def _by_instance(entries: list[Entry]) -> list[list[Entry]]:
     return list(grouped(entries, "profile", "strategy", "id", "dryRun").values())
-
-
-def _size(node: Entry) -> tuple[str, str]:
-    return f"{round(node['cpu'], 1):,g}", f"{round(node['memory'] / 2**30, 1):,g} GiB"

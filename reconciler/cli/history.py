@@ -16,6 +16,7 @@ from reconciler.cli.flags import (
     namespace_option,
 )
 from reconciler.cli.phrases import Entry, instance_name, landing
+from reconciler.cli.savings_text import print_removed
 from reconciler.cli.terminal import Page, Row, Styled, counted, print_json, printable
 from reconciler.report.fields import Json, is_known_kind
 from reconciler.report.history import Filter
@@ -25,8 +26,8 @@ _STYLES = {"helped": "green", "futile": "red", "undone": "yellow", "stuck": "red
 
 @click.command(cls=GoCommand)
 @click.argument("subject", metavar="[NAMESPACE[/WORKLOAD]]", default="")
-@click.option("--since", **DURATION, help="Only the moves of this last while, such as 12h. Default: all.")
-@click.option("--node", metavar="NAME", default="", help="Only the moves off this node, or onto it.")
+@click.option("--since", **DURATION, help="Only this last while, such as 12h. Default: all.")
+@click.option("--node", metavar="NAME", default="", help="Only this node, and the moves off it or onto it.")
 @namespace_option("Only this namespace. The argument is then the workload.")
 @click.option("-o", "--output", type=click.Choice(["table", "json"]), default="table", help="Default: table.")
 @lease_name_options
@@ -36,7 +37,8 @@ def history(
 ) -> None:
     """List past moves: why each was made, where it landed, and whether it helped.
 
-    WORKLOAD is a name like web, or has its kind, like deployment/web.
+    WORKLOAD is a name like web, or has its kind, like deployment/web. Without a namespace, the nodes that
+    were emptied and then removed are listed too.
     """
     namespace_from_subject = namespace is None and bool(subject)
     if namespace is None:
@@ -64,6 +66,8 @@ def history(
         f"{count:,} {name}" for name, count in Counter(each["outcome"] for each in moves).items()
     )
     page.line(f"{counted(len(moves), 'move')}: {outcomes}." if moves else "No move matches.", "bold")
+    if result["removed"]:
+        print_removed(page, result["removed"], result["savings"])
     page.show()
 
 

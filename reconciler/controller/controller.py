@@ -27,6 +27,7 @@ from reconciler.controller.permissions import Permissions
 from reconciler.controller.policy_file import PolicyFile
 from reconciler.controller.policy_source import PolicySource
 from reconciler.controller.prices import PricePoller
+from reconciler.controller.savings import Savings
 from reconciler.controller.selectors import SelectorWarmUp
 from reconciler.controller.telemetry import Telemetry
 from reconciler.controller.usage import UsagePoller
@@ -80,6 +81,7 @@ class Controller:
         self._fresh_pods = FreshPods(client, self.store, order) if order else None
         self._pause_check = PauseCheck(client, self.engine)
         self._selectors = SelectorWarmUp(self.engine.accounting.cluster)
+        self.savings = Savings(self.engine, metrics, self._may_count)
         self._ledger_sync: LedgerSync | None = None
         self._history_sync: HistorySync | None = None
         self._executor: Executor | None = None
@@ -94,6 +96,7 @@ class Controller:
                 options.lease.namespace,
                 options.lease.name,
                 self.telemetry.history,
+                self.savings,
                 self.engine,
                 policy_file,
             )
@@ -128,6 +131,9 @@ class Controller:
         )
         return current and not self._stopping and self.leadership.in_charge()
 
+    def _may_count(self) -> bool:
+        return self.leadership.in_charge() and not self.informers.blind_reason
+
     def unhealthy(self) -> str | None:
         looping = self._loaded and not self.options.engine.one_pass
         stuck = looping and time.monotonic() - self._decided_at > STUCK_AFTER
@@ -158,6 +164,7 @@ class Controller:
             tasks.start_soon(self._events.run)
             tasks.start_soon(self._ledger_sync.run, self.leadership.in_charge)
         if self._history_sync:
+            self.store.changes.handlers.append(self.savings.observe)
             tasks.start_soon(self._history_sync.run, self.leadership.in_charge)
 
     async def run(self, tasks: TaskGroup) -> None:
@@ -190,19 +197,24 @@ class Controller:
             await self._executor.wait_until_idle(FINISH_WITHIN)
         with anyio.move_on_after(UNDO_WITHIN):
             await self.undo_moves()
-        if self._ledger_sync and self.leadership.in_charge():
-            with anyio.move_on_after(3):
-                await self._ledger_sync.save()
+        await self._save_last_ledger()
         if self._history_sync and self.leadership.in_charge():
             # The next leader's evictions wait for the Lease.
             with anyio.move_on_after(0.5 if self.leadership.elector else 3) as saving:
                 await self._history_sync.save()
             if saving.cancelled_caught:
                 log.warning("Cannot write the history", error="no reply in time")
+        if self.options.engine.one_pass:
+            await self._save_last_ledger()  # It can now drop the removed nodes that the history has.
         if self.leadership.elector and self._loaded:
             await self.leadership.elector.release()
         if self._events:
             await self._events.flush(3)
+
+    async def _save_last_ledger(self) -> None:
+        if self._ledger_sync and self.leadership.in_charge():
+            with anyio.move_on_after(3):
+                await self._ledger_sync.save()
 
     async def undo_moves(self) -> dict[Target, str]:
         """Call off every move, and undo its writes. Returns what could not be undone, and why."""
@@ -246,6 +258,7 @@ class Controller:
             return
         if self.engine.started:
             self.engine.stop()
+            self.savings.stand_by()
             log.warning("Lost leadership")
         if not self.informers.blind_reason and await self.leadership.take_charge():
             self.warn_of_checks_off()

@@ -12,6 +12,7 @@ import structlog
 
 from reconciler.controller.history import History
 from reconciler.controller.policy_file import PolicyFile
+from reconciler.controller.savings import Savings
 from reconciler.controller.wakeup import Wakeup, until_tick
 from reconciler.engine.engine import Engine
 from reconciler.kube.client import Client
@@ -19,7 +20,7 @@ from reconciler.kube.errors import ApiError
 from reconciler.kube.ledger import HistoryStore, LedgerConflict, LedgerForbidden, rules_needed
 from reconciler.kube.refusals import Refusals
 from reconciler.report import history
-from reconciler.report.history import PastMove, Stored
+from reconciler.report.history import Stored
 
 log = structlog.get_logger()
 
@@ -32,9 +33,10 @@ ASK_AGAIN_AFTER = 30.0
 class _ConfigMap:
     """One of the history's two ConfigMaps, with the state of our writes to it."""
 
-    def __init__(self, store: HistoryStore, merge: Callable[[list[PastMove]], None]) -> None:
+    def __init__(self, store: HistoryStore, merge: Callable[[Stored], None]) -> None:
         self._store, self._merge = store, merge
         self.is_loaded = self.failing = self.forbidden = False
+        self.refused = False  # The last attempt was refused. It is `forbidden` only once that has lasted.
         self.written: object = None  # It is what was last written, in any form that can be compared.
         self.bytes_sent = 0
         self._refusals = Refusals(has_answer=True)  # Nothing waits for us, so we doubt the first too.
@@ -49,6 +51,7 @@ class _ConfigMap:
     async def attempt(self, save: Callable[[], Awaitable[None]]) -> None:
         """Call `save`, after merging what another leader has written. A failure is noted, and not raised."""
         async with self._lock:
+            self.refused = False
             try:
                 try:
                     await self._load()
@@ -58,7 +61,7 @@ class _ConfigMap:
                     await self._load()
                     await save()
             except LedgerForbidden:
-                self.forbidden, self.failing = self._refusals.refused(), True
+                self.forbidden, self.failing, self.refused = self._refusals.refused(), True, True
             except (ApiError, LedgerConflict) as error:
                 if not self.failing:
                     log.warning("Cannot write the history", error=str(error))
@@ -73,7 +76,7 @@ class _ConfigMap:
         text = await self._store.load()
         self.is_loaded, self.written = True, None
         try:
-            self._merge(history.decode(base64.b64decode(text)).moves if text else [])
+            self._merge(history.decode(base64.b64decode(text)) if text else Stored([], None))
         except history.HistoryError as error:
             log.warning("Starting the history afresh", why=str(error))
 
@@ -87,16 +90,17 @@ class HistorySync:
         namespace: str,
         lease: str,
         kept: History,
+        savings: Savings,
         engine: Engine,
         policy_file: PolicyFile,
     ) -> None:
-        self._history, self._engine, self._policy_file = kept, engine, policy_file
+        self._history, self._savings, self._engine, self._policy_file = kept, savings, engine, policy_file
         record, pending = f"{lease}-history", f"{lease}-history-pending"
         self.needs = rules_needed("history", namespace, record, pending)
-        self._record = _ConfigMap(HistoryStore(client, namespace, record), kept.merge)
+        self._record = _ConfigMap(HistoryStore(client, namespace, record), self._merge_record)
         self._pending = _ConfigMap(
             HistoryStore(client, namespace, pending),
-            lambda moves: kept.adopt(moves, engine.store, engine.accounting.cluster),
+            lambda stored: kept.adopt(stored.moves, engine.store, engine.accounting.cluster),
         )
         self.evicting = Wakeup()
 
@@ -114,7 +118,7 @@ class HistorySync:
             while True:
                 before = self._record.bytes_sent
                 if in_charge():
-                    await self._record.attempt(self._save_record)
+                    await self._attempt_record()
                     self.evicting.set()
                 else:
                     self._record.is_loaded = self._pending.is_loaded = False
@@ -123,7 +127,7 @@ class HistorySync:
                 await anyio.sleep(ASK_AGAIN_AFTER if self._record.forbidden else rest)
 
     async def save(self) -> None:
-        await self._record.attempt(self._save_record)
+        await self._attempt_record()
         if self._record.is_loaded:
             await self._pending.attempt(self._save_pending)
             await self._record.attempt(self._save_record)  # The pending one may have added moves.
@@ -139,14 +143,27 @@ class HistorySync:
                 if self._pending.failing:
                     await anyio.sleep(ASK_AGAIN_AFTER if self._pending.forbidden else SAVE_EVERY)
 
+    def _merge_record(self, stored: Stored) -> None:
+        self._history.merge(stored.moves)
+        self._savings.merge(stored.removed)
+
+    async def _attempt_record(self) -> None:
+        self._savings.catch_up()
+        await self._record.attempt(self._save_record)
+        if self._record.refused:  # The log and the metrics need no permission.
+            self._savings.count(self._savings.removed())
+            self._savings.forget_counted()
+
     async def _save_record(self) -> None:
-        kept, accounting = self._history, self._engine.accounting
+        kept, savings, accounting = self._history, self._savings, self._engine.accounting
         if self._pending.is_loaded or self._pending.failing:  # It may have outcomes that the record lacks.
             kept.catch_up(accounting.replacements, accounting.cluster)
-        if (state := (kept.version, self._policy_file.version)) != self._record.written:
-            stored = Stored(kept.moves(), self._policy_file.text_to_share)
+        if (state := (kept.version, savings.version, self._policy_file.version)) != self._record.written:
+            stored = Stored(kept.moves(), self._policy_file.text_to_share, savings.removed())
             await self._record.write(await anyio.to_thread.run_sync(history.encode, stored), state)
             kept.saved(stored.moves)
+            savings.count(stored.removed)
+        savings.forget_counted()
 
     async def _save_pending(self) -> None:
         moves = self._history.pending(self._engine.tracker.evicting(), self._engine.now())

@@ -11,6 +11,7 @@ def readings(controller: Controller) -> Readings:
     engine, policies, intakes = controller.engine, controller.policies, controller.informers.intakes
     writes = dict(written(engine.store))
     stuck = {target for target, record in writes.items() if engine.now() >= record.until}
+    awaiting = controller.savings.awaiting()
     return Readings(
         queue_depth=len(engine.scheduler.queue),
         held=dict(engine.findings.by_guard),
@@ -22,6 +23,9 @@ def readings(controller: Controller) -> Readings:
         watch_events={intake.kind.plural: intake.events for intake in intakes},
         nodes_without_usage=len(controller.usage.unmeasured),
         move_writes=Counter(target.kind.name for target in writes),
+        emptied_nodes=len(awaiting),
+        emptied_devices={name for each in awaiting for name in each.devices},
+        emptied_currencies={each.currency for each in awaiting if each.hourly is not None},
         switched_off=sum(each.switched_off for each in engine.instances),
         stuck_moves=len(stuck.union(controller.writer.failing if controller.writer else ())),
     )

@@ -58,6 +58,7 @@ async def _status(controller: Controller, search: str, node: str) -> Json:
         "evictions": controller.telemetry.recent(),
         "underWay": move_rows(engine),
         "history": history_rows(controller.telemetry.history.moves(), search, engine.now()),
+        "savings": controller.savings.summary(),
         "openNode": (node, pod_rows(engine, node)),
         "policy": await _policy(controller),
         "nodes": await node_rows(controller.store, engine.findings),

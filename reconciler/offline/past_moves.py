@@ -44,16 +44,15 @@ async def read_record(client: Client, namespace: str, lease: str) -> Stored:
 async def read_history(client: Client, lease: tuple[str, str], wanted: Filter, now: float) -> Json:
     """The wanted moves, from the record or else from Events. Raises ConnectError."""
     try:
-        moves = (await read_record(client, *lease)).moves
+        return history.record_report(await read_record(client, *lease), wanted, now)
     except NoRecord as why:
         try:
             moves = list(_from_events(await _events(client, wanted.namespace)))
         except ApiError as error:
             raise ConnectError(f"there is no history: {why}; and Events cannot be listed: {error}") from None
         note = f"This comes from Events, which last about an hour and tell no landing or outcome: {why}."
-        return {"source": "events", "note": note, "moves": move_reports(moves, wanted, now)}
-    bound = history.note_on_bound(moves, wanted.since)
-    return {"source": "record", "note": bound, "moves": move_reports(moves, wanted, now)}
+        reports = move_reports(moves, wanted, now)
+        return {"source": "events", "note": note, "moves": reports, "removed": None, "savings": None}
 
 
 async def _events(client: Client, namespace: str) -> list[Raw]:

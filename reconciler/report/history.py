@@ -1,22 +1,26 @@
-"""The record of past moves. Its JSON form is released: fields can be added, but not changed.
+"""The record of past moves and removed nodes. Its JSON form is released: fields can only be added.
 
-It is stored as gzipped JSON: `version`, `moves` (oldest first), and the controller's `policy` as text.
+It is stored as gzipped JSON: `version`, `moves` (oldest first), the controller's `policy` as text, and
+`removed` (oldest first) if any emptied node has gone.
 """
 
 import json
 import re
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import orjson
+from pydantic import ValidationError
 
 from reconciler.model.durations import show_time
 from reconciler.model.owners import system_of, workload_key
 from reconciler.report.fields import Json, names_workload
+from reconciler.report.savings import RemovedNode, removed_report, totals
 
 VERSION = 1
-MOST_MOVES = 2500
+MOST_MOVES, MOST_REMOVED = 2500, 1000
 MOST_BYTES = 900_000  # A ConfigMap holds 1 MiB.
 LONGEST_TEXT = 300
 PENDING_FOR = 900.0  # A move that has no outcome after this long is shown as unknown.
@@ -63,33 +67,39 @@ class Stored(NamedTuple):
 
     moves: list[PastMove]
     policy: str | None
+    removed: Sequence[RemovedNode] = ()
 
 
 def encode(stored: Stored) -> bytes:
-    """The record's bytes, without the oldest moves if it is too large. It is usually a quarter of that."""
-    moves, policy = stored.moves[-MOST_MOVES:], stored.policy
+    """The record's bytes, without its oldest rows if it is too large. It is usually a quarter of that."""
+    moves, policy, removed = stored.moves[-MOST_MOVES:], stored.policy, stored.removed[-MOST_REMOVED:]
     if policy and len(policy) > MOST_BYTES // 10:
         policy = None
     while True:
         packer = zlib.compressobj(4, wbits=31)
-        data = b"".join(filter(None, map(packer.compress, _json_pieces(moves, policy)))) + packer.flush()
+        pieces = _json_pieces(Stored(moves, policy, removed))
+        data = b"".join(filter(None, map(packer.compress, pieces))) + packer.flush()
         if len(data) <= MOST_BYTES:
             return data
-        moves = moves[len(moves) // 10 + 1 :]
+        moves, removed = moves[len(moves) // 10 + 1 :], removed[(len(removed) + 9) // 10 :]
 
 
-def _json_pieces(moves: list[PastMove], policy: str | None) -> Iterator[bytes]:
+def _json_pieces(stored: Stored) -> Iterator[bytes]:
     """The record's JSON, a few moves at a time. All of it at once would take several MiB."""
+    moves, policy, removed = stored
     yield b'{"version":%d,"moves":[' % VERSION
     for start in range(0, len(moves), _MOVES_A_PIECE):
         some = moves[start : start + _MOVES_A_PIECE]
         rows = [{key: value for key, value in each._asdict().items() if value} for each in some]
         yield (b"," if start else b"") + orjson.dumps(rows)[1:-1]
-    yield b'],"policy":%b}' % orjson.dumps(policy)
+    yield b'],"policy":%b' % orjson.dumps(policy)
+    if removed:
+        yield b',"removed":%b' % orjson.dumps(list(map(vars, removed)))
+    yield b"}"
 
 
 def decode(data: bytes) -> Stored:
-    """Read each move that can be read, whatever the version. Raises HistoryError."""
+    """Read each row that can be read, whatever the version. Raises HistoryError."""
     shared: dict[str, str] = {}
     try:
         text = zlib.decompressobj(wbits=31).decompress(data, _MOST_UNPACKED).decode()
@@ -101,7 +111,13 @@ def decode(data: bytes) -> Stored:
         raise HistoryError("it has no list of moves")
     policy = parsed.get("policy")
     moves = [each for each in parsed["moves"] if isinstance(each, PastMove)]
-    return Stored(moves, policy if _is_text(policy) else None)
+    return Stored(moves, policy if _is_text(policy) else None, tuple(_read_removed(parsed.get("removed"))))
+
+
+def _read_removed(rows: object) -> Iterator[RemovedNode]:
+    for row in rows if isinstance(rows, list) else ():
+        with suppress(ValidationError):
+            yield RemovedNode.model_validate(row)
 
 
 def _is_text(value: object) -> bool:
@@ -118,7 +134,7 @@ def _read(row: dict[str, Any], shared: dict[str, str]) -> PastMove | None:
 
 
 class Filter(NamedTuple):
-    """The moves that are asked for."""
+    """The moves and removed nodes that are asked for."""
 
     since: float = 0.0
     namespace: str = ""
@@ -132,6 +148,9 @@ class Filter(NamedTuple):
             and (not self.workload or self._names(move))
             and self.node in ("", move.node, move.landed)
         )
+
+    def admits_removed(self, node: RemovedNode) -> bool:
+        return node.at >= self.since and self.node in ("", node.name)
 
     def _names(self, move: PastMove) -> bool:
         owners = [move.workload, workload_key(move.namespace, "Pod", move.pod)]
@@ -166,7 +185,23 @@ def move_report(move: PastMove, now: float) -> Json:
     }
 
 
-def note_on_bound(moves: Sequence[PastMove], since: float) -> str | None:
-    if len(moves) < MOST_MOVES or (oldest := min(each.at for each in moves)) <= since:
+def record_report(stored: Stored, wanted: Filter, now: float) -> Json:
+    """The result of `history`. Nodes are in no namespace, so a question about one is told of none."""
+    notes = [_note_on_bound(stored.moves, MOST_MOVES, "moves", wanted.since)]
+    removed = None
+    if not (wanted.namespace or wanted.workload):
+        removed = [removed_report(each) for each in stored.removed if wanted.admits_removed(each)]
+        notes.append(_note_on_bound(stored.removed, MOST_REMOVED, "removed nodes", wanted.since))
+    return {
+        "source": "record",
+        "note": " ".join(filter(None, notes)) or None,
+        "moves": move_reports(stored.moves, wanted, now),
+        "removed": removed,
+        "savings": None if removed is None else totals(removed),
+    }
+
+
+def _note_on_bound(rows: Sequence[PastMove | RemovedNode], most: int, what: str, since: float) -> str | None:
+    if len(rows) < most or (oldest := min(each.at for each in rows)) <= since:
         return None
-    return f"The record holds the last {MOST_MOVES:,} moves, so those before {show_time(oldest)} are gone."
+    return f"The record holds the last {most:,} {what}, so those before {show_time(oldest)} are gone."

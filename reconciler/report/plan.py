@@ -10,10 +10,12 @@ from reconciler.engine.plan import PlanRun
 from reconciler.model.durations import show_time
 from reconciler.model.pods import Pod
 from reconciler.model.workloads import workload_of
+from reconciler.placement.costs import hourly_price
 from reconciler.placement.devices.free import free_devices
 from reconciler.placement.devices.usage import devices_now, devices_settled
 from reconciler.report.devices import Counts, device_changes, supply_report
 from reconciler.report.fields import RESOURCES, Json, hold_fields, instance_fields, pause_fields
+from reconciler.report.savings import price_fields, totals
 from reconciler.strategies.forecast import FREED, Forecast, ForecastKind
 from reconciler.strategies.utilization import percentages
 
@@ -41,6 +43,7 @@ def plan_report(plan_run: PlanRun) -> Json:
         }
         for instance, eviction in plan.evictions
     ]
+    freed = _node_forecasts(engine, FREED)
     return {
         "evictions": [each for each in evictions if not each["dryRun"]],
         "trials": [each for each in evictions if each["dryRun"]],
@@ -59,7 +62,9 @@ def plan_report(plan_run: PlanRun) -> Json:
             if (after := node_use(cluster, name)) != before[name]
         ],
         "devices": supply_report(free_before, free_devices(cluster, settled=True)),
-        "freed": _node_forecasts(engine, FREED),
+        "freed": freed,
+        # Several instances may free one node.
+        "savings": totals(list({each["name"]: each for each in freed if not each["dryRun"]}.values())),
         "staying": sorted(_node_forecasts(engine, [ForecastKind.STAYS]), key=lambda each: each["name"]),
         "pending": [
             {
@@ -93,7 +98,7 @@ def _node_forecasts(engine: Engine, kinds: Collection[ForecastKind]) -> list[Jso
 
 
 def node_forecast(engine: Engine, instance: StrategyInstance, forecast: Forecast) -> Json:
-    node = engine.store.nodes[forecast.node]
+    node, prices = engine.store.nodes[forecast.node], engine.policy.settings.prices
     return {
         **instance_fields(instance),
         "name": forecast.node,
@@ -101,6 +106,7 @@ def node_forecast(engine: Engine, instance: StrategyInstance, forecast: Forecast
         "cpu": node.allocatable.get("cpu", 0) / 1000,
         "memory": node.allocatable.get("memory", 0),
         "devices": {name: each.total for name, each in sorted(devices_now(engine.store, node).items())},
+        **price_fields(hourly_price(instance.accounting.cluster, prices, node), prices.currency),
         "pinnedBy": str(forecast.pod) if forecast.pod else None,
         "why": forecast.why,
     }

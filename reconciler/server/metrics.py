@@ -1,7 +1,7 @@
 """Prometheus metrics: upstream's series under both of their names, and ours."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import anyio.to_thread
@@ -41,6 +41,9 @@ class Readings:
     move_writes: Mapping[str, int] = field(default_factory=dict)  # by method
     stuck_moves: int = 0
     switched_off: int = 0
+    emptied_nodes: int = 0
+    emptied_devices: Collection[str] = ()  # These are the kinds on those nodes.
+    emptied_currencies: Collection[str] = ()  # These are the currencies of their prices.
 
 
 class _EvictionCounts:
@@ -99,6 +102,11 @@ class Metrics:
         self._reviews = counter("reviews", "Reviews of one scope.", "strategy", "profile", "id")
         self._moves = counter("moves", "Moves, by what they came to.", "strategy", "outcome")
         self._restarts = counter("watch_restarts", "Watches opened again.", "resource", "reason")
+        self._removed_nodes = counter("removed_nodes", "Nodes removed after we emptied them.", "price")
+        self._removed_devices = counter("removed_devices", "The devices of those nodes.", "device")
+        self._removed_price = counter("removed_hourly_price", "The price of an hour of them.", "currency")
+        for price in "known", "unknown":
+            self._removed_nodes.labels(price)
         self._loop = histogram(
             "loop_duration_seconds", "Time to work off the queue.", (*_UPSTREAM_BUCKETS, 250, 500)
         )
@@ -127,6 +135,13 @@ class Metrics:
 
     def move(self, strategy: str, outcome: str, count: int = 1) -> None:
         self._moves.labels(strategy, outcome).inc(count)
+
+    def node_removed(self, devices: Mapping[str, int], hourly: float | None, currency: str) -> None:
+        self._removed_nodes.labels("unknown" if hourly is None else "known").inc()
+        for name, count in devices.items():
+            self._removed_devices.labels(name).inc(count)
+        if hourly is not None:
+            self._removed_price.labels(currency).inc(hourly)
 
     def reaction(self, strategy: str, seconds: float) -> None:
         self._reaction.labels(strategy).observe(seconds)
@@ -170,7 +185,13 @@ class Metrics:
 
     async def render(self) -> bytes:
         """Return the metrics as text. They are copied on the event loop, and formatted in a thread."""
-        scrape = _Scrape(self._registry, list(_state(self._read())), self._evictions.current())
+        readings = self._read()
+        # These series start at 0 while a node awaits its removal, or `increase()` would miss the first.
+        for name in readings.emptied_devices:
+            self._removed_devices.labels(name)
+        for currency in readings.emptied_currencies:
+            self._removed_price.labels(currency)
+        scrape = _Scrape(self._registry, list(_state(readings)), self._evictions.current())
         return await anyio.to_thread.run_sync(generate_latest, scrape)
 
 
@@ -180,6 +201,7 @@ def _state(readings: Readings) -> Iterator[Metric]:
         ("leader", "1 while this replica is the one that decides.", readings.leader),
         ("synced", "1 while the caches are filled.", readings.synced),
         ("nodes_without_usage", "Nodes left out for lack of a fresh sample.", readings.nodes_without_usage),
+        ("emptied_nodes", "Nodes that we emptied, and that await their removal.", readings.emptied_nodes),
         ("stuck_moves", "Our taints and released pods that should have been undone.", readings.stuck_moves),
         (
             "switched_off_strategies",

@@ -13,10 +13,13 @@ def flags_of(tmp_path, sim, rules):
     )
 
 
-def two_to_free(tmp_path):
-    others = node("later", cpu="4", memory="16Gi"), loner("three", "later", cpu="500m")
+def two_to_free(tmp_path, **settings):
+    others = (
+        node("later", cpu="4", memory="16Gi", labels={"size": "small"}),
+        loner("three", "later", cpu="500m"),
+    )
     pinned = node("pinned", cpu="500m"), loner("bare", "pinned", owner=None)
-    return flags_of(tmp_path, pool(*others, *pinned), consolidating())
+    return flags_of(tmp_path, pool(*others, *pinned), consolidating() | settings)
 
 
 def test_plan_shows_what_is_freed_and_what_pins_a_light_node(tmp_path):
@@ -29,6 +32,32 @@ def test_plan_shows_what_is_freed_and_what_pins_a_light_node(tmp_path):
     assert [(each["name"], each["pinnedBy"]) for each in plan["staying"]] == [("pinned", "default/bare")]
     text = text_of("plan", *flags)
     assert "2 nodes would be freed: 12 CPU, 48 GiB" in text and "protection holds default/bare" in text
+
+
+def test_plan_shows_money_only_for_the_nodes_that_have_a_price(tmp_path):
+    flags = two_to_free(tmp_path)
+    assert json_of("plan", *flags)["savings"]["money"] == []
+    assert not {"HOURLY", "USD", "save"} & set(text_of("plan", *flags).split())
+    prices = {"currency": "EUR", "nodes": [{"nodeSelector": "size=small", "hourly": 0.192}]}
+    flags = two_to_free(tmp_path, prices=prices)
+    plan = json_of("plan", *flags)
+    assert {each["name"]: each["hourly"] for each in plan["freed"]} == {"light": None, "later": 0.192}
+    assert plan["savings"] == {
+        "nodes": 2,
+        "cpu": 12,
+        "memory": 48 << 30,
+        "devices": {},
+        "money": [{"currency": "EUR", "hourly": 0.192, "monthly": 140.16}],
+        "unpriced": 1,
+    }
+    told = "would save 0.192 EUR an hour, or 140.16 EUR a month. The price of 1 node is not known."
+    assert told in text_of("plan", *flags)
+
+
+def test_a_trial_saves_nothing(tmp_path):
+    [profile] = consolidating()["profiles"]
+    plan = json_of("plan", *two_to_free(tmp_path, profiles=[profile | {"dryRun": True}]))
+    assert (len(plan["freed"]), plan["savings"]["nodes"]) == (2, 0)
 
 
 def test_explain_tells_the_forecast_of_the_pods_node(tmp_path):

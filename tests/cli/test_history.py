@@ -59,7 +59,7 @@ def test_the_last_moves_are_kept_even_with_the_longest_names():
         )
         for place in range(MOST_MOVES + 5)
     ]
-    assert decode(encode(Stored(moves, "text"))) == (moves[5:], "text")
+    assert decode(encode(Stored(moves, "text"))) == Stored(moves[5:], "text")
     huge = [each._replace(reason=name(3000)) for each in moves[:1000]]
     kept = decode(data := encode(Stored(huge, None))).moves
     assert len(data) <= MOST_BYTES and 0 < len(kept) < len(huge) and kept[-1] == huge[-1]

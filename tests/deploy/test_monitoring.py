@@ -42,6 +42,7 @@ def work(metrics, well):
     metrics.reaction("PodLifeTime", 0.1)
     metrics.review("PodLifeTime", "default", "", 0.1)
     metrics.move("PodLifeTime", "helped")
+    metrics.node_removed({"nvidia.com/gpu": 1}, 0.5, "USD")
     metrics.loop(0.1)
     metrics.loop_lag(0.001 if well else 3)
     return WELL if well else ILL

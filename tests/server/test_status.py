@@ -24,6 +24,7 @@ from reconciler.model.errors import UserError
 from reconciler.model.marks import PAUSED
 from reconciler.report.history import PastMove
 from reconciler.report.policy import describe_settings, without_credentials
+from reconciler.report.savings import totals
 from reconciler.sandbox import free_port
 from reconciler.sandbox.objects import deployment, node
 from reconciler.server.status import serve_status
@@ -82,6 +83,7 @@ def source_of(simulation, **changes):
             "queue": 0,
             "evictions": [],
             "history": [],
+            "savings": {"awaiting": 0, "lastDay": totals([]), "onRecord": totals([])},
             "underWay": move_rows(simulation.engine),
             "openNode": (node, pod_rows(simulation.engine, node)),
             "pods": len(simulation.store.pods),
@@ -93,6 +95,16 @@ def source_of(simulation, **changes):
         }
 
     return source
+
+
+def test_savings_show_money_only_with_prices(servers, page):
+    plain = {"cpu": 8, "memory": 32 << 30, "devices": {HOSTILE: 2}, "hourly": None}
+    savings = {"awaiting": 1, "lastDay": totals([plain]), "onRecord": totals([plain])}
+    page.goto(servers.serve(source_of(Simulation(node("a")).start(policy()), savings=savings)))
+    cells = page.locator("#savings tbody tr").last.locator("td")
+    expect(cells).to_have_text(["All on record", "1", f"8 CPU, 32 GiB2 {HOSTILE}"])
+    savings["onRecord"] = totals([plain, plain | {"hourly": 0.192, "currency": HOSTILE}])
+    expect(cells.last).to_have_text(f"0.192 {HOSTILE}1 with no known price")
 
 
 def test_a_real_controller_shows_changes_as_they_happen(cluster, controller, page):

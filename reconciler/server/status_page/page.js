@@ -74,6 +74,29 @@ function showUnderWay() {
   fill("under-way", table(["Since", "Pod", "Wanted by", "Step"], rows, ""));
 }
 
+function showSavings() {
+  const { awaiting, lastDay, onRecord } = status.savings;
+  const priced = onRecord.money.length > 0;
+  const price = (each) => `${each.hourly.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: 4 })} ${each.currency}`;
+  const row = (period, total) => {
+    const devices = Object.entries(total.devices).map(([name, count]) => `${number(count)} ${name}`);
+    const cells = [period, make("b", number(total.nodes)), [`${number(total.cpu)} CPU, ${number(Math.round(total.memory / 2 ** 30))} GiB`, note(devices.join(", "))]];
+    const money = [make("b", total.money.map(price).join(" and ") || "-"), total.unpriced > 0 && note(`${number(total.unpriced)} with no known price`)];
+    return priced ? [...cells, money] : cells;
+  };
+  byId("savings-section").hidden = !status.leader || !(awaiting || onRecord.nodes);
+  fill("awaiting", awaiting > 0 && `Emptied, and awaiting removal: ${number(awaiting)}`);
+  fill(
+    "savings",
+    table(
+      ["Period", "Nodes removed", "They had", ...(priced ? ["They cost an hour"] : [])],
+      onRecord.nodes ? [row("Last 24 hours", lastDay), row("All on record", onRecord)] : [],
+      "An emptied node saves nothing until it is removed.",
+    ),
+    onRecord.nodes > 0 && note("Nodes added since are not deducted."),
+  );
+}
+
 function showHistory() {
   const rows = status.history.map((each) => [
     make("time", clock(Date.parse(each.at) / 1000)),
@@ -145,6 +168,7 @@ function draw() {
   showState();
   showFigures();
   showUnderWay();
+  showSavings();
   showNodes(status.nodes, status.openNode, search(), matches);
   showHistory();
   showPretended();
