@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from reconciler.cluster.changes import Change, NodeChange
 from reconciler.engine.engine import Engine
 from reconciler.guards.drains import EmptiedNode
+from reconciler.model.workloads import occupies_node
 from reconciler.report.fields import Json
 from reconciler.report.history import MOST_REMOVED
 from reconciler.report.savings import RemovedNode, removed_report, totals
@@ -50,12 +51,16 @@ class Savings:
 
     def observe(self, change: Change) -> None:
         """Note the time at which an emptied node goes."""
-        if isinstance(change, NodeChange) and (node := self._drains.emptied.get(change.latest.name)):
+        if not (isinstance(change, NodeChange) and self._may_count()):
+            return
+        if node := self._drains.emptied.get(change.latest.name):
             self._note([node], seen=change.new is None)
 
     def catch_up(self) -> None:
         """Note the emptied nodes that went while no leader watched."""
-        self._note(list(self._drains.emptied.values()), seen=False)
+        if self._drains.emptied and self._may_count():
+            self._note(list(self._drains.emptied.values()), seen=False)
+            self._forget_refilled()
 
     def merge(self, stored: Iterable[RemovedNode]) -> None:
         """Add the nodes of the stored history. Whoever wrote them has counted them."""
@@ -82,8 +87,6 @@ class Savings:
         self._drains.emptied.clear()
 
     def _note(self, emptied: list[EmptiedNode], seen: bool) -> None:
-        if not self._may_count():
-            return
         for each in emptied:
             if self._is_gone(each) and (each.name, each.created) not in self._removed:
                 try:
@@ -94,6 +97,15 @@ class Savings:
                 else:
                     self._uncounted[node.key] = node
                     self._put(node)
+
+    def _forget_refilled(self) -> None:
+        """Forget the nodes that have pods again, where the instance that would do so no longer runs."""
+        live = (each for each in self._engine.instances if not (each.on_trial or each.switched_off))
+        running = {each.full_name for each in live}
+        for node in self.awaiting():
+            pods = () if node.instance in running else self._cluster.pods_on(node.name)
+            if any(occupies_node(pod) and not pod.leaving for pod in pods):
+                del self._drains.emptied[node.name]
 
     def _is_gone(self, emptied: EmptiedNode) -> bool:
         # An unreadable node has no time of creation, so it would pass for a later one of the same name.

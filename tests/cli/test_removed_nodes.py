@@ -19,7 +19,7 @@ from reconciler.sandbox.objects import node
 from reconciler.server.metrics import Metrics
 from reconciler.testing import Simulation
 from reconciler.testing.objects import START, policy
-from tests.guards.scene import change, written
+from tests.guards.scene import change, loner, written
 from tests.support.controller import Metrics as Scrape
 
 GPU = "nvidia.com/gpu"
@@ -126,6 +126,14 @@ def test_a_later_node_of_the_same_name_is_another_node(leader):
     leader.write_history()
     assert leader.on_record() == [("a", False), ("a", True)]
     assert (leader.metric(price="known"), leader.metric(price="unknown")) == (1, 1)
+
+
+def test_a_node_that_gets_pods_after_the_strategy_has_left_the_policy_does_not_count(leader):
+    leader.sim.put(loner("back", "a"))
+    leader.write_history()
+    leader.sim.delete("Node", "a")
+    leader.write_history()
+    assert leader.on_record() == []
 
 
 def test_an_unreadable_node_has_not_gone(leader):
