@@ -15,6 +15,7 @@ imagePullSecrets: []
 
 deschedulerPolicyAPIVersion: descheduler/v1alpha2
 # Helm merges your keys into these, and your `profiles` replaces this list whole. Text in it is a template.
+# With ConsolidateNodes or MakeRoomForPendingPods, it gets a Role to read clusterAutoscaler.statusConfigMap.
 # With null, supply the ConfigMap yourself: the release's full name, key policy.yaml.
 deschedulerPolicy:
   profiles:

@@ -11,7 +11,7 @@ from typing import Annotated, Self
 import pydantic
 
 from reconciler.cluster.changes import Field, PodChange, PodField
-from reconciler.cluster.wakeups import DevicesChanged, NominationChanged, ScoresChanged
+from reconciler.cluster.wakeups import DevicesChanged, NominationChanged, SavingsChanged, ScoresChanged
 from reconciler.model.pods import Pod
 from reconciler.placement.pending import is_unschedulable
 from reconciler.planners.room.forecasts import forecasts
@@ -107,10 +107,10 @@ class MakeRoom(Strategy[MakeRoomArgs]):
         return Planner(self._progress)
 
     def _wait_for_changes(self, review: Review) -> None:
-        """While anything waits for room, any change to pods, nodes or devices can matter."""
+        """While anything waits for room, any change to pods, nodes, devices or scale-ups can matter."""
         is_waiting = any(map(is_unschedulable, self.cluster.pods_on("")))
         if is_waiting or self.settings.spare_capacity or self._progress.is_open:
-            review.wait_for(ScoresChanged(), DevicesChanged(), NominationChanged())
+            review.wait_for(ScoresChanged(), DevicesChanged(), NominationChanged(), SavingsChanged())
 
     def _if_unschedulable(self, change: PodChange) -> Iterable[str]:
         return [PENDING] if any(map(is_unschedulable, change.sides)) else []

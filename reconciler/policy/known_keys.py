@@ -22,6 +22,8 @@ _HARMLESS = {
     "includeSoftConstraints", "constraints", "nodeAffinityType", "preferLabelSelector",
     # An entry of `spareCapacity` loses no key. Anywhere else, these are strays from a pod's spec.
     "requests", "count", "tolerations", "effect", "tolerationSeconds",
+    # Nor does `prices` lose one, and anywhere else these mean nothing.
+    "nodes", "currency", "hourly",
 }  # fmt: skip
 # These only hold other keys, and are judged by what is in them.
 _HOLDERS = {

@@ -8,6 +8,8 @@ from reconciler.policy.errors import Path, Problems
 from reconciler.policy.known_keys import closest, keys_of, known_key, meaning, restricts, where_key_belongs
 from reconciler.policy.other_distributions import foreign_plugin
 from reconciler.policy.schema import EVICTOR, V1ALPHA1, V1ALPHA2, Document, OldDocument, Plugins
+from reconciler.settings.autoscaler import AutoscalerSettings
+from reconciler.settings.prices import Prices
 from reconciler.settings.schedulers import Scheduler
 from reconciler.settings.section import Section
 from reconciler.settings.spare import SpareEntry
@@ -37,6 +39,8 @@ class UnknownKeys:
             return data  # Without a lost key it could pass for the default profile, so it refuses them all.
         if model is SpareEntry:
             return data  # Without a lost key it would keep other room, so it refuses them all.
+        if model in (Prices, AutoscalerSettings):
+            return data  # Without a lost key, other nodes could be emptied, so they refuse them all.
         keys, kept = keys_of(model), {}
         for key, value in data.items():
             if model is Plugins and key == "preEvictionFilter":

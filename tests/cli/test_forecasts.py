@@ -1,6 +1,7 @@
 """What `plan` and `explain` say of the nodes that would be freed, and of pods that wait for room."""
 
 from reconciler.sandbox.objects import node
+from reconciler.testing.objects import autoscaler_status
 from tests.guards.scene import loner
 from tests.planners.test_consolidation import consolidating, pool
 from tests.planners.test_make_room import STEER, fragmented, making_room
@@ -74,3 +75,13 @@ def test_plan_and_explain_say_where_room_is_made(tmp_path):
     assert pending["why"] in text_of("plan", *flags) and pending["why"] in text_of(
         "explain", "default/big", *flags
     )
+
+
+def test_snapshot_with_the_autoscalers_status_gives_the_same_plan_once_saved(tmp_path):
+    sim, saved = fragmented(), tmp_path / "saved.json"
+    sim.put(autoscaler_status({"web": (0, 0)}, config_map="ops/status") | {"data": {"status": "nonsense"}})
+    assert json_of("plan", *flags_of(tmp_path, sim, making_room(**STEER)))["evictions"]
+    flags = flags_of(tmp_path, sim, making_room(**STEER, clusterAutoscaler={"statusConfigMap": "ops/status"}))
+    text = text_of("plan", *flags, f"--save-snapshot={saved}")
+    assert "status cannot be understood" in " ".join(text.split())
+    assert text_of("plan", flags[0], f"--snapshot={saved}") == text

@@ -127,6 +127,24 @@ def test_permissions_follow_the_rendered_policy():
     assert role["rules"][0]["resourceNames"] == ["blue-descheduler-token"]
 
 
+def test_only_a_policy_that_reads_the_autoscalers_status_may_get_it():
+    def grants(strategy, **named):
+        profiles = [{"name": "a", "plugins": {"balance": {"enabled": [strategy]}}}]
+        objects = chart({"deschedulerPolicy": {"profiles": profiles, "clusterAutoscaler": named}})
+        roles = (obj for obj in objects if obj["metadata"]["name"].endswith("-autoscaler-status"))
+        return [
+            (role["metadata"]["namespace"], rule["resourceNames"], rule["verbs"])
+            for role in roles
+            for rule in role.get("rules", ())
+        ]
+
+    assert grants("ConsolidateNodes") == [("kube-system", ["cluster-autoscaler-status"], ["get"])]
+    assert grants("MakeRoomForPendingPods", statusConfigMap="ops/status") == [("ops", ["status"], ["get"])]
+    assert grants("RemoveDuplicates") == grants("ConsolidateNodes", statusConfigMap="") == []
+    with pytest.raises(RenderError, match="takes NAMESPACE/NAME"):
+        grants("ConsolidateNodes", statusConfigMap="status")
+
+
 @pytest.mark.parametrize("key", ["relabelings", "metricRelabelings"])
 def test_relabelings_can_call_upstreams_named_templates(key):
     selector = "app.kubernetes.io/name: descheduler\napp.kubernetes.io/instance: blue"

@@ -1,5 +1,6 @@
 """MakeRoomForPendingPods on nodes with eight GPUs, under the real scheduler with its default profile."""
 
+import time
 from collections import Counter
 from itertools import pairwise
 
@@ -7,9 +8,10 @@ import pytest
 
 from reconciler.sandbox import path_of
 from reconciler.sandbox.objects import deployment, node
-from reconciler.testing.objects import pdb, policy
+from reconciler.testing.objects import autoscaler_status, pdb, policy
 from tests.support import fleets
 from tests.support.commands import json_of, policy_flag, text_of
+from tests.support.controller import run_after
 from tests.support.fleets import GPU, Queued, pod_spec
 from tests.support.moves import written
 from tests.support.objects import kubelet
@@ -110,6 +112,21 @@ def test_replicas_under_a_budget_move_one_after_the_other_in_a_single_pass(clust
     assert process.wait(60) == 0 and not process.logs("Eviction failed")
     [gap] = gaps(cluster)
     assert runs_on(cluster) == [A] and gap >= 1
+
+
+def test_plan_and_the_controller_wait_until_the_autoscalers_scale_up_has_ended(cluster, controller, tmp_path):
+    add_nodes(cluster, A, B)
+    deploy_on(cluster, "model", A, B)
+    submit(cluster)
+    status = cluster.create(autoscaler_status({"gpu": (0, 0)}, growing={"gpu": time.time()}))
+    plan = json_of("plan", policy_flag(tmp_path, making_room()), f"--kubeconfig={cluster.kubeconfig}")
+    assert not plan["evictions"] and "adding to the node group gpu" in plan["pending"][0]["why"]
+    quick = run_after("import reconciler.controller.autoscaler as polls; polls.POLL_SECONDS = 0.2")
+    process = controller(making_room(), program=quick)
+    assert "adding to the node group gpu" in process.wait_log("No room is made for pod")["why"]
+    assert not cluster.recorder.names and not written(cluster)
+    cluster.api.patch(path_of(status), {"data": autoscaler_status({"gpu": (0, 0)})["data"]})
+    assert runs_on(cluster) == [A]
 
 
 def test_the_room_is_kept_from_other_pods_until_the_job_is_bound(cluster, controller):

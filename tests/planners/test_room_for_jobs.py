@@ -4,7 +4,7 @@ import pytest
 
 from reconciler.model.durations import show_time
 from reconciler.sandbox.objects import node, taint
-from reconciler.testing.objects import START, pod, policy, running, unschedulable
+from reconciler.testing.objects import START, autoscaler_status, pod, policy, running, unschedulable
 from tests.support import devices, fleets
 from tests.support.fleets import GPU, JOB_SET, Fleet, Queued, Workload, pod_spec
 from tests.support.scheduling import Scheduling
@@ -132,6 +132,65 @@ def test_one_new_node_serves_only_one_job():
     sim.put(not_ready(gpu_node("new", 60)))
     assert sim.start(making_room()).play(5).node_of("job0-0") == A
     assert "waits for the new node" in sim.forecasts["job1-0"].why
+
+
+def waiting_since(seconds):
+    sim = fleet(*lone(A, B))
+    sim.put(unschedulable(sim.get("Pod", "job0-0"), START - seconds))
+    return sim
+
+
+def growing(began, size=0):
+    return autoscaler_status({"new": (size, 0)}, growing={"new": began})
+
+
+def test_it_waits_for_a_scale_up_until_the_status_changes():
+    sim = waiting_since(200)
+    sim.put(growing(START - 190))
+    assert sim.start(making_room()).run(60).writes == []
+    assert "adding to the node group new" in sim.forecasts["job0-0"].why
+    sim.put(autoscaler_status({"new": (0, 0)}))
+    assert len(sim.run(5).evicted) == 1
+
+
+def test_it_waits_neither_for_a_slow_scale_up_nor_for_later_ones_for_ever():
+    sim = waiting_since(200)
+    sim.put(growing(START))
+    assert sim.start(making_room()).run(800).evicted == []
+    sim.put(autoscaler_status({"new": (0, 0), "next": (0, 0)}, growing={"new": START, "next": sim.now}))
+    assert (len(sim.run(90).evicted), len(sim.run(15).evicted)) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("example", "waits"),
+    [
+        (gpu_node("new-0"), True),
+        (gpu_node("new-0", gpus=0), False),
+        (gpu_node("new-0", taints=["reserved:NoSchedule"]), False),
+        (gpu_node("new-0", 60, gpus=0), True),
+        (gpu_node("new-0", taints=["node.kubernetes.io/disk-pressure:NoSchedule"]), True),
+    ],
+)
+def test_it_waits_only_for_a_group_whose_nodes_may_run_the_pod(example, waits):
+    sim = waiting_since(200)
+    sim.put(example, running(pod("bare", "new-0", owner=None, cpu="96")), growing(START, size=1))
+    assert len(sim.start(making_room()).run(60).evicted) == (0 if waits else 1)
+
+
+def test_it_waits_a_while_for_a_status_that_is_not_known():
+    sim = waiting_since(3600)
+    sim.put(autoscaler_status({}) | {"data": {"status": "autoscalerStatus: Initializing"}})
+    assert sim.start(making_room()).run(880).writes == [] and "is starting" in sim.forecasts["job0-0"].why
+    assert len(sim.run(30).evicted) == 1
+
+
+def test_a_scale_up_does_not_stop_a_plan_that_has_begun():
+    sim = fleet(Workload("model", 1, (A, A, B, B), has_pdb=True))
+    sim.ready_after = 30
+    sim.put(unschedulable(sim.get("Pod", "job0-0"), START - 200))
+    assert len(sim.start(making_room()).play(10).evicted) == 1
+    sim.put(growing(sim.now))
+    assert sim.play(60).node_of("job0-0") == A
 
 
 @BOTH_WAYS

@@ -7,6 +7,7 @@ from itertools import count
 
 import yaml
 
+from reconciler.testing.objects import profile
 from tests.deploy.rendered import chart, chart_args, kubeconfig_for
 from tests.support.cluster import Cluster
 
@@ -45,6 +46,8 @@ def _install(sandbox, providers, moves):
     values = {
         "deschedulerPolicy": {
             "metricsProviders": json.loads(providers),
+            # With this strategy, the chart lets it read the autoscaler's status.
+            "profiles": [profile("MakeRoomForPendingPods")],
             "moves": {"steer": moves, "surge": moves},
         }
     }

@@ -98,6 +98,22 @@ rules:
     verbs: [get, update, list, watch]
   {{- end }}
 
+{{- $status := "kube-system/cluster-autoscaler-status" }}
+{{- if and (kindIs "map" .Policy.clusterAutoscaler) (kindIs "string" .Policy.clusterAutoscaler.statusConfigMap) }}
+  {{- $status = .Policy.clusterAutoscaler.statusConfigMap }}
+{{- end }}
+{{- if and $status (regexMatch `"(ConsolidateNodes|MakeRoomForPendingPods)"` (toJson .Policy)) }}
+{{- if not (regexMatch `^[-a-z0-9]+/[-a-z0-9.]+$` $status) }}
+  {{- fail (printf "deschedulerPolicy.clusterAutoscaler.statusConfigMap takes NAMESPACE/NAME, not %s." (toJson $status | trunc 80)) }}
+{{- end }}
+{{- include "descheduler.role" (dict "root" . "kind" "Role" "name" (print $name "-autoscaler-status") "namespace" (dir $status)) }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ base $status | quote }}]
+    verbs: [get]
+{{- end }}
+
 {{- with $secret }}
 {{- $needs := "deschedulerPolicy: a Prometheus secretReference needs a name and a namespace." }}
 {{- include "descheduler.role" (dict "root" $ "kind" "Role" "name" (print $name "-prometheus-token") "namespace" (required $needs .namespace)) }}

@@ -44,6 +44,10 @@ class Outcomes:
     def nodes_in_progress(self) -> frozenset[str]:
         return frozenset(node for node, each in self._clearings.items() if not each.is_given_up)
 
+    def has_begun_for(self, pod: Pod) -> bool:
+        """Whether moves have been made for a plan that gives this pending pod room."""
+        return any(pod.uid in each.planned for each in self._clearings.values() if not each.is_given_up)
+
     def moves_made_for(self, node: str) -> int:
         return len(self._clearings[node].victims) if node in self._clearings else 0
 

@@ -28,6 +28,7 @@ from reconciler.planners.room.plan import (
     suppose_exited,
 )
 from reconciler.planners.room.progress import Progress
+from reconciler.planners.room.scale_ups import ScaleUps
 from reconciler.strategies.base import Review, Steps, Strategy
 
 MOST_GROUPS = 100  # One review looks at this many pending pods or gangs.
@@ -99,6 +100,7 @@ class _QueueReader:
         self._view, self._simulator, self._placement = view, simulator, Placement(view)
         self._unsettled = sorted(strategy.placement.room.columns().unsettled)
         self._booting = BootingNodes(view, review.now)
+        self._scale_ups = ScaleUps(strategy.cluster, strategy.settings.cluster_autoscaler, review)
         self._fitting: list[Target] = []
         self._fit_nowhere: set[Template] = set()
 
@@ -140,7 +142,7 @@ class _QueueReader:
             lacking.append(pod)
         if lacking and group.is_spare:
             group = group._replace(since=self._review.since(group.pods[0].uid))
-        return Need(group, tuple(lacking), why or (self._wait(group) if lacking else ""))
+        return Need(group, tuple(lacking), why or (self._wait(group, lacking) if lacking else ""))
 
     def _node_for(self, pod: Pod) -> Steps[tuple[str, Doubt | None]]:
         """A node that takes the pod, or else one that may, with the doubt about it. "" stands for none."""
@@ -195,7 +197,7 @@ class _QueueReader:
             why += "; for claimed devices, request deviceclass.resource.kubernetes.io/CLASS"
         return why
 
-    def _wait(self, group: PendingGroup) -> str:
+    def _wait(self, group: PendingGroup, lacking: list[Pod]) -> str:
         """Why it is too early for moves. Spare capacity is timed as any imbalance is, by the guards."""
         review, wait = self._review, self._strategy.args.for_ or 0.0
         if not group.is_spare and review.now < group.since + wait:
@@ -207,7 +209,9 @@ class _QueueReader:
             hold = review.planning.backoff_hold(pod)
             if why := self._progress.why_it_rests(pod, review) or (hold.why if hold else ""):
                 return why
-        return ""
+        if any(map(self._progress.outcomes.has_begun_for, group.pods)):
+            return ""  # To stop now would waste the moves that have been made.
+        return self._scale_ups.why_it_waits(group, lacking)
 
     def _is_awaited(self, node: str) -> bool:
         """Whether the scheduler has not yet had a long time to put a pod that fits there on the node."""
