@@ -1,28 +1,29 @@
-"""Empties whole nodes, so that an autoscaler can remove them.
+"""Empties whole nodes, so that an autoscaler can remove them and the rest cost as little as they can.
 
 This keeps the choice of nodes up to date. While one is being carried out, no other is searched for.
 """
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import Self
+from itertools import filterfalse
 
 from reconciler.cluster.changes import Change, Field, NodeField, PodChange, PodField
-from reconciler.cluster.wakeups import ScoresChanged
+from reconciler.cluster.wakeups import SavingsChanged
 from reconciler.guards.landing import RESCORE_AFTER
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
 from reconciler.model.workloads import occupies_node
-from reconciler.placement.pending import is_unschedulable, unschedulable_pods
-from reconciler.placement.room import Room
-from reconciler.placement.search import NoFit
+from reconciler.placement.pending import is_unschedulable
+from reconciler.planners.cheapest import Search
 from reconciler.planners.drain import Drain
-from reconciler.planners.drain_state import DrainState, FailedDrains
+from reconciler.planners.drain_state import DrainState
+from reconciler.planners.left_alone import left_alone
 from reconciler.planners.node_pool import ConsolidationArgs, NodePool, residents
-from reconciler.planners.packing import Choice, Packing
+from reconciler.planners.packing import Packing
+from reconciler.planners.waiting import wanted_nodes
 from reconciler.strategies.base import Review, Steps, Strategy, Trigger, on
 from reconciler.strategies.forecast import Forecast, ForecastKind
-from reconciler.strategies.utilization import POOL, changes_load, percentages, show, within
+from reconciler.strategies.utilization import POOL, changes_load, percentages, show
 
 LIGHT = {"cpu": 50.0, "memory": 50.0}  # Without `thresholds`, only nodes this light are reported as staying.
 # A choice is kept this many seconds for each step of its search, so that searching takes little of the time.
@@ -49,12 +50,17 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
         return [POOL]
 
     def review(self, scope: str, review: Review) -> Iterator[None]:
-        pool = NodePool(self.cluster, self.selector, self.args, review.planning.avoided_by_others)
+        pool = NodePool(self, review.now, review.planning.avoided_by_others)
+        review.wait_for(SavingsChanged())
+        pool.wanted = yield from wanted_nodes(self.placement, pool, review)
+        pool.left_alone = left_alone(pool, review)
+        for name in pool.young:
+            review.look_again(pool.old_enough_at(pool.nodes[name]))
         state = self._state
         state.unfinished = False
         packing = Packing(self, pool, review)
         yield from self._choose(pool, packing, review)
-        yield from Drain(self, pool, state, self._failed, review).run(packing)
+        yield from Drain(self, packing, state, review).run()
         choice = state.choice
         if state.under_way and not choice.order and not state.begun:
             state.stop(review)
@@ -65,14 +71,12 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
             yield
 
     def facts(self, pod: Pod, review: Review) -> str:
-        pool, node = NodePool(self.cluster, self.selector, self.args), self.cluster.nodes[pod.node]
+        pool, node = NodePool(self, review.now), self.cluster.nodes[pod.node]
         if not occupies_node(pod):
             return "it does not keep its node from counting as empty"
         if node.name not in pool.nodes:
             return "its node is cordoned, or is being removed"
-        shares = percentages(
-            self.cluster.load(node.name).settled, node.allocatable, self.args.thresholds or LIGHT
-        )
+        shares = percentages(pool.own_load(node), node.allocatable, self.args.thresholds or LIGHT)
         return f"its node is at {show(shares)}" + ("" if pool.selects(node) else ", over thresholds")
 
     def harm_of_landing(self, pod: Pod, source: str) -> str | None:
@@ -96,16 +100,9 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
     def unfinished(self) -> bool:
         return self._state.unfinished
 
-    def take_over(self, previous: Self) -> None:
-        self._failed = previous._failed
-
     @cached_property
     def _state(self) -> DrainState:
         return DrainState()
-
-    @cached_property
-    def _failed(self) -> FailedDrains:
-        return FailedDrains()
 
     def _choose(self, pool: NodePool, packing: Packing, review: Review) -> Steps[None]:
         """Bring the choice up to date with the cluster."""
@@ -117,43 +114,25 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
             if all(pod.leaving or not occupies_node(pod) for pod in cluster.pods_on(name)):
                 empty.append(name)
             yield
-        needed = empty.pop() if empty and pool.is_crowded(set(empty)) else None
-        if waiting := (yield from self._pod_without_room(pool, review)):
-            state.stop(review)
-            choice = Choice()  # Even the empty nodes may be needed, for the pods that make room.
-            for name in pool.nodes:
-                if pool.selects(pool.nodes[name]):
-                    choice.keep(name, f"{waiting} waits for room in the pool")
-        elif state.under_way or review.now < state.next_search:
-            rest = [name for name in before.order if name not in empty]
+        if empty and pool.is_crowded(set(empty)):
+            pool.left_alone.setdefault(empty[-1], _needed(empty[-1]))
+        if state.under_way or review.now < state.next_search:
+            rest = list(filterfalse(set(empty).__contains__, before.order))
+            refilled = before.refilled if rest else set()
+            rest.sort(key=lambda name: name not in state.begun)
             choice = yield from packing.select(
-                empty, sorted(rest, key=lambda name: name not in state.begun), False
+                [*(each for each in empty if each not in refilled), *rest], False
             )
             choice.stays = before.stays | choice.stays
-            choice.untried, choice.first = before.untried, before.first
+            choice.untried, choice.first, choice.refilled = before.untried, before.first, refilled
             if not state.under_way:
                 review.look_again(state.next_search)
         else:
-            left_alone = self._failed.left_alone(cluster, review)
-            choice = yield from packing.search(
-                empty, left_alone | ({needed: _needed(needed)} if needed else {})
-            )
+            choice = yield from Search(packing, review).best_choice(empty)
             state.next_search = review.now + max(
                 RESCORE_AFTER * len(cluster.nodes), KEPT_PER_STEP * packing.steps
             )
-        if needed:
-            choice.stays[needed] = _needed(needed)
         state.choice = choice
-
-    def _pod_without_room(self, pool: NodePool, review: Review) -> Steps[Pod | None]:
-        for pod in {pod.template: pod for pod in unschedulable_pods(self.cluster)[::-1]}.values():
-            yield
-            review.wait_for(ScoresChanged())
-            fit = self.placement.fit(pod)
-            could_run = any(fit.may_land(node, Room.empty(node)) for node in pool.nodes.values())
-            if could_run and isinstance(self.placement.search(pod), NoFit):
-                return pod
-        return None
 
     def _stays_empty(self, node: Node, review: Review) -> bool:
         """Whether an empty node is to have our taint. One that has just joined may be about to get pods."""
@@ -167,9 +146,7 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
         choice, begun = self._state.choice, self._state.begun
         for name, forecast in choice.stays.items():
             node = pool.nodes.get(name)
-            if node and within(
-                self.cluster.load(name).settled, node.allocatable, self.args.thresholds or LIGHT
-            ):
+            if node and pool.is_within(node, self.args.thresholds or LIGHT):
                 yield forecast
         for name in (*choice.empty, *choice.order):
             if name in begun:
@@ -192,4 +169,4 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
 
 
 def _needed(node: str) -> Forecast:
-    return Forecast(ForecastKind.STAYS, "every other node has reached targetThresholds", node)
+    return Forecast(ForecastKind.STAYS, "every other node is past targetThresholds", node)

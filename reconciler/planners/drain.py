@@ -16,8 +16,8 @@ from reconciler.model.durations import show_duration
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
 from reconciler.model.workloads import occupies_node
-from reconciler.planners.drain_state import DrainState, FailedDrains, NodeDrain
-from reconciler.planners.node_pool import NodePool
+from reconciler.planners.drain_state import DrainState, NodeDrain
+from reconciler.planners.node_pool import residents
 from reconciler.planners.packing import Packing
 from reconciler.planners.packing_simulation import MOST_FULL
 from reconciler.strategies.base import Review, Steps, Strategy, Verdict
@@ -36,13 +36,11 @@ _LANDING = Hold(
 class Drain:
     """One review's work on the chosen nodes."""
 
-    def __init__(
-        self, strategy: Strategy[Any], pool: NodePool, state: DrainState, failed: FailedDrains, review: Review
-    ) -> None:
-        self._strategy, self._pool, self._review = strategy, pool, review
-        self._state, self._failed = state, failed
+    def __init__(self, strategy: Strategy[Any], packing: Packing, state: DrainState, review: Review) -> None:
+        self._strategy, self._packing, self._pool, self._review = strategy, packing, packing.pool, review
+        self._state, self._failed = state, review.planning.drains.failed
 
-    def run(self, packing: Packing) -> Steps[None]:
+    def run(self) -> Steps[None]:
         """Go on with the nodes that are begun, and begin as many as may be."""
         state, choice, pool, review = self._state, self._state.choice, self._pool, self._review
         for name in choice.order:
@@ -55,7 +53,7 @@ class Drain:
         }
         if state.under_way and not state.begun and state.reordered_at != len(choice.order):
             state.reordered_at = len(choice.order)
-            yield from packing.reorder(choice)
+            yield from self._packing.reorder(choice)
         failures = 0
         for name in list(choice.order):
             begun = name in state.begun
@@ -64,11 +62,12 @@ class Drain:
             if failures == MOST_TRIED:
                 review.look_again(review.now + RESCORE_AFTER * len(pool.nodes))
                 return
-            if not (proposals := self._proposals(packing.pods_in_order(name, choice.first))):
+            if not (proposals := self._proposals(self._packing.pods_in_order(name, choice.first))):
                 continue
             drain = state.drains[name] = earlier.get(name) or NodeDrain()
+            drain.full_nodes.difference_update(review.planning.untaintable)
             # The pod that made the last drain fail goes first and alone, so that no other moves in vain.
-            at_fault = self._failed.pod_at_fault(name)
+            at_fault = self._pod_at_fault(name)
             first = [each for each in proposals if at_fault and each.pod.uid == at_fault.uid]
             proposals = first + [each for each in proposals if each not in first]
             verdict = yield from self._simulate(name, drain, proposals)
@@ -95,7 +94,7 @@ class Drain:
             return Verdict(hold)
         while hold := (verdict := (yield from planning.simulate(proposals, state.avoided))).hold:
             may_help = planning.steers and hold.rival in pool.nodes and hold.rival not in state.avoided
-            if not may_help or len(drain.full_nodes) == MOST_FULL:
+            if not may_help or hold.rival in planning.untaintable or len(drain.full_nodes) == MOST_FULL:
                 return verdict
             drain.full_nodes.add(hold.rival)
         if not state.under_way:
@@ -127,6 +126,8 @@ class Drain:
             else:
                 waiting = waiting or hold._replace(transient=True).woken_also_by(PodChanged(uid))
             yield
+        if not residents(self._pool.cluster, node):
+            review.planning.note_emptied(self._pool.nodes[node], self._pool.group_of(self._pool.nodes[node]))
         return waiting
 
     def _report_held(self, proposals: list[Proposal], hold: Hold) -> Steps[None]:
@@ -152,14 +153,18 @@ class Drain:
             return False
         # The pod that the hold waits on is the one that keeps the node.
         at_fault = next((each.pod for each in proposals if PodChanged(each.pod.uid) in hold.wakes), None)
-        at_fault = at_fault or (self._failed.pod_at_fault(node) if hold is _LANDING else None)
+        at_fault = at_fault or (self._pod_at_fault(node) if hold is _LANDING else None)
         why = f"nothing moved for {show_duration(timeout)}: {hold.why}" if passes else hold.why
         state.choice.keep(node, why, at_fault)
         del state.drains[node]
         if passes or hold.guard in _RETRIED:
-            self._failed.record(state.choice.stays[node], review.now)
+            self._failed.record(node, why, review.now, at_fault.uid if at_fault else "")
             review.look_again(review.now)
         return False
+
+    def _pod_at_fault(self, node: str) -> Pod | None:
+        """The pod that made the node's last drain fail."""
+        return self._pool.cluster.pod(self._failed[node].pod) if node in self._failed else None
 
     def _is_finishing(self, node: str, drain: NodeDrain) -> bool:
         """Whether the node's pods are still exiting or being replaced, and have not taken too long."""
@@ -172,23 +177,24 @@ class Drain:
 
     def _proposals(self, pods: list[Pod]) -> list[Proposal]:
         choice, pool = self._state.choice, self._pool
-        emptied = *choice.empty, *choice.order
+        emptied, harm = tuple(choice.nodes), self._packing.harm_during(choice)
         chosen = set(emptied)
         reason = f"its node is one of {len(chosen)} that the pool can do without"
 
         def proposal(pod: Pod) -> Proposal:
-            requests = self._strategy.replacement(pod).template.needs.requests
+            replacement = self._strategy.replacement(pod)
 
             def takes(node: Node) -> bool:
-                return node.name not in chosen and not pool.over_target(
-                    self._strategy.cluster, requests, node
-                )
+                return node.name not in chosen and not harm(pool.cluster, replacement, node)
 
             def score(node: Node) -> float | None:
                 return 0 if node.name in pool.nodes and takes(node) else None
 
             goal = EmptyingGoal(
-                "to be emptied, or past targetThresholds", score, harmless=takes, emptied=emptied
+                "to be emptied, past targetThresholds, or otherwise not to get it",
+                score,
+                harmless=takes,
+                emptied=emptied,
             )
             return Proposal(pod, reason, Motive.BALANCE, imbalance=pod.node, goal=goal, must_fit=True)
 

@@ -1,17 +1,9 @@
 """What ConsolidateNodes remembers from one review to the next. A new leader starts without it."""
 
-import math
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from reconciler.cluster.view import ClusterView
-from reconciler.model.pods import Pod
-from reconciler.planners.packing import Choice
+from reconciler.planners.choice import Choice
 from reconciler.strategies.base import Review
-from reconciler.strategies.forecast import Forecast
-
-# A node whose drain has failed is left alone for this long, and twice as long after each failure by one pod.
-FIRST_WAIT, LONGEST_WAIT = 3600.0, 86400.0
 
 
 @dataclass
@@ -61,37 +53,3 @@ class DrainState:
         for name in self.choice.order:
             self.drains.pop(name, None)
         self.unfinished = False
-
-
-class _Failure(NamedTuple):
-    """A node's latest drain that was given up."""
-
-    forecast: Forecast
-    wait: float
-    until: float
-
-
-class FailedDrains:
-    """The nodes whose drain was given up, each with the time for which it is left alone."""
-
-    def __init__(self) -> None:
-        self._by_node: dict[str, _Failure] = {}
-
-    def record(self, forecast: Forecast, now: float) -> None:
-        before = self._by_node.get(forecast.node)
-        wait = min(2 * before.wait, LONGEST_WAIT) if before else FIRST_WAIT
-        self._by_node[forecast.node] = _Failure(forecast, wait, now + wait)
-
-    def pod_at_fault(self, node: str) -> Pod | None:
-        return self._by_node[node].forecast.pod if node in self._by_node else None
-
-    def left_alone(self, cluster: ClusterView, review: Review) -> dict[str, Forecast]:
-        """The nodes whose wait is not over. It ends early if the pod at fault goes."""
-        self._by_node = {
-            name: each
-            for name, each in self._by_node.items()
-            if (cluster.pod(each.forecast.pod.uid) if each.forecast.pod else review.now < each.until)
-        }
-        waiting = {name: each for name, each in self._by_node.items() if review.now < each.until}
-        review.look_again(min((each.until for each in waiting.values()), default=math.inf))
-        return {name: each.forecast for name, each in waiting.items()}

@@ -1,29 +1,33 @@
 """The nodes that ConsolidateNodes works on: which may be emptied, and how much the rest can take."""
 
-from collections import Counter, defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
+from functools import cached_property
 from typing import Annotated
 
 import pydantic
 
 from reconciler.cluster.view import ClusterView
 from reconciler.guards.holds import Premise
-from reconciler.guards.instance_selector import InstanceSelector
+from reconciler.model.durations import show_duration
 from reconciler.model.marks import EVICT
-from reconciler.model.nodes import ZONE_LABELS, Node, Taint, blocking_taint
+from reconciler.model.nodes import Node, blocking_taint
 from reconciler.model.pods import Pod
-from reconciler.model.quantities import Resources
+from reconciler.model.quantities import Resources, add_to
 from reconciler.model.workloads import occupies_node
+from reconciler.placement.costs import hourly_price, relative_costs
+from reconciler.placement.node_groups import NodeGroups
 from reconciler.placement.pending import unschedulable_pods
+from reconciler.planners.room.booting import INSTANCE_TYPE
 from reconciler.settings.section import Count, Duration
-from reconciler.strategies.base import NamespacedArgs
-from reconciler.strategies.utilization import Thresholds, within
+from reconciler.strategies.base import NamespacedArgs, Strategy
+from reconciler.strategies.forecast import Forecast
+from reconciler.strategies.utilization import Percentages, Thresholds, within
 
 DEFAULT_TARGETS = {"cpu": 85.0, "memory": 85.0}
+PAST_TARGETS = "past targetThresholds"
 _RESOURCES = "cpu", "memory", "pods", "ephemeral-storage"
 _KARPENTER_LABELS = "karpenter.sh/nodepool", "karpenter.sh/provisioner-name"
 _CONTROL_PLANE_LABELS = "node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"
-_ZONE_LABELS = [label for label in ZONE_LABELS if label.endswith("/zone")]
 
 
 class ConsolidationArgs(NamespacedArgs):
@@ -61,20 +65,27 @@ def residents(cluster: ClusterView, node: str) -> list[Pod]:
     return [pod for pod in cluster.pods_on(node) if not pod.leaving and occupies_node(pod)]
 
 
+def daemon_load(cluster: ClusterView, node: str) -> Resources:
+    """The load of the pods that go with their node."""
+    load: dict[str, int] = {}
+    for pod in cluster.pods_on(node):
+        if not (occupies_node(pod) or pod.leaving or pod.status.finished):
+            add_to(load, pod.template.needs.load)
+    return load
+
+
 class NodePool:
     """The ready, schedulable nodes of the policy's pool, as they were when it was made."""
 
     def __init__(
-        self,
-        cluster: ClusterView,
-        selector: InstanceSelector,
-        args: ConsolidationArgs,
-        without: Container[str] = (),
+        self, strategy: Strategy[ConsolidationArgs], now: float, without: Container[str] = ()
     ) -> None:
         """`without` has the nodes that another instance is emptying, which keep no floor."""
-        self.cluster, self._selector, self.args, self.targets = cluster, selector, args, args.targets
-        self.resources = list(dict.fromkeys([*self.targets, "pods"]))
+        cluster, selector = strategy.cluster, strategy.selector
+        self.cluster, self.args, self.targets = cluster, strategy.args, strategy.args.targets
+        self._selector, self._prices, self.without = selector, strategy.settings.prices, without
         self._waiting = {pod.template for pod in unschedulable_pods(cluster)}
+        self.groups = NodeGroups(cluster, strategy.settings.cluster_autoscaler)
         self.nodes = {
             name: node
             for name, node in cluster.nodes.items()
@@ -83,6 +94,34 @@ class NodePool:
             and not node.is_being_removed
             and name not in without
         }
+        self.young = {
+            name for name, node in self.nodes.items() if max(now, node.created) < self.old_enough_at(node)
+        }
+        self.wanted: Mapping[str, Pod] = {}  # The room of each of these nodes could help a Pending pod.
+        self.left_alone: dict[str, Forecast] = {}  # These stay, for a reason that the nodes do not show.
+
+    @cached_property
+    def resources(self) -> list[str]:
+        """The resources that are added up: those with a target, and the devices that pods request."""
+        loads = (self.cluster.load(name).staying for name in self.nodes)
+        devices = {name for load in loads for name in load if "/" in name and load[name]}
+        return list(dict.fromkeys([*self.targets, "pods", *sorted(devices)]))
+
+    @cached_property
+    def costs(self) -> dict[str, float]:
+        """What each node costs, as a share of the costliest. Nodes of one type get the same value."""
+        costs = relative_costs(self.cluster, self._prices, self.nodes.values())
+        rounded = {name: float(f"{cost:.4g}") for name, cost in costs.items()}
+        most = max(rounded.values(), default=0.0) or 1.0
+        return {name: cost / most for name, cost in rounded.items()}
+
+    def old_enough_at(self, node: Node) -> float:
+        """Until then the node is neither emptied nor counted on, as it may have been added for other pods."""
+        return node.created + self.args.min_node_age
+
+    def group_of(self, node: Node) -> str:
+        """The name of the node's group, or else of the nodes that are most likely to share its fate."""
+        return self.groups.label_of(node) or node.labels.get(INSTANCE_TYPE, "")
 
     def premise(self, source: str, pods: Sequence[Pod], destinations: Sequence[str | None]) -> Premise:
         """What must stay as it is now for these moves to empty `source`."""
@@ -102,8 +141,22 @@ class NodePool:
 
     def selects(self, node: Node) -> bool:
         """Whether the policy's arguments name it as one to empty."""
-        light = within(self.cluster.load(node.name).settled, node.allocatable, self.args.thresholds or {})
-        return light and self._selector.is_source(node)
+        thresholds = self.args.thresholds
+        return self._selector.is_source(node) and (not thresholds or self.is_within(node, thresholds))
+
+    def is_within(self, node: Node, thresholds: Percentages) -> bool:
+        """Whether the node has some of these resources, and its own pods use no more of them than this."""
+        totals = node.allocatable
+        return any(map(totals.get, thresholds)) and (
+            within(self.cluster.load(node.name).settled, totals, thresholds)
+            or within(self.own_load(node), totals, thresholds)
+        )
+
+    def own_load(self, node: Node) -> Resources:
+        """The node's load without the pods that go with their node."""
+        load = dict(self.cluster.load(node.name).settled)
+        add_to(load, daemon_load(self.cluster, node.name), -1)
+        return load
 
     def reason_to_keep(self, node: Node) -> str | None:
         """Why emptying it would be of no use, or is not for us to do."""
@@ -113,9 +166,26 @@ class NodePool:
             return "Karpenter manages it"
         if any(label in node.labels for label in _CONTROL_PLANE_LABELS):
             return "it is part of the control plane"
+        if node.name in self.young:
+            return f"it joined less than {show_duration(self.args.min_node_age)} ago (minNodeAge)"
+        if hourly_price(self.cluster, self._prices, node) == 0:
+            return "its price is 0, so removing it would save nothing"
         return "a replacement is on its way to it" if self.cluster.bookings_on(node.name) else None
 
-    def over_target(self, cluster: ClusterView, requests: Resources, node: Node) -> str | None:
+    def harm(self, cluster: ClusterView, requests: Resources, node: Node) -> str | None:
+        """Why a pod with these requests must not land on a node that stays, in this view."""
+        if why := self._closed_reason(node):
+            return why
+        return PAST_TARGETS if self._over_target(cluster, requests, node) else None
+
+    def _closed_reason(self, node: Node) -> str | None:
+        if node.is_deletion_candidate or node.is_being_removed:
+            return "about to be removed by the autoscaler"
+        if node.name in self.young:
+            return "younger than minNodeAge"
+        return f"kept for {self.wanted[node.name]}" if node.name in self.wanted else None
+
+    def _over_target(self, cluster: ClusterView, requests: Resources, node: Node) -> str | None:
         """A resource that these requests would take past its target, in this view."""
         used = cluster.load(node.name).settled
         for name, target in self.targets.items():
@@ -128,68 +198,22 @@ class NodePool:
     def spare(self, node: Node) -> list[float]:
         """How much of each of `resources` it can take."""
         used, totals = self.cluster.load(node.name).settled, node.allocatable
+        if self._closed_reason(node):
+            return [0.0] * len(self.resources)
         return [
             max(0.0, totals.get(name, 0) * self.targets.get(name, 100) / 100 - used.get(name, 0))
             for name in self.resources
         ]
 
     def is_crowded(self, without: set[str]) -> bool:
-        """Whether each of the other nodes that take any pod has reached a target."""
+        """Whether each of the other nodes that take any pod is past a target. Our own moves never do that."""
         others = (node for name, node in self.nodes.items() if name not in without)
         open_to_all = [node for node in others if not blocking_taint((), node)]
         return bool(open_to_all) and not any(
-            all(
-                within(self.cluster.load(node.name).settled, node.allocatable, {name: target - 1e-9})
-                for name, target in self.targets.items()
-            )
+            within(self.cluster.load(node.name).settled, node.allocatable, self._just_over_targets)
             for node in open_to_all
         )
 
-
-class Selection:
-    """A set of nodes to empty that keeps the pool's floors, and whose requests the rest have room for."""
-
-    def __init__(self, pool: NodePool) -> None:
-        self._pool = pool
-        # This counts them in each zone.
-        self._staying: defaultdict[frozenset[Taint], Counter[str]] = defaultdict(Counter)
-        for node in pool.nodes.values():
-            self._staying[_hard_taints(node)][_zone(node)] += 1
-        self._spare = [sum(column) for column in zip(*map(pool.spare, pool.nodes.values()), strict=True)]
-
-    def floor_reason(self, node: Node) -> str | None:
-        """Why the pool needs this node. Only nodes with no taint beyond its own can stand in for it."""
-        own, fewest = _hard_taints(node), self._pool.args.fewest_nodes
-        alike = [zones for taints, zones in self._staying.items() if taints <= own]
-        if sum(zones.total() for zones in alike) <= fewest:
-            return f"minNodes keeps {fewest}"
-        last = (zone := _zone(node)) and sum(zones[zone] for zones in alike) == 1
-        return f"it is the last node of the zone {zone}" if last else None
-
-    def first_without_room(self, node: Node, pods: list[Pod]) -> tuple[Pod, str] | None:
-        """The pod at which the room of all other nodes together would run out, and the resource."""
-        left = self._spare_without(node)
-        for pod in pods:
-            for place, name in enumerate(self._pool.resources):
-                left[place] -= pod.template.needs.requests.get(name, 0)
-                if left[place] < -1e-6:
-                    return pod, name
-        return None
-
-    def add(self, node: Node, pods: list[Pod]) -> None:
-        needs = (
-            sum(pod.template.needs.requests.get(name, 0) for pod in pods) for name in self._pool.resources
-        )
-        self._spare = [left - need for left, need in zip(self._spare_without(node), needs, strict=True)]
-        self._staying[_hard_taints(node)][_zone(node)] -= 1
-
-    def _spare_without(self, node: Node) -> list[float]:
-        return [total - own for total, own in zip(self._spare, self._pool.spare(node), strict=True)]
-
-
-def _hard_taints(node: Node) -> frozenset[Taint]:
-    return frozenset(Taint(*each[:3]) for each in node.taints if each.effect != "PreferNoSchedule")
-
-
-def _zone(node: Node) -> str:
-    return next((node.labels[label] for label in _ZONE_LABELS if label in node.labels), "")
+    @cached_property
+    def _just_over_targets(self) -> Percentages:
+        return {name: target + 1e-9 for name, target in self.targets.items()}

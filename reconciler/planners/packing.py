@@ -1,148 +1,122 @@
-"""Chooses the nodes to empty, all together, so that no pod lands on one that is emptied later.
-
-A choice takes the nodes in some order, for as long as the rest have room for their requests in total. It is
-then simulated pod by pod. The nodes that fail are left out of the next choice, and the best choice wins.
-"""
+"""Makes a choice of nodes to empty from an order of them, and simulates it pod by pod."""
 
 import random
-from collections.abc import Container, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Container, Hashable, Iterator, Mapping
 from functools import cached_property
-from typing import Any
+from itertools import repeat
+from typing import Any, NamedTuple
 
-from reconciler.cluster.overlay import ARRIVALS_KEPT
 from reconciler.cluster.view import ClusterView
-from reconciler.cluster.wakeups import NominationChanged, PodChanged, ScoresChanged
-from reconciler.model.durations import show_time
+from reconciler.cluster.wakeups import NominationChanged, ScoresChanged
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
 from reconciler.model.schedulers import SchedulerProfile
 from reconciler.placement.spare_room import SpareRoom, last_room
-from reconciler.planners.node_pool import NodePool, Selection, residents
-from reconciler.planners.packing_simulation import PackingSimulation
+from reconciler.planners.choice import ENOUGH_LEAD, Choice
+from reconciler.planners.node_pool import NodePool, residents
+from reconciler.planners.packing_simulation import Harm, PackingSimulation
+from reconciler.planners.pins import Pin, any_pin, own_pin
+from reconciler.planners.selection import Selection
+from reconciler.planners.spread import SpreadCheck
 from reconciler.strategies.base import Review, Steps, Strategy
 from reconciler.strategies.forecast import Forecast, ForecastKind
+from reconciler.strategies.topology_spread import SpreadArgs, TopologySpread
 
 MOST_STEPS = 8000  # One search simulates about this many moves at most.
-MOST_CHOICES = 8  # This many choices are tried for each order of the nodes.
-# Which nodes stay decides where pods with soft rules can land. So while the best choice is smaller than the
-# totals allow, or has a small lead, shuffled orders are tried too, until either of these is reached.
-MOST_SHUFFLES, SHUFFLED_STEPS = 40, 7000
-ENOUGH_LEAD = 20  # A choice whose landings all win by this many points is unlikely to be upset by ties.
 STEPS_A_NODE = 0.2  # Adding up one node for a choice costs this much.
 # The scheduler breaks ties at random, so between nodes the last pods of a choice are simulated again.
 MOST_REORDERED, MOST_REORDERS = 100, 8
+NO_BETTER_CHOICE = "no choice with it was found whose pods would all land on nodes that stay"
 
 
-@dataclass
-class Choice:
-    """The nodes to empty, in order, and why each of the others stays."""
+class Quota(NamedTuple):
+    """How many nodes of each kind a choice is to have. A node of no kind is not limited."""
 
-    empty: list[str] = field(default_factory=list)
-    order: list[str] = field(default_factory=list)
-    stays: dict[str, Forecast] = field(default_factory=dict)
-    untried: set[str] = field(default_factory=set)  # No simulation has reached these nodes of `order`.
-    first: set[str] = field(default_factory=set)  # These workloads go early, as they fail to land later.
-    lead: float = ENOUGH_LEAD  # Every landing beat the tainted nodes by at least this much.
+    kinds: Mapping[str, Hashable]
+    counts: Mapping[Hashable, int]
 
-    @property
-    def merit(self) -> tuple[int, float]:
-        return len(self.order), self.lead
-
-    def keep(self, node: str, why: str, pod: Pod | None = None) -> None:
-        if node in self.order:
-            self.order.remove(node)
-        self.stays[node] = Forecast(ForecastKind.STAYS, why, node, pod)
+    def sorted(self, names: list[str], choice: Choice) -> Iterator[tuple[str, bool]]:
+        """Each name, and whether it is within the quota as `choice` grows. Those that are come first."""
+        left, beyond = Counter(self.counts), []
+        for name in names:
+            if name in self.kinds and left[self.kinds[name]] <= 0:
+                beyond.append(name)
+                continue
+            yield name, True
+            if name in self.kinds and name not in choice.stays:
+                left[self.kinds[name]] -= 1
+        yield from zip(beyond, repeat(False))
 
 
 class Packing:
-    """One review's search. It reads the cluster between its steps, so admission must check the result."""
+    """One review's work on choices. It reads the cluster between its steps, so admission must check them."""
 
     def __init__(self, strategy: Strategy[Any], pool: NodePool, review: Review) -> None:
-        self._strategy, self._pool, self._review, self._cluster = strategy, pool, review, strategy.cluster
-        self._pins: dict[str, tuple[Pod, str] | None] = {}
-        self._steps_left = float(MOST_STEPS)
+        self._strategy, self.pool, self._review, self._cluster = strategy, pool, review, strategy.cluster
+        self._pins: dict[str, Pin | None] = {}
+        self.steps = 0.0  # This is the work that it has done so far.
+
+    @property
+    def is_spent(self) -> bool:
+        return self.steps >= MOST_STEPS
 
     def pods_in_order(self, node: str, first: Container[str] = ()) -> list[Pod]:
         """The workloads in `first`, then the largest, as the scheduler leaves no large gaps."""
         return sorted(
             residents(self._cluster, node),
-            key=lambda pod: (pod.template.workload not in first, -self._size(pod), self._strategy.order(pod)),
+            key=lambda pod: (pod.template.workload not in first, -self.size(pod), self._strategy.order(pod)),
         )
 
-    def select(self, empty: list[str], order: Iterable[str], ask_guards: bool) -> Steps[Choice]:
-        """As many of these nodes as the floors and the totals allow, in this order."""
-        pool, selection, choice = self._pool, Selection(self._pool), Choice()
-        names = [*empty, *order]
+    def replacements(self, node: str) -> list[Pod]:
+        return list(map(self._strategy.replacement, residents(self._cluster, node)))
+
+    def obstacle(self, node: Node, pods: list[Pod], ask_guards: bool) -> Forecast | None:
+        """Why the node stays, whichever others go. `pods` are its `replacements`."""
+        if node.name in self.pool.left_alone:
+            return self.pool.left_alone[node.name]
+        if why := self.pool.reason_to_keep(node):
+            return Forecast(ForecastKind.STAYS, why, node.name)
+        pin = self._pin(node.name) if ask_guards else own_pin(self._strategy, self._review, pods)
+        return Forecast(ForecastKind.STAYS, pin.why, node.name, pin.pod) if pin else None
+
+    def select(
+        self,
+        names: list[str],
+        ask_guards: bool,
+        selection: Selection | None = None,
+        quota: Quota | None = None,
+    ) -> Steps[Choice]:
+        """As many of these nodes as the floors, the totals and the quota allow, in this order."""
+        pool, selection, choice = self.pool, selection or Selection(self.pool), Choice()
         spare_on = self._spare_room(names)
-        for name in names:
+        # A node beyond the quota is only asked why it stays, once the choice is complete.
+        for name, is_wanted in quota.sorted(names, choice) if quota else zip(names, repeat(True)):
             yield
-            self._steps_left -= STEPS_A_NODE
+            self.steps += STEPS_A_NODE
             if not (node := pool.nodes.get(name)) or not pool.selects(node):
                 continue
-            pods = list(map(self._strategy.replacement, residents(self._cluster, name)))
-            if why := pool.reason_to_keep(node):
-                choice.keep(name, why)
-            elif pin := self._pin(name) if ask_guards else self._own_pin(pods):
-                choice.keep(name, pin[1], pin[0])
+            pods = self.replacements(name)
+            if obstacle := self.obstacle(node, pods, ask_guards):
+                choice.stays[name] = obstacle
             elif why := selection.floor_reason(node):
                 choice.keep(name, why)
             elif short := selection.first_without_room(node, pods):
                 pod, resource = short
-                choice.keep(
-                    name,
-                    f"the nodes that stay have too little {resource} for {pod}, within targetThresholds",
-                    pod,
-                )
+                lack = f"too little {resource} for {pod}, within targetThresholds"
+                choice.keep(name, f"the nodes that stay have {lack}", pod)
+            elif not pods and (selection.is_room_needed(node) or not is_wanted):
+                choice.keep(name, "it is to take the pods of nodes that cost more")
+                choice.refilled.add(name)
             # The nodes that have turned out to stay may have the room, so it is looked for again.
             elif name in spare_on and name in (spare_on := self._spare_room(names, choice.stays)):
                 choice.keep(name, f"it has {last_room(spare_on[name])}")
+            elif not is_wanted:
+                choice.keep(name, NO_BETTER_CHOICE)
             else:
                 selection.add(node, pods)
                 (choice.order if pods else choice.empty).append(name)
         return choice
-
-    def search(self, empty: list[str], left_alone: Mapping[str, Forecast]) -> Steps[Choice]:
-        """The best choice that was found. The nodes in `left_alone` stay."""
-        pool, measures = self._pool, {}
-        for name in sorted(pool.nodes.keys() - {*empty, *left_alone}):
-            yield
-            if pool.selects(pool.nodes[name]):
-                sizes = [self._size(pod) for pod in residents(self._cluster, name)]
-                measures[name] = self._capacity(pool.nodes[name]), sum(sizes), max(sizes, default=0.0)
-        best, most, hard = None, 0, set[str]()
-        for attempt, order in enumerate(_orders(measures)):
-            failed: dict[str, Forecast] = {}
-            for _ in range(MOST_CHOICES):
-                choice = yield from self.select(empty, (name for name in order if name not in failed), True)
-                choice.stays |= failed
-                most = max(most, len(choice.order))
-                if best and {*choice.order} == {*best.order}:
-                    best.stays = choice.stays  # The same nodes are chosen, so keep the newer explanations.
-                if best and ((len(choice.order), ENOUGH_LEAD) <= best.merit or self._steps_left <= 0):
-                    break
-                choice.first, ranks = set(hard), {}  # What was hard to land in earlier choices goes early.
-                for name in choice.order:
-                    yield
-                    ranks[name] = self._hardness(name, hard) if hard else 0, measures.get(name, (0, 0, 0))[2]
-                choice.order.sort(key=ranks.__getitem__, reverse=True)
-                failures = yield from self._simulate_until_sound(choice)
-                hard |= choice.first
-                failed |= {name: choice.stays[name] for name in failures}
-                tried = len(choice.order) - len(choice.untried)
-                if not best or (
-                    choice.merit > best.merit and tried >= len(best.order) + bool(choice.untried)
-                ):
-                    best = choice
-                elif not best.order:
-                    best.stays |= failed
-                if not failures:
-                    break
-            if attempt and best and (best.merit == (most, ENOUGH_LEAD) or self.steps > SHUFFLED_STEPS):
-                break
-        assert best
-        best.stays |= left_alone
-        return best
 
     def reorder(self, choice: Choice) -> Steps[None]:
         """Find a new order for what is left of a choice, if pods have landed so that its own would fail."""
@@ -163,12 +137,7 @@ class Packing:
             trial = Choice(choice.empty, sorted(order, key=lambda name: name not in failures), first=first)
         choice.order, choice.first = best.order, best.first
 
-    @property
-    def steps(self) -> float:
-        """The work of its simulations so far."""
-        return MOST_STEPS - self._steps_left
-
-    def _simulate_until_sound(self, choice: Choice) -> Steps[list[str]]:
+    def simulate_until_sound(self, choice: Choice) -> Steps[list[str]]:
         """Take the nodes that fail out of the choice, and return them.
 
         A workload's first failure only moves its pods to the front, where the nodes that stay have most room
@@ -176,9 +145,9 @@ class Packing:
         """
         dropped: list[str] = []
         choice.untried = set(choice.order)
-        while choice.order and self._steps_left > 0 and (failures := (yield from self._simulate(choice))):
+        while choice.order and not self.is_spent and (failures := (yield from self._simulate(choice))):
             new = {pod.template.workload for pod, _ in failures.values()} - choice.first
-            if new and self._steps_left > 0:
+            if new and not self.is_spent:
                 choice.first |= new
                 choice.order.sort(key=lambda name: not self._has_pod_of(name, new))
                 continue
@@ -196,13 +165,14 @@ class Packing:
             simulation = PackingSimulation(
                 cluster,
                 simulator,
-                [*choice.empty, *choice.order],
+                choice.nodes,
                 steers,
-                self._harm,
+                self._review.planning.untaintable,
+                self.harm_during(choice),
                 self._strategy.settings.spare_capacity,
             )
             for name in choice.order:
-                if simulation.steps >= self._steps_left:
+                if self.steps + simulation.steps >= MOST_STEPS:
                     break
                 choice.untried.discard(name)
                 pods = map(self._strategy.replacement, self.pods_in_order(name, choice.first))
@@ -210,7 +180,7 @@ class Packing:
                     yield from simulation.empty(name, [(pod, self._scoring(pod)) for pod in pods])
                 ):
                     failures[name] = failure
-        self._steps_left -= simulation.steps
+        self.steps += simulation.steps
         choice.lead = min(simulation.least_lead, ENOUGH_LEAD)
         return failures
 
@@ -222,11 +192,6 @@ class Packing:
         going = (name for name in emptied if name not in staying)
         return SpareRoom(self._strategy.placement, entries, going).entry_on
 
-    def _hardness(self, node: str, workloads: set[str]) -> float:
-        """How many of these workloads it has, per share of load that emptying it adds elsewhere."""
-        pods = residents(self._cluster, node)
-        return len(workloads & {pod.template.workload for pod in pods}) / (sum(map(self._size, pods)) or 1e-3)
-
     def _has_pod_of(self, node: str, workloads: set[str]) -> bool:
         return any(pod.template.workload in workloads for pod in residents(self._cluster, node))
 
@@ -234,57 +199,36 @@ class Packing:
         strategy = self._strategy
         return strategy.settings.scheduler(pod.template.needs.other_scheduler) or strategy.assumed_scheduler
 
-    def _harm(self, cluster: ClusterView, pod: Pod, node: Node) -> str | None:
-        return (
-            "past targetThresholds"
-            if self._pool.over_target(cluster, pod.template.needs.requests, node)
-            else None
+    def harm_during(self, choice: Choice) -> Harm:
+        """What is wrong with a pod's landing on a node that stays, while this choice is carried out."""
+        pool, chosen = self.pool, set(choice.nodes)
+        enforcers = self._review.planning.enabled(TopologySpread.name)
+        spread = SpreadCheck(
+            [node for name, node in pool.nodes.items() if name not in chosen],
+            any(isinstance(each, SpreadArgs) and "ScheduleAnyway" in each.constraints for each in enforcers),
         )
 
-    def _pin(self, node: str) -> tuple[Pod, str] | None:
+        def harm(cluster: ClusterView, pod: Pod, node: Node) -> str | None:
+            return pool.harm(cluster, pod.template.needs.requests, node) or spread.harm(cluster, pod, node)
+
+        return harm
+
+    def _pin(self, node: str) -> Pin | None:
         if node not in self._pins:
-            pods = self.pods_in_order(node)
-            held = self._review.planning.lasting_hold(pods)
-            self._pins[node] = (held[0], held[1].why) if held else self._own_pin(pods)
+            self._pins[node] = any_pin(self._strategy, self._review, self.pods_in_order(node))
         return self._pins[node]
 
-    def _own_pin(self, pods: list[Pod]) -> tuple[Pod, str] | None:
-        """A pod that stays whatever the guards say, and why."""
-        for pod in pods:
-            if why := self._strategy.exclusion_reason(pod):
-                self._review.wait_for(PodChanged(pod.uid))
-                return pod, f"{pod} is left out, as {why}"
-            if not pod.template.controlled:
-                self._review.wait_for(PodChanged(pod.uid))
-                return pod, f"nothing would replace {pod}"
-            if self._review.now < (until := self._cluster.last_arrival(pod) + ARRIVALS_KEPT):
-                self._review.look_again(until)
-                return (
-                    pod,
-                    f"{pod} or a sibling was moved here, and is not moved again before {show_time(until)}",
-                )
-        return None
-
-    def _size(self, pod: Pod) -> float:
+    def size(self, pod: Pod) -> float:
         """Its larger share of a typical node."""
         requests = pod.template.needs.requests
         return max(requests.get(name, 0) / total for name, total in self._typical.items())
 
-    def _capacity(self, node: Node) -> float:
-        """Its size in typical nodes. It is rounded, as nodes of one type differ by a few pages of memory."""
-        return round(sum(node.allocatable.get(name, 0) / total for name, total in self._typical.items()), 1)
+    def shape(self, node: Node) -> tuple[float, ...]:
+        """Its CPU and memory in typical nodes. They are rounded, as nodes of one type differ a little."""
+        return tuple(round(node.allocatable.get(name, 0) / total, 2) for name, total in self._typical.items())
 
     @cached_property
     def _typical(self) -> dict[str, float]:
-        nodes = self._pool.nodes.values()
+        nodes = self.pool.nodes.values()
         totals = {name: sum(node.allocatable.get(name, 0) for node in nodes) for name in ("cpu", "memory")}
         return {name: max(1, total) / max(1, len(nodes)) for name, total in totals.items()}
-
-
-def _orders(measures: Mapping[str, tuple[float, float, float]]) -> Iterator[list[str]]:
-    """Orders in which to choose nodes, small ones early, given each one's capacity, load and largest pod."""
-    yield sorted(measures, key=lambda name: measures[name])
-    yield sorted(measures, key=lambda name: (measures[name][0], measures[name][2], measures[name][1]))
-    chance = random.Random(0)  # The seed is fixed, so that plans repeat.
-    for _ in range(MOST_SHUFFLES):
-        yield sorted(measures, key=lambda name: measures[name][0] * chance.uniform(1, 3))

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left, insort
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from itertools import islice
 
 from reconciler.cluster.simulator import Simulator
@@ -15,6 +15,7 @@ from reconciler.placement.room import Room
 from reconciler.placement.sampling import ONE_SAMPLE
 from reconciler.placement.search import Placement
 from reconciler.placement.spare_room import SpareRoom, last_room
+from reconciler.planners.node_pool import PAST_TARGETS
 from reconciler.settings.spare import SpareEntry
 from reconciler.strategies.base import Steps
 
@@ -40,12 +41,13 @@ class PackingSimulation:
         simulator: Simulator,
         emptied: Sequence[str],
         steers: bool,
+        untaintable: Container[str],
         harm: Harm,
         spare: Sequence[SpareEntry],
     ) -> None:
         """`cluster` and `simulator` are a fork. `emptied` has the emptiest nodes first."""
         self._cluster, self._simulator, self._harm, self._steers = cluster, simulator, harm, steers
-        self._placement, self._spare = Placement(cluster), spare
+        self._placement, self._spare, self._untaintable = Placement(cluster), spare, untaintable
         self._emptied, self._others = dict.fromkeys(emptied), cluster.avoided.difference(emptied)
         self._tainted = {*self._others, *(emptied if steers else ())}
         self._shares = {name: self._share(name) for name in cluster.nodes if name not in self._emptied}
@@ -62,7 +64,8 @@ class PackingSimulation:
             self._take_back()
             self.least_lead = least
             self._tainted -= full
-            if not self._steers or winner not in self._shares or winner in full or len(full) == MOST_FULL:
+            may_taint = self._steers and winner in self._shares and winner not in self._untaintable
+            if not may_taint or winner in full or len(full) == MOST_FULL:
                 del self._emptied[name]
                 self._tainted.discard(name)
                 self._reorder(name)
@@ -87,15 +90,18 @@ class PackingSimulation:
         if not among:
             return "has lost its node", ""
         spare = SpareRoom(self._placement, self._spare, self._emptied) if self._spare else None
-        taken: list[
-            str
-        ] = []  # It would take the last room of these entries, on nodes that would do otherwise.
+        # It would take the last room of these entries, on nodes that would do otherwise.
+        taken: list[str] = []
+        harms: list[str] = []
 
         def harm(node: Node) -> str | None:
             avoided = node.name in self._emptied or node.name in self._others or node.name in full
             if avoided:
                 return AVOIDED
-            if why := prediction.doubts.get(node.name) or self._harm(self._cluster, pod, node):
+            if doubt := prediction.doubts.get(node.name):
+                return doubt
+            if why := self._harm(self._cluster, pod, node):
+                harms.append(f"{node.name} ({why})" if why != PAST_TARGETS else "")
                 return why
             if spare and (entry := spare.taken_by(pod, node)):
                 taken.append(entry)
@@ -106,6 +112,7 @@ class PackingSimulation:
         chance, node, rival, lead = prediction.late.pick(harm, self._tainted, [ONE_SAMPLE])
         if not node:
             but = f", but for {last_room(taken[0])}" if taken else ""
+            but = but or next((f", but for {each}" for each in harms if each), "")
             return f"fits on no node that stays, within targetThresholds{but}", ""
         if not chance and rival:
             back = rival.node == pod.node

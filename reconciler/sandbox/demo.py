@@ -179,7 +179,9 @@ class _Demo:
     def consolidate(self) -> None:
         self._console.print(f"The policy gains ConsolidateNodes, with minNodes: {NODES_KEPT}", style="bold")
         [profile], nodes = self._policy["profiles"], [*DISKS, "node-7", "node-8"]
-        profile["pluginConfig"].append({"name": "ConsolidateNodes", "args": {"minNodes": NODES_KEPT}})
+        profile["pluginConfig"].append(
+            {"name": "ConsolidateNodes", "args": {"minNodes": NODES_KEPT, "minNodeAge": "0s"}}
+        )
         profile["plugins"]["balance"] = {"enabled": ["ConsolidateNodes"]}
         before = Counter(pod.node for pod in self._running())
         self._write_policy()

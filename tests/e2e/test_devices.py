@@ -87,7 +87,9 @@ def test_consolidation_empties_only_the_node_whose_pods_find_gpus(cluster, contr
         cluster.taint(name, "closed")
     for name in "abc":
         cluster.taint(name)
-    process = controller(policy({"ConsolidateNodes": {"minNodes": 1}}, guards=QUICK, moves={"steer": True}))
+    process = controller(
+        policy({"ConsolidateNodes": {"minNodes": 1, "minNodeAge": "0s"}}, guards=QUICK, moves={"steer": True})
+    )
     cluster.recorder.wait(2, timeout=120)
     wait_metric(process, MOVES, 2, outcome="helped")
     wait_holds(process)

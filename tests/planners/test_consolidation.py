@@ -79,7 +79,9 @@ def test_a_pool_a_third_full_is_packed_and_no_pod_moves_twice(seed):
         sim.put(*replicas(app.name, *(each.name for each in places), **app.template()))
     sim.start(consolidating()).run(3000)
     emptied = {each.name for each in machines} - sim.occupied
-    assert len(emptied) >= 6 and sim.tainted == sorted(emptied)
+    total = sum(each.millicores for each in machines)
+    assert sum(each.millicores for each in machines if each.name in emptied) >= total / 2
+    assert sim.tainted == sorted(emptied)
     assert all(source in emptied and target not in emptied for _, source, target in sim.moves)
 
 

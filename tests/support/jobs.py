@@ -14,7 +14,9 @@ from tests.support.wait import wait_until
 
 ZONES = ["east", "west", "north"]
 # The waits are cut to save time.
-CONSOLIDATE = policy("ConsolidateNodes", moves={"steer": True}, guards={"settle": "1s"})
+CONSOLIDATE = policy(
+    {"ConsolidateNodes": {"minNodeAge": "0s"}}, moves={"steer": True}, guards={"settle": "1s"}
+)
 MAKE_ROOM = policy({"MakeRoomForPendingPods": {"for": "1s"}}, moves={"steer": True}, guards={"settle": "1s"})
 KEEP_APART = policy(
     {"RemovePodsViolatingInterPodAntiAffinity": {"podAntiAffinityType": [PREFERRED]}}, guards={"settle": "1s"}

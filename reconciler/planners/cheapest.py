@@ -1,0 +1,169 @@
+"""Searches for the nodes to empty that leave the cheapest pool, and then move the fewest pods.
+
+They are chosen all together, so that no pod lands on one that is emptied later. The autoscaler's deletion
+candidates come first. For the other nodes, `mixes.py` says how many of each kind would save the most, by
+totals. Each such choice is simulated, and the nodes that fail are left out of the next.
+"""
+
+import random
+from collections.abc import Hashable, Iterator, Mapping
+from typing import NamedTuple
+
+from reconciler.planners.choice import ENOUGH_LEAD, Choice
+from reconciler.planners.mixes import Kind, Member, Mix, best_mixes
+from reconciler.planners.node_pool import residents
+from reconciler.planners.packing import NO_BETTER_CHOICE, Packing, Quota
+from reconciler.planners.selection import Selection
+from reconciler.strategies.base import Review, Steps
+from reconciler.strategies.forecast import Forecast
+
+MOST_CHOICES = 8  # This many choices are tried for a mix in one order, if no other mix saves as much.
+# Which nodes stay decides where pods with soft rules can land. So while the best choice saves less than the
+# totals allow, or has a small lead, shuffled orders are tried too, until either of these is reached.
+MOST_SHUFFLES, SHUFFLED_STEPS = 40, 7000
+# An empty node is refilled only to save this many times its cost. A deletion candidate counts as this many
+# times the costliest node, so that no other is emptied in its place.
+WORTH_REFILLING, CANDIDATE_FIRST = 1.1, 100.0
+
+
+class Measures(NamedTuple):
+    """How much emptying a node would move, in shares of a typical node."""
+
+    pods: int
+    load: float
+    largest_pod: float
+
+
+class Search:
+    """One search for the best choice."""
+
+    def __init__(self, packing: Packing, review: Review) -> None:
+        self._packing, self._pool, self._review = packing, packing.pool, review
+        self._first: list[str] = []  # These are emptied whatever the mix is.
+        self._kinds: dict[str, Hashable] = {}  # This has each of the other nodes that can be emptied.
+        self._savings: dict[str, float] = {}
+        self._measures: dict[str, Measures] = {}
+        self._obstacles: dict[str, Forecast] = {}
+        self._failures: dict[str, Forecast] = {}  # This has each node's latest failure in a simulation.
+        self._hard: set[str] = (
+            set()
+        )  # These workloads were hard to land in earlier choices, so they go early.
+        self._best: Choice | None = None
+
+    def best_choice(self, empty: list[str]) -> Steps[Choice]:
+        """The best choice that was found. `empty` has the nodes with no pod that must move."""
+        yield from self._sort_nodes(empty)
+        most = 0.0
+        for attempt, order in enumerate(_orders(self._measures, self._kinds)):
+            if not attempt:
+                base, mixes = yield from self._mixes(order)
+            # The first attempt starts from what the totals allow. Later ones look for the nearest gain.
+            for mix in mixes[::-1] if attempt else mixes:
+                if self._may_improve(base + mix.saving):
+                    tries = MOST_CHOICES if len(mixes) < 2 or len(set(self._kinds.values())) < 2 else 2
+                    most = max(most, (yield from self._try(mix, order, tries)))
+            if not self._may_improve(most) or (attempt and self._packing.steps > SHUFFLED_STEPS):
+                break
+        assert self._best
+        stays = self._best.stays
+        unexplained = (
+            name for name in self._failures if name in stays and stays[name].why == NO_BETTER_CHOICE
+        )
+        stays |= {name: self._failures[name] for name in unexplained} | self._obstacles
+        return self._best
+
+    def _sort_nodes(self, empty: list[str]) -> Steps[None]:
+        """Find the nodes that stay in any case, those that come first, and the kind of each other."""
+        pool, packing, candidates = self._pool, self._packing, list[str]()
+        for name in dict.fromkeys([*empty, *sorted(pool.nodes)]):
+            yield
+            if not pool.selects(node := pool.nodes[name]):
+                continue
+            pods = packing.replacements(name)
+            if obstacle := packing.obstacle(node, pods, ask_guards=True):
+                self._obstacles[name] = obstacle
+                continue
+            sizes = list(map(packing.size, pods))
+            self._measures[name] = Measures(len(pods), sum(sizes), max(sizes, default=0.0))
+            self._savings[name] = pool.costs[name] * (1 if pods else WORTH_REFILLING)
+            if node.is_deletion_candidate:
+                self._savings[name] += CANDIDATE_FIRST
+                (candidates if pods else self._first).append(name)
+            elif not pods and (name in pool.cluster.avoided or name in self._review.planning.drains.emptied):
+                self._first.append(name)
+            else:
+                self._kinds[name] = self._savings[name], packing.shape(node), pool.groups.allowance_of(node)
+        self._first += sorted(candidates, key=lambda name: (-pool.costs[name], self._measures[name].load))
+
+    def _mixes(self, order: list[str]) -> Steps[tuple[float, list[Mix]]]:
+        """What the nodes that come first save, and the mixes of the others that there is then room for."""
+        pool, packing, selection = self._pool, self._packing, Selection(self._pool)
+        first = yield from packing.select(self._first, True, selection)
+        members: dict[Hashable, list[Member]] = {}
+        savings = {kind: self._savings[name] for name, kind in self._kinds.items()}
+        for name in order:
+            yield
+            takes = selection.taken_by(pool.nodes[name], packing.replacements(name))
+            members.setdefault(self._kinds[name], []).append(Member(takes, self._measures[name].pods))
+        kinds = {kind: Kind(savings[kind], each) for kind, each in members.items()}
+        mixes = yield from best_mixes(kinds, selection.left(map(pool.nodes.__getitem__, order)))
+        return self._saving(first), mixes
+
+    def _try(self, mix: Mix, order: list[str], tries: int) -> Steps[float]:
+        """Simulate choices of this mix until one is sound. Returns what the first would have saved."""
+        packing, failed, most = self._packing, dict[str, Forecast](), 0.0
+        # The floors may not allow the whole mix, so the nodes that save the most are taken first.
+        names = [*self._first, *sorted(order, key=lambda name: -self._savings[name])]
+        for _ in range(tries):
+            left = [name for name in names if name not in failed]
+            choice = yield from packing.select(left, True, quota=Quota(self._kinds, mix.counts))
+            choice.stays |= failed
+            most = max(most, self._saving(choice))
+            if not self._may_improve(self._saving(choice)):
+                break
+            choice.first, ranks = set(self._hard), {}
+            for name in choice.order:
+                yield
+                ranks[name] = self._hardness(name), self._measures[name].largest_pod
+            choice.order.sort(key=ranks.__getitem__, reverse=True)
+            failures = yield from packing.simulate_until_sound(choice)
+            self._hard |= choice.first
+            failed |= {name: choice.stays[name] for name in failures}
+            self._failures |= failed
+            if self._is_better(choice):
+                self._best = choice
+            if not failures:
+                break
+        return most
+
+    def _may_improve(self, saving: float) -> bool:
+        best = self._best
+        return not best or (
+            not self._packing.is_spent and (round(saving, 9), ENOUGH_LEAD) > (self._saving(best), best.lead)
+        )
+
+    def _is_better(self, choice: Choice) -> bool:
+        """Whether it beats the best so far. Nodes that no simulation has reached count only for the first."""
+        if not (best := self._best):
+            return True
+        tried = round(sum(self._savings[name] for name in choice.nodes if name not in choice.untried), 9)
+        return (tried, 0 if choice.untried else choice.lead) > (self._saving(best), best.lead)
+
+    def _saving(self, choice: Choice) -> float:
+        return round(sum(map(self._savings.__getitem__, choice.nodes)), 9)
+
+    def _hardness(self, node: str) -> float:
+        """How many of the hard workloads it has, per share of load that emptying it adds elsewhere."""
+        if not self._hard:
+            return 0
+        workloads = {pod.template.workload for pod in residents(self._pool.cluster, node)}
+        return len(self._hard & workloads) / (self._measures[node].load or 1e-3)
+
+
+def _orders(measures: Mapping[str, Measures], names: Mapping[str, object]) -> Iterator[list[str]]:
+    """Orders in which to choose among the nodes of a kind."""
+    yield sorted(names, key=lambda name: (measures[name].load, measures[name].pods))
+    yield sorted(names, key=lambda name: (measures[name].largest_pod, measures[name].load))
+    chance = random.Random(0)  # The seed is fixed, so that plans repeat.
+    for _ in range(MOST_SHUFFLES):
+        yield chance.sample(list(names), len(names))
