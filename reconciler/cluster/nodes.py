@@ -54,6 +54,7 @@ class NodeQueries:
         self.image_holders: dict[str, int] = {}  # It counts the nodes that have each image.
         self.steered: set[str] = set()  # These nodes have our soft taint.
         self.moves: dict[str, UndoRecord] = {}  # These have that taint or its annotation.
+        self.due_for_removal: set[str] = set()
         self._by_label: dict[str, Groups[str, str]] = {}  # It has only the keys that were asked for.
         self._domains: OrderedDict[tuple[Topology, Selector | None], Domains] = OrderedDict()
         self._tainted_at: dict[str, dict[Taint, float]] = {}
@@ -117,6 +118,7 @@ class NodeIndex(NodeQueries):
                     if key in node.labels:
                         (by_value.add if step > 0 else by_value.discard)(node.labels[key], name)
         self._index_scores(name, old, new)
+        (self.due_for_removal.add if new and new.is_due_for_removal else self.due_for_removal.discard)(name)
         for domains in self._domains.values():
             domains.stale.add(name)
             if new is None:

@@ -15,6 +15,7 @@ from reconciler.engine.review import Runner
 from reconciler.guards.holds import Motive
 from reconciler.model.pods import Pod
 from reconciler.placement.schedulers import set_schedulers
+from reconciler.placement.search import DUE_FOR_REMOVAL
 from reconciler.policy.policy import InstanceSpec, Policy
 from reconciler.settings.profile import Profile, Settings
 
@@ -124,6 +125,8 @@ class Instances:
         )
         if not owner:
             return None
+        if move.motive.needs_lasting_node and self._store.nodes[pod.node].is_due_for_removal:
+            return f"landed on {pod.node}, which is {DUE_FOR_REMOVAL}"
         if move.motive is Motive.BALANCE:
             return owner.strategy.harm_of_landing(pod, move.source)
         broken = owner.selector.is_source(self._store.nodes[pod.node]) and owner.strategy.violates_on_arrival(

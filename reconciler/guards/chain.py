@@ -124,7 +124,7 @@ class GuardChain:
         if route.needs_stand_in and is_last_replica(self.context, request.pod):
             return False
         if route.destination:
-            return not has_lost_destination(self.context, request.pod, route.destination)
+            return not has_lost_destination(self.context, request.proposal, route.destination)
         return route.surge or route.strands or not is_last_replica(self.context, request.pod)
 
     def protection_conditions(self, pod: Pod) -> Iterator[WakeCondition]:

@@ -84,11 +84,13 @@ def _outage_hold(
     return None if proposal.may_strand else stranded_member_hold(context, pod, route.destination)
 
 
-def has_lost_destination(context: GuardContext, pod: Pod, destination: str) -> bool:
+def has_lost_destination(context: GuardContext, proposal: Proposal, destination: str) -> bool:
     """Whether the node that an admitted pod was to go to has since been removed, cordoned or tainted."""
-    node, needs = context.cluster.nodes.get(destination), context.replacement(pod).template.needs
+    node, needs = context.cluster.nodes.get(destination), context.replacement(proposal.pod).template.needs
+    if not node or (node.is_due_for_removal and proposal.motive.needs_lasting_node):
+        return True
     scheduler = scheduler_of(context.cluster, needs)
-    return not node or (not scheduler.unmodelled and bool(NodeRules.of(needs, scheduler).refusal(node)))
+    return not scheduler.unmodelled and bool(NodeRules.of(needs, scheduler).refusal(node))
 
 
 def unsurgeable_hold(need: SurgeNeed, cause: Hold) -> Hold:
@@ -161,6 +163,9 @@ def _plain(context: GuardContext, proposal: Proposal, pod: Pod) -> Route | Hold:
         return Route(found)
     if proposal.may_strand:
         return Route(strands=True)
+    may_go_anyway = not (required or node_fit) or proposal.calls_autoscaler
+    if may_go_anyway and (hold := _removal_hold(context, proposal, pod, found)):
+        return hold
     if not required and not node_fit:
         spared = last_replica_destination(context, pod) if last else booked_room_hold(context, pod)
         return spared if isinstance(spared, Hold) else Route(spared)
@@ -174,6 +179,18 @@ def _plain(context: GuardContext, proposal: Proposal, pod: Pod) -> Route | Hold:
     if not found.doubted and (cause := _unfit_for_any_node(context, pod)):
         return lasting(hold, "a new node that suits it, or another pod template", cause)
     return hold
+
+
+def _removal_hold(context: GuardContext, proposal: Proposal, pod: Pod, found: NoFit) -> Hold | None:
+    """The hold on a pod that needs no destination, if it would be left to a node that is due for removal."""
+    if not proposal.motive.needs_lasting_node or not context.cluster.node_index.due_for_removal:
+        return None
+    other = found if found.due_for_removal else context.placement.search(pod, ANY_ROOM, lasting=True)
+    if not isinstance(other, NoFit) or not other.due_for_removal:
+        return None
+    why, lifted_by = f"it has nowhere to go ({other.why})", "a node that has room and is not due for removal"
+    # Its hold also ends if those nodes stop taking it, which any change to pods or nodes can cause.
+    return Hold("placement", why, lifted_by, (ScoresChanged(), PodTemplateChanged(pod.template.workload)))
 
 
 def _unfit_for_any_node(context: GuardContext, pod: Pod) -> str:
@@ -224,10 +241,11 @@ def _search(
     context: GuardContext, proposal: Proposal, pod: Pod, wants_any: bool, overlap: bool
 ) -> str | NoFit:
     goal, node_fit, any_node = proposal.goal, _node_fit(context), ANY_ROOM if wants_any else None
-    found = context.placement.search(pod, goal or any_node, node_fit, overlap)
+    must_last = proposal.motive.needs_lasting_node
+    found = context.placement.search(pod, goal or any_node, node_fit, overlap, must_last)
     required = is_scored(context, proposal) or proposal.must_fit
     if isinstance(found, NoFit) and goal and (node_fit or overlap) and not required:
-        return context.placement.search(pod, any_node, node_fit, overlap)
+        return context.placement.search(pod, any_node, node_fit, overlap, must_last)
     return found
 
 

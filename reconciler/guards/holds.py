@@ -72,6 +72,11 @@ class Motive(StrEnum):
         """Whether the operator has asked for such pods to be restarted, wherever they then land."""
         return self is Motive.FAILURE or self is Motive.AGE
 
+    @property
+    def needs_lasting_node(self) -> bool:
+        """Whether a node that is due for removal is no destination. A pod that must go may use one."""
+        return self is Motive.BALANCE
+
 
 # Given the pods of a plan that have yet to go, this says why moving them would no longer serve its purpose.
 Premise = Callable[[Sequence[Pod]], str | None]

@@ -12,6 +12,7 @@ from reconciler.placement.filters.pod_affinity import dependants
 from reconciler.placement.prediction import AVOIDED, Prediction
 from reconciler.placement.sampling import sample_size
 from reconciler.placement.scoring import Pick
+from reconciler.placement.search import DUE_FOR_REMOVAL
 from reconciler.settings.moves import Method
 
 GUARD = "placement"
@@ -46,10 +47,13 @@ def judge_landing(context: GuardContext, proposal: Proposal, replacement: Pod, s
     goal, domain = proposal.goal, proposal.domain
     bound = list(dependants(context.cluster, proposal.pod))
     spare = SpareGuard.of(context, proposal, replacement)
+    due = context.cluster.node_index.due_for_removal if proposal.motive.needs_lasting_node else ()
 
     def harm(node: Node) -> str | None:
         if node.name == replacement.node:
             return "its present node"
+        if node.name in due:
+            return DUE_FOR_REMOVAL
         if node.name in context.cluster.avoided:
             return AVOIDED
         if domain and node.labels.get(domain[0]) == domain[1]:

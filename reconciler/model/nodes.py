@@ -69,6 +69,11 @@ class Node(NamedTuple):
         """Whether the cluster autoscaler will remove it unless it is needed again."""
         return any(taint.key == DELETION_CANDIDATE for taint in self.taints)
 
+    @property
+    def is_due_for_removal(self) -> bool:
+        """Whether it is a deletion candidate, or is being removed. No move for balance may end on it."""
+        return bool(self.taints) and (self.is_deletion_candidate or self.is_being_removed)
+
     def has_rules_of(self, other: "Node") -> bool:
         """Whether the two differ only in what affects the scheduler's scores."""
         return self[:_RULE_FIELDS] == other[:_RULE_FIELDS]

@@ -30,6 +30,7 @@ from reconciler.placement.schedulers import scheduler_of
 MAX_CACHED_RULES = 32
 OWN_NODE = "its present node"
 OUTSIDE_SELECTOR = "outside the evictor's nodeSelector"
+DUE_FOR_REMOVAL = "due for removal by an autoscaler"
 KEPT_FOR_PENDING = Doubt("room kept for unscheduled pods")  # The scheduler may take them in any order.
 
 
@@ -57,6 +58,7 @@ class NoFit(NamedTuple):
         False  # Some node is only in doubt, so the replacement may land though it has no destination.
     )
     remedy: str = ""  # If the pod cannot be judged at all, no node can help, and this says what would.
+    due_for_removal: bool = False  # Some node would have done, if it were not due for removal.
 
 
 def summarize(refused: Mapping[str, int], nodes: int, fitting: int = 0) -> str:
@@ -99,15 +101,23 @@ class Placement:
         return (node for node in self._candidates(pod, None, Counter()) if not fit.refusal(node))
 
     def search(
-        self, pod: Pod, goal: Goal | None = None, within: tuple[Selector, ...] = (), overlap: bool = False
+        self,
+        pod: Pod,
+        goal: Goal | None = None,
+        within: tuple[Selector, ...] = (),
+        overlap: bool = False,
+        lasting: bool = False,
     ) -> str | NoFit:
-        """The best other node; among equals the roomiest. With `overlap`, the pod still runs meanwhile."""
+        """The best other node; among equals the roomiest. With `overlap`, the pod still runs meanwhile.
+
+        A node that is due for removal is the last resort, and with `lasting` it does not count at all.
+        """
         self._catch_up()
         # Most searches find a node, and no failure is cached, so the key is only made when it is needed.
-        key = partial(self._search_key, pod, goal, within, overlap)
+        key = partial(self._search_key, pod, goal, within, overlap, lasting)
         if self._no_fits and (no_fit := self._no_fits.get(key())):
             return no_fit
-        found = self._search(pod, goal, within, overlap)
+        found = self._search(pod, goal, within, overlap, lasting)
         if isinstance(found, NoFit):
             self._no_fits[key()] = found
         return found
@@ -153,18 +163,18 @@ class Placement:
         self._version, self._no_fits, self._unscheduled = version, {}, None
 
     def _search_key(
-        self, pod: Pod, goal: Goal | None, within: tuple[Selector, ...], overlap: bool
+        self, pod: Pod, goal: Goal | None, within: tuple[Selector, ...], overlap: bool, lasting: bool
     ) -> Hashable:
         """All that a search reads of a pod, so that one refusal can serve many replicas."""
         if overlap:
-            return pod.uid, goal, within
+            return pod.uid, goal, within, lasting
         node = self.cluster.nodes.get(pod.node)
         # A pod's own node is barred to it alone, unless the goal bars that node to all.
         barred_to_all = node and goal and goal.score(node) is None
-        return cache_key(self.cluster, pod), None if barred_to_all else pod.node, goal, within
+        return cache_key(self.cluster, pod), None if barred_to_all else pod.node, goal, within, lasting
 
     def _search(
-        self, pod: Pod, goal: Goal | None, within: tuple[Selector, ...], overlap: bool
+        self, pod: Pod, goal: Goal | None, within: tuple[Selector, ...], overlap: bool, lasting: bool
     ) -> str | NoFit:
         fit = self.fit(pod, overlap)
         if unjudging := fit.unjudging_filter():
@@ -173,7 +183,10 @@ class Placement:
             return NoFit(why, (owner, *unjudging.wakes()), doubted=True, remedy=unjudging.remedy)
         refused: Counter[str] = Counter()
         chosen, chosen_score = None, float("-inf")
-        for node in _avoided_last(self._candidates(pod, goal, refused), self.cluster.avoided):
+        due = self.cluster.node_index.due_for_removal
+        for node in _unwanted_last(self._candidates(pod, goal, refused), self.cluster.avoided, due):
+            if chosen and node.name in due:
+                break
             score = goal.score(node) if goal else 0
             if goal and score is None:
                 refused[goal.otherwise] += 1
@@ -185,6 +198,8 @@ class Placement:
                 refused[rule] += 1
             elif goal and self._kept_for_unscheduled(fit, node):
                 refused[KEPT_FOR_PENDING] += 1
+            elif lasting and node.name in due:
+                refused[DUE_FOR_REMOVAL] += 1
             else:
                 chosen, chosen_score = node.name, score
                 if not goal or score >= goal.best:
@@ -195,7 +210,8 @@ class Placement:
         # The index of room knows nothing of the extended resources that a DeviceClass serves.
         is_served = any(is_served_by_class(self.cluster, name) for name in pod.template.needs.requests)
         doubted = is_served or any(isinstance(each, Doubt) for each in refused)
-        return NoFit(summarize(refused, len(self.cluster.nodes)), (room, *self._wakes(fit, refused)), doubted)
+        why, wakes = summarize(refused, len(self.cluster.nodes)), self._wakes(fit, refused)
+        return NoFit(why, (room, *wakes), doubted, due_for_removal=DUE_FOR_REMOVAL in refused)
 
     def _wakes(self, fit: Fit, refused: Collection[str]) -> Iterator[WakeCondition]:
         yield from fit.refusal_wakes()
@@ -269,12 +285,15 @@ class Placement:
         return self._unscheduled
 
 
-def _avoided_last(nodes: Iterator[Node], avoided: Collection[str]) -> Iterator[Node]:
-    """The nodes with our soft taint moved to the end, since the scheduler also takes them last."""
-    later = []
+def _unwanted_last(nodes: Iterator[Node], avoided: Collection[str], due: Collection[str]) -> Iterator[Node]:
+    """The nodes with our soft taint moved to the end, and after them those that are due for removal."""
+    later, last = [], []
     for node in nodes:
-        if node.name in avoided:
+        if node.name in due:
+            last.append(node)
+        elif node.name in avoided:
             later.append(node)
         else:
             yield node
     yield from later
+    yield from sorted(last, key=lambda node: node.is_being_removed)

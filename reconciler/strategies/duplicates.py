@@ -139,7 +139,9 @@ class Duplicates(GroupRule[NamespacedArgs]):
                 ):
                     usable.add(node.name)
             fitting = (
-                n for n in self.placement.fitting(pod) if n.name not in usable and self.selector.in_pool(n)
+                node
+                for node in self.placement.fitting(pod)
+                if node.name not in usable and self.selector.in_pool(node) and not node.is_due_for_removal
             )
             others = [node.name for node in islice(fitting, max(0, size - len(usable)))]
             usable.update(others)

@@ -1,9 +1,10 @@
 """Empties underused nodes onto the others, so that an autoscaler can remove them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Literal
 
+from reconciler.cluster.changes import Field, PodChange
 from reconciler.cluster.wakeups import NodeChanged, PodsOnNodeChanged
 from reconciler.guards.holds import Hold
 from reconciler.guards.spare import EmptyingGoal
@@ -14,15 +15,15 @@ from reconciler.model.schedulers import PACKING_PROFILE
 from reconciler.model.workloads import occupies_node
 from reconciler.placement.room import Room
 from reconciler.placement.search import Goal
-from reconciler.strategies.base import Review, Steps
+from reconciler.strategies.base import Review, Steps, Trigger, on
 from reconciler.strategies.usage_sources import RequestedUsage
 from reconciler.strategies.utilization import (
     NodeClassification,
     Utilization,
     UtilizationArgs,
     Victims,
+    is_underused,
     show,
-    within,
 )
 
 
@@ -57,6 +58,9 @@ class HighNodeUtilization(Utilization[HighUtilizationArgs]):
     Args = HighUtilizationArgs
     assumed_scheduler = PACKING_PROFILE
 
+    def triggers(self) -> list[Trigger]:
+        return super().triggers() + on(self._if_daemon_mark_changed, Field.POD_MARKS)
+
     def exclusion_reason(self, pod: Pod) -> str | None:
         if pod.template.marks.daemon:
             return "it is marked as a daemon pod, which does not keep its node from counting as empty"
@@ -71,11 +75,11 @@ class HighNodeUtilization(Utilization[HighUtilizationArgs]):
             # A node that the nodeSelector leaves out is never emptied, so it may receive however empty.
             if self.selector.is_source(node) and self._underused(node, classified):
                 classified.sources.append(node)
-            elif not node.cordoned:
+            elif not (node.cordoned or node.is_due_for_removal):
                 classified.destinations[node.name] = node
         classified.idle_because = self.idle_because(len(classified.sources), len(nodes))
         if not classified.idle_because and not classified.destinations:
-            classified.idle_because = "every other node is cordoned"
+            classified.idle_because = "every other node is cordoned, or due for removal"
         tracked = sorted(classified.tracked)
         classified.sources.sort(key=lambda node: (sum(classified.shares(node, tracked).values()), node.name))
         return classified
@@ -102,7 +106,7 @@ class HighNodeUtilization(Utilization[HighUtilizationArgs]):
 
     def harm_of_landing(self, pod: Pod, source: str) -> str | None:
         node = self.cluster.nodes[pod.node]
-        underused = within(self.cluster.load(pod.node).settled, node.allocatable, self.args.thresholds)
+        underused = is_underused(self.cluster.load(pod.node).settled, node.allocatable, self.args.thresholds)
         return (
             f"landed on {pod.node}, which is underused too"
             if underused and self.selector.is_source(node)
@@ -126,6 +130,9 @@ class HighNodeUtilization(Utilization[HighUtilizationArgs]):
                 if not obstacle.is_done and review.planning.needs_last_check(proposal):
                     yield from obstacle.steps()
             yield proposal
+
+    def _if_daemon_mark_changed(self, change: PodChange) -> Iterable[str]:
+        return self.scopes() if len({pod.template.marks.daemon for pod in change.sides}) > 1 else []
 
     def _objection(self, node: Node, known: set[str], victims: Sequence[Pod]) -> str | None:
         if self.cluster.nodes.get(node.name) is not node:
@@ -181,4 +188,4 @@ class HighNodeUtilization(Utilization[HighUtilizationArgs]):
         )
 
     def _underused(self, node: Node, classified: NodeClassification) -> bool:
-        return within(classified.usage.settled(node), node.allocatable, classified.low)
+        return is_underused(classified.usage.settled(node), node.allocatable, classified.low)

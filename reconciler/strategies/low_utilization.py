@@ -33,6 +33,7 @@ from reconciler.strategies.utilization import (
     Thresholds,
     Utilization,
     UtilizationArgs,
+    is_underused,
     show,
     within,
 )
@@ -142,9 +143,13 @@ class LowNodeUtilization(Utilization[LowUtilizationArgs]):
             if not within(measured.as_source(node), capacity, classified.target):
                 if self.selector.is_source(node):
                     classified.sources.append(node)
-            elif not node.cordoned and within(measured.as_destination(node), capacity, classified.low):
+            elif node.cordoned or node.is_due_for_removal:
+                continue
+            elif is_underused(measured.as_destination(node), capacity, classified.low):
                 classified.destinations[node.name] = node
         classified.idle_because = self.idle_because(len(classified.destinations), len(nodes))
+        if not classified.destinations and self.cluster.node_index.due_for_removal:
+            classified.idle_because += ", apart from any that are due for removal"
         if not classified.idle_because:
             tracked = sorted(classified.tracked)
             classified.sources.sort(
@@ -205,8 +210,8 @@ class LowNodeUtilization(Utilization[LowUtilizationArgs]):
         loads = [(measured.settled(node), measured.capacity(node)) for node in nodes]
         low, target = {}, {}
         for name in args.thresholds:
-            listed = [(used.get(name, 0), capacity[name]) for used, capacity in loads if name in capacity]
-            mean = fmean([used / total * 100 if total else 0 for used, total in listed] or [0])
+            listed = [(used.get(name, 0), capacity[name]) for used, capacity in loads if capacity.get(name)]
+            mean = fmean([used / total * 100 for used, total in listed] or [0])
             low[name] = min(100, max(0, mean - args.thresholds[name]))
             target[name] = min(100, mean + args.target_thresholds[name])
         return low, target

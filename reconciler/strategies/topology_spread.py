@@ -54,6 +54,10 @@ class Tally:
                     self.pods.setdefault(domain, []).append(pod)
         self.running = Counter({domain: len(pods) for domain, pods in self.pods.items()})
         self._unplaced, self._has_enough_domains = unplaced, len(domains.sizes) >= spread.min_domains
+        of_node = domains.of_node
+        due = Counter(of_node[name] for name in cluster.node_index.due_for_removal if name in of_node)
+        # All nodes of these domains are due for removal, so none of them counts as the emptiest.
+        self._closing = {domain for domain, nodes in due.items() if nodes == domains.sizes[domain]}
         self.lowest = self._lowest(unplaced)
 
     @property
@@ -70,10 +74,11 @@ class Tally:
 
     def _lowest(self, unplaced: int) -> int:
         """The smallest domain, once the pods with no node yet have gone to the smallest."""
-        at_level = Counter(self.filled.values())
-        at_level[0] = len(self.domains.sizes) - len(self.filled)
+        lasting = len(self.domains.sizes) - len(self._closing)
+        at_level = Counter(size for domain, size in self.filled.items() if domain not in self._closing)
+        at_level[0] = lasting - at_level.total()
         level, below = 0, at_level[0]
-        while self.domains.sizes and below <= unplaced:
+        while lasting and below <= unplaced:
             level, unplaced = level + 1, unplaced - below
             below += at_level[level]
         return level
@@ -212,9 +217,10 @@ class TopologySpread(GroupRule[SpreadArgs]):
         there: list[Pod | Booking] = [*self.cluster.pods_on(name), *self.cluster.bookings_on(name)]
         counting = {each for pod in there for each in index.spreads_counting(pod.template)}
         touched = counting if len(set(map(self.selector.is_source, change.sides))) > 1 else set()
+        is_as_due = len({node.is_due_for_removal for node in change.sides}) == 1
         for topology in index.spreads_over:
             sides = {domain_in(topology, self.settings.pool, node) for node in (change.old, change.new)}
-            if len(sides) == 1:
+            if len(sides) == 1 and is_as_due:
                 continue
             if any(domain is not None and self._alone_in(topology, domain, name) for domain in sides):
                 touched = touched.union(index.spreads_over[topology])
@@ -223,9 +229,8 @@ class TopologySpread(GroupRule[SpreadArgs]):
         return filter(self._enforced, touched)
 
     def _alone_in(self, topology: Topology, domain: str, name: str) -> bool:
-        """Whether the domain comes or goes with this node."""
+        """Whether the domain comes or goes with this node, given that those due for removal go."""
         nodes, pool = self.cluster.nodes, self.settings.pool
         others = self.cluster.node_index.with_label(topology.key, domain)
-        return not any(
-            other != name and domain_in(topology, pool, nodes[other]) is not None for other in others
-        )
+        lasting = (nodes[other] for other in others if other != name and not nodes[other].is_due_for_removal)
+        return all(domain_in(topology, pool, node) is None for node in lasting)

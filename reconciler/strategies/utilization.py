@@ -11,6 +11,7 @@ import pydantic
 from reconciler.cluster.changes import (
     Change,
     Field,
+    NodeChange,
     NodeField,
     PodChange,
     PodField,
@@ -66,6 +67,17 @@ def within(used: Mapping[str, int], capacity: Mapping[str, int], bounds: Percent
     return True
 
 
+def is_underused(used: Mapping[str, int], capacity: Mapping[str, int], thresholds: Percentages) -> bool:
+    """Whether a node has some of these resources, and is within the threshold of each that it has.
+
+    Its pods can hold a resource that it lacks, as while a device plugin restarts. It is not underused then.
+    """
+    lacking = [name for name in thresholds if not capacity.get(name)]
+    if len(lacking) == len(thresholds) or any(map(used.get, lacking)):
+        return False
+    return within(used, capacity, thresholds)
+
+
 def changes_load(change: PodChange) -> bool:
     def load(pod: Pod | None) -> object:
         return pod and pod.node and not pod.status.finished and (pod.presence, pod.template.needs.requests)
@@ -100,7 +112,9 @@ class NodeClassification:
         return {*self.low, "cpu", "memory", "pods"}
 
     def shares(self, node: Node, names: Iterable[str]) -> dict[str, float]:
-        return percentages(self.usage.as_source(node), self.usage.capacity(node), names)
+        """How much the node uses of those of these resources that it has."""
+        capacity = self.usage.capacity(node)
+        return percentages(self.usage.as_source(node), capacity, filter(capacity.get, names))
 
     def ceiling(self, node: Node, name: str) -> int:
         total = self.usage.capacity(node).get(name, 0)
@@ -145,6 +159,7 @@ class Utilization(Strategy[U]):
         return (
             on(self._if_load_changed, *pods)
             + on(self.whole_pool, *nodes)
+            + on(self._if_removal_changed, Field.NODE_TAINTS)
             + on(self.whole_pool, Field.BOOKING)
             + on(self.whole_pool, *self.selector.pod_fields)
         )
@@ -197,11 +212,13 @@ class Utilization(Strategy[U]):
         classified, node = self.classify_nodes(review.now), self.cluster.nodes[pod.node]
         if not classified.usage.measures(node):
             return "its node has no recent usage sample"
+        if not (shares := classified.shares(node, classified.low)):
+            return f"its node has no {' or '.join(classified.low)}, so it is no source"
         if node not in classified.sources:
             verdict = "so it is no source"
         else:
             verdict = f"but {classified.idle_because or 'this pod need not move'}"
-        return f"its node is at {show(classified.shares(node, classified.low))}, {verdict}"
+        return f"its node is at {show(shares)}, {verdict}"
 
     def pods_in_order(self, source: Node) -> Iterator[Pod]:
         """In order, each read afresh. It ends if the node has changed since it was classified."""
@@ -233,6 +250,9 @@ class Utilization(Strategy[U]):
 
     def _if_load_changed(self, change: PodChange) -> Iterable[str]:
         return [POOL] if changes_load(change) else []
+
+    def _if_removal_changed(self, change: NodeChange) -> Iterable[str]:
+        return [POOL] if len({node.is_due_for_removal for node in change.sides}) > 1 else []
 
     def _unwanted(self, pod: Pod, classified: NodeClassification) -> Hold | None:
         """The coarser checks that stand in for the placement guard when it is off."""

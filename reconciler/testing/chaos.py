@@ -7,6 +7,7 @@ from typing import Any
 from reconciler.cluster.changes import Field
 from reconciler.cluster.overlay import Overlay, Victim
 from reconciler.model.durations import show_time
+from reconciler.model.marks import DELETION_CANDIDATE
 from reconciler.model.objects import Sample, Usage
 from reconciler.model.pods import PREFERRED, REQUIRED, Pod
 from reconciler.sandbox import objects as sandbox_objects
@@ -222,7 +223,8 @@ class Chaos(Simulation):
         node = self.get("Node", pick(self.names("Node")))
         match field:
             case Field.NODE_TAINTS:
-                node["spec"]["taints"] = pick([[], [], [taint("bad")]])
+                candidate = taint(f"{DELETION_CANDIDATE}:PreferNoSchedule")
+                node["spec"]["taints"] = pick([[], [], [taint("bad")], [candidate]])
             case Field.NODE_LABELS:
                 node["metadata"]["labels"] |= pick([{"pool": pick("aab")}, {ZONE: pick(["z0", "z1", "z2"])}])
             case Field.NODE_READY:

@@ -5,9 +5,12 @@ import random
 import signal
 
 import pytest
+import yaml
 
+from reconciler.model.marks import DELETION_CANDIDATE
 from reconciler.sandbox.objects import deployment, node
 from reconciler.testing.objects import pod, policy
+from tests.e2e.test_spare import VALUES
 from tests.placement.oracle import running_scheduler
 from tests.placement.profiles import OPENSHIFT
 from tests.support.gauges import holds, wait_holds, wait_metric
@@ -17,7 +20,7 @@ from tests.support.rest import pending, settled_pods, wait_for_rest
 from tests.support.wait import wait_until
 
 DUPLICATES = "RemoveDuplicates"
-SHUNNED = "DeletionCandidateOfClusterAutoscaler:PreferNoSchedule"
+SHUNNED = "shunned:PreferNoSchedule"
 LOW = {"LowNodeUtilization": {"thresholds": {"cpu": 20}, "targetThresholds": {"cpu": 50}}}
 QUICK = {"settle": "0s"}
 STEERING = policy(DUPLICATES, guards=QUICK, moves={"steer": True})
@@ -38,6 +41,21 @@ def test_nothing_is_evicted_while_the_only_idle_node_is_soft_tainted(cluster, co
     cluster.taint("idle")
     wait_metric(process, MOVES, 6, outcome="helped")
     assert (len(cluster.recorder.names), len(cluster.pods(node="idle"))) == (6, 6)
+
+
+def test_the_charts_default_policy_steers_no_pod_onto_a_deletion_candidate(cluster, controller):
+    """With our soft taint on `full`, the two nodes tie in TaintToleration, and the emptier one would win."""
+    cluster.add_nodes("full")
+    cluster.deploy(deployment("web", 2, cpu="3"))
+    cluster.add_nodes("idle", taints=[f"{DELETION_CANDIDATE}=1900000000:PreferNoSchedule"])
+    default = yaml.safe_load(VALUES.read_text())["deschedulerPolicy"]
+    process = controller(policy(guards=QUICK, moves={"steer": True}, **default))
+    wait_for_rest(cluster, process, 2, longest_timer=1)
+    assert (cluster.recorder.names, written(cluster)) == ([], [])
+
+    cluster.taint("idle")
+    wait_metric(process, MOVES, 1, outcome="helped")
+    assert wait_clean(cluster, "web", 2) == ["full", "idle"]
 
 
 def test_move_that_was_held_happens_once_the_packing_schedulers_profile_is_given(

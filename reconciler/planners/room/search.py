@@ -53,7 +53,7 @@ class RoomSearch:
         self._free: FreeRoom = FreeRoom(strategy.cluster)
         taken = review.planning.avoided_by_others
         sources = filter(strategy.selector.is_source, strategy.cluster.nodes.values())
-        self._sources = [node for node in sources if node.name not in taken]
+        self._sources = [node for node in sources if node.name not in taken and not node.is_being_removed]
         self._work_of_sets = 0
         self._has_added_up = False
         # These are set for each group in turn.
@@ -116,9 +116,11 @@ class RoomSearch:
             simulator.replace(move.victim)
         for target in (*plan.fitting, *plan.cleared):
             suppose_bound(simulator, target)
-        self._free.bar(plan.nodes)
+        self._free.bar(plan.nodes | self._cluster.node_index.due_for_removal)
         sets, began = VictimSets(view, pod, self._rules(group, plan.nodes)), self.work
-        yield from sets.find_nodes(self._sources)
+        # A real pod keeps a deletion candidate from being removed, but spare room would go with it.
+        sources = [node for node in self._sources if not (group.is_spare and node.is_deletion_candidate)]
+        yield from sets.find_nodes(sources)
         others = [
             each.pod for each in (*plan.fitting, *plan.cleared) if group.is_spare or not each.group.is_spare
         ]
@@ -247,7 +249,8 @@ class RoomSearch:
         )
 
     def _has_destination(self, goal: Goal, pod: Pod) -> bool:
-        if isinstance(self._strategy.placement.search(self._strategy.replacement(pod), goal), NoFit):
+        found = self._strategy.placement.search(self._strategy.replacement(pod), goal, lasting=True)
+        if isinstance(found, NoFit):
             self._work_of_sets += work_of_a_search(self._cluster, pod) // 10
             return False
         return True
