@@ -41,6 +41,7 @@ def run_options_from(flags: Flags, *, upstream_defaults: bool) -> RunOptions:
             one_pass=once,
             dry_run=flags["dry_run"],
             lease_namespace=flags["leader_elect_resource_namespace"],
+            installation=f"{flags['leader_elect_resource_namespace']}/{flags['leader_elect_resource_name']}",
             background_evictions=gates.get("EvictionsInBackground", gates.get("AllAlpha", False)),
         ),
         connection=connection_from(flags),

@@ -193,6 +193,17 @@ class AvoidedNodesChanged(Change):
 
 
 @dataclass
+class TaintsAnswered(Change):
+    """The last soft taint that an instance has waited for showing, or the API server refusing one."""
+
+    origin: object = None
+
+    @property
+    def trigger(self) -> str:
+        return "soft taints"
+
+
+@dataclass
 class ReplacementExcused(Change):
     """A replacement that this workload is no longer waiting for."""
 

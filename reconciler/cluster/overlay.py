@@ -54,6 +54,8 @@ class Overlay:
         self.avoided: frozenset[str] = frozenset()  # These nodes keep our soft taint between moves.
         # This has the same nodes, under the instance that asks for them.
         self.avoided_by: dict[str, frozenset[str]] = {}
+        self.kept_by_others: frozenset[str] = frozenset()  # Another author has that taint on these nodes.
+        self.avoided_by_anyone: frozenset[str] = frozenset()  # This is `avoided` and `kept_by_others`.
         self.served_by: dict[str, frozenset[str]] = {}  # Each instance is making room for these pending pods.
         self._victims: dict[str, Victim] = {}
         self._undo_log: list[Callable[[], None]] | None = None
@@ -104,8 +106,12 @@ class Overlay:
             return
         self.avoided_by = {name: each for name, each in (self.avoided_by | {instance: nodes}).items() if each}
         self.avoided = frozenset().union(*self.avoided_by.values())
-        self._changed(partial(self.avoid, instance, before))
-        self.publish(AvoidedNodesChanged(self))
+        self._avoided_changed(partial(self.avoid, instance, before))
+
+    def set_kept_by_others(self, nodes: frozenset[str]) -> None:
+        if nodes != (before := self.kept_by_others):
+            self.kept_by_others = nodes
+            self._avoided_changed(partial(self.set_kept_by_others, before))
 
     def serve(self, instance: str, uids: frozenset[str]) -> None:
         """Replace the pending pods that this instance makes room for. Not in a draft."""
@@ -133,6 +139,7 @@ class Overlay:
             for uid, booking in self.bookings.items():
                 copy.set_booking(uid, booking)
             copy.avoided, copy.avoided_by, copy.expected = self.avoided, self.avoided_by, set(self.expected)
+            copy.kept_by_others, copy.avoided_by_anyone = self.kept_by_others, self.avoided_by_anyone
             if self.node_table is not self.store.nodes:
                 copy._use_nodes(self.node_table.forked())
             yield copy
@@ -230,6 +237,11 @@ class Overlay:
             count(self.leaving, pod.template.workload, step)
             if pod.status.ready:
                 count(self.leaving_ready, pod.template.workload, step)
+
+    def _avoided_changed(self, undo: Callable[[], None]) -> None:
+        self.avoided_by_anyone = self.avoided | self.kept_by_others if self.kept_by_others else self.avoided
+        self._changed(undo)
+        self.publish(AvoidedNodesChanged(self))
 
     def _changed(self, undo: Callable[[], None], *nodes: str) -> None:
         self.version = next(_VERSIONS)

@@ -149,8 +149,8 @@ class ClusterView:
 
     @property
     def avoided(self) -> frozenset[str]:
-        """The nodes that are being emptied or kept empty, and so keep our soft taint between moves."""
-        return self._overlay.avoided
+        """The nodes that any installation empties or keeps empty, and that so keep our soft taint."""
+        return self._overlay.avoided_by_anyone
 
     @property
     def bookings(self) -> Collection[Booking]:

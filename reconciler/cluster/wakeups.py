@@ -21,6 +21,7 @@ from reconciler.cluster.changes import (
     PodChange,
     PodWatchChange,
     ReplacementExcused,
+    TaintsAnswered,
     WorkloadChange,
     WorkloadWatchChange,
 )
@@ -213,6 +214,8 @@ GangChanged = keyed(PodChange, _changed_gangs)
 DevicesChanged = unkeyed(Change, _changes_devices)
 # Some instance keeps our soft taint on other nodes than before, or makes room for other pods.
 AvoidedChanged = unkeyed(AvoidedNodesChanged)
+# The soft taints that an instance has asked for all show, or one has been refused.
+TaintsSettled = unkeyed(TaintsAnswered)
 # The autoscaler's status or the queried prices have changed.
 SavingsChanged = unkeyed(KindChange, lambda change: change.field in (Field.AUTOSCALER, Field.PRICES))
 # A StorageClass, CSIDriver or CSINode has changed.

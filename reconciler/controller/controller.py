@@ -100,7 +100,7 @@ class Controller:
                 self.engine,
                 policy_file,
             )
-            author = Author(f"{options.lease.namespace}/{options.lease.name}")
+            author = Author(options.engine.installation)
             self.writer = MoveWriter(client, self.engine, author, self.telemetry.undoing, self._pause_check)
             self.permissions = Permissions(client, self.engine)
             self._executor = Executor(
@@ -217,7 +217,7 @@ class Controller:
                 await self._ledger_sync.save()
 
     async def undo_moves(self) -> dict[Target, str]:
-        """Call off every move, and undo its writes. Returns what could not be undone, and why."""
+        """Call off every move, and undo what is not to outlast us. Returns what could not be, and why."""
         if not (self.writer and self._loaded and self.leadership.in_charge()):
             return {}
         await self.writer.undo_all(self.leadership.in_charge, "the controller is stopping")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from weakref import WeakValueDictionary
 
 import anyio
@@ -11,9 +12,10 @@ from reconciler.controller.pause_check import PauseCheck
 from reconciler.controller.permissions import patch_rule
 from reconciler.controller.wakeup import Wakeup, until_tick
 from reconciler.disruption.command import Command
-from reconciler.disruption.leftovers import AVOIDED_FOR, GRACE, Leftovers, written
+from reconciler.disruption.leftovers import GRACE, Leftovers, written
 from reconciler.disruption.steps.base import Operations, Target, Write
 from reconciler.disruption.steps.steer import Steer
+from reconciler.disruption.taints import AVOIDED_FOR
 from reconciler.engine.engine import Engine
 from reconciler.guards.chain import CONSENT
 from reconciler.guards.context import Request
@@ -60,11 +62,12 @@ class MoveWriter:
     ) -> None:
         self._client, self._engine, self._tracker = client, engine, engine.tracker
         self._author, self._observer, self._pause_check = author, observer, pause_check
+        self._taints = engine.accounting.taints
         self._leftovers = Leftovers(author, engine.accounting.overlay, engine.tracker)
         self._sent: set[Target] = set()  # These are ours, whether or not the watch shows them yet.
         self._not_before: dict[Target, float] = {}
         self._tainted_at: dict[str, float] = {}  # This has the latest try for each avoided node.
-        self._untaintable: set[str] = set()
+        self._not_tainted: set[str] = set()  # The log has been told of these nodes.
         # The locks keep an undo from overtaking the next move's taint on the same node.
         self._locks: WeakValueDictionary[Target, anyio.Lock] = WeakValueDictionary()
         self.failing: dict[Target, str] = {}
@@ -135,17 +138,18 @@ class MoveWriter:
             await anyio.sleep(LOOK_EVERY + LOOK_PER_TAINT * len(self._engine.store.nodes.index.moves))
 
     @property
+    def has_taints_due(self) -> bool:
+        """Whether some avoided node has yet to get our taint, or to have it renewed."""
+        return any(self._taints.due())
+
+    @property
     def has_leftovers(self) -> bool:
         return any(self._leftovers)
 
     async def undo_all(self, in_charge: Callable[[], bool], why: str) -> None:
-        """Call off every move, and undo its writes."""
+        """Call off every move, and undo its writes. Only the taints that are to outlast us stay."""
         self._tracker.expire_decisions(why)
-        overlay = self._engine.accounting.overlay
-        for uid in [uid for node in overlay.steered for uid in overlay.steered[node]]:
-            overlay.unbook(uid)
-        for instance in overlay.avoided_by:
-            overlay.avoid(instance, frozenset())
+        self._engine.release_taints()
         await self.undo_leftovers(in_charge, at_once=True)
 
     async def undo_leftovers(self, in_charge: Callable[[], bool], at_once: bool = False) -> None:
@@ -172,7 +176,7 @@ class MoveWriter:
         """Taint the avoided nodes for a second at most, so that undoing does not wait for thousands."""
         now = self._engine.now()
         self._tainted_at = {node: at for node, at in self._tainted_at.items() if now < at + RETRY_AFTER}
-        due = [pair for pair in self._leftovers.taints_due() if pair[0] not in self._tainted_at]
+        due = [pair for pair in self._taints.due() if pair[0] not in self._tainted_at]
 
         async def work() -> None:
             while due and self._engine.now() < now + 1:
@@ -199,9 +203,11 @@ class MoveWriter:
         except Withdrawn:
             return
         except ApiError as error:
-            if node not in self._untaintable:
+            if error.is_denial or node not in self._not_tainted:
                 log.warning("Cannot soft-taint a node", node=node, error=str(error))
-            self._untaintable = (self._untaintable & engine.accounting.overlay.avoided) | {node}
+            self._not_tainted = (self._not_tainted & engine.accounting.overlay.avoided) | {node}
+            if error.is_denial:
+                self._taints.refuse(node, error.message)
         self._tainted_at[node] = engine.now()
 
     async def _write(
@@ -215,7 +221,8 @@ class MoveWriter:
         async with self._lock(target):
             self._sent.add(target)
             self._not_before.pop(target, None)
-            await patches.write(self._client, target, operations, record, until, wanted)
+            may_renew = partial(self._leftovers.may_change, target)
+            await patches.write(self._client, target, operations, record, until, wanted, may_renew)
 
     async def _undo(self, target: Target, in_charge: Callable[[], bool]) -> None:
         is_left_alone = False
@@ -229,6 +236,8 @@ class MoveWriter:
             undone = await undo(self._client, target, may_undo, lambda: self._may_evict(target))
         except ApiError as error:
             why = str(error)
+            if error.is_denial and target.kind is Steer:
+                self._taints.refuse(target.name, error.message)
             if error.status == 403 and not error.is_denial:
                 rule = "" if "cannot list" in why else f" {patch_rule(target.kind.resource)}"
                 why += f"; add the RBAC rule{rule}, or run `reconciler clean-up`"

@@ -28,6 +28,7 @@ async def run_once(controller: Controller) -> None:
             pass
     if not controller.leadership.in_charge():
         raise ConnectError("the ledger could not be read")
+    engine.keep_taints()  # The writer is in charge too now, so nothing may be awaited before this.
     controller.warn_of_checks_off()
     await controller.usage.poll(engine.policy)
     await controller.prices.poll()
@@ -55,12 +56,18 @@ async def run_once(controller: Controller) -> None:
 
 
 async def _finish_moves(controller: Controller) -> None:
-    """Keep each taint until its replacements are bound, and leave nothing written."""
+    """Keep each taint until its replacements are bound, and leave only those of the empty nodes."""
     engine, overlay = controller.engine, controller.engine.accounting.overlay
     with anyio.move_on_after(max((each.moves.timeout for each in engine.policy.profiles), default=0)):
         while controller.writer and (overlay.steered or (overlay.avoided and overlay.bookings)):
             await controller.wakeup.wait(0.1)
             engine.tracker.expire(engine.now())
+    if writer := controller.writer:
+        engine.release_taints()
+        with anyio.move_on_after(PATIENCE):
+            while writer.has_taints_due:
+                writer.wakeup.set()
+                await controller.wakeup.wait(0.1)
     for wait in UNDO_WAITS:
         await anyio.sleep(wait)
         if not (left := await controller.undo_moves()):

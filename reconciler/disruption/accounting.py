@@ -7,6 +7,7 @@ from reconciler.cluster.view import ClusterView
 from reconciler.disruption.eviction_checks import EvictionChecks
 from reconciler.disruption.moves import MoveObserver
 from reconciler.disruption.replacements import LandingCheck, ReplacementTracker
+from reconciler.disruption.taints import Taints
 from reconciler.guards.state import GuardState
 from reconciler.model.pods import ADMITTED
 from reconciler.placement.search import Placement
@@ -30,11 +31,13 @@ class Accounting:
         dry_run: bool,
         harm: LandingCheck,
         observer: MoveObserver,
+        installation: str,
     ) -> None:
         self.one_pass, self.dry_run = one_pass, dry_run
         self.changes = store.changes
         self.specs: list[InstanceSpec] = []  # The instances that share it are made from these.
         self.overlay = Overlay(store)
+        self.taints = Taints(self.overlay, None if dry_run else installation)
         self.cluster = ClusterView(self.overlay)
         self.placement = Placement(self.cluster)
         self.state = GuardState(self.cluster, window, one_pass)

@@ -14,7 +14,6 @@ from reconciler.disruption.tracker import CommandTracker
 from reconciler.model.marks import Author, UndoRecord
 
 GRACE = 60.0  # An undo record lasts this much longer than its move may take.
-AVOIDED_FOR = 3600.0  # The record of a taint that stays between moves lasts this long, unless it is renewed.
 
 
 def written(store: Store) -> Iterator[tuple[Target, UndoRecord]]:
@@ -32,19 +31,15 @@ class Leftovers:
     def __iter__(self) -> Iterator[Target]:
         return (target for target, record in written(self._overlay.store) if self.includes(target, record))
 
-    def taints_due(self) -> Iterator[tuple[str, str]]:
-        """The avoided nodes that lack our taint, or whose record is half over; each with who avoids it."""
-        store = self._overlay.store
-        soon = store.now() + AVOIDED_FOR / 2
-        for instance, names in self._overlay.avoided_by.items():
-            for node in filter(None, map(store.nodes.get, names)):
-                if not (node.steered and node.move and node.move.until >= soon):
-                    yield node.name, instance
-
     def is_needed(self, target: Target, expired: bool = False) -> bool:
         return self._tracker.needs(target) or target.kind.is_kept(target, self._overlay, expired)
 
     def includes(self, target: Target, record: UndoRecord) -> bool:
-        now, pod = self._overlay.store.now(), self._overlay.store.pods.get(target.uid)
-        is_ours = self._author.may_undo(record, pod.node if pod else target.name, now)
-        return is_ours and not self.is_needed(target, expired=now >= record.until)
+        expired = self._overlay.store.now() >= record.until
+        return self.may_change(target, record) and not self.is_needed(target, expired)
+
+    def may_change(self, target: Target, record: UndoRecord) -> bool:
+        """Whether the write is this author's to undo or renew."""
+        store = self._overlay.store
+        pod = store.pods.get(target.uid)
+        return self._author.may_undo(record, pod.node if pod else target.name, store.now())

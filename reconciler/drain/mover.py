@@ -33,7 +33,7 @@ class Mover:
         clock = SteadyClock()
         clock.follow(client.server_now())
         self._client, self.wakeup, self.store = client, Wakeup(), Store(clock.now)
-        options = EngineOptions(lease_namespace=lease_namespace)
+        options = EngineOptions(lease_namespace=lease_namespace, installation=AUTHOR)
         self.engine = Engine(self.store, clock.now, observer, options, self._on_work)
         self.informers = Informers(client, self.store, self.wakeup.set, lambda kind, why: None)
         self._loop_monitor = LoopMonitor(lambda lag: None)

@@ -10,6 +10,7 @@ from reconciler.disruption.background import ForeignEvictions
 from reconciler.disruption.command import Cause, CommandUndone
 from reconciler.disruption.dry_run import DryRun
 from reconciler.disruption.instance import ScopeKey, StrategyInstance
+from reconciler.disruption.steps.surge import Surge
 from reconciler.engine.findings import NOTHING_FOUND, Age, Findings
 from reconciler.engine.instances import Instances
 from reconciler.engine.observer import Observer
@@ -19,8 +20,9 @@ from reconciler.engine.review import ScopeReview, Work
 from reconciler.engine.router import Router
 from reconciler.engine.scheduler import Chore, ReviewScheduler, Stage
 from reconciler.guards.limits import ChargeRefunded
-from reconciler.guards.pause import PauseInForce, pauses_in_force
-from reconciler.model.pods import Pod
+from reconciler.guards.pause import PauseInForce, pause_holds, pauses_in_force
+from reconciler.model.nodes import Node
+from reconciler.model.pods import ADMITTED, Pod
 from reconciler.policy.policy import Policy
 from reconciler.settings.moves import Method
 from reconciler.strategies.base import Scope
@@ -56,7 +58,7 @@ class Engine:
         self.only_enforcing = False  # While it is set, balancing, planners and trials stay queued.
         self._router = Router(self.findings)
         self._foreign = ForeignEvictions(self.accounting) if options.background_evictions else None
-        self._check_can_act_at = math.inf
+        self._check_can_act_at = self._others_expire_at = math.inf
         # Each has its own cool-down, so that a trial's many waiters cannot delay a live one.
         self._predicates = [PredicateRounds(self.findings.waiters, trial, now) for trial in (False, True)]
 
@@ -81,8 +83,9 @@ class Engine:
             self._router.set_instances(self.instances)
             self._forget(retired)
             self.scheduler.abandon(set(changed))
+            self._read_others_taints()
             if self.started:
-                self._keep_taints(each for each in changed if each not in before)
+                self._inherit_taints(each for each in changed if each not in before)
         for instance in retired:
             self._observer.retired(instance)
         if self.started:
@@ -91,13 +94,48 @@ class Engine:
     def start(self, trigger: str = "start") -> None:
         """Review everything, and from then on what changes."""
         self.started = True
-        self._keep_taints(self.instances)
+        self.keep_taints()
         self._review_all(self.instances, trigger)
 
-    def _keep_taints(self, instances: Iterable[StrategyInstance]) -> None:
-        """Keep an earlier leader's or instance's taints from being undone before the first review."""
+    def keep_taints(self) -> None:
+        """Keep an earlier leader's or pass's taints from being undone, or their nodes filled.
+
+        It must be called before any review, and before anything is undone.
+        """
+        self._read_others_taints()
+        self._inherit_taints(self.instances)
+
+    def release_taints(self) -> None:
+        """Give up all taints but those that are to outlast this process. No review may follow."""
+        overlay = self.accounting.overlay
+        # These pods count as leaving, but their moves are about to be called off.
+        staying = [each.pod for command, _ in self.tracker.under_way() for each in command.requests]
+        released = (self.store.pods[target.uid] for target, _ in Surge.written(self.store))
+        staying += [pod for pod in released if pod.presence is ADMITTED and pod.uid not in overlay.pods]
+        in_use = {pod.node for pod in staying}
+        leaving = {each.full_name: each for each in self.instances if each.strategy.leaves_taints}
+        for uid in [uid for node in overlay.steered for uid in overlay.steered[node]]:
+            overlay.unbook(uid)
+        for name, avoided in overlay.avoided_by.items():
+            nodes = filter(None, map(self.store.nodes.get, avoided - in_use))
+            overlay.avoid(name, self._still_kept(leaving[name], nodes) if name in leaving else frozenset())
+
+    def _inherit_taints(self, instances: Iterable[StrategyInstance]) -> None:
         for instance in instances:
-            instance.accounting.overlay.avoid(instance.full_name, instance.strategy.nodes_to_keep_avoided())
+            tainted = instance.accounting.taints.ours(instance.name)
+            instance.accounting.overlay.avoid(instance.full_name, self._still_kept(instance, tainted))
+
+    def _still_kept(self, instance: StrategyInstance, nodes: Iterable[Node]) -> frozenset[str]:
+        """Those of these nodes that the instance would go on avoiding, were it reviewed now."""
+        context = instance.guards.context
+        if not context.uses(Method.STEER) or any(pause_holds(context, self.now())):
+            return frozenset()
+        return frozenset(node.name for node in nodes if instance.strategy.keeps_taint(node))
+
+    def _read_others_taints(self) -> None:
+        for accounting in self.instances.accountings:
+            accounting.taints.read_others()
+        self._others_expire_at = min(each.taints.next_expiry for each in self.instances.accountings)
 
     def stop(self) -> None:
         """Become a standby. Ages start afresh, since nobody watches them meanwhile."""
@@ -128,6 +166,7 @@ class Engine:
             self.scheduler.next_timer,
             *(each.due for each in self._predicates),
             self._check_can_act_at,
+            self._others_expire_at,
             math.inf if self.options.dry_run else self.tracker.due,
         )
 
@@ -212,6 +251,8 @@ class Engine:
         if not self.options.dry_run:
             self.tracker.expire(now)
         self.scheduler.fire_timers(now)
+        if now >= self._others_expire_at:
+            self._read_others_taints()
         for rounds in self._predicates:
             if now >= rounds.due:
                 self._wake(rounds.run(self.store.nodes), Cause("room", now))
@@ -243,6 +284,10 @@ class Engine:
         now = self.now()
         if change.origin is None and not self.options.dry_run:
             self.tracker.observe(change)
+        if isinstance(change, NodeChange):
+            for accounting in self.instances.accountings:
+                accounting.taints.follow(change)
+                self._others_expire_at = min(self._others_expire_at, accounting.taints.next_expiry)
         if self._foreign and isinstance(change, PodChange) and self.accounting.cluster.shows(change):
             self._foreign.observe(change.latest.uid, self.policy.settings.max_total, now)
         if self.started:

@@ -49,6 +49,10 @@ class Instances:
     def __len__(self) -> int:
         return len(self._all)
 
+    @property
+    def accountings(self) -> set[Accounting]:
+        return {self.accounting, *self._dry_runs}
+
     def runner_of(self, instance: StrategyInstance) -> Runner:
         return self._dry_runs[instance.accounting] if instance.accounting.dry_run else self.tracker
 
@@ -70,7 +74,9 @@ class Instances:
             self._all.append(instance)
         self._settings = settings
         for accounting in {each.accounting for each in self._all}:
-            accounting.set_specs([each.spec for each in self._all if each.accounting is accounting])
+            sharing = [each for each in self._all if each.accounting is accounting]
+            accounting.set_specs([each.spec for each in sharing])
+            accounting.taints.set_strategies((each.name, each.selector) for each in sharing)
         for instance in changed:
             instance.accounting.forget_verdicts()
         self.accounting.state.backoffs.settings = settings.guards.backoff
@@ -83,7 +89,7 @@ class Instances:
             dry_run.forget(instances)
 
     def prune(self, now: float) -> None:
-        for accounting in {self.accounting, *self._dry_runs}:
+        for accounting in self.accountings:
             accounting.prune(now)
 
     def _switched_off(self, instance: StrategyInstance, error: Exception) -> None:
@@ -113,7 +119,13 @@ class Instances:
     def _new_accounting(self, dry_run: bool) -> Accounting:
         options = self._options
         accounting = Accounting(
-            self._store, options.window, options.one_pass, dry_run, self._harm, self._observer
+            self._store,
+            options.window,
+            options.one_pass,
+            dry_run,
+            self._harm,
+            self._observer,
+            options.installation,
         )
         if dry_run:
             self._dry_runs[accounting] = DryRun(accounting, self._observer)

@@ -13,3 +13,4 @@ class EngineOptions:
     dry_run: bool = False
     background_evictions: bool = False
     lease_namespace: str = "kube-system"  # Its annotations can pause everything.
+    installation: str = "kube-system/descheduler"  # Our undo records have this as their `by`.

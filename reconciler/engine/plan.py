@@ -78,6 +78,7 @@ class PlanRun(Observer):
     def run(self, on_proposal: OnProposal | None = None) -> Plan:
         """Afterwards the engine's view shows the victims leaving, and their replacements booked."""
         engine, self._on_proposal = self.engine, on_proposal
+        engine.keep_taints()
         engine.check_can_act()
         for instance in engine.instances:
             for _ in run_instance(engine, instance, instance.strategy.scopes(), math.inf):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
-from reconciler.cluster.wakeups import AnyNodeChanged, AvoidedChanged, NamespaceChanged, Until
+from reconciler.cluster.wakeups import AvoidedChanged, NamespaceChanged, TaintsSettled, Until
 from reconciler.disruption.instance import StrategyInstance
 from reconciler.disruption.steps.steer import Steer
 from reconciler.guards import simulation
@@ -72,25 +72,29 @@ class ScopePlanning:
 
     @property
     def untaintable(self) -> Mapping[str, str]:
-        return {}
+        refusals = self._instance.accounting.taints.untaintable()
+        for each in refusals.values():
+            self._review.look_again(each.until)
+        return {name: each.why for name, each in refusals.items()}
 
     @property
     def avoided_by_others(self) -> frozenset[str]:
         overlay = self._instance.accounting.overlay
-        if others := overlay.avoided.difference(overlay.avoided_by.get(self._context.instance, ())):
+        if overlay.avoided_by_anyone:
             self._review.wait_for(AvoidedChanged())
-        return others
+        own = overlay.avoided_by.get(self._context.instance, ())
+        return overlay.avoided.difference(own) | overlay.kept_by_others
 
     def simulate(
         self, proposals: Sequence[Proposal], avoided: frozenset[str] = frozenset()
     ) -> Steps[Verdict]:
-        tainted = avoided if self.steers else frozenset()
+        tainted = self._tainted(avoided)
         hold, routes = yield from simulation.simulate(self._guards, proposals, self._review.now, tainted)
         destinations = tuple(each.destination for each in routes)
         return Verdict(self._awaited(hold), destinations, any(each.small_score_margin for each in routes))
 
     def destination(self, proposal: Proposal, avoided: frozenset[str]) -> str | Hold:
-        tainted = avoided if self.steers else frozenset()
+        tainted = self._tainted(avoided)
         found = simulation.route_in_turn(self._context, proposal, self._review.now, tainted)
         if isinstance(found, Hold):
             self._await(found)
@@ -132,17 +136,18 @@ class ScopePlanning:
             review.wait_for(NamespaceChanged(context.lease_namespace))  # A pause is an annotation on it.
         if not nodes or accounting.dry_run:
             return None
-        index, name = context.cluster.node_index, self._instance.name
-        ours = {node for node, record in index.moves.items() if record.strategy == name}
-        stale = ours.difference(context.cluster.avoided, accounting.overlay.steered)
-        if behind := stale | (nodes - index.steered):
-            why = f"our soft taint has yet to be put on or taken off {len(behind)} of the nodes"
-            return Hold(
-                TAINTS_PENDING, why, "those nodes being patched", (AnyNodeChanged(),), True, transient=True
+        untaintable, taints = self.untaintable, accounting.taints
+        if behind := taints.await_patches(context.instance, self._instance.name):
+            why = f"our soft taint has yet to be put on or taken off {behind} of the nodes"
+            if refused := min(nodes.intersection(untaintable), default=None):
+                why = f"our soft taint is refused on {refused}: {untaintable[refused]}"
+            wakes = (TaintsSettled(),)
+            return self._awaited(
+                Hold(TAINTS_PENDING, why, "those nodes being patched", wakes, True, transient=True)
             )
-        if review.now < (until := review.since(("tainted", nodes)) + Steer.lag):
+        if review.now < (until := taints.changed_at + Steer.lag):
             why = "the scheduler may not have seen our soft taints yet"
-            return Hold(TAINTS_PENDING, why, "time", (Until(until),), True, transient=True)
+            return self._awaited(Hold(TAINTS_PENDING, why, "time", (Until(until),), True, transient=True))
         return None
 
     def serve(self, pods: Iterable[Pod]) -> bool:
@@ -175,6 +180,13 @@ class ScopePlanning:
     def backoff_hold(self, pod: Pod) -> Hold | None:
         backoffs, now = self._context.state.backoffs, self._review.now
         return self._awaited(backoffs.hold(workload_of(pod), "", Motive.MISPLACED, self._instance.name, now))
+
+    def _tainted(self, avoided: frozenset[str]) -> frozenset[str]:
+        """Those of these nodes that would have our taint, were they passed to `avoid`."""
+        if not self.steers:
+            return frozenset()
+        refused = self._instance.accounting.taints.untaintable()
+        return avoided.difference(refused) if refused else avoided
 
     def _awaited(self, hold: Hold | None) -> Hold | None:
         if hold:

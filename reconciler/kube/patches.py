@@ -31,11 +31,12 @@ async def write(
     record: UndoRecord,
     needed_until: float,
     only_if: Condition,
+    may_renew: Callable[[UndoRecord], bool] = lambda record: True,
 ) -> None:
-    """Make a write, unless it is there already with a record that lasts long enough."""
+    """Make a write, unless it is there already with a record that lasts long enough or is another's."""
 
     def whole_patch(raw: Raw) -> Patch:
-        if (patch := target.patch(raw, operations, record, needed_until)) is None:
+        if (patch := target.patch(raw, operations, record, needed_until, may_renew)) is None:
             raise ApiError(409, "Conflict", "it has changed, and our watch has yet to show it")
         return patch
 

@@ -38,6 +38,7 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
     balancing = True
     cluster_wide = True
     discards_scratch = True
+    leaves_taints = True
 
     def triggers(self) -> list[Trigger]:
         pods: list[PodField] = [Field.POD_BOUND, Field.POD_LEAVING, Field.POD_REMOVED]
@@ -87,14 +88,8 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
     def why_node_stays(self, name: str) -> Forecast | None:
         return self._state.choice.stays.get(name)
 
-    def nodes_to_keep_avoided(self) -> frozenset[str]:
-        moves = self.cluster.node_index.moves
-        ours = (name for name, record in moves.items() if record.strategy == self.name)
-        return frozenset(
-            name
-            for name in ours
-            if self.selector.is_source(self.cluster.nodes[name]) and not residents(self.cluster, name)
-        )
+    def keeps_taint(self, node: Node) -> bool:
+        return self.selector.is_source(node) and not residents(self.cluster, node.name)
 
     @property
     def unfinished(self) -> bool:

@@ -12,6 +12,7 @@ import pydantic
 
 from reconciler.cluster.changes import Field, PodChange, PodField
 from reconciler.cluster.wakeups import DevicesChanged, NominationChanged, SavingsChanged, ScoresChanged
+from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
 from reconciler.placement.pending import is_unschedulable
 from reconciler.planners.room.forecasts import forecasts
@@ -75,7 +76,8 @@ class MakeRoom(Strategy[MakeRoomArgs]):
         yield from mover.show_as_held(stop)
         # New nodes get our taint only once the API server has accepted the first move's dry run.
         has_begun = mover.has_tainted or any(each.node in ours for each in plan.cleared)
-        planning.avoid(stop.plan.nodes if has_begun else queue.tainted_anyway)
+        avoided = stop.plan.nodes if has_begun else queue.tainted_anyway
+        planning.avoid(avoided.difference(planning.untaintable))
         progress.outcomes.judge(plan, progress.deadline, review)
         awaits_binding = bool(progress.outcomes.nodes_in_progress) and review.now < progress.deadline
         self._unfinished = bool(stop.plan.moves) or awaits_binding
@@ -85,10 +87,8 @@ class MakeRoom(Strategy[MakeRoomArgs]):
     def facts(self, pod: Pod, review: Review) -> str:
         return "no unschedulable pod or spare capacity needs its room"
 
-    def nodes_to_keep_avoided(self) -> frozenset[str]:
-        return frozenset(
-            name for name, record in self.cluster.node_index.moves.items() if record.strategy == self.name
-        )
+    def keeps_taint(self, node: Node) -> bool:
+        return True
 
     def take_over(self, previous: Self) -> None:
         self._progress, self._has_reviewed = previous._progress, previous._has_reviewed

@@ -98,7 +98,7 @@ class Planning(Protocol):
 
     @property
     def avoided_by_others(self) -> frozenset[str]:
-        """The nodes that other instances have passed to `avoid`, and this one has not."""
+        """The nodes that only other instances have passed to `avoid`, or another installation has tainted."""
 
     def simulate(
         self, proposals: Sequence[Proposal], avoided: frozenset[str] = frozenset()
@@ -164,6 +164,7 @@ class Strategy(ABC, Generic[A]):
     victims_interact: ClassVar[bool] = False  # One victim can spare another, so their order always matters.
     judges_its_moves: ClassVar[bool] = False  # A move has helped only once `Planning.judge` says so.
     discards_scratch: ClassVar[bool] = False  # Volumes that the autoscaler would discard protect no pod.
+    leaves_taints: ClassVar[bool] = False  # The taints that `keeps_taint` names stay when the process ends.
     motive: ClassVar[Motive | None] = None  # Most proposals have this, if not balance or a broken rule.
     assumed_scheduler: ClassVar[SchedulerProfile] = DEFAULT_PROFILE  # A policy can override it.
 
@@ -214,9 +215,9 @@ class Strategy(ABC, Generic[A]):
         """For `explain`: why the last review left this node, even if it was too full to be reported."""
         return None
 
-    def nodes_to_keep_avoided(self) -> frozenset[str]:
-        """The nodes that have our soft taint, and that its next review is likely to pass to `avoid`."""
-        return frozenset()
+    def keeps_taint(self, node: Node) -> bool:
+        """Whether a node that was passed to `avoid` keeps the taint when a new leader or pass takes over."""
+        return False
 
     def take_over(self, previous: Self) -> None:
         """Keep what the strategy had learned before an edit of the policy's top level replaced it by this."""

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from reconciler.cluster.changes import Field
 from reconciler.guards.holds import Proposal
+from reconciler.model.nodes import Node
 from reconciler.model.objects import Usage
 from reconciler.model.pods import Pod
 from reconciler.strategies.base import FAULTS, Review, Scope, Strategy, Trigger
@@ -74,8 +75,8 @@ class GuardedStrategy:
     def why_node_stays(self, name: str) -> Forecast | None:
         return self.call(lambda: self.inner.why_node_stays(name), None)
 
-    def nodes_to_keep_avoided(self) -> frozenset[str]:
-        return self.call(lambda: frozenset(self.inner.nodes_to_keep_avoided()), frozenset())
+    def keeps_taint(self, node: Node) -> bool:
+        return self.call(lambda: self.inner.keeps_taint(node), False)
 
     def nodes_to_measure(self, usage: Usage, now: float) -> list[str]:
         return self.call(lambda: list(self.inner.nodes_to_measure(usage, now)), [])
@@ -97,6 +98,10 @@ class GuardedStrategy:
     @property
     def usage_query(self) -> str | None:
         return self.call(lambda: self.inner.usage_query, None)
+
+    @property
+    def leaves_taints(self) -> bool:
+        return not self.error and self.inner.leaves_taints
 
     @property
     def victims_interact(self) -> bool:

@@ -3,7 +3,7 @@
 import copy
 import json
 import math
-from functools import reduce
+from functools import partial, reduce
 from itertools import count
 from typing import Any, Self, cast
 
@@ -12,10 +12,11 @@ from reconciler.controller.eviction_checker import report_check
 from reconciler.controller.executor import report_reply
 from reconciler.disruption.command import Command
 from reconciler.disruption.eviction import Eviction
-from reconciler.disruption.leftovers import AVOIDED_FOR, GRACE, Leftovers
+from reconciler.disruption.leftovers import GRACE, Leftovers
 from reconciler.disruption.steps.base import Operations, Target, Write
 from reconciler.disruption.steps.json_patch import Patch
 from reconciler.disruption.steps.steer import Steer
+from reconciler.disruption.taints import AVOIDED_FOR
 from reconciler.engine.engine import Engine
 from reconciler.engine.observer import Observer
 from reconciler.engine.options import EngineOptions
@@ -31,7 +32,8 @@ from reconciler.wire.intake import Intake
 from reconciler.wire.kinds import AUTOSCALER_STATUS, KINDS
 
 SETTLE = 1.5  # Longer than any debounce.
-INSTALLATION = "kube-system/descheduler"
+INSTALLATION = EngineOptions.installation
+DENIAL = "a webhook says no"
 
 
 def loaded(policy: Object) -> Policy:
@@ -54,6 +56,7 @@ class Simulation:
         self.observer = Observer()
         self.accepting = self.strict = True
         self.refusing: set[str] = set()  # A webhook refuses to evict the pods with these names.
+        self.refusing_taints: set[str] = set()  # A webhook refuses to change the taints of these nodes.
         self.evicted_at: dict[str, float] = {}
         self.writes: list[str] = []
         self._uids = count()
@@ -71,6 +74,14 @@ class Simulation:
         self.engine.listen()
         self.engine.start()
         return self.run(seconds)
+
+    def stop(self) -> Self:
+        """End the controller as SIGTERM does. Only `start` and `plan` may follow."""
+        self.engine.tracker.expire_decisions("the controller is stopping")
+        self.engine.release_taints()
+        self._undo_leftovers()
+        self.store.changes.handlers.clear()
+        return self
 
     def plan(self, policy: Object, guards: bool = True) -> tuple[list[str], dict[str, str]]:
         """The names that one pass evicts, in order, and the guard of each that it holds."""
@@ -183,37 +194,58 @@ class Simulation:
             report_check(self.engine, pod, self._reply_for(pod.name))
 
     def _reply_for(self, name: str) -> Reply:
-        return (
-            Reply(ReplyKind.REFUSED, "a webhook says no")
-            if name in self.refusing
-            else Reply(ReplyKind.ACCEPTED)
-        )
+        return Reply(ReplyKind.REFUSED, DENIAL) if name in self.refusing else Reply(ReplyKind.ACCEPTED)
 
     def after_eviction(self, eviction: Eviction, old: Object) -> None:
         """Do nothing. A subclass can play the pod's controller here."""
 
     def tend_writes(self) -> None:
         """Undo leftovers and taint the avoided nodes, as the MoveWriter does between moves."""
-        leftovers = Leftovers(Author(INSTALLATION), self.engine.accounting.overlay, self.engine.tracker)
-        for target in list(leftovers):
-            obj = self._object_of(target)
-            self.writes.append(f"undo {target.name}")
-            self.put(_patched(obj, target.undo_patch(obj, lambda record: True)))
+        self._undo_leftovers()
         strategies = {each.full_name: each.name for each in self.engine.instances}
-        for name, instance in list(leftovers.taints_due()):
-            self.put(self._written(Target(Steer, name), Steer.operations, strategies[instance], AVOIDED_FOR))
+        taints = self.engine.accounting.taints
+        for name, instance in list(taints.due()):
+            if name in self.refusing_taints:
+                self.writes.append(f"refused {name}")
+                taints.refuse(name, DENIAL)
+            else:
+                self.put(
+                    self._written(Target(Steer, name), Steer.operations, strategies[instance], AVOIDED_FOR)
+                )
 
     def write(self, command: Command, step: Write) -> None:
         """Make the write of a command from the outbox, and tell the tracker."""
+        if self._is_refused(step.target) and not self.store.nodes[step.target.name].steered:
+            self.writes.append(f"refused {step.target.name}")
+            self.engine.tracker.denied(command, DENIAL)
+            return
         seconds = command.owner.spec.profile.moves.timeout + GRACE
         obj = self._written(step.target, step.operations, command.owner.name, seconds)
         self.engine.tracker.wrote(command)
         self.put(obj)
 
+    @property
+    def _leftovers(self) -> Leftovers:
+        engine = self.engine
+        return Leftovers(Author(engine.options.installation), engine.accounting.overlay, engine.tracker)
+
+    def _is_refused(self, target: Target) -> bool:
+        return target.kind is Steer and target.name in self.refusing_taints
+
+    def _undo_leftovers(self) -> None:
+        for target in list(self._leftovers):
+            if self._is_refused(target):
+                self.engine.accounting.taints.refuse(target.name, DENIAL)
+                continue
+            obj = self._object_of(target)
+            self.writes.append(f"undo {target.name}")
+            self.put(_patched(obj, target.undo_patch(obj, lambda record: True)))
+
     def _written(self, target: Target, operations: Operations, strategy: str, seconds: float) -> Object:
-        obj, record = self._object_of(target), UndoRecord(INSTALLATION, strategy, self.now + seconds)
+        obj, may_renew = self._object_of(target), partial(self._leftovers.may_change, target)
+        record = UndoRecord(self.engine.options.installation, strategy, self.now + seconds)
         self.writes.append(f"{target.kind.name} {target.name}")
-        return _patched(obj, target.patch(obj, operations, record, math.inf) or [])
+        return _patched(obj, target.patch(obj, operations, record, math.inf, may_renew) or [])
 
     def _object_of(self, target: Target) -> Object:
         return self.get("Pod" if target.namespace else "Node", target.name)

@@ -314,7 +314,8 @@ def test_a_victim_that_the_pod_cannot_preempt_leaves_after_those_that_it_can():
 def test_a_smaller_job_that_would_take_the_growing_room_gets_its_own_first(on_last_node, started):
     sim = fleet(Workload("model", 1, (*[A, B, C] * 5, *[D] * on_last_node)), nodes=4)
     sim.put(unschedulable(pod("small", **pod_spec(4, False)), START))
-    assert sim.start(making_room({"maxMoves": 12})).play(110).writes == []
+    rate = {"perSecond": 1, "burst": 1}  # The simulated scheduler gets a turn after each move.
+    assert sim.start(making_room({"maxMoves": 12}, guards={"rate": rate})).play(110).writes == []
     assert "default/small waits too" in sim.forecasts["job0-0"].why
     assert set(filter(sim.play(30).node_of, ("small", "job0-0"))) == started
     assert set(sim.journal.outcomes) == {"helped"}

@@ -1,4 +1,4 @@
-"""Admission webhooks for pods and their evictions, which the real API server calls on loopback."""
+"""Admission webhooks for nodes, pods and evictions, which the real API server calls on loopback."""
 
 import base64
 import json
@@ -7,6 +7,7 @@ import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from reconciler.sandbox.objects import node
 from reconciler.testing.objects import pod
 from tests.support.cluster import ignoring
 from tests.support.wait import wait_until
@@ -57,6 +58,16 @@ def pod_webhook(cluster, answer, kind="Validating"):
     return _webhook(
         cluster, kind, "pods", rule, lambda each: answer(each["object"], each["oldObject"]), probe
     )
+
+
+def node_webhook(cluster, answer):
+    """`answer(new)` gives a `denial` of a node's creation or update, or None."""
+
+    def probe():
+        cluster.api.create("/api/v1/nodes", node(PROBE), dryRun="All")
+
+    rule = {"operations": ["CREATE", "UPDATE"], "resources": ["nodes"]}
+    return _webhook(cluster, "Validating", "nodes", rule, lambda each: answer(each["object"]), probe)
 
 
 @contextmanager

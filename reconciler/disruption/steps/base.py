@@ -59,13 +59,21 @@ class Target(NamedTuple):
         return f"pod {self.namespace}/{self.name}" if self.namespace else f"node {self.name}"
 
     def patch(
-        self, raw: Raw, operations: Operations, record: UndoRecord, needed_until: float
+        self,
+        raw: Raw,
+        operations: Operations,
+        record: UndoRecord,
+        needed_until: float,
+        may_renew: Callable[[UndoRecord], bool] = lambda record: True,
     ) -> Patch | None:
-        """The patch that makes the write on the object as it was just read; None if it cannot be made."""
+        """The patch that makes the write on the object as it was just read; None if it cannot be made.
+
+        If the write is there already, its record is replaced only if it ends too soon and `may_renew` agrees.
+        """
         if self.uid and raw["metadata"]["uid"] != self.uid:
             return None
-        patch = operations(raw)
-        if patch is None or (not patch and read_undo_record(raw["metadata"]).until >= needed_until):
+        patch, present = operations(raw), read_undo_record(raw["metadata"])
+        if patch is None or (not patch and (present.until >= needed_until or not may_renew(present))):
             return patch
         return [*set_undo_record(raw, record), *patch]
 

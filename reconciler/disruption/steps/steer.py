@@ -56,6 +56,10 @@ class Steer(Write):
             return Abort("the watch has not shown our taint on its node")
         return Wait("its taint")
 
+    def denied(self, why: str, now: float) -> bool:
+        self.reservation.owner.accounting.taints.refuse(self.eviction.pod.node, why)
+        return False
+
 
 def _set_taints(node: Raw, taints: list[Raw]) -> Patch:
     return [

@@ -57,7 +57,9 @@ class Mover:
             if isinstance(found, Stop):
                 return found
             self.has_tainted = True
-            if hold := review.planning.avoid(plan.nodes) or self._propose(found):
+            # A kept node may refuse our taint. The simulation has then found that no victim lands there.
+            refused = plan.kept.intersection(review.planning.untaintable)
+            if hold := review.planning.avoid(plan.nodes - refused) or self._propose(found):
                 return Stop(plan, hold)
             plan = found._replace(moves=found.moves[1:], kept=found.kept | {found.moves[0].target.node})
             self._progress.note(found.moves[0], plan, review.now)

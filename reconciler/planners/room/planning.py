@@ -52,7 +52,10 @@ class Planner:
     ) -> RoomPlan | None:
         needs = {pod.uid: (pod, need.group) for need in queue.needs if not need.hold for pod in need.lacking}
         moves: list[PlannedMove] = []
+        untaintable = review.planning.untaintable
         for move in self.moves:
+            if move.target.node in untaintable or move.victim.node in untaintable:
+                return None
             victim = strategy.cluster.pod(move.victim.uid)
             if not victim or victim.leaving or move.target.pod.uid not in needs:
                 return None

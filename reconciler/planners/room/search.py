@@ -51,7 +51,8 @@ class RoomSearch:
         self._cluster, self._most_moves = strategy.cluster, strategy.args.max_moves
         self._simulation, self._rivals = PlanSimulation(strategy, review), rivals
         self._free: FreeRoom = FreeRoom(strategy.cluster)
-        taken = review.planning.avoided_by_others
+        self._untaintable = review.planning.untaintable
+        taken = review.planning.avoided_by_others.union(self._untaintable)
         sources = filter(strategy.selector.is_source, strategy.cluster.nodes.values())
         self._sources = [node for node in sources if node.name not in taken and not node.is_being_removed]
         self._work_of_sets = 0
@@ -158,6 +159,8 @@ class RoomSearch:
             )
         reasons = filter(None, (failure, sets.nearest_miss))
         why = "; ".join(reasons) or "no pods that may move would leave it room"
+        if refused := min(self._untaintable, default=None):
+            why += f"; our soft taint is refused on {refused}: {self._untaintable[refused]}"
         return f"{why}; the search has stopped at its bound" if is_spent else why
 
     def _objection(
