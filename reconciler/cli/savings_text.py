@@ -26,7 +26,7 @@ def optional_cells(node: Entry, total: Entry, everything: bool = True) -> list[s
     cells = []
     if total["money"]:
         cells.append("unknown" if node["hourly"] is None else f"{_hourly(node['hourly'])} {node['currency']}")
-    if node["devices"]:
+    if total["devices"]:
         cells.append(device_amounts(node["devices"], everything))
     return cells
 
