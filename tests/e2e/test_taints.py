@@ -1,6 +1,6 @@
 """The soft taints of ConsolidateNodes on the real API server: two installations, a webhook, and restarts."""
 
-from reconciler.model.marks import MOVE, UndoRecord
+from reconciler.model.marks import AVOID, MOVE, UndoRecord
 from reconciler.sandbox.objects import deployment
 from reconciler.testing.objects import policy, profile
 from reconciler.wire.marks import write_undo_record
@@ -8,6 +8,7 @@ from reconciler.wire.objects import read_node
 from tests.support.commands import text_of
 from tests.support.moves import written
 from tests.support.wait import wait_until
+from tests.support.webhook import denial, node_webhook
 
 CONSOLIDATE = {"ConsolidateNodes": {"minNodeAge": "0s", "minNodes": 1}}
 SETTINGS = {"guards": {"settle": False, "lastReplica": False}, "moves": {"steer": True}}
@@ -45,6 +46,21 @@ def test_two_installations_each_empty_their_own_pool(cluster, controller):
     wait_empty(cluster, "batch-b")
     found = records(cluster)
     assert (found["web-b"], found["batch-b"].by) == (first, "kube-system/batch")
+
+
+def test_a_node_whose_taint_a_webhook_refuses_is_the_only_one_to_stay(cluster, controller):
+    fill(cluster, "a", "b", "c")
+    refused = []
+
+    def answer(node):
+        if node["metadata"]["name"] == "b" and AVOID in str(node["spec"]):
+            refused.append(node)
+            return denial("b is not to be tainted")
+
+    with node_webhook(cluster, answer):
+        assert controller(policy(CONSOLIDATE, **SETTINGS), "--once", wait=False).wait(60) == 0
+    assert [each.labels["app"] for each in cluster.recorder.evictions] == ["app-c"]
+    assert (written(cluster), len(refused)) == (["c"], 1)
 
 
 def test_an_empty_node_stays_empty_between_passes_and_leaders_until_clean_up(cluster, controller):
