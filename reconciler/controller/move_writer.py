@@ -14,6 +14,7 @@ from reconciler.controller.wakeup import Wakeup, until_tick
 from reconciler.disruption.command import Command
 from reconciler.disruption.leftovers import GRACE, Leftovers, written
 from reconciler.disruption.steps.base import Operations, Target, Write
+from reconciler.disruption.steps.json_patch import Patch
 from reconciler.disruption.steps.steer import Steer
 from reconciler.disruption.taints import AVOIDED_FOR
 from reconciler.engine.engine import Engine
@@ -133,8 +134,9 @@ class MoveWriter:
                 continue
             if in_charge():
                 await self.undo_leftovers(in_charge)
-            if may_taint():
-                await self._taint_avoided(may_taint)
+            if may_taint() and await self._taint_avoided(may_taint):
+                self.wakeup.set()
+                continue
             await anyio.sleep(LOOK_EVERY + LOOK_PER_TAINT * len(self._engine.store.nodes.index.moves))
 
     @property
@@ -172,21 +174,25 @@ class MoveWriter:
             for _ in waiting[:MAX_WRITING]:
                 requests.start_soon(work)
 
-    async def _taint_avoided(self, may_taint: Callable[[], bool]) -> None:
-        """Taint the avoided nodes for a second at most, so that undoing does not wait for thousands."""
+    async def _taint_avoided(self, may_taint: Callable[[], bool]) -> bool:
+        """Taint avoided nodes for a second, so that undoing does not wait long. True if more are due."""
         now = self._engine.now()
         self._tainted_at = {node: at for node, at in self._tainted_at.items() if now < at + RETRY_AFTER}
         due = [pair for pair in self._taints.due() if pair[0] not in self._tainted_at]
 
+        deadline = anyio.current_time() + 1
+
         async def work() -> None:
-            while due and self._engine.now() < now + 1:
-                await self._taint(*due.pop(), may_taint)
+            while due and anyio.current_time() < deadline:
+                with anyio.CancelScope(deadline=deadline) as waiting:
+                    await self._client.throttle_behind_others()
+                if due and not waiting.cancelled_caught:
+                    await self._taint(*due.pop(), may_taint)
 
         async with anyio.create_task_group() as requests:
             for _ in due[:MAX_WRITING]:
                 requests.start_soon(work)
-        if due:
-            self.wakeup.set()
+        return bool(due)
 
     async def _taint(self, node: str, instance: str, may_taint: Callable[[], bool]) -> None:
         engine = self._engine
@@ -196,10 +202,10 @@ class MoveWriter:
         def wanted() -> bool:
             return may_taint() and node in engine.accounting.overlay.avoided
 
+        target, seen = Target(Steer, node), engine.store.nodes.get(node)
+        guess = Steer.patch_unread(seen, record) if seen and not seen.move else None
         try:
-            await self._write(
-                Target(Steer, node), Steer.operations, record, record.until - AVOIDED_FOR / 4, wanted
-            )
+            await self._write(target, Steer.operations, record, record.until - AVOIDED_FOR / 4, wanted, guess)
         except Withdrawn:
             return
         except ApiError as error:
@@ -217,10 +223,14 @@ class MoveWriter:
         record: UndoRecord,
         until: float,
         wanted: Callable[[], bool],
+        guess: Patch | None = None,
     ) -> None:
+        """Make a write. A `guess` at its patch is tried before the object is read."""
         async with self._lock(target):
             self._sent.add(target)
             self._not_before.pop(target, None)
+            if guess and await patches.write_unread(self._client, target, guess, wanted):
+                return
             may_renew = partial(self._leftovers.may_change, target)
             await patches.write(self._client, target, operations, record, until, wanted, may_renew)
 

@@ -12,6 +12,7 @@ from enum import IntEnum
 from operator import attrgetter
 from typing import NamedTuple
 
+from reconciler.cluster.changes import TaintsAnswered
 from reconciler.cluster.indexes import count
 from reconciler.cluster.keyed_heap import KeyedHeap
 from reconciler.disruption.admission import OUTRANKED
@@ -26,6 +27,10 @@ OVERDUE = 2.0
 LONGEST_SUSPENSION = 30.0  # This is well above any wait in a queue, or a long review might never end.
 # This keeps churn from making a costly balancing review run back to back.
 BALANCE_COOLDOWN = Cooldown(factor=9, longest=30.0, free_up_to=0.02)
+# For a strategy that paces itself, these end a cooldown. The pauses that it has skipped, or that were cut to
+# `longest`, may add up to MOST_OWED seconds. So its share of a core is as bounded as that of any other.
+AWAITED = "timer", TaintsAnswered().trigger
+MOST_OWED = 600.0
 
 
 class Lane(IntEnum):
@@ -101,6 +106,7 @@ class ReviewScheduler:
         self._with_ranked_waits: list[StrategyInstance] = []  # Their ranked queue may not be empty.
         self._cooldowns = cooldowns
         self._cooldown_until: dict[ScopeKey, float] = {}
+        self._rested_at: dict[ScopeKey, float] = {}  # By then all of the scope's pauses would have passed.
         self._steps = 0
 
     @property
@@ -130,10 +136,13 @@ class ReviewScheduler:
     def touch(self, key: ScopeKey, cause: Cause, now: float, fresh: bool = False) -> None:
         """Have the scope reviewed after its debounce."""
         place = place_of(key.instance, Stage.FRESH if fresh else Stage.BULK)
+        is_awaited = cause.trigger in AWAITED and key.instance.strategy.paces_itself
         if review := self.running.get(key):
-            if not review.again or (place.stage is Stage.FRESH and not review.again.fresh):
+            if not review.again or is_awaited or (place.stage is Stage.FRESH and not review.again.fresh):
                 review.again = Work(key, cause, fresh)
         else:
+            if is_awaited:
+                self._shorten_cooldown(key, now)
             self.queue.touch(key, place, cause, now, self._cooldown_until.get(key, 0.0))
             self.ranked[key.instance].expect_until(now + place.debounce.quiet)
 
@@ -179,6 +188,8 @@ class ReviewScheduler:
             self._timers.discard(key)
         if self._cooldowns and key.instance.balancing and (rest := BALANCE_COOLDOWN.after(review.seconds)):
             self._cooldown_until[key] = now + rest
+            rested_at = max(now, self._rested_at.get(key, now)) + BALANCE_COOLDOWN.factor * review.seconds
+            self._rested_at[key] = min(rested_at, now + rest + MOST_OWED)
         self._join_ranked_queue(review, now)
         if review.again:
             self.touch(key, review.again.cause, now, review.again.fresh)
@@ -201,6 +212,13 @@ class ReviewScheduler:
 
     def prune(self, now: float) -> None:
         self._cooldown_until = {key: until for key, until in self._cooldown_until.items() if until > now}
+        self._rested_at = {key: at for key, at in self._rested_at.items() if at > now}
+
+    def _shorten_cooldown(self, key: ScopeKey, now: float) -> None:
+        soonest = max(now, self._rested_at.get(key, now) - MOST_OWED)
+        if soonest < self._cooldown_until.get(key, now):
+            self._cooldown_until[key] = soonest
+            self.queue.discard(key)
 
     def _offers(self, only_enforcing: bool) -> list[_Offer]:
         """Where work waits. The ranked queues come last, so that the scopes of the same place go first."""

@@ -83,6 +83,10 @@ class Client:
         """Wait for a token of the client rate."""
         await self._bucket.take()
 
+    async def throttle_behind_others(self) -> None:
+        """Wait for a token of the client rate that no more urgent request needs."""
+        await self._bucket.take_spare()
+
     async def request(
         self,
         method: str,

@@ -15,6 +15,7 @@ _LONGEST_RETRY_AFTER = 60.0
 _SLICE_SECONDS = 0.004
 _LONG_OVERRUN = 0.015
 _PATIENCE_SECONDS = 5.0
+_RESERVED_PART = 4  # Requests that can wait leave one in this many tokens of the burst to the others.
 
 
 class TokenBucket:
@@ -29,15 +30,29 @@ class TokenBucket:
     async def take(self) -> None:
         if self._per_second <= 0:
             return
-        now = time.monotonic()
-        self._tokens = min(self._burst, self._tokens + (now - self._counted_at) * self._per_second) - 1
-        self._counted_at = now
+        self._refill()
+        self._tokens -= 1
         if self._tokens < 0:
             try:
                 await anyio.sleep(-self._tokens / self._per_second)
             except anyio.get_cancelled_exc_class():
                 self._tokens += 1
                 raise
+
+    async def take_spare(self) -> None:
+        """Take a token that no caller of `take` waits for, and leave them a part of the burst."""
+        if self._per_second <= 0:
+            return
+        self._refill()
+        while (lacking := 1 + self._burst // _RESERVED_PART - self._tokens) > 0:
+            await anyio.sleep(lacking / self._per_second)
+            self._refill()
+        self._tokens -= 1
+
+    def _refill(self) -> None:
+        now = time.monotonic()
+        self._tokens = min(self._burst, self._tokens + (now - self._counted_at) * self._per_second)
+        self._counted_at = now
 
 
 class RetryDelay:

@@ -1,7 +1,7 @@
 """Sends the writes of a move's steps, and undoes them.
 
-Each reads the object, and sends one JSON patch that also writes or removes the undo record. So an undo needs
-nothing but the object. All raise ApiError; with `only_if`, also Withdrawn.
+Each sends one JSON patch that also writes or removes the undo record. So an undo needs nothing but the
+object. All raise ApiError; with `only_if`, also Withdrawn.
 """
 
 from collections.abc import Callable
@@ -41,6 +41,17 @@ async def write(
         return patch
 
     await _patch(client, target, whole_patch, only_if)
+
+
+async def write_unread(client: Client, target: Target, patch: Patch, only_if: Condition) -> bool:
+    """Send a patch that was made from the store. False if the object has changed, so that it must be read."""
+    try:
+        await send(client, target, patch, only_if)
+    except ApiError as error:
+        if not is_conflict(error):
+            raise
+        return False
+    return True
 
 
 async def undo(client: Client, target: Target, may_undo: Callable[[UndoRecord], bool]) -> UndoRecord | None:

@@ -52,6 +52,7 @@ class Node(NamedTuple):
     packed_image_sizes: bytes = b""
     steered: bool = False  # It has our soft taint, which `taints` leaves out: that is never a violation.
     move: UndoRecord | None = None  # It is set if the node has that taint, or only its annotation.
+    annotated: bool = False  # It has some annotation, which decides how a patch adds one.
 
     def image_size(self, image: str) -> int:
         """Return the image's size, or zero if the node does not have it."""

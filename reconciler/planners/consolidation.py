@@ -39,6 +39,7 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
     cluster_wide = True
     discards_scratch = True
     leaves_taints = True
+    paces_itself = True
 
     def triggers(self) -> list[Trigger]:
         pods: list[PodField] = [Field.POD_BOUND, Field.POD_LEAVING, Field.POD_REMOVED]

@@ -165,6 +165,7 @@ class Strategy(ABC, Generic[A]):
     judges_its_moves: ClassVar[bool] = False  # A move has helped only once `Planning.judge` says so.
     discards_scratch: ClassVar[bool] = False  # Volumes that the autoscaler would discard protect no pod.
     leaves_taints: ClassVar[bool] = False  # The taints that `keeps_taint` names stay when the process ends.
+    paces_itself: ClassVar[bool] = False  # Its timers and its taints showing need not wait out a cooldown.
     motive: ClassVar[Motive | None] = None  # Most proposals have this, if not balance or a broken rule.
     assumed_scheduler: ClassVar[SchedulerProfile] = DEFAULT_PROFILE  # A policy can override it.
 

@@ -104,6 +104,10 @@ class GuardedStrategy:
         return not self.error and self.inner.leaves_taints
 
     @property
+    def paces_itself(self) -> bool:
+        return not self.error and self.inner.paces_itself
+
+    @property
     def victims_interact(self) -> bool:
         return not self.error and self.inner.victims_interact
 

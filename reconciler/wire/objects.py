@@ -66,6 +66,7 @@ def read_node(raw: Raw) -> Node:
             packed_image_sizes=array("q", [sizes[image] for image in images]).tobytes(),
             steered=steered,
             move=marks.read_undo_record(marked) if steered or MOVE in marked["annotations"] else None,
+            annotated=bool(marked["annotations"]),
         )
     except MALFORMED as error:
         return Node(name, {}, (), True, False, {}, True, unreadable=describe(error))

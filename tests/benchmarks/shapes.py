@@ -8,6 +8,7 @@ import statistics
 import threading
 import time
 from collections import deque
+from functools import partial
 
 from reconciler.policy import crd
 from reconciler.sandbox import path_of
@@ -25,6 +26,7 @@ STORM_TICK = 0.01
 SOAK_RATE = 1_000_000 / 60
 MAKING_ROOM = "Making room for pod"
 ROOM_PATIENCE = 60
+PLANNERS_WAIT = 1  # This is ConsolidateNodes' `for`, which begins when it has chosen its nodes.
 
 
 def storm(stage):
@@ -188,11 +190,15 @@ def planners(stage):
         stage.overlay.remove_pods("default")
         probed = ",".join(map(node_name, world.probe_nodes))
         use({"ConsolidateNodes": {"nodeSelector": f"{HOSTNAME} notin ({probed})"}})
-        began = time.monotonic()
+        began = time.time()
         reactions("consolidating")
-        subject.until(lambda: subject.logs("Emptying node"), "the first node to be emptied", interval=1)
-        figures["first_node_begun_within_s"] = time.monotonic() - began
-        figures["nodes_chosen"] = len(subject.logs("Node is to be emptied"))
+        with background(churn):
+            evictions = partial(subject.logs, "Evicted pod", strategy="ConsolidateNodes")
+            first = subject.until(evictions, "the first node to be emptied", interval=2)[0]["ts"] / 1000
+        chosen = subject.logs("Node is to be emptied")
+        figures["search_s"] = chosen[0]["ts"] / 1000 - began
+        figures["first_eviction_after_for_s"] = first - chosen[0]["ts"] / 1000 - PLANNERS_WAIT
+        figures["nodes_chosen"] = len(chosen)
         use()
         subject.until(lambda: not soft_tainted(), "our taints to go", interval=5)
     return figures
@@ -200,7 +206,7 @@ def planners(stage):
 
 def planners_policy(*plugins):
     # Every node runs a Job's pod, which would keep it from being emptied.
-    settings = {"guards": {"settle": "1s", "jobs": False}, "moves": {"steer": True}}
+    settings = {"guards": {"settle": f"{PLANNERS_WAIT}s", "jobs": False}, "moves": {"steer": True}}
     return objects.policy("RemovePodsViolatingNodeTaints", *plugins, **settings)
 
 

@@ -3,8 +3,11 @@
 import pytest
 
 from reconciler.engine.cooldown import Cooldown
+from reconciler.engine.scheduler import BALANCE_COOLDOWN, MOST_OWED
+from reconciler.planners.consolidation import ConsolidateNodes
 from reconciler.testing.objects import policy
 from tests.guards.scene import TAINTS, loner, loners, scene
+from tests.planners.test_taints import CONSOLIDATING, pool
 
 LOW = {"LowNodeUtilization": {"thresholds": {"cpu": 20}, "targetThresholds": {"cpu": 50}}}
 
@@ -30,3 +33,34 @@ def test_a_balancing_review_that_took_a_second_waits_nine_and_enforcement_never(
     while not sim.journal.reviews:
         sim.run(0.1)
     assert sim.now - ended == pytest.approx(pause, abs=0.25)
+
+
+def slow_reviews(monkeypatch, sim, then=lambda review: None):
+    """Make each review of ConsolidateNodes take two seconds. The list gets the time at which each began."""
+    review_pool, began = ConsolidateNodes.review, []
+
+    def slow(self, scope, review):
+        began.append(sim.now)
+        sim.now += 2
+        yield
+        yield from review_pool(self, scope, review)
+        then(review)
+
+    monkeypatch.setattr(ConsolidateNodes, "review", slow)
+    return began
+
+
+def test_a_drain_waits_out_no_cooldown_after_its_wait_or_its_taints(monkeypatch):
+    sim = pool()
+    began = slow_reviews(monkeypatch, sim)
+    sim.start(CONSOLIDATING | {"guards": {"settle": "1s"}}).run(60)
+    assert sim.evicted_at["one"] - began[0] < 8  # These are three reviews, and the wait.
+
+
+def test_timers_that_skip_cooldowns_still_leave_most_of_the_core_idle(monkeypatch):
+    sim = pool()
+    began = slow_reviews(monkeypatch, sim, then=lambda review: review.look_again(review.now))
+    sim.start(CONSOLIDATING, seconds=600)
+    assert (
+        600 / BALANCE_COOLDOWN.longest < len(began) <= (600 + MOST_OWED) / (2 * BALANCE_COOLDOWN.factor) + 2
+    )

@@ -146,6 +146,15 @@ def test_the_rate_limit_holds_back_only_throttled_requests(loop, proxy):
     assert not proxy.seen(path=NODES)
 
 
+def test_requests_that_can_wait_leave_a_part_of_the_burst_to_the_others(loop, proxy):
+    client = loop.connect(proxy.kubeconfig, qps=0.001, burst=4)
+    for _ in range(3):
+        loop.call(client.throttle_behind_others)
+    waiting = loop.start(client.throttle_behind_others)
+    loop.call(client.request, "GET", NODES)
+    assert not waiting.done()
+
+
 def test_the_servers_date_is_noted(client):
     epoch, noted = client.server_time
     assert epoch + time.monotonic() - noted == pytest.approx(time.time(), abs=30)

@@ -16,8 +16,10 @@ from reconciler.controller.pause_check import PauseCheck
 from reconciler.controller.usage_memory import UsageMemory
 from reconciler.kube.ledger import LedgerStore
 from reconciler.kube.ordering import PodOrder
-from reconciler.model.marks import Author
+from reconciler.model.marks import AVOID, MOVE, Author, UndoRecord
 from reconciler.testing.objects import pod, policy
+from reconciler.wire.marks import write_undo_record
+from reconciler.wire.objects import read_node
 from tests.support.cluster import AT_ONCE
 from tests.support.scene import lingering_pod
 from tests.support.simulation import Simulation
@@ -145,3 +147,29 @@ def test_a_node_that_is_being_emptied_is_tainted_only_once_a_pause_is_ruled_out(
     loop.start(lambda: writer.run(lambda: True))
     wait_until(lambda: proxy.seen(method="PATCH"))
     assert patches_seen[:4] == [0, 0, 0, 0]
+
+
+def test_a_taint_takes_one_request_unless_the_node_has_changed_unseen(cluster, proxy, sim, loop, client):
+    theirs = {MOVE: write_undo_record(UndoRecord("default/other", "ConsolidateNodes", sim.now + 60))}
+    cluster.add_nodes("full", "tainted", "annotated", "taken")
+    for name in "full", "taken":
+        cluster.taint(name, "own")
+        cluster.annotate(cluster.api.get(f"/api/v1/nodes/{name}"), {"own": "yes"})
+    sim.put(*cluster.api.list("/api/v1/nodes"))
+    cluster.taint("tainted", "own")
+    cluster.annotate(cluster.api.get("/api/v1/nodes/annotated"), {"own": "yes"})
+    cluster.taint("taken", "own", f"{AVOID}:PreferNoSchedule")
+    cluster.annotate(cluster.api.get("/api/v1/nodes/taken"), theirs)
+    sim.engine.accounting.overlay.avoid("drain", frozenset(["good", "full", "tainted", "annotated", "taken"]))
+    writer = MoveWriter(client, sim.engine, Author("default/test"), UndoObserver(), SimpleNamespace())
+    loop.call(lambda: writer._taint_avoided(lambda: True))
+
+    raw = {each["metadata"]["name"]: each for each in cluster.api.list("/api/v1/nodes")}
+    nodes = {name: read_node(each) for name, each in raw.items()}
+    authors = {name: node.move.by for name, node in nodes.items() if node.steered}
+    assert authors == dict.fromkeys(["good", "full", "tainted", "annotated"], "default/test") | {
+        "taken": "default/other"
+    }
+    assert {name for name, node in nodes.items() if node.taints} == {"full", "tainted", "taken"}
+    assert all("own" in raw[name]["metadata"]["annotations"] for name in ("full", "annotated"))
+    assert len(proxy.seen(method="GET", resource="nodes")) == 3

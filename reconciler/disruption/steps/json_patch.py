@@ -38,9 +38,16 @@ def set_annotations(values: Mapping[str, str]) -> Patch:
 
 def set_undo_record(raw: Raw, record: UndoRecord) -> Patch:
     """The operations that write the record, on an object that may have no annotations yet."""
-    annotations = {MOVE: write_undo_record(record)}
     if raw["metadata"].get("annotations"):
-        return set_annotations(annotations)
+        return set_annotations({MOVE: write_undo_record(record)})
+    return add_first_undo_record(False, record)
+
+
+def add_first_undo_record(has_annotations: bool, record: UndoRecord) -> Patch:
+    """The operations that write the record, and fail on an object that has one."""
+    annotations = {MOVE: write_undo_record(record)}
+    if has_annotations:
+        return [require(metadata_path("annotations", MOVE), None), *set_annotations(annotations)]
     return [
         require("/metadata/annotations", None),
         {"op": "add", "path": "/metadata/annotations", "value": annotations},

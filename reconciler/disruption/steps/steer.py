@@ -5,11 +5,14 @@ from collections.abc import Iterator
 from reconciler.cluster.overlay import Overlay
 from reconciler.cluster.store import Store
 from reconciler.disruption.steps.base import SHOWS_WITHIN, Abort, Target, Wait, Write
-from reconciler.disruption.steps.json_patch import Patch, Raw, require
+from reconciler.disruption.steps.json_patch import Patch, Raw, add_first_undo_record, require
 from reconciler.guards.holds import Route
 from reconciler.model.marks import AVOID, MOVE, UndoRecord
+from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
 from reconciler.wire.objects import is_our_taint
+
+_TAINT = {"key": AVOID, "effect": "PreferNoSchedule"}
 
 
 class Steer(Write):
@@ -30,7 +33,19 @@ class Steer(Write):
         taints = raw["spec"].get("taints") or []
         if any(map(is_our_taint, taints)):
             return []
-        return _set_taints(raw, [*taints, {"key": AVOID, "effect": "PreferNoSchedule"}])
+        return _set_taints(raw, [*taints, _TAINT])
+
+    @staticmethod
+    def patch_unread(node: Node, record: UndoRecord) -> Patch:
+        """The whole patch for a node that the store shows with neither our taint nor a record.
+
+        The API server refuses it if the node has gained either, or if it would overwrite anything.
+        """
+        if node.taints:  # A second taint with the same key and effect is invalid, so this needs no test.
+            taint: Patch = [{"op": "add", "path": "/spec/taints/-", "value": _TAINT}]
+        else:
+            taint = _set_taints({"spec": {}}, [_TAINT])
+        return [*add_first_undo_record(node.annotated, record), *taint]
 
     @staticmethod
     def undo_operations(raw: Raw) -> Patch | None:
