@@ -6,6 +6,7 @@ import os
 import platform
 import re
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -20,6 +21,8 @@ os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 import reconciler
 from reconciler.sandbox import SandboxError
 from tests.benchmarks import devices, outcomes, pool, prediction, reaction, rig, room, stage, table, tenfold
+from tests.benchmarks.autoscaler import comparison
+from tests.benchmarks.autoscaler.cases import CASES, LOADS
 from tests.benchmarks.shapes import SHAPES
 
 JOBS = list(outcomes.scenarios(0))
@@ -34,6 +37,7 @@ SCENARIOS = (
     "tenfold",
     "prediction",
     "room",
+    "autoscaler",
     *OUTCOMES,
     *SHAPES,
 )
@@ -43,9 +47,10 @@ SCENARIOS = (
     help="Measure the controller on a real API server. With no scenario named, run them all. "
     f"`outcomes` stands for {', '.join(OUTCOMES)}. "
     "`table` stands for starts, beside a peer, and running, beside a release. "
-    "`shapes` stands for the rest but reaction, sweeps, devices, tenfold, prediction, room and soak. "
+    "`shapes` stands for the rest but reaction, sweeps, devices, tenfold, prediction, room, autoscaler "
+    "and soak. "
     "Shapes, devices, tenfold, prediction and the soak run for ours only, sweeps for a peer only, "
-    "and pool-upgrade beside kubectl."
+    "pool-upgrade beside kubectl, and autoscaler only with --autoscaler."
 )
 @click.argument("scenarios", nargs=-1, type=click.Choice([*SCENARIOS, "table", "outcomes", "shapes"]))
 @click.option(
@@ -62,13 +67,56 @@ SCENARIOS = (
     help="The `reconciler` command of another release, to measure in `running` and `room` too.",
 )
 @click.option(
-    "--seeds", default=20, show_default=True, type=click.IntRange(min=1), help="For twelve-nodes and room."
+    "--autoscaler",
+    type=click.Path(exists=True, dir_okay=False, executable=True, resolve_path=True),
+    help="A cluster-autoscaler that has the kwok provider.",
 )
-@click.option("--first-seed", default=0, show_default=True, type=click.IntRange(min=0), help="For room.")
+@click.option(
+    "--case",
+    "cases",
+    multiple=True,
+    default=list(LOADS),
+    show_default=True,
+    type=click.Choice(list(CASES)),
+    help="The clusters for autoscaler. May be repeated.",
+)
+@click.option(
+    "--arm",
+    "arms",
+    multiple=True,
+    default=comparison.USUAL_ARMS,
+    show_default=True,
+    type=click.Choice(comparison.ARMS),
+    help="The autoscaler alone, with its default threshold or 0.85; or beside us, with the recipe "
+    '"Cut the node bill" or with only `steer` and the defaults of ConsolidateNodes. May be repeated.',
+)
+@click.option(
+    "--recipe",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="A policy with just ConsolidateNodes, to run in place of that recipe.",
+)
+@click.option(
+    "--keep-runs",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Keep the runs of autoscaler in this file. Its placements and its runs without us are reused.",
+)
+@click.option(
+    "--side-by-side",
+    default=4,
+    show_default=True,
+    type=click.IntRange(min=1),
+    help="How many runs of autoscaler go at a time.",
+)
+@click.option(
+    "--seeds", type=click.IntRange(min=1), help="For twelve-nodes and room (20), and for autoscaler (10)."
+)
+@click.option(
+    "--first-seed", default=0, show_default=True, type=click.IntRange(min=0), help="For room and autoscaler."
+)
 @click.option(
     "--keep-logs",
     type=click.Path(exists=True, file_okay=False, writable=True, path_type=Path),
-    help="Copy the log of each run of room to this directory.",
+    help="Copy the log of each run of room and autoscaler to this directory.",
 )
 @click.option(
     "--starts",
@@ -96,6 +144,12 @@ def main(
     nodes,
     peer,
     release,
+    autoscaler,
+    cases,
+    arms,
+    recipe,
+    keep_runs,
+    side_by_side,
     seeds,
     first_seed,
     keep_logs,
@@ -117,6 +171,8 @@ def main(
         raise click.BadParameter("must be 30 or more for running.", param_hint="--nodes")
     if "sweeps" in scenarios and not peer:
         raise click.UsageError("sweeps needs --peer.")
+    if "autoscaler" in scenarios and not autoscaler:
+        raise click.UsageError("autoscaler needs --autoscaler.")
     programs = ({} if only_peer else {"ours": None}) | ({"peer": peer} if peer else {})
     shapes = set() if only_peer else chosen & set(SHAPES)
     if only_peer and not chosen & {"reaction", "starts", "sweeps", "room", *JOBS}:
@@ -137,12 +193,16 @@ def main(
             report.add("devices", devices.measure(nodes))
         if "pool-upgrade" in chosen and not only_peer:
             report.add("pool-upgrade", pool.measure())
-        for job, measure in outcomes.scenarios(seeds).items():
+        for job, measure in outcomes.scenarios(seeds or 20).items():
             if job in chosen:
                 report.add(job, ((name, measure(path)) for name, path in programs.items()))
         if "room" in chosen:
-            fleets = range(first_seed, first_seed + seeds)
+            fleets = range(first_seed, first_seed + (seeds or 20))
             report.add("room", _room(report, room.measure(fleets, programs, release, keep_logs)))
+        if "autoscaler" in chosen and autoscaler and not only_peer:
+            clusters = comparison.clusters(cases, range(first_seed, first_seed + (seeds or 10)))
+            options = {"side_by_side": side_by_side, "recipe": recipe, "keep_logs": keep_logs}
+            _autoscaler(report, autoscaler, clusters, arms, keep_runs, options)
         if chosen & {*TABLE, "sweeps"} or shapes:
             began = time.monotonic()
             with rig.loaded(nodes, keep_data) as cluster:
@@ -172,6 +232,14 @@ def _room(report, measurements):
     for name, runs in measurements:
         report.add_rows(f"room, {name}", {f"seed {seed}": room.row(run) for seed, run in runs.items()})
         yield name, room.totals(runs)
+
+
+def _autoscaler(report, path, clusters, arms, keep_runs, options):
+    with tempfile.TemporaryDirectory() as scratch:
+        results = comparison.Results(keep_runs or Path(scratch) / "runs.json")
+        comparison.measure(path, clusters, arms, results, **options)
+        report.add_rows("autoscaler, each run", comparison.rows(clusters, results))
+        report.add("autoscaler", comparison.totals(clusters, results))
 
 
 class Report:
@@ -224,7 +292,7 @@ class Report:
 
 def _print(shown):
     # A file or a pipe would get 80 columns, which cuts the names of figures short.
-    Console(width=None if sys.stdout.isatty() else 160).print(shown)
+    Console(width=None if sys.stdout.isatty() else 200).print(shown)
 
 
 def _processor():

@@ -1,0 +1,1 @@
+"""How many nodes the real cluster-autoscaler leaves, alone and beside our controller."""

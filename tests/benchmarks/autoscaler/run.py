@@ -1,0 +1,144 @@
+"""One run of the autoscaler on one cluster, alone or beside our controller."""
+
+import shutil
+import time
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from reconciler.sandbox import SandboxError, path_of
+from reconciler.sandbox.objects import deployment, is_ready
+from tests.benchmarks.autoscaler import program
+from tests.benchmarks.autoscaler.cases import PLACEHOLDER
+from tests.benchmarks.autoscaler.observer import Observer
+from tests.benchmarks.autoscaler.program import MINUTE, RECHECK, UNNEEDED
+from tests.benchmarks.outcomes import QUIET
+from tests.benchmarks.subject import Subject
+from tests.support.cluster import Cluster
+from tests.support.rest import settled_pods
+from tests.support.wait import wait_until
+
+MIN_NODE_AGE = 10 * MINUTE
+LONGEST_RUN = 200 * MINUTE  # It counts from the last change of the load.
+MARGIN = 5
+
+
+class Arm(NamedTuple):
+    """The autoscaler's extra flags, and the policy of our controller if that runs beside it."""
+
+    flags: tuple[str, ...] = ()
+    policy: dict | None = None
+
+
+def with_short_clocks(policy):
+    """The policy with its waits cut as much as the autoscaler's."""
+    guards = {
+        "settle": f"{MINUTE / 2}s",
+        "backoff": {"initial": f"{5 * MINUTE}s", "max": f"{360 * MINUTE}s"},
+    }
+    waits = {"minNodeAge": f"{MIN_NODE_AGE}s"}
+    [profile] = policy["profiles"]
+    [plugin] = profile["pluginConfig"]
+    plugin = plugin | {"args": plugin.get("args", {}) | waits}
+    return policy | {
+        "guards": policy.get("guards", {}) | guards,
+        "moves": policy["moves"] | {"timeout": f"{10 * MINUTE}s"},
+        "profiles": [profile | {"pluginConfig": [plugin]}],
+    }
+
+
+def schedule(sandbox, case):
+    """Let the real scheduler place the apps, one after another. Returns the nodes of each app's pods."""
+    with ExitStack() as stack:
+        cluster = Cluster(sandbox)
+        stack.callback(cluster.reset)
+        cluster.create(PLACEHOLDER, *program.nodes_of(case.groups))
+        return {app.name: _schedule_app(cluster, app) for app in case.apps}
+
+
+def measure(sandbox, path, case, placement, arm, logs=None):
+    """Start from this placement, and return the figures at rest. `logs` begins the names of kept logs."""
+    with ExitStack() as stack:
+        cluster = Cluster(sandbox)
+        stack.callback(cluster.reset)
+        _build(cluster, case, placement)
+        programs = {}
+        if arm.policy:
+            time.sleep(MIN_NODE_AGE)  # Otherwise only the autoscaler could act on the first nodes.
+        seen = Observer(stack, cluster, case.apps)
+        if arm.policy:
+            ours = stack.enter_context(Subject(sandbox, None, arm.policy))
+            programs["ours"] = ours.process, ours.log_file
+            ours.until(lambda: ours.logs("Synced"), "the controller's first lists", interval=0.1)
+        programs["autoscaler"] = stack.enter_context(program.running(cluster, path, case.groups, *arm.flags))
+        if logs:
+            for name, (_, log) in programs.items():
+                stack.callback(shutil.copy, log, f"{logs}-{name}.log")
+        _change_load(cluster, seen, case)
+        came_to_rest = _wait_for_rest(seen, programs, QUIET if arm.policy else RECHECK + MARGIN)
+        return _what_is_left(cluster) | seen.figures() | {"came_to_rest": int(came_to_rest)}
+
+
+def _deployment(app):
+    return deployment(app.name, app.replicas, **app.template())
+
+
+def _schedule_app(cluster, app):
+    cluster.create(_deployment(app))
+
+    def was_tried():
+        pods = cluster.pods(app.name)
+        return sum(bool(pod["status"].get("conditions")) for pod in pods) == app.replicas and pods
+
+    pods = wait_until(was_tried, f"the scheduler to try {app.name}", 120, interval=0.05)
+    return sorted(pod["spec"]["nodeName"] for pod in pods if "nodeName" in pod["spec"])
+
+
+def _build(cluster, case, placement):
+    """Start the pods on the nodes of the placement. They are bound before the scheduler has any nodes."""
+    count = sum(app.replicas for app in case.apps)
+    cluster.create(PLACEHOLDER, *map(_deployment, case.apps))
+    places = {app: list(nodes) for app, nodes in placement.items()}
+    for pod in wait_until(lambda: settled_pods(cluster, count), "the pods to be made", 120, interval=0.3):
+        if nodes := places[pod["metadata"]["labels"]["app"]]:
+            target = {"kind": "Node", "name": nodes.pop()}
+            binding = {"metadata": {"name": pod["metadata"]["name"]}, "target": target}
+            cluster.api.create(f"{path_of(pod)}/binding", binding)
+    bound = sum(map(len, placement.values()))
+    wait_until(lambda: sum(map(is_ready, cluster.pods())) == bound, "the pods to start", 120, interval=0.3)
+    cluster.create(*program.nodes_of(case.groups))
+
+
+def _change_load(cluster, seen, case):
+    apps, before = [app for app in case.apps if app.replicas > 1], 1
+    for after, factor in case.changes:
+        time.sleep(after)
+        seen.expect({app.name: app.replicas * (factor - before) for app in apps})
+        for app in apps:
+            cluster.api.patch(path_of(_deployment(app)), {"spec": {"replicas": app.replicas * factor}})
+        before = factor
+
+
+def _wait_for_rest(seen, programs, quiet):
+    """Wait until no pod, node or taint has come or gone for `quiet` seconds, and say if that happened."""
+    began = time.monotonic()
+    while time.monotonic() < began + LONGEST_RUN:
+        for name, (process, log) in programs.items():
+            if process.poll() is not None:
+                raise SandboxError(f"{name} exited. Its log ends:\n{log.read_text()[-3000:]}")
+        needed = quiet + UNNEEDED if seen.has_candidates() else quiet
+        if time.monotonic() > max(began, seen.changed_at) + needed:
+            return True
+        time.sleep(0.5)
+    return False
+
+
+def _what_is_left(cluster):
+    nodes, pods = cluster.api.list("/api/v1/nodes"), cluster.pods()
+    names = {node["metadata"]["name"] for node in nodes}
+    return {
+        "nodes": len(nodes),
+        "cores": sum(int(node["status"]["capacity"]["cpu"]) for node in nodes),
+        "empty": len(names - {pod["spec"].get("nodeName") for pod in pods}),
+        # A pod that is bound to a removed node does not run either.
+        "pending": sum(pod["spec"].get("nodeName") not in names for pod in pods),
+    }
