@@ -10,16 +10,23 @@ from reconciler.sandbox.objects import deployment, is_ready
 from tests.benchmarks.autoscaler import program
 from tests.benchmarks.autoscaler.cases import PLACEHOLDER
 from tests.benchmarks.autoscaler.observer import Observer
-from tests.benchmarks.autoscaler.program import MINUTE, RECHECK, UNNEEDED
-from tests.benchmarks.outcomes import QUIET
+from tests.benchmarks.autoscaler.program import MINUTE, RECHECK, SPEED, UNNEEDED
 from tests.benchmarks.subject import Subject
 from tests.support.cluster import Cluster
+from tests.support.controller import run_after
 from tests.support.rest import settled_pods
 from tests.support.wait import wait_until
 
-MIN_NODE_AGE = 10 * MINUTE
+MIN_NODE_AGE = MOVE_TIMEOUT = 10 * MINUTE
 LONGEST_RUN = 200 * MINUTE  # It counts from the last change of the load.
 MARGIN = 5
+# No setting shortens our pause after a costly review. Its 30 s would stand for 10 minutes here.
+OURS = run_after(f"""
+    from reconciler.engine import scheduler
+    pause = scheduler.BALANCE_COOLDOWN
+    shorter = pause._replace(factor=pause.factor / {SPEED}, longest=pause.longest / {SPEED})
+    scheduler.BALANCE_COOLDOWN = shorter
+""")
 
 
 class Arm(NamedTuple):
@@ -35,13 +42,13 @@ def with_short_clocks(policy):
         "settle": f"{MINUTE / 2}s",
         "backoff": {"initial": f"{5 * MINUTE}s", "max": f"{360 * MINUTE}s"},
     }
-    waits = {"minNodeAge": f"{MIN_NODE_AGE}s"}
+    waits = {"minNodeAge": f"{MIN_NODE_AGE}s", "removalTimeout": f"{30 * MINUTE}s"}
     [profile] = policy["profiles"]
     [plugin] = profile["pluginConfig"]
     plugin = plugin | {"args": plugin.get("args", {}) | waits}
     return policy | {
         "guards": policy.get("guards", {}) | guards,
-        "moves": policy["moves"] | {"timeout": f"{10 * MINUTE}s"},
+        "moves": policy["moves"] | {"timeout": f"{MOVE_TIMEOUT}s"},
         "profiles": [profile | {"pluginConfig": [plugin]}],
     }
 
@@ -66,7 +73,7 @@ def measure(sandbox, path, case, placement, arm, logs=None):
             time.sleep(MIN_NODE_AGE)  # Otherwise only the autoscaler could act on the first nodes.
         seen = Observer(stack, cluster, case.apps)
         if arm.policy:
-            ours = stack.enter_context(Subject(sandbox, None, arm.policy))
+            ours = stack.enter_context(Subject(sandbox, None, arm.policy, ours=OURS))
             programs["ours"] = ours.process, ours.log_file
             ours.until(lambda: ours.logs("Synced"), "the controller's first lists", interval=0.1)
         programs["autoscaler"] = stack.enter_context(program.running(cluster, path, case.groups, *arm.flags))
@@ -74,7 +81,7 @@ def measure(sandbox, path, case, placement, arm, logs=None):
             for name, (_, log) in programs.items():
                 stack.callback(shutil.copy, log, f"{logs}-{name}.log")
         _change_load(cluster, seen, case)
-        came_to_rest = _wait_for_rest(seen, programs, QUIET if arm.policy else RECHECK + MARGIN)
+        came_to_rest = _wait_for_rest(seen, programs, MARGIN + (MOVE_TIMEOUT if arm.policy else RECHECK))
         return _what_is_left(cluster) | seen.figures() | {"came_to_rest": int(came_to_rest)}
 
 
