@@ -101,6 +101,13 @@ SCENARIOS = (
     help="Keep the runs of autoscaler in this file. Its placements and its runs without us are reused.",
 )
 @click.option(
+    "--speed",
+    default=20,
+    show_default=True,
+    type=click.IntRange(1, 30),
+    help="By how much autoscaler shortens both programs' waits. Lower it on a busy machine.",
+)
+@click.option(
     "--side-by-side",
     default=4,
     show_default=True,
@@ -149,6 +156,7 @@ def main(
     arms,
     recipe,
     keep_runs,
+    speed,
     side_by_side,
     seeds,
     first_seed,
@@ -201,7 +209,7 @@ def main(
             report.add("room", _room(report, room.measure(fleets, programs, release, keep_logs)))
         if "autoscaler" in chosen and autoscaler and not only_peer:
             clusters = comparison.clusters(cases, range(first_seed, first_seed + (seeds or 10)))
-            options = {"side_by_side": side_by_side, "recipe": recipe, "keep_logs": keep_logs}
+            options = {"speed": speed, "side_by_side": side_by_side, "recipe": recipe, "keep_logs": keep_logs}
             _autoscaler(report, autoscaler, clusters, arms, keep_runs, options)
         if chosen & {*TABLE, "sweeps"} or shapes:
             began = time.monotonic()

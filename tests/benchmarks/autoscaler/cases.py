@@ -4,7 +4,6 @@ import random
 from functools import partial
 from typing import NamedTuple
 
-from tests.benchmarks.autoscaler.program import MINUTE
 from tests.support import jobs
 from tests.support.autoscaler import Group
 
@@ -21,7 +20,7 @@ PLACEHOLDER = {
 
 
 class Change(NamedTuple):
-    """After these seconds, each app of several replicas gets this many times its first number of them."""
+    """After these minutes, each app of several replicas gets this many times its first number of them."""
 
     after: float
     factor: int
@@ -56,7 +55,7 @@ def _placeholders(seed):
 
 def _waves(seed):
     """The load doubles three times, for 10 minutes each, after 30 minutes that let nodes be removed."""
-    wave = Change(30 * MINUTE, 2), Change(10 * MINUTE, 1)
+    wave = Change(30, 2), Change(10, 1)
     return _steady([WEB], 1 / 3, seed)._replace(changes=3 * wave)
 
 

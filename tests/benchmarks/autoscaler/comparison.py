@@ -15,6 +15,7 @@ from reconciler.sandbox import Sandbox
 from reconciler.testing.objects import policy
 from tests.benchmarks.autoscaler import run
 from tests.benchmarks.autoscaler.cases import CASES
+from tests.benchmarks.autoscaler.clock import Clock
 
 RECIPES = Path(__file__).parents[3] / "docs/recipes.md"
 ALONE = {"alone": run.Arm(), "alone-0.85": run.Arm(("--scale-down-utilization-threshold=0.85",))}
@@ -49,13 +50,11 @@ def clusters(cases, seeds):
     return {f"{case}-{seed}": CASES[case](seed) for case in cases for seed in seeds}
 
 
-def measure(path, cases, arms, results, *, side_by_side, recipe=None, keep_logs=None):
+def measure(path, cases, arms, results, *, speed, side_by_side, recipe=None, keep_logs=None):
     """Run these arms on the `clusters`. The autoscaler alone is not run again where it has figures."""
     known = ALONE | {
-        "recipe": run.Arm(policy=run.with_short_clocks(_recipe(recipe))),
-        "steer": run.Arm(
-            policy=run.with_short_clocks(policy({"ConsolidateNodes": {}}, moves={"steer": True}))
-        ),
+        "recipe": run.Arm(policy=_recipe(recipe)),
+        "steer": run.Arm(policy=policy({"ConsolidateNodes": {}}, moves={"steer": True})),
     }
     runs = [(name, arm) for name in cases for arm in arms if arm not in ALONE or arm not in results.of(name)]
     idle = SimpleQueue()
@@ -72,7 +71,7 @@ def measure(path, cases, arms, results, *, side_by_side, recipe=None, keep_logs=
 
     def run_arm(name, arm):
         placement, logs = results.of(name)["placement"], keep_logs and keep_logs / f"{name}-{arm}"
-        figures = in_a_sandbox(run.measure, path, cases[name], placement, known[arm], logs)
+        figures = in_a_sandbox(run.measure, path, cases[name], placement, known[arm], Clock(speed), logs)
         results.keep(name, arm, figures)
         click.echo(f"{name}, {arm}: {figures}", err=True)
 

@@ -1,4 +1,4 @@
-"""The real cluster-autoscaler with its kwok provider, and the shortened clocks of both programs."""
+"""The real cluster-autoscaler with its kwok provider."""
 
 import tempfile
 from contextlib import contextmanager
@@ -11,20 +11,6 @@ from reconciler.sandbox.objects import HOSTNAME
 from tests.support.autoscaler import GROUP_LABEL, config_map
 from tests.support.jobs import ZONES
 
-SPEED = 20  # Both programs' clocks run this many times as fast as their defaults.
-MINUTE = 60 / SPEED
-UNNEEDED, RECHECK = 10 * MINUTE, 5 * MINUTE
-FLAGS = (
-    f"--scan-interval={10 / SPEED}s",
-    f"--scale-down-unneeded-time={UNNEEDED}s",
-    f"--unremovable-node-recheck-timeout={RECHECK}s",
-    f"--scale-down-delay-after-add={10 * MINUTE}s",
-    f"--scale-down-delay-after-failure={3 * MINUTE}s",
-    f"--kube-client-qps={5 * SPEED}",
-    f"--kube-client-burst={10 * SPEED}",
-    # A twentieth of the default 5 s might end before the scheduler has seen the taint.
-    "--node-delete-delay-after-taint=1s",
-)
 ANNOTATIONS = "cluster-autoscaler.kwok.nodegroup"
 
 
@@ -59,7 +45,6 @@ def running(cluster, path, groups, *flags):
         f"--address=127.0.0.1:{free_port()}",
         "--leader-elect=false",
         "--v=2",
-        *FLAGS,
         *flags,
     ]
     # The provider ignores --kubeconfig and deletes nodes, so it gets no other environment than this.

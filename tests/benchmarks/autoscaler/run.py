@@ -9,24 +9,15 @@ from reconciler.sandbox import SandboxError, path_of
 from reconciler.sandbox.objects import deployment, is_ready
 from tests.benchmarks.autoscaler import program
 from tests.benchmarks.autoscaler.cases import PLACEHOLDER
+from tests.benchmarks.autoscaler.clock import MIN_NODE_AGE, MOVE_TIMEOUT, RECHECK, UNNEEDED
 from tests.benchmarks.autoscaler.observer import Observer
-from tests.benchmarks.autoscaler.program import MINUTE, RECHECK, SPEED, UNNEEDED
 from tests.benchmarks.subject import Subject
 from tests.support.cluster import Cluster
-from tests.support.controller import run_after
 from tests.support.rest import settled_pods
 from tests.support.wait import wait_until
 
-MIN_NODE_AGE = MOVE_TIMEOUT = 10 * MINUTE
-LONGEST_RUN = 200 * MINUTE  # It counts from the last change of the load.
-MARGIN = 5
-# No setting shortens our pause after a costly review. Its 30 s would stand for 10 minutes here.
-OURS = run_after(f"""
-    from reconciler.engine import scheduler
-    pause = scheduler.BALANCE_COOLDOWN
-    shorter = pause._replace(factor=pause.factor / {SPEED}, longest=pause.longest / {SPEED})
-    scheduler.BALANCE_COOLDOWN = shorter
-""")
+LONGEST_RUN = 200  # These are the clock's minutes, from the last change of the load.
+MARGIN = 5  # These are real seconds.
 
 
 class Arm(NamedTuple):
@@ -34,23 +25,6 @@ class Arm(NamedTuple):
 
     flags: tuple[str, ...] = ()
     policy: dict | None = None
-
-
-def with_short_clocks(policy):
-    """The policy with its waits cut as much as the autoscaler's."""
-    guards = {
-        "settle": f"{MINUTE / 2}s",
-        "backoff": {"initial": f"{5 * MINUTE}s", "max": f"{360 * MINUTE}s"},
-    }
-    waits = {"minNodeAge": f"{MIN_NODE_AGE}s", "removalTimeout": f"{30 * MINUTE}s"}
-    [profile] = policy["profiles"]
-    [plugin] = profile["pluginConfig"]
-    plugin = plugin | {"args": plugin.get("args", {}) | waits}
-    return policy | {
-        "guards": policy.get("guards", {}) | guards,
-        "moves": policy["moves"] | {"timeout": f"{MOVE_TIMEOUT}s"},
-        "profiles": [profile | {"pluginConfig": [plugin]}],
-    }
 
 
 def schedule(sandbox, case):
@@ -62,7 +36,7 @@ def schedule(sandbox, case):
         return {app.name: _schedule_app(cluster, app) for app in case.apps}
 
 
-def measure(sandbox, path, case, placement, arm, logs=None):
+def measure(sandbox, path, case, placement, arm, clock, logs=None):
     """Start from this placement, and return the figures at rest. `logs` begins the names of kept logs."""
     with ExitStack() as stack:
         cluster = Cluster(sandbox)
@@ -70,19 +44,29 @@ def measure(sandbox, path, case, placement, arm, logs=None):
         _build(cluster, case, placement)
         programs = {}
         if arm.policy:
-            time.sleep(MIN_NODE_AGE)  # Otherwise only the autoscaler could act on the first nodes.
+            time.sleep(clock.seconds(MIN_NODE_AGE))  # Otherwise only the autoscaler could act at first.
         seen = Observer(stack, cluster, case.apps)
         if arm.policy:
-            ours = stack.enter_context(Subject(sandbox, None, arm.policy, ours=OURS))
+            ours = stack.enter_context(
+                Subject(sandbox, None, clock.policy(arm.policy), ours=clock.controller())
+            )
             programs["ours"] = ours.process, ours.log_file
             ours.until(lambda: ours.logs("Synced"), "the controller's first lists", interval=0.1)
-        programs["autoscaler"] = stack.enter_context(program.running(cluster, path, case.groups, *arm.flags))
+        flags = *clock.autoscaler_flags(), *arm.flags
+        programs["autoscaler"] = stack.enter_context(program.running(cluster, path, case.groups, *flags))
         if logs:
             for name, (_, log) in programs.items():
                 stack.callback(shutil.copy, log, f"{logs}-{name}.log")
-        _change_load(cluster, seen, case)
-        came_to_rest = _wait_for_rest(seen, programs, MARGIN + (MOVE_TIMEOUT if arm.policy else RECHECK))
-        return _what_is_left(cluster) | seen.figures() | {"came_to_rest": int(came_to_rest)}
+        _change_load(cluster, seen, case, clock)
+        rest = _wait_for_rest(seen, programs, clock, MOVE_TIMEOUT if arm.policy else RECHECK)
+        return (
+            _what_is_left(cluster)
+            | seen.figures()
+            | {
+                "came_to_rest": int(rest),
+                "our_cpu_seconds": round(ours.cpu_seconds()) if arm.policy else 0,
+            }
+        )
 
 
 def _deployment(app):
@@ -115,24 +99,24 @@ def _build(cluster, case, placement):
     cluster.create(*program.nodes_of(case.groups))
 
 
-def _change_load(cluster, seen, case):
+def _change_load(cluster, seen, case, clock):
     apps, before = [app for app in case.apps if app.replicas > 1], 1
     for after, factor in case.changes:
-        time.sleep(after)
+        time.sleep(clock.seconds(after))
         seen.expect({app.name: app.replicas * (factor - before) for app in apps})
         for app in apps:
             cluster.api.patch(path_of(_deployment(app)), {"spec": {"replicas": app.replicas * factor}})
         before = factor
 
 
-def _wait_for_rest(seen, programs, quiet):
-    """Wait until no pod, node or taint has come or gone for `quiet` seconds, and say if that happened."""
+def _wait_for_rest(seen, programs, clock, quiet):
+    """Wait until no pod, node or taint has come or gone for `quiet` minutes, and say if that happened."""
     began = time.monotonic()
-    while time.monotonic() < began + LONGEST_RUN:
+    while time.monotonic() < began + clock.seconds(LONGEST_RUN):
         for name, (process, log) in programs.items():
             if process.poll() is not None:
                 raise SandboxError(f"{name} exited. Its log ends:\n{log.read_text()[-3000:]}")
-        needed = quiet + UNNEEDED if seen.has_candidates() else quiet
+        needed = MARGIN + clock.seconds(quiet + UNNEEDED if seen.has_candidates() else quiet)
         if time.monotonic() > max(began, seen.changed_at) + needed:
             return True
         time.sleep(0.5)
