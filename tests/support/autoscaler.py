@@ -1,4 +1,4 @@
-"""A stand-in for the cluster-autoscaler, and the node groups that it shares with the benchmark."""
+"""A stand-in for the cluster-autoscaler, and what its tests share with the benchmark beside the real one."""
 
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -7,6 +7,7 @@ import yaml
 
 from reconciler.sandbox import objects, path_of
 from tests.support.cluster import ignoring
+from tests.support.rest import settled_pods
 from tests.support.wait import wait_until
 
 GROUP_LABEL = "eks.amazonaws.com/nodegroup"
@@ -39,6 +40,22 @@ def config_map(name, **data):
 
 def taint_keys(node):
     return {each["key"] for each in node["spec"].get("taints", ())}
+
+
+def start_apps(cluster, apps, placement):
+    """Start each app's pods on the nodes that `placement` lists for it, before any node exists."""
+    count = sum(app.replicas for app in apps)
+    cluster.create(*(objects.deployment(app.name, app.replicas, **app.template()) for app in apps))
+    places = {app: list(nodes) for app, nodes in placement.items()}
+    for pod in wait_until(lambda: settled_pods(cluster, count), "the pods to be made", 120, interval=0.1):
+        if nodes := places[pod["metadata"]["labels"]["app"]]:
+            target = {"kind": "Node", "name": nodes.pop()}
+            binding = {"metadata": {"name": pod["metadata"]["name"]}, "target": target}
+            cluster.api.create(f"{path_of(pod)}/binding", binding)
+    bound = sum(map(len, placement.values()))
+    wait_until(
+        lambda: sum(map(objects.is_ready, cluster.pods())) == bound, "the pods to start", 120, interval=0.1
+    )
 
 
 class Autoscaler:

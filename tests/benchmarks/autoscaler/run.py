@@ -6,14 +6,14 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from reconciler.sandbox import SandboxError, path_of
-from reconciler.sandbox.objects import deployment, is_ready
+from reconciler.sandbox.objects import deployment
 from tests.benchmarks.autoscaler import program
 from tests.benchmarks.autoscaler.cases import PLACEHOLDER
 from tests.benchmarks.autoscaler.clock import MIN_NODE_AGE, MOVE_TIMEOUT, RECHECK, UNNEEDED
 from tests.benchmarks.autoscaler.observer import Observer
 from tests.benchmarks.subject import Subject
+from tests.support.autoscaler import start_apps
 from tests.support.cluster import Cluster
-from tests.support.rest import settled_pods
 from tests.support.wait import wait_until
 
 LONGEST_RUN = 200  # These are the clock's minutes, from the last change of the load.
@@ -41,7 +41,9 @@ def measure(sandbox, path, case, placement, arm, clock, logs=None):
     with ExitStack() as stack:
         cluster = Cluster(sandbox)
         stack.callback(cluster.reset)
-        _build(cluster, case, placement)
+        cluster.create(PLACEHOLDER)
+        start_apps(cluster, case.apps, placement)
+        cluster.create(*program.nodes_of(case.groups))
         programs = {}
         if arm.policy:
             time.sleep(clock.seconds(MIN_NODE_AGE))  # Otherwise only the autoscaler could act at first.
@@ -82,21 +84,6 @@ def _schedule_app(cluster, app):
 
     pods = wait_until(was_tried, f"the scheduler to try {app.name}", 120, interval=0.05)
     return sorted(pod["spec"]["nodeName"] for pod in pods if "nodeName" in pod["spec"])
-
-
-def _build(cluster, case, placement):
-    """Start the pods on the nodes of the placement. They are bound before the scheduler has any nodes."""
-    count = sum(app.replicas for app in case.apps)
-    cluster.create(PLACEHOLDER, *map(_deployment, case.apps))
-    places = {app: list(nodes) for app, nodes in placement.items()}
-    for pod in wait_until(lambda: settled_pods(cluster, count), "the pods to be made", 120, interval=0.3):
-        if nodes := places[pod["metadata"]["labels"]["app"]]:
-            target = {"kind": "Node", "name": nodes.pop()}
-            binding = {"metadata": {"name": pod["metadata"]["name"]}, "target": target}
-            cluster.api.create(f"{path_of(pod)}/binding", binding)
-    bound = sum(map(len, placement.values()))
-    wait_until(lambda: sum(map(is_ready, cluster.pods())) == bound, "the pods to start", 120, interval=0.3)
-    cluster.create(*program.nodes_of(case.groups))
 
 
 def _change_load(cluster, seen, case, clock):
