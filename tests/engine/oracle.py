@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from datetime import datetime
 
 EVICT = "descheduler.alpha.kubernetes.io/evict"
+CANDIDATE = "DeletionCandidateOfClusterAutoscaler"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
@@ -89,13 +90,13 @@ class Oracle:
     def underused(self, threshold):
         """The pods that HighNodeUtilization wants off their nodes."""
         under = {name for name in self.nodes if self.percent_used(name) <= threshold}
-        has_receiver = any(not self.is_cordoned(name) for name in self.nodes.keys() - under)
+        has_receiver = any(map(self.may_receive, self.nodes.keys() - under))
         return [pod for pod in self.active if has_receiver and host(pod) in under]
 
     def overused(self, threshold, target):
         """The pods that LowNodeUtilization may move."""
         has_receiver = any(
-            self.percent_used(name, with_terminating=True) <= threshold and not self.is_cordoned(name)
+            self.percent_used(name, with_terminating=True) <= threshold and self.may_receive(name)
             for name in self.nodes
         )
         return [pod for pod in self.active if has_receiver and self.percent_used(host(pod)) > target]
@@ -149,11 +150,13 @@ class Oracle:
         if not placed:
             return []
         sizes = Counter(domain_of[host(pod)] for pod in placed)
-        expected = {domain: sizes[domain] for domain in domain_of.values()}
+        expected = {
+            domain: sizes[domain] for name, domain in domain_of.items() if not self.is_candidate(name)
+        }
         for pod in counted:
-            if not host(pod):  # The scheduler will put it in the emptiest domain.
+            if expected and not host(pod):  # The scheduler will put it in the emptiest domain.
                 expected[min(expected, key=expected.get)] += 1
-        most = min(expected.values()) + constraint["maxSkew"]
+        most = min(expected.values(), default=0) + constraint["maxSkew"]
         return [pod for pod in placed if sizes[domain_of[host(pod)]] > most]
 
     def label(self, pod, key):
@@ -181,11 +184,15 @@ class Oracle:
         around = pod, self.nodes[host(pod)], self.objects["Namespace", pod["metadata"]["namespace"]]
         return any(each["metadata"].get("annotations", {}).get(EVICT) == "false" for each in around)
 
-    def is_cordoned(self, name):
-        return self.nodes[name]["spec"].get("unschedulable")
+    def is_candidate(self, name):
+        return any(each["key"] == CANDIDATE for each in self.nodes[name]["spec"]["taints"])
+
+    def may_receive(self, name):
+        return not (self.nodes[name]["spec"].get("unschedulable") or self.is_candidate(name))
 
     def tolerates(self, pod, name):
-        return not self.nodes[name]["spec"]["taints"] or pod["spec"].get("tolerations")
+        is_barred = any(each["key"] != CANDIDATE for each in self.nodes[name]["spec"]["taints"])
+        return not is_barred or pod["spec"].get("tolerations")
 
     def meets_node_affinity(self, pod, name):
         is_picky = REQUIRED in pod["spec"].get("affinity", {}).get("nodeAffinity", {})
@@ -202,7 +209,7 @@ class Oracle:
         if record and record["metadata"]["namespace"] == pod["metadata"]["namespace"]:
             wanted = max(wanted, millicores(record["spec"]["template"]))
         taken = sum(millicores(each) for each in self.unfinished if host(each) == name)
-        return not self.is_cordoned(name) and taken + wanted <= self.allocatable(name)
+        return self.may_receive(name) and taken + wanted <= self.allocatable(name)
 
     def allocatable(self, name):
         return 1000 * int(self.nodes[name]["status"]["allocatable"]["cpu"])

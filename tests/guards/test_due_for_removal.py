@@ -87,9 +87,11 @@ def test_domain_is_the_emptiest_only_while_it_has_a_node_that_stays():
 
 
 def test_room_is_not_made_by_filling_candidates():
-    sim = fragmented(*(node(name, cpu="4", taints=[CANDIDATE]) for name in "bc"))
+    tolerant = {"tolerations": [{"key": DELETION_CANDIDATE, "operator": "Exists"}]}
+    sim = fragmented(*(node(name, cpu="4", taints=[CANDIDATE]) for name in "bc"), victims=tolerant)
     assert sim.start(making_room(moves={"steer": True})).run(60).evicted == []
     sim.taint("b")
+    sim.taint("c")
     assert sorted(sim.run(60).evicted) == ["x", "y"]
 
 
