@@ -13,7 +13,7 @@ from reconciler.planners.choice import ENOUGH_LEAD, Choice
 from reconciler.planners.mixes import Kind, Member, Mix, best_mixes
 from reconciler.planners.node_pool import residents
 from reconciler.planners.packing import NO_BETTER_CHOICE, Packing, Quota
-from reconciler.planners.selection import Selection
+from reconciler.planners.selection import Selection, zone_of
 from reconciler.strategies.base import Review, Steps
 from reconciler.strategies.forecast import Forecast
 
@@ -92,7 +92,8 @@ class Search:
             elif not pods and (name in pool.cluster.avoided or name in self._review.planning.drains.emptied):
                 self._first.append(name)
             else:
-                self._kinds[name] = self._savings[name], packing.shape(node), pool.groups.allowance_of(node)
+                limits = zone_of(node), pool.groups.allowance_of(node)
+                self._kinds[name] = self._savings[name], packing.shape(node), limits
         self._first += sorted(candidates, key=lambda name: (-pool.costs[name], self._measures[name].load))
 
     def _mixes(self, order: list[str]) -> Steps[tuple[float, list[Mix]]]:

@@ -53,7 +53,8 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
 
     def review(self, scope: str, review: Review) -> Iterator[None]:
         pool = NodePool(self, review.now, review.planning.avoided_by_others)
-        review.wait_for(SavingsChanged())
+        if pool.nodes:
+            review.wait_for(SavingsChanged())
         pool.wanted = yield from wanted_nodes(self.placement, pool, review)
         pool.left_alone = left_alone(pool, review)
         for name in pool.young:

@@ -11,7 +11,7 @@ from reconciler.planners.node_pool import NodePool
 _ZONE_LABELS = [label for label in ZONE_LABELS if label.endswith("/zone")]
 _NODES = ("nodes",)  # This is the key of the number of nodes, among the names of resources.
 
-# An amount of each resource, each allowance and the number of nodes.
+# An amount of each resource, each allowance, and the number of nodes in all and in each zone.
 Amounts = dict[Hashable, float]
 
 
@@ -23,7 +23,7 @@ class Selection:
         # This counts them in each zone.
         self._staying: defaultdict[frozenset[Taint], Counter[str]] = defaultdict(Counter)
         for node in pool.nodes.values():
-            self._staying[_hard_taints(node)][_zone(node)] += node.name not in pool.young
+            self._staying[_hard_taints(node)][zone_of(node)] += node.name not in pool.young
         self._spare = [sum(column) for column in zip(*map(pool.spare, pool.nodes.values()), strict=True)]
         # For each allowance, these count the nodes that will use it, and the candidates that may yet.
         self._going: Counter[Allowance] = Counter()
@@ -45,7 +45,7 @@ class Selection:
         if sum(zones.total() for zones in alike) <= fewest:
             return f"minNodes keeps {fewest}"
         # The autoscaler would remove a candidate anyway, and would take less care of its pods.
-        last = (zone := _zone(node)) and sum(zones[zone] for zones in alike) <= 1
+        last = (zone := zone_of(node)) and sum(zones[zone] for zones in alike) <= 1
         return f"it is the last node of the zone {zone}" if last and not node.is_deletion_candidate else None
 
     def first_without_room(self, node: Node, pods: list[Pod]) -> tuple[Pod, str] | None:
@@ -67,16 +67,18 @@ class Selection:
         self._spare = [
             left - taken[name] for name, left in zip(self._pool.resources, self._spare, strict=True)
         ]
-        self._staying[_hard_taints(node)][_zone(node)] -= 1
+        self._staying[_hard_taints(node)][zone_of(node)] -= 1
         if allowance := self._pool.groups.allowance_of(node):
             self._going[allowance] += 1
             self._candidates[allowance] -= node.is_deletion_candidate
 
     def left(self, nodes: Iterable[Node]) -> Amounts:
-        """What there is for these further nodes to take. Zones and taints may allow less."""
+        """What there is for these further nodes to take. Taints may allow less."""
         left: Amounts = dict(zip(self._pool.resources, self._spare, strict=False))
         left[_NODES] = sum(zones.total() for zones in self._staying.values()) - self._pool.args.fewest_nodes
         for node in nodes:
+            zone = zone_of(node)
+            left[_NODES, zone] = sum(zones[zone] for zones in self._staying.values()) - bool(zone)
             if allowance := self._pool.groups.allowance_of(node):
                 left[allowance] = self._allowed(allowance, node)
         return left
@@ -87,7 +89,7 @@ class Selection:
             name: own + sum(pod.template.needs.requests.get(name, 0) for pod in pods)
             for name, own in zip(self._pool.resources, self._pool.spare(node), strict=True)
         }
-        taken[_NODES] = 1
+        taken[_NODES] = taken[_NODES, zone_of(node)] = 1
         if allowance := self._pool.groups.allowance_of(node):
             taken[allowance] = 1
         return taken
@@ -105,5 +107,5 @@ def _hard_taints(node: Node) -> frozenset[Taint]:
     return frozenset(Taint(*each[:3]) for each in node.taints if each.effect != "PreferNoSchedule")
 
 
-def _zone(node: Node) -> str:
+def zone_of(node: Node) -> str:
     return next((node.labels[label] for label in _ZONE_LABELS if label in node.labels), "")

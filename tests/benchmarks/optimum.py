@@ -1,4 +1,4 @@
-"""The best that any placement could do: the nodes left empty, and the queued jobs started."""
+"""The best that any placement could do: the cost of the nodes that stay, and the queued jobs started."""
 
 from collections import Counter
 from functools import cache
@@ -13,8 +13,8 @@ TARGET = 0.85
 RESOURCES = "millicores", "mib"
 
 
-def exact(machines, apps):
-    """The most nodes that can be left empty, within ConsolidateNodes' default limits.
+def cheapest(machines, apps, target=TARGET):
+    """The least that the nodes which stay can cost an hour, if each is filled to `target` at most.
 
     It is an integer program: every pod may move, soft rules do not count, and each zone keeps a node.
     """
@@ -27,12 +27,12 @@ def exact(machines, apps):
     for each in machines:
         for name in RESOURCES:
             requested = sum(placed[app.name, each] * getattr(app, name) for app in apps)
-            model.addConstr(requested <= used[each] * (TARGET * getattr(each, name)))
+            model.addConstr(requested <= used[each] * (target * getattr(each, name)))
     for zone in {each.zone for each in machines}:
         model.addConstr(sum(used[each] for each in machines if each.zone == zone) >= 1)
-    model.minimize(sum(used.values()))
+    model.minimize(sum(each.hourly * used[each] for each in machines))
     assert model.getModelStatus() == highspy.HighsModelStatus.kOptimal
-    return len(machines) - round(model.getObjectiveValue())
+    return model.getObjectiveValue()
 
 
 def by_totals(machines, apps):

@@ -29,6 +29,7 @@ class Machine(NamedTuple):
     zone: str
     millicores: int
     mib: int
+    hourly: float = 1.0
 
     def as_object(self):
         return sandbox_objects.node(
@@ -52,8 +53,31 @@ def a_third_full(seed, size):
     chance = random.Random(seed)
     cores = [chance.choice([4, 8, 16]) if seed % 2 else 8 for _ in range(size)]
     machines = [Machine(f"node-{i}", ZONES[i % 3], each * 1000, each * 4096) for i, each in enumerate(cores)]
+    return machines, _apps(chance, sum(cores) * 1000 * 0.31)
+
+
+def priced(seed, size=12):
+    """Nodes of five types, each with its own price for a core, and apps that request 30% to 50% of the CPU."""
+    chance = random.Random(seed)
+    shapes = (4, 4), (8, 2), (8, 4), (8, 8), (16, 4)  # Each has its cores, and GiB for each core.
+    types = [
+        (cores * 1000, cores * gib * 1024, round(cores * (0.03 + 0.004 * gib) * chance.uniform(0.5, 1.5), 3))
+        for cores, gib in shapes
+    ]
+    machines = [Machine(f"node-{i}", ZONES[i % 3], *chance.choice(types)) for i in range(size)]
+    return machines, _apps(chance, sum(each.millicores for each in machines) * chance.uniform(0.3, 0.5))
+
+
+def prices_of(machines):
+    """The `prices` section of a policy."""
+    return {
+        "nodes": [{"nodeSelector": f"{HOSTNAME}={each.name}", "hourly": each.hourly} for each in machines]
+    }
+
+
+def _apps(chance, total_millicores):
     apps = []
-    while sum(app.replicas * app.millicores for app in apps) < sum(cores) * 1000 * 0.31:
+    while sum(app.replicas * app.millicores for app in apps) < total_millicores:
         name = f"app-{len(apps)}"
         rules = [
             {},
@@ -66,7 +90,7 @@ def a_third_full(seed, size):
         apps.append(
             App(name, replicas, millicores, millicores * chance.choice([1, 2, 4]), chance.choice(rules))
         )
-    return machines, apps
+    return apps
 
 
 def build(cluster, machines, apps):
