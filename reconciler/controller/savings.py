@@ -40,7 +40,7 @@ class Savings:
 
     def awaiting(self) -> list[EmptiedNode]:
         """The emptied nodes that are still there."""
-        return [each for each in self._drains.emptied.values() if not self._is_gone(each)]
+        return [each for each in self._drains.emptied.values() if not each.is_gone(self._cluster)]
 
     def summary(self) -> Json:
         """The totals for the status page. Few nodes stay away for long, so a day's are given too."""
@@ -88,7 +88,7 @@ class Savings:
 
     def _note(self, emptied: list[EmptiedNode], seen: bool) -> None:
         for each in emptied:
-            if self._is_gone(each) and (each.name, each.created) not in self._removed:
+            if each.is_gone(self._cluster) and (each.name, each.created) not in self._removed:
                 try:
                     node = RemovedNode.of(each, self._engine.now(), seen)
                 except ValidationError:
@@ -106,11 +106,6 @@ class Savings:
             pods = () if node.instance in running else self._cluster.pods_on(node.name)
             if any(occupies_node(pod) and not pod.leaving for pod in pods):
                 del self._drains.emptied[node.name]
-
-    def _is_gone(self, emptied: EmptiedNode) -> bool:
-        # An unreadable node has no time of creation, so it would pass for a later one of the same name.
-        node = self._cluster.nodes.get(emptied.name)
-        return emptied.is_gone(self._cluster) and not (node and node.unreadable)
 
     def _put(self, node: RemovedNode) -> None:
         if self._removed.get(node.key) != node:

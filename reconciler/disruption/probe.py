@@ -7,6 +7,7 @@ from reconciler.cluster.wakeups import Always, WakeCondition
 from reconciler.guards.holds import Hold, Proposal
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
+from reconciler.placement.steering import NO_STEERING, Steering
 from reconciler.strategies.base import Planning, Review, Steps, Verdict
 from reconciler.strategies.forecast import FREED, Forecast
 
@@ -27,7 +28,10 @@ class _ProbePlanning:
         """Nothing has really moved, so no node is empty."""
 
     def simulate(
-        self, proposals: Sequence[Proposal], avoided: frozenset[str] = frozenset()
+        self,
+        proposals: Sequence[Proposal],
+        avoided: frozenset[str] = frozenset(),
+        steering: Steering = NO_STEERING,
     ) -> Steps[Verdict]:
         yield
         return _NOTED

@@ -18,6 +18,7 @@ from reconciler.model.pods import Pod
 from reconciler.model.workloads import workload_of
 from reconciler.placement.costs import hourly_price
 from reconciler.placement.devices.usage import devices_settled
+from reconciler.placement.steering import NO_STEERING, Steering
 from reconciler.settings.args import CommonArgs
 from reconciler.settings.moves import Method
 from reconciler.strategies.base import Review, Steps, Verdict
@@ -86,12 +87,17 @@ class ScopePlanning:
         return overlay.avoided.difference(own) | overlay.kept_by_others
 
     def simulate(
-        self, proposals: Sequence[Proposal], avoided: frozenset[str] = frozenset()
+        self,
+        proposals: Sequence[Proposal],
+        avoided: frozenset[str] = frozenset(),
+        steering: Steering = NO_STEERING,
     ) -> Steps[Verdict]:
         tainted = self._tainted(avoided)
-        hold, routes = yield from simulation.simulate(self._guards, proposals, self._review.now, tainted)
+        hold, routes = yield from simulation.simulate(
+            self._guards, proposals, self._review.now, tainted, steering
+        )
         destinations = tuple(each.destination for each in routes)
-        return Verdict(self._awaited(hold), destinations, any(each.small_score_margin for each in routes))
+        return Verdict(self._awaited(hold), destinations, routes)
 
     def destination(self, proposal: Proposal, avoided: frozenset[str]) -> str | Hold:
         tainted = self._tainted(avoided)

@@ -40,7 +40,8 @@ class EmptiedNode:
 
     def is_gone(self, cluster: ClusterView) -> bool:
         node = cluster.nodes.get(self.name)
-        return not node or node.created != self.created
+        # An unreadable node has no time of creation.
+        return not node or (node.created != self.created and not node.unreadable)
 
 
 class Failures(dict[str, Failure]):

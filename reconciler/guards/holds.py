@@ -54,6 +54,7 @@ class Route(NamedTuple):
     surge: bool = False
     scored: bool = False  # The destination is the scheduler's predicted pick, not just a node that fits.
     small_score_margin: bool = False  # Pods that land first could make a soft-tainted node win.
+    barred: frozenset[str] = frozenset()  # In a simulation, these nodes had our taint for this pod's sake.
     needs_stand_in: bool = False  # It goes only while another ready pod stands in for it.
     strands: bool = False  # It goes though no node takes its replacement, even as a last replica.
     unsurged: str = ""  # This says why a last ready pod goes with no surge, though surging is on.

@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from reconciler.cluster.wakeups import PodChanged, Until
 from reconciler.guards.chain import CONSENT, FORESEE, GuardChain
@@ -13,12 +14,13 @@ from reconciler.guards.surge import surge_need
 from reconciler.guards.waits import young_violation_holds
 from reconciler.guards.windows import window_holds
 from reconciler.model.pods import Pod
+from reconciler.placement.steering import Steering
 
 SHORTEST_DRAIN = 30.0  # A window must stay open for this many seconds more than the rate needs.
 
 
 def simulate(
-    guards: GuardChain, proposals: Sequence[Proposal], now: float, avoided: frozenset[str]
+    guards: GuardChain, proposals: Sequence[Proposal], now: float, avoided: frozenset[str], steering: Steering
 ) -> Generator[None, None, tuple[Hold | None, Sequence[Route]]]:
     """The hold on any one of them, a lasting one first; and their routes, unless a hold lasts.
 
@@ -27,7 +29,7 @@ def simulate(
     context, version = guards.context, guards.context.cluster.version
     if (hold := _first_hold(guards, proposals, now)) and not hold.transient:
         return hold, ()
-    routes, lasting = yield from _score_in_turn(context, proposals, now, avoided)
+    routes, lasting = yield from _score_in_turn(context, proposals, now, avoided, steering)
     if lasting:
         return lasting.naming(proposals[len(routes)].pod), ()
     if context.cluster.version != version:  # The cluster has changed while we were suspended.
@@ -62,21 +64,30 @@ def _lost_room(
 
 
 def _score_in_turn(
-    context: GuardContext, proposals: Sequence[Proposal], now: float, avoided: frozenset[str]
+    context: GuardContext,
+    proposals: Sequence[Proposal],
+    now: float,
+    avoided: frozenset[str],
+    steering: Steering,
 ) -> Generator[None, None, tuple[list[Route], Hold | None]]:
     """Each pod's route once those before it have moved, up to the first that has a hold instead."""
     routes: list[Route] = []
-    for proposal in proposals:
-        yield
+
+    def predict(proposal: Proposal, barred: frozenset[str]) -> tuple[Route | Hold, str | None]:
+        earlier = zip(proposals, routes, strict=False)
         try:
-            found = _route_after(context, proposal, zip(proposals, routes, strict=False), now, avoided)
+            found = _route_after(context, proposal, earlier, now, avoided | barred if barred else avoided)
         except Exception as error:
             found = context.fault_hold(error, now)
+        return found, found.rival if isinstance(found, Hold) else None
+
+    for proposal in proposals:
+        found, steering = yield from steering.settle(partial(predict, proposal))
         if proposal is proposals[-1] or isinstance(found, Hold):
             yield  # The caller may score next, and one step must not have two scorings.
         if isinstance(found, Hold):
             return routes, found
-        routes.append(found)
+        routes.append(found._replace(barred=steering.barred))
     return routes, None
 
 

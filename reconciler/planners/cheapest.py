@@ -10,14 +10,16 @@ from collections.abc import Hashable, Iterator, Mapping
 from typing import NamedTuple
 
 from reconciler.planners.choice import ENOUGH_LEAD, Choice
-from reconciler.planners.mixes import Kind, Member, Mix, best_mixes
+from reconciler.planners.mixes import SCARCE_RESOURCES, Kind, Member, Mix, best_mixes
 from reconciler.planners.node_pool import residents
 from reconciler.planners.packing import NO_BETTER_CHOICE, Packing, Quota
 from reconciler.planners.selection import Selection, zone_of
 from reconciler.strategies.base import Review, Steps
 from reconciler.strategies.forecast import Forecast
 
-MOST_CHOICES = 8  # This many choices are tried for a mix in one order, if no other mix saves as much.
+MOST_CHOICES = 8  # This many choices are tried for a mix in one order.
+# If none of the best mixes can be packed, these shares of the pool's requests are left spare in the next.
+MARGINS = 0.0, 0.04, 0.08, 0.16, 0.32
 # Which nodes stay decides where pods with soft rules can land. So while the best choice saves less than the
 # totals allow, or has a small lead, shuffled orders are tried too, until either of these is reached.
 MOST_SHUFFLES, SHUFFLED_STEPS = 40, 7000
@@ -53,17 +55,27 @@ class Search:
     def best_choice(self, empty: list[str]) -> Steps[Choice]:
         """The best choice that was found. `empty` has the nodes with no pod that must move."""
         yield from self._sort_nodes(empty)
-        most = 0.0
-        for attempt, order in enumerate(_orders(self._measures, self._kinds)):
-            if not attempt:
-                base, mixes = yield from self._mixes(order)
-            # The first attempt starts from what the totals allow. Later ones look for the nearest gain.
-            for mix in mixes[::-1] if attempt else mixes:
-                if self._may_improve(base + mix.saving):
-                    tries = MOST_CHOICES if len(mixes) < 2 or len(set(self._kinds.values())) < 2 else 2
-                    most = max(most, (yield from self._try(mix, order, tries)))
-            if not self._may_improve(most) or (attempt and self._packing.steps > SHUFFLED_STEPS):
+        orders = _orders(self._measures, self._kinds)
+        order = next(orders)
+        seen, promising = set[frozenset[object]](), list[Mix]()
+        for margin in MARGINS:
+            mixes = yield from self._mixes(order, margin)
+            for mix in mixes:
+                if (counts := frozenset(mix.counts.items())) not in seen and (
+                    yield from self._try(mix, order)
+                ):
+                    promising.append(mix)
+                seen.add(counts)
+            if self._packing.is_spent or self._saving(self._best or Choice()) >= round(mixes[-1].saving, 9):
                 break
+        # Other orders may succeed where the first has failed, most likely for the smallest gain.
+        promising.sort(key=lambda mix: mix.saving)
+        for attempt, order in enumerate(orders):
+            promising = [mix for mix in promising if self._may_improve(mix.saving)]
+            if not promising or (attempt and self._packing.steps > SHUFFLED_STEPS):
+                break
+            for mix in promising:
+                yield from self._try(mix, order)
         assert self._best
         stays = self._best.stays
         unexplained = (
@@ -96,8 +108,8 @@ class Search:
                 self._kinds[name] = self._savings[name], packing.shape(node), limits
         self._first += sorted(candidates, key=lambda name: (-pool.costs[name], self._measures[name].load))
 
-    def _mixes(self, order: list[str]) -> Steps[tuple[float, list[Mix]]]:
-        """What the nodes that come first save, and the mixes of the others that there is then room for."""
+    def _mixes(self, order: list[str], margin: float) -> Steps[list[Mix]]:
+        """The mixes that there is room for after the nodes that come first, whose saving they include."""
         pool, packing, selection = self._pool, self._packing, Selection(self._pool)
         first = yield from packing.select(self._first, True, selection)
         members: dict[Hashable, list[Member]] = {}
@@ -107,21 +119,27 @@ class Search:
             takes = selection.taken_by(pool.nodes[name], packing.replacements(name))
             members.setdefault(self._kinds[name], []).append(Member(takes, self._measures[name].pods))
         kinds = {kind: Kind(savings[kind], each) for kind, each in members.items()}
-        mixes = yield from best_mixes(kinds, selection.left(map(pool.nodes.__getitem__, order)))
-        return self._saving(first), mixes
+        left = selection.left(map(pool.nodes.__getitem__, order))
+        for name in SCARCE_RESOURCES if margin else ():
+            requested = sum(pool.cluster.load(each).settled.get(name, 0) for each in pool.nodes)
+            left[name] = max(0.0, left[name] - margin * requested)
+        mixes, saved = (yield from best_mixes(kinds, left)), self._saving(first)
+        return [mix._replace(saving=mix.saving + saved) for mix in mixes]
 
-    def _try(self, mix: Mix, order: list[str], tries: int) -> Steps[float]:
-        """Simulate choices of this mix until one is sound. Returns what the first would have saved."""
-        packing, failed, most = self._packing, dict[str, Forecast](), 0.0
+    def _try(self, mix: Mix, order: list[str]) -> Steps[bool]:
+        """Simulate choices of this mix until one is sound. Returns whether any was worth simulating."""
+        if not self._may_improve(mix.saving):
+            return False
+        packing, failed, was_simulated = self._packing, dict[str, Forecast](), False
         # The floors may not allow the whole mix, so the nodes that save the most are taken first.
         names = [*self._first, *sorted(order, key=lambda name: -self._savings[name])]
-        for _ in range(tries):
+        for _ in range(MOST_CHOICES):
             left = [name for name in names if name not in failed]
             choice = yield from packing.select(left, True, quota=Quota(self._kinds, mix.counts))
             choice.stays |= failed
-            most = max(most, self._saving(choice))
-            if not self._may_improve(self._saving(choice)):
+            if not self._may_improve(self._saving(choice)) or (self._best and packing.is_hopeless(choice)):
                 break
+            was_simulated = True
             choice.first, ranks = set(self._hard), {}
             for name in choice.order:
                 yield
@@ -135,7 +153,7 @@ class Search:
                 self._best = choice
             if not failures:
                 break
-        return most
+        return was_simulated
 
     def _may_improve(self, saving: float) -> bool:
         best = self._best

@@ -43,7 +43,13 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
 
     def triggers(self) -> list[Trigger]:
         pods: list[PodField] = [Field.POD_BOUND, Field.POD_LEAVING, Field.POD_REMOVED]
-        pods += [Field.POD_PHASE, Field.POD_REQUESTS, Field.POD_CONDITIONS, Field.POD_CREATED]
+        pods += [
+            Field.POD_PHASE,
+            Field.POD_REQUESTS,
+            Field.POD_CONDITIONS,
+            Field.POD_CREATED,
+            Field.POD_MARKS,
+        ]
         nodes: list[NodeField] = [Field.NODE_ADDED, Field.NODE_REMOVED, Field.NODE_READY, Field.NODE_CORDON]
         nodes += [Field.NODE_ALLOCATABLE, Field.NODE_LABELS, Field.NODE_MARKS, Field.NODE_TAINTS]
         return on(self._if_demand_changed, *pods) + on(self._pool, *nodes) + on(self._pool, Field.BOOKING)
@@ -162,7 +168,8 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
 
     def _if_demand_changed(self, change: PodChange) -> Iterable[str]:
         waits = {bool(pod and is_unschedulable(pod)) for pod in (change.old, change.new)}
-        return [POOL] if len(waits) > 1 or changes_load(change) else []
+        occupies = {occupies_node(pod) for pod in change.sides if pod.node}
+        return [POOL] if len(waits) > 1 or len(occupies) > 1 or changes_load(change) else []
 
 
 def _needed(node: str) -> Forecast:

@@ -6,6 +6,7 @@ before any later ones.
 """
 
 import math
+from itertools import zip_longest
 from typing import Any
 
 from reconciler.cluster.wakeups import Always, PodChanged
@@ -16,10 +17,10 @@ from reconciler.model.durations import show_duration
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
 from reconciler.model.workloads import occupies_node
+from reconciler.placement.steering import Steering
 from reconciler.planners.drain_state import DrainState, NodeDrain
 from reconciler.planners.node_pool import residents
 from reconciler.planners.packing import Packing
-from reconciler.planners.packing_simulation import MOST_FULL
 from reconciler.strategies.base import Review, Steps, Strategy, Verdict
 
 MOST_TRIED = 8  # A review stops after this many nodes fail simulation.
@@ -65,7 +66,7 @@ class Drain:
             if not (proposals := self._proposals(self._packing.pods_in_order(name, choice.first))):
                 continue
             drain = state.drains[name] = earlier.get(name) or NodeDrain()
-            drain.full_nodes.difference_update(review.planning.untaintable)
+            drain.barred = drain.barred.difference(review.planning.untaintable)
             # The pod that made the last drain fail goes first and alone, so that no other moves in vain.
             at_fault = self._pod_at_fault(name)
             first = [each for each in proposals if at_fault and each.pod.uid == at_fault.uid]
@@ -73,7 +74,7 @@ class Drain:
             verdict = yield from self._simulate(name, drain, proposals)
             hold = verdict.hold
             if not hold or (begun and hold.transient and not hold.applies_to_all_pods):
-                one_at_a_time = verdict.small_score_margin or bool(first)
+                one_at_a_time = bool(first) or any(each.small_score_margin for each in verdict.routes)
                 hold = yield from self._evict(name, drain, proposals, verdict, one_at_a_time)
             else:
                 failures += 1
@@ -87,16 +88,16 @@ class Drain:
 
     def _simulate(self, node: str, drain: NodeDrain, proposals: list[Proposal]) -> Steps[Verdict]:
         """Whether these, the node's remaining pods, can all go. If they can, our taints are put on."""
-        state, pool, review, planning = self._state, self._pool, self._review, self._review.planning
+        state, review, planning = self._state, self._review, self._review.planning
         pods = [each.pod for each in proposals]
         hold = None if drain.victims else planning.start_hold(pods, review.since(node))
         if hold := hold or (planning.avoid(state.avoided) if state.under_way else None):
             return Verdict(hold)
-        while hold := (verdict := (yield from planning.simulate(proposals, state.avoided))).hold:
-            may_help = planning.steers and hold.rival in pool.nodes and hold.rival not in state.avoided
-            if not may_help or hold.rival in planning.untaintable or len(drain.full_nodes) == MOST_FULL:
-                return verdict
-            drain.full_nodes.add(hold.rival)
+        steering = Steering(drain.barred, self._packing.may_taint)
+        verdict = yield from planning.simulate(proposals, state.avoided_without(drain), steering)
+        if verdict.hold or drain.victims:
+            return verdict
+        drain.barred = verdict.routes[0].barred
         if not state.under_way:
             state.under_way, state.reordered_at = True, len(state.choice.order)
         return verdict._replace(hold=planning.avoid(state.avoided))
@@ -110,9 +111,16 @@ class Drain:
             return _LANDING
         drain.one_at_a_time = one_at_a_time
         premise = self._pool.premise(node, [each.pod for each in proposals], simulated.destinations)
-        for proposal in proposals:
-            if one_at_a_time and (waiting or review.planning.is_landing(drain.victims)):
+        for proposal, route in zip_longest(proposals, simulated.routes):
+            needs_other_taints = route and route.barred != drain.barred
+            if (one_at_a_time or needs_other_taints) and (
+                waiting or review.planning.is_landing(drain.victims)
+            ):
                 return waiting or _LANDING
+            if needs_other_taints:
+                drain.barred = route.barred
+                if hold := review.planning.avoid(self._state.avoided):
+                    return hold
             proposal.premise, uid = premise, proposal.pod.uid
             if not (hold := review.propose(proposal).hold):
                 if uid not in drain.victims:

@@ -12,7 +12,7 @@ class NodeDrain:
 
     victims: set[str] = field(default_factory=set)  # These are the UIDs of its evicted pods.
     moved_at: float = 0.0  # This is when the latest of them went.
-    full_nodes: set[str] = field(default_factory=set)  # These stay, and have our taint to keep its pods off.
+    barred: frozenset[str] = frozenset()  # These stay, and have our taint to keep its next pods off.
     one_at_a_time: bool = False  # If true, the latest victim's replacement must land before the next goes.
 
 
@@ -42,8 +42,12 @@ class DrainState:
     @property
     def avoided(self) -> frozenset[str]:
         """The nodes that have our soft taint while the choice is under way."""
-        full = (drain.full_nodes for drain in self.drains.values())
-        return frozenset().union(self.choice.empty, self.choice.order, *full)
+        return self.avoided_without(None)
+
+    def avoided_without(self, drain: NodeDrain | None) -> frozenset[str]:
+        """The same, if this drain barred no node."""
+        barred = (each.barred for each in self.drains.values() if each is not drain)
+        return frozenset().union(self.choice.empty, self.choice.order, *barred)
 
     def stop(self, review: Review) -> None:
         """Take our taint off the nodes that are not empty. The next review searches afresh."""

@@ -46,6 +46,7 @@ def _stopped_groups(pool: NodePool, review: Review) -> dict[str, str]:
     stopped = {}
     for name, node in list(drains.emptied.items()):
         if node.is_gone(cluster):
+            drains.not_removed.pop(node.group, None)
             continue
         due = max(node.at, cluster.last_exit(name)) + timeout
         why = f"{name} was emptied, and was not removed within {show_duration(pool.args.removal_timeout)}"

@@ -17,6 +17,7 @@ from reconciler.model.workloads import occupies_node
 from reconciler.placement.costs import hourly_price, relative_costs
 from reconciler.placement.node_groups import NodeGroups
 from reconciler.placement.pending import unschedulable_pods
+from reconciler.placement.search import DUE_FOR_REMOVAL
 from reconciler.planners.room.booting import INSTANCE_TYPE
 from reconciler.settings.section import Count, Duration
 from reconciler.strategies.base import NamespacedArgs, Strategy
@@ -179,8 +180,8 @@ class NodePool:
         return PAST_TARGETS if self._over_target(cluster, requests, node) else None
 
     def _closed_reason(self, node: Node) -> str | None:
-        if node.is_deletion_candidate or node.is_being_removed:
-            return "about to be removed by the autoscaler"
+        if node.is_due_for_removal:
+            return DUE_FOR_REMOVAL
         if node.name in self.young:
             return "younger than minNodeAge"
         return f"kept for {self.wanted[node.name]}" if node.name in self.wanted else None
@@ -195,9 +196,9 @@ class NodePool:
                 return name
         return None
 
-    def spare(self, node: Node) -> list[float]:
-        """How much of each of `resources` it can take."""
-        used, totals = self.cluster.load(node.name).settled, node.allocatable
+    def spare(self, node: Node, view: ClusterView | None = None) -> list[float]:
+        """How much of each of `resources` it can take, in this view or else the pool's own."""
+        used, totals = (view or self.cluster).load(node.name).settled, node.allocatable
         if self._closed_reason(node):
             return [0.0] * len(self.resources)
         return [

@@ -12,8 +12,10 @@ from reconciler.cluster.wakeups import NominationChanged, ScoresChanged
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
 from reconciler.model.schedulers import SchedulerProfile
+from reconciler.placement.fit import Fit
 from reconciler.placement.spare_room import SpareRoom, last_room
 from reconciler.planners.choice import ENOUGH_LEAD, Choice
+from reconciler.planners.later_pods import MOST_NODES, MOST_PODS, LaterPods
 from reconciler.planners.node_pool import NodePool, residents
 from reconciler.planners.packing_simulation import Harm, PackingSimulation
 from reconciler.planners.pins import Pin, any_pin, own_pin
@@ -167,7 +169,7 @@ class Packing:
                 simulator,
                 choice.nodes,
                 steers,
-                self._review.planning.untaintable,
+                self.may_taint,
                 self.harm_during(choice),
                 self._strategy.settings.spare_capacity,
             )
@@ -199,19 +201,58 @@ class Packing:
         strategy = self._strategy
         return strategy.settings.scheduler(pod.template.needs.other_scheduler) or strategy.assumed_scheduler
 
+    def may_taint(self, node: str) -> bool:
+        """Whether a node that stays may get our taint for a while."""
+        return self._review.planning.steers and node in self.pool.nodes and node not in self._untaintable
+
+    @cached_property
+    def _untaintable(self) -> Container[str]:
+        return self._review.planning.untaintable
+
     def harm_during(self, choice: Choice) -> Harm:
         """What is wrong with a pod's landing on a node that stays, while this choice is carried out."""
-        pool, chosen = self.pool, set(choice.nodes)
+        pool, later = self.pool, self._later_pods(choice)
         enforcers = self._review.planning.enabled(TopologySpread.name)
         spread = SpreadCheck(
-            [node for name, node in pool.nodes.items() if name not in chosen],
+            self._staying(choice),
             any(isinstance(each, SpreadArgs) and "ScheduleAnyway" in each.constraints for each in enforcers),
         )
 
-        def harm(cluster: ClusterView, pod: Pod, node: Node) -> str | None:
+        def harm_now(cluster: ClusterView, pod: Pod, node: Node) -> str | None:
             return pool.harm(cluster, pod.template.needs.requests, node) or spread.harm(cluster, pod, node)
 
+        def harm(cluster: ClusterView, pod: Pod, node: Node) -> str | None:
+            def would_do(other: Node) -> bool:
+                return not harm_now(cluster, pod, other) and not Fit(cluster, pod, {}).refusal(other)
+
+            if why := harm_now(cluster, pod, node):
+                return why
+            return (
+                "in the way of later pods"
+                if later and later.lose_room(cluster, pod, node, would_do)
+                else None
+            )
+
         return harm
+
+    def is_hopeless(self, choice: Choice) -> bool:
+        """Whether its pods seem not to fit by their requests alone, which is quicker told than simulated."""
+        self.steps += 1
+        later = self._later_pods(choice)
+        return bool(later and not later.all_fit())
+
+    def _later_pods(self, choice: Choice) -> LaterPods | None:
+        if len(self.pool.nodes) - len(choice.nodes) > MOST_NODES or len(choice.order) > MOST_PODS:
+            return None
+        pods = [pod for name in choice.order for pod in self.replacements(name)]
+        if len(pods) > MOST_PODS:
+            return None
+        pods.sort(key=lambda pod: (-self.size(pod), pod.namespace, pod.name))
+        return LaterPods(self.pool, self._staying(choice), pods)
+
+    def _staying(self, choice: Choice) -> list[Node]:
+        chosen = set(choice.nodes)
+        return [node for name, node in self.pool.nodes.items() if name not in chosen]
 
     def _pin(self, node: str) -> Pin | None:
         if node not in self._pins:

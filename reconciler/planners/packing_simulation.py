@@ -2,7 +2,8 @@
 
 import math
 from bisect import bisect_left, insort
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import islice
 
 from reconciler.cluster.simulator import Simulator
@@ -15,6 +16,7 @@ from reconciler.placement.room import Room
 from reconciler.placement.sampling import ONE_SAMPLE
 from reconciler.placement.search import Placement
 from reconciler.placement.spare_room import SpareRoom, last_room
+from reconciler.placement.steering import Steering
 from reconciler.planners.node_pool import PAST_TARGETS
 from reconciler.settings.spare import SpareEntry
 from reconciler.strategies.base import Steps
@@ -23,9 +25,6 @@ from reconciler.strategies.base import Steps
 # So a step costs the same in any cluster, and is exact in a small one.
 STAYING_SCORED, EMPTIED_SCORED = 16, 12
 FILTERS_PER_STEP = 200  # Trying this many nodes' filters takes as long as scoring a pod.
-# While a node is emptied, this many nodes that stay may have our soft taint too: those that the scheduler
-# would otherwise fill past their targets.
-MOST_FULL = 6
 
 Replacement = tuple[Pod, SchedulerProfile]  # The second is the profile of its scheduler.
 # This says what is wrong with a pod's landing on a node that stays, in this view.
@@ -41,13 +40,13 @@ class PackingSimulation:
         simulator: Simulator,
         emptied: Sequence[str],
         steers: bool,
-        untaintable: Container[str],
+        may_taint: Callable[[str], bool],
         harm: Harm,
         spare: Sequence[SpareEntry],
     ) -> None:
         """`cluster` and `simulator` are a fork. `emptied` has the emptiest nodes first."""
-        self._cluster, self._simulator, self._harm, self._steers = cluster, simulator, harm, steers
-        self._placement, self._spare, self._untaintable = Placement(cluster), spare, untaintable
+        self._cluster, self._simulator, self._harm = cluster, simulator, harm
+        self._placement, self._spare, self._may_taint = Placement(cluster), spare, may_taint
         self._emptied, self._others = dict.fromkeys(emptied), cluster.avoided.difference(emptied)
         self._tainted = {*self._others, *(emptied if steers else ())}
         self._shares = {name: self._share(name) for name in cluster.nodes if name not in self._emptied}
@@ -58,31 +57,21 @@ class PackingSimulation:
 
     def empty(self, name: str, pods: Sequence[Replacement]) -> Steps[tuple[Pod, str] | None]:
         """Move a node's pods in this order. If one would do harm, keep the node, and say which and why."""
-        full, least = set[str](), self.least_lead
-        while failure := (yield from self._move_all(pods, full)):
-            pod, why, winner = failure
-            self._take_back()
-            self.least_lead = least
-            self._tainted -= full
-            may_taint = self._steers and winner in self._shares and winner not in self._untaintable
-            if not may_taint or winner in full or len(full) == MOST_FULL:
+        steering = Steering(may_taint=lambda node: node in self._shares and self._may_taint(node))
+        least = self.least_lead
+        for pod, scheduler in pods:
+            why, steering = yield from steering.settle(partial(self._move, pod, scheduler))
+            if why:
+                self._take_back()
+                self.least_lead = least
                 del self._emptied[name]
                 self._tainted.discard(name)
                 self._reorder(name)
                 return pod, why
-            full.add(winner)
-            self._tainted |= full
-        self._moved, self._tainted = [], self._tainted - full
+        self._moved = []
         return None
 
-    def _move_all(self, pods: Sequence[Replacement], full: set[str]) -> Steps[tuple[Pod, str, str] | None]:
-        for pod, scheduler in pods:
-            yield
-            if failure := self._move(pod, scheduler, full):
-                return pod, *failure
-        return None
-
-    def _move(self, pod: Pod, scheduler: SchedulerProfile, full: set[str]) -> tuple[str, str] | None:
+    def _move(self, pod: Pod, scheduler: SchedulerProfile, barred: frozenset[str]) -> tuple[str, str | None]:
         """Move a pod to the scheduler's pick, or say why that would do harm, and on which node."""
         self.steps += 1
         rivals = [pod.node, *islice(self._emptied, EMPTIED_SCORED)]
@@ -95,7 +84,7 @@ class PackingSimulation:
         harms: list[str] = []
 
         def harm(node: Node) -> str | None:
-            avoided = node.name in self._emptied or node.name in self._others or node.name in full
+            avoided = node.name in self._emptied or node.name in self._others or node.name in barred
             if avoided:
                 return AVOIDED
             if doubt := prediction.doubts.get(node.name):
@@ -109,7 +98,9 @@ class PackingSimulation:
             return None
 
         prediction = Prediction(self._placement, pod, scheduler, among=among)
-        chance, node, rival, lead = prediction.late.pick(harm, self._tainted, [ONE_SAMPLE])
+        chance, node, rival, lead = prediction.late.pick(
+            harm, self._tainted | barred if barred else self._tainted, [ONE_SAMPLE]
+        )
         if not node:
             but = f", but for {last_room(taken[0])}" if taken else ""
             but = but or next((f", but for {each}" for each in harms if each), "")
@@ -123,7 +114,7 @@ class PackingSimulation:
         self._simulator.move(pod, node, exited=True)
         self._moved.append((pod, node))
         self._reorder(node)
-        return None
+        return "", None
 
     def _take_back(self) -> None:
         while self._moved:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 from reconciler.cluster.view import ClusterView
 from reconciler.cluster.wakeups import WakeCondition
 from reconciler.guards.drains import Drains
-from reconciler.guards.holds import Hold, Motive, Proposal
+from reconciler.guards.holds import Hold, Motive, Proposal, Route
 from reconciler.guards.instance_selector import InstanceSelector
 from reconciler.guards.replicas import has_stand_in
 from reconciler.guards.roles import leads
@@ -17,6 +17,7 @@ from reconciler.model.pods import STAYING, Pod
 from reconciler.model.schedulers import DEFAULT_PROFILE, SchedulerProfile
 from reconciler.model.selectors import EVERYTHING
 from reconciler.placement.search import Placement
+from reconciler.placement.steering import NO_STEERING, Steering
 from reconciler.settings.args import CommonArgs, NamespacedArgs
 from reconciler.settings.profile import Profile, Settings
 from reconciler.strategies.forecast import Forecast
@@ -34,7 +35,7 @@ class Verdict(NamedTuple):
 
     hold: Hold | None
     destinations: tuple[str | None, ...] = ()
-    small_score_margin: bool = False  # A simulated landing depends on the order of scheduling.
+    routes: Sequence[Route] = ()  # Only a simulation gives these.
 
 
 FAULTS = (Exception, SystemExit)  # If a strategy raises one of these, only it is switched off.
@@ -101,11 +102,15 @@ class Planning(Protocol):
         """The nodes that only other instances have passed to `avoid`, or another installation has tainted."""
 
     def simulate(
-        self, proposals: Sequence[Proposal], avoided: frozenset[str] = frozenset()
+        self,
+        proposals: Sequence[Proposal],
+        avoided: frozenset[str] = frozenset(),
+        steering: Steering = NO_STEERING,
     ) -> Steps[Verdict]:
         """Whether these pods could go one after another, limits aside, were `avoided` passed to `avoid`.
 
-        With a transient hold, the destinations may be given too.
+        `steering` says which further nodes may be avoided for one pod's sake. With a transient hold, the
+        destinations may be given too.
         """
 
     def destination(self, proposal: Proposal, avoided: frozenset[str]) -> str | Hold:

@@ -57,7 +57,7 @@ def a_third_full(seed, size):
 
 
 def priced(seed, size=12):
-    """Nodes of five types, each with its own price for a core, and apps that request 30% to 50% of the CPU."""
+    """Nodes of five types, each with its own price for a core, and apps for 30% to 50% of the CPU."""
     chance = random.Random(seed)
     shapes = (4, 4), (8, 2), (8, 4), (8, 8), (16, 4)  # Each has its cores, and GiB for each core.
     types = [
