@@ -56,6 +56,7 @@ class Overlay:
         self.avoided_by: dict[str, frozenset[str]] = {}
         self.kept_by_others: frozenset[str] = frozenset()  # Another author has that taint on these nodes.
         self.avoided_by_anyone: frozenset[str] = frozenset()  # This is `avoided` and `kept_by_others`.
+        self.untainted: frozenset[str] = frozenset()  # A simulation supposes that our taint has left these.
         self.served_by: dict[str, frozenset[str]] = {}  # Each instance is making room for these pending pods.
         self._victims: dict[str, Victim] = {}
         self._undo_log: list[Callable[[], None]] | None = None
@@ -107,6 +108,11 @@ class Overlay:
         self.avoided_by = {name: each for name, each in (self.avoided_by | {instance: nodes}).items() if each}
         self.avoided = frozenset().union(*self.avoided_by.values())
         self._avoided_changed(partial(self.avoid, instance, before))
+
+    def set_untainted(self, nodes: frozenset[str]) -> None:
+        if nodes != (before := self.untainted):
+            self.untainted = nodes
+            self._changed(partial(self.set_untainted, before))
 
     def set_kept_by_others(self, nodes: frozenset[str]) -> None:
         if nodes != (before := self.kept_by_others):

@@ -44,7 +44,9 @@ class Simulator:
 
     def avoid(self, instance: str, nodes: frozenset[str]) -> None:
         """Suppose that these were the nodes on which the instance keeps our soft taint."""
-        self._fork.avoid(instance, nodes)
+        fork = self._fork
+        fork.set_untainted(fork.avoided_by.get(instance, frozenset()) - nodes - fork.kept_by_others)
+        fork.avoid(instance, nodes)
 
     def add_node(self, node: Node) -> None:
         """Suppose that this node had joined. From then on, the fork has its own copy of the nodes."""

@@ -145,7 +145,8 @@ class ClusterView:
     @property
     def steered(self) -> set[str]:
         """The nodes that have our soft taint, or are about to."""
-        return {*self.node_index.steered, *self._overlay.steered, *self._overlay.avoided}
+        overlay = self._overlay
+        return (self.node_index.steered - overlay.untainted).union(overlay.steered, overlay.avoided)
 
     @property
     def avoided(self) -> frozenset[str]:

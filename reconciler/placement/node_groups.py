@@ -40,6 +40,7 @@ class Allowance(NamedTuple):
     groups: tuple[str, ...]  # These are named as in its status. Nodes that it leaves alone have none.
     nodes: int  # Those that it has begun to remove are already taken off.
     why: str  # This says why one more node of these would stay.
+    is_known: bool = True  # While the status cannot be told, no node may go.
 
 
 _NOT_MANAGED = Allowance((), 0, "it is in none of the cluster autoscaler's node groups")
@@ -84,7 +85,9 @@ class NodeGroups:
 
 def _match(status: AutoscalerStatus, nodes: Collection[Node], label_of: Callable[[Node], str]) -> _Matching:
     if status.unknown:
-        return _Matching({}, dict.fromkeys((node.name for node in nodes), Allowance((), 0, status.unknown)))
+        return _Matching(
+            {}, dict.fromkeys((node.name for node in nodes), Allowance((), 0, status.unknown, False))
+        )
     names, found = _GroupNames(status.groups), defaultdict[str, list[Node]](list)
     allowances: dict[str, Allowance | None] = {}
     for node in nodes:

@@ -19,7 +19,7 @@ from reconciler.strategies.forecast import Forecast
 
 MOST_CHOICES = 8  # This many choices are tried for a mix in one order.
 # If none of the best mixes can be packed, these shares of the pool's requests are left spare in the next.
-MARGINS = 0.0, 0.04, 0.08, 0.16, 0.32
+MARGINS = 0.0, 0.02, 0.04, 0.08, 0.16, 0.32
 # Which nodes stay decides where pods with soft rules can land. So while the best choice saves less than the
 # totals allow, or has a small lead, shuffled orders are tried too, until either of these is reached.
 MOST_SHUFFLES, SHUFFLED_STEPS = 40, 7000
@@ -57,19 +57,16 @@ class Search:
         yield from self._sort_nodes(empty)
         orders = _orders(self._measures, self._kinds)
         order = next(orders)
-        seen, promising = set[frozenset[object]](), list[Mix]()
+        seen: dict[frozenset[object], Mix] = {}
         for margin in MARGINS:
             mixes = yield from self._mixes(order, margin)
             for mix in mixes:
-                if (counts := frozenset(mix.counts.items())) not in seen and (
+                if seen.setdefault(frozenset(mix.counts.items()), mix) is mix:
                     yield from self._try(mix, order)
-                ):
-                    promising.append(mix)
-                seen.add(counts)
             if self._packing.is_spent or self._saving(self._best or Choice()) >= round(mixes[-1].saving, 9):
                 break
         # Other orders may succeed where the first has failed, most likely for the smallest gain.
-        promising.sort(key=lambda mix: mix.saving)
+        promising = sorted(seen.values(), key=lambda mix: mix.saving)
         for attempt, order in enumerate(orders):
             promising = [mix for mix in promising if self._may_improve(mix.saving)]
             if not promising or (attempt and self._packing.steps > SHUFFLED_STEPS):
@@ -126,11 +123,11 @@ class Search:
         mixes, saved = (yield from best_mixes(kinds, left)), self._saving(first)
         return [mix._replace(saving=mix.saving + saved) for mix in mixes]
 
-    def _try(self, mix: Mix, order: list[str]) -> Steps[bool]:
-        """Simulate choices of this mix until one is sound. Returns whether any was worth simulating."""
+    def _try(self, mix: Mix, order: list[str]) -> Steps[None]:
+        """Simulate choices of this mix until one is sound, or none could beat the best so far."""
         if not self._may_improve(mix.saving):
-            return False
-        packing, failed, was_simulated = self._packing, dict[str, Forecast](), False
+            return
+        packing, failed = self._packing, dict[str, Forecast]()
         # The floors may not allow the whole mix, so the nodes that save the most are taken first.
         names = [*self._first, *sorted(order, key=lambda name: -self._savings[name])]
         for _ in range(MOST_CHOICES):
@@ -139,7 +136,6 @@ class Search:
             choice.stays |= failed
             if not self._may_improve(self._saving(choice)) or (self._best and packing.is_hopeless(choice)):
                 break
-            was_simulated = True
             choice.first, ranks = set(self._hard), {}
             for name in choice.order:
                 yield
@@ -153,7 +149,6 @@ class Search:
                 self._best = choice
             if not failures:
                 break
-        return was_simulated
 
     def _may_improve(self, saving: float) -> bool:
         best = self._best

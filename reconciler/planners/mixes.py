@@ -12,7 +12,7 @@ from typing import NamedTuple
 from reconciler.planners.selection import Amounts
 from reconciler.strategies.base import Steps
 
-MOST_MIXES = 100
+MOST_MIXES = 200
 MOST_WORK = 12_000  # About this many partial answers are looked at, however many kinds there are.
 MOST_COUNTS = 8  # For each kind, only the largest numbers that fit are tried, and zero.
 SCARCE_RESOURCES = "cpu", "memory"

@@ -1,6 +1,6 @@
 """The nodes that ConsolidateNodes works on: which may be emptied, and how much the rest can take."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Annotated
 
@@ -79,7 +79,7 @@ class NodePool:
     """The ready, schedulable nodes of the policy's pool, as they were when it was made."""
 
     def __init__(
-        self, strategy: Strategy[ConsolidationArgs], now: float, without: Container[str] = ()
+        self, strategy: Strategy[ConsolidationArgs], now: float, without: frozenset[str] = frozenset()
     ) -> None:
         """`without` has the nodes that another instance is emptying, which keep no floor."""
         cluster, selector = strategy.cluster, strategy.selector

@@ -168,6 +168,7 @@ class Packing:
                 cluster,
                 simulator,
                 choice.nodes,
+                self.pool.without,
                 steers,
                 self.may_taint,
                 self.harm_during(choice),

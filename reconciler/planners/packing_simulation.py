@@ -39,15 +39,19 @@ class PackingSimulation:
         cluster: ClusterView,
         simulator: Simulator,
         emptied: Sequence[str],
+        others: frozenset[str],
         steers: bool,
         may_taint: Callable[[str], bool],
         harm: Harm,
         spare: Sequence[SpareEntry],
     ) -> None:
-        """`cluster` and `simulator` are a fork. `emptied` has the emptiest nodes first."""
+        """`cluster` and `simulator` are a fork. `emptied` has the emptiest nodes first.
+
+        `others` has the nodes on which other instances keep our taint.
+        """
         self._cluster, self._simulator, self._harm = cluster, simulator, harm
         self._placement, self._spare, self._may_taint = Placement(cluster), spare, may_taint
-        self._emptied, self._others = dict.fromkeys(emptied), cluster.avoided.difference(emptied)
+        self._emptied, self._others = dict.fromkeys(emptied), others
         self._tainted = {*self._others, *(emptied if steers else ())}
         self._shares = {name: self._share(name) for name in cluster.nodes if name not in self._emptied}
         self._by_share = sorted((share, name) for name, share in self._shares.items())

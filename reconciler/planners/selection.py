@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable
 from reconciler.model.nodes import ZONE_LABELS, Node, Taint
 from reconciler.model.pods import Pod
 from reconciler.placement.node_groups import Allowance
-from reconciler.planners.node_pool import NodePool
+from reconciler.planners.node_pool import NodePool, residents
 
 _ZONE_LABELS = [label for label in ZONE_LABELS if label.endswith("/zone")]
 _NODES = ("nodes",)  # This is the key of the number of nodes, among the names of resources.
@@ -38,7 +38,13 @@ class Selection:
 
     def floor_reason(self, node: Node) -> str | None:
         """Why the pool needs this node. Only nodes with no taint beyond its own can stand in for it."""
-        if (allowance := self._pool.groups.allowance_of(node)) and self._allowed(allowance, node) <= 0:
+        allowance = self._pool.groups.allowance_of(node)
+        # The status is not known each time that the autoscaler starts, which is no reason to refill a node.
+        if (
+            allowance
+            and self._allowed(allowance, node) <= 0
+            and (allowance.is_known or not self._is_kept_empty(node))
+        ):
             return allowance.why
         own, fewest = _hard_taints(node), self._pool.args.fewest_nodes
         alike = [zones for taints, zones in self._staying.items() if taints <= own]
@@ -93,6 +99,9 @@ class Selection:
         if allowance := self._pool.groups.allowance_of(node):
             taken[allowance] = 1
         return taken
+
+    def _is_kept_empty(self, node: Node) -> bool:
+        return node.name in self._pool.cluster.avoided and not residents(self._pool.cluster, node.name)
 
     def _allowed(self, allowance: Allowance, node: Node) -> int:
         """How many more like this one may go. The autoscaler removes its own candidates first."""
