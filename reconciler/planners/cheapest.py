@@ -74,6 +74,7 @@ class Search:
             for mix in promising:
                 yield from self._try(mix, order)
         assert self._best
+        self._best.refilled = self._kinds.keys() & set(empty).difference(self._best.empty)
         stays = self._best.stays
         unexplained = (
             name for name in self._failures if name in stays and stays[name].why == NO_BETTER_CHOICE

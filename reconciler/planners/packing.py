@@ -109,7 +109,6 @@ class Packing:
                 choice.keep(name, f"the nodes that stay have {lack}", pod)
             elif not pods and (selection.is_room_needed(node) or not is_wanted):
                 choice.keep(name, "it is to take the pods of nodes that cost more")
-                choice.refilled.add(name)
             # The nodes that have turned out to stay may have the room, so it is looked for again.
             elif name in spare_on and name in (spare_on := self._spare_room(names, choice.stays)):
                 choice.keep(name, f"it has {last_room(spare_on[name])}")

@@ -36,14 +36,13 @@ def cheapest(machines, apps, target=TARGET):
 
 
 def by_totals(machines, apps):
-    """An upper bound: the smallest nodes go, for as long as the rest can hold the sum of all requests."""
+    """A lower bound on that cost: all requests at the lowest price that any node has for them."""
 
-    def spared(name):
-        sizes = sorted(TARGET * getattr(each, name) for each in machines)
+    def least(name):
         requested = sum(app.replicas * getattr(app, name) for app in apps)
-        return max(count for count in range(len(sizes)) if sum(sizes[count:]) >= requested)
+        return requested * min(each.hourly / (TARGET * getattr(each, name)) for each in machines)
 
-    return min(map(spared, RESOURCES))
+    return max(map(least, RESOURCES))
 
 
 class Served(NamedTuple):

@@ -1,6 +1,7 @@
 """Where pods end up under the real scheduler, for each job of the planning strategies."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 
@@ -17,6 +18,7 @@ from tests.support.rest import settled_pods
 from tests.support.wait import wait_until
 
 LARGE = 300
+SIDE_BY_SIDE = 4  # The runs mostly wait.
 # Seconds without an eviction that count as rest. Ours may wait 30 s after a costly review.
 QUIET, PEER_QUIET = 35, 10
 PEER_SWEEPS = 25  # One a second. It may never come to rest.
@@ -40,18 +42,23 @@ def scenarios(seeds):
 
 
 def _twelve_nodes(seeds, peer):
-    runs = []
-    with Sandbox() as sandbox:
-        for seed in range(seeds):
-            machines, apps = jobs.a_third_full(seed, 12)
-            runs.append(
-                _consolidate(sandbox, peer, machines, apps) | {"optimum": optimum.exact(machines, apps)}
-            )
-            click.echo(f"seed {seed}: {runs[-1]}", err=True)
+    def run(seed):
+        machines, apps = jobs.priced(seed)
+        with Sandbox() as sandbox:
+            figures = _consolidate(sandbox, peer, machines, apps)
+        figures["optimum"] = optimum.cheapest(machines, apps)
+        click.echo(f"seed {seed}: {figures}", err=True)
+        return figures
+
+    with ThreadPoolExecutor(SIDE_BY_SIDE) as threads:
+        runs = list(threads.map(run, range(seeds)))
     totals = {figure: sum(run[figure] for run in runs) for figure in runs[0]}
+    excess = [run["cost_left"] / run["optimum"] - 1 for run in runs]
     return totals | {
         "clusters": seeds,
-        "most_short_of_optimum": max(run["optimum"] - run["nodes_freed"] for run in runs),
+        "percent_over_optimum": 100 * (totals["cost_left"] / totals["optimum"] - 1),
+        "worst_percent_over_optimum": 100 * max(excess),
+        "clusters_within_5_percent": sum(each <= 0.05 for each in excess),
     }
 
 
@@ -65,11 +72,14 @@ def _consolidate(sandbox, peer, machines, apps):
     with _emptied_afterwards(sandbox) as cluster:
         count = jobs.build(cluster, machines, apps)
         before = jobs.pods_by_node(cluster)
-        figures = _run(cluster, peer, PACKING if peer else jobs.CONSOLIDATE, count)
+        ours = jobs.CONSOLIDATE | {"prices": jobs.prices_of(machines)}
+        figures = _run(cluster, peer, PACKING if peer else ours, count)
         after = jobs.pods_by_node(cluster)
         return figures | {
             "pods": count,
             "nodes_freed": sum(not after[each.name] for each in machines),
+            "cost_before": sum(each.hourly for each in machines),
+            "cost_left": sum(each.hourly for each in machines if after[each.name]),
             "empty_before": sum(not before[each.name] for each in machines),
             "wasted": jobs.wasted(cluster.recorder.evictions, before, after),
         }

@@ -10,7 +10,15 @@ import pytest
 from tests.support.cases import case_files, case_flags
 from tests.support.commands import invoke
 
-FOLDERS = "cases", "upstream-tables", "wanted", "goals/owners", "goals/placement", "goals/room"
+FOLDERS = (
+    "cases",
+    "upstream-tables",
+    "wanted",
+    "goals/owners",
+    "goals/placement",
+    "goals/room",
+    "goals/savings",
+)
 FILES = [file for folder in FOLDERS for file in case_files(folder)]
 
 

@@ -14,7 +14,7 @@ from tests.support.moves import wait_clean, written
 from tests.support.rest import settled_pods, wait_for_rest
 from tests.support.wait import wait_until
 
-SEED, OPTIMUM = 1, 9  # The optimum is from tests/benchmarks/optimum.py.
+SEED, OPTIMUM = 1, 36  # The fewest cores that can stay are from tests/benchmarks/optimum.py.
 DRAIN = jobs.CONSOLIDATE | {"guards": {"settle": False}}
 
 
@@ -23,14 +23,19 @@ def test_a_third_full_cluster_is_packed(cluster, controller):
     count = jobs.build(cluster, machines, apps)
     before = jobs.pods_by_node(cluster)
     process = controller(jobs.CONSOLIDATE)
-    process.wait_log("Node is empty", count=OPTIMUM - 1, timeout=90)
+
+    def cores_left():
+        used = jobs.pods_by_node(cluster)
+        return sum(each.millicores for each in machines if used[each.name]) / 1000
+
+    wait_until(lambda: cores_left() <= OPTIMUM + 4, "all but a small node to be freed", 90, interval=0.3)
     wait_for_rest(cluster, process, count, 2)
     after = jobs.pods_by_node(cluster)
     empty = sorted({each.name for each in machines} - after.keys())
-    assert len(empty) >= OPTIMUM - 1 and None not in after
+    assert cores_left() <= OPTIMUM + 4 and None not in after
     assert jobs.wasted(cluster.recorder.evictions, before, after) <= len(cluster.recorder.names) / 10
     wait_until(lambda: sorted(written(cluster)) == empty, "our taint to be on just the empty nodes")
-    assert (process.stop(), written(cluster)) == (0, [])
+    assert (process.stop(), sorted(written(cluster))) == (0, empty)
 
 
 @pytest.mark.parametrize(

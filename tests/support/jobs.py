@@ -49,10 +49,12 @@ class App(NamedTuple):
 
 
 def a_third_full(seed, size):
-    """Nodes in three zones, of three sizes for odd seeds, and apps that request a third of their CPU."""
+    """Nodes in three zones that cost 1 a core, of three sizes for odd seeds, and apps for a third of them."""
     chance = random.Random(seed)
     cores = [chance.choice([4, 8, 16]) if seed % 2 else 8 for _ in range(size)]
-    machines = [Machine(f"node-{i}", ZONES[i % 3], each * 1000, each * 4096) for i, each in enumerate(cores)]
+    machines = [
+        Machine(f"node-{i}", ZONES[i % 3], each * 1000, each * 4096, each) for i, each in enumerate(cores)
+    ]
     return machines, _apps(chance, sum(cores) * 1000 * 0.31)
 
 
@@ -70,9 +72,11 @@ def priced(seed, size=12):
 
 def prices_of(machines):
     """The `prices` section of a policy."""
-    return {
-        "nodes": [{"nodeSelector": f"{HOSTNAME}={each.name}", "hourly": each.hourly} for each in machines]
+    names = {
+        each.hourly: [other.name for other in machines if other.hourly == each.hourly] for each in machines
     }
+    selectors = {hourly: f"{HOSTNAME} in ({','.join(each)})" for hourly, each in names.items()}
+    return {"nodes": [{"nodeSelector": text, "hourly": hourly} for hourly, text in selectors.items()]}
 
 
 def _apps(chance, total_millicores):
