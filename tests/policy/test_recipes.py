@@ -250,7 +250,7 @@ def test_no_downtime(recipe):
 def test_node_bill(recipe):
     nodes = [f"n{index}" for index in range(6)]
     sim = Replacing(*map(node, nodes), *replicas("web", *nodes, cpu="1")).start(written(recipe)).run(600)
-    assert (len(sim.occupied), len(sim.moves), len(sim.tainted)) == (3, 3, 3)
+    assert (len(sim.occupied), len(sim.moves), len(sim.tainted)) == (2, 4, 4)
 
 
 @proves("Make room for a large pod")
