@@ -188,8 +188,9 @@ class ReviewScheduler:
             self._timers.discard(key)
         if self._cooldowns and key.instance.balancing and (rest := BALANCE_COOLDOWN.after(review.seconds)):
             self._cooldown_until[key] = now + rest
-            rested_at = max(now, self._rested_at.get(key, now)) + BALANCE_COOLDOWN.factor * review.seconds
-            self._rested_at[key] = min(rested_at, now + rest + MOST_OWED)
+            # One long search must not use up what the reviews that begin its drain will need.
+            owed = min(BALANCE_COOLDOWN.factor * review.seconds, MOST_OWED / 2)
+            self._rested_at[key] = min(max(now, self._rested_at.get(key, now)) + owed, now + rest + MOST_OWED)
         self._join_ranked_queue(review, now)
         if review.again:
             self.touch(key, review.again.cause, now, review.again.fresh)
