@@ -54,7 +54,7 @@ def _placeholders(seed):
 
 
 def _waves(seed):
-    """The load doubles three times, for 10 minutes each, after 30 minutes that let nodes be removed."""
+    """Three times over, the load is low for 30 minutes and then twice as high for 10."""
     wave = Change(30, 2), Change(10, 1)
     return _steady([WEB], 1 / 3, seed)._replace(changes=3 * wave)
 
