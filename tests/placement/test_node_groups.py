@@ -4,7 +4,7 @@ import pytest
 
 from reconciler.cluster.overlay import Overlay
 from reconciler.cluster.view import ClusterView
-from reconciler.placement.node_groups import NodeGroups
+from reconciler.placement.node_groups import Allowance, NodeGroups
 from reconciler.sandbox.objects import node
 from reconciler.settings.autoscaler import AutoscalerSettings
 from reconciler.testing.objects import autoscaler_status
@@ -55,18 +55,20 @@ def test_nodes_are_matched_by_how_real_names_look(group):
     found = allowances(sim)
     assert {found[f"{prefix}{index}"][:2] for index in range(3)} == {((web,), 0)}
     assert {found[f"{large_prefix}{index}"][:2] for index in range(3)} == {((large,), 2)}
-    assert found["control-plane"] == ((), 0, "it is in none of the cluster autoscaler's node groups")
+    assert found["control-plane"] == Allowance((), 0, "it is in none of the cluster autoscaler's node groups")
 
 
 def test_reason_is_true_at_each_size_while_the_status_lags():
     sim = Simulation(*nodes("web-", 5), autoscaler_status({"web": (5, 3)}, nodes=5))
     why = "its node group web has a minimum size of 3, so only 2 of its 5 nodes may go"
-    assert allowances(sim)["web-0"] == (("web",), 2, why)
+    assert allowances(sim)["web-0"] == Allowance(("web",), 2, why)
     sim.taint("web-4", REMOVING)
     sim.delete("Node", "web-3")
-    assert allowances(sim)["web-0"] == (("web",), 0, "its node group web is at its minimum size of 3")
+    assert allowances(sim)["web-0"] == Allowance(
+        ("web",), 0, "its node group web is at its minimum size of 3"
+    )
     sim.put(node("web-5"), node("web-6"), node("web-7"), node("web-8"))
-    assert allowances(sim)["web-8"] == (("web",), 2, why)
+    assert allowances(sim)["web-8"] == Allowance(("web",), 2, why)
 
 
 def test_group_is_not_given_the_nodes_of_a_longer_name():
