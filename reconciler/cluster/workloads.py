@@ -115,12 +115,12 @@ class Workloads:
             (template, named), replace(template, workload=named[0], revision=named[1])
         )
 
-    def named_node(self, template: Template) -> str:
-        """The `nodeName` that such a pod's replacement is created with; empty if it has none."""
-        if not (controller := template.controller) or template.system.per_node:
+    def _named_node(self, template: Template, record: Workload | None) -> str:
+        """The `nodeName` that such a pod's replacement is created with, if any. `record` is its owner's."""
+        if not (controller := template.controller) or (system := template.system).per_node:
             return ""
-        record, replica_sets = self.owner_of(template), self.tables[REPLICA_SET.kind]
-        if controller.system is REPLICA_SET and template.system.revision_label:
+        replica_sets = self.tables[REPLICA_SET.kind]
+        if controller.system is REPLICA_SET and system.revision_label:
             # The pod's own ReplicaSet makes the replacement. It has a record if its template names a node.
             own = replica_sets.get(controller.key)
             if own or (record and record.rolling_out and replica_sets.available):
@@ -137,7 +137,7 @@ class Workloads:
             tuple(pair for pair in record.requests if pair[1] > requests.get(pair[0], 0)) if record else ()
         )
         larger = tuple(pair for pair in larger if pair[0] not in dict(template.needs.claimed))
-        node = self.named_node(template)
+        node = self._named_node(template, record)
         own = template.needs.resource_claims
         claims = tuple(each for each in record.resource_claims if each not in own) if record else ()
         if not (larger or node or claims):

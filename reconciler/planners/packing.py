@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from reconciler.cluster.view import ClusterView
 from reconciler.cluster.wakeups import NominationChanged, ScoresChanged
 from reconciler.model.nodes import Node
-from reconciler.model.pods import Pod
+from reconciler.model.pods import Pod, Template
 from reconciler.model.schedulers import SchedulerProfile
 from reconciler.placement.fit import Fit
 from reconciler.placement.spare_room import SpareRoom, last_room
@@ -57,6 +57,7 @@ class Packing:
     def __init__(self, strategy: Strategy[Any], pool: NodePool, review: Review) -> None:
         self._strategy, self.pool, self._review, self._cluster = strategy, pool, review, strategy.cluster
         self._pins: dict[str, Pin | None] = {}
+        self._replacements: dict[Template, Template] = {}  # Each is worked out once for all its replicas.
         self.steps = 0.0  # This is the work that it has done so far.
 
     @property
@@ -71,7 +72,13 @@ class Packing:
         )
 
     def replacements(self, node: str) -> list[Pod]:
-        return list(map(self._strategy.replacement, residents(self._cluster, node)))
+        pods, known = residents(self._cluster, node), self._replacements
+        for place, pod in enumerate(pods):
+            if not (template := known.get(pod.template)):
+                template = known[pod.template] = self._strategy.replacement(pod).template
+            if template is not pod.template:
+                pods[place] = pod._replace(template=template)
+        return pods
 
     def obstacle(self, node: Node, pods: list[Pod], ask_guards: bool) -> Forecast | None:
         """Why the node stays, whichever others go. `pods` are its `replacements`."""

@@ -159,7 +159,7 @@ def planners(stage):
     nodes = iter(world.probe_nodes)
 
     def reactions(name):
-        times, count = [], len(world.probe_nodes) // 3
+        times, count = [], len(world.probe_nodes) // 4
         with background(churn):
             for _ in itertools.islice(ticks(stage.seconds / count, threading.Event()), count):
                 times.append(rig.trial(subject, next(nodes), templates.TOLERATED_TAINT, 1)[0] * 1000)
@@ -192,6 +192,11 @@ def planners(stage):
         use({"ConsolidateNodes": {"nodeSelector": f"{HOSTNAME} notin ({probed})"}})
         began = time.time()
         reactions("consolidating")
+        with background(churn):
+            subject.until(
+                lambda: subject.logs("Holding pod", strategy="ConsolidateNodes"), "a choice", interval=1
+            )
+        reactions("tainting")
         with background(churn):
             evictions = partial(subject.logs, "Evicted pod", strategy="ConsolidateNodes")
             first = subject.until(evictions, "the first node to be emptied", interval=2)[0]["ts"] / 1000
