@@ -300,7 +300,7 @@ class Report:
 
 def _print(shown):
     # A file or a pipe would get 80 columns, which cuts the names of figures short.
-    Console(width=None if sys.stdout.isatty() else 200).print(shown)
+    Console(width=None if sys.stdout.isatty() else 220).print(shown)
 
 
 def _processor():

@@ -12,8 +12,8 @@ from tests.benchmarks.autoscaler.cases import PLACEHOLDER
 from tests.benchmarks.autoscaler.clock import MIN_NODE_AGE, MOVE_TIMEOUT, RECHECK, UNNEEDED
 from tests.benchmarks.autoscaler.observer import Observer
 from tests.benchmarks.subject import Subject
-from tests.support.autoscaler import start_apps
-from tests.support.cluster import Cluster
+from tests.support.autoscaler import STATUS, config_map, start_apps
+from tests.support.cluster import Cluster, ignoring
 from tests.support.wait import wait_until
 
 LONGEST_RUN = 200  # These are the clock's minutes, from the last change of the load.
@@ -48,14 +48,15 @@ def measure(sandbox, path, case, placement, arm, clock, logs=None):
         if arm.policy:
             time.sleep(clock.seconds(MIN_NODE_AGE))  # Otherwise only the autoscaler could act at first.
         seen = Observer(stack, cluster, case.apps)
+        flags = *clock.autoscaler_flags(), *arm.flags
+        programs["autoscaler"] = stack.enter_context(program.running(cluster, path, case.groups, *flags))
+        wait_until(lambda: _has_reported(cluster), "the autoscaler's first status", 120, interval=0.1)
         if arm.policy:
             ours = stack.enter_context(
                 Subject(sandbox, None, clock.policy(arm.policy), ours=clock.controller())
             )
             programs["ours"] = ours.process, ours.log_file
             ours.until(lambda: ours.logs("Synced"), "the controller's first lists", interval=0.1)
-        flags = *clock.autoscaler_flags(), *arm.flags
-        programs["autoscaler"] = stack.enter_context(program.running(cluster, path, case.groups, *flags))
         if logs:
             for name, (_, log) in programs.items():
                 stack.callback(shutil.copy, log, f"{logs}-{name}.log")
@@ -84,6 +85,11 @@ def _schedule_app(cluster, app):
 
     pods = wait_until(was_tried, f"the scheduler to try {app.name}", 120, interval=0.05)
     return sorted(pod["spec"]["nodeName"] for pod in pods if "nodeName" in pod["spec"])
+
+
+def _has_reported(cluster):
+    with ignoring(404):
+        return "nodeGroups" in cluster.api.get(path_of(config_map(STATUS))).get("data", {}).get("status", "")
 
 
 def _change_load(cluster, seen, case, clock):
