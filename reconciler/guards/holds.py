@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from reconciler.cluster.wakeups import PodChanged, Until, Wake, Wakes
 from reconciler.model.pods import Pod
 from reconciler.placement.search import Goal
+from reconciler.placement.steering import NO_CHANGE, TaintChange
 
 INVALID = "invalid"  # This guard refuses a proposal that is mistaken or out of date.
 TAINTS_PENDING = "steer"  # This guard waits until the scheduler can see a planner's soft taints.
@@ -54,7 +55,7 @@ class Route(NamedTuple):
     surge: bool = False
     scored: bool = False  # The destination is the scheduler's predicted pick, not just a node that fits.
     small_score_margin: bool = False  # Pods that land first could make a soft-tainted node win.
-    barred: frozenset[str] = frozenset()  # In a simulation, these nodes had our taint for this pod's sake.
+    taints: TaintChange = NO_CHANGE  # A simulation has supposed this change for this pod's sake.
     needs_stand_in: bool = False  # It goes only while another ready pod stands in for it.
     strands: bool = False  # It goes though no node takes its replacement, even as a last replica.
     unsurged: str = ""  # This says why a last ready pod goes with no surge, though surging is on.

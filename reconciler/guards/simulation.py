@@ -14,7 +14,7 @@ from reconciler.guards.surge import surge_need
 from reconciler.guards.waits import young_violation_holds
 from reconciler.guards.windows import window_holds
 from reconciler.model.pods import Pod
-from reconciler.placement.steering import Steering
+from reconciler.placement.steering import Steering, TaintChange
 
 SHORTEST_DRAIN = 30.0  # A window must stay open for this many seconds more than the rate needs.
 
@@ -73,10 +73,10 @@ def _score_in_turn(
     """Each pod's route once those before it have moved, up to the first that has a hold instead."""
     routes: list[Route] = []
 
-    def predict(proposal: Proposal, barred: frozenset[str]) -> tuple[Route | Hold, str | None]:
+    def predict(proposal: Proposal, change: TaintChange) -> tuple[Route | Hold, str | None]:
         earlier = zip(proposals, routes, strict=False)
         try:
-            found = _route_after(context, proposal, earlier, now, avoided | barred if barred else avoided)
+            found = _route_after(context, proposal, earlier, now, change.applied_to(avoided))
         except Exception as error:
             found = context.fault_hold(error, now)
         return found, found.rival if isinstance(found, Hold) else None
@@ -87,7 +87,7 @@ def _score_in_turn(
             yield  # The caller may score next, and one step must not have two scorings.
         if isinstance(found, Hold):
             return routes, found
-        routes.append(found._replace(barred=steering.barred))
+        routes.append(found._replace(taints=steering.change))
     return routes, None
 
 

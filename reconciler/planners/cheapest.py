@@ -21,8 +21,9 @@ MOST_CHOICES = 8  # This many choices are tried for a mix in one order.
 # If none of the best mixes can be packed, these shares of the pool's requests are left spare in the next.
 MARGINS = 0.0, 0.02, 0.04, 0.08, 0.16, 0.32
 # Which nodes stay decides where pods with soft rules can land. So while the best choice saves less than the
-# totals allow, or has a small lead, shuffled orders are tried too, until either of these is reached.
-MOST_SHUFFLES, SHUFFLED_STEPS = 40, 7000
+# totals allow, or has a small lead, shuffled orders are tried too.
+MOST_SHUFFLES = 40
+PATIENCE = 3000  # A search ends once this many steps have saved no more.
 # An empty node is refilled only to save this many times its cost. A deletion candidate counts as this many
 # times the costliest node, so that no other is emptied in its place.
 WORTH_REFILLING, CANDIDATE_FIRST = 1.1, 100.0
@@ -51,6 +52,7 @@ class Search:
             set()
         )  # These workloads were hard to land in earlier choices, so they go early.
         self._best: Choice | None = None
+        self._gained_at = 0.0  # The best saving was first reached after this many steps.
 
     def best_choice(self, empty: list[str]) -> Steps[Choice]:
         """The best choice that was found. `empty` has the nodes with no pod that must move."""
@@ -63,13 +65,13 @@ class Search:
             for mix in mixes:
                 if seen.setdefault(frozenset(mix.counts.items()), mix) is mix:
                     yield from self._try(mix, order)
-            if self._packing.is_spent or self._saving(self._best or Choice()) >= round(mixes[-1].saving, 9):
+            if self._is_over or self._saving(self._best or Choice()) >= round(mixes[-1].saving, 9):
                 break
         # Other orders may succeed where the first has failed, most likely for the smallest gain.
         promising = sorted(seen.values(), key=lambda mix: mix.saving)
-        for attempt, order in enumerate(orders):
+        for order in orders:
             promising = [mix for mix in promising if self._may_improve(mix.saving)]
-            if not promising or (attempt and self._packing.steps > SHUFFLED_STEPS):
+            if not promising:
                 break
             for mix in promising:
                 yield from self._try(mix, order)
@@ -147,14 +149,20 @@ class Search:
             failed |= {name: choice.stays[name] for name in failures}
             self._failures |= failed
             if self._is_better(choice):
+                if not self._best or self._saving(choice) > self._saving(self._best):
+                    self._gained_at = packing.steps
                 self._best = choice
             if not failures:
                 break
 
+    @property
+    def _is_over(self) -> bool:
+        return self._packing.is_spent or self._packing.steps > self._gained_at + PATIENCE
+
     def _may_improve(self, saving: float) -> bool:
         best = self._best
         return not best or (
-            not self._packing.is_spent and (round(saving, 9), ENOUGH_LEAD) > (self._saving(best), best.lead)
+            not self._is_over and (round(saving, 9), ENOUGH_LEAD) > (self._saving(best), best.lead)
         )
 
     def _is_better(self, choice: Choice) -> bool:

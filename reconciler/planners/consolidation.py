@@ -18,6 +18,7 @@ from reconciler.planners.cheapest import Search
 from reconciler.planners.drain import Drain
 from reconciler.planners.drain_state import DrainState
 from reconciler.planners.left_alone import left_alone
+from reconciler.planners.lone_replicas import surge_lone_replicas
 from reconciler.planners.node_pool import ConsolidationArgs, NodePool, residents
 from reconciler.planners.packing import Packing
 from reconciler.planners.waiting import wanted_nodes
@@ -73,6 +74,8 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
         choice = state.choice
         if state.under_way and not choice.order and not state.begun:
             state.stop(review)
+        if not (state.under_way or choice.order):
+            yield from surge_lone_replicas(self, pool, choice, review)
         lasting = [name for name in choice.empty if self._stays_empty(pool.nodes[name], review)]
         review.planning.avoid(state.avoided if state.under_way else frozenset(lasting))
         for forecast in self._forecasts(pool):
@@ -111,7 +114,8 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
         """Bring the choice up to date with the cluster."""
         state, cluster = self._state, self.cluster
         before, empty = state.choice, []
-        if state.under_way and review.planning.steers and not cluster.avoided.issuperset(before.order):
+        tainted = state.avoided.intersection(before.order)
+        if state.under_way and review.planning.steers and not cluster.avoided.issuperset(tainted):
             state.stop(review)  # A pause or a lost Lease has taken our taints off.
         for name in sorted(pool.nodes, key=lambda name: (name not in cluster.avoided, name)):
             if all(pod.leaving or not occupies_node(pod) for pod in cluster.pods_on(name)):
@@ -119,6 +123,10 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
             yield
         if empty and pool.is_crowded(set(empty)):
             pool.left_alone.setdefault(empty[-1], _needed(empty[-1]))
+        candidates = frozenset(pool.nodes.keys() & cluster.node_index.due_for_removal)
+        if candidates.difference(state.candidates, before.nodes):
+            # The autoscaler will soon drain such a node itself, so the choice should not wait to take it in.
+            state.next_search = min(state.next_search, state.searched_at + RESCORE_AFTER * len(cluster.nodes))
         if state.under_way or review.now < state.next_search:
             rest = list(filterfalse(set(empty).__contains__, before.order))
             refilled = before.refilled if rest else set()
@@ -132,6 +140,7 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
                 review.look_again(state.next_search)
         else:
             choice = yield from Search(packing, review).best_choice(empty)
+            state.searched_at, state.candidates = review.now, candidates
             state.next_search = review.now + max(
                 RESCORE_AFTER * len(cluster.nodes), KEPT_PER_STEP * packing.steps
             )

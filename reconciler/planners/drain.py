@@ -17,7 +17,7 @@ from reconciler.model.durations import show_duration
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
 from reconciler.model.workloads import occupies_node
-from reconciler.placement.steering import Steering
+from reconciler.placement.steering import Steering, TaintChange
 from reconciler.planners.drain_state import DrainState, NodeDrain
 from reconciler.planners.node_pool import residents
 from reconciler.planners.packing import Packing
@@ -55,6 +55,11 @@ class Drain:
         if state.under_way and not state.begun and state.reordered_at != len(choice.order):
             state.reordered_at = len(choice.order)
             yield from self._packing.reorder(choice)
+        untaintable, candidates = review.planning.untaintable, pool.cluster.node_index.due_for_removal
+        for each in earlier.values():
+            each.taints = TaintChange(
+                each.taints.barred.difference(untaintable), each.taints.lifted & candidates
+            )
         failures = 0
         for name in list(choice.order):
             begun = name in state.begun
@@ -66,7 +71,6 @@ class Drain:
             if not (proposals := self._proposals(self._packing.pods_in_order(name, choice.first))):
                 continue
             drain = state.drains[name] = earlier.get(name) or NodeDrain()
-            drain.barred = drain.barred.difference(review.planning.untaintable)
             # The pod that made the last drain fail goes first and alone, so that no other moves in vain.
             at_fault = self._pod_at_fault(name)
             first = [each for each in proposals if at_fault and each.pod.uid == at_fault.uid]
@@ -93,11 +97,12 @@ class Drain:
         hold = None if drain.victims else planning.start_hold(pods, review.since(node))
         if hold := hold or (planning.avoid(state.avoided) if state.under_way else None):
             return Verdict(hold)
-        steering = Steering(drain.barred, self._packing.may_taint)
+        candidates = frozenset(state.choice.nodes) & self._pool.cluster.node_index.due_for_removal
+        steering = Steering(drain.taints, self._packing.may_taint, candidates)
         verdict = yield from planning.simulate(proposals, state.avoided_without(drain), steering)
         if verdict.hold or drain.victims:
             return verdict
-        drain.barred = verdict.routes[0].barred
+        drain.taints = verdict.routes[0].taints
         if not state.under_way:
             state.under_way, state.reordered_at = True, len(state.choice.order)
         return verdict._replace(hold=planning.avoid(state.avoided))
@@ -112,13 +117,13 @@ class Drain:
         drain.one_at_a_time = one_at_a_time
         premise = self._pool.premise(node, [each.pod for each in proposals], simulated.destinations)
         for proposal, route in zip_longest(proposals, simulated.routes):
-            needs_other_taints = route and route.barred != drain.barred
+            needs_other_taints = route and route.taints != drain.taints
             if (one_at_a_time or needs_other_taints) and (
                 waiting or review.planning.is_landing(drain.victims)
             ):
                 return waiting or _LANDING
             if needs_other_taints:
-                drain.barred = route.barred
+                drain.taints = route.taints
                 if hold := review.planning.avoid(self._state.avoided):
                     return hold
             proposal.premise, uid = premise, proposal.pod.uid

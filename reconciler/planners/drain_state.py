@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from reconciler.placement.steering import NO_CHANGE, TaintChange
 from reconciler.planners.choice import Choice
 from reconciler.strategies.base import Review
 
@@ -12,7 +13,7 @@ class NodeDrain:
 
     victims: set[str] = field(default_factory=set)  # These are the UIDs of its evicted pods.
     moved_at: float = 0.0  # This is when the latest of them went.
-    barred: frozenset[str] = frozenset()  # These stay, and have our taint to keep its next pods off.
+    taints: TaintChange = NO_CHANGE  # Its next pods need this, and its last ones until they have landed.
     one_at_a_time: bool = False  # If true, the latest victim's replacement must land before the next goes.
 
 
@@ -21,7 +22,7 @@ class DrainState:
     """The chosen nodes, and how far emptying them has got.
 
     State      Our taint is on   Event                                       Then
-    chosen     the empty nodes   `next_search` has come                      chosen afresh
+    chosen     the empty nodes   `next_search`, or a new deletion candidate  chosen afresh
                                  the simulation of the first node succeeds   under way
     under way  all of `avoided`  a node is empty, or has to stay             under way, without it
                                  no node is left, or a hold applies to all   chosen afresh
@@ -29,6 +30,8 @@ class DrainState:
 
     choice: Choice = field(default_factory=Choice)
     next_search: float = 0.0
+    searched_at: float = 0.0
+    candidates: frozenset[str] = frozenset()  # The last search knew of these deletion candidates.
     under_way: bool = False
     drains: dict[str, NodeDrain] = field(default_factory=dict)  # The key is the node's name.
     reordered_at: int = 0  # This many nodes were left when their order was last checked.
@@ -45,9 +48,11 @@ class DrainState:
         return self.avoided_without(None)
 
     def avoided_without(self, drain: NodeDrain | None) -> frozenset[str]:
-        """The same, if this drain barred no node."""
-        barred = (each.barred for each in self.drains.values() if each is not drain)
-        return frozenset().union(self.choice.empty, self.choice.order, *barred)
+        """The same, if this drain changed no taints."""
+        nodes = frozenset(self.choice.nodes)
+        for each in self.drains.values():
+            nodes = nodes if each is drain else each.taints.applied_to(nodes)
+        return nodes
 
     def stop(self, review: Review) -> None:
         """Take our taint off the nodes that are not empty. The next review searches afresh."""

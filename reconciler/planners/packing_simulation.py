@@ -16,7 +16,7 @@ from reconciler.placement.room import Room
 from reconciler.placement.sampling import ONE_SAMPLE
 from reconciler.placement.search import Placement
 from reconciler.placement.spare_room import SpareRoom, last_room
-from reconciler.placement.steering import Steering
+from reconciler.placement.steering import Steering, TaintChange
 from reconciler.planners.node_pool import PAST_TARGETS
 from reconciler.settings.spare import SpareEntry
 from reconciler.strategies.base import Steps
@@ -52,7 +52,7 @@ class PackingSimulation:
         self._cluster, self._simulator, self._harm = cluster, simulator, harm
         self._placement, self._spare, self._may_taint = Placement(cluster), spare, may_taint
         self._emptied, self._others = dict.fromkeys(emptied), others
-        self._tainted = {*self._others, *(emptied if steers else ())}
+        self._tainted = self._others.union(emptied if steers else ())
         self._shares = {name: self._share(name) for name in cluster.nodes if name not in self._emptied}
         self._by_share = sorted((share, name) for name, share in self._shares.items())
         self._moved: list[tuple[Pod, str]] = []
@@ -61,7 +61,10 @@ class PackingSimulation:
 
     def empty(self, name: str, pods: Sequence[Replacement]) -> Steps[tuple[Pod, str] | None]:
         """Move a node's pods in this order. If one would do harm, keep the node, and say which and why."""
-        steering = Steering(may_taint=lambda node: node in self._shares and self._may_taint(node))
+        steering = Steering(
+            may_taint=lambda node: node in self._shares and self._may_taint(node),
+            candidates=(self._tainted & self._cluster.node_index.due_for_removal) - self._others,
+        )
         least = self.least_lead
         for pod, scheduler in pods:
             why, steering = yield from steering.settle(partial(self._move, pod, scheduler))
@@ -69,13 +72,13 @@ class PackingSimulation:
                 self._take_back()
                 self.least_lead = least
                 del self._emptied[name]
-                self._tainted.discard(name)
+                self._tainted -= {name}
                 self._reorder(name)
                 return pod, why
         self._moved = []
         return None
 
-    def _move(self, pod: Pod, scheduler: SchedulerProfile, barred: frozenset[str]) -> tuple[str, str | None]:
+    def _move(self, pod: Pod, scheduler: SchedulerProfile, change: TaintChange) -> tuple[str, str | None]:
         """Move a pod to the scheduler's pick, or say why that would do harm, and on which node."""
         self.steps += 1
         rivals = [pod.node, *islice(self._emptied, EMPTIED_SCORED)]
@@ -88,7 +91,7 @@ class PackingSimulation:
         harms: list[str] = []
 
         def harm(node: Node) -> str | None:
-            avoided = node.name in self._emptied or node.name in self._others or node.name in barred
+            avoided = node.name in self._emptied or node.name in self._others or node.name in change.barred
             if avoided:
                 return AVOIDED
             if doubt := prediction.doubts.get(node.name):
@@ -102,9 +105,7 @@ class PackingSimulation:
             return None
 
         prediction = Prediction(self._placement, pod, scheduler, among=among)
-        chance, node, rival, lead = prediction.late.pick(
-            harm, self._tainted | barred if barred else self._tainted, [ONE_SAMPLE]
-        )
+        chance, node, rival, lead = prediction.late.pick(harm, change.applied_to(self._tainted), [ONE_SAMPLE])
         if not node:
             but = f", but for {last_room(taken[0])}" if taken else ""
             but = but or next((f", but for {each}" for each in harms if each), "")

@@ -35,7 +35,9 @@ def own_pin(strategy: Strategy[Any], review: Review, pods: Sequence[Pod]) -> Pin
         if not pod.template.controlled:
             review.wait_for(PodChanged(pod.uid))
             return Pin(pod, f"nothing would replace {pod}")
-        if review.now < (until := strategy.cluster.last_arrival(pod) + ARRIVALS_KEPT):
+        until = strategy.cluster.last_arrival(pod) + ARRIVALS_KEPT
+        # The autoscaler would move the pods of a deletion candidate anyway.
+        if review.now < until and pod.node not in strategy.cluster.node_index.due_for_removal:
             review.look_again(until)
             again = f"and is not moved again before {show_time(until)}"
             return Pin(pod, f"{pod} or a sibling was moved here, {again}")

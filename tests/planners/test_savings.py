@@ -7,7 +7,7 @@ import pytest
 
 from reconciler.disruption import ledger
 from reconciler.model.durations import show_time
-from reconciler.model.marks import DELETION_CANDIDATE
+from reconciler.model.marks import DELETION_CANDIDATE, EVICT
 from reconciler.planners.mixes import Kind, Member, best_mixes
 from reconciler.sandbox.objects import HOSTNAME, ZONE, node
 from reconciler.testing.objects import (
@@ -24,6 +24,7 @@ from reconciler.testing.simulation import loaded
 from tests.guards.scene import change, loner
 from tests.planners.test_consolidation import STEER, Refusing, consolidating, pool
 from tests.support.replacing import Replacing
+from tests.support.simulation import deployed
 
 GROUP, GPU = "eks.amazonaws.com/nodegroup", "nvidia.com/gpu"
 CANDIDATE = f"{DELETION_CANDIDATE}=1:PreferNoSchedule"
@@ -198,6 +199,37 @@ def test_nodes_that_the_autoscaler_could_remove_stay_so_beside_placeholders():
     sim = Replacing(*nodes, *fixed, placeholder, loner("one", "y", cpu="1"))
     [(_, _, landed)] = sim.start(consolidating()).run(600).moves
     assert landed in "ab"
+
+
+def test_a_new_deletion_candidate_replaces_the_choice_while_that_waits():
+    sim = one_can_go().start(consolidating({"settle": "30s"}, prices=priced(x=2, y=1)))
+    sim.taint("y", CANDIDATE)
+    assert sim.run(600).evicted == ["on-y"]
+
+
+def test_a_candidate_gets_our_taint_only_after_a_pod_that_needs_its_full_weight_has_landed():
+    """With two soft taints on `gone`, `shy-0` would rather come back than join a sibling."""
+    fixed = (loner(f"fixed-{name}", name, cpu="1", owner=None) for name in "ab")
+    shy = replicas("shy", "light", "a", "b", cpu="500m", affinity=preferably_apart("shy"))
+    nodes = (
+        node(name, zone="east", taints=[CANDIDATE] * (name == "gone")) for name in ("a", "b", "light", "gone")
+    )
+    sim = Replacing(*nodes, *fixed, *shy).start(consolidating()).run(600)
+    assert (sim.evicted, sim.tainted) == (["shy-0"], ["gone", "light"])
+    assert sim.writes == ["steer light", "steer gone"]
+
+
+@pytest.mark.parametrize(
+    ("taints", "minimum", "surged"), [([CANDIDATE], 0, True), ([], 0, False), ([CANDIDATE], 3, False)]
+)
+def test_a_lone_replica_is_surged_off_a_candidate_that_cannot_be_emptied(taints, minimum, surged):
+    nodes = [node(name, labels={GROUP: "web"}, taints=taints * (name == "x")) for name in "abx"]
+    fixed = (loner(f"fixed-{name}", name, owner=None) for name in "ab")
+    left_out = loner("other", "x", annotations={EVICT: "false"})
+    apps = *deployed("lone", "x"), *deployed("web", "x", "a")
+    sim = Replacing(*nodes, *fixed, left_out, *apps, autoscaler_status({"web": (3, minimum)}))
+    sim.start(consolidating(moves={"steer": True, "surge": True})).run(5)
+    assert ([each for each in sim.writes if "surge" in each], sim.evicted) == (["surge lone-0"] * surged, [])
 
 
 def one_emptied(rules, seconds):
