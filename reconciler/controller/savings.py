@@ -54,7 +54,12 @@ class Savings:
         if not (isinstance(change, NodeChange) and self._may_count()):
             return
         if node := self._drains.emptied.get(change.latest.name):
-            self._note([node], seen=change.new is None)
+            # Its pods outlast the node for a moment. If one is not terminating, we had not got it off.
+            pods = self._engine.store.pods.on_node.get(node.name, {}).values() if change.new is None else ()
+            if any(occupies_node(pod) and not pod.leaving for pod in pods):
+                del self._drains.emptied[node.name]
+            else:
+                self._note([node], seen=change.new is None)
 
     def catch_up(self) -> None:
         """Note the emptied nodes that went while no leader watched."""

@@ -1,11 +1,18 @@
 """What has become of the nodes that ConsolidateNodes set out to empty. The ledger keeps it."""
 
 from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
 
 from reconciler.cluster.view import ClusterView
 
 # After a failure, a node or group is left alone for this long, and twice as long after each further one.
 FIRST_WAIT, LONGEST_WAIT = 3600.0, 86400.0
+
+# The bounds keep a damaged ledger's values out.
+Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Count = Annotated[int, Field(ge=0, lt=2**63)]
 
 
 @dataclass(frozen=True)
@@ -15,8 +22,8 @@ class Failure:
     name: str
     why: str
     pod: str  # This is the UID of the pod at fault, if there is one.
-    at: float
-    wait: float
+    at: Amount
+    wait: Amount
 
     @property
     def until(self) -> float:
@@ -28,14 +35,14 @@ class EmptiedNode:
     """A node whose last pod we have evicted, and what its removal would save."""
 
     name: str
-    created: float  # This tells it from a later node of the same name.
-    at: float
+    created: Amount  # This tells it from a later node of the same name.
+    at: Amount
     instance: str
     group: str
-    cpu: float
-    memory: int
-    devices: dict[str, int]
-    hourly: float | None
+    cpu: Amount
+    memory: Count
+    devices: dict[str, Count]
+    hourly: Amount | None
     currency: str
 
     def is_gone(self, cluster: ClusterView) -> bool:

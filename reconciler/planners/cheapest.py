@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from reconciler.planners.choice import ENOUGH_LEAD, Choice
 from reconciler.planners.mixes import SCARCE_RESOURCES, Kind, Member, Mix, best_mixes
-from reconciler.planners.node_pool import residents
+from reconciler.planners.node_pool import WORTH_REFILLING, residents
 from reconciler.planners.packing import NO_BETTER_CHOICE, Packing, Quota
 from reconciler.planners.selection import Selection, zone_of
 from reconciler.strategies.base import Review, Steps
@@ -24,9 +24,8 @@ MARGINS = 0.0, 0.02, 0.04, 0.08, 0.16, 0.32
 # totals allow, or has a small lead, shuffled orders are tried too.
 MOST_SHUFFLES = 40
 PATIENCE = 3000  # A search ends once this many steps have saved no more.
-# An empty node is refilled only to save this many times its cost. A deletion candidate counts as this many
-# times the costliest node, so that no other is emptied in its place.
-WORTH_REFILLING, CANDIDATE_FIRST = 1.1, 100.0
+# A deletion candidate counts as this many times the costliest node, so that no other is emptied in its place.
+CANDIDATE_FIRST = 100.0
 
 
 class Measures(NamedTuple):

@@ -64,8 +64,8 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
             review.wait_for(SavingsChanged())
         pool.wanted = yield from wanted_nodes(self.placement, pool, review)
         pool.left_alone = left_alone(pool, review)
-        for name in pool.young:
-            review.look_again(pool.old_enough_at(pool.nodes[name]))
+        for node in filter(None, map(self.cluster.nodes.get, pool.young)):
+            review.look_again(pool.old_enough_at(node))
         state = self._state
         state.unfinished = False
         packing = Packing(self, pool, review)

@@ -48,10 +48,12 @@ class Drain:
             review.since(name)  # Each is timed from when it was first chosen, not from its turn.
         earlier = state.drains
         state.drains = {
-            name: earlier[name]
-            for name in state.begun
-            if name in choice.order or self._is_finishing(name, earlier[name])
+            name: drain
+            for name, drain in earlier.items()
+            if name in choice.order or (drain.victims and self._is_finishing(name, drain))
         }
+        given_up = state.drains.keys() & choice.stays.keys() & pool.nodes.keys()
+        state.landing = {name for name in given_up if review.planning.is_landing(earlier[name].victims)}
         if state.under_way and not state.begun and state.reordered_at != len(choice.order):
             state.reordered_at = len(choice.order)
             yield from self._packing.reorder(choice)
@@ -87,7 +89,8 @@ class Drain:
                 state.stop(review)
             if not drain.victims and not (hold and hold.guard == TAINTS_PENDING):
                 state.drains.pop(name, None)
-            if hold and hold.applies_to_all_pods:
+            # The next node's pods would overtake this one's, in an order that was never simulated.
+            if hold and (hold.applies_to_all_pods or hold is _LANDING):
                 return
 
     def _simulate(self, node: str, drain: NodeDrain, proposals: list[Proposal]) -> Steps[Verdict]:
@@ -169,7 +172,10 @@ class Drain:
         at_fault = at_fault or (self._pod_at_fault(node) if hold is _LANDING else None)
         why = f"nothing moved for {show_duration(timeout)}: {hold.why}" if passes else hold.why
         state.choice.keep(node, why, at_fault)
-        del state.drains[node]
+        if not passes and review.planning.is_landing(drain.victims):
+            state.landing.add(node)  # Without our taint, the pods that have left it would come back.
+        else:
+            del state.drains[node]
         if passes or hold.guard in _RETRIED:
             self._failed.record(node, why, review.now, at_fault.uid if at_fault else "")
             review.look_again(review.now)

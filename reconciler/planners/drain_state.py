@@ -34,6 +34,9 @@ class DrainState:
     candidates: frozenset[str] = frozenset()  # The last search knew of these deletion candidates.
     under_way: bool = False
     drains: dict[str, NodeDrain] = field(default_factory=dict)  # The key is the node's name.
+    landing: set[str] = field(
+        default_factory=set
+    )  # These are given up, and their evicted pods have no node yet.
     reordered_at: int = 0  # This many nodes were left when their order was last checked.
     unfinished: bool = False  # If true, the last review left a node half emptied.
 
@@ -49,7 +52,7 @@ class DrainState:
 
     def avoided_without(self, drain: NodeDrain | None) -> frozenset[str]:
         """The same, if this drain changed no taints."""
-        nodes = frozenset(self.choice.nodes)
+        nodes = frozenset(self.choice.nodes).union(self.landing)
         for each in self.drains.values():
             nodes = nodes if each is drain else each.taints.applied_to(nodes)
         return nodes

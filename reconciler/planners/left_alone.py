@@ -50,9 +50,9 @@ def _stopped_groups(pool: NodePool, review: Review) -> dict[str, str]:
             continue
         due = max(node.at, cluster.last_exit(name)) + timeout
         why = f"{name} was emptied, and was not removed within {show_duration(pool.args.removal_timeout)}"
-        if residents(cluster, name):
+        if pods := residents(cluster, name):
             del drains.emptied[name]
-            if review.now >= due:
+            if min(review.now, *(pod.created for pod in pods)) >= due:
                 drains.not_removed.record(node.group, why, review.now)
         elif review.now < due:
             review.look_again(due)

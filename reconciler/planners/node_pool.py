@@ -25,6 +25,7 @@ from reconciler.strategies.forecast import Forecast
 from reconciler.strategies.utilization import Percentages, Thresholds, within
 
 DEFAULT_TARGETS = {"cpu": 85.0, "memory": 85.0}
+WORTH_REFILLING = 1.1  # An empty node gets the pods of one that costs at least this many times as much.
 PAST_TARGETS = "past targetThresholds"
 _RESOURCES = "cpu", "memory", "pods", "ephemeral-storage"
 _KARPENTER_LABELS = "karpenter.sh/nodepool", "karpenter.sh/provisioner-name"
@@ -95,9 +96,10 @@ class NodePool:
             and not node.is_being_removed
             and name not in without
         }
-        self.young = {
-            name for name, node in self.nodes.items() if max(now, node.created) < self.old_enough_at(node)
-        }
+        self._all_nodes = everywhere = list(cluster.nodes.values())
+        self.young = {node.name for node in everywhere if max(now, node.created) < self.old_enough_at(node)}
+        # An autoscaler may remove these nodes unaided, in the pool or not, since nothing keeps them.
+        self.idle = {node.name for node in everywhere if self._is_idle(node)}
         self.wanted: Mapping[str, Pod] = {}  # The room of each of these nodes could help a Pending pod.
         self.left_alone: dict[str, Forecast] = {}  # These stay, for a reason that the nodes do not show.
 
@@ -111,7 +113,7 @@ class NodePool:
     @cached_property
     def costs(self) -> dict[str, float]:
         """What each node costs, as a share of the costliest. Nodes of one type get the same value."""
-        costs = relative_costs(self.cluster, self._prices, self.nodes.values())
+        costs = relative_costs(self.cluster, self._prices, self._all_nodes)
         rounded = {name: float(f"{cost:.4g}") for name, cost in costs.items()}
         most = max(rounded.values(), default=0.0) or 1.0
         return {name: cost / most for name, cost in rounded.items()}
@@ -173,11 +175,23 @@ class NodePool:
             return "its price is 0, so removing it would save nothing"
         return "a replacement is on its way to it" if self.cluster.bookings_on(node.name) else None
 
-    def harm(self, cluster: ClusterView, requests: Resources, node: Node) -> str | None:
-        """Why a pod with these requests must not land on a node that stays, in this view."""
+    def harm(self, cluster: ClusterView, pod: Pod, node: Node) -> str | None:
+        """Why the pod must not land on a node that stays, in this view."""
         if why := self._closed_reason(node):
             return why
-        return PAST_TARGETS if self._over_target(cluster, requests, node) else None
+        if node.name in self.idle:
+            # A nodeSelector that leaves the node out is a wish to move pods there, even for no gain.
+            least = self.costs[node.name] * (WORTH_REFILLING if self._selector.is_source(node) else 1)
+            if self.costs.get(pod.node, 0.0) < least:
+                return "empty, and so worth as much to remove"
+        return PAST_TARGETS if self._over_target(cluster, pod.template.needs.requests, node) else None
+
+    def _is_idle(self, node: Node) -> bool:
+        if any(occupies_node(pod) and not pod.leaving for pod in self.cluster.pods_on(node.name)):
+            return False
+        allowance = self.groups.allowance_of(node)
+        is_kept = node.keep_mark or any(label in node.labels for label in _CONTROL_PLANE_LABELS)
+        return not is_kept and (not allowance or allowance.nodes > 0)
 
     def _closed_reason(self, node: Node) -> str | None:
         if node.is_due_for_removal:

@@ -7,23 +7,20 @@ from functools import cached_property
 from itertools import repeat
 from typing import Any, NamedTuple
 
-from reconciler.cluster.view import ClusterView
 from reconciler.cluster.wakeups import NominationChanged, ScoresChanged
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod, Template
 from reconciler.model.schedulers import SchedulerProfile
-from reconciler.placement.fit import Fit
 from reconciler.placement.spare_room import SpareRoom, last_room
 from reconciler.planners.choice import ENOUGH_LEAD, Choice
+from reconciler.planners.landings import Landings
 from reconciler.planners.later_pods import MOST_NODES, MOST_PODS, LaterPods
 from reconciler.planners.node_pool import NodePool, residents
 from reconciler.planners.packing_simulation import Harm, PackingSimulation
 from reconciler.planners.pins import Pin, any_pin, own_pin
 from reconciler.planners.selection import Selection
-from reconciler.planners.spread import SpreadCheck
 from reconciler.strategies.base import Review, Steps, Strategy
 from reconciler.strategies.forecast import Forecast, ForecastKind
-from reconciler.strategies.topology_spread import SpreadArgs, TopologySpread
 
 MOST_STEPS = 8000  # One search simulates about this many moves at most.
 STEPS_A_NODE = 0.2  # Adding up one node for a choice costs this much.
@@ -218,29 +215,9 @@ class Packing:
 
     def harm_during(self, choice: Choice) -> Harm:
         """What is wrong with a pod's landing on a node that stays, while this choice is carried out."""
-        pool, later = self.pool, self._later_pods(choice)
-        enforcers = self._review.planning.enabled(TopologySpread.name)
-        spread = SpreadCheck(
-            self._staying(choice),
-            any(isinstance(each, SpreadArgs) and "ScheduleAnyway" in each.constraints for each in enforcers),
-        )
-
-        def harm_now(cluster: ClusterView, pod: Pod, node: Node) -> str | None:
-            return pool.harm(cluster, pod.template.needs.requests, node) or spread.harm(cluster, pod, node)
-
-        def harm(cluster: ClusterView, pod: Pod, node: Node) -> str | None:
-            def would_do(other: Node) -> bool:
-                return not harm_now(cluster, pod, other) and not Fit(cluster, pod, {}).refusal(other)
-
-            if why := harm_now(cluster, pod, node):
-                return why
-            return (
-                "in the way of later pods"
-                if later and later.lose_room(cluster, pod, node, would_do)
-                else None
-            )
-
-        return harm
+        return Landings(
+            self.pool, self._staying(choice), self._later_pods(choice), self._review.planning
+        ).harm
 
     def is_hopeless(self, choice: Choice) -> bool:
         """Whether its pods seem not to fit by their requests alone, which is quicker told than simulated."""

@@ -25,16 +25,16 @@ class Selection:
         for node in pool.nodes.values():
             self._staying[_hard_taints(node)][zone_of(node)] += node.name not in pool.young
         self._spare = [sum(column) for column in zip(*map(pool.spare, pool.nodes.values()), strict=True)]
-        # For each allowance, these count the nodes that will use it, and the candidates that may yet.
+        # For each allowance, these count the nodes that will use it, and those that would be taken first.
         self._going: Counter[Allowance] = Counter()
-        self._candidates: Counter[Allowance] = Counter()
+        self._ahead: Counter[Allowance] = Counter()
         for node in pool.cluster.nodes.values():
             if node.is_being_removed or not (allowance := pool.groups.allowance_of(node)):
                 continue
             if node.name in pool.nodes:
-                self._candidates[allowance] += node.is_deletion_candidate
+                self._ahead[allowance] += self._goes_unaided(node)
             else:
-                self._going[allowance] += node.is_deletion_candidate or node.name in pool.without
+                self._going[allowance] += self._goes_unaided(node) or node.name in pool.without
 
     def floor_reason(self, node: Node) -> str | None:
         """Why the pool needs this node. Only nodes with no taint beyond its own can stand in for it."""
@@ -76,7 +76,7 @@ class Selection:
         self._staying[_hard_taints(node)][zone_of(node)] -= 1
         if allowance := self._pool.groups.allowance_of(node):
             self._going[allowance] += 1
-            self._candidates[allowance] -= node.is_deletion_candidate
+            self._ahead[allowance] -= self._goes_unaided(node)
 
     def left(self, nodes: Iterable[Node]) -> Amounts:
         """What there is for these further nodes to take. Taints may allow less."""
@@ -86,7 +86,7 @@ class Selection:
             zone = zone_of(node)
             left[_NODES, zone] = sum(zones[zone] for zones in self._staying.values()) - bool(zone)
             if allowance := self._pool.groups.allowance_of(node):
-                left[allowance] = self._allowed(allowance, node)
+                left[allowance] = max(left.get(allowance, 0), self._allowed(allowance, node))
         return left
 
     def taken_by(self, node: Node, pods: list[Pod]) -> Amounts:
@@ -104,9 +104,12 @@ class Selection:
         return node.name in self._pool.cluster.avoided and not residents(self._pool.cluster, node.name)
 
     def _allowed(self, allowance: Allowance, node: Node) -> int:
-        """How many more like this one may go. The autoscaler removes its own candidates first."""
-        ahead = 0 if node.is_deletion_candidate else self._candidates[allowance]
+        """How many more like this one may go."""
+        ahead = 0 if self._goes_unaided(node) else self._ahead[allowance]
         return allowance.nodes - self._going[allowance] - ahead
+
+    def _goes_unaided(self, node: Node) -> bool:
+        return node.is_deletion_candidate or node.name in self._pool.idle
 
     def _spare_without(self, node: Node) -> list[float]:
         return [total - own for total, own in zip(self._spare, self._pool.spare(node), strict=True)]

@@ -17,6 +17,7 @@ from reconciler.testing.objects import (
     policy,
     preferably_apart,
     replicas,
+    running,
     spread,
     unschedulable,
 )
@@ -78,6 +79,20 @@ def test_an_empty_node_is_refilled_only_for_a_clear_saving(hourly, moves):
     objs = node("fixed"), loner("fixed", "fixed", cpu="6", owner=None), node("x"), loner("on-x", "x", cpu="2")
     sim = Replacing(*objs, node("spare")).start(consolidating(prices=priced(x=hourly, spare=1))).run(600)
     assert (sim.moves, sim.tainted) == (moves, ["x" if moves else "spare"])
+
+
+@pytest.mark.parametrize(
+    ("idle", "args", "top_level"),
+    [
+        ({"zone": "its-own"}, {}, {}),
+        ({"labels": {"pool": "gpu"}}, {"nodeSelector": "pool!=gpu"}, {}),
+        ({"labels": {"pool": "gpu"}}, {}, {"nodeSelector": "pool!=gpu"}),
+    ],
+)
+def test_no_pod_is_moved_to_a_costlier_empty_node_that_we_do_not_choose(idle, args, top_level):
+    full = node("a"), loner("fixed", "a", cpu="6", owner=None), node("light"), loner("one", "light", cpu="2")
+    sim = Replacing(*full, with_gpus(node("idle", **idle), 8))
+    assert sim.start(consolidating(args={"minNodes": 1, **args}, **top_level)).run(600).moves == []
 
 
 def test_among_equal_savings_the_fewest_pods_move():
@@ -153,6 +168,12 @@ def test_no_more_nodes_are_emptied_than_the_group_may_lose(minimum, emptied):
     assert not minimum or any(
         "minimum" in each.why for each in sim.forecasts.values() if each.kind == "stays"
     )
+
+
+def test_an_empty_node_outside_the_pool_uses_up_what_its_group_may_lose():
+    sim = grouped(web=(3, 8))
+    sim.put(node("web-3", labels={GROUP: "web"}, unschedulable=True), autoscaler_status({"web": (4, 3)}))
+    assert sim.start(consolidating()).run(600).evicted == []
 
 
 def test_a_group_whose_minimum_is_lowered_is_then_emptied():
@@ -255,7 +276,7 @@ def test_a_group_is_left_alone_while_an_emptied_node_is_overdue(seconds, args, g
 
 def test_a_group_that_refilled_an_overdue_node_waits_an_hour():
     sim = one_emptied(consolidating(), 1900)
-    sim.put(loner("new", "light", owner=None))
+    sim.put(running(pod("new", "light", owner=None), START - sim.now))
     sim.delete("Pod", "pin")
     assert "three" not in sim.run(3500).evicted and "three" in sim.run(200).evicted
 
@@ -327,6 +348,32 @@ def test_no_skew_is_made_that_another_strategy_would_undo(constraints, moves):
         len(sim.start(policy("ConsolidateNodes", other, guards={"settle": False}, **STEER)).run(600).moves)
         == moves
     )
+
+
+@pytest.mark.parametrize(("others", "landing"), [([], "a"), (["RemoveDuplicates"], "b")])
+def test_no_duplicate_is_made_that_another_strategy_would_undo(others, landing):
+    fixed = loner("fixed-a", "a", owner=None), loner("fixed-b", "b", cpu="6", memory="26Gi", owner=None)
+    nodes = (node(name, zone="east") for name in ("a", "b", "light"))
+    sim = Replacing(*nodes, *fixed, *replicas("web", "light", "a"))
+    sim.start(policy("ConsolidateNodes", *others, guards={"settle": False}, **STEER)).run(600)
+    assert sim.moves == [("web-0", "light", landing)]
+
+
+def test_a_drain_that_is_given_up_keeps_its_taint_until_its_evicted_pod_has_a_node():
+    sim = pool()
+    sim.landings["one"] = None
+    sim.start(consolidating({"rate": {"perSecond": 0.1, "burst": 1}})).run(3)
+    sim.put(loner("bare", "light", owner=None))
+    assert (sim.run(2).evicted, sim.tainted) == (["one"], ["light"])
+    assert change(sim, "Pod", "one+", spec={"nodeName": "a"}).tainted == []
+
+
+@pytest.mark.parametrize("damage", ['"memory":' + "9" * 30, '"memory":-1', '"memory":1,"at":"NaN"'])
+def test_a_damaged_emptied_node_in_the_ledger_is_dropped(damage):
+    sim = pool().start(consolidating()).run(60)
+    text = ledger.encode(sim.engine.accounting, sim.now)
+    assert [each.name for each in ledger.read(text).emptied] == ["light"]
+    assert ledger.read(text.replace(f'"memory":{32 << 30}', damage)).emptied == []
 
 
 def test_a_moved_pod_is_not_moved_again_after_a_restart_within_the_hour():
