@@ -30,6 +30,7 @@ WRITE_TIMEOUT = 40.0
 _CONNECT_SECONDS = 5.0
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1, application/json"
 _PROBE_RETRIES = 3
+_YIELD_SECONDS = 0.2  # A request that can wait does so for this long at most while a move's is under way.
 # An open list holds up to nine times its buffer. The small one makes it take a tenth longer.
 _LARGE_BUFFER, _SMALL_BUFFER = 1 << 17, 1 << 14
 _FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError)
@@ -84,7 +85,10 @@ class Client:
         await self._bucket.take()
 
     async def throttle_behind_others(self) -> None:
-        """Wait for a token of the client rate that no more urgent request needs."""
+        """Wait for a token of the client rate that no more urgent request needs, and for a lull in moves."""
+        with anyio.move_on_after(_YIELD_SECONDS):
+            while self.steps_under_way:
+                await anyio.sleep(_YIELD_SECONDS / 20)
         await self._bucket.take_spare()
 
     async def request(
