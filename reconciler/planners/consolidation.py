@@ -68,7 +68,7 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
             review.look_again(pool.old_enough_at(node))
         state = self._state
         state.unfinished = False
-        packing = Packing(self, pool, review)
+        packing, under_way = Packing(self, pool, review), set(state.choice.order if state.under_way else ())
         yield from self._choose(pool, packing, review)
         yield from Drain(self, packing, state, review).run()
         choice = state.choice
@@ -78,7 +78,7 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
             yield from surge_lone_replicas(self, pool, choice, review)
         lasting = [name for name in choice.empty if self._stays_empty(pool.nodes[name], review)]
         review.planning.avoid(state.avoided if state.under_way else frozenset(lasting))
-        for forecast in self._forecasts(pool):
+        for forecast in self._forecasts(pool, under_way):
             review.planning.report(forecast)
             yield
 
@@ -154,11 +154,12 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
         review.look_again(node.created + wait)
         return False
 
-    def _forecasts(self, pool: NodePool) -> Iterator[Forecast]:
+    def _forecasts(self, pool: NodePool, under_way: set[str]) -> Iterator[Forecast]:
+        """Of the nodes that stay, it has the light ones, and those of `under_way` that were just given up."""
         choice, begun = self._state.choice, self._state.begun
         for name, forecast in choice.stays.items():
             node = pool.nodes.get(name)
-            if node and pool.is_within(node, self.args.thresholds or LIGHT):
+            if node and (name in under_way or pool.is_within(node, self.args.thresholds or LIGHT)):
                 yield forecast
         for name in (*choice.empty, *choice.order):
             if name in begun:

@@ -80,7 +80,8 @@ class Drain:
             verdict = yield from self._simulate(name, drain, proposals)
             hold = verdict.hold
             if not hold or (begun and hold.transient and not hold.applies_to_all_pods):
-                one_at_a_time = bool(first) or any(each.small_score_margin for each in verdict.routes)
+                is_narrow = any(each.small_score_margin for each in verdict.routes)
+                one_at_a_time = bool(first) or is_narrow or self._packing.is_tight(choice)
                 hold = yield from self._evict(name, drain, proposals, verdict, one_at_a_time)
             else:
                 failures += 1

@@ -33,6 +33,14 @@ class LaterPods:
         """Whether some way was found to pack them by their requests alone."""
         return _can_pack(list(self._needs.values()), list(map(self._pool.spare, self._staying)))
 
+    def are_tight(self) -> bool:
+        """Whether some landings could leave one of them no node, though there is room in total."""
+        rooms, pods = list(map(self._pool.spare, self._staying)), list(self._needs.values())
+        for room, needs in zip(zip(*rooms, strict=True), zip(*pods, strict=True), strict=False):
+            if sum(room) - sum(needs) < (len(rooms) - 1) * max(needs):
+                return True
+        return False
+
     def lose_room(self, cluster: ClusterView, pod: Pod, node: Node, would_do: Callable[[Node], bool]) -> bool:
         """Whether they would not fit with the pod on this node, but would with it on one that `would_do`."""
         if self._moment != (moment := (cluster.version, pod.uid)):

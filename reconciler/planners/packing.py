@@ -225,6 +225,11 @@ class Packing:
         later = self._later_pods(choice)
         return bool(later and not later.all_fit())
 
+    def is_tight(self, choice: Choice) -> bool:
+        """Whether its later nodes can be emptied only if the earlier pods land as predicted."""
+        later = self._later_pods(choice) if len(choice.order) > 1 else None
+        return bool(later and later.are_tight())
+
     def _later_pods(self, choice: Choice) -> LaterPods | None:
         if len(self.pool.nodes) - len(choice.nodes) > MOST_NODES or len(choice.order) > MOST_PODS:
             return None
