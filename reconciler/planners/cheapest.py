@@ -50,13 +50,14 @@ class Search:
         self._hard: set[str] = (
             set()
         )  # These workloads were hard to land in earlier choices, so they go early.
+        self._chance, self._is_shuffling = random.Random(0), False  # The seed is fixed, so that plans repeat.
         self._best: Choice | None = None
         self._gained_at = 0.0  # The best saving was first reached after this many steps.
 
     def best_choice(self, empty: list[str]) -> Steps[Choice]:
         """The best choice that was found. `empty` has the nodes with no pod that must move."""
         yield from self._sort_nodes(empty)
-        orders = _orders(self._measures, self._kinds)
+        orders = _orders(self._measures, self._kinds, self._chance)
         order = next(orders)
         seen: dict[frozenset[object], Mix] = {}
         for margin in MARGINS:
@@ -72,6 +73,7 @@ class Search:
             promising = [mix for mix in promising if self._may_improve(mix.saving)]
             if not promising:
                 break
+            self._hard, self._is_shuffling = set(), True
             for mix in promising:
                 yield from self._try(mix, order)
         assert self._best
@@ -141,7 +143,10 @@ class Search:
             choice.first, ranks = set(self._hard), {}
             for name in choice.order:
                 yield
-                ranks[name] = self._hardness(name), self._measures[name].largest_pod
+                ranks[name] = (
+                    self._hardness(name) * self._jitter(),
+                    self._measures[name].largest_pod * self._jitter(),
+                )
             choice.order.sort(key=ranks.__getitem__, reverse=True)
             failures = yield from packing.simulate_until_sound(choice)
             self._hard |= choice.first
@@ -174,6 +179,10 @@ class Search:
     def _saving(self, choice: Choice) -> float:
         return round(sum(map(self._savings.__getitem__, choice.nodes)), 9)
 
+    def _jitter(self) -> float:
+        """A factor that varies the order of the drains, once the first order has been tried."""
+        return self._chance.uniform(1, 3) if self._is_shuffling else 1
+
     def _hardness(self, node: str) -> float:
         """How many of the hard workloads it has, per share of load that emptying it adds elsewhere."""
         if not self._hard:
@@ -182,10 +191,11 @@ class Search:
         return len(self._hard & workloads) / (self._measures[node].load or 1e-3)
 
 
-def _orders(measures: Mapping[str, Measures], names: Mapping[str, object]) -> Iterator[list[str]]:
+def _orders(
+    measures: Mapping[str, Measures], names: Mapping[str, object], chance: random.Random
+) -> Iterator[list[str]]:
     """Orders in which to choose among the nodes of a kind."""
     yield sorted(names, key=lambda name: (measures[name].load, measures[name].pods))
     yield sorted(names, key=lambda name: (measures[name].largest_pod, measures[name].load))
-    chance = random.Random(0)  # The seed is fixed, so that plans repeat.
     for _ in range(MOST_SHUFFLES):
         yield chance.sample(list(names), len(names))
