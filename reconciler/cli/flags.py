@@ -14,7 +14,7 @@ from reconciler.model.errors import UserError
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
-DEFAULT_QPS = 100.0
+DEFAULT_QPS = 200.0
 DEFAULT_BURST = 200
 
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"

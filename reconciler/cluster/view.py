@@ -179,6 +179,10 @@ class ClusterView:
     def pod(self, uid: str) -> Pod | None:
         return self._overlay.pods.get(uid, self._store.pods.get(uid))
 
+    def is_victim(self, uid: str) -> bool:
+        """Whether we have admitted this pod's eviction, and have not called it off."""
+        return uid in self._overlay.pods
+
     def is_supposed_gone(self, uid: str) -> bool:
         """Whether a simulation supposes that this pod has exited."""
         return uid in self._overlay.pods and self._overlay.pods[uid] is None

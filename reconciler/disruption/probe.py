@@ -22,6 +22,7 @@ class _ProbePlanning:
         self._cluster, self._proposed = cluster, proposed
         self.steers, self.lasting_hold = planning.steers, planning.lasting_hold
         self.surges, self.avoided_by_others = planning.surges, planning.avoided_by_others
+        self.is_single_pass = planning.is_single_pass
         self.drains, self.enabled, self.untaintable = planning.drains, planning.enabled, planning.untaintable
 
     def note_emptied(self, node: Node, group: str) -> None:

@@ -47,6 +47,10 @@ class ScopePlanning:
         return self._context.uses(Method.SURGE)
 
     @property
+    def is_single_pass(self) -> bool:
+        return self._context.one_pass
+
+    @property
     def drains(self) -> Drains:
         return self._context.state.drains
 

@@ -49,7 +49,7 @@ class Connection:
 
     kubeconfig: str | None = None
     context: str | None = None
-    qps: float = 100
+    qps: float = 200
     burst: int = 200
 
 

@@ -16,6 +16,7 @@ from reconciler.model.workloads import occupies_node
 from reconciler.placement.pending import is_unschedulable
 from reconciler.planners.cheapest import Search
 from reconciler.planners.drain import Drain
+from reconciler.planners.drain_outcomes import judge_moves, note_failed_surges
 from reconciler.planners.drain_state import DrainState
 from reconciler.planners.left_alone import left_alone
 from reconciler.planners.lone_replicas import surge_lone_replicas
@@ -39,6 +40,7 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
     balancing = True
     cluster_wide = True
     discards_scratch = True
+    judges_its_moves = True
     leaves_taints = True
     paces_itself = True
 
@@ -63,21 +65,23 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
         if pool.nodes:
             review.wait_for(SavingsChanged())
         pool.wanted = yield from wanted_nodes(self.placement, pool, review)
+        note_failed_surges(self._state, pool, review)
         pool.left_alone = left_alone(pool, review)
         for node in filter(None, map(self.cluster.nodes.get, pool.young)):
             review.look_again(pool.old_enough_at(node))
         state = self._state
-        state.unfinished = False
+        state.unfinished, drains = False, dict(state.drains)
         packing, under_way = Packing(self, pool, review), set(state.choice.order if state.under_way else ())
         yield from self._choose(pool, packing, review)
         yield from Drain(self, packing, state, review).run()
         choice = state.choice
         if state.under_way and not choice.order and not state.begun:
             state.stop(review)
-        if not (state.under_way or choice.order):
-            yield from surge_lone_replicas(self, pool, choice, review)
         lasting = [name for name in choice.empty if self._stays_empty(pool.nodes[name], review)]
         review.planning.avoid(state.avoided if state.under_way else frozenset(lasting))
+        if not (state.under_way or choice.order):
+            yield from surge_lone_replicas(self, pool, state, review)
+        judge_moves(drains, state, pool, review)
         for forecast in self._forecasts(pool, under_way):
             review.planning.report(forecast)
             yield
@@ -139,6 +143,7 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
             if not state.under_way:
                 review.look_again(state.next_search)
         else:
+            state.search_began = review.now
             choice = yield from Search(packing, review).best_choice(empty)
             state.searched_at, state.candidates = review.now, candidates
             state.next_search = review.now + max(

@@ -15,7 +15,7 @@ from reconciler.guards.landing import RESCORE_AFTER
 from reconciler.guards.spare import EmptyingGoal
 from reconciler.model.durations import show_duration
 from reconciler.model.nodes import Node
-from reconciler.model.pods import Pod
+from reconciler.model.pods import ADMITTED, Pod
 from reconciler.model.workloads import occupies_node
 from reconciler.placement.steering import Steering, TaintChange
 from reconciler.planners.drain_state import DrainState, NodeDrain
@@ -65,7 +65,8 @@ class Drain:
         failures = 0
         for name in list(choice.order):
             begun = name in state.begun
-            if not begun and len(state.begun) >= pool.args.max_concurrent_nodes:
+            others = state.begun_in_all if review.planning.is_single_pass else len(state.begun)
+            if not begun and others >= pool.args.max_concurrent_nodes:
                 return
             if failures == MOST_TRIED:
                 review.look_again(review.now + RESCORE_AFTER * len(pool.nodes))
@@ -96,9 +97,9 @@ class Drain:
 
     def _simulate(self, node: str, drain: NodeDrain, proposals: list[Proposal]) -> Steps[Verdict]:
         """Whether these, the node's remaining pods, can all go. If they can, our taints are put on."""
-        state, review, planning = self._state, self._review, self._review.planning
+        state, planning = self._state, self._review.planning
         pods = [each.pod for each in proposals]
-        hold = None if drain.victims else planning.start_hold(pods, review.since(node))
+        hold = None if drain.victims else planning.start_hold(pods, self._chosen_since(node))
         if hold := hold or (planning.avoid(state.avoided) if state.under_way else None):
             return Verdict(hold)
         candidates = frozenset(state.choice.nodes) & self._pool.cluster.node_index.due_for_removal
@@ -116,13 +117,15 @@ class Drain:
     ) -> Steps[Hold | None]:
         """Propose the pods in turn. Returns the hold on one that has to stay for now, if there is one."""
         waiting, review = None, self._review
-        if drain.one_at_a_time and review.planning.is_landing(drain.victims):
+        if (drain.one_at_a_time and review.planning.is_landing(drain.victims)) or self._awaits_put_back(
+            drain
+        ):
             return _LANDING
         drain.one_at_a_time = one_at_a_time
         premise = self._pool.premise(node, [each.pod for each in proposals], simulated.destinations)
         for proposal, route in zip_longest(proposals, simulated.routes):
             needs_other_taints = route and route.taints != drain.taints
-            if (one_at_a_time or needs_other_taints) and (
+            if (drain.one_at_a_time or needs_other_taints) and (
                 waiting or review.planning.is_landing(drain.victims)
             ):
                 return waiting or _LANDING
@@ -132,6 +135,9 @@ class Drain:
                     return hold
             proposal.premise, uid = premise, proposal.pod.uid
             if not (hold := review.propose(proposal).hold):
+                self._state.begun_in_all += not drain.victims
+                # Its replacement comes only once it has exited, so later pods would get there first.
+                drain.one_at_a_time |= not proposal.pod.template.system.replaces_at_once
                 if uid not in drain.victims:
                     drain.victims.add(uid)
                     drain.moved_at = review.now
@@ -182,6 +188,17 @@ class Drain:
             review.look_again(review.now)
         return False
 
+    def _awaits_put_back(self, drain: NodeDrain) -> bool:
+        """Whether a surge was called off. Its pod still counts as leaving, though it is about to stay."""
+        pods = filter(None, map(self._pool.cluster.pod, drain.victims))
+        released = (pod for pod in pods if pod.template.marks.released and pod.presence is ADMITTED)
+        return any(not self._pool.cluster.is_victim(pod.uid) for pod in released)
+
+    def _chosen_since(self, node: str) -> float:
+        """When the node was first chosen. A search counts from its start, as it can take a while."""
+        state, since = self._state, self._review.since(node)
+        return state.search_began if state.search_began < since <= state.searched_at else since
+
     def _pod_at_fault(self, node: str) -> Pod | None:
         """The pod that made the node's last drain fail."""
         return self._pool.cluster.pod(self._failed[node].pod) if node in self._failed else None
@@ -192,7 +209,12 @@ class Drain:
         exiting = any(pod.leaving and occupies_node(pod) for pod in self._strategy.cluster.pods_on(node))
         if not exiting and not review.planning.is_landing(drain.victims):
             return False
-        review.look_again(until := review.since((node, "last pod")) + self._strategy.profile.moves.timeout)
+        # A surge may take the whole timeout, and its pod must then be put back before we know of the failure.
+        pods = filter(None, map(self._pool.cluster.pod, drain.victims))
+        wait = self._strategy.profile.moves.timeout * (
+            2 if any(pod.presence is ADMITTED for pod in pods) else 1
+        )
+        review.look_again(until := review.since((node, "last pod")) + wait)
         return review.now < until
 
     def _proposals(self, pods: list[Pod]) -> list[Proposal]:
@@ -200,6 +222,7 @@ class Drain:
         emptied, harm = tuple(choice.nodes), self._packing.harm_during(choice)
         chosen = set(emptied)
         reason = f"its node is one of {len(chosen)} that the pool can do without"
+        reason = reason if len(chosen) > 1 else "the pool can do without its node"
 
         def proposal(pod: Pod) -> Proposal:
             replacement = self._strategy.replacement(pod)

@@ -30,6 +30,7 @@ class DrainState:
 
     choice: Choice = field(default_factory=Choice)
     next_search: float = 0.0
+    search_began: float = 0.0
     searched_at: float = 0.0
     candidates: frozenset[str] = frozenset()  # The last search knew of these deletion candidates.
     under_way: bool = False
@@ -38,6 +39,8 @@ class DrainState:
         default_factory=set
     )  # These are given up, and their evicted pods have no node yet.
     reordered_at: int = 0  # This many nodes were left when their order was last checked.
+    begun_in_all: int = 0  # This counts the drains that have had a victim.
+    surged: set[str] = field(default_factory=set)  # These lone replicas are leaving deletion candidates.
     unfinished: bool = False  # If true, the last review left a node half emptied.
 
     @property

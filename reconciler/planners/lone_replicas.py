@@ -7,7 +7,7 @@ from typing import Any
 
 from reconciler.guards.holds import Motive, Proposal
 from reconciler.model.systems import DEPLOYMENT
-from reconciler.planners.choice import Choice
+from reconciler.planners.drain_state import DrainState
 from reconciler.planners.node_pool import NodePool, residents
 from reconciler.planners.selection import Selection
 from reconciler.strategies.base import Review, Steps, Strategy
@@ -16,12 +16,14 @@ REASON = "the autoscaler is about to remove its node, and would not start its re
 
 
 def surge_lone_replicas(
-    strategy: Strategy[Any], pool: NodePool, choice: Choice, review: Review
+    strategy: Strategy[Any], pool: NodePool, state: DrainState, review: Review
 ) -> Steps[None]:
     """Propose them. Call it only while no node is left to empty, since they would take that one's room."""
     cluster, selection = pool.cluster, None
     for name in (
-        sorted(choice.stays.keys() & cluster.node_index.due_for_removal) if review.planning.surges else ()
+        sorted(state.choice.stays.keys() & cluster.node_index.due_for_removal)
+        if review.planning.surges
+        else ()
     ):
         node = pool.nodes.get(name)
         if not (node and node.is_deletion_candidate and pool.selects(node)):
@@ -35,4 +37,6 @@ def surge_lone_replicas(
             if not ((pod := cluster.pod(uid)) and pod.status.ready and strategy.selects(pod)):
                 continue
             if pod.template.system is DEPLOYMENT and cluster.declared_size_of(pod.template) == 1:
-                review.propose(Proposal(pod, REASON, Motive.BALANCE, must_fit=True, must_stay_up=True))
+                proposal = Proposal(pod, REASON, Motive.BALANCE, must_fit=True, must_stay_up=True)
+                if not review.propose(proposal).hold:
+                    state.surged.add(uid)

@@ -23,6 +23,7 @@ from reconciler.strategies.base import Review, Steps, Strategy
 from reconciler.strategies.forecast import Forecast, ForecastKind
 
 MOST_STEPS = 8000  # One search simulates about this many moves at most.
+STEPS_FOR_A_PART = 1000  # If that would cover only a small part of a choice, it stops after this many.
 STEPS_A_NODE = 0.2  # Adding up one node for a choice costs this much.
 # The scheduler breaks ties at random, so between nodes the last pods of a choice are simulated again.
 MOST_REORDERED, MOST_REORDERS = 100, 8
@@ -55,11 +56,12 @@ class Packing:
         self._strategy, self.pool, self._review, self._cluster = strategy, pool, review, strategy.cluster
         self._pins: dict[str, Pin | None] = {}
         self._replacements: dict[Template, Template] = {}  # Each is worked out once for all its replicas.
+        self._most_steps = float(MOST_STEPS)
         self.steps = 0.0  # This is the work that it has done so far.
 
     @property
     def is_spent(self) -> bool:
-        return self.steps >= MOST_STEPS
+        return self.steps >= self._most_steps
 
     def pods_in_order(self, node: str, first: Container[str] = ()) -> list[Pod]:
         """The workloads in `first`, then the largest, as the scheduler leaves no large gaps."""
@@ -150,6 +152,8 @@ class Packing:
         """
         dropped: list[str] = []
         choice.untried = set(choice.order)
+        if sum(self._cluster.load(name).staying.get("pods", 0) for name in choice.order) > 2 * MOST_STEPS:
+            self._most_steps = min(self._most_steps, self.steps + STEPS_FOR_A_PART)
         while choice.order and not self.is_spent and (failures := (yield from self._simulate(choice))):
             new = {pod.template.workload for pod, _ in failures.values()} - choice.first
             if new and not self.is_spent:
@@ -178,7 +182,7 @@ class Packing:
                 self._strategy.settings.spare_capacity,
             )
             for name in choice.order:
-                if self.steps + simulation.steps >= MOST_STEPS:
+                if self.steps + simulation.steps >= self._most_steps:
                     break
                 choice.untried.discard(name)
                 pods = map(self._strategy.replacement, self.pods_in_order(name, choice.first))

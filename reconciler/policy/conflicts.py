@@ -1,11 +1,13 @@
 """Finds the strategies that the rest of their policy would undo, or keep from working."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from reconciler.model.schedulers import DEFAULT_PROFILE, POD_AFFINITY, SPREAD, TAINTS, SchedulerProfile
 from reconciler.model.selectors import Selector, parse_selector
 from reconciler.planners.make_room import MakeRoomArgs
 from reconciler.planners.node_pool import DEFAULT_TARGETS, ConsolidationArgs
+from reconciler.planners.room.booting import INSTANCE_TYPE
 from reconciler.policy.policy import InstanceSpec
 from reconciler.settings.args import CommonArgs
 from reconciler.settings.profile import Settings
@@ -16,6 +18,7 @@ from reconciler.strategies.node_taints import NodeTaintsArgs
 from reconciler.strategies.pod_affinity import PodAffinityArgs
 from reconciler.strategies.topology_spread import SpreadArgs
 
+_INSTANCE_TYPE = re.compile(r"(?=.*[0-9])[A-Za-z0-9._-]+")  # Such as m5.xlarge or e2-standard-4.
 _CANNOT_BE_STEERED = f"`moves.steer` works only if its profile scores {TAINTS}"
 
 
@@ -56,6 +59,9 @@ def likely_mistakes(spec: InstanceSpec, settings: Settings) -> Iterator[str]:
     if isinstance(args, ConsolidationArgs | MakeRoomArgs) and not _can_pack(default, steers):
         fix = "set `moves: {steer: true}`" if TAINTS in default.weights else _CANNOT_BE_STEERED
         yield f"the default scheduler would put most pods back, so they are held; {fix}"
+    for text in (each.node_selector for each in settings.prices.nodes if isinstance(args, ConsolidationArgs)):
+        if _INSTANCE_TYPE.fullmatch(text):
+            yield f"the price for {text!a} needs a label of that name; write {INSTANCE_TYPE}={text} for a type"
     for scheduler in settings.schedulers:
         if ignored := _ignored_rule(args, scheduler.model):
             name = scheduler.name[:80]

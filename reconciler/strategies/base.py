@@ -84,6 +84,10 @@ class Planning(Protocol):
         """Whether we may start a pod's replacement before we evict it."""
 
     @property
+    def is_single_pass(self) -> bool:
+        """Whether the process ends once no strategy is `unfinished`."""
+
+    @property
     def drains(self) -> Drains:
         """What has become of the nodes that any instance, or an earlier leader, set out to empty."""
 

@@ -26,7 +26,7 @@ STORM_TICK = 0.01
 SOAK_RATE = 1_000_000 / 60
 MAKING_ROOM = "Making room for pod"
 ROOM_PATIENCE = 60
-PLANNERS_WAIT = 1  # This is ConsolidateNodes' `for`, which begins when it has chosen its nodes.
+PLANNERS_WAIT = 30  # This is the default of ConsolidateNodes' `for`, and is counted from the policy's load.
 
 
 def storm(stage):
@@ -202,7 +202,7 @@ def planners(stage):
             first = subject.until(evictions, "the first node to be emptied", interval=2)[0]["ts"] / 1000
         chosen = subject.logs("Node is to be emptied")
         figures["search_s"] = chosen[0]["ts"] / 1000 - began
-        figures["first_eviction_after_for_s"] = first - chosen[0]["ts"] / 1000 - PLANNERS_WAIT
+        figures["first_eviction_after_for_s"] = first - began - PLANNERS_WAIT
         figures["nodes_chosen"] = len(chosen)
         use()
         subject.until(lambda: not soft_tainted(), "our taints to go", interval=5)

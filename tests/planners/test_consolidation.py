@@ -412,6 +412,10 @@ def test_empty_nodes_are_given_up_for_a_pod_that_waits_for_room():
     [
         (policy("MakeRoomForPendingPods"), "would put most pods back"),
         (
+            consolidating(prices={"nodes": [{"nodeSelector": "m5.xlarge", "hourly": 1}]}),
+            "instance-type=m5.xlarge",
+        ),
+        (
             policy("ConsolidateNodes", schedulers=[{"name": "other", "scoring": "MostAllocated"}]),
             "most pods back",
         ),

@@ -359,6 +359,31 @@ def test_no_duplicate_is_made_that_another_strategy_would_undo(others, landing):
     assert sim.moves == [("web-0", "light", landing)]
 
 
+def test_no_pod_overtakes_that_of_a_stateful_set():
+    sim = pool()
+    sim.delete("Pod", "one")
+    sim.put(loner("db-0", "light", cpu="2", owner="db", owner_kind="StatefulSet"))
+    sim.accepting = False
+    assert sim.start(consolidating()).run(5).waiting == ["db-0"]
+
+
+@pytest.mark.parametrize(("arrivals", "outcomes"), [(0, ["helped"] * 2), (1, ["futile"])])
+def test_a_move_has_helped_only_if_its_node_was_emptied(arrivals, outcomes):
+    sim = pool().start(consolidating({"rate": {"perSecond": 0.1, "burst": 1}})).run(3)
+    assert (sim.evicted, sim.journal.outcomes) == (["one"], [])
+    sim.put(*[loner("bare", "light", owner=None)] * arrivals)
+    assert sim.run(60).journal.outcomes == outcomes
+
+
+def test_a_node_whose_surge_has_failed_is_left_alone_for_an_hour_and_that_pod_then_goes_first():
+    fixed = (loner(f"fixed-{name}", name, owner=None) for name in "ab")
+    sim = Replacing(*map(node, ("a", "b", "light")), *fixed, *deployed("lone", "light"))
+    sim.start(consolidating(moves={"steer": True, "surge": True})).run(700)
+    sim.put(*replicas("web", "light", "a", cpu="1"))
+    assert sim.run(3400).writes.count("surge lone-0") == 1
+    assert (sim.run(900).writes.count("surge lone-0"), sim.evicted) == (2, [])
+
+
 def test_a_drain_that_is_given_up_keeps_its_taint_until_its_evicted_pod_has_a_node():
     sim = pool()
     sim.landings["one"] = None
