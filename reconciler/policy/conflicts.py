@@ -61,7 +61,7 @@ def likely_mistakes(spec: InstanceSpec, settings: Settings) -> Iterator[str]:
         yield f"the default scheduler would put most pods back, so they are held; {fix}"
     for text in (each.node_selector for each in settings.prices.nodes if isinstance(args, ConsolidationArgs)):
         if _INSTANCE_TYPE.fullmatch(text):
-            yield f"the price for {text!a} needs a label of that name; write {INSTANCE_TYPE}={text} for a type"
+            yield f"the price for {text!a} needs a label of that name; try {INSTANCE_TYPE}={text}"
     for scheduler in settings.schedulers:
         if ignored := _ignored_rule(args, scheduler.model):
             name = scheduler.name[:80]

@@ -24,7 +24,8 @@ def measure(rig, names, seconds):
     """Yields (name, figures) for each shape named. The storm lasts `seconds`, other churn a sixth of it."""
     with ExitStack() as stack:
         election = "--leader-elect", f"--leader-elect-retry-period={RENEW_SECONDS}s"
-        subject = stack.enter_context(rig.start(None, *election, ours=WITH_QUICK_TIMER))
+        default_rate = "--client-connection-qps=0"
+        subject = stack.enter_context(rig.start(None, *election, default_rate, ours=WITH_QUICK_TIMER))
         stage = Stage(rig, subject, seconds)
         # Evictions stop at the proxy, which leaves the real cluster whole for the next shape.
         rig.proxy.absorb = stage.overlay.evict
