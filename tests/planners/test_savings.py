@@ -380,7 +380,7 @@ def test_a_node_whose_surge_has_failed_is_left_alone_for_an_hour_and_that_pod_th
     sim = Replacing(*map(node, ("a", "b", "light")), *fixed, *deployed("lone", "light"))
     sim.start(consolidating(moves={"steer": True, "surge": True})).run(700)
     sim.put(*replicas("web", "light", "a", cpu="1"))
-    assert sim.run(3400).writes.count("surge lone-0") == 1
+    assert sim.run(2800).writes.count("surge lone-0") == 1
     assert (sim.run(900).writes.count("surge lone-0"), sim.evicted) == (2, [])
 
 
