@@ -1,6 +1,6 @@
 """The part of a review that strategies use to plan several moves ahead."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 
 from reconciler.cluster.wakeups import AvoidedChanged, NamespaceChanged, TaintsSettled, Until
 from reconciler.disruption.instance import StrategyInstance
@@ -129,8 +129,8 @@ class ScopePlanning:
             return False
         return not recent_bad_landing(self._context, proposal.pod, review.now)
 
-    def lasting_hold(self, pods: Sequence[Pod]) -> tuple[Pod, Hold] | None:
-        if found := simulation.lasting_hold(self._guards, pods, self._review.now):
+    def lasting_hold(self, pods: Sequence[Pod], unasked: Container[str] = ()) -> tuple[Pod, Hold] | None:
+        if found := simulation.lasting_hold(self._guards, pods, self._review.now, unasked):
             self._await(found[1])
         return found
 

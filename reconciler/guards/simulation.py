@@ -1,6 +1,6 @@
 """Tells whether several pods could all go, before the first of them does."""
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Container, Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -134,11 +134,13 @@ def hold_on(guards: GuardChain, pod: Pod, now: float) -> Hold | None:
     return first.woken_also_by(PodChanged(pod.uid)) if first else None
 
 
-def lasting_hold(guards: GuardChain, pods: Sequence[Pod], now: float) -> tuple[Pod, Hold] | None:
+def lasting_hold(
+    guards: GuardChain, pods: Sequence[Pod], now: float, unasked: Container[str] = ()
+) -> tuple[Pod, Hold] | None:
     """One of these pods that cannot be moved for balance however long it waits for its turn, and why."""
     context = guards.context
     for pod in pods:
-        if (hold := hold_on(guards, pod, now)) and not hold.transient:
+        if pod.uid not in unasked and (hold := hold_on(guards, pod, now)) and not hold.transient:
             return pod, hold.naming(pod)
     # A limit of 0 holds every pod alike, so it tells nothing about these.
     if (

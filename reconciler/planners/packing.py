@@ -17,7 +17,7 @@ from reconciler.planners.landings import Landings
 from reconciler.planners.later_pods import MOST_NODES, MOST_PODS, LaterPods
 from reconciler.planners.node_pool import NodePool, residents
 from reconciler.planners.packing_simulation import Harm, PackingSimulation
-from reconciler.planners.pins import Pin, any_pin, own_pin
+from reconciler.planners.pins import Pins, own_pin
 from reconciler.planners.selection import Selection
 from reconciler.strategies.base import Review, Steps, Strategy
 from reconciler.strategies.forecast import Forecast, ForecastKind
@@ -54,7 +54,7 @@ class Packing:
 
     def __init__(self, strategy: Strategy[Any], pool: NodePool, review: Review) -> None:
         self._strategy, self.pool, self._review, self._cluster = strategy, pool, review, strategy.cluster
-        self._pins: dict[str, Pin | None] = {}
+        self._pins = Pins(strategy, review)
         self._replacements: dict[Template, Template] = {}  # Each is worked out once for all its replicas.
         self._most_steps = float(MOST_STEPS)
         self.steps = 0.0  # This is the work that it has done so far.
@@ -85,7 +85,7 @@ class Packing:
             return self.pool.left_alone[node.name]
         if why := self.pool.reason_to_keep(node):
             return Forecast(ForecastKind.STAYS, why, node.name)
-        pin = self._pin(node.name) if ask_guards else own_pin(self._strategy, self._review, pods)
+        pin = self._pins.of(node.name) if ask_guards else own_pin(self._strategy, self._review, pods)
         return Forecast(ForecastKind.STAYS, pin.why, node.name, pin.pod) if pin else None
 
     def select(
@@ -246,11 +246,6 @@ class Packing:
     def _staying(self, choice: Choice) -> list[Node]:
         chosen = set(choice.nodes)
         return [node for name, node in self.pool.nodes.items() if name not in chosen]
-
-    def _pin(self, node: str) -> Pin | None:
-        if node not in self._pins:
-            self._pins[node] = any_pin(self._strategy, self._review, self.pods_in_order(node))
-        return self._pins[node]
 
     def size(self, pod: Pod) -> float:
         """Its larger share of a typical node."""

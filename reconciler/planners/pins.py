@@ -7,9 +7,13 @@ from reconciler.cluster.overlay import ARRIVALS_KEPT
 from reconciler.cluster.wakeups import PodChanged, ScoresChanged
 from reconciler.model.durations import show_time
 from reconciler.model.nodes import ANY_NODE
-from reconciler.model.pods import Pod
+from reconciler.model.pods import Pod, Template
 from reconciler.placement.search import NoFit
+from reconciler.planners.node_pool import residents
 from reconciler.strategies.base import Review, Strategy
+
+# In a cluster of more nodes, the guards are asked about one replica for all, until a node's turn has come.
+MOST_ASKED = 500
 
 
 class Pin(NamedTuple):
@@ -19,11 +23,30 @@ class Pin(NamedTuple):
     why: str
 
 
-def any_pin(strategy: Strategy[Any], review: Review, pods: Sequence[Pod]) -> Pin | None:
-    """One of these pods that a guard, the strategy itself or the lack of any other node keeps in place."""
-    if held := review.planning.lasting_hold(pods):
-        return Pin(held[0], held[1].why)
-    return own_pin(strategy, review, pods) or _without_destination(strategy, review, pods)
+class Pins:
+    """The pins that one review has found."""
+
+    def __init__(self, strategy: Strategy[Any], review: Review) -> None:
+        self._strategy, self._review = strategy, review
+        self._by_node: dict[str, Pin | None] = {}
+        self._movable: set[tuple[Template, bool]] = set()  # The second is whether the pod is ready.
+
+    def of(self, node: str) -> Pin | None:
+        """A pod that a guard, the strategy itself or the lack of any other node keeps in place."""
+        if node not in self._by_node:
+            pods = sorted(residents(self._strategy.cluster, node), key=lambda pod: (pod.namespace, pod.name))
+            self._by_node[node] = pin = self._find(pods)
+            if not pin and len(self._strategy.cluster.nodes) > MOST_ASKED:
+                self._movable.update((pod.template, pod.status.ready) for pod in pods)
+        return self._by_node[node]
+
+    def _find(self, pods: list[Pod]) -> Pin | None:
+        strategy, review = self._strategy, self._review
+        unasked = {pod.uid for pod in pods if (pod.template, pod.status.ready) in self._movable}
+        if held := review.planning.lasting_hold(pods, unasked):
+            return Pin(held[0], held[1].why)
+        others = [pod for pod in pods if pod.uid not in unasked]
+        return own_pin(strategy, review, pods) or _without_destination(strategy, review, others)
 
 
 def own_pin(strategy: Strategy[Any], review: Review, pods: Sequence[Pod]) -> Pin | None:

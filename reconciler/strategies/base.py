@@ -1,7 +1,7 @@
 """What every strategy is: arguments, triggers, and a review of one scope."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Generator, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Generator, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 
 from reconciler.cluster.view import ClusterView
@@ -129,8 +129,11 @@ class Planning(Protocol):
     def needs_last_check(self, proposal: Proposal) -> bool:
         """Whether proposing it now would get as far as its `last_check`."""
 
-    def lasting_hold(self, pods: Sequence[Pod]) -> tuple[Pod, Hold] | None:
-        """One of these pods that cannot be moved for balance wherever it would land, and why."""
+    def lasting_hold(self, pods: Sequence[Pod], unasked: Container[str] = ()) -> tuple[Pod, Hold] | None:
+        """One of these pods that cannot be moved for balance wherever it would land, and why.
+
+        The pods whose UIDs are in `unasked` count only towards the limits.
+        """
 
     def start_hold(self, pods: Sequence[Pod], since: float) -> Hold | None:
         """A pause, a window, the wait from `since`, or a limit that has no room for all of these pods."""
