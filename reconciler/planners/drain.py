@@ -195,7 +195,7 @@ class Drain:
         return any(not self._pool.cluster.is_victim(pod.uid) for pod in released)
 
     def _chosen_since(self, node: str) -> float:
-        """When the node was first chosen. A search counts from its start, as it can take a while."""
+        """When the node was first chosen, or its search began. Admission still waits from the choice."""
         state, since = self._state, self._review.since(node)
         return state.search_began if state.search_began < since <= state.searched_at else since
 

@@ -29,7 +29,7 @@ class Pins:
     def __init__(self, strategy: Strategy[Any], review: Review) -> None:
         self._strategy, self._review = strategy, review
         self._by_node: dict[str, Pin | None] = {}
-        self._movable: set[tuple[Template, bool]] = set()  # The second is whether the pod is ready.
+        self._movable: set[Template] = set()  # Nothing has held a ready pod of these.
 
     def of(self, node: str) -> Pin | None:
         """A pod that a guard, the strategy itself or the lack of any other node keeps in place."""
@@ -37,12 +37,12 @@ class Pins:
             pods = sorted(residents(self._strategy.cluster, node), key=lambda pod: (pod.namespace, pod.name))
             self._by_node[node] = pin = self._find(pods)
             if not pin and len(self._strategy.cluster.nodes) > MOST_ASKED:
-                self._movable.update((pod.template, pod.status.ready) for pod in pods)
+                self._movable.update(pod.template for pod in pods if pod.status.ready)
         return self._by_node[node]
 
     def _find(self, pods: list[Pod]) -> Pin | None:
         strategy, review = self._strategy, self._review
-        unasked = {pod.uid for pod in pods if (pod.template, pod.status.ready) in self._movable}
+        unasked = {pod.uid for pod in pods if pod.status.ready and pod.template in self._movable}
         if held := review.planning.lasting_hold(pods, unasked):
             return Pin(held[0], held[1].why)
         others = [pod for pod in pods if pod.uid not in unasked]
