@@ -80,7 +80,7 @@ def test_plan_and_dry_run_agree_and_write_nothing_and_one_pass_empties_the_node(
     ]
     assert {request.method for request in proxy.requests} == {"GET"}
 
-    assert (controller(DRAIN, "--once").wait(), written(cluster)) == (0, [])
+    assert (controller(DRAIN, "--once").wait(), written(cluster)) == (0, ["light"])
     wait_until(lambda: settled_pods(cluster, 4), "the replacements")
     assert jobs.pods_by_node(cluster).keys() == {"a", "b"} and len(cluster.recorder.names) == 2
 
