@@ -1,6 +1,6 @@
 """Searches for the nodes to empty that leave the cheapest pool, and then move the fewest pods.
 
-They are chosen all together, so that no pod lands on one that is emptied later. The autoscaler's deletion
+They are chosen all together, so that no pod lands on another of them. The autoscaler's deletion
 candidates come first. For the other nodes, `mixes.py` says how many of each kind would save the most, by
 totals. Each such choice is simulated, and the nodes that fail are left out of the next.
 """
@@ -47,9 +47,7 @@ class Search:
         self._measures: dict[str, Measures] = {}
         self._obstacles: dict[str, Forecast] = {}
         self._failures: dict[str, Forecast] = {}  # This has each node's latest failure in a simulation.
-        self._hard: set[str] = (
-            set()
-        )  # These workloads were hard to land in earlier choices, so they go early.
+        self._hard: set[str] = set()  # These workloads were hard to land earlier, so they go first.
         self._chance, self._is_shuffling = random.Random(0), False  # The seed is fixed, so that plans repeat.
         self._best: Choice | None = None
         self._gained_at = 0.0  # The best saving was first reached after this many steps.

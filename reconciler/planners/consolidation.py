@@ -46,13 +46,8 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
 
     def triggers(self) -> list[Trigger]:
         pods: list[PodField] = [Field.POD_BOUND, Field.POD_LEAVING, Field.POD_REMOVED]
-        pods += [
-            Field.POD_PHASE,
-            Field.POD_REQUESTS,
-            Field.POD_CONDITIONS,
-            Field.POD_CREATED,
-            Field.POD_MARKS,
-        ]
+        pods += [Field.POD_PHASE, Field.POD_REQUESTS, Field.POD_CONDITIONS]
+        pods += [Field.POD_CREATED, Field.POD_MARKS]
         nodes: list[NodeField] = [Field.NODE_ADDED, Field.NODE_REMOVED, Field.NODE_READY, Field.NODE_CORDON]
         nodes += [Field.NODE_ALLOCATABLE, Field.NODE_LABELS, Field.NODE_MARKS, Field.NODE_TAINTS]
         return on(self._if_demand_changed, *pods) + on(self._pool, *nodes) + on(self._pool, Field.BOOKING)
