@@ -68,6 +68,8 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
         state.unfinished, drains = False, dict(state.drains)
         packing, under_way = Packing(self, pool, review), set(state.choice.order if state.under_way else ())
         yield from self._choose(pool, packing, review)
+        if state.under_way and not review.planning.avoid(state.avoided):
+            yield from surge_lone_replicas(self, pool, state, review)
         yield from Drain(self, packing, state, review).run()
         choice = state.choice
         if state.under_way and not choice.order and not state.begun:

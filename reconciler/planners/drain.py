@@ -62,6 +62,11 @@ class Drain:
             each.taints = TaintChange(
                 each.taints.barred.difference(untaintable), each.taints.lifted & candidates
             )
+        if any(each.uid in state.surged for each in pool.cluster.bookings) and review.planning.is_landing(
+            state.surged
+        ):
+            state.unfinished = True  # No taint may change until those replacements have nodes.
+            return
         failures = 0
         for name in list(choice.order):
             begun = name in state.begun

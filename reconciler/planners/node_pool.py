@@ -25,6 +25,7 @@ from reconciler.strategies.forecast import Forecast
 from reconciler.strategies.utilization import Percentages, Thresholds, within
 
 DEFAULT_TARGETS = {"cpu": 85.0, "memory": 85.0}
+REMOVAL_TIMEOUT = 1800.0
 WORTH_REFILLING = 1.1  # An empty node gets the pods of one that costs at least this many times as much.
 PAST_TARGETS = "past targetThresholds"
 _RESOURCES = "cpu", "memory", "pods", "ephemeral-storage"
@@ -38,7 +39,7 @@ class ConsolidationArgs(NamespacedArgs):
     target_thresholds: Thresholds = DEFAULT_TARGETS
     thresholds: Thresholds | None = None
     min_node_age: Duration = 600.0
-    removal_timeout: Duration = 1800.0
+    removal_timeout: Duration = REMOVAL_TIMEOUT
     min_nodes: Annotated[Count, pydantic.Field(ge=1)] | None = None
     max_concurrent_nodes: Annotated[Count, pydantic.Field(ge=1)] = 1
 

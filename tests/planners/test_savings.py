@@ -253,6 +253,17 @@ def test_a_lone_replica_is_surged_off_a_candidate_that_cannot_be_emptied(taints,
     assert ([each for each in sim.writes if "surge" in each], sim.evicted) == (["surge lone-0"] * surged, [])
 
 
+def test_a_lone_replica_does_not_wait_for_a_slow_drain_until_the_autoscaler_takes_it_down():
+    marked = [f"{DELETION_CANDIDATE}={START:.0f}:PreferNoSchedule"]
+    nodes = node("a"), node("b"), node("x", taints=marked), node("y", taints=marked)
+    fixed = (loner(f"fixed-{name}", name, owner=None) for name in "ab")
+    sim = Replacing(*nodes, *fixed, *replicas("slow", "x", "a", cpu="2"), *deployed("lone", "y"))
+    sim.landings["slow-0"] = None
+    sim.start(consolidating(moves={"steer": True, "surge": True})).run(290)
+    assert sim.evicted == ["slow-0"] and "surge lone-0" not in sim.writes
+    assert "surge lone-0" in sim.run(20).writes
+
+
 def one_emptied(rules, seconds):
     """`light` is emptied, and `next` could be once its pinned pod has gone, after so many seconds."""
     sim = pool(node("next"), loner("three", "next", cpu="100m"), loner("pin", "next", cpu="6", owner=None))
