@@ -259,7 +259,7 @@ def test_a_lone_replica_does_not_wait_for_a_slow_drain_until_the_autoscaler_take
     fixed = (loner(f"fixed-{name}", name, owner=None) for name in "ab")
     sim = Replacing(*nodes, *fixed, *replicas("slow", "x", "a", cpu="2"), *deployed("lone", "y"))
     sim.landings["slow-0"] = None
-    sim.start(consolidating(moves={"steer": True, "surge": True})).run(290)
+    sim.start(consolidating(args={"removalTimeout": "6m"}, moves={"steer": True, "surge": True})).run(50)
     assert sim.evicted == ["slow-0"] and "surge lone-0" not in sim.writes
     assert "surge lone-0" in sim.run(20).writes
 
