@@ -26,6 +26,9 @@ MOST_SHUFFLES = 40
 PATIENCE = 3000  # A search ends once this many steps have saved no more.
 # A deletion candidate counts as this many times the costliest node, so that no other is emptied in its place.
 CANDIDATE_FIRST = 100.0
+# In a larger pool no room is kept for later pods, and much of a small node's is then lost. So a small node
+# counts as saving up to this share more than its cost.
+FEW_NODES, SMALL_FIRST = 40, 0.1
 
 
 class Measures(NamedTuple):
@@ -97,6 +100,8 @@ class Search:
             sizes = list(map(packing.size, pods))
             self._measures[name] = Measures(len(pods), sum(sizes), max(sizes, default=0.0))
             self._savings[name] = pool.costs[name] * (1 if pods else WORTH_REFILLING)
+            if len(pool.nodes) > FEW_NODES:
+                self._savings[name] *= 1 + SMALL_FIRST / (1 + sum(packing.shape(node)))
             if node.is_deletion_candidate:
                 self._savings[name] += CANDIDATE_FIRST
                 (candidates if pods else self._first).append(name)
