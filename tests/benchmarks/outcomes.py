@@ -2,7 +2,6 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import partial
 
 import click
@@ -69,24 +68,25 @@ def _many_nodes(peer):
 
 
 def _consolidate(sandbox, peer, machines, apps):
-    with _emptied_afterwards(sandbox) as cluster:
-        count = jobs.build(cluster, machines, apps)
-        before = jobs.pods_by_node(cluster)
-        ours = jobs.CONSOLIDATE | {"prices": jobs.prices_of(machines)}
-        figures = _run(cluster, peer, PACKING if peer else ours, count)
-        after = jobs.pods_by_node(cluster)
-        return figures | {
-            "pods": count,
-            "nodes_freed": sum(not after[each.name] for each in machines),
-            "cost_before": sum(each.hourly for each in machines),
-            "cost_left": sum(each.hourly for each in machines if after[each.name]),
-            "empty_before": sum(not before[each.name] for each in machines),
-            "wasted": jobs.wasted(cluster.recorder.evictions, before, after),
-        }
+    cluster = Cluster(sandbox)
+    count = jobs.build(cluster, machines, apps)
+    before = jobs.pods_by_node(cluster)
+    ours = jobs.CONSOLIDATE | {"prices": jobs.prices_of(machines)}
+    figures = _run(cluster, peer, PACKING if peer else ours, count)
+    after = jobs.pods_by_node(cluster)
+    return figures | {
+        "pods": count,
+        "nodes_freed": sum(not after[each.name] for each in machines),
+        "cost_before": sum(each.hourly for each in machines),
+        "cost_left": sum(each.hourly for each in machines if after[each.name]),
+        "empty_before": sum(not before[each.name] for each in machines),
+        "wasted": jobs.wasted(cluster.recorder.evictions, before, after),
+    }
 
 
 def _small_job(arrange, ours, app, peer):
-    with Sandbox() as sandbox, _emptied_afterwards(sandbox) as cluster:
+    with Sandbox() as sandbox:
+        cluster = Cluster(sandbox)
         arrange(cluster)
         figures = _run(cluster, peer, OTHER_JOBS if peer else ours, len(cluster.pods()))
         places = sorted(node or "Pending" for node in jobs.pods_by_node(cluster, app).elements())
@@ -120,12 +120,3 @@ def _run(cluster, peer, rules, count):
             )
     wait_until(lambda: settled_pods(cluster, count), "the last replacements", 300, interval=0.3)
     return figures | {"evictions": len(recorder.evictions), "pending": jobs.pods_by_node(cluster)[None]}
-
-
-@contextmanager
-def _emptied_afterwards(sandbox):
-    cluster = Cluster(sandbox)
-    try:
-        yield cluster
-    finally:
-        cluster.reset()
