@@ -82,6 +82,8 @@ class ReplacementTracker:
         """Take note of whether a move has served its purpose. It has also to land well to have helped."""
         if not (move := self._awaiting_purpose.pop(uid, None)) or move.futile_because:
             return
+        if self._is_running(uid) and not self._cluster.is_victim(uid):
+            return  # It was never evicted.
         if unmet_because and move.surging:
             return  # It may yet be undone.
         if unmet_because:

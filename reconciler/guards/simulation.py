@@ -9,7 +9,7 @@ from reconciler.guards.chain import CONSENT, FORESEE, GuardChain
 from reconciler.guards.context import GuardContext, Request
 from reconciler.guards.destination import find_route, unjudgeable_hold, unsurgeable_hold
 from reconciler.guards.holds import Hold, Motive, Proposal, Route
-from reconciler.guards.quota import group_limit_holds, group_size_hold
+from reconciler.guards.quota import group_limit_holds, group_size_hold, rate_holds
 from reconciler.guards.surge import surge_need
 from reconciler.guards.waits import young_violation_holds
 from reconciler.guards.windows import window_holds
@@ -158,6 +158,8 @@ def start_holds(guards: GuardChain, pods: Sequence[Pod], since: float, now: floa
     yield from (hold for hold in guards.holds(first, CONSENT) if hold.applies_to_all_pods)
     yield from young_violation_holds(guards.context, first)
     yield from group_limit_holds(guards.context, pods, now)
+    latest = now + guards.context.profile.moves.timeout  # A drain would give up waiting for the rate then.
+    yield from (hold for hold in rate_holds(guards.context, first) if (hold.until or 0) >= latest)
     rate = guards.context.settings.guards.rate
     ends = now + SHORTEST_DRAIN + (len(pods) / rate.per_second if rate else 0)
     for pod in pods:

@@ -68,15 +68,15 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
         state.unfinished, drains = False, dict(state.drains)
         packing, under_way = Packing(self, pool, review), set(state.choice.order if state.under_way else ())
         yield from self._choose(pool, packing, review)
-        if state.under_way and not review.planning.avoid(state.avoided):
+        if state.under_way:
             yield from surge_lone_replicas(self, pool, state, review)
         yield from Drain(self, packing, state, review).run()
         choice = state.choice
         if state.under_way and not choice.order and not state.begun:
-            state.stop(review)
+            state.stop(self.cluster, review)
         lasting = [name for name in choice.empty if self._stays_empty(pool.nodes[name], review)]
-        review.planning.avoid(state.avoided if state.under_way else frozenset(lasting))
-        if not (state.under_way or choice.order):
+        state.taint(state.avoided if state.under_way else frozenset(lasting), self.cluster, review)
+        if not state.under_way:
             yield from surge_lone_replicas(self, pool, state, review)
         judge_moves(drains, state, pool, review)
         for forecast in self._forecasts(pool, under_way):
@@ -105,7 +105,7 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
 
     @property
     def unfinished(self) -> bool:
-        return self._state.unfinished
+        return self._state.unfinished or bool(self._state.moving)
 
     @cached_property
     def _state(self) -> DrainState:
@@ -115,9 +115,9 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
         """Bring the choice up to date with the cluster."""
         state, cluster = self._state, self.cluster
         before, empty = state.choice, []
-        tainted = state.avoided.intersection(before.order)
+        tainted = state.tainted.intersection(before.order)
         if state.under_way and review.planning.steers and not cluster.avoided.issuperset(tainted):
-            state.stop(review)  # A pause or a lost Lease has taken our taints off.
+            state.stop(cluster, review)  # A pause or a lost Lease has taken our taints off.
         for name in sorted(pool.nodes, key=lambda name: (name not in cluster.avoided, name)):
             if all(pod.leaving or not occupies_node(pod) for pod in cluster.pods_on(name)):
                 empty.append(name)

@@ -18,8 +18,8 @@ from reconciler.model.nodes import Node
 from reconciler.model.pods import ADMITTED, Pod
 from reconciler.model.workloads import occupies_node
 from reconciler.placement.steering import Steering, TaintChange
+from reconciler.planners.drain_outcomes import note_if_emptied
 from reconciler.planners.drain_state import DrainState, NodeDrain
-from reconciler.planners.node_pool import residents
 from reconciler.planners.packing import Packing
 from reconciler.strategies.base import Review, Steps, Strategy, Verdict
 
@@ -52,8 +52,6 @@ class Drain:
             for name, drain in earlier.items()
             if name in choice.order or (drain.victims and self._is_finishing(name, drain))
         }
-        given_up = state.drains.keys() & choice.stays.keys() & pool.nodes.keys()
-        state.landing = {name for name in given_up if review.planning.is_landing(earlier[name].victims)}
         if state.under_way and not state.begun and state.reordered_at != len(choice.order):
             state.reordered_at = len(choice.order)
             yield from self._packing.reorder(choice)
@@ -62,11 +60,6 @@ class Drain:
             each.taints = TaintChange(
                 each.taints.barred.difference(untaintable), each.taints.lifted & candidates
             )
-        if any(each.uid in state.surged for each in pool.cluster.bookings) and review.planning.is_landing(
-            state.surged
-        ):
-            state.unfinished = True  # No taint may change until those replacements have nodes.
-            return
         failures = 0
         for name in list(choice.order):
             begun = name in state.begun
@@ -93,7 +86,7 @@ class Drain:
                 failures += 1
                 yield from self._report_held(proposals, hold)
             if hold and not self._waits(name, drain, proposals, hold) and hold.applies_to_all_pods:
-                state.stop(review)
+                state.stop(pool.cluster, review)
             if not drain.victims and not (hold and hold.guard == TAINTS_PENDING):
                 state.drains.pop(name, None)
             # The next node's pods would overtake this one's, in an order that was never simulated.
@@ -105,7 +98,7 @@ class Drain:
         state, planning = self._state, self._review.planning
         pods = [each.pod for each in proposals]
         hold = None if drain.victims else planning.start_hold(pods, self._chosen_since(node))
-        if hold := hold or (planning.avoid(state.avoided) if state.under_way else None):
+        if hold := hold or (self._taint() if state.under_way else None):
             return Verdict(hold)
         candidates = frozenset(state.choice.nodes) & self._pool.cluster.node_index.due_for_removal
         steering = Steering(drain.taints, self._packing.may_taint, candidates)
@@ -115,7 +108,10 @@ class Drain:
         drain.taints = verdict.routes[0].taints
         if not state.under_way:
             state.under_way, state.reordered_at = True, len(state.choice.order)
-        return verdict._replace(hold=planning.avoid(state.avoided))
+        return verdict._replace(hold=self._taint())
+
+    def _taint(self) -> Hold | None:
+        return self._state.taint(self._state.avoided, self._pool.cluster, self._review)
 
     def _evict(
         self, node: str, drain: NodeDrain, proposals: list[Proposal], simulated: Verdict, one_at_a_time: bool
@@ -136,11 +132,12 @@ class Drain:
                 return waiting or _LANDING
             if needs_other_taints:
                 drain.taints = route.taints
-                if hold := review.planning.avoid(self._state.avoided):
+                if hold := self._taint():
                     return hold
             proposal.premise, uid = premise, proposal.pod.uid
             if not (hold := review.propose(proposal).hold):
                 self._state.begun_in_all += not drain.victims
+                self._state.moving.add(uid)
                 # Its replacement comes only once it has exited, so later pods would get there first.
                 drain.one_at_a_time |= not proposal.pod.template.system.replaces_at_once
                 if uid not in drain.victims:
@@ -154,8 +151,7 @@ class Drain:
             else:
                 waiting = waiting or hold._replace(transient=True).woken_also_by(PodChanged(uid))
             yield
-        if not residents(self._pool.cluster, node):
-            review.planning.note_emptied(self._pool.nodes[node], self._pool.group_of(self._pool.nodes[node]))
+        note_if_emptied(node, self._pool, review)
         return waiting
 
     def _report_held(self, proposals: list[Proposal], hold: Hold) -> Steps[None]:
@@ -184,10 +180,7 @@ class Drain:
         at_fault = at_fault or (self._pod_at_fault(node) if hold is _LANDING else None)
         why = f"nothing moved for {show_duration(timeout)}: {hold.why}" if passes else hold.why
         state.choice.keep(node, why, at_fault)
-        if not passes and review.planning.is_landing(drain.victims):
-            state.landing.add(node)  # Without our taint, the pods that have left it would come back.
-        else:
-            del state.drains[node]
+        del state.drains[node]
         if passes or hold.guard in _RETRIED:
             self._failed.record(node, why, review.now, at_fault.uid if at_fault else "")
             review.look_again(review.now)

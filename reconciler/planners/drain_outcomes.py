@@ -4,9 +4,16 @@ from collections.abc import Mapping
 
 from reconciler.guards.backoff import GUARD as BACKOFF
 from reconciler.model.pods import ADMITTED, TERMINATING
+from reconciler.model.workloads import occupies_node
 from reconciler.planners.drain_state import DrainState, NodeDrain
 from reconciler.planners.node_pool import NodePool, residents
 from reconciler.strategies.base import Review
+
+
+def note_if_emptied(name: str, pool: NodePool, review: Review) -> None:
+    """Start to wait for the node's removal, if its last pod is now leaving."""
+    if not residents(pool.cluster, name):
+        review.planning.note_emptied(pool.nodes[name], pool.group_of(pool.nodes[name]))
 
 
 def note_failed_surges(state: DrainState, pool: NodePool, review: Review) -> None:
@@ -31,7 +38,9 @@ def judge_moves(before: Mapping[str, NodeDrain], state: DrainState, pool: NodePo
         if not drain.victims:
             continue
         if not residents(cluster, name):
-            if all(map(is_off, drain.victims)):
+            # A pod that is being surged off the node may yet be put back.
+            may_stay = any(pod.presence is ADMITTED and occupies_node(pod) for pod in cluster.pods_on(name))
+            if all(map(is_off, drain.victims)) and not may_stay:
                 review.planning.judge(drain.victims)
             else:
                 state.unfinished |= name in state.drains

@@ -1,6 +1,7 @@
 """Surges the lone replicas of deletion candidates that cannot be emptied whole, or not in time.
 
-The autoscaler will drain such a node itself, and would take those replicas down.
+The autoscaler will drain such a node itself, and would take those replicas down. Their replacements would
+then land on the same nodes, so the rules for a drain's landings do not apply.
 """
 
 from typing import Any
@@ -10,6 +11,7 @@ from reconciler.model.marks import DELETION_CANDIDATE
 from reconciler.model.nodes import Node
 from reconciler.model.pods import Pod
 from reconciler.model.systems import DEPLOYMENT
+from reconciler.planners.drain_outcomes import note_if_emptied
 from reconciler.planners.drain_state import DrainState
 from reconciler.planners.node_pool import REMOVAL_TIMEOUT, NodePool, residents
 from reconciler.planners.selection import Selection
@@ -24,11 +26,11 @@ SHARE_WAITED = 1 / 6
 def surge_lone_replicas(
     strategy: Strategy[Any], pool: NodePool, state: DrainState, review: Review
 ) -> Steps[None]:
-    """Propose them. Call it only while our taints are as the predictions suppose."""
+    """Propose them, unless the scheduler has yet to see a change of our taints."""
     cluster, choice, selection = pool.cluster, state.choice, None
-    for name in (
-        sorted(pool.nodes.keys() & cluster.node_index.due_for_removal) if review.planning.surges else ()
-    ):
+    if not review.planning.surges or review.planning.avoid(state.tainted):
+        return
+    for name in sorted(pool.nodes.keys() & cluster.node_index.due_for_removal):
         yield
         node = pool.nodes[name]
         lone = [pod.uid for pod in residents(cluster, name) if _is_lone(strategy, pod)]
@@ -41,13 +43,17 @@ def surge_lone_replicas(
                 continue
         else:
             selection = selection or Selection(pool)
-            if name in pool.left_alone or pool.reason_to_keep(node) or selection.floor_reason(node):
+            # That we have failed to empty the node does not keep the autoscaler from it.
+            is_left_alone = name in pool.left_alone and name not in review.planning.drains.failed
+            if is_left_alone or pool.reason_to_keep(node) or selection.floor_reason(node):
                 continue
             selection.add(node, [])
         for pod in filter(None, map(cluster.pod, lone)):
             proposal = Proposal(pod, REASON, Motive.BALANCE, imbalance=name, must_fit=True, must_stay_up=True)
             if not review.propose(proposal).hold:
                 state.surged.add(pod.uid)
+                state.moving.add(pod.uid)
+                note_if_emptied(name, pool, review)
             yield
 
 

@@ -395,13 +395,62 @@ def test_a_node_whose_surge_has_failed_is_left_alone_for_an_hour_and_that_pod_th
     assert (sim.run(900).writes.count("surge lone-0"), sim.evicted) == (2, [])
 
 
-def test_a_drain_that_is_given_up_keeps_its_taint_until_its_evicted_pod_has_a_node():
+@pytest.mark.parametrize(
+    ("per_second", "args", "arrivals"),
+    [
+        (0.1, {}, [loner("bare", "light", owner=None)]),
+        (0.1, {"thresholds": {"cpu": 40}}, [loner("large", "light", cpu="3")]),
+        (0.001, {}, []),
+    ],
+    ids=["pinned", "over thresholds", "the rate is used up"],
+)
+def test_a_drain_that_is_given_up_keeps_its_taint_until_its_pod_has_landed(per_second, args, arrivals):
     sim = pool()
     sim.landings["one"] = None
-    sim.start(consolidating({"rate": {"perSecond": 0.1, "burst": 1}})).run(3)
-    sim.put(loner("bare", "light", owner=None))
+    sim.start(consolidating({"rate": {"perSecond": per_second, "burst": 1}}, args)).run(3)
+    sim.put(*arrivals)
     assert (sim.run(2).evicted, sim.tainted) == (["one"], ["light"])
     assert change(sim, "Pod", "one+", spec={"nodeName": "a"}).tainted == []
+
+
+def test_no_taint_comes_off_for_a_limit_while_another_nodes_pod_has_no_node():
+    sim = pool(node("other"), *(loner(name, "other", cpu="100m") for name in ("three", "four")))
+    sim.landings = dict.fromkeys(["one", "two", "three", "four"])
+    sim.start(consolidating(args={"maxConcurrentNodes": 2}, maxNoOfPodsToEvictTotal=3), window=3600)
+    assert (len(sim.run(10).evicted), sim.tainted) == (2, ["light", "other"])
+    for name in sim.evicted:
+        change(sim, "Pod", f"{name}+", spec={"nodeName": "a"})
+    assert (len(sim.tainted), sim.journal.outcomes) == (1, ["helped"] * 2)
+
+
+def test_no_node_is_tainted_while_the_rate_is_used_up_for_longer_than_a_drain_waits():
+    sim = pool().start(consolidating({"rate": {"perSecond": 0.001, "burst": 1}})).run(120)
+    assert (sim.evicted, sim.writes) == (["one"], ["steer light", "undo light"])
+
+
+def test_a_pod_whose_eviction_was_refused_has_no_outcome():
+    sim = pool()
+    sim.refusing = {"two"}
+    assert sim.start(consolidating()).run(1500).journal.outcomes == ["futile"] * len(sim.evicted)
+
+
+def test_a_lone_replica_is_surged_off_a_candidate_while_another_node_waits_for_its_turn():
+    nodes = node("a"), node("b"), node("light"), node("x", taints=[CANDIDATE])
+    fixed = (loner(f"fixed-{name}", name, owner=None) for name in "abx")
+    sim = Replacing(*nodes, *fixed, *replicas("web", "light", "a"), *deployed("lone", "x"))
+    too_short_for_a_drain = [{"schedule": "* * * * *", "duration": "25s"}]
+    sim.start(consolidating(windows=too_short_for_a_drain, moves={"steer": True, "surge": True}))
+    assert "surge lone-0" in sim.run(65).writes and sim.forecast_kinds["light"] == "planned"
+
+
+def test_a_lone_replica_is_surged_off_a_candidate_whose_drain_has_failed():
+    fixed = (loner(f"fixed-{name}", name, owner=None) for name in "ab")
+    sim = Replacing(*map(node, "abx"), *fixed, *replicas("web", "x", "a"))
+    sim.refusing = {"web-0"}
+    sim.start(consolidating(moves={"steer": True, "surge": True})).run(900)
+    sim.put(*deployed("lone", "x"))
+    sim.taint("x", CANDIDATE)
+    assert "surge lone-0" in sim.run(5).writes
 
 
 @pytest.mark.parametrize("damage", ['"memory":' + "9" * 30, '"memory":-1', '"memory":1,"at":"NaN"'])
