@@ -7,7 +7,7 @@ from typing import Any
 from reconciler.cluster.changes import Field
 from reconciler.cluster.overlay import Overlay, Victim
 from reconciler.model.durations import show_time
-from reconciler.model.marks import DELETION_CANDIDATE
+from reconciler.model.marks import DAEMON_POD, DELETION_CANDIDATE
 from reconciler.model.objects import Sample, Usage
 from reconciler.model.pods import PREFERRED, REQUIRED, Pod
 from reconciler.sandbox import objects as sandbox_objects
@@ -193,7 +193,7 @@ class Chaos(Simulation):
             case Field.POD_LABELS:
                 metadata["labels"] |= pick([{"team": "r"}, {"team": "b"}, {"app": pick(self.apps)}])
             case Field.POD_MARKS:
-                metadata["annotations"] = pick([{}, OPT_OUT])
+                metadata["annotations"] = pick([{}, OPT_OUT, {DAEMON_POD: "true"}])
             case Field.POD_OWNERS:
                 metadata["ownerReferences"][0]["kind"] = pick(["ReplicaSet", "Job"])
             case Field.POD_LEAVING:

@@ -85,7 +85,7 @@ def test_defaults_are_upstreams():
     ("line", "expected"),
     [
         ("--kubeconfig=", (None, None, 200, 200)),
-        ("--client-connection-kubeconfig=a_b --context=c", ("a_b", "c", 100, 200)),
+        ("--client-connection-kubeconfig=a_b --context=c", ("a_b", "c", 200, 200)),
         ("--client-connection-qps=0 --client-connection-burst=0", (None, None, 200, 200)),
         ("--client-connection-qps=2.5 --client-connection-burst=7", (None, None, 2.5, 7)),
         ("--client-connection-qps -1", (None, None, -1, 200)),

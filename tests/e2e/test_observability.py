@@ -75,6 +75,8 @@ def test_decisions_show_in_metrics_logs_events_and_traces(proxy, cluster, contro
     served = re.findall(r"^# TYPE (descheduler_\w+)", metrics.text, re.M)
     assert {name for name, *_ in documented} == set(served)
     for name, labels, kind in documented:
+        if name in ("descheduler_removed_devices_total", "descheduler_removed_hourly_price_total"):
+            continue  # These have no series until a node has been emptied.
         sample, *_ = metrics.series(f"{name}_count" if kind == "histogram" else name)
         assert set(sample.labels) == set(re.findall(r"`(\w+)`", labels)), name
 

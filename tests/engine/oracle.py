@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from datetime import datetime
 
 EVICT = "descheduler.alpha.kubernetes.io/evict"
+DAEMON_POD = "cluster-autoscaler.kubernetes.io/daemonset-pod"
 CANDIDATE = "DeletionCandidateOfClusterAutoscaler"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
@@ -91,7 +92,8 @@ class Oracle:
         """The pods that HighNodeUtilization wants off their nodes."""
         under = {name for name in self.nodes if self.percent_used(name) <= threshold}
         has_receiver = any(map(self.may_receive, self.nodes.keys() - under))
-        return [pod for pod in self.active if has_receiver and host(pod) in under]
+        movable = (pod for pod in self.active if DAEMON_POD not in pod["metadata"].get("annotations", {}))
+        return [pod for pod in movable if has_receiver and host(pod) in under]
 
     def overused(self, threshold, target):
         """The pods that LowNodeUtilization may move."""

@@ -143,6 +143,7 @@ def check_nothing_is_left(storm):
     storm.store.usage.put("", None)
     storm.calm(2 * 86400)
     storm.engine.prune()
+    storm.engine.accounting.state.drains.take_removed()  # The controller does this as it counts the savings.
     # The pods in these would keep entries in the store's weak dictionaries.
     storm.sent.clear()
     storm.taken.clear()
