@@ -43,6 +43,8 @@ class Client:
         self._stack = ExitStack()
         self._portal = self._stack.enter_context(start_blocking_portal())
         self._api: Any = self._portal.call(ApiClient, configuration)
+        # A watch that nobody has stopped can outlast the connections, and the portal would wait for it.
+        self._stack.callback(self._portal.call, self._portal.stop, True)
         self._stack.callback(self._portal.call, self._api.close)
 
     def close(self) -> None:
