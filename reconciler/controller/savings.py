@@ -13,7 +13,9 @@ from pydantic import ValidationError
 from reconciler.cluster.changes import Change, NodeChange
 from reconciler.engine.engine import Engine
 from reconciler.guards.drains import EmptiedNode
+from reconciler.model.pods import TERMINATING
 from reconciler.model.workloads import occupies_node
+from reconciler.planners.node_pool import has_pod_that_may_stay, residents
 from reconciler.report.fields import Json
 from reconciler.report.history import MOST_REMOVED
 from reconciler.report.savings import RemovedNode, removed_report, totals
@@ -39,8 +41,9 @@ class Savings:
         return sorted(self._removed.values(), key=lambda node: node.at)
 
     def awaiting(self) -> list[EmptiedNode]:
-        """The emptied nodes that are still there."""
-        return [each for each in self._drains.emptied.values() if not each.is_gone(self._cluster)]
+        """The emptied nodes that are still there, but for those whose last pod has yet to be evicted."""
+        present = (each for each in self._drains.emptied.values() if not each.is_gone(self._cluster))
+        return [each for each in present if not has_pod_that_may_stay(self._cluster, each.name)]
 
     def summary(self) -> Json:
         """The totals for the status page. Few nodes stay away for long, so a day's are given too."""
@@ -56,7 +59,7 @@ class Savings:
         if node := self._drains.emptied.get(change.latest.name):
             # Its pods outlast the node for a moment. If one is not terminating, we had not got it off.
             pods = self._engine.store.pods.on_node.get(node.name, {}).values() if change.new is None else ()
-            if any(occupies_node(pod) and not pod.leaving for pod in pods):
+            if any(occupies_node(pod) and pod.presence is not TERMINATING for pod in pods):
                 del self._drains.emptied[node.name]
             else:
                 self._note([node], seen=change.new is None)
@@ -108,8 +111,7 @@ class Savings:
         live = (each for each in self._engine.instances if not (each.on_trial or each.switched_off))
         running = {each.full_name for each in live}
         for node in self.awaiting():
-            pods = () if node.instance in running else self._cluster.pods_on(node.name)
-            if any(occupies_node(pod) and not pod.leaving for pod in pods):
+            if node.instance not in running and residents(self._cluster, node.name):
                 del self._drains.emptied[node.name]
 
     def _put(self, node: RemovedNode) -> None:

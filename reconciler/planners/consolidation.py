@@ -20,7 +20,7 @@ from reconciler.planners.drain_outcomes import judge_moves, note_failed_surges
 from reconciler.planners.drain_state import DrainState
 from reconciler.planners.left_alone import left_alone
 from reconciler.planners.lone_replicas import surge_lone_replicas
-from reconciler.planners.node_pool import ConsolidationArgs, NodePool, residents
+from reconciler.planners.node_pool import ConsolidationArgs, NodePool, has_pod_that_may_stay, residents
 from reconciler.planners.packing import Packing
 from reconciler.planners.waiting import wanted_nodes
 from reconciler.strategies.base import Review, Steps, Strategy, Trigger, on
@@ -159,12 +159,13 @@ class ConsolidateNodes(Strategy[ConsolidationArgs]):
     def _forecasts(self, pool: NodePool, under_way: set[str]) -> Iterator[Forecast]:
         """Of the nodes that stay, it has the light ones, and those of `under_way` that were just given up."""
         choice, begun = self._state.choice, self._state.begun
+        empty = set(choice.empty)
         for name, forecast in choice.stays.items():
             node = pool.nodes.get(name)
             if node and (name in under_way or pool.is_within(node, self.args.thresholds or LIGHT)):
                 yield forecast
         for name in (*choice.empty, *choice.order):
-            if name in begun:
+            if name in begun or (name in empty and has_pod_that_may_stay(self.cluster, name)):
                 yield Forecast(ForecastKind.EMPTYING, "its pods are being moved", name)
             elif name in choice.untried:
                 yield Forecast(

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 
 from reconciler.guards.backoff import GUARD as BACKOFF
 from reconciler.model.pods import ADMITTED, TERMINATING
-from reconciler.model.workloads import occupies_node
 from reconciler.planners.drain_state import DrainState, NodeDrain
-from reconciler.planners.node_pool import NodePool, residents
+from reconciler.planners.node_pool import NodePool, has_pod_that_may_stay, residents
 from reconciler.strategies.base import Review
 
 
@@ -38,9 +37,7 @@ def judge_moves(before: Mapping[str, NodeDrain], state: DrainState, pool: NodePo
         if not drain.victims:
             continue
         if not residents(cluster, name):
-            # A pod that is being surged off the node may yet be put back.
-            may_stay = any(pod.presence is ADMITTED and occupies_node(pod) for pod in cluster.pods_on(name))
-            if all(map(is_off, drain.victims)) and not may_stay:
+            if all(map(is_off, drain.victims)) and not has_pod_that_may_stay(cluster, name):
                 review.planning.judge(drain.victims)
             else:
                 state.unfinished |= name in state.drains

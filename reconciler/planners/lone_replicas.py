@@ -43,9 +43,11 @@ def surge_lone_replicas(
                 continue
         else:
             selection = selection or Selection(pool)
-            # That we have failed to empty the node does not keep the autoscaler from it.
-            is_left_alone = name in pool.left_alone and name not in review.planning.drains.failed
-            if is_left_alone or pool.reason_to_keep(node) or selection.floor_reason(node):
+            if (
+                _is_left_alone(name, pool, review)
+                or pool.reason_to_keep(node)
+                or selection.floor_reason(node)
+            ):
                 continue
             selection.add(node, [])
         for pod in filter(None, map(cluster.pod, lone)):
@@ -55,6 +57,12 @@ def surge_lone_replicas(
                 state.moving.add(pod.uid)
                 note_if_emptied(name, pool, review)
             yield
+
+
+def _is_left_alone(node: str, pool: NodePool, review: Review) -> bool:
+    """Whether it is left alone for more than a failed drain, which does not keep the autoscaler from it."""
+    forecast, failure = pool.left_alone.get(node), review.planning.drains.failed.get(node)
+    return forecast is not None and not (failure and failure.why == forecast.why)
 
 
 def _is_lone(strategy: Strategy[Any], pod: Pod) -> bool:

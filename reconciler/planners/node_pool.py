@@ -11,7 +11,7 @@ from reconciler.guards.holds import Premise
 from reconciler.model.durations import show_duration
 from reconciler.model.marks import EVICT
 from reconciler.model.nodes import Node, blocking_taint
-from reconciler.model.pods import Pod
+from reconciler.model.pods import ADMITTED, Pod
 from reconciler.model.quantities import Resources, add_to
 from reconciler.model.workloads import occupies_node
 from reconciler.placement.costs import hourly_price, relative_costs
@@ -66,6 +66,11 @@ class ConsolidationArgs(NamespacedArgs):
 def residents(cluster: ClusterView, node: str) -> list[Pod]:
     """The pods that must be evicted to empty the node."""
     return [pod for pod in cluster.pods_on(node) if not pod.leaving and occupies_node(pod)]
+
+
+def has_pod_that_may_stay(cluster: ClusterView, node: str) -> bool:
+    """Whether a pod that counts as leaving the node still runs, as in a surge that may yet be called off."""
+    return any(pod.presence is ADMITTED and occupies_node(pod) for pod in cluster.pods_on(node))
 
 
 def daemon_load(cluster: ClusterView, node: str) -> Resources:

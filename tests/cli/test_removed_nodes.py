@@ -18,9 +18,10 @@ from reconciler.report.savings import RemovedNode
 from reconciler.sandbox.objects import node
 from reconciler.server.metrics import Metrics
 from reconciler.testing import Simulation
-from reconciler.testing.objects import START, policy
+from reconciler.testing.objects import START, policy, released
 from tests.guards.scene import change, loner, written
 from tests.support.controller import Metrics as Scrape
+from tests.support.simulation import replica
 
 GPU = "nvidia.com/gpu"
 
@@ -221,3 +222,14 @@ def test_history_filters_removed_nodes():
 
     assert (names(Filter(since=START + 61)), names(Filter(node="a"))) == (["b", "c", "d"], ["a"])
     assert record_report(MIXED, Filter(namespace="shop"), START)["savings"] is None
+
+
+def test_a_node_whose_last_pod_is_still_being_surged_is_not_counted():
+    sim = Simulation(machine("a"), machine("b"))
+    leader = Leader(sim, {})
+    leader.emptied["a"] = emptied()
+    sim.put(released(replica("web-0", "a")))
+    assert leader.savings.awaiting() == []
+    sim.delete("Node", "a")
+    leader.write_history()
+    assert leader.on_record() == []

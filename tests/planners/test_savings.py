@@ -443,14 +443,38 @@ def test_a_lone_replica_is_surged_off_a_candidate_while_another_node_waits_for_i
     assert "surge lone-0" in sim.run(65).writes and sim.forecast_kinds["light"] == "planned"
 
 
-def test_a_lone_replica_is_surged_off_a_candidate_whose_drain_has_failed():
+def surging_its_last_pod():
+    """The drain of the candidate `x` has evicted `slow-0`, and is too slow for `lone-0`, which is surged."""
+    nodes = node("a"), node("b"), node("x", taints=[f"{DELETION_CANDIDATE}={START:.0f}:PreferNoSchedule"])
+    fixed = (loner(f"fixed-{name}", name, owner=None) for name in "ab")
+    slow = replicas("slow", "x", "a", cpu="2", owner_kind="StatefulSet")
+    sim = Replacing(*nodes, *fixed, *slow, *deployed("lone", "x"))
+    sim.landings["slow-0"] = None
+    sim.start(consolidating(args={"removalTimeout": "1m"}, moves={"steer": True, "surge": True})).run(15)
+    assert sim.evicted == ["slow-0"] and "surge lone-0" in sim.writes
+    return sim
+
+
+def test_a_node_whose_last_pod_is_surged_as_a_lone_replica_is_noted_as_emptied():
+    assert list(surging_its_last_pod().engine.accounting.state.drains.emptied) == ["x"]
+
+
+def test_no_move_has_helped_while_its_nodes_last_pod_may_be_put_back():
+    sim = surging_its_last_pod()
+    sim.put(*replicas("slow", "b", cpu="2", owner_kind="StatefulSet", age=START - sim.now))
+    assert (sim.run(5).journal.outcomes, sim.forecast_kinds["x"]) == ([], "emptying")
+
+
+@pytest.mark.parametrize(("waiting", "surged"), [([], True), ([unschedulable(pod("big", cpu="8"))], False)])
+def test_a_lone_replica_is_surged_off_a_candidate_whose_drain_has_failed(waiting, surged):
+    """It stays if a Pending pod could use the node."""
     fixed = (loner(f"fixed-{name}", name, owner=None) for name in "ab")
     sim = Replacing(*map(node, "abx"), *fixed, *replicas("web", "x", "a"))
     sim.refusing = {"web-0"}
     sim.start(consolidating(moves={"steer": True, "surge": True})).run(900)
-    sim.put(*deployed("lone", "x"))
+    sim.put(*deployed("lone", "x"), *waiting)
     sim.taint("x", CANDIDATE)
-    assert "surge lone-0" in sim.run(5).writes
+    assert ("surge lone-0" in sim.run(5).writes) == surged
 
 
 @pytest.mark.parametrize("damage", ['"memory":' + "9" * 30, '"memory":-1', '"memory":1,"at":"NaN"'])
