@@ -204,8 +204,10 @@ class MoveWriter:
 
         target, seen = Target(Steer, node), engine.store.nodes.get(node)
         guess = Steer.patch_unread(seen, record) if seen and not seen.move else None
+        # If the taint is in doubt and still there, only a new record can show that in the watch.
+        until = math.inf if self._taints.is_in_doubt(node) else record.until - AVOIDED_FOR / 4
         try:
-            await self._write(target, Steer.operations, record, record.until - AVOIDED_FOR / 4, wanted, guess)
+            await self._write(target, Steer.operations, record, until, wanted, guess)
         except Withdrawn:
             return
         except ApiError as error:
@@ -229,6 +231,8 @@ class MoveWriter:
         async with self._lock(target):
             self._sent.add(target)
             self._not_before.pop(target, None)
+            if target.kind is Steer:
+                self._taints.putting_on(target.name)
             if guess and await patches.write_unread(self._client, target, guess, wanted):
                 return
             may_renew = partial(self._leftovers.may_change, target)
@@ -240,7 +244,10 @@ class MoveWriter:
         def may_undo(record: UndoRecord) -> bool:
             nonlocal is_left_alone
             is_left_alone = not in_charge() or self._leftovers.is_needed(target)
-            return in_charge() and self._leftovers.includes(target, record)
+            is_due = in_charge() and self._leftovers.includes(target, record)
+            if is_due and target.kind is Steer:
+                self._taints.taking_off(target.name, record)
+            return is_due
 
         try:
             undone = await undo(self._client, target, may_undo, lambda: self._may_evict(target))
@@ -260,6 +267,8 @@ class MoveWriter:
             self.failing.pop(target, None)
             if not self._leftovers.is_needed(target):
                 self._sent.discard(target)
+                if target.kind is Steer:
+                    self._taints.taken_off(target.name)
             if undone or not is_left_alone:
                 self._observer.undone(target, undone)
         self._not_before[target] = self._engine.now() + RETRY_AFTER

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from reconciler.cluster.changes import Field, NodeChange, TaintsAnswered
 from reconciler.cluster.overlay import Overlay
 from reconciler.guards.instance_selector import InstanceSelector
+from reconciler.model.marks import UndoRecord
 from reconciler.model.nodes import Node
 
 AVOIDED_FOR = 3600.0  # The record of a taint that stays between moves lasts this long, unless it is renewed.
@@ -35,6 +36,9 @@ class Taints:
         self._strategies: list[tuple[str, InstanceSelector]] = []
         self._refusals: dict[str, Refusal] = {}
         self._awaited: dict[str, set[str]] = {}  # Each instance waits for these nodes to be patched.
+        # We have sent these nodes a patch that the watch has yet to show.
+        self._going_on: set[str] = set()
+        self._coming_off: dict[str, UndoRecord] = {}
         self.next_expiry = math.inf  # No record of another author ends before this.
         self.changed_at = -math.inf  # A patch that an instance had waited for last showed at this time.
 
@@ -58,13 +62,31 @@ class Taints:
             self._overlay.set_kept_by_others(others ^ {name})
         if change.new is None or (change.new.steered and not (change.old and change.old.steered)):
             self._refusals.pop(name, None)
+            self._going_on.discard(name)
+        if change.new is None or (self._may_be_off(change.old) and not self._may_be_off(change.new)):
+            self._coming_off.pop(name, None)
         if change.new is None or Field.NODE_SCORES in change.fields:
-            for awaited in self._awaited.values():
-                if name in awaited:
-                    awaited.remove(name)
-                    self.changed_at = self._now()
-                    if not awaited:
-                        self._overlay.publish(TaintsAnswered(self._overlay))
+            self._stop_awaiting(name)
+
+    def putting_on(self, name: str) -> None:
+        """Take note that our taint is about to be sent to this node."""
+        if name in self._nodes and name not in self._nodes.index.steered:
+            self._going_on.add(name)
+
+    def taking_off(self, name: str, record: UndoRecord) -> None:
+        """Take note that the taint with this record is about to be removed. Nothing may count on it now."""
+        if name in self._nodes:
+            self._coming_off[name] = record
+
+    def taken_off(self, name: str) -> None:
+        """Take note that the API server has this node without our taint."""
+        if name in self._going_on:
+            self._going_on.remove(name)
+            self._stop_awaiting(name)
+
+    def is_in_doubt(self, name: str) -> bool:
+        """Whether the watch shows a taint on this node that we may have removed since."""
+        return self._may_be_off(self._nodes.get(name))
 
     def ours(self, strategy: str) -> list[Node]:
         """The nodes with a record that we have written for this strategy, be it expired or not."""
@@ -77,7 +99,8 @@ class Taints:
         soon, refusals = self._now() + AVOIDED_FOR / 2, self._recent_refusals()
         for instance, names in self._overlay.avoided_by.items():
             for node in filter(None, map(self._nodes.get, names - self._overlay.kept_by_others)):
-                if not (node.steered and node.move and node.move.until >= soon) and node.name not in refusals:
+                lasts = node.steered and node.move and node.move.until >= soon
+                if (not lasts or self.is_in_doubt(node.name)) and node.name not in refusals:
                     yield node.name, instance
 
     def await_patches(self, instance: str, strategy: str) -> int:
@@ -87,9 +110,10 @@ class Taints:
         not waited for, since predictions count on neither its staying nor its going.
         """
         overlay, wanted = self._overlay, self._overlay.avoided_by.get(instance, frozenset())
-        stale = {node.name for node in self.ours(strategy)}
+        stale = {node.name for node in self.ours(strategy)} | self._going_on
         stale.difference_update(overlay.avoided, overlay.steered, self._refusals)
-        behind = stale | (wanted - self._nodes.index.steered)
+        in_doubt = filter(self.is_in_doubt, wanted.intersection(self._coming_off))
+        behind = stale.union(wanted - self._nodes.index.steered, in_doubt)
         self._awaited[instance] = {name for name in behind if name in self._nodes}
         return len(behind)
 
@@ -105,6 +129,20 @@ class Taints:
         """The nodes that lack our taint, and on which it is not to be tried again yet."""
         steered = self._nodes.index.steered
         return {name: each for name, each in self._recent_refusals().items() if name not in steered}
+
+    def _stop_awaiting(self, name: str) -> None:
+        for awaited in self._awaited.values():
+            if name in awaited:
+                awaited.remove(name)
+                self.changed_at = self._now()
+                if not awaited:
+                    self._overlay.publish(TaintsAnswered(self._overlay))
+
+    def _may_be_off(self, node: Node | None) -> bool:
+        """Whether the node shows the taint that was being removed, and not one that was written later."""
+        if not (node and node.steered and node.move and (removed := self._coming_off.get(node.name))):
+            return False
+        return node.move.by == removed.by and node.move.until <= removed.until
 
     def _recent_refusals(self) -> dict[str, Refusal]:
         now = self._now()

@@ -1,5 +1,9 @@
 """The soft taints of ConsolidateNodes on the real API server: two installations, a webhook, and restarts."""
 
+import time
+
+import pytest
+
 from reconciler.model.marks import AVOID, MOVE, UndoRecord
 from reconciler.sandbox.objects import deployment
 from reconciler.testing.objects import policy, profile
@@ -61,6 +65,22 @@ def test_a_node_whose_taint_a_webhook_refuses_is_the_only_one_to_stay(cluster, c
         assert controller(policy(CONSOLIDATE, **SETTINGS), "--once", wait=False).wait(60) == 0
     assert [each.labels["app"] for each in cluster.recorder.evictions] == ["app-c"]
     assert (written(cluster), len(refused)) == (["c"], 1)
+
+
+@pytest.mark.parametrize("removal", ["arrives late", "fails"])
+def test_no_eviction_counts_on_a_taint_that_is_being_removed(proxy, cluster, controller, removal):
+    fill(cluster, "a", "b")
+    left = write_undo_record(UndoRecord("kube-system/descheduler", "ConsolidateNodes", time.time() + 3000))
+    spec = {"taints": [{"key": AVOID, "effect": "PreferNoSchedule"}]}
+    cluster.api.patch("/api/v1/nodes/b", {"metadata": {"annotations": {MOVE: left}}, "spec": spec})
+    waiting = {"ConsolidateNodes": CONSOLIDATE["ConsolidateNodes"] | {"for": "2s"}}
+    patches = {"method": "PATCH", "resource": "nodes"}
+    with proxy.hold(**patches) if removal == "arrives late" else proxy.fail(500, times=None, **patches):
+        process = controller(policy(waiting, **SETTINGS), kubeconfig=proxy.kubeconfig)
+        process.wait_log("Holding pod", heldBy="steer")
+        assert cluster.recorder.names == []
+    process.wait_log("Replacement landed", landed="a")
+    assert records(cluster).keys() == {"b"} and len(cluster.recorder.names) == 1
 
 
 def test_an_empty_node_stays_empty_between_passes_and_leaders_until_clean_up(cluster, controller):

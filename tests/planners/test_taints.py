@@ -128,3 +128,12 @@ def test_a_node_whose_last_evictions_are_not_yet_sent_loses_its_taint_at_the_end
 def test_room_that_is_being_kept_loses_its_taint_at_the_end():
     sim = fragmented().start(MAKING_ROOM).run(10)
     assert sim.tainted == ["a"] and sim.stop().tainted == []
+
+
+def test_no_pod_is_evicted_while_a_taint_that_is_no_longer_wanted_may_yet_arrive():
+    sim = pool().start(policy({"ConsolidateNodes": {"for": "30s"}}, **SETTINGS))
+    taints = sim.engine.accounting.taints
+    taints.putting_on("a")
+    assert sim.run(120).evicted == []
+    taints.taken_off("a")
+    assert sim.run(60).evicted == ["one", "two"]
