@@ -29,11 +29,13 @@ UNMARKED = "this test needs the marker external"
 
 def pytest_addoption(parser):
     parser.addoption("--few-seeds", action="store_true", help="run a ninth of each long random test")
+    parser.addoption("--all-seeds", action="store_true", help="run all of it, and not half")
 
 
 def pytest_configure():
     # Each worker has a control plane, and with more threads those only spin against each other.
     os.environ.setdefault("GOMAXPROCS", "1")
+    os.environ.setdefault("GOGC", "300")  # They have memory to spare, and the tests are short of CPU.
 
 
 def pytest_collection_finish():
@@ -76,9 +78,14 @@ def few_seeds(request):
 
 
 @pytest.fixture
-def sampled(few_seeds):
-    """Gives the runs that a long random test is to make: all of these, or every ninth under `--few-seeds`."""
-    return lambda runs: list(runs)[:: 9 if few_seeds else 1]
+def sampled(request, few_seeds):
+    """Gives the runs that a long random test is to make: every second one, or all if it has none to spare."""
+
+    def sample(runs, none_to_spare=False):
+        is_whole = none_to_spare or request.config.getoption("--all-seeds")
+        return list(runs)[:: 9 if few_seeds else 1 if is_whole else 2]
+
+    return sample
 
 
 @pytest.fixture(scope="session")

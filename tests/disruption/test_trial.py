@@ -121,7 +121,7 @@ def test_whatever_is_on_trial_the_live_profile_evicts_the_same_pods(name, sample
         replace(each, profile=replace(each.profile, dry_run=True)) for each in instances_of(name).instances
     ]
     reported = 0
-    for seed in sampled(range(6)):
+    for seed in sampled(range(6), none_to_spare=True):
         runs = []
         for rules in (live, replace(live, instances=(*tried, *live.instances))):
             chaos = Chaos(seed, TRIALS[name][0] * 3 + APPS).start(rules, window=60)

@@ -134,7 +134,7 @@ def disagreements(name, seed, steps, favoured=None, lost=None):
 @pytest.mark.parametrize("name", TRIALS)
 def test_incremental_equals_fresh(name, sampled, few_seeds):
     violations = 0
-    for seed, favoured in sampled(enumerate([None] * 6 + FIELDS)):
+    for seed, favoured in sampled(enumerate([None] * 6 + FIELDS), none_to_spare=True):
         for step, (right, wrong) in enumerate(disagreements(name, seed, 25 if favoured else 60, favoured)):
             assert not wrong, f"seed {seed}, step {step}"
             violations += len(right)

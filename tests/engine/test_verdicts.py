@@ -40,7 +40,7 @@ def test_every_strategy_but_the_planners_has_an_oracle():
 def test_the_pods_in_violation_are_the_oracles(name, sampled, few_seeds):
     args, rule = RULES[name]
     violations = 0
-    for seed in sampled(range(15)):
+    for seed in sampled(range(15), none_to_spare=True):
         # A limit of none holds every violation, so that each can be compared.
         rules = policy({name: args}, guards=NO_WAITS, maxNoOfPodsToEvictPerNamespace=0)
         chaos = Chaos(seed, APPS[name]).start(rules)
